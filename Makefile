@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
+
+.PHONY: build demo test lint bench validate
+
+build: .venv/.built
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet "maturin>=1.9,<2"
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --no-build-isolation --editable ".[dev]"
+	touch $@
+
+.venv/.built: .venv/.installed $(SOURCES)
+	VIRTUAL_ENV="$(CURDIR)/.venv" $(BIN)/maturin develop --release --skip-install --quiet
+	touch $@
+
+demo: build
+	$(BIN)/python examples/main_job.py demo
+
+test: build
+	cargo test --release --package phenokit-core
+	$(BIN)/pytest --quiet
+
+lint: build
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	cargo fmt --check
+	PYO3_PYTHON="$(CURDIR)/$(BIN)/python" cargo clippy --workspace --all-targets -- --deny warnings
+
+bench: build
+	$(BIN)/python -m benches $(WORKLOADS)
+
+validate: build
+	$(BIN)/python -m validation $(STUDIES)

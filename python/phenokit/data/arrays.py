@@ -1,0 +1,43 @@
+"""Numeric input, as the core needs it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phenokit.errors import InputError
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+
+
+def as_floats(values: Any, name: str) -> Floats:
+    """A C-ordered array of doubles, copied only if need be. Masked entries become NaN."""
+    try:
+        if isinstance(values, np.ma.MaskedArray):
+            values = values.astype(np.float64).filled(np.nan)
+        array = np.asarray(values)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"they are of type {array.dtype}")
+        return np.require(array, np.float64, "CA")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a regular array of real numbers: {error}") from None
+
+
+def check_finite(values: Floats, name: str, ids: Sequence[Any] | None = None) -> None:
+    """Refuse NaN and infinity, naming the first specimen and landmark or column with one."""
+    finite = np.isfinite(values)
+    if finite.all():
+        return
+    where = np.unravel_index(np.argmin(finite), values.shape)
+    row = int(where[0])
+    place = f"specimen {row}" if ids is None else f"specimen {ids[row]!r} (position {row})"
+    remedy = "correct the value or drop the specimen"
+    if values.ndim == 3:
+        place += f", landmark {where[1]}"
+        remedy = "estimate it with estimate_missing, or drop the specimen or the landmark"
+    elif values.ndim == 2 and values.shape[1] > 1:
+        place += f", column {where[1]}"
+    problem = "missing (NaN)" if np.isnan(values[where]) else "infinite"
+    raise InputError(f"{name}: {place} is {problem}; {remedy}")

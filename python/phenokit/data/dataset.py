@@ -1,0 +1,219 @@
+"""Named variables that share their rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit.data.frames import columns_of, has_row_numbers, id_column, index_ids, is_frame
+from phenokit.data.ids import Ids, as_ids, check_unique, match_ids
+from phenokit.data.selection import positions
+from phenokit.data.variables import in_order_of, split_ids
+from phenokit.errors import InputError, listing, unknown
+from phenokit.result import read_only
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Dataset:
+    """Variables with one row a specimen. A variable may be a column, a matrix or coordinates.
+
+    Parameters
+    ----------
+    variables : mapping
+        Arrays, series, frames or alignments, by name. Those that carry ids are matched by them.
+    ids : sequence, optional
+        One id a row. By default, those of the first variable that has any.
+    withheld : mapping, optional
+        Variables that must not be used, each with the reason that its user is given.
+
+    Examples
+    --------
+    >>> data = Dataset({"mass": [3.0, 4.0, 9.0]}, ids=["a", "b", "c"])
+    >>> data[data["mass"] > 3.5].ids
+    ('b', 'c')
+    """
+
+    def __init__(
+        self,
+        variables: Mapping[str, Any],
+        ids: Iterable[Any] | None = None,
+        *,
+        withheld: Mapping[str, str] | None = None,
+    ) -> None:
+        split = {str(name): split_ids(value, repr(name)) for name, value in variables.items()}
+        if ids is None:
+            ids = next((own for _, own in split.values() if own is not None), None)
+        self._ids = None if ids is None else as_ids(ids)
+        first = next((np.shape(values) for values, _ in split.values()), ())
+        self._n = len(self._ids) if self._ids is not None else first[0] if first else 0
+        self._withheld = dict(withheld or {})
+        self._variables: dict[str, Any] = {}
+        self._column_names: dict[str, tuple[str, ...]] = {}
+        for name, value in zip(split, variables.values(), strict=True):
+            plain, own_ids = split[name]
+            source = plain if own_ids is None else value
+            self._variables[name] = read_only(in_order_of(self._ids, self._n, source, repr(name)))
+            if is_frame(value):
+                labels = tuple(str(label) for label in value.columns)
+                if len(labels) > plain.shape[1]:
+                    labels = tuple(label for label in labels if label.casefold() != "id")
+                self._column_names[name] = labels
+
+    @property
+    def ids(self) -> Ids | None:
+        """The id of each row, if the rows have any."""
+        return self._ids
+
+    def keys(self) -> list[str]:
+        """The names of the variables."""
+        return list(self._variables)
+
+    def __len__(self) -> int:
+        return self._n
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._variables)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._variables or name in self._withheld
+
+    def array(self, name: str) -> Any:
+        """A variable's bare values: an array, or a pandas categorical."""
+        if name in self._withheld:
+            raise InputError(self._withheld[name])
+        if name not in self._variables:
+            raise unknown("column", name, self._variables)
+        return self._variables[name]
+
+    def column_names(self, name: str) -> tuple[str, ...] | None:
+        """The labels of a matrix variable that was given as a frame."""
+        return self._column_names.get(name)
+
+    def variable(self, name_or_values: Any, role: str) -> Any:
+        """The variable of that name, or the given values in the order of these rows."""
+        if isinstance(name_or_values, str):
+            return self.array(name_or_values)
+        return in_order_of(self._ids, self._n, name_or_values, role)
+
+    def __getitem__(self, key: Any) -> Any:
+        """A variable by name, a column being a series indexed by id; or else a choice of rows.
+
+        Rows are chosen by positions, a slice, a list of ids or a boolean mask.
+        """
+        if not isinstance(key, str):
+            return self._take(positions(key, self._n, self._ids, "specimen"))
+        values = self.array(key)
+        if values.ndim > 1:
+            return values
+        import pandas as pd
+
+        return pd.Series(values, index=self._index(), name=key, copy=True)
+
+    def _index(self) -> pd.Index | None:
+        import pandas as pd
+
+        return None if self._ids is None else pd.Index(self._ids, name="id", tupleize_cols=False)
+
+    def _take(self, rows: Any) -> Dataset:
+        ids = None if self._ids is None else [self._ids[row] for row in rows]
+        return self._with({name: values[rows] for name, values in self._variables.items()}, ids)
+
+    def _with(self, variables: Mapping[str, Any], ids: Iterable[Any] | None) -> Dataset:
+        data = Dataset(variables, ids, withheld=self._withheld)
+        data._column_names = self._column_names | data._column_names
+        return data
+
+    def assign(self, **variables: Any) -> Dataset:
+        """A copy with more variables, or with some replaced."""
+        kept = Dataset(self._variables, self._ids)
+        kept._withheld = {k: v for k, v in self._withheld.items() if k not in variables}
+        kept._column_names = {k: v for k, v in self._column_names.items() if k not in variables}
+        return kept._with(self._variables | variables, self._ids)
+
+    def join(self, table: Any, on: str | None = None) -> Dataset:
+        """Add a table's columns, matching its rows to these by id.
+
+        The specimens keep their order, and each needs exactly one row. Other rows are ignored.
+
+        Parameters
+        ----------
+        table : pandas or polars frame, dict or Dataset
+        on : str, optional
+            The table's column of ids. By default its index, or its column called `id`.
+        """
+        other = as_dataset(table)
+        if self._ids is None:
+            raise InputError("the specimens have no ids to join on; give them ids first")
+        check_unique(self._ids, "the specimens")
+        on, keys = _join_keys(table, other, on)
+        rows = match_ids(self._ids, keys, ("the specimens", "the table"))
+        clashes = [name for name in other if name in self and name != on]
+        if clashes:
+            raise InputError(
+                f"the table's columns {listing(clashes)} would replace variables of the same "
+                "name; rename or drop them in the table"
+            )
+        added = other._take(rows)
+        joined = self._with(added._variables | self._variables, self._ids)
+        joined._column_names |= added._column_names
+        return joined
+
+    def to_frame(self) -> pd.DataFrame:
+        """The one-column variables, indexed by id."""
+        import pandas as pd
+
+        columns = {name: values for name, values in self._variables.items() if values.ndim == 1}
+        return pd.DataFrame(columns, index=self._index())
+
+    def __repr__(self) -> str:
+        described = [
+            name if values.ndim == 1 else f"{name} ({' × '.join(map(str, values.shape[1:]))})"
+            for name, values in self._variables.items()
+        ]
+        return f"Dataset of {self._n} specimens: {', '.join(described)}"
+
+
+def _join_keys(table: Any, other: Dataset, on: str | None) -> tuple[str | None, Ids]:
+    """The name and the values of the table's ids."""
+    indexed = other.ids is not None and not has_row_numbers(table)
+    if on is None and other.ids is not None and indexed:
+        return id_column(other._variables), other.ids
+    wanted = on or "id"
+    names = [wanted] if wanted in other else [n for n in other if n.casefold() == wanted.casefold()]
+    if len(names) == 1:
+        return names[0], as_ids(other.array(names[0]))
+    index_name = str(getattr(getattr(table, "index", None), "name", None) or "id")
+    if other.ids is not None and indexed and wanted.casefold() == index_name.casefold():
+        return None, other.ids
+    raise InputError(f"{unknown('column', wanted, other.keys())} (on= names the table's ids)")
+
+
+def as_dataset(data: Any) -> Dataset:
+    """Accept a Dataset, an alignment, a pandas or polars frame, or a dict of arrays.
+
+    Rows get ids from a pandas index, or else from a column called `id` that tells them apart.
+    """
+    if isinstance(data, Dataset):
+        return data
+    if hasattr(data, "to_dataset"):
+        return data.to_dataset()
+    if is_frame(data):
+        columns, ids = columns_of(data), index_ids(data)
+        if (ids is None or has_row_numbers(data)) and (key := id_column(columns)) is not None:
+            ids = as_ids(columns[key])
+        return Dataset(columns, ids)
+    if not isinstance(data, Mapping):
+        raise InputError(
+            "data must be a pandas or polars frame, a dict of arrays, a Dataset or an Alignment; "
+            f"got {type(data).__name__}"
+        )
+    named_id = {str(name): data[name] for name in data if str(name).casefold() == "id"}
+    columns = {name: split_ids(values, name)[0] for name, values in named_id.items()}
+    key = id_column(columns)
+    if key is None or index_ids(named_id[key]) is not None:
+        return Dataset(data)
+    return Dataset(data, columns[key])

@@ -1,0 +1,77 @@
+"""Grouping variables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from phenokit.data.arrays import Indices
+from phenokit.data.ids import id_text
+from phenokit.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """Each row's position among `levels`, or -1 where its value is missing."""
+
+    codes: Indices
+    levels: tuple[Any, ...]
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Any) -> Factor:
+        """The chosen rows, with only the levels that they use."""
+        codes = self.codes[rows]
+        used = np.bincount(codes + 1, minlength=len(self.levels) + 1)[1:] > 0
+        renumbered = np.append(np.cumsum(used) - 1, -1)
+        return Factor(renumbered[codes], tuple(self.levels[i] for i in np.flatnonzero(used)))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(x if isinstance(x, str) else id_text(x) for x in self.levels)
+
+    @property
+    def counts(self) -> Indices:
+        return np.bincount(self.codes[self.codes >= 0], minlength=len(self.levels))
+
+    def complete(self, name: str, ids: Sequence[Any] | None = None) -> Factor:
+        """This factor, once it is known that no row lacks a level."""
+        if (self.codes < 0).any():
+            row = int(np.argmin(self.codes))
+            who = row if ids is None else repr(ids[row])
+            raise InputError(f"{name} is missing for specimen {who}; fill it in or drop the row")
+        return self
+
+    def cross(self, other: Factor) -> Factor:
+        """The combinations that occur, labelled `a.b`, with this factor varying slowest."""
+        width = len(other.levels)
+        present, codes = np.unique(self.codes * width + other.codes, return_inverse=True)
+        first, second = self.labels, other.labels
+        return Factor(codes, tuple(f"{first[i // width]}.{second[i % width]}" for i in present))
+
+
+def as_factor(values: Any, name: str) -> Factor:
+    """Levels in a categorical's own order, and otherwise sorted, text by code point."""
+    import pandas as pd
+
+    if isinstance(values, Factor):
+        return values
+    if hasattr(values, "categories"):
+        return Factor(values.codes.astype(np.int64), tuple(values.categories.tolist()))[:]
+    if values.ndim != 1:
+        raise InputError(f"{name} must have one label a row; got shape {values.shape}")
+    try:
+        codes, found = pd.factorize(values)
+    except TypeError as error:
+        raise InputError(f"{name} must hold plain labels: {error}") from None
+    levels = pd.Index(found).tolist() if found.dtype.kind in "mM" else found.tolist()
+    try:
+        order = sorted(range(len(levels)), key=levels.__getitem__)
+    except TypeError:
+        order = sorted(range(len(levels)), key=lambda level: str(levels[level]))
+    rank = np.append(np.argsort(order), -1).astype(np.int64)
+    return Factor(rank[codes], tuple(levels[level] for level in order))

@@ -1,0 +1,122 @@
+"""Specimen ids: comparing, matching and ordering them.
+
+An id is text or a number. Text equals only the same text, so `01` is not `1`. A number equals the
+text that spells it, and also a padded spelling (`007`) where only one id could be meant.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from phenokit.data.arrays import Indices
+from phenokit.errors import InputError, listing, nearest
+
+Ids = tuple[Any, ...]
+
+_SHOWN = 8
+_PATH_AND_EXTENSION = re.compile(r"^.*[\\/]|\.[a-z][a-z0-9]{1,4}$")
+_SEPARATORS_AND_PADDING = re.compile(r"[\W_]+|(?<!\d)0+(?=\d)")
+
+
+def id_text(label: Any) -> str:
+    """The text that an id is compared by."""
+    if type(label) is str:
+        return label.strip()
+    if isinstance(label, float | np.floating) and float(label).is_integer():
+        return str(int(label))
+    return str(label).strip()
+
+
+def as_ids(labels: Iterable[Any]) -> Ids:
+    """Ids as a tuple of plain Python values."""
+    return tuple(labels.tolist() if hasattr(labels, "tolist") else labels)
+
+
+def check_unique(ids: Iterable[Any], name: str) -> None:
+    """Refuse ids that repeat."""
+    repeated = [text for text, count in Counter(map(id_text, ids)).items() if count > 1]
+    if repeated:
+        raise InputError(
+            f"ids are repeated (duplicates) in {name}: {listing(repeated)}; "
+            "rows are matched by id, so give each its own"
+        )
+
+
+def _comparable(ids: Sequence[Any], others: Sequence[Any]) -> list[str]:
+    """The text of `ids`, with a number spelt as `others` pad it where that is unambiguous."""
+    texts = [id_text(label) for label in ids]
+    if all(isinstance(label, str) for label in ids):
+        return texts
+    spellings: dict[str, set[str]] = {}
+    for other in others:
+        if isinstance(other, str) and other.strip().isdecimal():
+            spellings.setdefault(other.strip().lstrip("0") or "0", set()).add(other.strip())
+    padded = {number: found.pop() for number, found in spellings.items() if len(found) == 1}
+    return [
+        text if isinstance(label, str) else padded.get(text, text)
+        for label, text in zip(ids, texts, strict=True)
+    ]
+
+
+def _loosely(text: str) -> str:
+    return _SEPARATORS_AND_PADDING.sub("", _PATH_AND_EXTENSION.sub("", text.casefold()))
+
+
+def _near_misses(lacking: Sequence[str], spare: Sequence[str]) -> str:
+    by_loose_form = {_loosely(text): text for text in spare}
+    guesses = {
+        text: by_loose_form.get(_loosely(text)) or nearest(text, spare[:2000])
+        for text in lacking[:_SHOWN]
+    }
+    pairs = [f"{text!r} ~ {guess!r}" for text, guess in guesses.items() if guess]
+    return f" Near misses: {', '.join(pairs)}." if pairs else ""
+
+
+def match_ids(
+    wanted: Sequence[Any],
+    available: Sequence[Any],
+    names: tuple[str, str],
+    *,
+    allow_spare: bool = True,
+    remedy: str = "Correct the ids, or drop the unmatched specimens.",
+) -> Indices:
+    """The position in `available` of each id in `wanted`, which may itself repeat ids.
+
+    `names` describe the two sides. Unless `allow_spare`, all of `available` must be wanted.
+
+    >>> match_ids(["2", "1"], [1, 2, 3], ("the specimens", "the table"))
+    array([1, 0])
+    """
+    check_unique(available, names[1])
+    keys, offered = _comparable(wanted, available), _comparable(available, wanted)
+    position = {text: row for row, text in enumerate(offered)}
+    rows = np.fromiter((position.get(key, -1) for key in keys), np.int64, len(keys))
+    if (rows >= 0).all() and (allow_spare or len(set(keys)) == len(offered)):
+        return rows
+    lacking = list(dict.fromkeys(key for key in keys if key not in position))
+    used = set(keys)
+    spare = [text for text in offered if text not in used]
+    sides = "".join(
+        f" Only in {name}: {listing(texts, _SHOWN)}."
+        for name, texts in zip(names, (lacking, spare), strict=True)
+        if texts
+    )
+    raise InputError(
+        f"the ids of {names[0]} and {names[1]} do not match."
+        f"{sides}{_near_misses(lacking, spare)} {remedy}"
+    )
+
+
+def canonical_order(ids: Sequence[Any] | None, n: int) -> Indices:
+    """An order of the rows that depends on their ids alone, with whole numbers in numeric order.
+
+    >>> canonical_order(["10", "9", "1"], 3)
+    array([2, 1, 0])
+    """
+    if ids is None:
+        return np.arange(n)
+    keys = [(len(text), text) for text in map(id_text, ids)]
+    return np.array(sorted(range(n), key=keys.__getitem__), dtype=np.int64)

@@ -1,0 +1,87 @@
+"""Errors and warnings, and the wording that they share."""
+
+import difflib
+import inspect
+import os
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+
+class InputError(ValueError):
+    """The input cannot be analysed. The message names the place and the remedy."""
+
+
+class SpecimenError(InputError):
+    """The core refused one specimen, which it knows by position alone."""
+
+    def __str__(self) -> str:
+        return f"specimen {self.args[0]}: {self.args[1]}"
+
+
+class NotPositiveDefiniteError(InputError):
+    """A matrix has no Cholesky factor; the argument is the row at which that showed."""
+
+    def __str__(self) -> str:
+        return f"the matrix is not positive definite, from row {self.args[0]} on"
+
+
+class DataWarning(UserWarning):
+    """The analysis went ahead, but something in the data deserves a look."""
+
+
+class ConvergenceWarning(DataWarning):
+    """An iterative fit stopped before it met its tolerance."""
+
+
+def warn(message: str, category: type[Warning] = DataWarning) -> None:
+    """Warn, pointing at the caller's own line."""
+    package = os.path.dirname(__file__) + os.sep
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def listing(items: Collection[Any], limit: int = 8) -> str:
+    """Name the first few items, and count the rest.
+
+    >>> listing(["a", "b", 3], limit=2)
+    "'a', 'b' and 1 more"
+    """
+    shown = ", ".join(repr(str(x)) if isinstance(x, str) else str(x) for x in islice(items, limit))
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"
+
+
+def nearest(name: object, candidates: Iterable[object]) -> str | None:
+    """The candidate that `name` most likely misspells, if any is close."""
+    folded = {str(candidate).casefold(): str(candidate) for candidate in candidates}
+    matches = difflib.get_close_matches(str(name).casefold(), folded, n=1)
+    return folded[matches[0]] if matches else None
+
+
+def unknown(kind: str, name: object, candidates: Collection[Any]) -> InputError:
+    """The error for a name that is not among `candidates`."""
+    guess = nearest(name, candidates)
+    hint = f"did you mean {guess!r}?" if guess else f"choose from {listing(candidates, 20)}"
+    return InputError(f"there is no {kind} {name!r}; {hint}")
+
+
+def check_choice(argument: str, value: object, choices: Collection[Any]) -> None:
+    """Refuse a setting that is not one of `choices`."""
+    if value not in tuple(choices):
+        raise InputError(f"{argument} must be one of {listing(choices, 20)}; got {value!r}")
+
+
+@contextmanager
+def naming_specimens(ids: Sequence[Any] | None) -> Iterator[None]:
+    """Add the specimen's id to an error from the core."""
+    try:
+        yield
+    except SpecimenError as error:
+        if ids is None:
+            raise
+        position, problem = error.args
+        raise InputError(f"specimen {ids[position]!r} (position {position}): {problem}") from None

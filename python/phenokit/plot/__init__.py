@@ -1,0 +1,1 @@
+"""Figures. A result's `.plot()` imports its module from here on call."""

@@ -1,0 +1,40 @@
+"""The look that all figures share."""
+
+from collections.abc import Iterator
+from itertools import cycle
+from typing import Any
+
+from matplotlib.axes import Axes
+
+# Okabe and Ito's palette, which stays distinct under the common colour blindnesses.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
+MARKERS = ("o", "s", "^", "D", "v", "P", "X")
+MAIN, ACCENT = PALETTE[:2]
+MUTED = "#999999"
+CONTINUOUS = "viridis"
+
+
+def axes(ax: Axes | None, **subplot: Any) -> Axes:
+    """The caller's axes, or those of a new figure."""
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt
+
+    ax = plt.figure(layout="constrained").add_subplot(**subplot)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def literal(text: object) -> str:
+    """Users' text as a label that shows just as written.
+
+    Matplotlib would typeset what lies between dollar signs, and leave a label that starts with an
+    underscore out of the legend.
+    """
+    label = str(text).replace("$", r"\$")
+    return "\N{ZERO WIDTH SPACE}" + label if label.startswith("_") else label
+
+
+def group_styles() -> Iterator[tuple[str, str]]:
+    """A colour and a marker for each group; no pair comes twice in the first 56."""
+    return zip(cycle(PALETTE), cycle(MARKERS))

@@ -1,0 +1,1 @@
+"""Landmarks, their superimposition, and ordinations of shape."""

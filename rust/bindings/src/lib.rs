@@ -1,0 +1,13 @@
+//! `phenokit._core`: borrows arrays, releases the GIL and translates errors.
+
+use pyo3::prelude::*;
+
+mod linalg;
+mod runtime;
+
+#[pymodule]
+fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    linalg::register(module)?;
+    Ok(())
+}

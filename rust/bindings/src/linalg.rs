@@ -1,0 +1,33 @@
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray2};
+use phenokit_core::linalg;
+use pyo3::prelude::*;
+
+use crate::runtime::run;
+
+pub type Vector<'py> = Bound<'py, PyArray1<f64>>;
+pub type Matrix<'py> = Bound<'py, PyArray2<f64>>;
+
+#[pyfunction]
+fn matmul<'py>(
+    py: Python<'py>,
+    a: PyReadonlyArray2<'py, f64>,
+    b: PyReadonlyArray2<'py, f64>,
+) -> PyResult<Matrix<'py>> {
+    let (a, b) = (a.as_array(), b.as_array());
+    Ok(run(py, |_| Ok(linalg::matmul(a, b)))?.into_pyarray(py))
+}
+
+#[pyfunction]
+fn symmetric_eigen<'py>(
+    py: Python<'py>,
+    a: PyReadonlyArray2<'py, f64>,
+) -> PyResult<(Vector<'py>, Matrix<'py>)> {
+    let a = a.as_array();
+    let eigen = run(py, |_| linalg::symmetric_eigen(a))?;
+    Ok((eigen.values.into_pyarray(py), eigen.vectors.into_pyarray(py)))
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(matmul, module)?)?;
+    module.add_function(wrap_pyfunction!(symmetric_eigen, module)?)
+}

@@ -1,0 +1,10 @@
+//! The mathematics of phenokit: statistics for high-dimensional phenotypes.
+//!
+//! Rows are specimens, and coordinates are `(specimens, landmarks, dimensions)`. Parallel work runs
+//! on the current rayon pool, and no result depends on that pool's size.
+
+mod error;
+pub mod linalg;
+pub mod runtime;
+
+pub use error::{Error, Result};

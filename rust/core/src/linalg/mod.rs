@@ -1,0 +1,43 @@
+//! Dense linear algebra on `ndarray` matrices, computed by faer.
+//!
+//! faer always runs sequentially. Where work is shared among threads it is cut into blocks that
+//! depend on the matrices alone, so the thread count cannot change the rounding.
+
+mod factor;
+mod orthonormal;
+mod product;
+
+use faer::{MatMut, MatRef};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2};
+
+pub use factor::{
+    Eigen, Svd, cholesky, semidefinite_factor, solve, solve_lower, svd, symmetric_eigen,
+    symmetric_eigenvalues,
+};
+pub use orthonormal::{Basis, complement, orthonormalize};
+pub use product::{add_product, gram, matmul, product_into};
+
+/// The same matrix, as faer sees it.
+pub fn as_faer<'a>(a: ArrayView2<'a, f64>) -> MatRef<'a, f64> {
+    let (rows, columns) = a.dim();
+    // SAFETY: the pointer, shape and strides describe the elements that `a` borrows for 'a.
+    unsafe { MatRef::from_raw_parts(a.as_ptr(), rows, columns, a.strides()[0], a.strides()[1]) }
+}
+
+/// The same matrix, as faer sees it.
+pub fn as_faer_mut<'a>(mut a: ArrayViewMut2<'a, f64>) -> MatMut<'a, f64> {
+    let (rows, columns) = a.dim();
+    let (down, across) = (a.strides()[0], a.strides()[1]);
+    // SAFETY: as in `as_faer`; `a` is consumed, so the borrow stays unique.
+    unsafe { MatMut::from_raw_parts_mut(a.as_mut_ptr(), rows, columns, down, across) }
+}
+
+/// A row-major copy of a faer matrix.
+pub fn from_faer(a: MatRef<'_, f64>) -> Array2<f64> {
+    Array2::from_shape_fn(a.shape(), |(i, j)| a[(i, j)])
+}
+
+/// The squared Frobenius norm.
+pub fn sum_of_squares(a: ArrayView2<'_, f64>) -> f64 {
+    as_faer(a).squared_norm_l2()
+}

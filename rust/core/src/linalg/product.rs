@@ -1,0 +1,95 @@
+use faer::linalg::matmul::triangular::{self, BlockStructure};
+use faer::{Accum, Par};
+use ndarray::parallel::prelude::*;
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
+
+use super::{as_faer, as_faer_mut};
+
+/// Multiplications below which a block is not worth handing to another thread.
+const BLOCK_WORK: usize = 1 << 20;
+
+fn multiply(
+    out: ArrayViewMut2<'_, f64>,
+    accumulate: Accum,
+    scale: f64,
+    a: ArrayView2<'_, f64>,
+    b: ArrayView2<'_, f64>,
+) {
+    let out = as_faer_mut(out);
+    faer::linalg::matmul::matmul(out, accumulate, as_faer(a), as_faer(b), scale, Par::Seq);
+}
+
+/// `out = a b`, on this thread.
+pub fn product_into(out: ArrayViewMut2<'_, f64>, a: ArrayView2<'_, f64>, b: ArrayView2<'_, f64>) {
+    multiply(out, Accum::Replace, 1.0, a, b);
+}
+
+fn multiply_in_blocks(
+    mut out: ArrayViewMut2<'_, f64>,
+    accumulate: Accum,
+    scale: f64,
+    a: ArrayView2<'_, f64>,
+    b: ArrayView2<'_, f64>,
+) {
+    if out.ncols() > out.nrows() {
+        return multiply_in_blocks(out.reversed_axes(), accumulate, scale, b.t(), a.t());
+    }
+    let rows = (BLOCK_WORK / b.len().max(1)).max(192);
+    if rows >= out.nrows() {
+        return multiply(out, accumulate, scale, a, b);
+    }
+    let blocks = out.axis_chunks_iter_mut(Axis(0), rows).into_par_iter();
+    blocks
+        .zip(a.axis_chunks_iter(Axis(0), rows))
+        .for_each(|(out, a)| multiply(out, accumulate, scale, a, b));
+}
+
+/// `out += scale a b`, in parallel.
+pub fn add_product(
+    out: ArrayViewMut2<'_, f64>,
+    scale: f64,
+    a: ArrayView2<'_, f64>,
+    b: ArrayView2<'_, f64>,
+) {
+    multiply_in_blocks(out, Accum::Add, scale, a, b);
+}
+
+/// `a b`, in parallel.
+pub fn matmul(a: ArrayView2<'_, f64>, b: ArrayView2<'_, f64>) -> Array2<f64> {
+    let mut out = Array2::zeros((a.nrows(), b.ncols()));
+    multiply_in_blocks(out.view_mut(), Accum::Replace, 1.0, a, b);
+    out
+}
+
+/// `a aᵀ`, in parallel, at half the cost of a general product.
+pub fn gram(a: ArrayView2<'_, f64>) -> Array2<f64> {
+    let n = a.nrows();
+    let mut out = Array2::zeros((n, n));
+    lower_gram(out.view_mut(), a);
+    for i in 0..n {
+        for j in 0..i {
+            out[[j, i]] = out[[i, j]];
+        }
+    }
+    out
+}
+
+/// Two half-size triangles cost what the square between them does, so the split is even.
+fn lower_gram(out: ArrayViewMut2<'_, f64>, a: ArrayView2<'_, f64>) {
+    let n = a.nrows();
+    if n <= 192 {
+        let (a, full) = (as_faer(a), BlockStructure::Rectangular);
+        let (out, lower) = (as_faer_mut(out), BlockStructure::TriangularLower);
+        let b = a.transpose();
+        return triangular::matmul(out, lower, Accum::Replace, a, full, b, full, 1.0, Par::Seq);
+    }
+    let half = n / 2;
+    let (top, bottom) = a.split_at(Axis(0), half);
+    let (upper, lower) = out.split_at(Axis(0), half);
+    let (square, last) = lower.split_at(Axis(1), half);
+    let first = upper.slice_move(s![.., ..half]);
+    rayon::join(
+        || rayon::join(|| lower_gram(first, top), || lower_gram(last, bottom)),
+        || multiply_in_blocks(square, Accum::Replace, 1.0, bottom, top.t()),
+    );
+}
