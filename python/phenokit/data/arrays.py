@@ -16,11 +16,11 @@ def as_floats(values: Any, name: str) -> Floats:
     """A C-ordered array of doubles, copied only if need be. Masked entries become NaN."""
     try:
         if isinstance(values, np.ma.MaskedArray):
-            values = values.astype(np.float64).filled(np.nan)
+            values = np.ma.filled(values.astype(np.float64), np.nan)
         array = np.asarray(values)
         if array.dtype.kind in "cmM":
             raise TypeError(f"they are of type {array.dtype}")
-        return np.require(array, np.float64, "CA")
+        return np.require(array, np.float64, ["C", "A"])
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a regular array of real numbers: {error}") from None
 

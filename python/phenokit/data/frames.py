@@ -54,7 +54,7 @@ def as_column(values: Any) -> Any:
     if isinstance(values, list | tuple) and any(isinstance(value, str) for value in values):
         return np.array(values, dtype=object)  # NumPy alone would turn a NaN into the text "nan".
     if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "biuf":
-        return values.astype(np.float64).filled(np.nan)
+        return np.ma.filled(values.astype(np.float64), np.nan)
     return np.asarray(values)
 
 
