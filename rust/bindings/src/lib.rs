@@ -4,10 +4,12 @@ use pyo3::prelude::*;
 
 mod linalg;
 mod runtime;
+mod shape;
 
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     linalg::register(module)?;
+    shape::register(module)?;
     Ok(())
 }

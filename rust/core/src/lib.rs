@@ -6,5 +6,6 @@
 mod error;
 pub mod linalg;
 pub mod runtime;
+pub mod shape;
 
 pub use error::{Error, Result};

@@ -1,0 +1,10 @@
+//! Superimposition of landmarks, and the thin-plate spline.
+
+mod gpa;
+mod planar;
+mod rotation;
+mod spline;
+
+pub use gpa::{GpaOptions, Superimposition, align_to, gpa, mirrored_specimens};
+pub use rotation::{fit_rotation, mean_shape, standardize};
+pub use spline::{Spline, bending_energy_matrix};

@@ -1,0 +1,93 @@
+//! Kernels on one configuration stored axis by axis (all x, then all y, ...), which suits SIMD.
+
+use std::array::from_fn;
+
+use super::rotation::{Point, Turn};
+
+const LANES: usize = 8;
+
+#[inline(always)]
+fn axes<const K: usize>(shape: &[f64]) -> [&[f64]; K] {
+    let p = shape.len() / K;
+    from_fn(|a| &shape[a * p..][..p])
+}
+
+/// `Σ term(aᵢ, bᵢ)`, in a fixed number of lanes, so that every processor rounds alike.
+#[inline(always)]
+fn sum_over(a: &[f64], b: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let mut lanes = [0.0; LANES];
+    for (a, b) in a.iter().zip(b) {
+        for l in 0..LANES {
+            lanes[l] += term(a[l], b[l]);
+        }
+    }
+    let rest: f64 = a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b)).sum();
+    lanes.iter().sum::<f64>() + rest
+}
+
+#[inline(always)]
+pub(super) fn inner(a: &[f64], b: &[f64]) -> f64 {
+    sum_over(a, b, |a, b| a * b)
+}
+
+/// Copy `points` into `shape`, centred and at unit size, and give the centroid size.
+#[inline(always)]
+pub(super) fn load<const K: usize>(points: &[f64], shape: &mut [f64]) -> f64 {
+    let points = points.as_chunks::<K>().0;
+    for (a, axis) in shape.chunks_exact_mut(points.len()).enumerate() {
+        // Differences from one landmark are exact, however distant the origin.
+        for (x, point) in axis.iter_mut().zip(points) {
+            *x = point[a] - points[0][a];
+        }
+        let centre = sum_over(axis, axis, |x, _| x) / points.len() as f64;
+        axis.iter_mut().for_each(|x| *x -= centre);
+    }
+    normalize(shape)
+}
+
+/// Scale to unit length, and give the length that was.
+#[inline(always)]
+pub(super) fn normalize(shape: &mut [f64]) -> f64 {
+    let size = inner(shape, shape).sqrt();
+    let factor = 1.0 / size;
+    shape.iter_mut().for_each(|x| *x *= factor);
+    size
+}
+
+/// `shapeᵀ target`.
+#[inline(always)]
+pub(super) fn products<const K: usize>(shape: &[f64], target: &[f64]) -> Turn {
+    let (shape, target) = (axes::<K>(shape), axes::<K>(target));
+    let mut out = [[0.0; 3]; 3];
+    for a in 0..K {
+        for b in 0..K {
+            out[a][b] = inner(shape[a], target[b]);
+        }
+    }
+    out
+}
+
+/// `total += shape turn`.
+#[inline(always)]
+pub(super) fn add_turned<const K: usize>(total: &mut [f64], shape: &[f64], turn: &Turn) {
+    let axes = axes::<K>(shape);
+    for (b, total) in total.chunks_exact_mut(shape.len() / K).enumerate() {
+        let weights: Point = from_fn(|a| turn[a][b]);
+        for (((total, x), y), z) in total.iter_mut().zip(axes[0]).zip(axes[1]).zip(axes[K - 1]) {
+            let flat = x * weights[0] + y * weights[1];
+            *total += if K == 3 { flat + z * weights[2] } else { flat };
+        }
+    }
+}
+
+/// Copy `shape` into `points`, landmark by landmark.
+#[inline(always)]
+pub(super) fn store<const K: usize>(shape: &[f64], points: &mut [f64]) {
+    let axes = axes::<K>(shape);
+    for (j, point) in points.as_chunks_mut::<K>().0.iter_mut().enumerate() {
+        for a in 0..K {
+            point[a] = axes[a][j];
+        }
+    }
+}

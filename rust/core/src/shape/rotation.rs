@@ -1,0 +1,188 @@
+//! Least-squares rotations. Points are rows, so a rotation multiplies from the right.
+
+use std::array::from_fn;
+
+use ndarray::{Array2, Array3, ArrayView2, ArrayView3, Axis};
+
+use crate::linalg::{as_faer, matmul, sum_of_squares, svd};
+use crate::{Error, Result};
+
+/// A point or a direction. In two dimensions the last coordinate is zero.
+pub(super) type Point = [f64; 3];
+/// In two dimensions only the upper left block counts.
+pub(super) type Turn = [Point; 3];
+
+pub(super) const IDENTITY: Turn = [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]];
+
+#[inline(always)]
+pub(super) fn dot(a: Point, b: Point) -> f64 {
+    a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+}
+
+#[inline(always)]
+pub(super) fn cross(a: Point, b: Point) -> Point {
+    [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]]
+}
+
+#[inline(always)]
+pub(super) fn scaled(a: Point, factor: f64) -> Point {
+    [a[0] * factor, a[1] * factor, a[2] * factor]
+}
+
+pub(super) fn unit(a: Point) -> Option<Point> {
+    let length = dot(a, a).sqrt();
+    (length > 0.0).then(|| scaled(a, 1.0 / length))
+}
+
+/// Some unit vector at a right angle to the unit vector `a`.
+pub(super) fn perpendicular(a: Point) -> Point {
+    let other = cross(a, IDENTITY[usize::from(a[0].abs() > 0.6)]);
+    scaled(other, 1.0 / dot(other, other).sqrt())
+}
+
+pub(super) fn compose(a: &Turn, b: &Turn) -> Turn {
+    from_fn(|i| from_fn(|j| (0..3).map(|l| a[i][l] * b[l][j]).sum()))
+}
+
+/// The singular vectors of a 3 × 3 matrix as two right-handed frames, by one-sided Jacobi turns.
+pub(super) fn singular_frames(matrix: &Turn) -> (Turn, Turn) {
+    let (mut rows, mut left) = (*matrix, IDENTITY);
+    for _ in 0..30 {
+        let mut turned = false;
+        for (i, j) in [(0, 1), (0, 2), (1, 2)] {
+            let (a, b, c) = (dot(rows[i], rows[i]), dot(rows[j], rows[j]), dot(rows[i], rows[j]));
+            if c * c > 1e-30 * a * b && c * c > 1e-60 * (a + b) * (a + b) {
+                let gap = b - a;
+                let tangent = 2.0 * c / (gap + (gap * gap + 4.0 * c * c).sqrt().copysign(gap));
+                let cos = 1.0 / (1.0 + tangent * tangent).sqrt();
+                for frame in [&mut rows, &mut left] {
+                    let (x, y) = (frame[i], frame[j]);
+                    frame[i] = from_fn(|l| cos * (x[l] - tangent * y[l]));
+                    frame[j] = from_fn(|l| cos * (y[l] + tangent * x[l]));
+                }
+                turned = true;
+            }
+        }
+        if !turned {
+            break;
+        }
+    }
+    let squares = rows.map(|row| dot(row, row));
+    let mut order = [0, 1, 2];
+    order.sort_by(|&i, &j| squares[j].total_cmp(&squares[i]));
+    let [i, j, _] = order;
+    let first = unit(rows[i]).unwrap_or(left[i]);
+    let second = unit(rows[j]).filter(|_| squares[j] > 1e-28 * squares[i]);
+    let second = second.unwrap_or_else(|| perpendicular(first));
+    ([left[i], left[j], cross(left[i], left[j])], [first, second, cross(first, second)])
+}
+
+/// The rotation `R` that maximises `tr(Rᵀ products)`, which for `products = AᵀB` takes A nearest B.
+pub(super) fn best_turn(products: &Turn, dimensions: usize) -> Turn {
+    if dimensions == 2 {
+        let along = [products[0][0] + products[1][1], products[0][1] - products[1][0], 0.0];
+        let [cos, sin, _] = unit(along).unwrap_or(IDENTITY[0]);
+        return [[cos, sin, 0.0], [-sin, cos, 0.0], IDENTITY[2]];
+    }
+    let (left, right) = singular_frames(products);
+    from_fn(|i| from_fn(|j| (0..3).map(|l| left[l][i] * right[l][j]).sum()))
+}
+
+/// `tr(turnᵀ products)`: the inner product of the turned configuration with its target.
+pub(super) fn agreement(turn: &Turn, products: &Turn) -> f64 {
+    (0..3).map(|i| dot(turn[i], products[i])).sum()
+}
+
+/// The orthogonal matrix `R` that takes `moving R` nearest `target`, in any number of dimensions.
+///
+/// Both are centred, with one point a row. `R` is a rotation unless `may_reflect`.
+///
+/// # Errors
+/// The values are not finite.
+pub fn fit_rotation(
+    moving: ArrayView2<'_, f64>,
+    target: ArrayView2<'_, f64>,
+    may_reflect: bool,
+) -> Result<Array2<f64>> {
+    let mut parts = svd(matmul(moving.t(), target).view())?;
+    let turn = matmul(parts.left.view(), parts.right.t());
+    if may_reflect || as_faer(turn.view()).determinant() > 0.0 {
+        return Ok(turn);
+    }
+    parts.left.column_mut(turn.ncols() - 1).mapv_inplace(|x| -x);
+    Ok(matmul(parts.left.view(), parts.right.t()))
+}
+
+/// A configuration centred and at unit size, and its centroid size. One of no size is only centred.
+pub fn standardize(points: ArrayView2<'_, f64>) -> (Array2<f64>, f64) {
+    let mut centred = points.as_standard_layout().into_owned();
+    // The second round removes what rounding left of a distant centroid.
+    for _ in 0..2 {
+        centred -= &(centred.sum_axis(Axis(0)) / points.nrows() as f64);
+    }
+    let size = sum_of_squares(centred.view()).sqrt();
+    (if size > 0.0 { centred / size } else { centred }, size)
+}
+
+/// Superimpose a few configurations of any dimension, giving them and their unit-size mean.
+///
+/// For landmarks, [`gpa`](super::gpa) is much faster.
+///
+/// # Errors
+/// There are no configurations, or their values are not finite.
+pub fn mean_shape(
+    shapes: ArrayView3<'_, f64>,
+    may_reflect: bool,
+) -> Result<(Array3<f64>, Array2<f64>)> {
+    if shapes.is_empty() {
+        return Err(Error::Input("there are no configurations to superimpose".into()));
+    }
+    let mut aligned = shapes.to_owned();
+    for mut shape in aligned.outer_iter_mut() {
+        standardize(shape.view()).0.move_into(&mut shape);
+    }
+    let mut mean = aligned.index_axis(Axis(0), 0).to_owned();
+    for _ in 0..1000 {
+        for mut shape in aligned.outer_iter_mut() {
+            let turn = fit_rotation(shape.view(), mean.view(), may_reflect)?;
+            matmul(shape.view(), turn.view()).move_into(&mut shape);
+        }
+        let previous =
+            std::mem::replace(&mut mean, standardize(aligned.sum_axis(Axis(0)).view()).0);
+        if sum_of_squares((previous - &mean).view()) < 1e-24 {
+            break;
+        }
+    }
+    Ok((aligned, mean))
+}
+
+#[cfg(test)]
+mod tests {
+    use ndarray::{Array, array, stack};
+
+    use super::*;
+
+    #[test]
+    fn the_small_fit_agrees_with_the_general_one() {
+        for trial in 0..200 {
+            let k = 2 + trial % 2;
+            let draw = |(i, j): (usize, usize)| ((trial * 9 + i * 3 + j) as f64).powi(2).sin();
+            let products = Array::from_shape_fn((k, k), draw);
+            let general = fit_rotation(Array2::eye(k).view(), products.view(), false).unwrap();
+            let padded = from_fn(|i| from_fn(|j| products.get((i, j)).copied().unwrap_or(0.0)));
+            let small = best_turn(&padded, k);
+            assert!(general.indexed_iter().all(|((i, j), x)| (x - small[i][j]).abs() < 1e-10));
+        }
+    }
+
+    #[test]
+    fn mirror_images_coincide_only_if_allowed() {
+        let shape = array![[0.0, 0.0], [2.0, 0.0], [0.5, 1.0]];
+        let both = stack![Axis(0), shape, &shape * &array![-3.0, 3.0] + 7.0];
+        let gap = |may_reflect| {
+            let (aligned, mean) = mean_shape(both.view(), may_reflect).unwrap();
+            sum_of_squares((mean - aligned.index_axis(Axis(0), 1)).view())
+        };
+        assert!(gap(true) < 1e-24 && gap(false) > 0.01);
+    }
+}
