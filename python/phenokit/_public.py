@@ -2,6 +2,10 @@
 
 from phenokit.data import Dataset
 from phenokit.errors import ConvergenceWarning, DataWarning, InputError
+from phenokit.ordination.groups import GroupOrdination, between_group_pca, cva
+from phenokit.ordination.principal import pca
+from phenokit.ordination.result import Ordination
+from phenokit.plot.shapes import plot_difference, plot_shapes
 from phenokit.runtime import options
 from phenokit.shape.alignment import Alignment
 from phenokit.shape.landmarks import Landmarks
@@ -13,9 +17,16 @@ __all__ = [
     "ConvergenceWarning",
     "DataWarning",
     "Dataset",
+    "GroupOrdination",
     "InputError",
     "Landmarks",
+    "Ordination",
+    "between_group_pca",
+    "cva",
     "gpa",
     "options",
+    "pca",
+    "plot_difference",
+    "plot_shapes",
     "warp",
 ]

@@ -85,6 +85,12 @@ class Alignment(Result):
         """`shape`, `size` and a table's columns, matched by id. See `Dataset.join`."""
         return self.to_dataset().join(table, on)
 
+    def plot(self, ax: Any = None, **style: Any) -> Any:
+        """Draw all specimens with their mean. `style` goes to `plot_shapes`."""
+        from phenokit.plot.shapes import plot_shapes
+
+        return plot_shapes(self, ax, **style)
+
     def __len__(self) -> int:
         return len(self.coords)
 

@@ -3,6 +3,7 @@
 use pyo3::prelude::*;
 
 mod linalg;
+mod ordination;
 mod runtime;
 mod shape;
 
@@ -11,5 +12,6 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     linalg::register(module)?;
     shape::register(module)?;
+    ordination::register(module)?;
     Ok(())
 }

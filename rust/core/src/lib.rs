@@ -5,6 +5,7 @@
 
 mod error;
 pub mod linalg;
+pub mod ordination;
 pub mod runtime;
 pub mod shape;
 

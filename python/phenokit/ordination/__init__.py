@@ -1,0 +1,1 @@
+"""Ordinations: a few axes that summarise many variables, and the way back to shapes."""

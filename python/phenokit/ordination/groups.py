@@ -1,0 +1,241 @@
+"""Ordinations that separate groups: canonical variates and between-group principal components."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Factor, Floats, Observations, as_factor, in_order_of
+from phenokit.errors import InputError, listing
+from phenokit.ordination.principal import centered, component_count
+from phenokit.ordination.result import Ordination
+from phenokit.ordination.space import Space, observe, specimen_index
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# With fewer, fitted scores show mostly the separation that the fit itself invents.
+SPECIMENS_PER_DIMENSION = 2
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GroupOrdination(Ordination):
+    """An ordination of group means, with each specimen also placed and classified without itself.
+
+    `variance` is the variance between groups along each axis.
+
+    Attributes
+    ----------
+    cross_validated : bool
+        Whether `scores` are `cv_scores`, as they are with fewer than two specimens for each
+        dimension of the data, or else `fitted_scores`. The plot always shows `cv_scores`.
+    """
+
+    cross_validated: bool
+    _groups: Factor
+    _groups_name: Any
+    _fitted_scores: Floats
+    _cv_scores: Floats
+    _cv_distances: Floats
+
+    @property
+    def fitted_scores(self) -> pd.DataFrame:
+        """Scores on the axes fitted to all specimens. They exaggerate the separation."""
+        return self._by_specimen(self._fitted_scores, self.ids)
+
+    @property
+    def cv_scores(self) -> pd.DataFrame:
+        """Each specimen's scores on axes fitted to all the others."""
+        return self._by_specimen(self._cv_scores, self.ids)
+
+    @property
+    def means(self) -> pd.DataFrame:
+        """The fitted scores of each group's mean."""
+        means = self.fitted_scores.groupby(self._groups.codes).mean()
+        return means.set_axis(self._levels("group"))
+
+    @property
+    def distances(self) -> pd.DataFrame:
+        """Between fitted group means: Mahalanobis for `cva`, and otherwise Euclidean."""
+        import pandas as pd
+        from scipy.spatial.distance import pdist, squareform
+
+        means = self.means
+        return pd.DataFrame(squareform(pdist(means)), means.index, means.index)
+
+    @property
+    def classification(self) -> pd.DataFrame:
+        """Each specimen's `group`, and the one `predicted` from all the other specimens."""
+        import pandas as pd
+
+        levels = self._levels()
+        columns = {"group": levels[self._groups.codes], "predicted": levels[self._predicted()]}
+        return pd.DataFrame(columns, specimen_index(self.ids))
+
+    @property
+    def confusion(self) -> pd.DataFrame:
+        """Counts of specimens by true group (rows) and cross-validated prediction (columns)."""
+        import pandas as pd
+
+        counts = np.zeros((len(self._groups.levels),) * 2, np.int64)
+        np.add.at(counts, (self._groups.codes, self._predicted()), 1)
+        return pd.DataFrame(counts, self._levels("group"), self._levels("predicted"))
+
+    @property
+    def accuracy(self) -> float:
+        """The share of specimens that cross-validation classifies rightly."""
+        return float(np.mean(self._predicted() == self._groups.codes))
+
+    @property
+    def balanced_accuracy(self) -> float:
+        """The mean of the groups' own accuracies; guessing gives one over their number."""
+        return float(np.mean(np.diag(self.confusion) / self._groups.counts))
+
+    def predict(self, new: Any) -> pd.Series:
+        """The group whose mean is nearest to each new specimen."""
+        import pandas as pd
+        from scipy.spatial.distance import cdist
+
+        scores = self.transform(new)
+        nearest = cdist(scores, self.means).argmin(axis=1)
+        return pd.Series(self._levels()[nearest], scores.index, name="predicted")
+
+    def _predicted(self) -> Any:
+        return self._cv_distances.argmin(axis=1)
+
+    def _levels(self, name: str | None = None) -> pd.Index:
+        import pandas as pd
+
+        return pd.Index(self._groups.levels, name=name, tupleize_cols=False)
+
+    def _shown_scores(self) -> Floats:
+        return self._cv_scores
+
+    def _axis_label(self, component: int) -> str:
+        return f"{super()._axis_label(component)}, cross-validated"
+
+    def _default_color(self) -> Any:
+        import pandas as pd
+
+        groups = pd.Categorical.from_codes(self._groups.codes, self._levels())
+        return pd.Series(groups, name=self._groups_name)
+
+    def _heading(self) -> str:
+        count = len(self._groups.levels)
+        lines = [super()._heading()]
+        if self.settings.get("components"):
+            lines.append(f"Fitted to {self.settings['components']} principal components")
+        lines.append(
+            f"Leaving one out, {self.accuracy:.1%} are classified rightly into {count} groups "
+            f"(balanced {self.balanced_accuracy:.1%}, chance {1 / count:.1%})"
+        )
+        if self.cross_validated:
+            lines.append("The scores are cross-validated, since the specimens are few")
+        return "\n".join(lines)
+
+
+def _as_groups(groups: Any, data: Observations) -> Factor:
+    values = in_order_of(data.ids, len(data), groups, "groups")
+    factor = as_factor(values, "groups").complete("the group", data.ids)
+    if len(factor.levels) < 2:
+        raise InputError(f"groups needs at least 2 levels; got only {listing(factor.levels)}")
+    single = [level for level, n in zip(factor.levels, factor.counts, strict=True) if n == 1]
+    if single:
+        raise InputError(
+            f"groups {listing(single)} have one specimen each, which cannot be cross-validated; "
+            "drop or merge them"
+        )
+    return factor
+
+
+def _ordinate(x: Any, groups: Any, canonical: bool, components: int | None) -> GroupOrdination:
+    data = observe(x)
+    factor = _as_groups(groups, data)
+    center, deviations = centered(data)
+    reduced, basis, squares = _core.principal_axes(deviations)
+    n, kept = reduced.shape
+    few = n < SPECIMENS_PER_DIMENSION * kept
+    if canonical:
+        # One specimen is left out, and what remains must still fill the space within groups.
+        most = n - len(factor.levels) - 1
+        default = min(most, n // SPECIMENS_PER_DIMENSION)
+        kept = component_count(default if components is None else components, kept)
+        if kept > most:
+            raise InputError(
+                f"{n} specimens in {len(factor.levels)} groups support at most {most} "
+                f"components; got components={components}"
+            )
+    reduced, basis = reduced[:, :kept], basis[:, :kept]
+    weights, between, held_out, distances = _core.group_axes(
+        reduced, factor.codes.tolist(), canonical
+    )
+    signs = _core.leading_signs(basis @ weights)
+    weights, held_out = weights * signs, held_out * signs
+    fitted, axes = _core.matmul(reduced, weights), basis @ weights
+    patterns = axes
+    if canonical:
+        # Canonical axes are oblique: shapes follow the regression of the data on the scores.
+        covariances = squares[:kept, np.newaxis] * weights
+        patterns = basis @ (covariances / (covariances * weights).sum(axis=0))
+    return GroupOrdination(
+        method="Canonical variates" if canonical else "Between-group principal components",
+        ids=data.ids,
+        total_variance=float(between.sum() / (n - 1)),
+        cross_validated=few,
+        settings={"components": kept} if canonical else {},
+        _prefix="CV" if canonical else "bgPC",
+        _space=Space.of(x, data, center),
+        _scores=held_out if few else fitted,
+        _variance=between / (n - 1),
+        _axes=axes,
+        _patterns=patterns,
+        _groups=factor,
+        _groups_name=getattr(groups, "name", None),
+        _fitted_scores=fitted,
+        _cv_scores=held_out,
+        _cv_distances=distances,
+    )
+
+
+def cva(x: Any, groups: Any, *, components: int | None = None) -> GroupOrdination:
+    """Find the canonical variates: the axes that best part groups, for the variation within them.
+
+    Parameters
+    ----------
+    x : Alignment, frame or array_like
+        One row a specimen.
+    groups : one label a specimen
+        Matched by id.
+    components : int, optional
+        How many leading principal components of `x` to use. By default all, up to half the
+        number of specimens.
+
+    Returns
+    -------
+    GroupOrdination
+        Fitted scores have unit pooled variance within groups. A specimen is classified by its
+        Mahalanobis distance, with all groups equally likely beforehand.
+    """
+    return _ordinate(x, groups, True, components)
+
+
+def between_group_pca(x: Any, groups: Any) -> GroupOrdination:
+    """Find the principal components of group means, weighted by the groups' sizes.
+
+    Parameters
+    ----------
+    x : Alignment, frame or array_like
+        One row a specimen.
+    groups : one label a specimen
+        Matched by id.
+
+    Returns
+    -------
+    GroupOrdination
+        The axes are orthonormal, so distances keep their units. A specimen is classified by its
+        Euclidean distance.
+    """
+    return _ordinate(x, groups, False, None)

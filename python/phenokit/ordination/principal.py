@@ -1,0 +1,93 @@
+"""Principal component analysis."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Floats, Observations
+from phenokit.errors import InputError, listing
+from phenokit.ordination.result import Ordination
+from phenokit.ordination.space import Space, observe
+
+# Beyond these, squares overflow or vanish.
+LEAST_SPREAD, GREATEST_SPREAD = 1e-140, 1e140
+
+
+def centered(data: Observations, name: str = "x") -> tuple[Floats, Floats]:
+    """The mean and the deviations from it, of data that vary."""
+    if len(data) < 2:
+        raise InputError(f"{name} needs at least 2 specimens; got {len(data)}")
+    center, deviations = _core.center(data.matrix)
+    spread = max(deviations.max(), -deviations.min())
+    if spread == 0:
+        raise InputError(f"{name} does not vary: all specimens are the same")
+    if not LEAST_SPREAD < spread < GREATEST_SPREAD:
+        raise InputError(f"the values of {name} vary by {spread:.1e}; change their units")
+    return center, deviations
+
+
+def standard_deviations(deviations: Floats, data: Observations) -> Floats:
+    """Those of each column, none of which may be constant."""
+    spread = np.sqrt(np.einsum("ij,ij->j", deviations, deviations) / (len(deviations) - 1))
+    if not spread.all():
+        constant = [data.columns[i] for i in np.flatnonzero(spread == 0)]
+        raise InputError(
+            f"columns {listing(constant)} are constant and cannot be scaled; drop them"
+        )
+    return spread
+
+
+def component_count(components: Any, available: int) -> int:
+    """How many components to keep: those asked for, as far as there are any."""
+    if components is None:
+        return available
+    if not hasattr(components, "__index__") or operator.index(components) < 1:
+        raise InputError(f"components must be a whole number from 1 up; got {components!r}")
+    return min(operator.index(components), available)
+
+
+def pca(x: Any, *, components: int | None = None, scale: bool = False) -> Ordination:
+    """Find the principal components of shapes or traits.
+
+    Parameters
+    ----------
+    x : Alignment, frame or array_like
+        One row a specimen.
+    components : int, optional
+        How many to keep. By default, all whose standard deviation exceeds 1e-8 of the first's.
+    scale : bool
+        Give each variable unit variance first. For traits in different units, never for shapes.
+
+    Returns
+    -------
+    Ordination
+        The largest loading of each component is positive.
+
+    Examples
+    --------
+    >>> pca([[0, 0], [1, 1], [2, 2]]).variance.round(6).to_dict()
+    {'PC1': 2.0}
+    """
+    data = observe(x)
+    center, deviations = centered(data)
+    if scale:
+        spread = standard_deviations(deviations, data)[:, np.newaxis]
+        deviations /= spread.T
+    scores, axes, squares = _core.principal_axes(deviations)
+    kept = component_count(components, len(squares))
+    variance = squares / (len(data) - 1)
+    axes = np.ascontiguousarray(axes[:, :kept])
+    return Ordination(
+        method="Principal components",
+        ids=data.ids,
+        total_variance=float(variance.sum()),
+        settings={"components": components, "scale": scale},
+        _prefix="PC",
+        _space=Space.of(x, data, center),
+        _scores=np.ascontiguousarray(scores[:, :kept]),
+        _variance=variance[:kept],
+        _axes=axes / spread if scale else axes,
+        _patterns=axes * spread if scale else axes,
+    )

@@ -1,0 +1,105 @@
+"""The variables behind a set of axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit.data import Floats, Ids, Indices, Observations, as_observations, match_ids
+from phenokit.data.variables import column_labels
+from phenokit.errors import InputError, warn
+from phenokit.shape.alignment import Alignment
+from phenokit.shape.landmarks import Landmarks
+from phenokit.shape.links import drawn_links
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# The largest turn, shift or change of size, relative to the centre, within one superimposition.
+SAME_FRAME = 0.02
+
+
+def specimen_index(ids: Ids | None) -> pd.Index | None:
+    """The index of a table with one row a specimen."""
+    import pandas as pd
+
+    return None if ids is None else pd.Index(ids, name="id", tupleize_cols=False)
+
+
+def observe(x: Any, name: str = "x") -> Observations:
+    """The numbers of `x`, with a warning if they are landmarks that were never superimposed."""
+    data = as_observations(x, name)
+    if isinstance(x, Landmarks):
+        centroids = data.values.mean(axis=1, keepdims=True)
+        sizes = np.linalg.norm(data.values - centroids, axis=(1, 2))
+        if centroids.std(axis=0).max() > 0.05 * sizes.mean():
+            warn(
+                f"the specimens of {name} are not superimposed, so their positions count as "
+                "variation; align them with gpa first"
+            )
+    return data
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """What the columns of a data matrix stand for, and where its origin lies.
+
+    `center` has the shape of one specimen: `(landmarks, dimensions)` or `(variables,)`.
+    """
+
+    center: Floats
+    names: tuple[str, ...] | None = None
+    links: Indices | None = None
+    align: Callable[[Any], Any] | None = None
+
+    @classmethod
+    def of(cls, x: Any, data: Observations, center: Floats) -> Space:
+        """The space of the user's `x`, whose numbers are `data`."""
+        align = x._align if isinstance(x, Alignment) else None
+        return cls(center.reshape(data.values.shape[1:] or -1), data.names, drawn_links(x), align)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.names or column_labels(self.center.shape)
+
+    @property
+    def has_landmarks(self) -> bool:
+        return self.center.ndim == 2 and self.center.shape[1] in (2, 3)
+
+    def at(self, deviations: Floats) -> Floats:
+        """The specimens that lie these flat deviations from the centre."""
+        return self.center + deviations.reshape(*deviations.shape[:-1], *self.center.shape)
+
+    def deviations(self, new: Any) -> tuple[Floats, Ids | None]:
+        """The flat deviations of new specimens, or of one, and their ids."""
+        if getattr(new, "shape", None) == self.center.shape and self.center.size > 1:
+            new = new.to_frame().T if hasattr(new, "to_frame") else new[np.newaxis]
+        data = as_observations(new, "the new data")
+        matrix = data.matrix
+        if self.names is not None and data.names is not None:
+            sides = ("the fitted columns", "the new columns")
+            matrix = matrix[:, match_ids(self.names, data.names, sides, remedy="")]
+        other_landmarks = data.values.ndim == 3 and self.center.ndim == 2
+        if matrix.shape[1] != self.center.size or (
+            other_landmarks and data.values.shape[1:] != self.center.shape
+        ):
+            raise InputError(
+                f"each new specimen must have shape {self.center.shape}, as the fitted ones do; "
+                f"got {data.values.shape[1:]}"
+            )
+        shapes = matrix.reshape(-1, *self.center.shape)
+        if self.align is not None and (isinstance(new, Landmarks) or not self._frames(shapes)):
+            matrix = self.align(shapes).coords.reshape(matrix.shape)
+        return matrix - self.center.ravel(), data.ids
+
+    def _frames(self, shapes: Floats) -> bool:
+        """Whether all shapes already have the centre's place, orientation and rough size."""
+        size = np.linalg.norm(self.center)
+        products = self.center.T @ shapes / size**2
+        turned = np.abs(products - products.mT).max()
+        moved = np.abs(shapes.mean(axis=1) - self.center.mean(axis=0)).max() / size
+        resized = np.abs(np.trace(products, axis1=1, axis2=2) - 1).max()
+        return bool(max(turned, moved, resized) < SAME_FRAME)

@@ -1,0 +1,88 @@
+"""The parts of a figure of shapes: wireframes, grids, arrows and meshes."""
+
+from typing import Any
+
+import numpy as np
+
+from phenokit.data import Floats, Indices
+from phenokit.errors import InputError, listing
+from phenokit.plot.scene import Arrows, Layer, Lines, Points
+from phenokit.plot.style import ACCENT, MAIN, MUTED
+from phenokit.shape.spline import warp
+
+GRID = "#B0B0B0"
+# A line of a grid is bent at this many points in each cell.
+BENDS = 5
+
+
+def as_links(links: Any, landmarks: int) -> Indices | None:
+    """Pairs of landmarks, checked."""
+    if links is None or len(links) == 0:
+        return None
+    try:
+        pairs = np.asarray(links)
+    except ValueError:
+        pairs = np.empty(0)
+    if pairs.ndim != 2 or pairs.shape[1] != 2 or pairs.dtype.kind not in "iu":
+        raise InputError("links must be pairs of landmark positions, as in [(0, 1), (1, 2)]")
+    outside = np.unique(pairs[(pairs < 0) | (pairs >= landmarks)])
+    if outside.size:
+        raise InputError(
+            f"links name landmarks {listing(outside.tolist())}, but positions run from 0 to "
+            f"{landmarks - 1}; subtract 1 if yours count from 1"
+        )
+    return pairs
+
+
+def dot_size(landmarks: int) -> float:
+    """Smaller marks for more landmarks."""
+    return float(np.clip(6 * (20 / landmarks) ** 0.3, 2, 6))
+
+
+def wireframe(
+    shape: Floats, links: Indices | None, color: str, label: str | None = None
+) -> list[Layer]:
+    """Landmarks and the links between them."""
+    points = Points(shape, color, dot_size(len(shape)), label=label, names=range(len(shape)))
+    return [points] if links is None else [Lines(shape[links], color, 1.3), points]
+
+
+def grid(reference: Floats, target: Floats, cells: int, plane: str = "xy") -> list[Layer]:
+    """A grid of square cells over `reference`, carried to `target` by the thin-plate spline.
+
+    In 3D it lies in a plane through the centroid.
+    """
+    within = ["xyz".index(axis) for axis in plane]
+    low, high = reference[:, within].min(axis=0), reference[:, within].max(axis=0)
+    side = 1.15 * (high - low).max() / cells
+    counts = np.ceil((high - low + 0.14 * (high - low).max()) / side).astype(int)
+    start = (low + high - counts * side) / 2
+    layers: list[Layer] = []
+    for along, across in ((0, 1), (1, 0)):
+        steps = np.linspace(0, counts[along], BENDS * counts[along] + 1)
+        lines = np.tile(reference.mean(axis=0), (counts[across] + 1, len(steps), 1))
+        lines[..., within[along]] = start[along] + side * steps
+        lines[..., within[across]] = start[across] + side * np.arange(len(lines))[:, np.newaxis]
+        bent = warp(lines.reshape(-1, lines.shape[2]), reference, target)
+        layers.append(Lines(bent.reshape(lines.shape), GRID, 0.6))
+    return layers
+
+
+def difference_layers(
+    reference: Floats,
+    target: Floats,
+    kind: str,
+    links: Indices | None,
+    cells: int,
+    color: str | None = None,
+    plane: str = "xy",
+    names: tuple[str, str] | tuple[None, None] = (None, None),
+) -> list[Layer]:
+    """The change from one shape to another, as a grid, as vectors or as two wireframes."""
+    if kind == "grid":
+        return grid(reference, target, cells, plane) + wireframe(target, links, color or MAIN)
+    if kind == "vectors":
+        arrows = Arrows(np.stack([reference, target], axis=1), color or ACCENT)
+        return [*wireframe(reference, links, MUTED), arrows]
+    behind = wireframe(reference, links, MUTED, names[0])
+    return behind + wireframe(target, links, color or MAIN, names[1])

@@ -1,0 +1,156 @@
+"""Scenes, drawn by matplotlib."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
+from matplotlib.colors import LightSource, Normalize, to_rgba
+from matplotlib.patches import Polygon
+from matplotlib.ticker import MaxNLocator
+from mpl_toolkits.mplot3d.art3d import Line3DCollection, Poly3DCollection
+
+from phenokit.data import Floats
+from phenokit.errors import InputError
+from phenokit.plot.scene import Arrows, Layer, Lines, Points, Region, Scale, Scene, Surface, Text
+from phenokit.plot.style import axes, literal
+
+# More marks than this are stored as an image, to keep a PDF small.
+MANY = 5000
+LEGEND_ROWS, LEGEND_COLUMNS = 18, 3
+
+
+def draw(scene: Scene, ax: Axes | None, bounds: Floats | None = None) -> Axes:
+    """Draw a scene, showing at least the box between the corners `bounds`."""
+    spatial = scene.dimensions == 3
+    if ax is not None and (not isinstance(ax, Axes) or (ax.name == "3d") != spatial):
+        wanted = "axes made with projection='3d'" if spatial else "flat matplotlib axes"
+        raise InputError(f"this figure has {scene.dimensions} dimensions, so ax must be {wanted}")
+    ax = axes(ax, projection="3d" if spatial else None)
+    if spatial:
+        # Depth is sorted by whole layers, which would hide landmarks behind their mesh at random.
+        ax.computed_zorder = False  # type: ignore[attr-defined]
+    for layer in scene.layers:
+        _draw_layer(layer, ax, spatial)
+    (_frame_space if spatial else _frame_plane)(scene, ax, bounds)
+    for name, label in zip("xyz", scene.axis_labels, strict=False):
+        getattr(ax, f"set_{name}label")(literal(label))
+    if not scene.axis_labels:
+        ax.set_axis_off()
+    _legend(scene, ax)
+    return ax
+
+
+def draw_beside(scenes: Sequence[Scene], titles: Sequence[str], given: Any) -> Any:
+    """Draw scenes in a row at one scale, on the given axes or on new ones."""
+    if given is None:
+        import matplotlib.pyplot as plt
+
+        figure = plt.figure(figsize=(4.5 * len(scenes), 3.8), layout="constrained")
+        projection = "3d" if scenes[0].dimensions == 3 else None
+        given = figure.subplots(1, len(scenes), subplot_kw={"projection": projection})
+    if np.shape(given) != (len(scenes),):
+        raise InputError(f"this figure has {len(scenes)} panels, so ax must hold that many axes")
+    corners = np.concatenate([scene.bounds() for scene in scenes])
+    for scene, title, ax in zip(scenes, titles, given, strict=True):
+        draw(scene, ax, np.array([corners.min(axis=0), corners.max(axis=0)]))
+        ax.set_title(literal(title))
+    return given
+
+
+def _frame_plane(scene: Scene, ax: Axes, bounds: Floats | None) -> None:
+    ax.update_datalim(scene.bounds() if bounds is None else bounds)
+    ax.autoscale_view()
+    if scene.equal_scales:
+        ax.set_aspect("equal", adjustable="datalim" if scene.axis_labels else "box")
+    if scene.rows is not None:
+        ax.set_yticks(range(len(scene.rows)), [literal(row) for row in scene.rows])
+        ax.set_ylim(len(scene.rows) - 0.4, -0.6)
+
+
+def _frame_space(scene: Scene, ax: Any, bounds: Floats | None) -> None:
+    low, high = scene.bounds() if bounds is None else bounds
+    half = np.maximum(high - low, 0.1 * (high - low).max() or 1) * 0.52
+    limits = np.column_stack([(low + high) / 2 - half, (low + high) / 2 + half])
+    ax.set(xlim=limits[0], ylim=limits[1], zlim=limits[2])
+    ax.set_box_aspect(half, zoom=0.85 if scene.axis_labels else 1.2)
+    ax.set_proj_type("ortho")
+    for axis in (ax.xaxis, ax.yaxis, ax.zaxis):
+        axis.set_major_locator(MaxNLocator(4))
+
+
+def _legend(scene: Scene, ax: Axes) -> None:
+    count = sum(getattr(layer, "label", None) is not None for layer in scene.layers)
+    if scene.rows is not None or not 0 < count <= LEGEND_ROWS * LEGEND_COLUMNS:
+        return
+    if scene.axis_labels:
+        title = None if scene.legend_title is None else literal(scene.legend_title)
+        place: dict[str, Any] = {
+            "loc": "upper left",
+            "bbox_to_anchor": (1.01, 1),
+            "alignment": "left",
+        }
+        ax.legend(title=title, ncols=-(-count // LEGEND_ROWS), frameon=False, **place)
+    else:
+        ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=min(count, 4), frameon=False)
+
+
+def _colors(color: str | Scale, ax: Axes) -> Any:
+    """A plain colour, or those of a scale, whose bar is drawn too."""
+    if not isinstance(color, Scale):
+        return to_rgba(color)
+    mapping = ScalarMappable(Normalize(*color.limits), color.colormap)
+    ax.figure.colorbar(mapping, ax=ax, shrink=0.7, label=literal(color.label))
+    return mapping.to_rgba(color.values)
+
+
+def _draw_layer(layer: Layer, ax: Any, spatial: bool) -> None:
+    label = getattr(layer, "label", None)
+    common: dict[str, Any] = {"zorder": 2, "label": None if label is None else literal(label)}
+    match layer:
+        case Points(coords, color, size, alpha, marker):
+            edge = 0.4 if size >= 5 and len(coords) < MANY else 0
+            ax.scatter(
+                *coords.T,
+                s=size**2,
+                color=_colors(color, ax),
+                alpha=alpha,
+                marker=marker,
+                edgecolors="white",
+                linewidths=edge,
+                rasterized=len(coords) > MANY,
+                **common,
+            )
+        case Lines(coords, color, width) if len(coords):
+            kind: Any = Line3DCollection if spatial else LineCollection
+            lines = kind(coords, colors=color, linewidths=width, capstyle="round", **common)
+            (ax.add_collection3d if spatial else ax.add_collection)(lines)
+        case Arrows(coords, color, width):
+            style: dict[str, Any] = {"linewidths": width, "arrow_length_ratio": 0.25}
+            if not spatial:
+                style = {"angles": "xy", "scale_units": "xy", "scale": 1, "minlength": 0}
+                style |= {"units": "inches", "width": width / 72, "headwidth": 3.5}
+            tails, heads = coords[:, 0], coords[:, 1]
+            ax.quiver(*tails.T, *(heads - tails).T, color=color, **style, **common)
+        case Region(coords, color):
+            ax.add_patch(Polygon(coords, facecolor=to_rgba(color, 0.13), edgecolor=color, lw=0.8))
+        case Surface():
+            _draw_surface(layer, ax)
+        case Text(coords, words):
+            for point, word in zip(coords, words, strict=True):
+                ax.text(*point, f" {literal(word)}", size=7, va="bottom", zorder=3)
+
+
+def _draw_surface(surface: Surface, ax: Any) -> None:
+    corners = surface.coords[surface.faces]
+    colors = np.broadcast_to(_colors(surface.color, ax), (len(surface.coords), 4))
+    colors = colors[surface.faces].mean(axis=1)
+    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+    lengths = np.maximum(np.linalg.norm(normals, axis=1), np.finfo(float).tiny)
+    # Both sides are lit, because files disagree on which one is the outside.
+    facing = np.abs(normals @ LightSource(170, 50).direction) / lengths
+    colors[:, :3] *= 0.6 + 0.4 * facing[:, np.newaxis]
+    style = {"linewidths": 0, "antialiaseds": False, "rasterized": True, "zorder": 1}
+    ax.add_collection3d(Poly3DCollection(corners, facecolors=colors, **style))

@@ -1,0 +1,56 @@
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray2};
+use phenokit_core::ordination::{self, Metric};
+use pyo3::prelude::*;
+
+use crate::linalg::{Matrix, Vector};
+use crate::runtime::run;
+
+#[pyfunction]
+fn center<'py>(
+    py: Python<'py>,
+    data: PyReadonlyArray2<'py, f64>,
+) -> PyResult<(Vector<'py>, Matrix<'py>)> {
+    let data = data.as_array();
+    let (mean, deviations) = run(py, |_| Ok(ordination::center(data)))?;
+    Ok((mean.into_pyarray(py), deviations.into_pyarray(py)))
+}
+
+#[pyfunction]
+fn principal_axes<'py>(
+    py: Python<'py>,
+    data: PyReadonlyArray2<'py, f64>,
+) -> PyResult<(Matrix<'py>, Matrix<'py>, Vector<'py>)> {
+    let data = data.as_array();
+    let found = run(py, |control| ordination::principal_axes(data, control))?;
+    Ok((found.scores.into_pyarray(py), found.axes.into_pyarray(py), found.squares.into_pyarray(py)))
+}
+
+#[pyfunction]
+fn leading_signs<'py>(py: Python<'py>, axes: PyReadonlyArray2<'py, f64>) -> Vector<'py> {
+    PyArray1::from_iter(py, axes.as_array().columns().into_iter().map(ordination::leading_sign))
+}
+
+#[pyfunction]
+fn group_axes<'py>(
+    py: Python<'py>,
+    data: PyReadonlyArray2<'py, f64>,
+    groups: Vec<usize>,
+    mahalanobis: bool,
+) -> PyResult<(Matrix<'py>, Vector<'py>, Matrix<'py>, Matrix<'py>)> {
+    let data = data.as_array();
+    let metric = if mahalanobis { Metric::Mahalanobis } else { Metric::Euclidean };
+    let found = run(py, |control| ordination::group_axes(data, &groups, metric, control))?;
+    Ok((
+        found.axes.into_pyarray(py),
+        found.squares.into_pyarray(py),
+        found.held_out_scores.into_pyarray(py),
+        found.held_out_distances.into_pyarray(py),
+    ))
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(center, module)?)?;
+    module.add_function(wrap_pyfunction!(principal_axes, module)?)?;
+    module.add_function(wrap_pyfunction!(leading_signs, module)?)?;
+    module.add_function(wrap_pyfunction!(group_axes, module)?)
+}

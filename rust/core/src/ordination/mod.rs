@@ -1,0 +1,7 @@
+//! Ordinations: principal components, and axes that separate groups.
+
+mod groups;
+mod principal;
+
+pub use groups::{GroupAxes, Metric, group_axes};
+pub use principal::{Components, center, leading_sign, principal_axes};
