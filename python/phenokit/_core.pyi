@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,6 +14,12 @@ def matmul(a: _Floats, b: _Floats) -> _Floats: ...
 def symmetric_eigen(a: _Floats) -> tuple[_Floats, _Floats]: ...
 
 # io
+
+def parse_tps(text: str) -> dict[str, Any]: ...
+def parse_stream(
+    text: str, first_line: int, label_before: int | None = None, label_after: int | None = None
+) -> tuple[_Floats, list[str]]: ...
+def parse_column(cells: str) -> tuple[_Floats, bool] | None: ...
 
 # shape
 

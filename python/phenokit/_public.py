@@ -2,6 +2,8 @@
 
 from phenokit.data import Dataset
 from phenokit.errors import ConvergenceWarning, DataWarning, InputError
+from phenokit.io.landmarks import read_landmarks
+from phenokit.io.tables import read_table, write_table
 from phenokit.ordination.groups import GroupOrdination, between_group_pca, cva
 from phenokit.ordination.principal import pca
 from phenokit.ordination.result import Ordination
@@ -9,6 +11,7 @@ from phenokit.plot.shapes import plot_difference, plot_shapes
 from phenokit.runtime import options
 from phenokit.shape.alignment import Alignment
 from phenokit.shape.landmarks import Landmarks
+from phenokit.shape.mesh import Mesh
 from phenokit.shape.procrustes import gpa
 from phenokit.shape.spline import warp
 
@@ -20,6 +23,7 @@ __all__ = [
     "GroupOrdination",
     "InputError",
     "Landmarks",
+    "Mesh",
     "Ordination",
     "between_group_pca",
     "cva",
@@ -28,5 +32,8 @@ __all__ = [
     "pca",
     "plot_difference",
     "plot_shapes",
+    "read_landmarks",
+    "read_table",
     "warp",
+    "write_table",
 ]

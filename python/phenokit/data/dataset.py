@@ -149,8 +149,11 @@ class Dataset:
         if self._ids is None:
             raise InputError("the specimens have no ids to join on; give them ids first")
         check_unique(self._ids, "the specimens")
-        on, keys = _join_keys(table, other, on)
-        rows = match_ids(self._ids, keys, ("the specimens", "the table"))
+        on, keys = join_keys(table, other, on)
+        return self.join_rows(other, match_ids(self._ids, keys, ("the specimens", "the table")), on)
+
+    def join_rows(self, other: Dataset, rows: Any, on: str | None) -> Dataset:
+        """Add the variables of `other`, whose column `on` matched `rows` to these specimens."""
         clashes = [name for name in other if name in self and name != on]
         if clashes:
             raise InputError(
@@ -177,7 +180,7 @@ class Dataset:
         return f"Dataset of {self._n} specimens: {', '.join(described)}"
 
 
-def _join_keys(table: Any, other: Dataset, on: str | None) -> tuple[str | None, Ids]:
+def join_keys(table: Any, other: Dataset, on: str | None) -> tuple[str | None, Ids]:
     """The name and the values of the table's ids."""
     indexed = other.ids is not None and not has_row_numbers(table)
     if on is None and other.ids is not None and indexed:

@@ -2,6 +2,7 @@
 
 use pyo3::prelude::*;
 
+mod io;
 mod linalg;
 mod ordination;
 mod runtime;
@@ -10,6 +11,7 @@ mod shape;
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    io::register(module)?;
     linalg::register(module)?;
     shape::register(module)?;
     ordination::register(module)?;

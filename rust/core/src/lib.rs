@@ -4,6 +4,7 @@
 //! on the current rayon pool, and no result depends on that pool's size.
 
 mod error;
+pub mod io;
 pub mod linalg;
 pub mod ordination;
 pub mod runtime;

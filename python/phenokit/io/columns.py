@@ -1,0 +1,160 @@
+"""Giving a table's columns their types, without losing text or guessing at numbers."""
+
+import re
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.errors import InputError, check_choice, warn
+from phenokit.io.grid import Grid
+
+_MISSING_TEXT = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "<NA>"}
+_MISSING_NUMBER = {"", "na", "n/a", "n.a.", "nan", "<na>", "null", "none", "?", ".", "-", "–", "—"}
+_MISSING_NUMBER |= {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
+_SPACES = r"[ \u00a0\u202f\u2009'’]"
+_INVISIBLE = " \t\n\u00a0\u202f\u200b\ufeff"
+
+# What a spreadsheet would take for a formula, unless an apostrophe stands before it.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:
+    whole = rf"(\d+|[1-9]\d{{0,2}}(({grouping}|{_SPACES})\d{{3}})+)"
+    return re.compile(rf"[-+]?({whole}({decimal}\d*)?|{decimal}\d+)([eE][-+]?\d+)?", re.ASCII)
+
+
+_SPELLINGS = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
+_IDENTIFIER = re.compile(r"0\d+|\d{16,}")
+
+
+def _text(cell: str) -> str:
+    cell = cell.strip(_INVISIBLE)
+    if cell.startswith("'") and FORMULA.match(cell):
+        return cell[1:]
+    return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
+
+
+def _marks(cells: Collection[str]) -> set[str]:
+    """The decimal marks under which all `cells` are numbers."""
+    return {mark for mark, number in _SPELLINGS.items() if all(map(number.fullmatch, cells))}
+
+
+def _present(cells: Sequence[str]) -> set[str]:
+    texts = (_text(cell).replace("−", "-") for cell in set(cells))
+    return {text for text in texts if text.casefold() not in _MISSING_NUMBER}
+
+
+class Columns:
+    """The columns of a grid, as numbers where they are numbers."""
+
+    def __init__(
+        self, grid: Grid, decimal: str | None = None, missing: Collection[Any] | None = None
+    ) -> None:
+        check_choice("decimal", decimal, [None, ".", ","])
+        self.names = [_text(name) for name in grid.header]
+        self.cells: list[Sequence[str]] = list(grid.columns())
+        self.lines = grid.lines
+        self._separator, self._decimal = grid.separator, decimal
+        self._missing_text = _MISSING_TEXT if missing is None else {""}
+        if missing is not None:
+            codes = {str(code) for code in missing}
+            self.cells = [["" if c.strip() in codes else c for c in one] for one in self.cells]
+
+    @cached_property
+    def _evident_marks(self) -> set[str]:
+        """The decimal marks of the columns that can be read in only one way."""
+        found = (_marks(_present(cells[:200])) for cells in self.cells[:500])
+        return {mark for marks in found if len(marks) == 1 for mark in marks}
+
+    def _mark(self, column: int, present: set[str]) -> str | None:
+        """The decimal mark of a column; None if it does not hold numbers."""
+        marks = _marks(present)
+        if self._decimal is not None:
+            return self._decimal if self._decimal in marks else None
+        if len(marks) < 2:
+            return next(iter(marks), None)
+        doubtful = next((cell for cell in sorted(present) if "," in cell or "." in cell), None)
+        evident = self._evident_marks
+        if doubtful is None or evident == {"."} or ("." in doubtful and not evident):
+            return "."
+        if "," in doubtful and (evident == {","} or (not evident and self._separator == ";")):
+            return ","
+        raise InputError(
+            f"{self.place(column, doubtful)}: {doubtful!r} may be a decimal or in thousands; "
+            "say which mark is the decimal one, with decimal='.' or decimal=','"
+        )
+
+    def place(self, column: int, cell: str) -> str:
+        """Where a cell first occurs in a column."""
+        texts = (_text(text).replace("−", "-") for text in self.cells[column])
+        line = next(line for line, text in zip(self.lines, texts, strict=True) if text == cell)
+        return f"line {line}, column {self.names[column]!r}"
+
+    def numbers(self, column: int, *, padded: bool = False) -> Any:
+        """Integers or floats; None if a cell is neither or, unless `padded`, is like `007`."""
+        cells = self.cells[column]
+        joined = "\n".join(cells)
+        plain = _core.parse_column(joined)
+        points_in_doubt = "." in joined and (
+            self._decimal == ","
+            or (not self._decimal and self._separator in (";", "\t") and "," in self._evident_marks)
+        )
+        if plain is not None and len(plain[0]) == len(cells) and not points_in_doubt:
+            return plain[0].astype(np.int64) if plain[1] else plain[0]
+        present = _present(cells)
+        if not present or (not padded and any(map(_IDENTIFIER.fullmatch, present))):
+            return None
+        if (mark := self._mark(column, present)) is None:
+            return None
+        grouping = re.compile(f"{_SPACES}|[{',' if mark == '.' else '.'}]")
+        value = {cell: float(grouping.sub("", cell).replace(",", ".")) for cell in present}
+        values = np.array([value.get(_text(cell).replace("−", "-"), np.nan) for cell in cells])
+        whole = not np.isnan(values).any() and not re.search(f"[{mark}eE]", "".join(present))
+        return values.astype(np.int64) if whole and np.abs(values).max() < 2**53 else values
+
+    def stray(self, column: int) -> str:
+        """The first cell that keeps a column from being numbers."""
+        present = _present(self.cells[column])
+        fits = {mark: set(filter(number.fullmatch, present)) for mark, number in _SPELLINGS.items()}
+        odd = present - fits[self._decimal or max(fits, key=lambda mark: len(fits[mark]))]
+        texts = (_text(cell).replace("−", "-") for cell in self.cells[column])
+        return next((text for text in texts if text in odd), "")
+
+    def texts(self, column: int) -> list[str]:
+        return [_text(cell) for cell in self.cells[column]]
+
+    def ids(self, column: int) -> Any:
+        """Text, or integers where they spell the same."""
+        texts = self.texts(column)
+        plain = _core.parse_column("\n".join(texts))
+        if plain is not None and plain[1] and len(plain[0]) == len(texts):
+            return plain[0].astype(np.int64)
+        return np.array([text or None for text in texts], dtype=object)
+
+    def values(self, column: int) -> Any:
+        """Numbers, booleans, or text with None where it is missing."""
+        if (numbers := self.numbers(column)) is not None:
+            return numbers
+        texts, name = self.texts(column), self.names[column]
+        levels, missing = set(texts), self._missing_text
+        if {level.casefold() for level in levels} <= {"true", "false"}:
+            return np.array([text.casefold() == "true" for text in texts])
+        codes = levels - {"", "NA"}
+        if "NA" in levels & missing and all(re.fullmatch("[A-Z]{2}", code) for code in codes):
+            missing = missing - {"NA"}
+            warn(
+                f"column {name!r} holds two-letter codes, so its NA was kept as one; "
+                "read the table with missing=['NA'] or missing=[] to say what is meant"
+            )
+        fractions = sum(1 for text in texts if re.fullmatch(r"-?\d*[.,]\d+", text))
+        counts = sum(1 for text in texts if text.isdecimal())
+        numeric = 2 * fractions > len(texts) or 4 * (fractions + counts) >= 3 * len(texts)
+        if numeric and not any(map(_IDENTIFIER.fullmatch, levels)) and (odd := self.stray(column)):
+            warn(
+                f"{self.place(column, odd)}: {odd!r} is not a number like the others, so the "
+                "column was read as text; correct it, or name it in missing="
+            )
+        return np.array([None if text in missing else text for text in texts], dtype=object)

@@ -1,0 +1,115 @@
+"""Getting at a file's content, and replacing it safely."""
+
+import gzip
+import os
+import shutil
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from phenokit.errors import InputError, nearest
+
+PathLike = str | os.PathLike[str]
+
+# Deflate reaches 1,000 to 1; tables stay far below this.
+MAX_EXPANSION = 200
+MIN_EXPANDED_LIMIT = 100_000_000
+
+
+def as_path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"expected the path of a file; got {type(path).__name__}")
+    return Path(os.path.expanduser(path))
+
+
+@contextmanager
+def naming_file(path: PathLike) -> Iterator[None]:
+    """Put the file's name before any complaint about its content."""
+    try:
+        yield
+    except InputError as error:
+        joint = ", " if str(error).startswith(("line ", "row ")) else ": "
+        raise InputError(f"{os.fspath(path)}{joint}{error}") from None
+
+
+def check_expansion(packed: int, expanded: int) -> None:
+    """Refuse compressed content that is out of all proportion to its file."""
+    if expanded > max(MIN_EXPANDED_LIMIT, MAX_EXPANSION * packed):
+        raise InputError(f"it expands more than {MAX_EXPANSION} times; unpack it to plain text")
+
+
+def read_bytes(path: PathLike) -> bytes:
+    """A file's content, unpacked if its name ends in `.gz`. Call it inside `naming_file`."""
+    path = as_path(path)
+    try:
+        if path.suffix.lower() != ".gz":
+            return path.read_bytes()
+        content, packed = bytearray(), path.stat().st_size
+        with gzip.open(path) as stream:
+            while block := stream.read(1 << 20):
+                content += block
+                check_expansion(packed, len(content))
+        return bytes(content)
+    except FileNotFoundError:
+        guess = nearest(path.name, os.listdir(path.parent) if path.parent.is_dir() else [])
+        hint = f"did you mean {guess!r}?" if guess else "check the path"
+        raise InputError(f"there is no such file; {hint}") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"cannot be read: {getattr(error, 'strerror', None) or error}") from None
+
+
+def decode(content: bytes) -> str:
+    """The text of UTF-8, UTF-16 or Windows-1252 bytes, with its line endings as they are."""
+    from charset_normalizer import from_bytes
+
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    # Columns of numbers look like noise to it, so no level of noise may rule an encoding out.
+    found = from_bytes(content, cp_isolation=encodings, threshold=1e9, preemptive_behaviour=False)
+    if not found:
+        raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+    text = str(min(found, key=lambda match: encodings.index(match.encoding))).lstrip("\ufeff")
+    if not text or text.isspace():
+        raise InputError("the file is empty; check that it was saved or copied in full")
+    return text
+
+
+def read_text(path: PathLike) -> str:
+    """A file's text. Call it inside `naming_file`."""
+    return decode(read_bytes(path))
+
+
+def with_newlines(text: str) -> str:
+    """The text with every line ending as LF."""
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+@contextmanager
+def atomic_write(path: PathLike) -> Iterator[Path]:
+    """A temporary path to write to, which replaces `path` only if the block succeeds.
+
+    It has the same extension, for writers that choose a format by it.
+    """
+    target = as_path(path).resolve()
+    temporary = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
+    try:
+        if target.exists() and not target.is_file() and not target.is_dir():
+            yield as_path(path)  # A pipe or a device must be written to, not replaced.
+            return
+        yield temporary
+        if target.is_file():
+            shutil.copymode(target, temporary)
+        temporary.replace(target)
+    except OSError as error:
+        reason = "its folder does not exist" if not target.parent.is_dir() else error.strerror
+        raise InputError(f"cannot write {os.fspath(path)}: {reason or error}") from None
+    finally:
+        if temporary.exists():
+            temporary.unlink()
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """Write UTF-8 text atomically."""
+    with atomic_write(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", newline="")

@@ -1,0 +1,88 @@
+"""TPS files, as tpsDig and its many imitators write them."""
+
+import re
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Floats
+from phenokit.errors import InputError, listing
+from phenokit.io.request import Request
+from phenokit.shape.joining import image_stem
+from phenokit.shape.landmarks import Landmarks
+from phenokit.shape.records import Records
+
+SIGNATURE = re.compile(r"^[ \t]*LM3?[ \t]*=", re.IGNORECASE | re.MULTILINE)
+
+
+def _blank_skipped(points: Floats, request: Request) -> None:
+    """tpsDig writes -1 for a skipped point, which only a file without real negatives can mean."""
+    coded = points == -1
+    if not coded.any() or not (n_skipped := int((skipped := coded.all(axis=1)).sum())):
+        return
+    spelt = " ".join(["-1"] * points.shape[1])
+    if (points < 0).sum() == n_skipped * points.shape[1]:
+        points[skipped] = np.nan
+        request.remarks.append(f"{n_skipped} landmarks at {spelt} were read as missing")
+    else:
+        request.remarks.append(
+            f"{n_skipped} landmarks at {spelt} were kept, as the file has other negative values; "
+            "read it with missing=-1 if they are missing, or missing=False if they are real"
+        )
+
+
+def _fields(parsed: dict[str, Any]) -> dict[str, Any]:
+    """Each key's values, with those of a key that a record repeats run together."""
+    later: dict[tuple[int, int], list[str]] = defaultdict(list)
+    for field, record, value in parsed["repeats"]:
+        later[field, record].append(value)
+    for (field, record), more in later.items():
+        key, values = parsed["fields"][field]
+        values[record] = more[-1] if key == "image" else "; ".join([values[record], *more])
+    return dict(parsed["fields"])
+
+
+def _ids(fields: dict[str, Any], n: int, request: Request) -> list[str] | None:
+    """ID=, or else the name on the opening line, or else that of the image."""
+    ids = fields.pop("id", None) or fields.pop("lm", None)
+    if ids is not None and None not in ids:
+        return ids
+    if ids is None and "image" not in fields:
+        return None
+    absent = [None] * n
+    sources = zip(ids or absent, fields.get("lm", absent), fields.get("image", absent), strict=True)
+    names = [own or name or (image and image_stem(image)) for own, name, image in sources]
+    if unnamed := [record + 1 for record, name in enumerate(names) if not name]:
+        request.remarks.append(
+            f"specimens {listing(unnamed)} have neither ID= nor IMAGE=, unlike the others, and "
+            "were named 'specimen_' and their number; check that the file is complete"
+        )
+    return [name or f"specimen_{record + 1}" for record, name in enumerate(names)]
+
+
+def read_tps(text: str, request: Request) -> Landmarks:
+    parsed = _core.parse_tps(text)
+    if not parsed["dims"]:
+        raise InputError(
+            "there are no coordinates: every record is LM=0, as in a list of images that has not "
+            "been digitised; digitise them first"
+            if len(parsed["scales"])
+            else "there is no LM= line, so it is not a TPS file"
+        )
+    points = parsed["values"].reshape(-1, parsed["dims"])
+    records = Records(points, list(map(tuple, parsed["layouts"])), parsed["layout_of"])
+    if request.missing is None:
+        _blank_skipped(points, request)
+    request.blank(points)
+    scale = parsed["scales"]
+    if request.scale is not True:
+        scale[np.isnan(scale) | (request.scale is False)] = request.scale or np.nan
+    if not np.isnan(scale).all():
+        with np.errstate(over="ignore"):
+            points *= np.repeat(np.nan_to_num(scale, nan=1.0), records.counts)[:, None]
+    fields = _fields(parsed)
+    ids = _ids(fields, len(records), request)
+    table = {key: np.array(values, dtype=object) for key, values in fields.items()}
+    return Landmarks(records, ids, scale=scale, table=table)

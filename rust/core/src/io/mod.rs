@@ -1,0 +1,45 @@
+//! The parsers whose speed matters: TPS records, and streams and columns of numbers.
+
+mod numbers;
+mod tps;
+
+pub use numbers::{Column, Labels, Stream, parse_column, parse_stream};
+pub use tps::{Tps, parse_tps};
+
+/// The trimmed lines of a text with their numbers, whether they end in LF, CRLF or CR.
+#[derive(Clone)]
+struct Lines<'a> {
+    rest: &'a str,
+    number: usize,
+}
+
+impl<'a> Lines<'a> {
+    fn new(text: &'a str, first_line: usize) -> Self {
+        Self { rest: text, number: first_line }
+    }
+}
+
+impl<'a> Iterator for Lines<'a> {
+    type Item = (usize, &'a str);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.rest.is_empty() {
+            return None;
+        }
+        let bytes = self.rest.as_bytes();
+        let end = memchr::memchr2(b'\n', b'\r', bytes).unwrap_or(bytes.len());
+        let line = &self.rest[..end];
+        let ending = if bytes[end..].starts_with(b"\r\n") { 2 } else { 1 };
+        self.rest = &self.rest[bytes.len().min(end + ending)..];
+        self.number += 1;
+        // Joined files keep their byte-order marks, and DOS ends a file with Ctrl-Z.
+        let padding = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{1a}' | '\0');
+        Some((self.number - 1, line.trim_matches(padding)))
+    }
+}
+
+/// The start of a line, quoted for a message.
+fn excerpt(line: &str) -> String {
+    format!("{:?}", line.chars().take(40).collect::<String>())
+}
