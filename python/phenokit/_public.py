@@ -4,6 +4,7 @@ from phenokit.data import Dataset
 from phenokit.errors import ConvergenceWarning, DataWarning, InputError
 from phenokit.io.landmarks import read_landmarks
 from phenokit.io.tables import read_table, write_table
+from phenokit.io.trees import read_tree, read_trees, write_tree
 from phenokit.ordination.groups import GroupOrdination, between_group_pca, cva
 from phenokit.ordination.principal import pca
 from phenokit.ordination.result import Ordination
@@ -14,6 +15,7 @@ from phenokit.shape.landmarks import Landmarks
 from phenokit.shape.mesh import Mesh
 from phenokit.shape.procrustes import gpa
 from phenokit.shape.spline import warp
+from phenokit.tree import Tree, simulate_tree
 
 __all__ = [
     "Alignment",
@@ -25,6 +27,7 @@ __all__ = [
     "Landmarks",
     "Mesh",
     "Ordination",
+    "Tree",
     "between_group_pca",
     "cva",
     "gpa",
@@ -34,6 +37,10 @@ __all__ = [
     "plot_shapes",
     "read_landmarks",
     "read_table",
+    "read_tree",
+    "read_trees",
+    "simulate_tree",
     "warp",
     "write_table",
+    "write_tree",
 ]

@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import operator
 import os
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -85,3 +86,12 @@ def naming_specimens(ids: Sequence[Any] | None) -> Iterator[None]:
             raise
         position, problem = error.args
         raise InputError(f"specimen {ids[position]!r} (position {position}): {problem}") from None
+
+
+def whole_number(argument: str, value: Any, least: int, greatest: int) -> int:
+    """Refuse a setting that is not a whole number within these bounds."""
+    if not (hasattr(value, "__index__") and least <= operator.index(value) <= greatest):
+        raise InputError(
+            f"{argument} must be a whole number from {least} to {greatest:,}; got {value!r}"
+        )
+    return operator.index(value)

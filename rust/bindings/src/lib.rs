@@ -7,6 +7,7 @@ mod linalg;
 mod ordination;
 mod runtime;
 mod shape;
+mod tree;
 
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -15,5 +16,6 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     linalg::register(module)?;
     shape::register(module)?;
     ordination::register(module)?;
+    tree::register(module)?;
     Ok(())
 }

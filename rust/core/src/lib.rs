@@ -9,5 +9,6 @@ pub mod linalg;
 pub mod ordination;
 pub mod runtime;
 pub mod shape;
+pub mod tree;
 
 pub use error::{Error, Result};

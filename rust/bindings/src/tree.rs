@@ -1,0 +1,171 @@
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2};
+use phenokit_core::tree::{self, Covariance, Tree};
+use pyo3::prelude::*;
+
+use crate::linalg::{Matrix, Vector};
+use crate::runtime::{run, translate};
+
+type Nodes<'py> = Bound<'py, PyArray1<i64>>;
+type Branches<'py> = (Nodes<'py>, Vector<'py>);
+type BorrowedBranches<'py> = (PyReadonlyArray1<'py, i64>, PyReadonlyArray1<'py, f64>);
+/// A tree's branches, its labels, and whether its text had the final semicolon.
+type Parsed<'py> = (Branches<'py>, Vec<String>, bool);
+
+pub fn positions(values: &PyReadonlyArray1<'_, i64>) -> Vec<usize> {
+    values.as_array().iter().map(|&value| value as usize).collect()
+}
+
+fn nodes<'py>(py: Python<'py>, values: &[usize]) -> Nodes<'py> {
+    PyArray1::from_iter(py, values.iter().map(|&value| value as i64))
+}
+
+fn from_branches((parents, lengths): &BorrowedBranches<'_>) -> PyResult<Tree> {
+    Tree::new(positions(parents), lengths.as_array().to_vec()).map_err(translate)
+}
+
+fn to_branches<'py>(py: Python<'py>, tree: &Tree) -> Branches<'py> {
+    (nodes(py, tree.parents()), PyArray1::from_slice(py, tree.lengths()))
+}
+
+/// Every tree's name, and the tree if it has that position or name, or if neither is given.
+#[pyfunction]
+fn read_trees<'py>(
+    py: Python<'py>,
+    text: &str,
+    position: Option<usize>,
+    name: Option<&str>,
+) -> PyResult<Vec<(String, Option<Parsed<'py>>)>> {
+    let wanted =
+        |at, called: &str| position.is_none_or(|p| p == at) && name.is_none_or(|n| n == called);
+    let entries = run(py, |control| tree::read(text, &wanted, control))?;
+    let parsed = |read: tree::Labelled| (to_branches(py, &read.tree), read.labels, read.terminated);
+    Ok(entries.into_iter().map(|entry| (entry.name, entry.tree.map(parsed))).collect())
+}
+
+#[pyfunction]
+fn write_newick(branches: BorrowedBranches<'_>, labels: Vec<String>) -> PyResult<String> {
+    tree::write_newick(&from_branches(&branches)?, &labels).map_err(translate)
+}
+
+#[pyfunction]
+fn tree_depths<'py>(py: Python<'py>, branches: BorrowedBranches<'py>) -> PyResult<Vector<'py>> {
+    Ok(from_branches(&branches)?.depths().into_pyarray(py))
+}
+
+#[pyfunction]
+fn tree_layout<'py>(py: Python<'py>, branches: BorrowedBranches<'py>) -> PyResult<Vector<'py>> {
+    Ok(from_branches(&branches)?.layout().into_pyarray(py))
+}
+
+#[pyfunction]
+fn tree_anchors<'py>(py: Python<'py>, branches: BorrowedBranches<'py>) -> PyResult<Nodes<'py>> {
+    Ok(nodes(py, &from_branches(&branches)?.anchors()))
+}
+
+#[pyfunction]
+fn tree_preorder<'py>(py: Python<'py>, branches: BorrowedBranches<'py>) -> PyResult<Nodes<'py>> {
+    Ok(nodes(py, &from_branches(&branches)?.preorder()))
+}
+
+#[pyfunction]
+fn clade_sizes<'py>(py: Python<'py>, branches: BorrowedBranches<'py>) -> PyResult<Nodes<'py>> {
+    Ok(nodes(py, &from_branches(&branches)?.clade_sizes()))
+}
+
+#[pyfunction]
+fn prune_tree<'py>(
+    py: Python<'py>,
+    branches: BorrowedBranches<'py>,
+    tips: PyReadonlyArray1<'py, i64>,
+) -> PyResult<(Branches<'py>, Nodes<'py>)> {
+    let (tree, kept) = from_branches(&branches)?.prune(&positions(&tips)).map_err(translate)?;
+    Ok((to_branches(py, &tree), nodes(py, &kept)))
+}
+
+#[pyfunction]
+fn simulate_tree<'py>(
+    py: Python<'py>,
+    tips: usize,
+    shape: &str,
+    seed: u64,
+) -> PyResult<Branches<'py>> {
+    let tree = run(py, |_| match shape {
+        "balanced" => tree::balanced(tips),
+        "ladder" => tree::ladder(tips),
+        _ => tree::pure_birth(tips, seed),
+    })?;
+    Ok(to_branches(py, &tree))
+}
+
+#[pyfunction]
+fn simulate_brownian<'py>(
+    py: Python<'py>,
+    branches: BorrowedBranches<'py>,
+    traits: usize,
+    seed: u64,
+) -> PyResult<Matrix<'py>> {
+    let tree = from_branches(&branches)?;
+    Ok(run(py, |control| tree::brownian(&tree, traits, seed, control))?.into_pyarray(py))
+}
+
+#[pyclass(frozen, module = "phenokit._core")]
+pub struct TreeCovariance(pub Covariance);
+
+#[pymethods]
+impl TreeCovariance {
+    #[new]
+    fn new(
+        branches: BorrowedBranches<'_>,
+        tips: PyReadonlyArray1<'_, i64>,
+        scales: PyReadonlyArray1<'_, f64>,
+    ) -> PyResult<Self> {
+        let (tree, scales) = (from_branches(&branches)?, scales.as_array().to_owned());
+        Covariance::new(tree, positions(&tips), scales).map(Self).map_err(translate)
+    }
+
+    fn log_determinant(&self) -> f64 {
+        self.0.log_determinant()
+    }
+
+    fn precision<'py>(&self, py: Python<'py>) -> PyResult<Matrix<'py>> {
+        Ok(run(py, |_| self.0.precision())?.into_pyarray(py))
+    }
+
+    fn multiply<'py>(&self, values: PyReadonlyArray2<'py, f64>) -> PyResult<Matrix<'py>> {
+        let (py, values) = (values.py(), values.as_array());
+        Ok(run(py, |_| self.0.multiply(values))?.into_pyarray(py))
+    }
+
+    fn whiten<'py>(&self, values: PyReadonlyArray2<'py, f64>) -> PyResult<Matrix<'py>> {
+        let (py, values) = (values.py(), values.as_array());
+        Ok(run(py, |_| self.0.whiten(values))?.into_pyarray(py))
+    }
+
+    fn whiten_symmetric<'py>(&self, values: PyReadonlyArray2<'py, f64>) -> PyResult<Matrix<'py>> {
+        let (py, values) = (values.py(), values.as_array());
+        Ok(run(py, |control| self.0.whiten_symmetric(values, control))?.into_pyarray(py))
+    }
+
+    fn ancestors<'py>(
+        &self,
+        values: PyReadonlyArray2<'py, f64>,
+    ) -> PyResult<(Matrix<'py>, Vector<'py>)> {
+        let (py, values) = (values.py(), values.as_array());
+        let (states, errors) = run(py, |_| self.0.ancestors(values))?;
+        Ok((states.into_pyarray(py), errors.into_pyarray(py)))
+    }
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<TreeCovariance>()?;
+    module.add_function(wrap_pyfunction!(read_trees, module)?)?;
+    module.add_function(wrap_pyfunction!(write_newick, module)?)?;
+    module.add_function(wrap_pyfunction!(tree_depths, module)?)?;
+    module.add_function(wrap_pyfunction!(tree_layout, module)?)?;
+    module.add_function(wrap_pyfunction!(tree_anchors, module)?)?;
+    module.add_function(wrap_pyfunction!(tree_preorder, module)?)?;
+    module.add_function(wrap_pyfunction!(clade_sizes, module)?)?;
+    module.add_function(wrap_pyfunction!(prune_tree, module)?)?;
+    module.add_function(wrap_pyfunction!(simulate_tree, module)?)?;
+    module.add_function(wrap_pyfunction!(simulate_brownian, module)?)
+}

@@ -1,0 +1,140 @@
+//! The words, punctuation and comments that Newick and NEXUS share.
+
+use crate::{Error, Result};
+
+/// A place in a text. It only ever stops at ASCII bytes, which are character boundaries.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Lexer<'a> {
+    text: &'a str,
+    at: usize,
+}
+
+pub(super) fn is_line_end(byte: u8) -> bool {
+    byte == b'\n' || byte == b'\r'
+}
+
+impl<'a> Lexer<'a> {
+    pub fn new(text: &'a str) -> Self {
+        Self { text, at: 0 }
+    }
+
+    pub fn rest(&self) -> &'a str {
+        &self.text[self.at..]
+    }
+
+    fn byte(&self) -> Option<u8> {
+        self.text.as_bytes().get(self.at).copied()
+    }
+
+    /// An error that says where this place is, and shows what stands there.
+    pub fn error(&self, problem: &str) -> Error {
+        let before = &self.text[..self.at];
+        let line = before.matches(['\n', '\r']).count() - before.matches("\r\n").count() + 1;
+        let column = before.rsplit(['\n', '\r']).next().map_or(0, |s| s.chars().count()) + 1;
+        let ahead: String = self.rest().chars().take_while(|c| !c.is_control()).take(20).collect();
+        let at = if ahead.is_empty() { String::new() } else { format!(", at {ahead:?}") };
+        Error::Input(format!("line {line}, column {column}{at}: {problem}"))
+    }
+
+    pub fn take_until(&mut self, stop: impl Fn(u8) -> bool) -> &'a str {
+        let rest = self.rest();
+        let length = rest.bytes().position(stop).unwrap_or(rest.len());
+        self.at += length;
+        &rest[..length]
+    }
+
+    fn skip_comment(&mut self) -> Result<()> {
+        let mut depth = 0usize;
+        let bytes = self.rest().as_bytes();
+        for place in memchr::memchr2_iter(b'[', b']', bytes) {
+            depth = if bytes[place] == b'[' { depth + 1 } else { depth - 1 };
+            if depth == 0 {
+                self.at += place + 1;
+                return Ok(());
+            }
+        }
+        Err(self.error("this comment is never closed; add its ']'"))
+    }
+
+    /// Move past white space and comments, and show the next byte.
+    pub fn peek(&mut self) -> Result<Option<u8>> {
+        loop {
+            match self.byte() {
+                Some(b'[') => self.skip_comment()?,
+                Some(byte) if byte.is_ascii_whitespace() => self.at += 1,
+                next => return Ok(next),
+            }
+        }
+    }
+
+    /// Move past `punctuation` if that comes next.
+    pub fn eat(&mut self, punctuation: u8) -> Result<bool> {
+        let found = self.peek()? == Some(punctuation);
+        self.at += usize::from(found);
+        Ok(found)
+    }
+
+    fn quoted(&mut self) -> Result<Option<String>> {
+        let Some(quote @ (b'\'' | b'"')) = self.peek()? else { return Ok(None) };
+        let (start, mut text) = (*self, String::new());
+        loop {
+            self.at += 1;
+            text += self.take_until(|byte| byte == quote);
+            if self.byte().is_none() {
+                return Err(start.error("this quotation is never closed"));
+            }
+            self.at += 1;
+            if self.byte() != Some(quote) {
+                return Ok(Some(text));
+            }
+            text.push(char::from(quote));
+        }
+    }
+
+    /// The text up to white space or one of `stops`.
+    pub fn bare(&mut self, stops: &[u8]) -> Result<&'a str> {
+        self.peek()?;
+        Ok(self.take_until(|b| b.is_ascii_whitespace() || b == b'[' || stops.contains(&b)))
+    }
+
+    /// A quotation, or else the text up to white space or one of `stops`.
+    pub fn word(&mut self, stops: &[u8]) -> Result<String> {
+        self.quoted()?.map_or_else(|| self.bare(stops).map(str::to_owned), Ok)
+    }
+
+    /// A quotation, or else the text up to the line's end or one of `stops`, less its comments.
+    pub fn label(&mut self, stops: &[u8]) -> Result<String> {
+        let mut text = match self.quoted()? {
+            Some(quoted) => quoted,
+            None => {
+                let stop = |byte| is_line_end(byte) || byte == b'[' || stops.contains(&byte);
+                let mut text = self.take_until(stop).to_owned();
+                while self.byte() == Some(b'[') {
+                    self.skip_comment()?;
+                    text += self.take_until(stop);
+                }
+                text
+            }
+        };
+        if text.trim().len() < text.len() {
+            text = text.trim().to_owned();
+        }
+        Ok(text)
+    }
+
+    /// Move past the next semicolon that is in no comment or quotation.
+    pub fn skip_command(&mut self) -> Result<()> {
+        const PUNCTUATION: &[u8] = b";(),=";
+        while let Some(next) = self.peek()? {
+            if PUNCTUATION.contains(&next) {
+                self.at += 1;
+            } else if self.quoted()?.is_none() {
+                self.bare(PUNCTUATION)?;
+            }
+            if next == b';' {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

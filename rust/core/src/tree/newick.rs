@@ -1,0 +1,128 @@
+//! One tree as Newick text.
+
+use std::fmt::Write;
+
+use super::Tree;
+use super::lexer::Lexer;
+use crate::{Error, Result};
+
+const PUNCTUATION: &[u8] = b"(),:;]";
+
+/// A tree in preorder, with a label for each node; those of ancestors may be empty.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Labelled {
+    pub tree: Tree,
+    pub labels: Vec<String>,
+    /// Whether its text ended with the semicolon that shows it to be whole.
+    pub terminated: bool,
+}
+
+fn branch_length(lexer: &mut Lexer<'_>) -> Result<f64> {
+    if !lexer.eat(b':')? {
+        return Ok(f64::NAN);
+    }
+    let start = *lexer;
+    let text = lexer.bare(PUNCTUATION)?;
+    match fast_float2::parse::<f64, _>(text) {
+        Ok(length) if !length.is_infinite() => Ok(length),
+        _ if text == "NA" => Ok(f64::NAN),
+        _ => Err(start.error("expected a branch length; a name that holds ':' needs quotes")),
+    }
+}
+
+/// Read the tree whose opening parenthesis comes next.
+pub(super) fn parse(lexer: &mut Lexer<'_>) -> Result<Labelled> {
+    let (mut parents, mut lengths, mut labels) = (Vec::new(), Vec::<f64>::new(), Vec::new());
+    let mut open: Vec<usize> = Vec::new();
+    let mut after_whole_number = false;
+    'nodes: loop {
+        let mut node = parents.len();
+        parents.push(open.last().copied().unwrap_or(0));
+        lengths.push(f64::NAN);
+        labels.push(String::new());
+        if lexer.eat(b'(')? {
+            open.push(node);
+            continue;
+        }
+        let start = *lexer;
+        if node == 0 {
+            return Err(start.error("expected the '(' that opens a tree"));
+        }
+        labels[node] = lexer.label(PUNCTUATION)?;
+        lengths[node] = branch_length(lexer)?;
+        if labels[node].is_empty() && lexer.peek()?.is_some() {
+            return Err(start.error("a tip has no name; name it, or remove the spare comma"));
+        }
+        let is_digits = labels[node].starts_with(|c: char| c.is_ascii_digit())
+            && labels[node].parse::<f64>().is_ok();
+        if after_whole_number && is_digits && lengths[node].is_nan() {
+            let problem = "branch lengths seem to have decimal commas; write them with points";
+            return Err(start.error(problem));
+        }
+        while let Some(&ancestor) = open.last() {
+            after_whole_number = lengths[node].fract() == 0.0;
+            if lexer.eat(b',')? {
+                continue 'nodes;
+            }
+            if !lexer.eat(b')')? {
+                return Err(match lexer.peek()? {
+                    None | Some(b';') => {
+                        lexer.error(&format!("the tree ends with {} '(' not closed", open.len()))
+                    }
+                    _ => lexer.error("expected ',' or ')'; a name with punctuation needs quotes"),
+                });
+            }
+            node = ancestor;
+            open.pop();
+            labels[node] = lexer.label(PUNCTUATION)?;
+            lengths[node] = branch_length(lexer)?;
+        }
+        break;
+    }
+    let terminated = lexer.eat(b';')?;
+    if !terminated && lexer.peek()?.is_some() {
+        return Err(lexer.error("expected ';', since every '(' has been closed"));
+    }
+    Ok(Labelled { tree: Tree::new(parents, lengths)?, labels, terminated })
+}
+
+/// Newick text that reads back to the same labels and the same bits.
+///
+/// # Errors
+/// There is not one label for each node.
+pub fn write_newick(tree: &Tree, labels: &[String]) -> Result<String> {
+    if labels.len() != tree.nodes() {
+        return Err(Error::Input("a tree needs one label for each node".into()));
+    }
+    let finish = |text: &mut String, node: usize| {
+        let (label, length) = (&labels[node], tree.lengths[node]);
+        if label.contains(|c: char| c.is_whitespace() || "()[]{},:;='\"\\".contains(c)) {
+            *text += &format!("'{}'", label.replace('\'', "''"));
+        } else {
+            *text += label;
+        }
+        if !length.is_nan() {
+            let _ = write!(text, ":{length:?}");
+        }
+    };
+    let mut unwritten = tree.child_counts();
+    let mut text = String::new();
+    for mut node in tree.preorder() {
+        if unwritten[node] > 0 {
+            text.push('(');
+            continue;
+        }
+        finish(&mut text, node);
+        while node > 0 {
+            node = tree.parents[node];
+            unwritten[node] -= 1;
+            if unwritten[node] > 0 {
+                text.push(',');
+                break;
+            }
+            text.push(')');
+            finish(&mut text, node);
+        }
+    }
+    Ok(text + ";")
+}
