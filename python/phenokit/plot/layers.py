@@ -40,11 +40,11 @@ def dot_size(landmarks: int) -> float:
 
 
 def wireframe(
-    shape: Floats, links: Indices | None, color: str, label: str | None = None
+    shape: Floats, links: Indices | None, color: str, label: str | None = None, scale: float = 1
 ) -> list[Layer]:
     """Landmarks and the links between them."""
-    points = Points(shape, color, dot_size(len(shape)), label=label, names=range(len(shape)))
-    return [points] if links is None else [Lines(shape[links], color, 1.3), points]
+    points = Points(shape, color, scale * dot_size(len(shape)), label=label, names=range(len(shape)))
+    return [points] if links is None else [Lines(shape[links], color, 1.3 * scale), points]
 
 
 def grid(reference: Floats, target: Floats, cells: int, plane: str = "xy") -> list[Layer]:
@@ -83,6 +83,6 @@ def difference_layers(
         return grid(reference, target, cells, plane) + wireframe(target, links, color or MAIN)
     if kind == "vectors":
         arrows = Arrows(np.stack([reference, target], axis=1), color or ACCENT)
-        return [*wireframe(reference, links, MUTED), arrows]
+        return [*wireframe(reference, links, GRID, scale=0.6), arrows]
     behind = wireframe(reference, links, MUTED, names[0])
     return behind + wireframe(target, links, color or MAIN, names[1])

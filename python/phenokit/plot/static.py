@@ -63,6 +63,7 @@ def draw_beside(scenes: Sequence[Scene], titles: Sequence[str], given: Any) -> A
 def _frame_plane(scene: Scene, ax: Axes, bounds: Floats | None) -> None:
     ax.update_datalim(scene.bounds() if bounds is None else bounds)
     ax.autoscale_view()
+    ax.locator_params(nbins=6, steps=[1, 2, 5, 10])
     if scene.equal_scales:
         ax.set_aspect("equal", adjustable="datalim" if scene.axis_labels else "box")
     if scene.rows is not None:
@@ -75,10 +76,15 @@ def _frame_space(scene: Scene, ax: Any, bounds: Floats | None) -> None:
     half = np.maximum(high - low, 0.1 * (high - low).max() or 1) * 0.52
     limits = np.column_stack([(low + high) / 2 - half, (low + high) / 2 + half])
     ax.set(xlim=limits[0], ylim=limits[1], zlim=limits[2])
-    ax.set_box_aspect(half, zoom=0.85 if scene.axis_labels else 1.2)
+    ax.set_box_aspect(half, zoom=0.85 if scene.axis_labels else 1.1)
     ax.set_proj_type("ortho")
     for axis in (ax.xaxis, ax.yaxis, ax.zaxis):
         axis.set_major_locator(MaxNLocator(4))
+        axis.set_tick_params(labelsize="small")
+        axis.labelpad = 12
+    for collection in ax.collections:
+        # Zooming in lets the ends of a long shape pass the square frame.
+        collection.set_clip_on(False)
 
 
 def _legend(scene: Scene, ax: Axes) -> None:
@@ -122,6 +128,7 @@ def _draw_layer(layer: Layer, ax: Any, spatial: bool) -> None:
                 linewidths=edge,
                 rasterized=len(coords) > MANY,
                 **common,
+                **({"depthshade": False} if spatial and isinstance(color, Scale) else {}),
             )
         case Lines(coords, color, width) if len(coords):
             kind: Any = Line3DCollection if spatial else LineCollection
@@ -140,7 +147,10 @@ def _draw_layer(layer: Layer, ax: Any, spatial: bool) -> None:
             _draw_surface(layer, ax)
         case Text(coords, words):
             for point, word in zip(coords, words, strict=True):
-                ax.text(*point, f" {literal(word)}", size=7, va="bottom", zorder=3)
+                if spatial:
+                    ax.text(*point, f" {literal(word)}", size=8, va="bottom", zorder=3)
+                else:
+                    ax.annotate(literal(word), point, (3, 3), textcoords="offset points", size=8)
 
 
 def _draw_surface(surface: Surface, ax: Any) -> None:
