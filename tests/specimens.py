@@ -8,10 +8,7 @@ from reference import morphometrics
 
 
 def reference_coords(name):
-    lines = morphometrics(f"{name}.tps").read_text().splitlines()
-    ids = tuple(line[3:] for line in lines if line.startswith("ID="))
-    points = np.array([line.split() for line in lines if line and "=" not in line], float)
-    return pk.Landmarks(points.reshape(len(ids), -1, points.shape[1]), ids)
+    return pk.read_landmarks(morphometrics(f"{name}.tps"))
 
 
 def aligned_reference(name):

@@ -1,11 +1,10 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import phenokit as pk
 import pytest
 from numpy.testing import assert_allclose
 from specimens import two_species
-
-import phenokit as pk
 
 
 @pytest.fixture(scope="module")

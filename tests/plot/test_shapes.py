@@ -2,11 +2,10 @@ from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import numpy as np
+import phenokit as pk
 import pytest
 from numpy.testing import assert_allclose
 from specimens import two_species
-
-import phenokit as pk
 
 CORNERS = np.concatenate([np.eye(3), -np.eye(3)])
 FACES = np.array(

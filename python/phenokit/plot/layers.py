@@ -43,7 +43,9 @@ def wireframe(
     shape: Floats, links: Indices | None, color: str, label: str | None = None, scale: float = 1
 ) -> list[Layer]:
     """Landmarks and the links between them."""
-    points = Points(shape, color, scale * dot_size(len(shape)), label=label, names=range(len(shape)))
+    points = Points(
+        shape, color, scale * dot_size(len(shape)), label=label, names=range(len(shape))
+    )
     return [points] if links is None else [Lines(shape[links], color, 1.3 * scale), points]
 
 

@@ -333,6 +333,12 @@ class Landmarks(Result):
         """
         return join_specimens(self._variables(), self._fields, table, on)
 
+    def plot(self, ax: Any = None, **style: Any) -> Any:
+        """Draw all specimens as digitised, with their mean. `style` goes to `plot_shapes`."""
+        from phenokit.plot.shapes import plot_shapes
+
+        return plot_shapes(self, ax, **style)
+
     def _heading(self) -> str:
         specimens = f"Landmarks: {len(self)} specimen{'s' * (len(self) != 1)} in {self.n_dims}D"
         if self.ragged:
