@@ -2,15 +2,20 @@
 
 from phenokit.data import Dataset
 from phenokit.errors import ConvergenceWarning, DataWarning, InputError
+from phenokit.io.indices import read_links, read_sliders
 from phenokit.io.landmarks import read_landmarks
+from phenokit.io.meshes import read_mesh
 from phenokit.io.tables import read_table, write_table
 from phenokit.io.trees import read_tree, read_trees, write_tree
+from phenokit.io.writing import write_landmarks
 from phenokit.ordination.groups import GroupOrdination, between_group_pca, cva
 from phenokit.ordination.principal import pca
 from phenokit.ordination.result import Ordination
 from phenokit.plot.shapes import plot_difference, plot_shapes
 from phenokit.runtime import options
 from phenokit.shape.alignment import Alignment
+from phenokit.shape.concatenation import concatenate
+from phenokit.shape.curves import sliders_along
 from phenokit.shape.landmarks import Landmarks
 from phenokit.shape.mesh import Mesh
 from phenokit.shape.procrustes import gpa
@@ -29,6 +34,7 @@ __all__ = [
     "Ordination",
     "Tree",
     "between_group_pca",
+    "concatenate",
     "cva",
     "gpa",
     "options",
@@ -36,11 +42,16 @@ __all__ = [
     "plot_difference",
     "plot_shapes",
     "read_landmarks",
+    "read_links",
+    "read_mesh",
+    "read_sliders",
     "read_table",
     "read_tree",
     "read_trees",
     "simulate_tree",
+    "sliders_along",
     "warp",
+    "write_landmarks",
     "write_table",
     "write_tree",
 ]

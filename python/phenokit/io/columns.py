@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from phenokit import _core
+from phenokit.data import Floats
 from phenokit.errors import InputError, check_choice, warn
 from phenokit.io.grid import Grid
 
@@ -40,6 +41,10 @@ def _text(cell: str) -> str:
 def _marks(cells: Collection[str]) -> set[str]:
     """The decimal marks under which all `cells` are numbers."""
     return {mark for mark, number in _SPELLINGS.items() if all(map(number.fullmatch, cells))}
+
+
+def is_missing_number(cell: str) -> bool:
+    return cell.strip().casefold() in _MISSING_NUMBER
 
 
 def _present(cells: Sequence[str]) -> set[str]:
@@ -91,7 +96,7 @@ class Columns:
         """Where a cell first occurs in a column."""
         texts = (_text(text).replace("−", "-") for text in self.cells[column])
         line = next(line for line, text in zip(self.lines, texts, strict=True) if text == cell)
-        return f"line {line}, column {self.names[column]!r}"
+        return f"line {line}, column {self.names[column] or column + 1!r}"
 
     def numbers(self, column: int, *, padded: bool = False) -> Any:
         """Integers or floats; None if a cell is neither or, unless `padded`, is like `007`."""
@@ -114,6 +119,19 @@ class Columns:
         values = np.array([value.get(_text(cell).replace("−", "-"), np.nan) for cell in cells])
         whole = not np.isnan(values).any() and not re.search(f"[{mark}eE]", "".join(present))
         return values.astype(np.int64) if whole and np.abs(values).max() < 2**53 else values
+
+    def coordinates(self, column: int) -> Floats:
+        """A column that must hold finite numbers, or NaN where it is empty."""
+        values = self.numbers(column, padded=True)
+        if values is None and not _present(self.cells[column]):
+            return np.full(len(self.lines), np.nan)
+        if values is None or np.isinf(values).any():
+            cell = self.stray(column) or self.texts(column)[np.argmax(np.isinf(values))]
+            raise InputError(
+                f"{self.place(column, cell)}: expected a finite number, found {cell!r}; "
+                "correct it, or write NA"
+            )
+        return values.astype(np.float64)
 
     def stray(self, column: int) -> str:
         """The first cell that keeps a column from being numbers."""

@@ -31,7 +31,8 @@ def naming_file(path: PathLike) -> Iterator[None]:
         yield
     except InputError as error:
         joint = ", " if str(error).startswith(("line ", "row ")) else ": "
-        raise InputError(f"{os.fspath(path)}{joint}{error}") from None
+        error.args = (f"{os.fspath(path)}{joint}{error}",)
+        raise
 
 
 def check_expansion(packed: int, expanded: int) -> None:

@@ -33,6 +33,16 @@ class Grid:
     rows: list[list[str]]
     lines: list[int]
     separator: str
+    header_line: int = 1
+
+    def headless(self) -> "Grid":
+        """The same cells, with the header taken as a row."""
+        lines = [self.header_line, *self.lines]
+        return Grid([""] * len(self.header), [self.header, *self.rows], lines, self.separator)
+
+    def transposed(self) -> "Grid":
+        header, *rows = map(list, zip(self.header, *self.rows, strict=True))
+        return Grid(["id", *header[1:]], rows, [self.header_line] * len(rows), self.separator)
 
     def columns(self) -> list[tuple[str, ...]]:
         return list(zip(*self.rows, strict=True)) or [() for _ in self.header]
@@ -135,10 +145,11 @@ def _arrange(rows: list[Row], separator: str) -> Grid:
     rows = rows[_header_position(rows) :]
     header_line, header = rows[0]
     width = _extent(header)
+    repeat = None if all(map(is_number, header[1:])) else header
     body = [
         (line, cells)
         for line, cells in _without_notes(rows, width)[1:]
-        if cells != header and not (cells[0].startswith("#") and _filled(cells) < max(width, 2) / 2)
+        if cells != repeat and not (cells[0].startswith("#") and _filled(cells) < max(width, 2) / 2)
     ]
     header = [cell.strip() for cell in header]
     longer = [cells for _, cells in body if len(cells) == len(header) + 1]
@@ -159,7 +170,7 @@ def _arrange(rows: list[Row], separator: str) -> Grid:
     used = [i for i, name in enumerate(header) if name or any(row[i].strip() for row in padded)]
     if len(used) < len(header) or any(len(cells) > len(header) for cells in padded):
         header, padded = [header[i] for i in used], [[row[i] for i in used] for row in padded]
-    return Grid(header, padded, [line for line, _ in body], separator)
+    return Grid(header, padded, [line for line, _ in body], separator, header_line)
 
 
 def text_grid(text: str) -> Grid:

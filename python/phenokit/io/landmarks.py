@@ -1,39 +1,215 @@
-"""Reading landmarks from any digitiser."""
+"""Reading landmarks from a file, a folder, a pattern or a list."""
 
+import glob
+import os
+import re
 from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from phenokit.errors import InputError, listing, warn
-from phenokit.io.files import PathLike, as_path, naming_file, read_text
-from phenokit.io.request import Request
-from phenokit.io.tps import read_tps
+import numpy as np
+
+from phenokit.errors import InputError, check_choice, listing, warn
+from phenokit.io.files import PathLike, as_path, naming_file, read_bytes
+from phenokit.io.formats import FORMATS, read_content
+from phenokit.io.request import NotLandmarksError, Request
+from phenokit.shape.concatenation import concatenate
 from phenokit.shape.landmarks import Landmarks
 
+_OWN = "tps|nts|dta|fcsv|mrk\\.json|pts|ckpt|pp|landmarkascii|landmarks|x1y1"
+_GENERAL = "txt|csv|tsv|xlsx|json|xml|dat|am|asc"
+_EXTENSION = re.compile(rf"(?<=.)\.(?:(?P<own>{_OWN})|{_GENERAL})(\.gz)?$", re.IGNORECASE)
+_ANY_EXTENSION = re.compile(r"\.[A-Za-z]\w*~?$")
 
-def read_landmarks(
-    source: PathLike,
-    *,
-    id: str | None = None,
-    missing: float | bool | None = None,
-    scale: float | bool = True,
-) -> Landmarks:
-    """Read a TPS file."""
-    path, request = as_path(source), Request(missing=missing, scale=scale)
-    with naming_file(path):
-        landmarks = read_tps(read_text(path), request)
-        if landmarks.ids is None:
-            n = len(landmarks)
-            landmarks = landmarks.replace(ids=[path.stem] if n == 1 else range(1, n + 1))
-        if id is not None:
-            landmarks = landmarks.with_ids(id)
-    remarks = request.remarks
-    if repeated := [name for name, count in Counter(landmarks.ids).items() if count > 1]:
-        remarks.append(f"duplicate IDs: {listing(repeated)}; id='image' takes the images' names")
-    if landmarks.size_problem:
-        remarks.append(landmarks.size_problem)
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    format: str
+    landmarks: Landmarks
+
+    @property
+    def stem(self) -> str:
+        stem = _EXTENSION.sub("", self.path.name)
+        return stem if stem != self.path.name else _ANY_EXTENSION.sub("", stem) or stem
+
+
+def _in_natural_order(paths: Iterable[Path]) -> list[Path]:
+    def key(path: Path) -> tuple[str, Path]:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path).casefold()), path
+
+    return sorted(paths, key=key)
+
+
+def _find(source: PathLike) -> list[tuple[Path, bool]]:
+    """The files that a path stands for, each with whether it must hold landmarks."""
+    path = as_path(source)
+    if os.path.isdir(path):
+        found = [
+            one
+            for one in path.iterdir()
+            if _EXTENSION.search(one.name) or not _ANY_EXTENSION.search(one.name)
+        ]
+    elif not os.path.exists(path) and glob.escape(str(path)) != str(path):
+        found = [Path(name) for name in glob.glob(str(path), recursive=True)]
+    else:
+        return [(path, True)]
+    files = [one for one in found if one.is_file() and not one.name.startswith((".", "~$"))]
+    if not files:
+        raise InputError(f"{path}: there are no landmark files here; check the path")
+    kinds = ((one, _EXTENSION.search(one.name)) for one in _in_natural_order(files))
+    return [(one, bool(kind and kind["own"])) for one, kind in kinds]
+
+
+def _read_files(paths: list[tuple[Path, bool]], format: str | None, request: Request) -> list[File]:
+    files, skipped = [], {}
+    remarks: dict[str, list[str]] = {}
+    for path, required in paths:
+        own = replace(request, remarks=[])
+        try:
+            with naming_file(path):
+                files.append(File(path, *read_content(read_bytes(path), format, own)))
+        except NotLandmarksError as error:
+            if required:
+                raise
+            skipped[path.name] = error
+        for remark in own.remarks:
+            remarks.setdefault(remark, []).append(str(path))
+    if not files:
+        raise next(iter(skipped.values()))
+    if any(file.format != "table" for file in files):
+        # Among a digitiser's files, a table of numbers is more likely links or results.
+        optional = {path for path, required in paths if not required}
+        tables = {file.path for file in files if file.format == "table"} & optional
+        skipped |= {path.name: NotLandmarksError(f"{path} is a table") for path in sorted(tables)}
+        files = [file for file in files if file.path not in tables]
+    for remark, names in remarks.items():
+        warn(f"{names[0] if len(names) == 1 else listing(names, 3)}: {remark}")
+    if skipped:
+        reason = next(iter(skipped.values()))
+        warn(f"{listing(skipped)} were left out, as they do not seem to be specimens ({reason})")
+    return files
+
+
+def _named(file: File, by_stem: bool, alone: bool) -> Landmarks:
+    landmarks, n = file.landmarks, len(file.landmarks)
+    if n == 1 and (by_stem or landmarks.ids is None):
+        landmarks = landmarks.with_ids([file.stem])
+    elif landmarks.ids is None:
+        prefix = "" if alone else f"{file.stem}_"
+        landmarks = landmarks.replace(ids=[f"{prefix}{row + 1}" for row in range(n)])
+    if alone:
+        return landmarks
+    return landmarks.replace(table={"file": [file.path.name] * n} | dict(landmarks._fields))
+
+
+def _from_markers(files: list[File]) -> list[File]:
+    """Amira files of one marker each are the landmarks of one specimen: their folder."""
+    if len(files) < 2 or any(
+        file.format != "amira" or file.landmarks.coords.size != 3 for file in files
+    ):
+        return files
+    folders: dict[Path, list[File]] = {}
+    for file in files:
+        folders.setdefault(file.path.absolute().parent, []).append(file)
+    return [
+        File(
+            folder,
+            "amira",
+            Landmarks(
+                np.hstack([file.landmarks.coords for file in markers]),
+                labels=[file.stem for file in markers],
+            ),
+        )
+        for folder, markers in folders.items()
+    ]
+
+
+def _remarks(landmarks: Landmarks) -> Iterable[str]:
+    """What deserves a look in the specimens as a whole."""
+    ids = landmarks.ids or ()
+    if len(set(ids)) < len(ids):
+        repeated = [name for name, count in Counter(ids).items() if count > 1]
+        remedy = "give each its own with .with_ids()"
+        if len(set(landmarks._fields.get("image", ()))) > len(set(ids)):
+            remedy = "id_column='image' names the specimens after their images"
+        yield f"duplicate IDs: {listing(repeated)}. They were not merged; {remedy}"
+    if landmarks.size_problem != landmarks._size_problem:
+        yield str(landmarks.size_problem)
     try:
         _ = landmarks.coords
     except InputError as error:
-        remarks.append(str(error))
-    for remark in remarks:
-        warn(f"{path}: {remark}")
+        yield str(error)
+
+
+def read_landmarks(
+    source: PathLike | Iterable[PathLike],
+    *,
+    format: str | None = None,
+    n_dims: int | None = None,
+    id_column: str | None = None,
+    landmark_column: str | None = None,
+    missing: float | bool | None = None,
+    scale: float | bool = True,
+    frame: str = "RAS",
+    match: str | None = None,
+    sheet: str | int | None = None,
+    decimal: str | None = None,
+) -> Landmarks:
+    """Read landmarks from any digitiser, recognising the format by its content.
+
+    Parameters
+    ----------
+    source : path or list of paths
+        A file, a folder, or a pattern such as `"skulls/*.fcsv"`. Where each file holds one
+        specimen, its name without the extension is the id.
+    format : str, optional
+        One of `tps nts morphologika table fcsv slicer stereomorph pts ckpt pp amira`.
+    n_dims : {2, 3}, optional
+        Needed where a file leaves it open: NTS without `DIM=`, or MorphoJ's raw coordinates.
+    id_column : str, optional
+        The column or field that names the specimens. `"image"` takes a TPS file's image names.
+    landmark_column : str, optional
+        The column of a long table that names the landmarks.
+    missing : float or False, optional
+        The value that all coordinates of a missing point have, in place of the format's own code.
+        False keeps every value.
+    scale : bool or float
+        True applies each specimen's own scale, and False leaves all in pixels. A number is the
+        units per pixel of the specimens that have no scale.
+    frame : {"RAS", "LPS"}
+        The frame that Slicer's markups are brought into.
+    match : {"label", "position"}, optional
+        How the landmarks of several files correspond. See `concatenate`.
+    sheet, decimal
+        As in `read_table`.
+
+    Returns
+    -------
+    Landmarks
+    """
+    check_choice("format", format, [None, *FORMATS])
+    check_choice("frame", frame, ["RAS", "LPS"])
+    request = Request(n_dims, missing, scale, id_column, landmark_column, sheet, decimal)
+    listed = isinstance(source, Iterable) and not isinstance(source, str | bytes)
+    sources: list[PathLike] = list(source) if listed else [source]  # type: ignore[arg-type,list-item]
+    paths = [found for one in sources for found in _find(one)]
+    if not paths:
+        raise InputError("the list of files is empty; check the path or pattern that made it")
+    alone = not listed and paths[0][0] == as_path(sources[0])
+    files = _from_markers(_read_files(paths, format, request))
+    by_stem = not alone and id_column is None and all(len(one.landmarks) == 1 for one in files)
+    sets = [_named(file, by_stem, alone) for file in files]
+    if all(file.format == "stereomorph" for file in files):
+        match = match or "label"
+    names = [file.path.name for file in files]
+    landmarks = sets[0] if len(sets) == 1 else concatenate(sets, match=match, names=names)
+    if id_column is not None and any(file.format != "table" for file in files):
+        landmarks = landmarks.with_ids(id_column)
+    if landmarks.frame in ("RAS", "LPS"):
+        landmarks = landmarks.in_frame(frame)
+    place = os.fspath(sources[0]) if len(sources) == 1 else f"{len(files)} files"
+    for remark in _remarks(landmarks):
+        warn(f"{place}: {remark}")
     return landmarks

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,15 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Floats
 from phenokit.errors import InputError, listing
+from phenokit.io.names import ONE_LINE, as_text, fitted
 from phenokit.io.request import Request
 from phenokit.shape.joining import image_stem
 from phenokit.shape.landmarks import Landmarks
 from phenokit.shape.records import Records
 
 SIGNATURE = re.compile(r"^[ \t]*LM3?[ \t]*=", re.IGNORECASE | re.MULTILINE)
+
+_SIZE = "CentroidSize="
 
 
 def _blank_skipped(points: Floats, request: Request) -> None:
@@ -85,4 +89,46 @@ def read_tps(text: str, request: Request) -> Landmarks:
     fields = _fields(parsed)
     ids = _ids(fields, len(records), request)
     table = {key: np.array(values, dtype=object) for key, values in fields.items()}
-    return Landmarks(records, ids, scale=scale, table=table)
+    if np.isinf(points).any():
+        raise InputError("a SCALE is so large that coordinates overflow; correct it")
+    if all(str(text).startswith(_SIZE) for text in table.get("variables", [""])):
+        table["centroid_size"] = np.array([text[len(_SIZE) :] for text in table.pop("variables")])
+    return Landmarks(records, ids, closed=parsed["closed"], scale=scale, table=table)
+
+
+def _in_pixels(records: Records, scale: Floats) -> tuple[Floats, Floats]:
+    """The points as digitised where that loses no digit, and the scales that restore them."""
+    factors = np.repeat(np.nan_to_num(scale, nan=1.0), records.counts)[:, None]
+    with np.errstate(over="ignore", invalid="ignore"):
+        pixels = np.round(records.points / factors, 6)
+        exact = (pixels * factors == records.points) | np.isnan(pixels)
+    if exact.all():
+        return pixels, scale
+    return records.points, np.where(np.isnan(scale), np.nan, 1.0)
+
+
+def tps_text(landmarks: Landmarks) -> str:
+    records, fields = landmarks._as_stored(), landmarks._fields
+    points, scale = records.points, np.full(len(records), np.nan)
+    if landmarks.scale is not None:
+        points, scale = _in_pixels(records, landmarks.scale)
+    keys = {
+        name.upper(): fields[name] for name in ("image", "comment", "variables") if name in fields
+    }
+    if "centroid_size" in fields:
+        keys["VARIABLES"] = [f"{_SIZE}{size}" for size in fields["centroid_size"]]
+    keys = {key: [ONE_LINE.sub(" ", as_text(value)) for value in keys[key]] for key in keys}
+    if landmarks.ids is not None:
+        keys["ID"] = fitted(landmarks.ids, ONE_LINE, "TPS")
+    keys["SCALE"] = _core.format_rows(scale[:, None], "", "")
+    opening = "LM3" if landmarks.n_dims == 3 else "LM"
+    kind = "OUTLINES" if landmarks.closed and all(landmarks.closed) else "CURVES"
+    rows, lines = iter(_core.format_rows(points, " ", "NA")), []
+    for record, layout in enumerate(records.layout_of.tolist()):
+        n_fixed, *curves = records.layouts[layout]
+        lines += [f"{opening}={n_fixed}", *islice(rows, n_fixed)]
+        lines += [f"{kind}={len(curves)}"] if curves else []
+        for count in curves:
+            lines += [f"POINTS={count}", *islice(rows, count)]
+        lines += [f"{key}={values[record]}" for key, values in keys.items() if values[record]]
+    return "\n".join([*lines, ""])

@@ -95,7 +95,7 @@ def renumbered(connections: Mapping[str, Any], chosen: Indices, n: int) -> dict[
     result: dict[str, Any] = {}
     for name, old in connections.items():
         if name == "curves":
-            result[name] = tuple(curve for curve in map(move, old) if len(curve))
+            result[name] = tuple(map(move, old))
         elif old is not None:
             new = move(_bridged(old, position >= 0) if name == "sliders" else old)
             result[name] = new if len(new) else None

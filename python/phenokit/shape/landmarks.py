@@ -8,18 +8,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit.data import Dataset, Floats, Indices, as_floats, in_order_of
+from phenokit.data import Dataset, Floats, Ids, Indices, as_floats, in_order_of
 from phenokit.data.frames import as_column, columns_of, is_frame
 from phenokit.data.ids import id_text
 from phenokit.data.selection import positions
-from phenokit.errors import InputError, listing, unknown
+from phenokit.errors import InputError, check_choice, listing, unknown
 from phenokit.result import Result
-from phenokit.shape.connections import CONNECTIONS, checked, renumbered
+from phenokit.shape.connections import CONNECTIONS, WIDTHS, checked, renumbered
+from phenokit.shape.curves import curve_labels, each_curve, resampled, with_sliders
 from phenokit.shape.joining import image_stem, join_specimens, with_fields
 from phenokit.shape.records import Records
+from phenokit.shape.specimens import Specimens
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+_MILLIMETRES = {"nm": 1e-6, "um": 1e-3, "µm": 1e-3, "mm": 1.0, "cm": 10.0, "m": 1e3, "in": 25.4}
+_OTHER_FRAME = {"RAS": "LPS", "LPS": "RAS", "image": "upright", "upright": "image"}
 
 
 def _blanked(points: Floats) -> Floats:
@@ -28,6 +34,13 @@ def _blanked(points: Floats) -> Floats:
     if (missing := np.isnan(points)).any():
         points[missing.any(axis=-1)] = np.nan
     return points
+
+
+def centroid_sizes(coords: Floats) -> Floats:
+    """Each specimen's centroid size, over the landmarks that it has."""
+    present = np.maximum((~np.isnan(coords)).sum(axis=1, keepdims=True), 1)
+    centred = coords - np.nansum(coords, axis=1, keepdims=True) / present
+    return np.sqrt(np.nansum(centred**2, axis=(1, 2)))
 
 
 def _names(values: Iterable[Any] | None, n: int, name: str, kind: str) -> tuple[str, ...] | None:
@@ -40,7 +53,7 @@ def _names(values: Iterable[Any] | None, n: int, name: str, kind: str) -> tuple[
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class Landmarks(Result):
+class Landmarks(Specimens, Result):
     """The coordinates of specimens, with their ids and what connects their landmarks.
 
     `landmarks[specimens]` and `landmarks[specimens, landmarks]` select and reorder, by positions,
@@ -54,6 +67,9 @@ class Landmarks(Result):
         The names of the specimens, and of the landmarks.
     curves : sequence of sequences of int, optional
         The points along each curve.
+    curve_names : sequence of str, optional
+    closed : bool or sequence of bool
+        Whether each curve is a loop.
     sliders : array_like of shape (n, 3), optional
         Semilandmarks on curves: the point before, the point that slides, and the point after.
     surfaces : array_like of int, optional
@@ -68,8 +84,8 @@ class Landmarks(Result):
         The units per pixel that `coords` were multiplied by; NaN for a specimen still in pixels.
     size_problem : str, optional
         Why the sizes cannot be compared.
-    frame : {"RAS", "LPS"}, optional
-        The anatomical frame of the coordinates.
+    frame : {"RAS", "LPS", "image", "upright"}, optional
+        The anatomical frame of 3D coordinates; in 2D, whether y points down (`image`) or up.
     table : frame or dict, optional
         More about each specimen, such as its image or classifiers.
 
@@ -86,6 +102,8 @@ class Landmarks(Result):
     ids: tuple[str, ...] | None
     labels: tuple[str, ...] | None
     curves: tuple[Indices, ...]
+    curve_names: tuple[str, ...] | None
+    closed: tuple[bool, ...]
     sliders: Indices | None
     surfaces: Indices | None
     links: Indices | None
@@ -102,6 +120,8 @@ class Landmarks(Result):
         *,
         labels: Iterable[Any] | None = None,
         curves: Iterable[Any] = (),
+        curve_names: Iterable[Any] | None = None,
+        closed: Any = False,
         sliders: Any = None,
         surfaces: Any = None,
         links: Any = None,
@@ -115,18 +135,21 @@ class Landmarks(Result):
     ) -> None:
         if isinstance(coords, Records) and (regular := coords.regular()) is not None:
             coords, curves = regular
+            if labels is not None:
+                labels = [*labels, *curve_labels(curve_names, curves)]
+        curves = tuple(curves)
         points: Floats | Records
         if isinstance(coords, Records):
             points = Records(_blanked(coords.points), coords.layouts, coords.layout_of)
-            counts = coords.counts
-            n_landmarks = int(coords.fixed_counts[counts > 0].min())
+            n_landmarks, n_curves = coords.usual_layout[0], len(coords.usual_layout) - 1
         else:
             points = as_floats(coords, "coords")
             if points.ndim != 3 or points.shape[2] not in (2, 3):
                 raise InputError(
                     f"coords must have shape (specimens, landmarks, 2 or 3); got {points.shape}"
                 )
-            points, n_landmarks = _blanked(points), points.shape[1]
+            points, n_landmarks, n_curves = _blanked(points), points.shape[1], len(curves)
+        check_choice("frame", frame, [None, *_OTHER_FRAME])
         n = len(points)
         ids = _names(ids, n, "ids", "specimens")
 
@@ -152,6 +175,8 @@ class Landmarks(Result):
                 "_size_problem": size_problem,
                 "ids": ids,
                 "labels": _names(labels, n_landmarks, "labels", "landmarks"),
+                "curve_names": _names(curve_names, n_curves, "curve names", "curves"),
+                "closed": tuple(map(bool, each_curve(closed, n_curves, "closed"))),
                 "size": positive(size, "size"),
                 "scale": positive(scale, "scale"),
                 "frame": frame,
@@ -197,6 +222,12 @@ class Landmarks(Result):
     @property
     def size_problem(self) -> str | None:
         """Why an analysis of size must refuse these specimens, or None."""
+        units = {unit for unit in self._fields.get("units", ()) if isinstance(unit, str)}
+        if len(units) > 1:
+            return (
+                f"the specimens were measured in different units, {listing(sorted(units))}. Shape "
+                "is unaffected. To analyse size, bring them to one unit with .in_units('mm')"
+            )
         if self._size_problem is not None or self.scale is None:
             return self._size_problem
         digitised = self.counts > 0
@@ -204,8 +235,8 @@ class Landmarks(Result):
         if len(lacking) in (0, digitised.sum()):
             return None
         names = lacking.tolist() if self.ids is None else [self.ids[row] for row in lacking]
-        images = self._fields.get("image")
-        shown = "" if images is None else f" (images {listing(images[lacking], 3)})"
+        images = self._fields["image"][lacking] if "image" in self._fields else [None]
+        shown = f" (images {listing(images, 3)})" if all(images) else ""
         return (
             f"{len(lacking)} of {digitised.sum()} specimens have no SCALE, so sizes mix pixels "
             f"with units: {listing(names)}{shown}. Shape is unaffected. To analyse size, drop "
@@ -220,10 +251,14 @@ class Landmarks(Result):
 
     def replace(self, **changes: Any) -> Landmarks:
         """A copy with some of the constructor's arguments changed, such as `links=`."""
-        names = ("ids", "labels", *CONNECTIONS, "size", "scale", "frame")
+        names = ("ids", "labels", *CONNECTIONS, "curve_names", "closed", "size", "scale", "frame")
         arguments = {name: getattr(self, name) for name in names}
         arguments |= {"coords": self._points, "table": self._fields}
         arguments["size_problem"] = self._size_problem
+        if "curves" in changes:
+            arguments |= {"curve_names": None, "closed": False}
+        if isinstance(changes.get("coords"), Records) and not self.ragged and self.labels:
+            arguments["labels"] = self.labels[: self._as_stored().layouts[0][0]]
         for name in changes.keys() - arguments.keys():
             raise unknown("part of landmarks called", name, arguments)
         return Landmarks(**arguments | changes)
@@ -270,10 +305,11 @@ class Landmarks(Result):
         if not len(rows):
             raise InputError("the selection leaves no specimens")
         points = self._points
+        taken = points.take(rows) if isinstance(points, Records) else points[rows]
         chosen = self.replace(
-            coords=points.take(rows) if isinstance(points, Records) else points[rows],
+            coords=taken,
+            **self._described_for(taken),
             ids=None if self.ids is None else [self.ids[row] for row in rows],
-            labels=None if self.ragged else self.labels,
             size=None if self.size is None else self.size[rows],
             scale=None if self.scale is None else self.scale[rows],
             table={name: values[rows] for name, values in self._fields.items()},
@@ -286,31 +322,153 @@ class Landmarks(Result):
     def __iter__(self) -> Any:
         return (self[row] for row in range(len(self)))
 
+    def _described_for(self, taken: Floats | Records) -> dict[str, Any]:
+        """What to forget for a choice of odd specimens, which the usual labels do not describe."""
+        if not isinstance(taken, Records) or not isinstance(self._points, Records):
+            return {}
+        new, old = taken.usual_layout, self._points.usual_layout
+        landmarks = {} if new[0] == old[0] else dict.fromkeys(["labels", *WIDTHS])
+        return landmarks | ({} if len(new) == len(old) else {"curves": ()})
+
     def _take_landmarks(self, selection: Any) -> Landmarks:
         n = self.coords.shape[1]
         chosen = positions(selection, n, self.labels, "landmark")
+        connections = renumbered({name: getattr(self, name) for name in CONNECTIONS}, chosen, n)
+        curves = connections.pop("curves")
+        left = [i for i, curve in enumerate(curves) if len(curve)]
         return self.replace(
             coords=self.coords[:, chosen],
+            curves=[curves[i] for i in left],
+            curve_names=[self.curve_names[i] for i in left] if self.curve_names and left else None,
+            closed=[self.closed[i] for i in left],
             labels=None if self.labels is None else [self.labels[point] for point in chosen],
-            **renumbered({name: getattr(self, name) for name in CONNECTIONS}, chosen, n),
+            **connections,
         )
-
-    def drop(self, specimens: Any = None, landmarks: Any = None) -> Landmarks:
-        """Without some specimens or landmarks, chosen as in `[specimens, landmarks]`."""
-        kept = self
-        if specimens is not None:
-            dropped = positions(specimens, len(self), self.ids, "specimen")
-            kept = self[np.delete(np.arange(len(self)), dropped)]
-        if landmarks is not None:
-            n = kept.coords.shape[1]
-            kept = kept[
-                :, np.delete(np.arange(n), positions(landmarks, n, kept.labels, "landmark"))
-            ]
-        return kept
 
     def drop_empty(self) -> Landmarks:
         """Without the records that have not been digitised."""
         return self[self.counts > 0]
+
+    def _split(self) -> tuple[Records, Indices]:
+        """The specimens as fixed landmarks and curves, and the positions of the former."""
+        if isinstance(self._points, Records):
+            return self._points, np.arange(self._points.usual_layout[0])
+        n, p, k = self._points.shape
+        fixed = np.delete(np.arange(p), [point for curve in self.curves for point in curve])
+        points = self._points[:, np.concatenate([fixed, *self.curves])].reshape(-1, k)
+        return Records(points, [(len(fixed), *map(len, self.curves))], np.zeros(n, np.int64)), fixed
+
+    def _as_stored(self) -> Records:
+        """The points in their own order, with curves only if these follow the fixed landmarks."""
+        records, fixed = self._split()
+        p = int(self.counts[0])
+        if self.ragged or np.array_equal(np.concatenate([fixed, *self.curves]), np.arange(p)):
+            return records
+        return Records(self.coords.reshape(-1, self.n_dims), [(p,)], records.layout_of)
+
+    def polylines(self) -> list[list[Floats]]:
+        """The points of each curve of each specimen, also where their numbers differ."""
+        return [[curve.copy() for curve in parts[1:]] for parts in self._split()[0].parts()]
+
+    def without_curves(self) -> Landmarks:
+        """The fixed landmarks alone."""
+        records, fixed = self._split()
+        if not self.ragged:
+            return self[:, fixed]
+        return self.replace(coords=Records.of([parts[:1] for parts in records.parts()]), curves=())
+
+    def resample_curves(self, n: Any, *, closed: Any = None) -> Landmarks:
+        """Replace each curve by points at equal steps along its length.
+
+        An open curve keeps its ends, and a closed one its first point. A curve that is absent or
+        lacks a point becomes missing. Sliders and links on the former points are left out.
+
+        Parameters
+        ----------
+        n : int or sequence of int
+            The number of points, ends included, for all curves or for each.
+        closed : bool or sequence of bool, optional
+            Whether the curves are loops. By default, as the file says.
+        """
+        return resampled(self, n, closed)
+
+    def with_sliders(self, *, closed: Any = None) -> Landmarks:
+        """Make the points of the curves semilandmarks, which `gpa` can slide.
+
+        The ends of an open curve stay fixed. An end that repeats a landmark or another end in all
+        specimens is dropped in its favour, since coincident points cannot be slid.
+
+        Parameters
+        ----------
+        closed : bool or sequence of bool, optional
+            Whether the curves are loops, all of whose points slide. By default, as the file says.
+        """
+        return with_sliders(self, closed)
+
+    def _multiplied(self, factors: Floats) -> Floats | Records:
+        """The points times a factor for each specimen and axis."""
+        points = self._points
+        if not isinstance(points, Records):
+            return points * factors[:, None]
+        scaled = points.points * np.repeat(factors, points.counts, axis=0)
+        return Records(scaled, points.layouts, points.layout_of)
+
+    def in_frame(self, frame: str) -> Landmarks:
+        """The landmarks in Slicer's other frame, `"RAS"` or `"LPS"`: a half turn, not a mirror."""
+        if self.frame is None:
+            raise InputError("these landmarks state no frame; give it with .replace(frame=...)")
+        check_choice("frame", frame, [self.frame, _OTHER_FRAME[self.frame]])
+        if frame == self.frame:
+            return self
+        signs = [-1.0 if frame in ("RAS", "LPS") else 1.0, -1.0, 1.0][: self.n_dims]
+        return self.replace(coords=self._multiplied(np.tile(signs, (len(self), 1))), frame=frame)
+
+    def in_units(self, units: str) -> Landmarks:
+        """The landmarks in another unit of length, from the `units` that their files state."""
+        check_choice("units", units, _MILLIMETRES)
+        stated = list(self._fields.get("units", [None] * len(self)))
+        if strange := {unit for unit in stated if unit not in _MILLIMETRES}:
+            raise InputError(f"some specimens are in the unit {listing(strange)}; drop them first")
+        factors = np.array([_MILLIMETRES[unit] / _MILLIMETRES[units] for unit in stated])
+        return self.replace(
+            coords=self._multiplied(factors[:, None]),
+            size=None if self.size is None else self.size * factors,
+            scale=None if self.scale is None else self.scale * factors,
+            table={**self._fields, "units": [units] * len(self)},
+        )
+
+    def _shapes(self) -> Floats:
+        from phenokit.shape.procrustes import gpa
+
+        return gpa(Landmarks(self.coords, self.ids)).coords
+
+    def _measurable(self) -> Floats:
+        if self.size_problem is not None:
+            raise InputError(self.size_problem)
+        if self.size is None:
+            return self.coords
+        return self.coords * (self.size / centroid_sizes(self.coords))[:, None, None]
+
+    def _averaged(self, members: list[Indices], ids: Ids, columns: dict[str, Any]) -> Landmarks:
+        from phenokit.shape.procrustes import gpa
+
+        def mean(rows: Indices) -> Floats:
+            coords = self.coords[rows]
+            if len(rows) == 1:
+                return coords[0]
+            names = rows if self.ids is None else [self.ids[row] for row in rows]
+            fit = gpa(Landmarks(coords, names), principal_axes=False, project=False)
+            shape = fit.mean / np.linalg.norm(fit.mean)
+            return shape * fit.size.mean() + coords.mean(axis=(0, 1))
+
+        return self.replace(
+            coords=np.array([mean(rows) for rows in members]),
+            ids=ids,
+            size=None if self.size is None else [self.size[rows].mean() for rows in members],
+            scale=None,
+            size_problem=self.size_problem,
+            table=columns,
+        )
 
     def _variables(self) -> Dataset:
         sizes = {} if self.size is None else {"size": self.size}
@@ -345,7 +503,7 @@ class Landmarks(Result):
             return f"{specimens}, with {self.counts.min()} to {self.counts.max()} points each"
         counted = {
             "points each": self.coords.shape[1],
-            "curves": len(self.curves),
+            "curve" if len(self.curves) == 1 else "curves": len(self.curves),
             "sliders": 0 if self.sliders is None else len(self.sliders),
             "on surfaces": 0 if self.surfaces is None else len(self.surfaces),
             "missing": int(np.isnan(self.coords[..., 0]).sum()),

@@ -43,6 +43,11 @@ class Records:
         return np.array([layout[0] for layout in self.layouts])[self.layout_of]
 
     @property
+    def usual_layout(self) -> Layout:
+        """The commonest layout of the specimens that have been digitised."""
+        return self.layouts[int(np.argmax(np.bincount(self.layout_of, self.counts > 0)))]
+
+    @property
     def starts(self) -> Indices:
         """Where each specimen's points begin."""
         counts = self.counts
@@ -89,10 +94,10 @@ class Records:
             )
             usual, *odd = (
                 (digitised[values[digitised] == found[i]], what[found[i]])
-                for i in np.lexsort((first, -counts))[:7]
+                for i in np.lexsort((first, -counts))[:4]
             )
             others = have(*usual) if len(usual[0]) < 3 else f"{len(usual[0])} have {usual[1]}"
-            more = f"; {len(found) - 7} more counts occur" if len(found) > 7 else ""
+            more = f"; {len(found) - 4} more counts occur" if len(found) > 4 else ""
             return f"{others}, but {'; '.join(have(*group) for group in odd)}{more}"
 
         fixed, problems = self.fixed_counts, []
@@ -107,6 +112,13 @@ class Records:
             problems.append(
                 f"the numbers of landmarks differ: {contrast(fixed, counted)}. "
                 "Digitise the odd specimens again, or .drop() them"
+            )
+        elif len({len(self.layouts[i]) for i in set(self.layout_of[digitised].tolist())}) > 1:
+            n_curves = np.array([len(layout) - 1 for layout in self.layouts])
+            counted = {n: f"{n} curves" for n in n_curves.tolist()}
+            problems.append(
+                f"the numbers of curves differ: {contrast(n_curves[self.layout_of], counted)}. "
+                "Digitise the odd specimens again, .drop() them, or use .without_curves()"
             )
         elif len(set(self.layout_of[digitised].tolist())) > 1:
             curves = [

@@ -1,4 +1,4 @@
-use numpy::{IntoPyArray, PyArray1};
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray2};
 use phenokit_core::io::{self, Labels};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -16,6 +16,7 @@ fn parse_tps<'py>(py: Python<'py>, text: &str) -> PyResult<Bound<'py, PyDict>> {
     parts.set_item("layout_of", PyArray1::from_vec(py, tps.layout_of))?;
     parts.set_item("scales", tps.scales.into_pyarray(py))?;
     parts.set_item("fields", tps.fields)?;
+    parts.set_item("closed", tps.has_outlines && !tps.has_curves)?;
     parts.set_item("repeats", tps.repeats)?;
     Ok(parts)
 }
@@ -41,7 +42,19 @@ fn parse_column<'py>(py: Python<'py>, cells: &str) -> Option<(Vector<'py>, bool)
     io::parse_column(cells).map(|column| (column.values.into_pyarray(py), column.whole))
 }
 
+#[pyfunction]
+fn format_rows(
+    py: Python<'_>,
+    values: PyReadonlyArray2<'_, f64>,
+    separator: &str,
+    missing: &str,
+) -> PyResult<Vec<String>> {
+    let values = values.as_array();
+    run(py, |control| io::format_rows(values, separator, missing, control))
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(format_rows, module)?)?;
     module.add_function(wrap_pyfunction!(parse_tps, module)?)?;
     module.add_function(wrap_pyfunction!(parse_stream, module)?)?;
     module.add_function(wrap_pyfunction!(parse_column, module)?)

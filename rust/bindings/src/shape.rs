@@ -59,7 +59,22 @@ fn bending_energy_matrix<'py>(
     Ok(run(py, |_| shape::bending_energy_matrix(reference))?.into_pyarray(py))
 }
 
+#[pyfunction]
+fn resample_polylines<'py>(
+    py: Python<'py>,
+    points: PyReadonlyArray2<'py, f64>,
+    curves: Vec<(usize, usize, usize, bool)>,
+) -> PyResult<Matrix<'py>> {
+    let points = points.as_array();
+    let curves: Vec<_> = curves
+        .into_iter()
+        .map(|(start, length, count, closed)| shape::Polyline { start, length, count, closed })
+        .collect();
+    Ok(run(py, |control| shape::resample_polylines(points, &curves, control))?.into_pyarray(py))
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(resample_polylines, module)?)?;
     module.add_function(wrap_pyfunction!(gpa, module)?)?;
     module.add_function(wrap_pyfunction!(align_to, module)?)?;
     module.add_function(wrap_pyfunction!(warp, module)?)?;

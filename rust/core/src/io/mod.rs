@@ -3,7 +3,7 @@
 mod numbers;
 mod tps;
 
-pub use numbers::{Column, Labels, Stream, parse_column, parse_stream};
+pub use numbers::{Column, Labels, Stream, format_rows, parse_column, parse_stream};
 pub use tps::{Tps, parse_tps};
 
 /// The trimmed lines of a text with their numbers, whether they end in LF, CRLF or CR.

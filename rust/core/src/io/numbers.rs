@@ -1,5 +1,9 @@
 //! Numbers as digitisers and spreadsheets write them.
 
+use std::fmt::Write;
+
+use ndarray::ArrayView2;
+
 use super::{Lines, excerpt};
 use crate::runtime::Control;
 use crate::{Error, Result};
@@ -123,6 +127,31 @@ pub fn parse_column(cells: &str) -> Option<Column> {
         column.values.push(if missing { f64::NAN } else { fast_float2::parse(cell).ok()? });
     }
     Some(column)
+}
+
+/// Each row as text, with the fewest digits that read back as the same numbers.
+///
+/// # Errors
+/// The work was cancelled.
+pub fn format_rows(
+    values: ArrayView2<'_, f64>,
+    separator: &str,
+    missing: &str,
+    control: &Control,
+) -> Result<Vec<String>> {
+    let rows = values.outer_iter().map(|row| {
+        let mut text = String::new();
+        for (column, value) in row.iter().enumerate() {
+            let gap = if column == 0 { "" } else { separator };
+            // Writing to a string cannot fail.
+            let _ = match value.is_nan() {
+                true => write!(text, "{gap}{missing}"),
+                false => write!(text, "{gap}{value:?}"),
+            };
+        }
+        control.check().map(|()| text)
+    });
+    rows.collect()
 }
 
 #[cfg(test)]

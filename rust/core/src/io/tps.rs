@@ -20,6 +20,8 @@ pub struct Tps<'a> {
     pub layouts: Vec<Vec<usize>>,
     /// Each record's position in `layouts`.
     pub layout_of: Vec<i64>,
+    pub has_curves: bool,
+    pub has_outlines: bool,
     /// NaN where a record has none.
     pub scales: Vec<f64>,
     /// The other keys in lower case, with each record's value. `lm` is a name on the opening line.
@@ -150,6 +152,8 @@ impl<'a> Parser<'a, '_> {
                 let earlier = self.record.declared_curves.map_or(0, |(_, _, count)| count);
                 let count = self.count(line, key, value)?.saturating_add(earlier);
                 self.record.declared_curves = Some((line, key, count));
+                self.tps.has_curves |= count > 0 && is_any(key, &["curves"]);
+                self.tps.has_outlines |= count > 0 && is_any(key, &["outlines"]);
                 Ok(())
             }
             Some((key, value)) if is_any(key, &["points"]) => {

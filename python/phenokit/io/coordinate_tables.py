@@ -1,0 +1,309 @@
+"""Landmarks in tables: wide, long, transposed, and as MorphoJ exports them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit.data import Floats
+from phenokit.errors import InputError, listing
+from phenokit.io.columns import Columns, is_missing_number
+from phenokit.io.grid import Grid, is_number
+from phenokit.io.headers import (
+    axis_columns,
+    in_numeric_order,
+    named_column,
+    numbered_columns,
+    wide_layout,
+)
+from phenokit.io.request import NotLandmarksError, Request
+from phenokit.io.slicer import in_ras
+from phenokit.io.tables import find_column, name_columns
+from phenokit.shape.landmarks import Landmarks, centroid_sizes
+from phenokit.shape.specimens import constant_within
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SPECIMEN = ("specimen", "spec", "individual", "indiv", "ind", "sample", "image", "file", "subject")
+_LANDMARK = ("landmark", "lm", "lmk", "ldk", "point", "pt", "marker")
+_MAX_GAPS_PER_ROW = 10
+
+LOST_SIZE = (
+    "these Procrustes coordinates have lost their size, and the file has no column of centroid "
+    "sizes; export it with one, or take the sizes from a column of your table"
+)
+
+
+def _stacked(columns: Columns, positions: Sequence[int]) -> Floats:
+    return np.column_stack([columns.coordinates(column) for column in positions])
+
+
+def _required(columns: Columns, column: int) -> list[str]:
+    texts = columns.texts(column)
+    if "" in texts:
+        line, name = columns.lines[texts.index("")], columns.names[column]
+        raise InputError(f"line {line}: column {name!r} is empty; fill it in or drop the row")
+    return texts
+
+
+def _wide(
+    columns: Columns, used: Sequence[int], coords: Floats, request: Request, **more: Any
+) -> Landmarks:
+    """Specimens in rows, of which the columns that are not `used` say more."""
+    name_columns(columns)
+    names, taken = columns.names, set(used)
+    others = [column for column in range(len(names)) if column not in taken]
+    if request.id_column is not None:
+        key: int | None = find_column(names, request.id_column)
+    else:
+        # A column of species or individuals repeats, so it names the rows only as a last resort.
+        distinct = [i for i in others if len(set(columns.cells[i])) == len(columns.lines)]
+        named = named_column([names[i] for i in distinct], (*_SPECIMEN, "name", "label"))
+        text = [i for i in distinct[:2] if columns.numbers(i) is None]
+        key = named_column(names, ["id"])
+        key = next(
+            (i for i in (key, None if named is None else distinct[named], *text) if i is not None),
+            None,
+        )
+    table = {names[i]: columns.values(i) for i in others if i != key}
+    ids = None if key is None else _required(columns, key)
+    return Landmarks(request.blank(coords), ids, table=table, **more)
+
+
+def _centred_dims(values: Floats) -> int | None:
+    """The one number of dimensions in which Procrustes coordinates are centred."""
+    fits = [
+        k
+        for k in (2, 3)
+        if values.shape[1] % k == 0
+        and np.abs(values.reshape(len(values), -1, k).mean(axis=1)).max() < 1e-5
+    ]
+    return fits[0] if len(fits) == 1 else None
+
+
+def _interleaved(columns: Columns, request: Request) -> Landmarks | None:
+    """MorphoJ's columns, or merely numbered ones once the caller has said what they are."""
+    raw, aligned = (numbered_columns(columns.names, f"{kind}Coord") for kind in ("Raw", "Proc"))
+    used = raw or aligned or numbered_columns(columns.names, "Coord|Symm?Comp")
+    if not used and len(used := numbered_columns(columns.names, "V|X|")) > 3:
+        _demand_dims(request)
+    if len(used) < 4 and not (raw or aligned):
+        return None
+    values = _stacked(columns, used)
+    evident = None if raw or not aligned else _centred_dims(values)
+    coords = values.reshape(len(values), -1, request.dimensions(len(used), evident))
+    problem = LOST_SIZE if aligned and not raw else None
+    return _wide(columns, used + aligned, coords, request, size_problem=problem)
+
+
+def _demand_dims(request: Request) -> None:
+    if request.n_dims is None:
+        raise NotLandmarksError(
+            "no header says which columns are x, y and z; name them x1, y1, ..., or, if they run "
+            "x, y, x, y, give the number of dimensions as n_dims=2 or n_dims=3"
+        )
+
+
+def _long(columns: Columns, axes: list[int], request: Request) -> Landmarks:
+    names, points = columns.names, request.blank(_stacked(columns, axes))
+    specimen, landmark = (
+        named_column(names, kinds) if wanted is None else find_column(names, wanted)
+        for wanted, kinds in ((request.id_column, _SPECIMEN), (request.landmark_column, _LANDMARK))
+    )
+    # These may name either; only a landmark's name can be different in every row.
+    for column in (named_column(names, [kind]) for kind in ("id", "name", "label")):
+        if column is not None and column not in (specimen, landmark):
+            if len(set(columns.cells[column])) < len(points):
+                specimen, landmark = (
+                    (column, landmark)
+                    if specimen is None
+                    else (specimen, column if landmark is None else landmark)
+                )
+            elif specimen is None and landmark is None:
+                landmark = column
+    others = [i for i in range(len(names)) if i not in (*axes, specimen, landmark)]
+    grouped = [i for i in others if 1 < len(set(columns.cells[i])) <= len(points) / 3]
+    labels = None if landmark is None else _required(columns, landmark)
+    if specimen is None and (len(set(labels)) == len(labels) if labels else not grouped):
+        if labels is None and others and columns.numbers(others[0]) is None:
+            labels = columns.texts(others[0])
+        order = in_numeric_order(labels) if labels and len(set(labels)) == len(labels) else None
+        if labels and order:
+            row_of = {label: row for row, label in enumerate(labels)}
+            points, labels = points[[row_of[label] for label in order]], order
+        return Landmarks(points[None], labels=labels)
+    if specimen is None or labels is None:
+        raise InputError(
+            "a long table needs a column of specimens and one of landmarks; choose among "
+            f"{listing([name for i, name in enumerate(names) if i not in axes])} "
+            "with id_column= and landmark_column="
+        )
+    owners = _required(columns, specimen)
+    ids = {name: row for row, name in enumerate(dict.fromkeys(owners))}
+    slots = {name: slot for slot, name in enumerate(in_numeric_order(list(dict.fromkeys(labels))))}
+    if len(ids) * len(slots) > _MAX_GAPS_PER_ROW * len(points):
+        raise InputError(
+            f"{len(points)} rows cannot fill {len(ids)} specimens of {len(slots)} landmarks; "
+            "check id_column= and landmark_column="
+        )
+    rows = np.array([ids[name] for name in owners])
+    cells = rows * len(slots) + np.array([slots[name] for name in labels])
+    uses = np.bincount(cells, minlength=len(ids) * len(slots))
+    if uses.max() > 1:
+        one, other = np.flatnonzero(cells == cells[np.argmax(uses[cells] > 1)])[:2]
+        raise InputError(
+            f"line {columns.lines[other]}: landmark {labels[one]} of specimen {owners[one]!r} is "
+            f"repeated from line {columns.lines[one]}; remove one, or give replicates their own ids"
+        )
+    if gaps := [
+        name for name, own in zip(ids, uses.reshape(len(ids), -1), strict=True) if not own.all()
+    ]:
+        request.remarks.append(
+            f"specimens {listing(gaps)} lack rows for some landmarks, now missing"
+        )
+    coords = np.full((len(uses), len(axes)), np.nan)
+    coords[cells] = points
+    first = np.unique(rows, return_index=True)[1]
+    texts = {str(i): np.array(columns.cells[i], dtype=object) for i in others if names[i]}
+    table = {
+        names[int(i)]: columns.values(int(i))[first] for i in constant_within(rows, first, texts)
+    }
+    return Landmarks(coords.reshape(len(ids), len(slots), -1), ids, labels=slots, table=table)
+
+
+def _slicer_table(columns: Columns, request: Request) -> Landmarks | None:
+    """The control points that Slicer exports, with the columns `l, p, s` or `r, a, s`."""
+    names = [name.lower() for name in columns.names]
+    frame = next((f for f in ("LPS", "RAS") if {"label", *f.lower()} <= set(names)), None)
+    if frame is None:
+        return None
+    points = request.blank(_stacked(columns, [names.index(axis) for axis in frame.lower()]))
+    if "defined" in names:
+        points[np.array(columns.texts(names.index("defined"))) == "0"] = np.nan
+    labels, table = columns.texts(names.index("label")), {"stored_frame": [frame]}
+    return Landmarks(in_ras(points, frame)[None], labels=labels, frame="RAS", table=table)
+
+
+def _headless(grid: Grid, request: Request) -> Landmarks:
+    """Bare numbers, perhaps after a name: one specimen if the rows are short enough."""
+    columns = Columns(grid.headless(), request.decimal)
+    first, width = columns.texts(0), len(columns.names)
+    counts = first == [str(row + 1) for row in range(len(first))] and len(first) > 2
+    odd_one = request.n_dims is not None and width % request.n_dims == 1
+    named = odd_one or (width > 2 and (counts or columns.numbers(0) is None))
+    values = _stacked(columns, range(named, width))
+    names = first if named else None
+    if values.shape[1] <= 3:
+        return Landmarks(request.blank(values)[None], labels=names)
+    _demand_dims(request)
+    coords = values.reshape(len(values), -1, request.dimensions(values.shape[1]))
+    return Landmarks(request.blank(coords), names)
+
+
+def _headed(grid: Grid, request: Request) -> Landmarks | None:
+    columns = Columns(grid, request.decimal)
+    layout = wide_layout(columns.names)
+    if len(layout) < 2 and (axes := axis_columns(columns.names)):
+        return _long(columns, axes, request)
+    if len(layout) == 1 and (request.landmark_column or named_column(columns.names, _LANDMARK)):
+        return _long(columns, next(iter(layout.values())), request)
+    if not layout:
+        return _interleaved(columns, request) or _slicer_table(columns, request)
+    used = [column for axes in layout.values() for column in axes]
+    coords = _stacked(columns, used).reshape(len(grid.rows), len(layout), -1)
+    counting = list(layout) in ([str(i + base) for i in range(len(layout))] for base in (0, 1))
+    if _specimens_run_across(columns, used, coords, named=not counting):
+        request.remarks.append("the table was read with specimens across and landmarks down")
+        labels = columns.texts(0) if 0 not in used else None
+        return Landmarks(request.blank(coords.transpose(1, 0, 2)), layout, labels=labels)
+    return _wide(columns, used, coords, request, labels=None if counting else layout)
+
+
+def _scatter(coords: Floats) -> float:
+    """The mean squared Procrustes distance from the first specimen, reflection allowed."""
+    centred = coords - coords.mean(axis=1, keepdims=True)
+    shapes = centred / np.maximum(centroid_sizes(coords), 1e-300)[:, None, None]
+    fit = np.linalg.svd(shapes[1:].transpose(0, 2, 1) @ shapes[0], compute_uv=False).sum(axis=1)
+    return float(np.mean(1 - fit**2))
+
+
+def _specimens_run_across(columns: Columns, used: list[int], coords: Floats, named: bool) -> bool:
+    """Whether columns such as `X.name` belong to specimens, as when R saves an array as a table.
+
+    Only the shapes can tell: rows that are not specimens do not resemble each other.
+    """
+    if len(columns.names) > len(used) + 1 or min(coords.shape[:2]) < 3:
+        return False
+    if 0 not in used and named_column(columns.names[:1], _LANDMARK) is not None:
+        return True
+    if not (named or "." in columns.names[used[0]]) or columns.names[0].casefold() == "id":
+        return False
+    sample = coords[:50, :50]
+    sample = sample[:, ~np.isnan(sample).any(axis=(0, 2))]
+    if sample.shape[1] < 3 or np.abs(sample).max() > 1e100:
+        return False
+    down = _scatter(sample)
+    return down > 0.2 and _scatter(sample.transpose(1, 0, 2)) < down / 4
+
+
+def read_grid_landmarks(grid: Grid, request: Request) -> Landmarks:
+    numeric = [is_number(cell) or is_missing_number(cell) for cell in grid.header]
+    first = [cells[0].strip() for cells in grid.rows]
+    transposed = len(wide_layout(first)) > 1 or numbered_columns(first, "(?:Raw|Proc)Coord")
+    if (
+        len(numeric) > 1
+        and all(numeric[1:])
+        and (numeric[0] or len(numeric) > 2)
+        and not transposed
+    ):
+        counts = [cell.strip() for cell in grid.header[1:]] == list(
+            map(str, range(1, len(numeric)))
+        )
+        if (numeric[0] and grid.header[0]) or not counts:
+            return _headless(grid, request)
+    if not grid.rows:
+        raise NotLandmarksError("the file has no rows of coordinates")
+    landmarks = _headed(grid, request)
+    if landmarks is None and transposed:
+        landmarks = _headed(grid.transposed(), request)
+    if landmarks is None:
+        raise NotLandmarksError(
+            "it is in no known landmark format, and as a table its columns "
+            f"{listing(grid.header, 4)} are not coordinates; name them x1, y1, ..., "
+            "or x, y, specimen and landmark"
+        )
+    return landmarks
+
+
+def coordinate_table(landmarks: Landmarks, format: str) -> pd.DataFrame:
+    """The landmarks as a `wide`, `long` or `morphoj` table, numbered from 1."""
+    import pandas as pd
+
+    coords, labels = landmarks.coords, landmarks.labels
+    n, p, k = coords.shape
+    axes, ids = "xyz"[:k], landmarks.ids or [str(row + 1) for row in range(n)]
+    # Labels are used only if reading them back would keep their order.
+    if (
+        labels is None
+        or not all(labels)
+        or in_numeric_order(list(dict.fromkeys(labels))) != list(labels)
+    ):
+        labels = None
+    if format == "long":
+        values = pd.DataFrame(coords.reshape(-1, k), columns=list(axes))
+        values.insert(0, "landmark", np.tile(np.array(labels or range(1, p + 1), object), n))
+    elif format == "morphoj":
+        kind = "ProcCoord" if landmarks.size_problem == LOST_SIZE else "RawCoord"
+        values = pd.DataFrame(
+            coords.reshape(n, -1), columns=[f"{kind}{i + 1}" for i in range(p * k)]
+        )
+    else:
+        names = [f"{labels[j]}_{a}" if labels else f"{a}{j + 1}" for j in range(p) for a in axes]
+        values = pd.DataFrame(coords.reshape(n, -1), columns=names)
+    key = {"morphoj": "Id", "long": "specimen"}.get(format, "id")
+    fields = {name: column for name, column in landmarks._fields.items() if name != key}
+    described = pd.DataFrame({key: ids} | fields).iloc[np.repeat(range(n), len(values) // n)]
+    return pd.concat([described.reset_index(drop=True), values], axis=1)

@@ -1,0 +1,84 @@
+"""Recognising a landmark file by its content, and reading it."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from phenokit.errors import InputError
+from phenokit.io import digitisers, morphologika, nts, slicer, stereomorph, tps
+from phenokit.io.coordinate_tables import LOST_SIZE, read_grid_landmarks
+from phenokit.io.files import decode, with_newlines
+from phenokit.io.grid import is_workbook, text_grid, workbook_grid
+from phenokit.io.request import NotLandmarksError, Request
+from phenokit.shape.landmarks import Landmarks, centroid_sizes
+
+_SNIFFED = 20_000
+_SIZE = re.compile(r"(?P<log>log|ln)?[\s._]*(centroid[\s._]*size|c?size|cs)", re.IGNORECASE)
+
+
+def _read_table(text: str, request: Request) -> Landmarks:
+    try:
+        grid = text_grid(text)
+    except InputError as error:
+        raise NotLandmarksError(
+            f"{error} (it was read as a table, being in no other format)"
+        ) from None
+    return read_grid_landmarks(grid, request)
+
+
+FORMATS: dict[str, tuple[re.Pattern[str], Callable[[str, Request], Landmarks]]] = {
+    "slicer": (slicer.JSON_SIGNATURE, slicer.read_json),
+    "stereomorph": (stereomorph.SIGNATURE, stereomorph.read_stereomorph),
+    "amira": (digitisers.AMIRA_SIGNATURE, digitisers.read_amira),
+    "pts": (digitisers.PTS_SIGNATURE, digitisers.read_pts),
+    "tps": (tps.SIGNATURE, tps.read_tps),
+    "fcsv": (slicer.FCSV_SIGNATURE, slicer.read_fcsv),
+    "pp": (digitisers.MESHLAB_SIGNATURE, digitisers.read_meshlab),
+    "ckpt": (digitisers.CHECKPOINT_SIGNATURE, digitisers.read_checkpoint),
+    "morphologika": (morphologika.SIGNATURE, morphologika.read_morphologika),
+    "nts": (nts.SIGNATURE, nts.read_nts),
+    "table": (re.compile(""), _read_table),
+}
+
+
+def _with_stated_size(landmarks: Landmarks) -> Landmarks:
+    """Aligned coordinates take their centroid sizes from a field, where there is one."""
+    found = [
+        (bool(m["log"]), m[2].lower() == "size", name)
+        for name in landmarks._fields
+        if (m := _SIZE.fullmatch(name))
+    ]
+    if not found or landmarks.ragged:
+        return landmarks
+    logged, _, name = min(found)
+    aligned = landmarks._size_problem == LOST_SIZE
+    if not aligned and not (np.abs(centroid_sizes(landmarks.coords) - 1) < 0.2).all():
+        return landmarks
+    try:
+        with np.errstate(over="ignore"):
+            values: Any = np.array(landmarks._fields[name], dtype=np.float64)
+            size = np.exp(values) if logged else values
+    except (TypeError, ValueError):
+        return landmarks
+    if not (np.isfinite(size) & (size > 0)).all():
+        return landmarks
+    table = {key: column for key, column in landmarks._fields.items() if key != name or logged}
+    return landmarks.replace(size=size, size_problem=None, table=table)
+
+
+def read_content(content: bytes, format: str | None, request: Request) -> tuple[str, Landmarks]:
+    """The format of a file, unless it is given, and its landmarks."""
+    if is_workbook(content):
+        format = "table"
+        landmarks = read_grid_landmarks(workbook_grid(content, request.sheet), request)
+    else:
+        # The first line of a binary Amira file is text, and says so.
+        text = decode(content[:40] if b" BINARY" in content[:40] else content)
+        head = with_newlines(text[:_SNIFFED])
+        format = format or next(name for name, (sign, _) in FORMATS.items() if sign.search(head))
+        landmarks = FORMATS[format][1](text, request)
+    if request.n_dims not in (None, landmarks.n_dims):
+        raise InputError(f"the file is in {landmarks.n_dims}D, not n_dims={request.n_dims}")
+    return format, _with_stated_size(landmarks)

@@ -1,0 +1,92 @@
+"""Writing landmarks."""
+
+import os
+import re
+from typing import Any
+
+import numpy as np
+
+from phenokit.data import check_finite, check_unique
+from phenokit.errors import InputError, check_choice, warn
+from phenokit.io.coordinate_tables import LOST_SIZE, coordinate_table
+from phenokit.io.files import PathLike, as_path, write_text
+from phenokit.io.morphologika import morphologika_text
+from phenokit.io.names import fitted
+from phenokit.io.nts import nts_text
+from phenokit.io.slicer import json_text
+from phenokit.io.tables import table_text, write_table
+from phenokit.io.tps import tps_text
+from phenokit.shape.alignment import Alignment
+from phenokit.shape.landmarks import Landmarks
+
+_TEXTS = {"tps": tps_text, "nts": nts_text, "morphologika": morphologika_text, "slicer": json_text}
+WRITTEN_FORMATS = (*_TEXTS, "morphoj", "wide", "long")
+_BY_EXTENSION = {".tps": "tps", ".nts": "nts", ".dta": "nts", ".json": "slicer"}
+_BY_EXTENSION |= {".csv": "wide", ".tsv": "wide", ".xlsx": "wide"}
+_FILE_NAME = re.compile(r'[\x00-\x1f/\\:*?"<>|]|^\.')
+
+
+def _as_written(x: Any, format: str) -> Landmarks:
+    """Landmarks whose centroid sizes, if their coordinates have lost them, are a field."""
+    if isinstance(x, Alignment):
+        data = x.to_dataset()
+        table = {name: data.array(name) for name in data if name not in ("shape", "size")}
+        size = x.size if x.size_problem is None else None
+        x = Landmarks(x.coords, x.ids, labels=x.labels, links=x.links, size=size, table=table)
+        x = x if size is not None else x.replace(size_problem=LOST_SIZE)
+    elif not isinstance(x, Landmarks):
+        x = Landmarks(x)
+    if not x.ragged:
+        check_finite(np.where(np.isnan(x.coords), 0, x.coords), "the landmarks", x.ids)
+    if x.size_problem not in (None, LOST_SIZE) and format != "tps":
+        warn(f"the file will not record that {x.size_problem}")
+    fields = {name: values for name, values in x._fields.items() if name != "stored_frame"}
+    if x.size is None:
+        return x.replace(table=fields)
+    name = "Centroid Size" if format == "morphoj" else "centroid_size"
+    return x.replace(table=fields | {name: x.size}, size_problem=LOST_SIZE)
+
+
+def _write_folder(landmarks: Landmarks, folder: PathLike) -> None:
+    names = fitted(landmarks.ids or map(str, range(1, len(landmarks) + 1)), _FILE_NAME, "a folder")
+    check_unique([name.casefold() for name in names], "the specimens, whose files they name")
+    texts = [json_text(specimen) for specimen in landmarks]
+    try:
+        as_path(folder).mkdir(exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
+    for name, text in zip(names, texts, strict=True):
+        write_text(as_path(folder) / f"{name}.mrk.json", text)
+
+
+def write_landmarks(landmarks: Any, path: Any, format: str | None = None) -> None:
+    """Write landmarks, with every digit, replacing the file only once all is written.
+
+    Parameters
+    ----------
+    landmarks : Landmarks, Alignment or array_like
+    path : path
+        For `slicer`, a folder or a name without extension gets one file a specimen.
+    format : {"tps", "nts", "morphologika", "morphoj", "slicer", "wide", "long"}, optional
+        By default, as the extension says: `.tps`, `.nts` or `.dta`, `.mrk.json`, and for a wide
+        table `.csv`, `.tsv` or `.xlsx`.
+    """
+    if isinstance(landmarks, str | os.PathLike):
+        landmarks, path = path, landmarks
+    suffix = as_path(path).suffix.lower()
+    format = format or _BY_EXTENSION.get(suffix)
+    if format is None:
+        raise InputError(
+            f"cannot tell the format of {path}; end it in {', '.join(_BY_EXTENSION)}, "
+            f"or give format= as one of {', '.join(WRITTEN_FORMATS)}"
+        )
+    check_choice("format", format, WRITTEN_FORMATS)
+    landmarks = _as_written(landmarks, format)
+    if format == "slicer" and (not suffix or as_path(path).is_dir()):
+        _write_folder(landmarks, path)
+    elif format in _TEXTS:
+        write_text(path, _TEXTS[format](landmarks))
+    elif format == "morphoj" and suffix not in (".csv", ".xlsx"):
+        write_text(path, table_text(coordinate_table(landmarks, format), "\t"))
+    else:
+        write_table(coordinate_table(landmarks, format), path)

@@ -1,0 +1,137 @@
+"""What can be done with any set of specimens, aligned or not."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from phenokit.data import Dataset, Floats, Ids, Indices, as_factor
+from phenokit.data.frames import as_column
+from phenokit.data.selection import positions
+from phenokit.data.variables import column_labels
+from phenokit.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def constant_within(groups: Indices, first: Indices, columns: Mapping[str, Any]) -> dict[str, Any]:
+    """The columns that have one value in each group, whose `first` rows give it."""
+    kept = {}
+    for name, values in columns.items():
+        if values.ndim == 1:
+            codes = as_factor(values, name).codes
+            if np.array_equal(codes, codes[first][groups]):
+                kept[name] = values[first]
+    return kept
+
+
+class Specimens:
+    """The methods that `Landmarks` and `Alignment` share."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def coords(self) -> Floats: ...
+        @property
+        def ids(self) -> Ids | None: ...
+        @property
+        def labels(self) -> tuple[str, ...] | None: ...
+        @property
+        def links(self) -> Indices | None: ...
+        def __len__(self) -> int: ...
+        def __getitem__(self, key: Any) -> Any: ...
+        def to_dataset(self) -> Dataset: ...
+
+    def _shapes(self) -> Floats:
+        """The coordinates in a frame in which they can be compared."""
+        return self.coords
+
+    def _measurable(self) -> Floats:
+        """The coordinates, if their lengths are in the same unit for all specimens."""
+        return self.coords
+
+    def _averaged(self, members: list[Indices], ids: Ids, columns: dict[str, Any]) -> Self:
+        raise NotImplementedError
+
+    def _frame(self, values: Floats, columns: Any) -> pd.DataFrame:
+        import pandas as pd
+
+        index = None if self.ids is None else pd.Index(self.ids, name="id")
+        return pd.DataFrame(values, index=index, columns=list(columns), copy=True)
+
+    def drop(self, specimens: Any = None, landmarks: Any = None) -> Self:
+        """Without some specimens or landmarks, chosen as in `[specimens, landmarks]`."""
+        kept = self
+        if specimens is not None:
+            dropped = positions(specimens, len(self), self.ids, "specimen")
+            kept = self[np.delete(np.arange(len(self)), dropped)]
+        if landmarks is not None:
+            n = kept.coords.shape[1]
+            dropped = positions(landmarks, n, kept.labels, "landmark")
+            kept = kept[:, np.delete(np.arange(n), dropped)]
+        return kept
+
+    def average(self, by: Any) -> Self:
+        """One mean specimen for each group, such as replicates or species, named after it.
+
+        Aligned specimens are averaged as they lie. Unaligned ones are first superimposed within
+        each group, and their mean shape is given their mean centroid size. Classifiers that are
+        constant within the groups are kept.
+
+        Parameters
+        ----------
+        by : str or array_like
+            A classifier's name, or each specimen's group. A series is matched by id.
+        """
+        data = self.to_dataset()
+        if isinstance(by, str) and by == "id" and by not in data and self.ids is not None:
+            by = as_column(self.ids)
+        factor = as_factor(data.variable(by, "by"), "by").complete("the group", self.ids)
+        members = np.split(np.argsort(factor.codes, kind="stable"), np.cumsum(factor.counts)[:-1])
+        columns = {name: data.array(name) for name in data if name not in ("size", "stored_id")}
+        first = np.array([rows[0] for rows in members])
+        return self._averaged(members, factor.labels, constant_within(factor.codes, first, columns))
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row a specimen, indexed by id, with the columns `x0, y0, ...` or `label_x, ...`."""
+        n, p, k = self.coords.shape
+        columns = column_labels((p, k))
+        if self.labels is not None and len(set(self.labels)) == p:
+            columns = tuple(f"{label}_{axis}" for label in self.labels for axis in "xyz"[:k])
+        return self._frame(self.coords.reshape(n, -1), columns)
+
+    def distances(self, pairs: Any = None) -> pd.DataFrame:
+        """The distances between landmarks, in the unit of `coords`, with one row a specimen.
+
+        Parameters
+        ----------
+        pairs : list of pairs, or dict of name to pair, optional
+            Landmarks by position or label. By default the links, or else every pair.
+        """
+        coords = self._measurable()
+        n = coords.shape[1]
+        if pairs is None:
+            pairs = np.column_stack(np.triu_indices(n, 1)) if self.links is None else self.links
+        given = np.array(
+            list(pairs.values()) if isinstance(pairs, Mapping) else pairs, dtype=object
+        )
+        if given.ndim not in (1, 2) or given.shape[-1] != 2:
+            raise InputError("pairs must be pairs of landmarks, such as [(0, 1), (0, 4)]")
+        ends = positions(given.ravel().tolist(), n, self.labels, "landmark").reshape(-1, 2)
+        squares = np.zeros((len(coords), len(ends)))
+        for axis in np.moveaxis(coords, 2, 0):
+            squares += (axis[:, ends[:, 0]] - axis[:, ends[:, 1]]) ** 2
+        names = self.labels or range(n)
+        columns = (
+            pairs if isinstance(pairs, Mapping) else (f"{names[a]}-{names[b]}" for a, b in ends)
+        )
+        return self._frame(np.sqrt(squares), columns)
+
+    def nearest_mean(self) -> Any:
+        """The id, or else the position, of the specimen whose shape is closest to the mean."""
+        shapes = self._shapes()
+        row = int(np.argmin(((shapes - shapes.mean(axis=0)) ** 2).sum(axis=(1, 2))))
+        return row if self.ids is None else self.ids[row]
