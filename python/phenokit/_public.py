@@ -18,8 +18,11 @@ from phenokit.shape.concatenation import concatenate
 from phenokit.shape.curves import sliders_along
 from phenokit.shape.landmarks import Landmarks
 from phenokit.shape.mesh import Mesh
+from phenokit.shape.missing import estimate_missing
 from phenokit.shape.procrustes import gpa
-from phenokit.shape.spline import warp
+from phenokit.shape.registration import bookstein, fix_angle
+from phenokit.shape.screening import Outliers, flip_mirrored, outliers
+from phenokit.shape.spline import PartialWarps, bending_energy, partial_warps, warp
 from phenokit.tree import Tree, simulate_tree
 
 __all__ = [
@@ -32,12 +35,21 @@ __all__ = [
     "Landmarks",
     "Mesh",
     "Ordination",
+    "Outliers",
+    "PartialWarps",
     "Tree",
+    "bending_energy",
     "between_group_pca",
+    "bookstein",
     "concatenate",
     "cva",
+    "estimate_missing",
+    "fix_angle",
+    "flip_mirrored",
     "gpa",
     "options",
+    "outliers",
+    "partial_warps",
     "pca",
     "plot_difference",
     "plot_shapes",

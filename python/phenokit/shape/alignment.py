@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,10 +12,10 @@ from phenokit.data import Dataset, Floats, Ids, Indices
 from phenokit.data.selection import positions
 from phenokit.errors import InputError
 from phenokit.result import Result
+from phenokit.shape.connections import CONNECTIONS, renumbered
+from phenokit.shape.joining import join_specimens, with_fields
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     import pandas as pd
 
 
@@ -30,60 +31,83 @@ class Alignment(Result):
     coords : ndarray of shape (specimens, landmarks, dimensions)
     size : ndarray
         Centroid sizes, in the units of the digitised coordinates.
-    ids, labels, sliders, surfaces, links, pairs, size_problem
+    ids, labels, curves, sliders, surfaces, links, polygons, pairs, size_problem
         As in the `Landmarks` that were aligned.
-    table : Dataset or None
-        The classifiers that came with the landmarks.
     converged : bool
     iterations : int
+    slid : ndarray of shape (specimens, landmarks), or None
+        How far each landmark slid, in the units of the digitised coordinates.
+    slid_coords : ndarray or None
+        The landmarks after sliding, in each specimen's digitised frame.
+    objective : ndarray or None
+        What sliding minimised, at the start and after each iteration.
     """
 
     coords: Floats
     size: Floats
     ids: Ids | None = None
     labels: tuple[str, ...] | None = None
+    curves: tuple[Indices, ...] = ()
     sliders: Indices | None = None
     surfaces: Indices | None = None
     links: Indices | None = None
+    polygons: Indices | None = None
     pairs: Indices | None = None
     size_problem: str | None = None
-    table: Dataset | None = None
     converged: bool = True
     iterations: int = 0
-    _align: Callable[[Any], Alignment] | None = None
+    slid: Floats | None = None
+    slid_coords: Floats | None = None
+    objective: Floats | None = None
+    _fields: Mapping[str, Any] = field(default_factory=dict)
+    _align: Callable[..., Alignment] | None = None
+
+    @classmethod
+    def of(cls, x: Any, coords: Floats, size: Floats, **details: Any) -> Alignment:
+        """The landmarks `x` at aligned coordinates. Sizes that `x` carries take precedence."""
+        carried = ("ids", "labels", *CONNECTIONS, "size_problem", "_fields")
+        details = {name: getattr(x, name) for name in carried} | details
+        return cls(coords, size if x.size is None else x.size, **details)
 
     @property
     def mean(self) -> Floats:
         """The mean shape, of shape (landmarks, dimensions)."""
         return self.coords.mean(axis=0)
 
-    def transform(self, x: Any) -> Alignment:
+    def transform(self, x: Any, **carriers: Any) -> Alignment:
         """Align new specimens to this alignment's reference, which they do not change.
 
         Parameters
         ----------
         x : Landmarks or array_like
-            One specimen or several, with the same landmarks.
+            One specimen or several, with the same landmarks. They slide as the originals did.
+        **carriers
+            The new specimens' `outlines` or `meshes`, as in `gpa`.
         """
         if self._align is None:
             raise InputError(
                 "this selection of landmarks was not aligned on its own; transform the whole "
                 "specimens and then select, or run gpa on the selection"
             )
-        return self._align(x)
+        return self._align(x, **carriers)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """What the file says of each specimen besides its coordinates, indexed by id."""
+        return Dataset(self._fields, self.ids or range(len(self))).to_frame()
+
+    def _variables(self) -> Dataset:
+        if self.size_problem is None:
+            return Dataset({"shape": self.coords, "size": self.size}, self.ids)
+        return Dataset({"shape": self.coords}, self.ids, withheld={"size": self.size_problem})
 
     def to_dataset(self) -> Dataset:
-        """The variables `shape` and `size`, and the landmarks' own classifiers."""
-        variables = {} if self.table is None else {n: self.table.array(n) for n in self.table}
-        variables |= {"shape": self.coords, "size": self.size}
-        if self.size_problem is None:
-            return Dataset(variables, self.ids)
-        del variables["size"]
-        return Dataset(variables, self.ids, withheld={"size": self.size_problem})
+        """The variables `shape` and `size`, and the columns of `table`."""
+        return with_fields(self._variables(), self._fields)
 
     def join(self, table: Any, on: str | None = None) -> Dataset:
-        """`shape`, `size` and a table's columns, matched by id. See `Dataset.join`."""
-        return self.to_dataset().join(table, on)
+        """`shape`, `size` and a table's columns, matched by id as in `Landmarks.join`."""
+        return join_specimens(self._variables(), self._fields, table, on)
 
     def plot(self, ax: Any = None, **style: Any) -> Any:
         """Draw all specimens with their mean. `style` goes to `plot_shapes`."""
@@ -107,43 +131,45 @@ class Alignment(Result):
         chosen = self._specimens(positions(key[0], len(self), self.ids, "specimen"))
         return chosen._landmarks(positions(key[1], self.coords.shape[1], self.labels, "landmark"))
 
+    def __iter__(self) -> Any:
+        return (self[row] for row in range(len(self)))
+
+    def _points(self, key: Any) -> dict[str, Any]:
+        """A selection from each array that has a row a specimen and a column a landmark."""
+        arrays = {"coords": self.coords, "slid": self.slid, "slid_coords": self.slid_coords}
+        return {name: values[key] for name, values in arrays.items() if values is not None}
+
     def _specimens(self, rows: Indices) -> Alignment:
+        if not len(rows):
+            raise InputError("the selection leaves no specimens")
         return replace(
             self,
-            coords=self.coords[rows],
+            **self._points(rows),
             size=self.size[rows],
             ids=None if self.ids is None else tuple(self.ids[row] for row in rows),
-            table=None if self.table is None else self.table[rows],
+            _fields={name: values[rows] for name, values in self._fields.items()},
         )
 
     def _landmarks(self, kept: Indices) -> Alignment:
         count = self.coords.shape[1]
         if np.array_equal(kept, np.arange(count)):
             return self
-        new = np.full(count, -1)
-        new[kept] = np.arange(len(kept))
-
-        def renumbered(rows: Indices | None) -> Indices | None:
-            if rows is None:
-                return None
-            return new[rows][(new[rows] >= 0).all(axis=tuple(range(1, rows.ndim)))]
-
         return replace(
             self,
-            coords=self.coords[:, kept],
+            **self._points((slice(None), kept)),
+            **renumbered({name: getattr(self, name) for name in CONNECTIONS}, kept, count),
             labels=None if self.labels is None else tuple(self.labels[j] for j in kept),
-            sliders=renumbered(self.sliders),
-            surfaces=renumbered(self.surfaces),
-            links=renumbered(self.links),
-            pairs=renumbered(self.pairs),
             _align=None,
         )
 
     def _heading(self) -> str:
         n, p, k = self.coords.shape
         lines = [f"Alignment of {n} specimens: {p} landmarks in {k} dimensions"]
+        if self.slid is not None:
+            criterion = self.settings["criterion"].replace("_", " ")
+            lines.append(f"Slid by the {criterion} criterion, in {self.iterations} iterations")
         if not self.converged:
-            lines.append(f"Not converged after {self.iterations} iterations")
+            lines.append("Not converged")
         if self.size_problem is not None:
             lines.append(f"Sizes are withheld: {self.size_problem}")
         return "\n".join(lines)
@@ -154,4 +180,6 @@ class Alignment(Result):
         columns = {"distance to mean": np.linalg.norm(self.coords - self.mean, axis=(1, 2))}
         if self.size_problem is None:
             columns["size"] = self.size
+        if self.slid is not None:
+            columns["furthest slide"] = self.slid.max(axis=1)
         return pd.DataFrame(columns).describe().loc[["min", "mean", "max"]].T

@@ -1,73 +1,191 @@
 """Generalised Procrustes analysis."""
 
-from functools import partial
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, as_dataset, as_floats
-from phenokit.errors import ConvergenceWarning, InputError, listing, naming_specimens, warn
+from phenokit.data import Floats
+from phenokit.errors import (
+    ConvergenceWarning,
+    InputError,
+    check_choice,
+    naming_specimens,
+    warn,
+    whole_number,
+)
 from phenokit.shape.alignment import Alignment
-from phenokit.shape.landmarks import Landmarks
+from phenokit.shape.inputs import as_specimens, matching, named
+from phenokit.shape.sliding import Sliding, carriers, semilandmarks
+
+ROUNDS = 10_000
 
 
-def _specimens(x: Any) -> Any:
-    if isinstance(x, Landmarks | Alignment):
-        return x
-    coords = as_floats(x, "x")
-    if coords.ndim != 3 or coords.shape[2] not in (2, 3):
-        raise InputError(
-            f"x must have shape (specimens, landmarks, 2 or 3); got shape {coords.shape}"
+@dataclass(frozen=True, eq=False)
+class _Superimposition:
+    """The settings of `gpa`, and once it has run, the references for new specimens."""
+
+    settings: dict[str, Any]
+    sliding: Sliding | None
+    labels: tuple[str, ...] | None
+    reference: Floats | None = None
+    slid_against: Floats | None = None
+
+    def __call__(self, x: Any, outlines: Any = None, meshes: Any = None) -> Alignment:
+        if self.reference is not None:
+            x = matching(x, self.reference.shape, self.labels)
+        sliding, like_r = self.sliding, self.settings["like_r"]
+        if outlines is not None and (sliding is None or not len(sliding.curves)):
+            raise InputError("outlines were given, but no points slide on them; give curves too")
+        if meshes is not None and sliding is None:
+            raise InputError("meshes were given, but no points slide on them; give surfaces too")
+        if like_r and not (outlines is None and meshes is None):
+            raise InputError("like_r=True slides along tangents, and takes no outlines or meshes")
+
+        with naming_specimens(x.ids):
+            coords, size, reference, iterations, converged, mirrored = self._fit(x.coords)
+            if mirrored:
+                warn(
+                    f"{len(mirrored)} of {len(coords)} specimens look mirrored, and gpa never "
+                    f"reflects: {named(x, mirrored)}. If they are, use flip_mirrored first"
+                )
+            details: dict[str, Any] = {"iterations": iterations, "converged": converged}
+            against = reference if self.slid_against is None else self.slid_against
+            if sliding is None:
+                if not converged:
+                    warn(
+                        f"gpa has not converged in {iterations} iterations; raise max_iterations",
+                        ConvergenceWarning,
+                    )
+            elif like_r:
+                coords, against, details = self._passes(x, sliding)
+            else:
+                details = _slide(x, against, sliding, carriers(x, outlines, meshes))
+                coords, _, reference, _, converged, _ = self._fit(details["slid_coords"])
+                details["converged"] &= converged
+        details |= {"sliders": None, "surfaces": None} if sliding is None else sliding.connections
+        fitted = replace(self, reference=reference, slid_against=against)
+        return Alignment.of(x, coords, size, settings=self.settings, _align=fitted, **details)
+
+    def _fit(self, coords: Floats) -> Any:
+        axes, project, like_r = (
+            self.settings[key] for key in ("principal_axes", "project", "like_r")
         )
-    return Landmarks(coords)
+        if self.reference is not None:
+            return _core.align_to(coords, self.reference, project)
+        rounds = ROUNDS if self.sliding else self.settings["max_iterations"]
+        return _core.gpa(coords, axes, project, like_r, rounds)
+
+    def _passes(self, x: Any, sliding: Sliding) -> tuple[Floats, Floats, dict[str, Any]]:
+        finish = self.settings["principal_axes"], self.settings["project"]
+        fit = _core.tangent_passes(x.coords, self.slid_against, sliding.for_core, *finish)
+        coords, slid, references, converged = fit
+        passes = len(references) - 2
+        if not converged and self.slid_against is None:
+            warn(
+                f"like_r=True stopped after {passes} passes, as geomorph does, without converging; "
+                "use it only to reproduce a published analysis",
+                ConvergenceWarning,
+            )
+        return coords, references, {"slid": slid, "iterations": passes, "converged": converged}
 
 
-def _alignment(x: Any, fit: Any, settings: dict[str, Any]) -> Alignment:
-    coords, size, reference, iterations, converged, mirrored = fit
-    if mirrored:
-        names = mirrored if x.ids is None else [x.ids[row] for row in mirrored]
-        warn(f"specimens {listing(names)} look like mirror images of the others")
-    if not converged:
-        warn(f"gpa did not converge in {iterations} iterations", ConvergenceWarning)
-    table, given_size = getattr(x, "table", None), getattr(x, "size", None)
-    return Alignment(
-        coords,
-        size if given_size is None else np.array(given_size),
-        x.ids,
-        x.labels,
-        x.sliders,
-        x.surfaces,
-        x.links,
-        x.pairs,
-        x.size_problem,
-        None if table is None else as_dataset(table),
-        converged,
-        iterations,
-        partial(_transform, reference, settings),
-        settings=settings,
-    )
-
-
-def _transform(reference: Floats, settings: dict[str, Any], x: Any) -> Alignment:
-    if not isinstance(x, Landmarks | Alignment) and as_floats(x, "x").ndim == 2:
-        x = [x]
-    x = _specimens(x)
-    with naming_specimens(x.ids):
-        return _alignment(x, _core.align_to(x.coords, reference, settings["project"]), settings)
+def _slide(x: Any, reference: Floats, sliding: Sliding, carriers: list[Any]) -> dict[str, Any]:
+    coords, objective, unconverged = _core.slide(x.coords, reference, sliding.for_core, carriers)
+    if unconverged:
+        warn(
+            f"sliding has not converged in {sliding.max_iterations} iterations for specimens "
+            f"{named(x, unconverged)}; check them with outliers, or raise max_iterations",
+            ConvergenceWarning,
+        )
+    return {
+        "slid_coords": coords,
+        "slid": np.linalg.norm(coords - x.coords, axis=2),
+        "objective": np.array(objective),
+        "iterations": len(objective) - 1,
+        "converged": not unconverged,
+    }
 
 
 def gpa(
     x: Any,
+    curves: Any = None,
+    surfaces: Any = None,
+    criterion: str = "bending_energy",
     *,
+    outlines: Any = None,
+    meshes: Any = None,
     principal_axes: bool = True,
     project: bool = True,
     like_r: bool = False,
-    max_iterations: int = 10_000,
+    max_iterations: int | None = None,
+    tolerance: float | None = None,
 ) -> Alignment:
-    """Remove position, size and orientation from landmarks, leaving shape."""
-    x = _specimens(x)
-    settings = {"principal_axes": principal_axes, "project": project, "like_r": like_r}
-    with naming_specimens(x.ids):
-        fit = _core.gpa(x.coords, principal_axes, project, like_r, max_iterations)
-    return _alignment(x, fit, settings)
+    """Remove position, size and orientation from landmarks, and slide any semilandmarks.
+
+    Nothing is reflected: mirrored specimens are named in a warning. The order of the specimens
+    changes nothing.
+
+    Parameters
+    ----------
+    x : Landmarks or array_like of shape (specimens, landmarks, 2 or 3)
+    curves : array_like of shape (sliders, 3), optional
+        Rows of (before, slider, after), counted from 0. By default the landmarks' own `sliders`;
+        `[]` slides none.
+    surfaces : array_like, optional
+        The positions or a mask of the landmarks that slide on a surface. By default their own.
+    criterion : {"bending_energy", "procrustes"}
+        What sliding minimises, between each specimen and the mean before sliding.
+    outlines, meshes : list, or dict by id, optional
+        For each specimen, the polyline or polylines of its curves, and the `Mesh` of its surface,
+        in the frame of its landmarks. Without them, both are interpolated from the landmarks.
+    principal_axes : bool
+        Turn the mean to its principal axes. Otherwise it lies as the specimens do on average.
+    project : bool
+        Project onto the space tangent at the mean.
+    like_r : bool
+        Reproduce geomorph's `gpagen`: orient by the first specimen, and slide by nine passes along
+        tangents, which do not converge.
+    max_iterations : int, optional
+        By default 10,000, or 9 passes of sliding with `like_r`.
+    tolerance : float, optional
+        Sliding stops when the objective can fall by less than this share, by default 1e-9. With
+        `like_r` it is geomorph's `tol`, by default 1e-4.
+
+    Returns
+    -------
+    Alignment
+
+    Raises
+    ------
+    InputError
+        If a coordinate is missing, a specimen has no size, a slider is out of range, landmarks
+        that slide coincide, or they lie far from their outline or mesh.
+
+    Examples
+    --------
+    >>> aligned = gpa([[[0, 0], [6, 0], [0, 3]], [[5, 5], [5, 7], [4, 5]]])
+    >>> np.allclose(*aligned.coords), aligned.size.round(3).tolist()
+    (True, [5.477, 1.826])
+    """
+    x = as_specimens(x)
+    check_choice("criterion", criterion, ("bending_energy", "procrustes"))
+    curves, surfaces = semilandmarks(x, curves, surfaces)
+    slides = len(curves) + len(surfaces) > 0
+    if max_iterations is None:
+        max_iterations = 9 if like_r and slides else ROUNDS
+    max_iterations = whole_number("max_iterations", max_iterations, 1, 10**6)
+    if tolerance is None:
+        tolerance = 1e-4 if like_r else 1e-9
+    if not (isinstance(tolerance, Real) and 0 <= tolerance < 1):
+        raise InputError(f"tolerance must be at least 0 and below 1; got {tolerance!r}")
+    switches = {"principal_axes": principal_axes, "project": project, "like_r": like_r}
+    settings: dict[str, Any] = {name: bool(value) for name, value in switches.items()}
+    settings["max_iterations"] = max_iterations
+    sliding = None
+    if slides:
+        sliding = Sliding(curves, surfaces, criterion, max_iterations, float(tolerance))
+        settings |= {"criterion": criterion, "tolerance": tolerance}
+    return _Superimposition(settings, sliding, x.labels)(x, outlines, meshes)

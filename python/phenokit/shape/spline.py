@@ -1,13 +1,23 @@
 """The thin-plate spline: warps, bending energy and partial warps."""
 
-import dataclasses
-from typing import Any
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, as_floats
+from phenokit.data import Floats, Ids, as_floats, check_finite
 from phenokit.errors import InputError
+from phenokit.result import Result
+from phenokit.shape.alignment import Alignment
+from phenokit.shape.mesh import Mesh
+from phenokit.shape.procrustes import gpa
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def one_shape(shape: Any, name: str) -> Floats:
@@ -53,11 +63,121 @@ def warp(points: Any, reference: Any, target: Any) -> Any:
             f"reference and target must have the same landmarks; got shapes {reference.shape} "
             f"and {target.shape}"
         )
-    if hasattr(points, "vertices"):
-        return dataclasses.replace(points, vertices=warp(points.vertices, reference, target))
+    if isinstance(points, Mesh):
+        return Mesh(warp(points.vertices, reference, target), points.faces)
     if isinstance(points, list | tuple) and points and np.ndim(points[0]) == 2:
         return [warp(outline, reference, target) for outline in points]
     points, k = as_floats(getattr(points, "coords", points), "points"), reference.shape[1]
     if points.shape[-1:] != (k,):
         raise InputError(f"points must have {k} coordinates each; got shape {points.shape}")
     return _core.warp(points.reshape(-1, k), reference, target).reshape(points.shape)
+
+
+def bending_energy(reference: Any, target: Any) -> Any:
+    """The energy of the thin-plate spline from `reference` to one shape, or to each of several.
+
+    It is zero for an affine change. The kernel is r² log r in 2D and −r in 3D.
+
+    Parameters
+    ----------
+    reference : array_like of shape (landmarks, dimensions)
+    target : Alignment, or array_like of one shape or several
+
+    Returns
+    -------
+    float or ndarray
+    """
+    reference = one_shape(reference, "reference")
+    coords = as_floats(getattr(target, "coords", target), "target")
+    if coords.ndim > 3 or coords.shape[-2:] != reference.shape:
+        raise InputError(
+            f"target must have the reference's landmarks, {reference.shape}; got {coords.shape}"
+        )
+    check_finite(coords.reshape(-1, *reference.shape), "target", getattr(target, "ids", None))
+    centred = coords - coords.mean(axis=-2, keepdims=True)
+    forces = _core.bending_energy_matrix(reference) @ centred
+    return np.maximum((centred * forces).sum(axis=(-2, -1)), 0)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PartialWarps(Result):
+    """Each specimen's difference from the mean, split by spatial scale.
+
+    Attributes
+    ----------
+    scores : ndarray of shape (specimens, warps, dimensions)
+        From the broadest warp to the most local.
+    uniform : ndarray of shape (specimens, 2 or 5)
+        The affine part, on orthonormal axes.
+    principal_warps : ndarray of shape (landmarks, warps)
+        The eigenvectors of the bending-energy matrix.
+    energies : ndarray
+        Their eigenvalues.
+    reference : ndarray
+    ids : tuple or None
+    """
+
+    scores: Floats
+    uniform: Floats
+    principal_warps: Floats
+    energies: Floats
+    reference: Floats
+    ids: Ids | None
+
+    @property
+    def bending_energy(self) -> Floats:
+        """That of the spline from the reference to each specimen."""
+        return np.square(self.scores).sum(axis=2) @ self.energies
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """One row a warp: its energy, and the variance of its scores, summed over dimensions."""
+        import pandas as pd
+
+        variance = np.square(self.scores).sum(axis=(0, 2)) / max(len(self.scores) - 1, 1)
+        return pd.DataFrame({"energy": self.energies, "variance": variance}).rename_axis("warp")
+
+    def _heading(self) -> str:
+        return f"Partial warps of {len(self.scores)} specimens"
+
+    def _summary(self) -> pd.DataFrame:
+        return self.table
+
+
+def _signed(columns: Floats) -> Floats:
+    """Each column with its first sizeable entry positive, so that rounding cannot turn it."""
+    first = np.argmax(np.abs(columns) > 0.5 * np.abs(columns).max(axis=0), axis=0)
+    return columns * np.sign(columns[first, np.arange(columns.shape[1])])
+
+
+def _uniform_axes(centred: Floats) -> Floats:
+    """Orthonormal columns for the affine changes of a shape that neither turn nor scale it."""
+    axes = np.eye(centred.shape[1])
+    pairs = [np.outer(a, b) for a, b in combinations(axes, 2)]
+    similar = [axes, *(pair - pair.T for pair in pairs)]
+    strains = [*(pair + pair.T for pair in pairs), *map(np.diag, axes[1:])]
+    changes = np.column_stack([(centred @ matrix).ravel() for matrix in similar + strains])
+    basis, triangle = np.linalg.qr(changes)
+    return (basis * np.sign(triangle.diagonal()))[:, len(similar) :]
+
+
+def partial_warps(x: Any) -> PartialWarps:
+    """Split shape variation into a uniform part and ever more local bendings (Bookstein 1989).
+
+    Parameters
+    ----------
+    x : Alignment, Landmarks or array_like
+        What is not yet an `Alignment` goes through `gpa`.
+    """
+    aligned = x if isinstance(x, Alignment) else gpa(x)
+    reference = aligned.mean
+    (p, k), centred = reference.shape, reference - reference.mean(axis=0)
+    if p < k + 2 or np.linalg.matrix_rank(centred, rtol=1e-7) < k:
+        raise InputError(
+            f"partial warps need at least {k + 2} landmarks that spread in all {k} dimensions"
+        )
+    energies, warps = _core.symmetric_eigen(_core.bending_energy_matrix(reference))
+    energies, warps = energies[p - k - 2 :: -1], _signed(warps[:, p - k - 2 :: -1])
+    differences = aligned.coords - reference
+    uniform = differences.reshape(len(aligned), -1) @ _uniform_axes(centred)
+    return PartialWarps(warps.T @ differences, uniform, warps, energies, reference, aligned.ids)

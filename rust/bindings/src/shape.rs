@@ -1,5 +1,9 @@
+use ndarray::ArrayView3;
 use numpy::{IntoPyArray, PyArray3, PyReadonlyArray2, PyReadonlyArray3};
-use phenokit_core::shape::{self, GpaOptions, Spline, Superimposition};
+use phenokit_core::shape::{
+    self, Carrier, Cause, Criterion, GpaOptions, SlideOptions, Sliders, Spline, Superimposition,
+    TriangleMesh,
+};
 use pyo3::prelude::*;
 
 use crate::linalg::{Matrix, Vector};
@@ -39,6 +43,65 @@ fn align_to<'py>(
     Ok(export(py, run(py, |control| shape::align_to(coords, reference, project, control))?))
 }
 
+/// The rows of `curves`, the surface points, whether by bending energy, iterations and tolerance.
+#[derive(FromPyObject)]
+struct Sliding(Vec<[i64; 3]>, Vec<i64>, bool, usize, f64);
+
+impl Sliding {
+    fn sliders(&self, coords: ArrayView3<'_, f64>) -> phenokit_core::Result<Sliders> {
+        Sliders::new(&self.0, &self.1, coords.dim().1, coords.dim().2)
+    }
+
+    fn options(&self) -> SlideOptions {
+        let criterion = if self.2 { Criterion::BendingEnergy } else { Criterion::Procrustes };
+        SlideOptions { criterion, max_iterations: self.3, tolerance: self.4 }
+    }
+}
+
+type MeshArrays<'py> = (PyReadonlyArray2<'py, f64>, PyReadonlyArray2<'py, i64>);
+
+#[pyfunction]
+fn slide<'py>(
+    py: Python<'py>,
+    coords: PyReadonlyArray3<'py, f64>,
+    reference: PyReadonlyArray2<'py, f64>,
+    sliding: Sliding,
+    carriers: Vec<(Vec<PyReadonlyArray2<'py, f64>>, Option<MeshArrays<'py>>)>,
+) -> PyResult<(Coords<'py>, Vec<f64>, Vec<usize>)> {
+    let (coords, reference) = (coords.as_array(), reference.as_array());
+    let carriers = carriers.iter().map(|(outlines, mesh)| Carrier {
+        outlines: outlines.iter().map(|outline| outline.as_array()).collect(),
+        mesh: mesh
+            .as_ref()
+            .map(|(v, f)| TriangleMesh { vertices: v.as_array(), faces: f.as_array() }),
+    });
+    let carriers: Vec<_> = carriers.collect();
+    let slid = run(py, |control| {
+        let sliders = sliding.sliders(coords)?;
+        shape::slide(coords, reference, &sliders, &carriers, sliding.options(), control)
+    })?;
+    Ok((slid.coords.into_pyarray(py), slid.objective, slid.unconverged))
+}
+
+#[pyfunction]
+fn tangent_passes<'py>(
+    py: Python<'py>,
+    coords: PyReadonlyArray3<'py, f64>,
+    references: Option<PyReadonlyArray3<'py, f64>>,
+    sliding: Sliding,
+    principal_axes: bool,
+    project: bool,
+) -> PyResult<(Coords<'py>, Matrix<'py>, Coords<'py>, bool)> {
+    let (coords, references) = (coords.as_array(), references.as_ref().map(|x| x.as_array()));
+    let finish = GpaOptions { principal_axes, project, ..Default::default() };
+    let fit = run(py, |control| {
+        let sliders = sliding.sliders(coords)?;
+        shape::tangent_passes(coords, &sliders, references, sliding.options(), finish, control)
+    })?;
+    let (coords, distances) = (fit.coords.into_pyarray(py), fit.distances.into_pyarray(py));
+    Ok((coords, distances, fit.references.into_pyarray(py), fit.converged))
+}
+
 #[pyfunction]
 fn warp<'py>(
     py: Python<'py>,
@@ -56,7 +119,56 @@ fn bending_energy_matrix<'py>(
     reference: PyReadonlyArray2<'py, f64>,
 ) -> PyResult<Matrix<'py>> {
     let reference = reference.as_array();
-    Ok(run(py, |_| shape::bending_energy_matrix(reference))?.into_pyarray(py))
+    Ok(run(py, |control| shape::bending_energy_matrix(reference, control))?.into_pyarray(py))
+}
+
+#[pyfunction]
+fn mirrored_specimens(py: Python<'_>, coords: PyReadonlyArray3<'_, f64>) -> PyResult<Vec<usize>> {
+    let coords = coords.as_array();
+    run(py, |control| shape::mirrored_specimens(coords, control))
+}
+
+#[pyfunction]
+fn estimate_from_others<'py>(
+    py: Python<'py>,
+    coords: PyReadonlyArray3<'py, f64>,
+    regression: bool,
+) -> PyResult<Coords<'py>> {
+    let coords = coords.as_array();
+    let estimate =
+        if regression { shape::estimate_by_regression } else { shape::estimate_by_spline };
+    Ok(run(py, |control| estimate(coords, control))?.into_pyarray(py))
+}
+
+#[pyfunction]
+fn estimate_by_mirroring<'py>(
+    py: Python<'py>,
+    coords: PyReadonlyArray3<'py, f64>,
+    pairs: Vec<[usize; 2]>,
+    midline: Vec<usize>,
+) -> PyResult<(Coords<'py>, Vector<'py>)> {
+    let coords = coords.as_array();
+    let (filled, asymmetries) =
+        run(py, |_| shape::estimate_by_mirroring(coords, &pairs, &midline))?;
+    Ok((filled.into_pyarray(py), asymmetries.into_pyarray(py)))
+}
+
+type Causes = Vec<(&'static str, Vec<usize>)>;
+
+#[pyfunction]
+fn screen_specimens<'py>(
+    py: Python<'py>,
+    coords: PyReadonlyArray3<'py, f64>,
+) -> PyResult<(Matrix<'py>, Coords<'py>, Causes)> {
+    let coords = coords.as_array();
+    let found = run(py, |control| shape::screen(coords, control))?;
+    let causes = found.causes.into_iter().map(|cause| match cause {
+        None => ("", vec![]),
+        Some(Cause::Mirrored) => ("mirrored", vec![]),
+        Some(Cause::Swapped(a, b)) => ("swapped", vec![a, b]),
+        Some(Cause::Astray(landmark)) => ("astray", vec![landmark]),
+    });
+    Ok((found.median.into_pyarray(py), found.coords.into_pyarray(py), causes.collect()))
 }
 
 #[pyfunction]
@@ -77,6 +189,12 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(resample_polylines, module)?)?;
     module.add_function(wrap_pyfunction!(gpa, module)?)?;
     module.add_function(wrap_pyfunction!(align_to, module)?)?;
+    module.add_function(wrap_pyfunction!(slide, module)?)?;
+    module.add_function(wrap_pyfunction!(tangent_passes, module)?)?;
+    module.add_function(wrap_pyfunction!(mirrored_specimens, module)?)?;
+    module.add_function(wrap_pyfunction!(estimate_from_others, module)?)?;
+    module.add_function(wrap_pyfunction!(estimate_by_mirroring, module)?)?;
+    module.add_function(wrap_pyfunction!(screen_specimens, module)?)?;
     module.add_function(wrap_pyfunction!(warp, module)?)?;
     module.add_function(wrap_pyfunction!(bending_energy_matrix, module)?)
 }

@@ -8,7 +8,8 @@ use pulp::Arch;
 use rayon::prelude::*;
 
 use super::planar::{add_turned, inner, load, normalize, products, store};
-use super::rotation::{IDENTITY, Turn, agreement, best_turn, compose, cross, dot, singular_frames};
+use super::point::{IDENTITY, Turn, cross, dot};
+use super::rotation::{agreement, best_reflection, best_turn, compose, singular_frames};
 use crate::runtime::Control;
 use crate::{Error, Result};
 
@@ -76,7 +77,7 @@ pub(super) fn check_dimensions(coords: ArrayView3<'_, f64>) -> Result<()> {
 }
 
 /// An order of specimens by their coordinates alone.
-pub(super) fn by_content(a: &[f64], b: &[f64]) -> Ordering {
+fn by_content(a: &[f64], b: &[f64]) -> Ordering {
     a.iter().zip(b).map(|(a, b)| a.total_cmp(b)).find(|x| x.is_ne()).unwrap_or(Ordering::Equal)
 }
 
@@ -97,11 +98,6 @@ fn size_problem(specimen: &Specimen<'_>, dimensions: usize) -> Option<String> {
         }
         None => "its coordinates are too large to square; rescale them".into(),
     })
-}
-
-fn mirror(mut turn: Turn) -> Turn {
-    turn[0] = turn[0].map(|x| -x);
-    turn
 }
 
 impl<'a, const K: usize> Sample<'a, K> {
@@ -222,7 +218,7 @@ impl Specimen<'_> {
         let last = if dimensions == 2 { IDENTITY[2] } else { products[2] };
         self.reversed = dot(cross(products[0], products[1]), last) < 0.0;
         if may_reflect {
-            let other = mirror(best_turn(&mirror(*products), dimensions));
+            let other = best_reflection(products, dimensions);
             let [a, b] = [&self.turn, &other].map(|turn| 1.0 - agreement(turn, products));
             self.decisive = a.max(b) > MIRROR_GAIN * a.min(b) + 1e-12;
             if self.reversed {

@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use super::rotation::{Point, Turn};
+use super::point::{Point, Turn};
 
 const LANES: usize = 8;
 

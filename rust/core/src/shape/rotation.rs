@@ -4,41 +4,12 @@ use std::array::from_fn;
 
 use ndarray::{Array2, Array3, ArrayView2, ArrayView3, Axis};
 
+use super::point::{
+    IDENTITY, Point, Turn, centroid, cross, cross_products, dot, minus, perpendicular, plus,
+    turned, unit,
+};
 use crate::linalg::{as_faer, matmul, sum_of_squares, svd};
 use crate::{Error, Result};
-
-/// A point or a direction. In two dimensions the last coordinate is zero.
-pub(super) type Point = [f64; 3];
-/// In two dimensions only the upper left block counts.
-pub(super) type Turn = [Point; 3];
-
-pub(super) const IDENTITY: Turn = [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]];
-
-#[inline(always)]
-pub(super) fn dot(a: Point, b: Point) -> f64 {
-    a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-}
-
-#[inline(always)]
-pub(super) fn cross(a: Point, b: Point) -> Point {
-    [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]]
-}
-
-#[inline(always)]
-pub(super) fn scaled(a: Point, factor: f64) -> Point {
-    [a[0] * factor, a[1] * factor, a[2] * factor]
-}
-
-pub(super) fn unit(a: Point) -> Option<Point> {
-    let length = dot(a, a).sqrt();
-    (length > 0.0).then(|| scaled(a, 1.0 / length))
-}
-
-/// Some unit vector at a right angle to the unit vector `a`.
-pub(super) fn perpendicular(a: Point) -> Point {
-    let other = cross(a, IDENTITY[usize::from(a[0].abs() > 0.6)]);
-    scaled(other, 1.0 / dot(other, other).sqrt())
-}
 
 pub(super) fn compose(a: &Turn, b: &Turn) -> Turn {
     from_fn(|i| from_fn(|j| (0..3).map(|l| a[i][l] * b[l][j]).sum()))
@@ -86,6 +57,44 @@ pub(super) fn best_turn(products: &Turn, dimensions: usize) -> Turn {
     }
     let (left, right) = singular_frames(products);
     from_fn(|i| from_fn(|j| (0..3).map(|l| left[l][i] * right[l][j]).sum()))
+}
+
+/// As [`best_turn`], among the rotations combined with a reflection.
+pub(super) fn best_reflection(products: &Turn, dimensions: usize) -> Turn {
+    let mirror = |[x, y, z]: Turn| [x.map(|x| -x), y, z];
+    mirror(best_turn(&mirror(*products), dimensions))
+}
+
+/// The translation, rotation and scaling that take some points nearest others.
+pub(super) struct Similarity {
+    from: Point,
+    to: Point,
+    turn: Turn,
+    /// The ratio of the centroid sizes.
+    scale: f64,
+}
+
+impl Similarity {
+    pub fn fit(moving: &[Point], target: &[Point], dimensions: usize) -> Self {
+        Self::fit_by(moving, target, |products| best_turn(products, dimensions))
+    }
+
+    pub fn fit_by(moving: &[Point], target: &[Point], best: impl Fn(&Turn) -> Turn) -> Self {
+        let (from, to) = (centroid(moving), centroid(target));
+        let centred = |points: &[Point], centre| points.iter().map(|&x| minus(x, centre)).collect();
+        let (a, b): (Vec<Point>, Vec<Point>) = (centred(moving, from), centred(target, to));
+        let squares = |points: &[Point]| points.iter().map(|&x| dot(x, x)).sum::<f64>();
+        Self {
+            from,
+            to,
+            turn: best(&cross_products(&a, &b)),
+            scale: (squares(&b) / squares(&a)).sqrt(),
+        }
+    }
+
+    pub fn apply(&self, at: Point) -> Point {
+        plus(self.to, self.scale, turned(minus(at, self.from), &self.turn))
+    }
 }
 
 /// `tr(turnᵀ products)`: the inner product of the turned configuration with its target.

@@ -3,39 +3,22 @@
 use std::array::from_fn;
 
 use ndarray::parallel::prelude::*;
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, s};
+use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
-use super::rotation::{Point, dot, fit_rotation, standardize};
-use crate::linalg::{matmul, solve, svd};
+use super::point::{Point, coincident_pairs, dot, point, points, squared_distance};
+use super::rotation::{fit_rotation, standardize};
+use crate::linalg::{add_product, cholesky, gram, matmul, solve, solve_lower, svd};
 use crate::runtime::Control;
 use crate::{Error, Result};
 
-/// Landmarks this close, as a share of centroid size, count as one.
-const COINCIDENT: f64 = 1e-9;
 /// An axis this short, as a share of the longest, counts as absent.
 const FLAT: f64 = 1e-7;
-
-pub(super) fn point(row: ArrayView1<'_, f64>) -> Point {
-    from_fn(|a| row.get(a).copied().unwrap_or(0.0))
-}
-
-pub(super) fn points(shape: ArrayView2<'_, f64>) -> Vec<Point> {
-    shape.outer_iter().map(point).collect()
-}
-
-#[inline(always)]
-pub(super) fn minus(a: Point, b: Point) -> Point {
-    [a[0] - b[0], a[1] - b[1], a[2] - b[2]]
-}
-
-#[inline(always)]
-pub(super) fn squared_distance(a: Point, b: Point) -> f64 {
-    dot(minus(a, b), minus(a, b))
-}
+/// Each square matrix of this many landmarks takes 0.8 GB.
+const MAX_KNOTS: usize = 10_000;
 
 /// `r² log r` in two dimensions and `−r` in three: the signs that make energies positive.
 #[inline(always)]
-pub(super) fn kernel(a: Point, b: Point, dimensions: usize) -> f64 {
+fn kernel(a: Point, b: Point, dimensions: usize) -> f64 {
     match squared_distance(a, b) {
         0.0 => 0.0,
         square if dimensions == 2 => 0.5 * square * square.ln(),
@@ -43,32 +26,18 @@ pub(super) fn kernel(a: Point, b: Point, dimensions: usize) -> f64 {
     }
 }
 
-/// Two landmarks at one place, in a configuration of the given centroid size.
-pub(super) fn coincident_pair(points: &[Point], size: f64) -> Option<(usize, usize)> {
-    let limit = COINCIDENT * size;
-    // Along a skew direction, few landmarks share a value even on a regular grid.
-    let keys: Vec<f64> = points.iter().map(|&x| dot(x, [0.7313, 0.5477, 0.4059])).collect();
-    let mut order: Vec<usize> = (0..points.len()).collect();
-    order.sort_by(|&i, &j| keys[i].total_cmp(&keys[j]));
-    order.iter().enumerate().find_map(|(at, &i)| {
-        let mut near = order[at + 1..].iter().take_while(|&&j| keys[j] - keys[i] <= limit);
-        let twin = near.find(|&&j| squared_distance(points[i], points[j]) <= limit * limit);
-        twin.map(|&j| (i.min(j), i.max(j)))
-    })
-}
-
 /// The functions that a spline on some landmarks combines: a kernel at each, and the affine ones.
 #[derive(Debug, Clone)]
-pub(super) struct Basis {
-    pub knots: Vec<Point>,
+struct Basis {
+    knots: Vec<Point>,
     /// The directions in which the landmarks spread, each divided by that spread.
     axes: Vec<Point>,
-    pub dimensions: usize,
+    dimensions: usize,
 }
 
 impl Basis {
     /// `shape` is centred and near unit size.
-    pub fn new(shape: ArrayView2<'_, f64>) -> Result<Self> {
+    fn new(shape: ArrayView2<'_, f64>) -> Result<Self> {
         let (count, dimensions) = shape.dim();
         if count < 2 || !(2..=3).contains(&dimensions) || shape.iter().any(|x| !x.is_finite()) {
             return Err(Error::Input(
@@ -77,8 +46,13 @@ impl Basis {
                     .into(),
             ));
         }
+        if count > MAX_KNOTS {
+            return Err(Error::Input(format!(
+                "a thin-plate spline takes at most {MAX_KNOTS} landmarks, got {count}; use fewer"
+            )));
+        }
         let knots = points(shape);
-        if let Some((a, b)) = coincident_pair(&knots, 1.0) {
+        if let Some((a, b)) = coincident_pairs(&knots).next() {
             return Err(Error::Input(format!(
                 "landmarks {a} and {b} coincide in the reference shape, and a thin-plate spline \
                  cannot part them; drop one of them"
@@ -98,12 +72,12 @@ impl Basis {
         Ok(Self { knots, axes, dimensions })
     }
 
-    pub fn affine_count(&self) -> usize {
+    fn affine_count(&self) -> usize {
         1 + self.axes.len()
     }
 
     /// The affine functions at a point. Over the knots they are orthonormal.
-    pub fn affine(&self, at: Point) -> impl Iterator<Item = f64> {
+    fn affine(&self, at: Point) -> impl Iterator<Item = f64> {
         let constant = (self.knots.len() as f64).sqrt().recip();
         std::iter::once(constant).chain(self.axes.iter().map(move |&axis| dot(axis, at)))
     }
@@ -112,27 +86,76 @@ impl Basis {
         self.knots.iter().map(move |&knot| kernel(knot, at, self.dimensions)).chain(self.affine(at))
     }
 
-    /// `[[K, Q], [Qᵀ, 0]]`.
-    pub fn system(&self) -> Array2<f64> {
-        let size = self.knots.len() + self.affine_count();
+    /// The coefficients of the splines that take the values in each column at the knots.
+    fn interpolate(&self, values: ArrayView2<'_, f64>) -> Array2<f64> {
+        let (p, size) = (self.knots.len(), self.knots.len() + self.affine_count());
         let mut system = Array2::zeros((size, size));
         for (i, &knot) in self.knots.iter().enumerate() {
-            for (j, value) in self.values(knot).enumerate() {
-                system[[i, j]] = value;
-                if j >= self.knots.len() {
-                    system[[j, i]] = value;
-                }
-            }
+            system.row_mut(i).iter_mut().zip(self.values(knot)).for_each(|(x, value)| *x = value);
+            (p..size).for_each(|j| system[[j, i]] = system[[i, j]]);
         }
-        system
+        let mut padded = Array2::zeros((size, values.ncols()));
+        padded.slice_mut(s![..p, ..]).assign(&values);
+        solve(system.view(), padded.view())
+    }
+}
+
+/// Refuse a reference, centred and at unit size, on which no spline can be built.
+pub(super) fn check_reference(shape: ArrayView2<'_, f64>) -> Result<()> {
+    Basis::new(shape).map(drop)
+}
+
+/// Bending energy, in the form that needs no inverse.
+pub(super) struct Bending {
+    /// `Q`: orthonormal columns for the affine deformations, which cost nothing.
+    pub affine: Array2<f64>,
+    /// `B⁺ + QQᵀ`, which is positive definite: the kernel matrix with its affine part replaced.
+    pub compliance: Array2<f64>,
+}
+
+impl Bending {
+    /// `shape` is centred and near unit size.
+    pub fn new(shape: ArrayView2<'_, f64>) -> Result<Self> {
+        let basis = Basis::new(shape)?;
+        let (knots, p, m) = (&basis.knots, shape.nrows(), basis.affine_count());
+        let values: Vec<f64> = knots.iter().flat_map(|&knot| basis.affine(knot)).collect();
+        let affine = Array2::from_shape_fn((p, m), |(i, j)| values[i * m + j]);
+        let entry = |(i, j): (usize, usize)| kernel(knots[i], knots[j], basis.dimensions);
+        let mut compliance = Array2::from_shape_fn((p, p), entry);
+        let across = matmul(compliance.view(), affine.view());
+        let within = matmul(affine.t(), across.view()) + Array2::<f64>::eye(m);
+        let half = across - 0.5 * matmul(affine.view(), within.view());
+        add_product(compliance.view_mut(), -1.0, half.view(), affine.t());
+        add_product(compliance.view_mut(), -1.0, affine.view(), half.t());
+        Ok(Self { affine, compliance })
     }
 
-    /// The coefficients of the splines that take the values in each column at the knots.
-    pub fn interpolate(&self, values: ArrayView2<'_, f64>) -> Array2<f64> {
-        let mut padded = Array2::zeros((self.knots.len() + self.affine_count(), values.ncols()));
-        padded.slice_mut(s![..self.knots.len(), ..]).assign(&values);
-        solve(self.system().view(), padded.view())
+    /// The bending-energy matrix `B`.
+    pub fn energy(&self, control: &Control) -> Result<Array2<f64>> {
+        let mut energy = invert(self.compliance.view(), control)?;
+        add_product(energy.view_mut(), -1.0, self.affine.view(), self.affine.t());
+        Ok(energy)
     }
+}
+
+/// The error for a matrix of the spline that has no Cholesky factor at this landmark.
+pub(super) fn too_close(landmark: usize) -> Error {
+    Error::Input(format!(
+        "landmark {landmark} all but coincides with another in the reference shape, and a \
+         thin-plate spline cannot part them; drop it"
+    ))
+}
+
+/// The inverse of a positive definite matrix with one row a landmark.
+pub(super) fn invert(matrix: ArrayView2<'_, f64>, control: &Control) -> Result<Array2<f64>> {
+    let lower = cholesky(matrix).map_err(|error| match error {
+        Error::NotPositiveDefinite { row } => too_close(row),
+        other => other,
+    })?;
+    control.check()?;
+    let root = solve_lower(lower.view(), Array2::eye(matrix.nrows()).view());
+    control.check()?;
+    Ok(gram(root.t()))
 }
 
 /// The smoothest map that takes each landmark of a reference to its place in a target.
@@ -196,10 +219,11 @@ impl Spline {
 ///
 /// # Errors
 /// As [`Spline::fit`].
-pub fn bending_energy_matrix(reference: ArrayView2<'_, f64>) -> Result<Array2<f64>> {
-    let (p, k) = reference.dim();
+pub fn bending_energy_matrix(
+    reference: ArrayView2<'_, f64>,
+    control: &Control,
+) -> Result<Array2<f64>> {
     let (knots, size) = standardize(reference);
-    let inverse = Basis::new(knots.view())?.interpolate(Array2::eye(p).view());
-    let block = inverse.slice(s![..p, ..]);
-    Ok((&block + &block.t()) / (2.0 * if k == 2 { size * size } else { size }))
+    let energy = Bending::new(knots.view())?.energy(control)?;
+    Ok(energy / if reference.ncols() == 2 { size * size } else { size })
 }

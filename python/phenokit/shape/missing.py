@@ -1,0 +1,93 @@
+"""Estimates of missing landmarks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Floats, check_finite
+from phenokit.data.selection import positions
+from phenokit.errors import InputError, check_choice, listing, naming_specimens, warn
+from phenokit.shape.connections import as_indices
+from phenokit.shape.inputs import as_specimens, in_form_of, named
+
+METHODS = ("spline", "tps", "regression", "mirror")
+# The distance from the mirror image, as a share of size, beyond which pairs are probably wrong.
+ASYMMETRIC = 0.2
+
+
+def _mirrored(x: Any, coords: Floats, pairs: Any, midline: Any) -> Floats:
+    count = coords.shape[1]
+    pairs = x.pairs if pairs is None else pairs
+    if pairs is None:
+        raise InputError("mirroring needs pairs, the rows of landmarks that mirror each other")
+    pairs = as_indices(pairs, "pairs", 2, count)
+    if midline is None:
+        midline = np.setdiff1d(np.arange(count), pairs)
+    midline = positions(midline, count, x.labels, "landmark")
+    repeated = np.flatnonzero(np.bincount(np.append(pairs, midline)) > 1)
+    if repeated.size:
+        raise InputError(f"landmarks {listing(repeated.tolist())} are in pairs or midline twice")
+    filled, asymmetries = _core.estimate_by_mirroring(coords, pairs.tolist(), midline.tolist())
+    if (lopsided := np.flatnonzero(asymmetries > ASYMMETRIC)).size:
+        warn(
+            f"specimens {named(x, lopsided)} are far from symmetric, so their estimates are poor; "
+            "check that pairs count from 0, and name the midline if other landmarks lie off it"
+        )
+    return filled
+
+
+def estimate_missing(
+    x: Any, method: str | Sequence[str] = "spline", *, pairs: Any = None, midline: Any = None
+) -> Any:
+    """Fill in the landmarks that are NaN. All others stay exactly where they are.
+
+    Parameters
+    ----------
+    x : Landmarks or array_like of shape (specimens, landmarks, 2 or 3)
+    method : {"spline", "regression", "mirror"}, or several to use in turn
+        `"spline"` (or `"tps"`) warps the mean of the complete specimens onto each specimen.
+        `"regression"` predicts from the other landmarks, and is better where many specimens are
+        complete. `"mirror"` reflects a landmark's partner; `["mirror", "spline"]` also fills those
+        that have none.
+    pairs : array_like of shape (n, 2), optional
+        The landmarks that mirror each other. By default the landmarks' own.
+    midline : selection of landmarks, optional
+        Those on the plane of symmetry. By default all that have no partner.
+
+    Returns
+    -------
+    Landmarks or ndarray
+        In the form of `x`.
+
+    Examples
+    --------
+    >>> square = np.array([[0.0, 0], [1, 0], [1, 1], [0, 1]])
+    >>> broken = np.vstack([3 * square[:3] + 1, [np.nan, np.nan]])
+    >>> estimate_missing([square, broken])[1, 3].round(9)
+    array([1., 4.])
+    """
+    x = as_specimens(x)
+    methods = list(method) if isinstance(method, list | tuple) and method else [method]
+    methods = [name.casefold() if isinstance(name, str) else name for name in methods]
+    for name in methods:
+        check_choice("method", name, METHODS)
+    if "mirror" not in methods and not (pairs is None and midline is None):
+        raise InputError("pairs and midline are used only by method='mirror'; name that method")
+    check_finite(np.where(np.isnan(x.coords), 0, x.coords), "x", x.ids)
+    coords = x.coords.copy()
+    with naming_specimens(x.ids):
+        for name in methods:
+            if name == "mirror":
+                coords = _mirrored(x, coords, pairs, midline)
+            elif np.isnan(coords).any():
+                coords = _core.estimate_from_others(coords, name == "regression")
+    rows, landmarks = np.nonzero(np.isnan(coords).any(axis=2))
+    if rows.size:
+        raise InputError(
+            f"specimen {named(x, rows[:1])}, landmark {landmarks[0]} ({rows.size} in all) cannot "
+            "be mirrored, for want of a partner or of a plane of symmetry; use "
+            "method=['mirror', 'spline']"
+        )
+    return in_form_of(x, coords)

@@ -1,0 +1,245 @@
+//! Estimates of missing landmarks, which are marked by NaN. Nothing else is moved.
+
+use std::collections::BTreeMap;
+
+use ndarray::parallel::prelude::*;
+use ndarray::{Array1, Array2, Array3, ArrayView2, ArrayView3, ArrayViewMut2, Axis, NewAxis, s};
+
+use super::gpa::{GpaOptions, check_dimensions, gpa};
+use super::point::{Point, as_matrix, plus, point, points, scaled, squared_distance};
+use super::rotation::{Similarity, best_reflection, standardize};
+use super::spline::{Spline, check_reference};
+use crate::linalg::{matmul, sum_of_squares, svd};
+use crate::runtime::Control;
+use crate::{Error, Result};
+
+/// Complete specimens below which a regression cannot be cross-validated.
+const LEAST_COMPLETE: usize = 4;
+
+/// The landmarks that are present, and those that are missing.
+fn split(shape: ArrayView2<'_, f64>) -> (Vec<usize>, Vec<usize>) {
+    (0..shape.nrows()).partition(|&j| !shape.row(j).iter().any(|x| x.is_nan()))
+}
+
+fn pick(shape: ArrayView2<'_, f64>, landmarks: &[usize]) -> Vec<Point> {
+    landmarks.iter().map(|&j| point(shape.row(j))).collect()
+}
+
+fn put(shape: &mut ArrayViewMut2<'_, f64>, landmark: usize, at: Point) {
+    shape.row_mut(landmark).iter_mut().zip(at).for_each(|(x, value)| *x = value);
+}
+
+/// Whether points fix a plane in three dimensions, or a line in two.
+fn spans(points: &[Point], dimensions: usize) -> bool {
+    let spread = || svd(standardize(as_matrix(points, dimensions).view()).0.view());
+    points.len() >= dimensions && spread().is_ok_and(|parts| parts.values[dimensions - 2] > 1e-3)
+}
+
+/// The complete specimens, once all are known to have enough landmarks to be superimposed.
+fn complete_specimens(coords: ArrayView3<'_, f64>) -> Result<Array3<f64>> {
+    check_dimensions(coords)?;
+    let (mut complete, k) = (Vec::new(), coords.dim().2);
+    for (specimen, shape) in coords.outer_iter().enumerate() {
+        let (present, missing) = split(shape);
+        if present.len() <= k || !spans(&pick(shape, &present), k) {
+            let problem = format!(
+                "it has {} usable landmarks, and estimates need at least {} that are finite and \
+                 spread out; drop it",
+                present.len(),
+                k + 1
+            );
+            return Err(Error::Specimen { specimen, problem });
+        }
+        complete.extend(missing.is_empty().then_some(specimen));
+    }
+    Ok(coords.select(Axis(0), &complete))
+}
+
+/// The mean shape of specimens that are all incomplete, each fitted by the landmarks that it has.
+fn mean_of_fragments(coords: ArrayView3<'_, f64>, control: &Control) -> Result<Array2<f64>> {
+    let (_, p, k) = coords.dim();
+    let mut shapes: Vec<_> = coords.outer_iter().map(|shape| (shape, split(shape).0)).collect();
+    shapes.sort_by(|a, b| {
+        let bits = |(shape, present): &(ArrayView2<'_, f64>, Vec<usize>)| {
+            point(shape.row(present[0])).map(f64::to_bits)
+        };
+        b.1.len().cmp(&a.1.len()).then_with(|| bits(a).cmp(&bits(b)))
+    });
+    let mut mean = points(shapes[0].0);
+    for _ in 0..100 {
+        control.check()?;
+        let mut sums = vec![([0.0; 3], 0.0); p];
+        for (shape, present) in &shapes {
+            let shared: Vec<usize> =
+                present.iter().copied().filter(|&j| !mean[j][0].is_nan()).collect();
+            let target: Vec<Point> = shared.iter().map(|&j| mean[j]).collect();
+            if shared.len() >= k {
+                let fit = Similarity::fit(&pick(*shape, &shared), &target, k);
+                for &j in present {
+                    sums[j] =
+                        (plus(sums[j].0, 1.0, fit.apply(point(shape.row(j)))), sums[j].1 + 1.0);
+                }
+            }
+        }
+        mean = sums.into_iter().map(|(sum, count)| scaled(sum, 1.0 / count)).collect();
+    }
+    match mean.iter().position(|x| x[0].is_nan()) {
+        Some(j) => Err(Error::Input(format!(
+            "landmark {j} is missing in every specimen that could show its place; drop it, or \
+             estimate it by mirroring"
+        ))),
+        None => Ok(standardize(as_matrix(&mean, k).view()).0),
+    }
+}
+
+/// Map the mean of the complete specimens onto each specimen's landmarks by a thin-plate spline.
+///
+/// Each counts in the mean at its own size. If none is complete, the mean is that of all the fragments.
+///
+/// # Errors
+/// A specimen has too few landmarks, or a landmark is missing everywhere.
+pub fn estimate_by_spline(coords: ArrayView3<'_, f64>, control: &Control) -> Result<Array3<f64>> {
+    let complete = complete_specimens(coords)?;
+    let mean = match complete.is_empty() {
+        true => mean_of_fragments(coords, control)?,
+        false => {
+            let fit = gpa(complete.view(), GpaOptions::default(), control)?;
+            let at_size = fit.coords * fit.sizes.slice(s![.., NewAxis, NewAxis]);
+            standardize(at_size.sum_axis(Axis(0)).view()).0
+        }
+    };
+    check_reference(mean.view())?;
+    let mut filled = coords.to_owned();
+    filled.outer_iter_mut().into_par_iter().try_for_each(|mut shape| {
+        let (present, missing) = split(shape.view());
+        if !missing.is_empty() {
+            let [from, to] = [mean.view(), shape.view()].map(|x| x.select(Axis(0), &present));
+            let places = mean.select(Axis(0), &missing);
+            let found = Spline::fit(from.view(), to.view())?.apply(places.view(), control)?;
+            missing
+                .iter()
+                .zip(found.outer_iter())
+                .for_each(|(&j, at)| shape.row_mut(j).assign(&at));
+        }
+        Ok(())
+    })?;
+    Ok(filled)
+}
+
+/// Ridge regression, with the penalty that best predicts each row from the others.
+fn predict(
+    x: ArrayView2<'_, f64>,
+    y: ArrayView2<'_, f64>,
+    new: ArrayView2<'_, f64>,
+) -> Result<Array2<f64>> {
+    let n = x.nrows() as f64;
+    let (x_mean, y_mean) = (x.sum_axis(Axis(0)) / n, y.sum_axis(Axis(0)) / n);
+    let (parts, y) = (svd((&x - &x_mean).view())?, &y - &y_mean);
+    let (along, leverages) = (matmul(parts.left.t(), y.view()), parts.left.mapv(|u| u * u));
+    let error = |penalty: f64| {
+        let kept = parts.values.mapv(|d| d * d / (d * d + penalty));
+        let residuals = &y - matmul((&parts.left * &kept).view(), along.view());
+        let room = 1.0 - 1.0 / n - (&leverages * &kept).sum_axis(Axis(1));
+        sum_of_squares((residuals / room.slice(s![.., NewAxis])).view())
+    };
+    let penalties =
+        (-16..=6).map(|i| parts.values[0].powi(2).max(1e-12) * 10f64.powf(0.5 * f64::from(i)));
+    let best =
+        penalties.map(|penalty| (error(penalty), penalty)).min_by(|a, b| a.0.total_cmp(&b.0));
+    let penalty = best.unwrap_or_default().1;
+    let gains: Array1<f64> = parts.values.mapv(|d| d / (d * d + penalty));
+    let scores = matmul((&new - &x_mean).view(), parts.right.view()) * gains;
+    Ok(matmul(scores.view(), along.view()) + y_mean)
+}
+
+/// Predict missing landmarks from the others, by regression among the complete specimens.
+///
+/// For each set of missing landmarks, every specimen is superimposed by the remaining ones alone.
+///
+/// # Errors
+/// A specimen has too few landmarks, or too few specimens are complete.
+pub fn estimate_by_regression(
+    coords: ArrayView3<'_, f64>,
+    control: &Control,
+) -> Result<Array3<f64>> {
+    let (complete, k) = (complete_specimens(coords)?, coords.dim().2);
+    if complete.dim().0 < LEAST_COMPLETE {
+        return Err(Error::Input(format!(
+            "regression needs at least {LEAST_COMPLETE} complete specimens, got {}; use the spline",
+            complete.dim().0
+        )));
+    }
+    let mean = gpa(complete.view(), GpaOptions::default(), control)?.reference;
+    let mut patterns: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    let mut filled = coords.to_owned();
+    for shape in filled.outer_iter_mut() {
+        patterns.entry(split(shape.view())).or_default().push(shape);
+    }
+    patterns.retain(|(_, missing), _| !missing.is_empty());
+    patterns.into_par_iter().try_for_each(|((present, missing), mut shapes)| {
+        let target = pick(mean.view(), &present);
+        let rows = |shapes: Vec<ArrayView2<'_, f64>>, landmarks: &[usize]| {
+            let mut rows = Array2::zeros((shapes.len(), landmarks.len() * k));
+            for (mut row, shape) in rows.outer_iter_mut().zip(shapes) {
+                let fit = Similarity::fit(&pick(shape, &present), &target, k);
+                let values = pick(shape, landmarks)
+                    .into_iter()
+                    .flat_map(|x| fit.apply(x).into_iter().take(k));
+                row.iter_mut().zip(values).for_each(|(x, value)| *x = value);
+            }
+            rows
+        };
+        let [x, y] = [&present, &missing].map(|part| rows(complete.outer_iter().collect(), part));
+        let new = rows(shapes.iter().map(|shape| shape.view()).collect(), &present);
+        for (shape, row) in
+            shapes.iter_mut().zip(predict(x.view(), y.view(), new.view())?.outer_iter())
+        {
+            let back = Similarity::fit(&target, &pick(shape.view(), &present), k);
+            for (&j, at) in missing.iter().zip(row.exact_chunks(k)) {
+                put(shape, j, back.apply(point(at)));
+            }
+        }
+        control.check()
+    })?;
+    Ok(filled)
+}
+
+/// Reflect the partner of each missing landmark in the specimen's own plane of symmetry.
+///
+/// What has no partner present, or no plane, stays missing. The second result is each changed
+/// specimen's distance from its mirror image, as a share of its size.
+///
+/// # Errors
+/// An index is out of range.
+pub fn estimate_by_mirroring(
+    coords: ArrayView3<'_, f64>,
+    pairs: &[[usize; 2]],
+    midline: &[usize],
+) -> Result<(Array3<f64>, Vec<f64>)> {
+    check_dimensions(coords)?;
+    let (_, p, k) = coords.dim();
+    if let Some(j) = pairs.as_flattened().iter().chain(midline).find(|&&j| j >= p) {
+        return Err(Error::Input(format!("landmark {j} is out of range")));
+    }
+    let both_ways = pairs.iter().flat_map(|&[a, b]| [(a, b), (b, a)]);
+    let partners: Vec<(usize, usize)> = both_ways.chain(midline.iter().map(|&j| (j, j))).collect();
+    let mut filled = coords.to_owned();
+    let asymmetries = filled.outer_iter_mut().into_par_iter().map(|mut shape| {
+        let points = points(shape.view());
+        let known = |j: usize| !points[j].iter().any(|x| x.is_nan());
+        let whole = partners.iter().filter(|&&(a, b)| known(a) && known(b));
+        let (from, to): (Vec<Point>, Vec<Point>) =
+            whole.map(|&(a, b)| (points[a], points[b])).unzip();
+        let halves: Vec<_> = partners.iter().filter(|&&(a, b)| known(a) && !known(b)).collect();
+        if halves.is_empty() || !spans(&from, k) {
+            return 0.0;
+        }
+        let mirror = Similarity::fit_by(&from, &to, |products| best_reflection(products, k));
+        halves.into_iter().for_each(|&(a, b)| put(&mut shape, b, mirror.apply(points[a])));
+        let misfit: f64 =
+            from.iter().zip(&to).map(|(&a, &b)| squared_distance(mirror.apply(a), b)).sum();
+        misfit.sqrt() / standardize(as_matrix(&from, k).view()).1
+    });
+    let asymmetries = asymmetries.collect();
+    Ok((filled, asymmetries))
+}
