@@ -39,7 +39,10 @@ def test_errors_are_found_in_real_data(name):
 
 
 def test_sound_specimens_get_no_cause():
-    assert not any(pk.outliers(sample(500, 30)).causes)
+    found = pk.outliers(sample(500, 30))
+    assert not any(found.causes)
+    lower, upper = np.quantile(found.distance, [0.25, 0.75])
+    assert_allclose(found.threshold, upper + 1.5 * (upper - lower))
     assert not pk.outliers(sample(noise=0)).flagged.any()
 
 
@@ -72,7 +75,7 @@ def test_the_plots_name_the_suspects(k):
     found = pk.outliers(spoilt(sample(k=k)))
     ax = found.plot()
     ax.figure.canvas.draw()
-    assert {"s1: mirrored", "s2: 3 and 7 swapped", "s4: 5 astray"} <= {
+    assert {"s1: mirrored", "s2: landmarks 3 and 7 swapped", "s4: landmark 5 astray"} <= {
         text.get_text() for text in ax.texts
     }
-    assert found.plot(specimen="s4").get_title() == "s4: 5 astray"
+    assert found.plot(specimen="s4").get_title() == "s4: landmark 5 astray"

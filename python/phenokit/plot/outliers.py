@@ -9,9 +9,9 @@ from phenokit.plot.scene import Arrows, Scene, Text
 from phenokit.plot.style import ACCENT, MAIN, MUTED, axes, literal
 from phenokit.shape.screening import Outliers
 
-MAX_LABELS = 12
+MAX_LABELS = 8
 # The height of a line of text, as a share of the axes.
-LINE = 0.055
+LINE = 0.05
 
 
 def _landmark_names(found: Outliers, row: int) -> list[str]:
@@ -20,7 +20,9 @@ def _landmark_names(found: Outliers, row: int) -> list[str]:
 
 def _caption(found: Outliers, row: int) -> str:
     name = row if found.ids is None else found.ids[row]
-    cause = f"{' and '.join(_landmark_names(found, row))} {found.causes[row]}".strip()
+    cause, landmarks = found.causes[row], _landmark_names(found, row)
+    if landmarks:
+        cause = f"landmark{'s' * (len(landmarks) > 1)} {' and '.join(landmarks)} {cause}"
     return literal(f"{name}: {cause}" if cause else name)
 
 
@@ -32,7 +34,8 @@ def plot_ranking(found: Outliers, ax: Axes | None) -> Axes:
     for chosen, color, marker in ((~flagged, MAIN, "o"), (flagged, ACCENT, "D")):
         ax.scatter(ranks[chosen], found.distance[chosen], 20, color, marker=marker, linewidths=0)
     ax.axhline(found.threshold, color=MUTED, linestyle="--", linewidth=1, zorder=0)
-    top = 1.06 * max(found.distance.max(), found.threshold)
+    room = LINE * (min(flagged.sum(), MAX_LABELS) + 1)
+    top = max(1.06 * found.distance.max(), found.threshold / (1 - room))
     ax.set(xlabel="Rank", ylabel="Procrustes distance from the median shape", ylim=(0, top))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
 
@@ -47,7 +50,7 @@ def plot_ranking(found: Outliers, ax: Axes | None) -> Axes:
         ax.annotate(
             _caption(found, row),
             (float(ranks[row]), found.distance[row]),
-            (min(0.14 + ranks[shown[0]] / len(ranks), 0.7), height),
+            (min(0.14 + ranks[shown[0]] / len(ranks), 0.5), height),
             textcoords="axes fraction",
             fontsize="small",
             va="center",

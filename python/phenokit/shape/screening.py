@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 PRINTED = 10
-# Specimens that are alike to rounding have no outliers among them.
-ROUNDING = 1e-7
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -117,11 +115,9 @@ def outliers(x: Any) -> Outliers:
     if len(x.coords) < 3:
         raise InputError(f"outliers needs at least 3 specimens to compare; got {len(x.coords)}")
     with naming_specimens(x.ids):
-        median, coords, found = _core.screen_specimens(x.coords)
+        median, coords, threshold, found = _core.screen_specimens(x.coords)
     distance = np.linalg.norm(coords - median, axis=(1, 2))
     causes = tuple(cause for cause, _ in found)
-    lower, upper = np.quantile(distance[np.array(causes) != "mirrored"], [0.25, 0.75])
-    threshold = max(float(upper + 1.5 * (upper - lower)), ROUNDING)
     landmarks = tuple(tuple(which) for _, which in found)
     return Outliers(
         distance, threshold, causes, landmarks, median, coords, x.ids, x.labels, drawn_links(x)

@@ -159,7 +159,7 @@ type Causes = Vec<(&'static str, Vec<usize>)>;
 fn screen_specimens<'py>(
     py: Python<'py>,
     coords: PyReadonlyArray3<'py, f64>,
-) -> PyResult<(Matrix<'py>, Coords<'py>, Causes)> {
+) -> PyResult<(Matrix<'py>, Coords<'py>, f64, Causes)> {
     let coords = coords.as_array();
     let found = run(py, |control| shape::screen(coords, control))?;
     let causes = found.causes.into_iter().map(|cause| match cause {
@@ -168,7 +168,12 @@ fn screen_specimens<'py>(
         Some(Cause::Swapped(a, b)) => ("swapped", vec![a, b]),
         Some(Cause::Astray(landmark)) => ("astray", vec![landmark]),
     });
-    Ok((found.median.into_pyarray(py), found.coords.into_pyarray(py), causes.collect()))
+    Ok((
+        found.median.into_pyarray(py),
+        found.coords.into_pyarray(py),
+        found.threshold,
+        causes.collect(),
+    ))
 }
 
 #[pyfunction]

@@ -17,6 +17,10 @@ const ASTRAY: f64 = 50.0;
 const SWAPPED: f64 = 25.0;
 /// A cause must leave no more than this share of the error that it is to explain.
 const UNEXPLAINED: f64 = 0.25;
+/// For a specimen that is an outlier anyway, this many times less evidence names the cause.
+const LENIENCY: f64 = 4.0;
+/// Specimens that are alike to this distance have no outliers among them.
+const ROUNDING: f64 = 1e-7;
 /// The worst-fitting landmarks that are tried as one of a swapped pair.
 const SUSPECTS: usize = 4;
 /// The specimens' worth of weight that all landmarks' variance has in that of each.
@@ -35,18 +39,20 @@ pub struct Screening {
     pub median: Array2<f64>,
     /// The specimens, superimposed on it.
     pub coords: Array3<f64>,
+    /// The upper quartile of the distances from the median, plus 1.5 interquartile ranges.
+    pub threshold: f64,
     pub causes: Vec<Option<Cause>>,
 }
 
-fn median(values: impl Iterator<Item = f64>) -> f64 {
+fn quantile(values: impl Iterator<Item = f64>, share: f64) -> f64 {
     let mut values: Vec<f64> = values.collect();
-    let n = values.len();
-    let (below, &mut middle, _) = values.select_nth_unstable_by(n / 2, f64::total_cmp);
-    if n % 2 == 1 {
-        middle
-    } else {
-        0.5 * (middle + below.iter().copied().fold(f64::MIN, f64::max))
-    }
+    let place = share * (values.len() - 1) as f64;
+    let (_, &mut low, above) = values.select_nth_unstable_by(place as usize, f64::total_cmp);
+    low + place.fract() * (above.iter().copied().reduce(f64::min).unwrap_or(low) - low)
+}
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    quantile(values, 0.5)
 }
 
 struct Norm {
@@ -69,17 +75,19 @@ impl Norm {
     }
 
     /// Swapping two landmarks, or leaving one out, changes the cross-products by one outer product.
-    fn diagnose(&self, shape: &[Point]) -> Option<Cause> {
+    fn diagnose(&self, shape: &[Point], leniency: f64) -> Option<Cause> {
         let (p, products) = (shape.len(), cross_products(shape, &self.shape));
         let fit_without = |factor: f64, x: Point, m: Point| {
             let changed = from_fn(|i| plus(products[i], -factor * x[i], m));
             agreement(&best_turn(&changed, self.dimensions), &changed)
         };
+        let unexplained = UNEXPLAINED * leniency.sqrt();
         let before = self.surprises(shape, None);
         let mut suspects: Vec<usize> = (0..p).collect();
         suspects.sort_by(|&a, &b| before[b].total_cmp(&before[a]));
 
-        let swaps = suspects.iter().take(SUSPECTS).filter(|&&a| 2.0 * before[a] > SWAPPED);
+        let swaps =
+            suspects.iter().take(SUSPECTS).filter(|&&a| 2.0 * before[a] > SWAPPED / leniency);
         let swaps =
             swaps.flat_map(|&a| (0..p).filter(move |&b| b != a).map(move |b| (a.min(b), a.max(b))));
         let fits = swaps.map(|(a, b)| {
@@ -89,8 +97,11 @@ impl Norm {
             let mut swapped = shape.to_vec();
             swapped.swap(a, b);
             let after = self.surprises(&swapped, None);
-            if before[a] + before[b] > SWAPPED
-                && [a, b].iter().all(|&j| after[j] < UNEXPLAINED * before[j])
+            let error = |of: &[f64]| of[a] * self.variances[a] + of[b] * self.variances[b];
+            let both_gain = after[a] < before[a] && after[b] < before[b];
+            if before[a] + before[b] > SWAPPED / leniency
+                && both_gain
+                && error(&after) < unexplained * error(&before)
             {
                 return Some(Cause::Swapped(a, b));
             }
@@ -107,7 +118,7 @@ impl Norm {
         [wild, suspects[0]].into_iter().find_map(|j| {
             let mut rest = self.surprises(shape, Some(j));
             let own = rest.swap_remove(j);
-            (own > ASTRAY && rest.iter().all(|&x| x < UNEXPLAINED * own))
+            (own > ASTRAY / leniency && rest.iter().all(|&x| x < unexplained * own))
                 .then_some(Cause::Astray(j))
         })
     }
@@ -140,13 +151,20 @@ pub fn screen(coords: ArrayView3<'_, f64>, control: &Control) -> Result<Screenin
     let pooled = (own.iter().sum::<f64>() / p as f64).max(1e-16);
     let variances =
         own.iter().map(|x| (n as f64 * x + POOLED * pooled) / (n as f64 + POOLED)).collect();
+    let distance = |x: &Vec<Point>| {
+        x.iter().zip(&shape).map(|(&x, &m)| squared_distance(x, m)).sum::<f64>().sqrt()
+    };
+    let distances: Vec<f64> = specimens.iter().map(distance).collect();
+    let [lower, upper] = [0.25, 0.75].map(|share| quantile(distances.iter().copied(), share));
+    let threshold = (upper + 1.5 * (upper - lower)).max(ROUNDING);
     let norm = Norm { shape, variances, dimensions: k };
     let causes = specimens.par_iter().enumerate().map(|(i, shape)| {
         control.check()?;
-        let found = || (p > k + 1).then(|| norm.diagnose(shape)).flatten();
+        let leniency = if distances[i] > threshold { LENIENCY } else { 1.0 };
+        let found = || (p > k + 1).then(|| norm.diagnose(shape, leniency)).flatten();
         Ok(if mirrored.binary_search(&i).is_ok() { Some(Cause::Mirrored) } else { found() })
     });
     let causes = causes.collect::<Result<_>>()?;
     let coords = align_to(coords, fit.reference.view(), false, control)?.coords;
-    Ok(Screening { median: as_matrix(&norm.shape, k), coords, causes })
+    Ok(Screening { median: as_matrix(&norm.shape, k), coords, threshold, causes })
 }

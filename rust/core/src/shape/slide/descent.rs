@@ -92,7 +92,7 @@ pub(super) fn minimise(
         let heading = direction(&memory, &here.gradient, &solved);
         let promise = -inner(&heading, &here.gradient);
         let negligible = options.tolerance * (here.value + 1e-12 * specimen.template.metric.floor);
-        if promise <= negligible {
+        if promise <= negligible || promise.is_nan() {
             break promise.is_finite();
         }
         if values.len() > options.max_iterations {
