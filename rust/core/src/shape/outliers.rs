@@ -6,7 +6,9 @@ use ndarray::{Array2, Array3, ArrayView3, s};
 use rayon::prelude::*;
 
 use super::gpa::{GpaOptions, align_to, gpa};
-use super::point::{Point, as_matrix, cross_products, dot, minus, plus, points, squared_distance};
+use super::point::{
+    Point, Turn, as_matrix, cross_products, dot, minus, plus, points, squared_distance,
+};
 use super::rotation::{Similarity, agreement, best_turn, standardize};
 use crate::Result;
 use crate::runtime::Control;
@@ -62,6 +64,16 @@ struct Norm {
     dimensions: usize,
 }
 
+/// One specimen under examination.
+struct Case<'a> {
+    shape: &'a [Point],
+    products: Turn,
+    /// Each landmark's surprise as it stands, and the landmarks from the most surprising.
+    before: Vec<f64>,
+    worst: Vec<usize>,
+    leniency: f64,
+}
+
 impl Norm {
     /// Each landmark's squared displacement over its usual one, fitting by all but `left_out`.
     fn surprises(&self, shape: &[Point], left_out: Option<usize>) -> Vec<f64> {
@@ -74,53 +86,62 @@ impl Norm {
         (0..shape.len()).map(surprise).collect()
     }
 
-    /// Swapping two landmarks, or leaving one out, changes the cross-products by one outer product.
-    fn diagnose(&self, shape: &[Point], leniency: f64) -> Option<Cause> {
-        let (p, products) = (shape.len(), cross_products(shape, &self.shape));
-        let fit_without = |factor: f64, x: Point, m: Point| {
-            let changed = from_fn(|i| plus(products[i], -factor * x[i], m));
-            agreement(&best_turn(&changed, self.dimensions), &changed)
-        };
-        let unexplained = UNEXPLAINED * leniency.sqrt();
-        let before = self.surprises(shape, None);
-        let mut suspects: Vec<usize> = (0..p).collect();
-        suspects.sort_by(|&a, &b| before[b].total_cmp(&before[a]));
+    /// The inner product with the norm at the best rotation, once `products` lose `factor xᵀm`.
+    ///
+    /// That is all that swapping two landmarks, or leaving one out, does to them.
+    fn fit_without(&self, products: &Turn, factor: f64, x: Point, m: Point) -> f64 {
+        let changed = from_fn(|i| plus(products[i], -factor * x[i], m));
+        agreement(&best_turn(&changed, self.dimensions), &changed)
+    }
 
-        let swaps =
-            suspects.iter().take(SUSPECTS).filter(|&&a| 2.0 * before[a] > SWAPPED / leniency);
-        let swaps =
-            swaps.flat_map(|&a| (0..p).filter(move |&b| b != a).map(move |b| (a.min(b), a.max(b))));
-        let fits = swaps.map(|(a, b)| {
-            (fit_without(1.0, minus(shape[a], shape[b]), minus(self.shape[a], self.shape[b])), a, b)
+    /// The swap that repairs the specimen, if one does, and the surprise that it leaves.
+    fn swap(&self, case: &Case<'_>) -> Option<(Cause, f64)> {
+        let Case { shape, products, before, worst, leniency } = case;
+        let suspects =
+            worst.iter().take(SUSPECTS).filter(|&&a| 2.0 * before[a] > SWAPPED / leniency);
+        let pairs = suspects.flat_map(|&a| {
+            (0..shape.len()).filter(move |&b| b != a).map(move |b| (a.min(b), a.max(b)))
         });
-        if let Some((_, a, b)) = fits.max_by(|a, b| a.0.total_cmp(&b.0)) {
-            let mut swapped = shape.to_vec();
-            swapped.swap(a, b);
-            let after = self.surprises(&swapped, None);
-            let error = |of: &[f64]| of[a] * self.variances[a] + of[b] * self.variances[b];
-            let both_gain = after[a] < before[a] && after[b] < before[b];
-            if before[a] + before[b] > SWAPPED / leniency
-                && both_gain
-                && error(&after) < unexplained * error(&before)
-            {
-                return Some(Cause::Swapped(a, b));
-            }
-        }
+        let fits = pairs.map(|(a, b)| {
+            let [x, m] = [*shape, &self.shape].map(|points| minus(points[a], points[b]));
+            (self.fit_without(products, 1.0, x, m), a, b)
+        });
+        let (_, a, b) = fits.max_by(|a, b| a.0.total_cmp(&b.0))?;
+        let mut swapped = shape.to_vec();
+        swapped.swap(a, b);
+        let after = self.surprises(&swapped, None);
+        let error = |of: &[f64]| of[a] * self.variances[a] + of[b] * self.variances[b];
+        let repairs = before[a] + before[b] > SWAPPED / leniency
+            && [a, b].iter().all(|&j| after[j] < before[j])
+            && error(&after) < UNEXPLAINED * leniency.sqrt() * error(before);
+        repairs.then(|| (Cause::Swapped(a, b), after.iter().sum()))
+    }
 
-        let factor = p as f64 / (p - 1) as f64;
-        let fits = (0..p).map(|j| {
-            let [x, m] = [shape[j], self.shape[j]];
+    /// The landmark that alone is out of place, if one is, and the surprise of the others.
+    fn astray(&self, case: &Case<'_>) -> Option<(Cause, f64)> {
+        let Case { shape, products, worst, leniency, .. } = case;
+        let factor = shape.len() as f64 / (shape.len() - 1) as f64;
+        let fits = shape.iter().zip(&self.shape).map(|(&x, &m)| {
             let squares = (1.0 - factor * dot(x, x)) * (1.0 - factor * dot(m, m));
-            (fit_without(factor, x, m) / squares.max(1e-30).sqrt(), j)
+            self.fit_without(products, factor, x, m) / squares.max(1e-30).sqrt()
         });
         // A wild landmark spoils the fit of all; a slight one shows only against its own variance.
-        let wild = fits.max_by(|a, b| a.0.total_cmp(&b.0))?.1;
-        [wild, suspects[0]].into_iter().find_map(|j| {
+        let wild = fits.enumerate().max_by(|a, b| a.1.total_cmp(&b.1))?.0;
+        [wild, worst[0]].into_iter().find_map(|j| {
             let mut rest = self.surprises(shape, Some(j));
             let own = rest.swap_remove(j);
-            (own > ASTRAY / leniency && rest.iter().all(|&x| x < unexplained * own))
-                .then_some(Cause::Astray(j))
+            let alone = rest.iter().all(|&x| x < UNEXPLAINED * leniency.sqrt() * own);
+            (own > ASTRAY / leniency && alone).then(|| (Cause::Astray(j), rest.iter().sum()))
         })
+    }
+
+    fn diagnose(&self, shape: &[Point], leniency: f64) -> Option<Cause> {
+        let (products, before) = (cross_products(shape, &self.shape), self.surprises(shape, None));
+        let mut worst: Vec<usize> = (0..shape.len()).collect();
+        worst.sort_by(|&a, &b| before[b].total_cmp(&before[a]));
+        let case = Case { shape, products, before, worst, leniency };
+        let causes = self.swap(&case).into_iter().chain(self.astray(&case));
+        causes.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(cause, _)| cause)
     }
 }
 
