@@ -5,7 +5,10 @@ use pyo3::prelude::*;
 mod io;
 mod linalg;
 mod ordination;
+mod resample;
+mod rrpp;
 mod runtime;
+mod whiten;
 mod shape;
 mod tree;
 
@@ -14,6 +17,9 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     io::register(module)?;
     linalg::register(module)?;
+    resample::register(module)?;
+    rrpp::register(module)?;
+    whiten::register(module)?;
     shape::register(module)?;
     ordination::register(module)?;
     tree::register(module)?;

@@ -7,7 +7,11 @@ mod error;
 pub mod io;
 pub mod linalg;
 pub mod ordination;
+pub mod optimize;
+pub mod resample;
+pub mod rrpp;
 pub mod runtime;
+pub mod whiten;
 pub mod shape;
 pub mod tree;
 

@@ -1,7 +1,9 @@
 //! Threads, progress and cancellation.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -26,6 +28,28 @@ impl Control {
     /// [`Error::Cancelled`] once [`Control::cancel`] has been called.
     pub fn check(&self) -> Result<()> {
         if self.cancelled.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
+    }
+
+    /// Run a long step that cannot check for itself, such as a factorisation, on its own thread.
+    /// Cancelling abandons it: the thread runs on, and its result is dropped.
+    ///
+    /// # Errors
+    /// Those of `step`, or [`Error::Cancelled`].
+    pub fn abandonable<T: Send + 'static>(
+        &self,
+        step: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (sender, receiver) = channel();
+        let thread = std::thread::spawn(move || drop(sender.send(step())));
+        loop {
+            match receiver.recv_timeout(Duration::from_millis(20)) {
+                Ok(result) => return result,
+                Err(RecvTimeoutError::Timeout) => self.check()?,
+                Err(RecvTimeoutError::Disconnected) => {
+                    std::panic::resume_unwind(thread.join().expect_err("only a panic hangs up"))
+                }
+            }
+        }
     }
 
     /// Announce `steps` more steps of work.

@@ -6,6 +6,7 @@
 mod factor;
 mod orthonormal;
 mod product;
+mod reflector;
 
 use faer::{MatMut, MatRef};
 use ndarray::{Array2, ArrayView2, ArrayViewMut2};
@@ -16,6 +17,7 @@ pub use factor::{
 };
 pub use orthonormal::{Basis, complement, orthonormalize};
 pub use product::{add_product, gram, matmul, product_into};
+pub use reflector::Reflector;
 
 /// The same matrix, as faer sees it.
 pub fn as_faer<'a>(a: ArrayView2<'a, f64>) -> MatRef<'a, f64> {

@@ -30,6 +30,9 @@ pub fn orthonormalize(vectors: ArrayView2<'_, f64>, negligible: impl Fn(usize) -
     for start in (0..count).step_by(BLOCK) {
         let end = count.min(start + BLOCK);
         let earlier = kept.len();
+        if earlier == dimension {
+            break;
+        }
         let (basis, block) = rows.multi_slice_mut((s![..earlier, ..], s![start..end, ..]));
         let length = |row: ArrayView2<'_, f64>| sum_of_squares(row).sqrt();
         let before: Vec<f64> = block.axis_chunks_iter(Axis(0), 1).map(length).collect();

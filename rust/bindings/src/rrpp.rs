@@ -1,0 +1,94 @@
+use numpy::{IntoPyArray, PyArray3, PyReadonlyArray2, PyReadwriteArray2};
+use phenokit_core::rrpp;
+use pyo3::prelude::*;
+
+use crate::linalg::Matrix;
+use crate::resample::Schedule;
+use crate::runtime::run;
+
+/// The arrays of `phenokit.rrpp.solution.Solution`.
+#[derive(FromPyObject)]
+struct Solution<'py> {
+    basis: PyReadonlyArray2<'py, f64>,
+    effects: PyReadonlyArray2<'py, f64>,
+    residuals: PyReadonlyArray2<'py, f64>,
+    groupings: PyReadonlyArray2<'py, u32>,
+}
+
+impl Solution<'_> {
+    fn model(&self) -> rrpp::Model<'_> {
+        rrpp::Model {
+            basis: self.basis.as_array(),
+            effects: self.effects.as_array(),
+            residuals: self.residuals.as_array(),
+            groupings: self.groupings.as_array(),
+        }
+    }
+}
+
+/// `phenokit.rrpp.hypotheses.Hypothesis`.
+#[derive(FromPyObject)]
+struct Hypothesis<'py> {
+    full: PyReadonlyArray2<'py, f64>,
+    reduced: usize,
+    null: usize,
+}
+
+impl Hypothesis<'_> {
+    fn to_core(&self) -> rrpp::Hypothesis {
+        let full = self.full.as_array().to_owned();
+        rrpp::Hypothesis { full, reduced: self.reduced, null: self.null }
+    }
+}
+
+#[pyfunction]
+fn least_squares<'py>(
+    py: Python<'py>,
+    design: PyReadonlyArray2<'py, f64>,
+    mut response: PyReadwriteArray2<'py, f64>,
+) -> PyResult<(Matrix<'py>, Vec<usize>, Matrix<'py>, Matrix<'py>)> {
+    let (design, response) = (design.as_array(), response.as_array_mut());
+    let fit = run(py, |_| rrpp::least_squares(design, response))?;
+    let basis = fit.basis.vectors.into_pyarray(py);
+    Ok((basis, fit.basis.kept, fit.columns.into_pyarray(py), fit.effects.into_pyarray(py)))
+}
+
+#[pyfunction]
+fn span<'py>(
+    py: Python<'py>,
+    vectors: PyReadonlyArray2<'py, f64>,
+) -> PyResult<(Matrix<'py>, Vec<usize>)> {
+    let vectors = vectors.as_array();
+    let basis = run(py, |_| Ok(rrpp::span(vectors)))?;
+    Ok((basis.vectors.into_pyarray(py), basis.kept))
+}
+
+#[pyfunction]
+fn principal_coordinates<'py>(
+    py: Python<'py>,
+    distances: PyReadonlyArray2<'py, f64>,
+) -> PyResult<(Matrix<'py>, f64)> {
+    let distances = distances.as_array();
+    let (points, constant) = run(py, |control| rrpp::principal_coordinates(distances, control))?;
+    Ok((points.into_pyarray(py), constant))
+}
+
+#[pyfunction]
+fn anova<'py>(
+    py: Python<'py>,
+    solution: Solution<'py>,
+    hypotheses: Vec<Hypothesis<'py>>,
+    schedule: &Schedule,
+) -> PyResult<Bound<'py, PyArray3<f64>>> {
+    let model = solution.model();
+    let tests: Vec<_> = hypotheses.iter().map(Hypothesis::to_core).collect();
+    let values = run(py, |control| rrpp::anova(&model, &tests, &schedule.schedule, schedule.range(), control));
+    Ok(values?.into_pyarray(py))
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(least_squares, module)?)?;
+    module.add_function(wrap_pyfunction!(span, module)?)?;
+    module.add_function(wrap_pyfunction!(principal_coordinates, module)?)?;
+    module.add_function(wrap_pyfunction!(anova, module)?)
+}

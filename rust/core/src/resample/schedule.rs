@@ -1,0 +1,126 @@
+use rand_chacha::ChaCha8Rng;
+use rand_chacha::rand_core::{Rng, SeedableRng};
+
+use super::RStream;
+use crate::{Error, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Generator {
+    /// ChaCha8, with one stream for each draw.
+    Native,
+    /// R's single stream, which reproduces published P and Z values.
+    R,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scheme {
+    Permute,
+    Bootstrap,
+}
+
+/// An endless, numbered series of rearrangements of the rows.
+#[derive(Debug, Clone)]
+pub struct Schedule {
+    blocks: Vec<Vec<u32>>,
+    rows: usize,
+    seed: u64,
+    generator: Generator,
+    scheme: Scheme,
+}
+
+/// One rearrangement: row `i` of the new data is row `rows[i]` of the original.
+#[derive(Debug, Clone)]
+pub struct Draw {
+    pub number: usize,
+    pub rows: Vec<u32>,
+    seed: u64,
+}
+
+fn stream(seed: u64, number: usize) -> ChaCha8Rng {
+    let mut rng = ChaCha8Rng::seed_from_u64(seed);
+    rng.set_stream(number as u64);
+    rng
+}
+
+impl Draw {
+    /// Random numbers of this draw's own, for a null that is simulated.
+    pub fn rng(&self) -> ChaCha8Rng {
+        stream(self.seed, !self.number)
+    }
+}
+
+/// Lemire's unbiased method, written out so that no upgrade of a library can change a P value.
+fn below(rng: &mut ChaCha8Rng, bound: u32) -> u32 {
+    loop {
+        let product = u64::from(rng.next_u32()) * u64::from(bound);
+        let low = product as u32;
+        if low >= bound || low >= bound.wrapping_neg() % bound {
+            return (product >> 32) as u32;
+        }
+    }
+}
+
+impl Schedule {
+    /// Rows are exchanged within each of `blocks`. The draws follow the order in which the blocks
+    /// list them, so listing rows by id makes their order in the data irrelevant.
+    ///
+    /// # Errors
+    /// The blocks do not list each row once.
+    pub fn new(
+        blocks: Vec<Vec<u32>>,
+        seed: u64,
+        generator: Generator,
+        scheme: Scheme,
+    ) -> Result<Self> {
+        let rows = blocks.iter().map(Vec::len).sum();
+        let mut unseen = vec![true; rows];
+        let mut first_sight = |&row: &u32| unseen.get_mut(row as usize).is_some_and(std::mem::take);
+        if !blocks.iter().flatten().all(&mut first_sight) {
+            return Err(Error::Input("the blocks must list each row exactly once".into()));
+        }
+        Ok(Self { blocks, rows, seed, generator, scheme })
+    }
+
+    /// Unrestricted permutations of `rows` rows.
+    pub fn free(rows: u32, seed: u64) -> Self {
+        let (blocks, rows) = (vec![(0..rows).collect()], rows as usize);
+        Self { blocks, rows, seed, generator: Generator::Native, scheme: Scheme::Permute }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub(super) fn blank_draw(&self) -> Draw {
+        Draw { number: 0, rows: vec![0; self.rows], seed: self.seed }
+    }
+
+    /// The stream that draws must be taken from in turn, if the generator has only one.
+    pub(super) fn shared_stream(&self) -> Option<RStream> {
+        (self.generator == Generator::R).then(|| RStream::new(self.seed as u32))
+    }
+
+    pub(super) fn fill(&self, draw: &mut Draw, shared: Option<&mut RStream>, pool: &mut Vec<u32>) {
+        match (draw.number, shared) {
+            (0, _) => draw.rows.iter_mut().zip(0..).for_each(|(row, own)| *row = own),
+            (_, Some(stream)) => self.rearrange(|bound| stream.below(bound), &mut draw.rows, pool),
+            (number, None) => {
+                let mut rng = stream(self.seed, number);
+                self.rearrange(|bound| below(&mut rng, bound), &mut draw.rows, pool);
+            }
+        }
+    }
+
+    fn rearrange(&self, mut below: impl FnMut(u32) -> u32, rows: &mut [u32], pool: &mut Vec<u32>) {
+        for block in &self.blocks {
+            pool.clone_from(block);
+            for &row in block {
+                let chosen = below(pool.len() as u32) as usize;
+                rows[row as usize] = match self.scheme {
+                    Scheme::Permute => pool.swap_remove(chosen),
+                    Scheme::Bootstrap => pool[chosen],
+                };
+            }
+        }
+    }
+}

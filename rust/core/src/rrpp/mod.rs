@@ -1,0 +1,18 @@
+//! Linear models of many variables, tested by permuting the residuals of a null model.
+//!
+//! A fit is kept as an orthonormal basis `Q` of the design, effects `QᵀY` and residuals `E`. Every
+//! smaller model is then a subspace in the coordinates of `Q`, and refitting to permuted data needs
+//! only one product, `QᵀΠE`. Whitening, if any, comes before all this.
+
+mod anova;
+mod cells;
+mod distances;
+mod model;
+mod norms;
+mod operator;
+mod panels;
+
+pub use anova::anova;
+pub use cells::Groupings;
+pub use distances::principal_coordinates;
+pub use model::{Fit, Hypothesis, Model, least_squares, span};

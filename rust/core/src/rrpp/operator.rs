@@ -1,0 +1,180 @@
+//! The inner loop of every permutation: weighted sums of chosen rows.
+
+use std::ops::Range;
+
+use ndarray::{ArrayView2, Axis, s};
+use pulp::{Arch, Simd, WithSimd};
+
+use super::panels::{Rows, padded};
+
+/// Output rows whose sums fit in the registers together.
+const MAX_OUTPUTS: usize = 6;
+/// Input rows that stay in the nearest cache while several blocks read them.
+const MAX_SHARED_INPUTS: usize = 128;
+/// The cost of starting and storing a sum, in multiplications.
+const OVERHEAD: usize = 4;
+
+/// A few output rows that are sums over the same input rows.
+#[derive(Debug)]
+struct Block {
+    inputs: Range<usize>,
+    outputs: Range<usize>,
+    weights: usize,
+    continues: bool,
+}
+
+/// A matrix made of dense blocks, to multiply by rows that are given in any order.
+#[derive(Debug, Default)]
+pub(super) struct Operator {
+    blocks: Vec<Block>,
+    inputs: Vec<u32>,
+    weights: Vec<f64>,
+    outputs: usize,
+}
+
+impl Operator {
+    /// Append an output for each row of `weights`, whose columns belong to `inputs`.
+    pub fn push(&mut self, inputs: &[u32], weights: ArrayView2<'_, f64>) {
+        let count = weights.nrows();
+        if count == 0 {
+            return;
+        }
+        let height = count.div_ceil(count.div_ceil(MAX_OUTPUTS));
+        let length = if height < count { MAX_SHARED_INPUTS } else { inputs.len().max(1) };
+        for start in (0..inputs.len().max(1)).step_by(length) {
+            let end = inputs.len().min(start + length);
+            let mut output = self.outputs;
+            for block in weights.slice(s![.., start..end]).axis_chunks_iter(Axis(0), height) {
+                self.blocks.push(Block {
+                    inputs: self.inputs.len() + start..self.inputs.len() + end,
+                    outputs: output..output + block.nrows(),
+                    weights: self.weights.len(),
+                    continues: start > 0,
+                });
+                self.weights.extend(block.t());
+                output += block.nrows();
+            }
+        }
+        self.inputs.extend(inputs);
+        self.outputs += count;
+    }
+
+    /// Append the rows of `matrix`, skipping its zeros where a row has many.
+    pub fn extend(&mut self, matrix: ArrayView2<'_, f64>) {
+        let supports: Vec<Vec<usize>> = (matrix.outer_iter())
+            .map(|row| {
+                let rounding = 1e-15 * row.dot(&row).sqrt();
+                let used: Vec<usize> = (0..row.len()).filter(|&i| row[i].abs() > rounding).collect();
+                if 3 * used.len() > row.len() { (0..row.len()).collect() } else { used }
+            })
+            .collect();
+        let mut first = 0;
+        for run in supports.chunk_by(|a, b| a == b) {
+            let weights = matrix.slice(s![first..first + run.len(), ..]).select(Axis(1), &run[0]);
+            let inputs: Vec<u32> = run[0].iter().map(|&input| input as u32).collect();
+            self.push(&inputs, weights.view());
+            first += run.len();
+        }
+    }
+
+    pub fn outputs(&self) -> usize {
+        self.outputs
+    }
+
+    /// The work for one column, in multiplications.
+    pub fn cost(&self) -> usize {
+        self.weights.len() + OVERHEAD * self.outputs
+    }
+
+    /// The inputs to read when the rows have been rearranged as `rows`.
+    pub fn rearranged_inputs(&self, rows: &[u32], inputs: &mut Vec<u32>) {
+        inputs.clear();
+        inputs.extend(self.inputs.iter().map(|&input| rows[input as usize]));
+    }
+
+    /// Write the product with `source` to `out`, in whole cache lines of columns.
+    pub fn apply(&self, source: Rows<'_>, out: &mut [f64], stride: usize) {
+        self.apply_rearranged(&self.inputs, source, out, stride);
+    }
+
+    /// [`Operator::apply`], with inputs from [`Operator::rearranged_inputs`].
+    pub fn apply_rearranged(&self, inputs: &[u32], source: Rows<'_>, out: &mut [f64], stride: usize) {
+        Arch::new().dispatch(Product { operator: self, inputs, source, out, stride });
+    }
+}
+
+struct Product<'a> {
+    operator: &'a Operator,
+    inputs: &'a [u32],
+    source: Rows<'a>,
+    out: &'a mut [f64],
+    stride: usize,
+}
+
+impl WithSimd for Product<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(mut self, simd: S) {
+        for block in &self.operator.blocks {
+            match block.outputs.len() {
+                1 => self.block::<S, 1>(simd, block),
+                2 => self.block::<S, 2>(simd, block),
+                3 => self.block::<S, 3>(simd, block),
+                4 => self.block::<S, 4>(simd, block),
+                5 => self.block::<S, 5>(simd, block),
+                _ => self.block::<S, MAX_OUTPUTS>(simd, block),
+            }
+        }
+    }
+}
+
+impl Product<'_> {
+    #[inline(always)]
+    fn block<S: Simd, const OUTPUTS: usize>(&mut self, simd: S, block: &Block) {
+        let widest = if 4 * (OUTPUTS + 1) < S::REGISTER_COUNT { 4 } else { 2 };
+        let (mut column, columns) = (0, padded(self.source.columns));
+        while column < columns {
+            let vectors = widest.min((columns - column) / S::F64_LANES);
+            match vectors {
+                1 => self.strip::<S, OUTPUTS, 1>(simd, block, column),
+                2 => self.strip::<S, OUTPUTS, 2>(simd, block, column),
+                3 => self.strip::<S, OUTPUTS, 3>(simd, block, column),
+                _ => self.strip::<S, OUTPUTS, 4>(simd, block, column),
+            }
+            column += vectors * S::F64_LANES;
+        }
+    }
+
+    #[inline(always)]
+    fn strip<S: Simd, const OUTPUTS: usize, const VECTORS: usize>(
+        &mut self,
+        simd: S,
+        block: &Block,
+        column: usize,
+    ) {
+        let width = VECTORS * S::F64_LANES;
+        let start = |output: usize| (block.outputs.start + output) * self.stride + column;
+        let mut sums = [[simd.splat_f64s(0.0); VECTORS]; OUTPUTS];
+        if block.continues {
+            for (output, sums) in sums.iter_mut().enumerate() {
+                sums.copy_from_slice(S::as_simd_f64s(&self.out[start(output)..][..width]).0);
+            }
+        }
+        let (weights, _) = self.operator.weights[block.weights..].as_chunks::<OUTPUTS>();
+        let (source, stride) = (&self.source.values[column..], self.source.stride);
+        for (&input, weights) in self.inputs[block.inputs.clone()].iter().zip(weights) {
+            let first = input as usize * stride;
+            let (row, _) = S::as_simd_f64s(&source[first..first + width]);
+            for (sums, &weight) in sums.iter_mut().zip(weights) {
+                let weight = simd.splat_f64s(weight);
+                for (sum, &values) in sums.iter_mut().zip(row) {
+                    *sum = simd.mul_add_e_f64s(weight, values, *sum);
+                }
+            }
+        }
+        for (output, sums) in sums.iter().enumerate() {
+            S::as_mut_simd_f64s(&mut self.out[start(output)..][..width]).0.copy_from_slice(sums);
+        }
+    }
+}
