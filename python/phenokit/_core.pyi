@@ -3,6 +3,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from phenokit.rrpp.hypotheses import Hypothesis
+from phenokit.rrpp.solution import Solution
+
 _Floats = NDArray[np.float64]
 _Indices = NDArray[np.int64]
 
@@ -59,9 +62,34 @@ def bending_energy_matrix(reference: _Floats) -> _Floats: ...
 
 # resample
 
+class Schedule:
+    def __init__(
+        self,
+        rows: _Indices,
+        block_sizes: list[int],
+        permutations: int,
+        seed: int,
+        like_r: bool,
+        bootstrap: bool,
+    ) -> None: ...
+    def draws(self) -> _Floats: ...
+
+def p_values(values: _Floats, adjusted: bool) -> _Floats: ...
+def effect_sizes(values: _Floats, log: bool) -> _Floats: ...
+
 # whiten
 
+def covariance_root(covariance: _Floats, symmetric: bool) -> _Floats: ...
+def solve_lower(lower: _Floats, b: _Floats) -> _Floats: ...
+
 # rrpp
+
+def least_squares(
+    design: _Floats, response: _Floats
+) -> tuple[_Floats, list[int], _Floats, _Floats]: ...
+def span(vectors: _Floats) -> tuple[_Floats, list[int]]: ...
+def principal_coordinates(distances: _Floats) -> tuple[_Floats, float]: ...
+def anova(solution: Solution, hypotheses: list[Hypothesis], schedule: Schedule) -> _Floats: ...
 
 # tree
 

@@ -12,6 +12,9 @@ from phenokit.ordination.groups import GroupOrdination, between_group_pca, cva
 from phenokit.ordination.principal import pca
 from phenokit.ordination.result import Ordination
 from phenokit.plot.shapes import plot_difference, plot_shapes
+from phenokit.resample import Permutations
+from phenokit.rrpp.fit import LinearModel
+from phenokit.rrpp.lm import lm
 from phenokit.runtime import options
 from phenokit.shape.alignment import Alignment
 from phenokit.shape.concatenation import concatenate
@@ -33,6 +36,9 @@ __all__ = [
     "GroupOrdination",
     "InputError",
     "Landmarks",
+    "LinearModel",
+    "Permutations",
+    "lm",
     "Mesh",
     "Ordination",
     "Outliers",

@@ -90,7 +90,8 @@ def naming_specimens(ids: Sequence[Any] | None) -> Iterator[None]:
 
 def whole_number(argument: str, value: Any, least: int, greatest: int) -> int:
     """Refuse a setting that is not a whole number within these bounds."""
-    if not (hasattr(value, "__index__") and least <= operator.index(value) <= greatest):
+    whole = hasattr(value, "__index__") and not isinstance(value, bool)
+    if not (whole and least <= operator.index(value) <= greatest):
         raise InputError(
             f"{argument} must be a whole number from {least} to {greatest:,}; got {value!r}"
         )

@@ -1,6 +1,5 @@
 """How work runs: threads and progress."""
 
-import operator
 import sys
 import time
 from collections.abc import Iterator
@@ -8,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from phenokit.errors import InputError
+from phenokit.errors import whole_number
 
 MAX_THREADS = 1024
 QUIET_SECONDS = 1.0
@@ -29,11 +28,8 @@ def options(*, threads: int | None = None, progress: bool | None = None) -> Iter
         Whether to show a progress bar. By default one appears after a second, in a terminal
         or a notebook.
     """
-    if threads is not None and not (
-        hasattr(threads, "__index__") and 1 <= operator.index(threads) <= MAX_THREADS
-    ):
-        raise InputError(f"threads must be a whole number from 1 to {MAX_THREADS}; got {threads!r}")
-    outer_threads = _threads.set(_threads.get() if threads is None else operator.index(threads))
+    count = _threads.get() if threads is None else whole_number("threads", threads, 1, MAX_THREADS)
+    outer_threads = _threads.set(count)
     outer_progress = _progress.set(_progress.get() if progress is None else progress)
     try:
         yield

@@ -10,6 +10,7 @@ import numpy as np
 from phenokit.data.frames import columns_of, has_row_numbers, id_column, index_ids, is_frame
 from phenokit.data.ids import Ids, as_ids, check_unique, match_ids
 from phenokit.data.selection import positions
+from phenokit.data.square import recognise_distances
 from phenokit.data.variables import in_order_of, split_ids
 from phenokit.errors import InputError, listing, unknown
 from phenokit.result import read_only
@@ -44,6 +45,7 @@ class Dataset:
         *,
         withheld: Mapping[str, str] | None = None,
     ) -> None:
+        variables = {k: recognise_distances(value, repr(k)) for k, value in variables.items()}
         split = {str(name): split_ids(value, repr(name)) for name, value in variables.items()}
         if ids is None:
             ids = next((own for _, own in split.values() if own is not None), None)
@@ -108,7 +110,7 @@ class Dataset:
             return self._take(positions(key, self._n, self._ids, "specimen"))
         values = self.array(key)
         if values.ndim > 1:
-            return values
+            return np.asarray(values)
         import pandas as pd
 
         return pd.Series(values, index=self._index(), name=key, copy=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data.arrays import Indices
+from phenokit.data.arrays import Floats, Indices
 from phenokit.data.ids import id_text
 from phenokit.errors import InputError
 
@@ -37,6 +37,21 @@ class Factor:
     @property
     def counts(self) -> Indices:
         return np.bincount(self.codes[self.codes >= 0], minlength=len(self.levels))
+
+    @property
+    def first_rows(self) -> Indices:
+        """The first row of each level."""
+        return np.unique(self.codes, return_index=True)[1]
+
+    def determines(self, variable: Factor | Floats) -> bool:
+        """Whether a variable is constant within each level."""
+        values = variable.codes if isinstance(variable, Factor) else variable
+        return bool((values == values[self.first_rows][self.codes]).all())
+
+    def means(self, matrix: Floats) -> Floats:
+        """The mean row of each level."""
+        order, counts = np.argsort(self.codes, kind="stable"), self.counts
+        return np.add.reduceat(matrix[order], np.cumsum(counts) - counts) / counts[:, None]
 
     def complete(self, name: str, ids: Sequence[Any] | None = None) -> Factor:
         """This factor, once it is known that no row lacks a level."""

@@ -16,11 +16,14 @@ from phenokit.data.frames import (
     is_frame,
 )
 from phenokit.data.ids import Ids, as_ids, id_text, match_ids
+from phenokit.data.square import Distances
 from phenokit.errors import InputError, listing
 
 
 def split_ids(values: Any, name: str) -> tuple[Any, Ids | None]:
     """A variable's values, and the ids of its rows if it carries any."""
+    if isinstance(values, Distances):
+        return values, values.ids
     if hasattr(values, "coords") and hasattr(values, "ids"):
         return values.coords, values.ids
     if isinstance(values, Mapping):

@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut, Range};
 
-use ndarray::{Array2, ArrayView2, ArrayViewMut2, s};
+use ndarray::{Array2, ArrayViewMut2, s};
 use rayon::prelude::*;
 
 use crate::Result;
@@ -107,10 +107,6 @@ impl Panels {
             control.check()
         })?;
         Ok(Self { panels, columns })
-    }
-
-    pub fn new(matrix: ArrayView2<'_, f64>, control: &Control) -> Result<Self> {
-        Self::from_rows(matrix.dim(), |rows| matrix.slice(s![rows, ..]).to_owned(), control)
     }
 
     pub fn columns(&self) -> usize {

@@ -1,0 +1,138 @@
+"""The rows and the response that a model is fitted to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phenokit import _core
+from phenokit.data import Dataset, Floats, Ids, Indices, check_finite
+from phenokit.data.square import Distances
+from phenokit.data.variables import column_labels, split_ids
+from phenokit.errors import InputError, listing, warn
+from phenokit.formula.design import Design
+from phenokit.formula.syntax import Name
+from phenokit.formula.terms import Formula
+from phenokit.formula.transforms import Evaluator
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """What the columns of the response are."""
+
+    labels: tuple[str, ...] | None
+    shape: tuple[int, ...]
+    """Of one specimen's values; `(landmarks, dimensions)` for coordinates."""
+    added_constant: float | None = None
+    """For a distance matrix, what made it Euclidean."""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.labels or column_labels(self.shape)
+
+    @property
+    def is_shape(self) -> bool:
+        return len(self.shape) == 2
+
+
+@dataclass(frozen=True, eq=False)
+class ModelFrame:
+    """A formula on the rows that have all its variables."""
+
+    data: Dataset
+    design: Design
+    response: Response
+    kept: Indices
+    """The positions of `data`'s rows among the `given` rows of the user's data."""
+    given: int
+    dropped: Ids
+    """The ids, or else the positions, of the other rows."""
+
+    def index(self) -> pd.Index:
+        """Labels for the rows: their ids, or their positions in the user's data."""
+        import pandas as pd
+
+        if self.data.ids is None:
+            return pd.Index(self.kept)
+        return pd.Index(self.data.ids, name="id", tupleize_cols=False)
+
+    def variable(self, name_or_values: Any, role: str) -> Any:
+        """A column, a variable of the formula, or values for the rows before or after dropping."""
+        if isinstance(name_or_values, str):
+            if name_or_values not in self.data and name_or_values in self.design.factors:
+                return self.design.factors[name_or_values]
+        elif self.dropped and hasattr(name_or_values, "__len__") and len(name_or_values) == self.given:
+            values, ids = split_ids(name_or_values, role)
+            if ids is None or self.data.ids is None:
+                return values[self.kept]
+        return self.data.variable(name_or_values, role)
+
+
+def _is_missing(values: Any) -> NDArray[np.bool_] | bool:
+    if isinstance(values, Distances) or values.ndim > 2 or values.dtype.kind in "biu":
+        return False
+    import pandas as pd
+
+    missing = np.asarray(pd.isna(values))
+    return missing.any(axis=1) if missing.ndim == 2 else missing
+
+
+def _response(formula: Formula, data: Dataset) -> tuple[Floats, Response]:
+    if not formula.responses:
+        raise InputError(f'the formula needs a response, as in "y {formula.text.strip()}"')
+    match formula.responses:
+        case (Name(name),) if isinstance(distances := data.array(name), Distances):
+            points, constant = _core.principal_coordinates(distances.values)
+            axes = tuple(f"PCo{axis + 1}" for axis in range(points.shape[1]))
+            return points, Response(axes, points.shape[1:], constant)
+    evaluate = Evaluator(data, {})
+    with np.errstate(all="ignore"):
+        blocks = {str(node): evaluate.numbers(node) for node in formula.responses}
+    for label, block in blocks.items():
+        if not 1 <= block.ndim <= 3 or block.size == 0:
+            raise InputError(f"the response {label} must be a column, a matrix or coordinates")
+        check_finite(block, label, data.ids)
+    if len(blocks) == 1 and block.ndim > 1:
+        return block.reshape(len(data), -1), Response(data.column_names(label), block.shape[1:])
+    labels = [
+        f"{label}[{column}]" if block.ndim > 1 else label
+        for label, block in blocks.items()
+        for column in data.column_names(label) or column_labels(block.shape[1:])
+    ]
+    matrix = np.hstack([block.reshape(len(data), -1) for block in blocks.values()])
+    return matrix, Response(tuple(labels), matrix.shape[1:])
+
+
+def model_frame(formula: Formula, data: Dataset, also: Iterable[Any] = ()) -> tuple[ModelFrame, Floats]:
+    """The frame, and the response as a matrix.
+
+    A row is dropped if it lacks a value in a column of the formula, or in one of `also`. Missing
+    landmarks are an error instead, since they can be estimated.
+    """
+    missing, given = np.zeros(len(data), bool), len(data)
+    for values in [*map(data.array, formula.columns), *also]:
+        missing |= _is_missing(values)
+    kept, lost = np.flatnonzero(~missing), np.flatnonzero(missing).tolist()
+    dropped = tuple(lost if data.ids is None else (data.ids[row] for row in lost))
+    if len(kept) < 2:
+        raise InputError(
+            f"{len(kept)} of the {given} rows have all of {listing(formula.columns)}; "
+            "a model needs more complete rows"
+        )
+    if dropped:
+        data = data[kept]
+        warn(describe_dropped(dropped))
+    matrix, response = _response(formula, data)
+    return ModelFrame(data, Design.of(formula, data), response, kept, given, dropped), matrix
+
+
+def describe_dropped(dropped: Ids) -> str:
+    rows = "1 row" if len(dropped) == 1 else f"{len(dropped)} rows"
+    return f"{rows} dropped for missing values: {listing(dropped)}"

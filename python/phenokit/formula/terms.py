@@ -1,0 +1,164 @@
+"""The algebra of terms, with R's order."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from phenokit.errors import InputError
+from phenokit.formula.syntax import Call, Chain, Constant, Name, Node, parse
+from phenokit.formula.transforms import columns_used
+
+MAX_TERMS = 10_000
+
+Term = tuple[str, ...]
+"""The labels of the variables that interact, in their order of appearance in the formula."""
+
+_Terms = list[frozenset[str]]
+
+
+def term_label(term: Term) -> str:
+    return ":".join(term)
+
+
+def contains(term: Term, other: Term) -> bool:
+    return set(other) <= set(term)
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """Responses, and terms ordered by degree. `variables` holds the expression behind each label."""
+
+    text: str
+    responses: tuple[Node, ...]
+    terms: tuple[Term, ...]
+    variables: dict[str, Node]
+    intercept: bool
+
+    @property
+    def predictor_columns(self) -> list[str]:
+        return _columns(self.variables.values())
+
+    @property
+    def columns(self) -> list[str]:
+        return _columns([*self.responses, *self.variables.values()])
+
+
+def _columns(nodes: Iterable[Node]) -> list[str]:
+    return list(dict.fromkeys(name for node in nodes for name in columns_used(node)))
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_TERMS:
+        raise InputError(f"the formula expands to more than {MAX_TERMS:,} terms; simplify it")
+
+
+def _interact(left: _Terms, right: _Terms) -> _Terms:
+    _check_count(len(left) * len(right) // 10)
+    return list(dict.fromkeys(a | b for a in left for b in right))
+
+
+class _Expansion:
+    def __init__(self, others: Collection[str]) -> None:
+        self.others = others
+        self.variables: dict[str, Node] = {}
+        self.intercept = True
+
+    def expand(self, node: Node, removing: bool = False) -> _Terms:
+        match node:
+            case Constant(value=0 | 1):
+                self.intercept = bool(node.value) != removing
+                return []
+            case Constant(value=str(name)):
+                return self.expand(Name(name))
+            case Constant():
+                raise InputError(f"the number {node} is not a term; put arithmetic inside I(...)")
+            case Name("."):
+                return [term for name in self.others if name != "." for term in self.expand(Name(name))]
+            case Call("(" | "+", (inner,)):
+                return self.expand(inner, removing)
+            case Call("-", (inner,)):
+                self.expand(inner, not removing)
+                return []
+            case Chain():
+                terms = self.expand(node.first, removing)
+                for operator, operand in node.rest:
+                    terms = self.combine(terms, operator, operand, removing)
+                    _check_count(len(terms))
+                return list(dict.fromkeys(terms))
+        self.variables.setdefault(str(node), node)
+        return [frozenset([str(node)])]
+
+    def combine(self, left: _Terms, operator: str, operand: Node, removing: bool) -> _Terms:
+        if operator in ("^", "**"):
+            return self.cross(left, operand)
+        if operator not in ("+", "-", ":", "*", "/", "%in%"):
+            hint = "random effects need a mixed model" if operator == "|" else "put it inside I(...)"
+            raise InputError(f"the operator {operator!r} cannot join terms here; {hint}")
+        right = self.expand(operand, removing != (operator == "-"))
+        match operator:
+            case "+":
+                return left + right
+            case "-":
+                return [term for term in left if term not in right]
+            case _ if not left or not right:
+                raise InputError(
+                    f"both sides of {operator!r} must be terms; put arithmetic inside I(...)"
+                )
+            case ":":
+                return _interact(left, right)
+            case "*":
+                return left + right + _interact(left, right)
+            case "/":
+                return left + _interact([frozenset().union(*left)], right)
+        return _interact(left, [frozenset().union(*right)])
+
+    def cross(self, terms: _Terms, order: Node) -> _Terms:
+        degree = order.value if isinstance(order, Constant) else None
+        if not isinstance(degree, float) or not degree.is_integer() or degree < 1:
+            raise InputError(f"terms can be crossed to a whole order only; for a power, use I(x^{order})")
+        if len(terms) == 1 and degree > 1:
+            name = ":".join(sorted(terms[0]))
+            raise InputError(
+                f"outside I(), {name}^{order} crosses {name} with itself and adds nothing; "
+                f"for the power, write I({name}^{order})"
+            )
+        crossed = terms
+        for _ in range(min(int(degree), len(terms)) - 1):
+            crossed = _interact(terms, crossed)
+        return crossed
+
+
+def _responses(node: Node | None) -> tuple[Node, ...]:
+    match node:
+        case None:
+            return ()
+        case Chain(first, rest) if all(operator == "+" for operator, _ in rest):
+            return tuple(x for part in (first, *(x for _, x in rest)) for x in _responses(part))
+        case Chain(_, rest) if any(operator == "+" for operator, _ in rest):
+            raise InputError(f"in the response, + lists variables; write I({node}) for arithmetic")
+        case Call("cbind" | "(", arguments):
+            return tuple(x for part in arguments for x in _responses(part))
+        case Constant(value=str(name)):
+            return (Name(name),)
+    return (node,)
+
+
+def parse_formula(text: str, columns: Collection[str] = ()) -> Formula:
+    """Expand a formula. A dot stands for those of `columns` that the response does not use.
+
+    >>> [term_label(term) for term in parse_formula("y ~ a/b + (c + d)^2 - d").terms]
+    ['a', 'c', 'a:b', 'c:d']
+    """
+    left, right = parse(text)
+    responses = _responses(left)
+    taken = set(_columns(responses))
+    expansion = _Expansion([name for name in columns if name not in taken])
+    found = sorted(expansion.expand(right), key=len)
+    rank = {label: position for position, label in enumerate(expansion.variables)}
+    terms = tuple(tuple(sorted(term, key=rank.__getitem__)) for term in found)
+    used = frozenset().union(*found)
+    if both := used.intersection(map(str, responses)):
+        raise InputError(f"{min(both)!r} is both the response and a predictor; remove one")
+    variables = {label: node for label, node in expansion.variables.items() if label in used}
+    return Formula(text, responses, terms, variables, expansion.intercept)

@@ -1,0 +1,193 @@
+"""Permutation settings, and the P and Z of a null distribution."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Dataset, Factor, Floats, Indices, as_factor, canonical_order, in_order_of
+from phenokit.errors import InputError, check_choice, whole_number
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+DEFAULT_SEED = 0
+MAX_PERMUTATIONS = 100_000_000
+
+Effect = Literal["box-cox", "log"]
+
+
+@dataclass(frozen=True)
+class Permutations:
+    """How a test resamples. Wherever one is accepted, a plain number stands for `n`.
+
+    Parameters
+    ----------
+    n : int
+        Random draws. The observed arrangement counts as one more, so 999 gives P ≥ 0.001.
+        With 0, a test gives its statistics alone.
+    seed : int, optional
+        The default is fixed, so a script always gives the same numbers.
+    blocks : str or labels, optional
+        A column's name, or one label a row. Rows are exchanged only within a block.
+    like_r : bool
+        Draw what R's RRPP and geomorph draw, so that their P and Z reproduce: R's generator,
+        `n` as the default seed, rows in the data's order, and their null distributions.
+        Observed statistics are the same either way.
+
+    Examples
+    --------
+    >>> Permutations(2, like_r=True).draws(5)[0]
+    array([0, 1, 2, 3, 4])
+    """
+
+    n: int = 999
+    seed: int | None = field(default=None, kw_only=True)
+    blocks: Any = field(default=None, kw_only=True, compare=False)
+    like_r: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "n", whole_number("permutations", self.n, 0, MAX_PERMUTATIONS))
+        if self.seed is not None:
+            limits = (1 - 2**31, 2**31 - 1) if self.like_r else (-(2**63), 2**64 - 1)
+            object.__setattr__(self, "seed", whole_number("seed", self.seed, *limits))
+
+    @property
+    def effective_seed(self) -> int:
+        """The seed in use."""
+        if self.seed is not None:
+            return self.seed
+        return self.n if self.like_r else DEFAULT_SEED
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a result records of these."""
+        blocks = self.blocks if self.blocks is None or isinstance(self.blocks, str) else "given"
+        seed = self.effective_seed
+        return {"permutations": self.n, "seed": seed, "blocks": blocks, "like_r": self.like_r}
+
+    def block_factor(
+        self, n: int, ids: Sequence[Any] | None = None, data: Dataset | None = None
+    ) -> Factor | None:
+        """The block of each of `n` rows."""
+        if self.blocks is None or isinstance(self.blocks, Factor):
+            return self.blocks
+        if not isinstance(self.blocks, str):
+            labels = in_order_of(ids, n, self.blocks, "blocks")
+        elif data is not None:
+            labels = data.array(self.blocks)
+        else:
+            raise InputError(f"there is no table to find blocks={self.blocks!r} in; give the labels")
+        return as_factor(labels, "blocks").complete("blocks", ids)
+
+    def schedule(
+        self,
+        n: int,
+        ids: Sequence[Any] | None = None,
+        *,
+        data: Dataset | None = None,
+        order: Indices | None = None,
+        bootstrap: bool = False,
+    ) -> _core.Schedule:
+        """The core's schedule for `n` rows. The draws follow `order`, by default that of the ids."""
+        if order is None:
+            order = canonical_order(None if self.like_r else ids, n)
+        sizes = [n]
+        if (blocks := self.block_factor(n, ids, data)) is not None:
+            if n > 1 and self.n > 0 and blocks.counts.max() == 1:
+                raise InputError("every block has one row, so nothing can be permuted")
+            order = order[np.argsort(blocks.codes[order], kind="stable")]
+            sizes = blocks.counts.tolist()
+        seed = self.effective_seed % 2**64
+        return _core.Schedule(order, sizes, self.n, seed, self.like_r, bootstrap)
+
+    def draws(self, rows: int, *, bootstrap: bool = False) -> Indices:
+        """The arrangements of so many rows without ids, one a row, the observed one first."""
+        return self.schedule(rows, bootstrap=bootstrap).draws().astype(np.int64)
+
+
+def as_permutations(permutations: int | Permutations) -> Permutations:
+    return permutations if isinstance(permutations, Permutations) else Permutations(permutations)
+
+
+def describe_permutations(settings: Any) -> str:
+    """A phrase for a heading, from the settings that a result recorded."""
+    blocks = {None: "", "given": " within blocks"}.get(
+        settings["blocks"], f" within {settings['blocks']}"
+    )
+    source = ", as in R" if settings["like_r"] else ""
+    return f"{settings['permutations']} permutations{blocks} (seed {settings['seed']}{source})"
+
+
+def _as_tests(values: Floats) -> Floats:
+    return np.asarray(values, np.float64).reshape(len(values), np.size(values) // len(values))
+
+
+def p_values(values: Floats, *, adjusted: bool = False) -> Floats:
+    """The upper-tail P of each column, whose row 0 is observed. Negate them for the lower tail.
+
+    If `adjusted`, the columns are one family, and each is compared with the family's maximum.
+    """
+    return _core.p_values(_as_tests(values), adjusted)
+
+
+class EffectSizes(NamedTuple):
+    """For each test, `z = deviation / spread` after the Box-Cox transform with `power`."""
+
+    z: Floats
+    deviation: Floats
+    spread: Floats
+    power: Floats
+
+
+def effect_sizes(values: Floats, effect: Effect = "box-cox") -> EffectSizes:
+    """The Z of each column, whose row 0 is observed."""
+    check_choice("effect", effect, ("box-cox", "log"))
+    return EffectSizes(*_core.effect_sizes(_as_tests(values), effect == "log").T)
+
+
+def two_sample_z(deviation: Floats, spread: Floats, names: Sequence[str]) -> pd.DataFrame:
+    """Compare every two effects: `z` and its two-sided normal `p`, one row a pair."""
+    import math
+
+    import pandas as pd
+
+    first, second = np.triu_indices(len(names), 1)
+    gap = np.abs(deviation[first] - deviation[second])
+    error = np.hypot(spread[first], spread[second])
+    z = np.divide(gap, error, out=np.where(gap == 0, 0.0, np.nan), where=error > 0)
+    p = [math.erfc(value / math.sqrt(2)) for value in z]
+    return pd.DataFrame({"z": z, "p": p}, index=pair_index(names))
+
+
+def pair_index(names: Sequence[str]) -> pd.Index:
+    """Labels `a:b` for the pairs, in the order 0-1, 0-2, ..., 1-2, ..."""
+    import pandas as pd
+
+    pairs = zip(*np.triu_indices(len(names), 1), strict=True)
+    return pd.Index([f"{names[a]}:{names[b]}" for a, b in pairs], name="pair")
+
+
+def pairwise_table(values: Floats, names: Sequence[str], confidence: float = 0.95) -> pd.DataFrame:
+    """One row for each pair of `names`, from one column of `values` for each."""
+    import pandas as pd
+
+    check_confidence(confidence)
+    tested = len(values) > 1
+    columns = {
+        "statistic": values[0],
+        "upper": np.quantile(values, confidence, axis=0) if tested else np.nan,
+        "z": effect_sizes(values).z,
+        "p": p_values(values),
+        "p_adjusted": p_values(values, adjusted=True),
+    }
+    return pd.DataFrame(columns, index=pair_index(names))
+
+
+def check_confidence(confidence: Any) -> None:
+    if not (isinstance(confidence, float) and 0 < confidence < 1):
+        raise InputError(f"confidence must lie between 0 and 1, as 0.95 does; got {confidence!r}")

@@ -1,0 +1,1 @@
+"""Linear models of many variables, tested by randomising residuals (RRPP)."""

@@ -1,0 +1,199 @@
+"""Analysis of variance by randomised residuals."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Floats
+from phenokit.errors import InputError, check_choice, listing, warn
+from phenokit.formula import Term
+from phenokit.formula.terms import term_label
+from phenokit.resample import Effect, Permutations, describe_permutations, effect_sizes, p_values
+from phenokit.result import Result
+from phenokit.rrpp.hypotheses import TYPE_NAMES, Hypothesis, TermTest, term_tests
+from phenokit.rrpp.problem import Problem
+from phenokit.rrpp.solution import Solution, sum_of_squares
+from phenokit.rrpp.strata import stratum
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+STATISTICS = {"f": "F", "ss": "SS", "ms": "MS", "r2": "R²", "cohen_f": "Cohen's f²"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TermTests(Result):
+    """Permutation tests, one for each row of a table.
+
+    Attributes
+    ----------
+    table : DataFrame
+    null : DataFrame
+        The statistic behind P and Z, with one column a test and one row a permutation. Row 0 is
+        the observed arrangement.
+    """
+
+    table: pd.DataFrame
+    _null: Floats
+    _statistic: str
+    _description: str
+
+    def _by_term(self, values: Floats) -> pd.DataFrame:
+        import pandas as pd
+
+        frame = pd.DataFrame(values, columns=self.table.index[: values.shape[1]], copy=True)
+        return frame.rename_axis("permutation")
+
+    @property
+    def null(self) -> pd.DataFrame:
+        return self._by_term(self._null)
+
+    def plot(self, ax: Axes | None = None, *, term: str | None = None) -> Axes:
+        """Draw the null distribution and the observed value of every test, or of one."""
+        from phenokit.plot.nulls import plot_nulls
+
+        return plot_nulls(self.null, self.table["p"], self._statistic, ax, only=term)
+
+    def _heading(self) -> str:
+        return self._description
+
+    def _summary(self) -> pd.DataFrame:
+        return self.table
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Anova(TermTests):
+    """An analysis of variance.
+
+    Attributes
+    ----------
+    table : DataFrame
+        One row a term, then Residuals and Total; the columns are `df ss ms r2 f z p`.
+    null, null_ss : DataFrame
+        The tested statistic and the sum of squares of each term in each permutation.
+    """
+
+    _null_ss: Floats
+
+    @property
+    def null_ss(self) -> pd.DataFrame:
+        return self._by_term(self._null_ss)
+
+
+def anova_table(
+    labels: list[str], df: Any, ss: Any, tested: Mapping[str, Floats], total: tuple[int, float]
+) -> pd.DataFrame:
+    """The table, from the rows of the terms and the residuals, and the terms' own columns."""
+    import pandas as pd
+
+    df, ss = np.array([*df, total[0]]), np.append(ss, total[1])
+    columns = {"df": df, "ss": ss, "ms": ss / np.where(df > 0, df, np.nan), "r2": ss / total[1]}
+    columns["ms"][-1] = columns["r2"][-1] = np.nan
+    for name, values in tested.items():
+        columns[name] = np.append(values, np.full(len(df) - len(values), np.nan))
+    return pd.DataFrame(columns, index=pd.Index([*labels, "Total"], name="term"))
+
+
+def f_p_values(f: Floats) -> Floats:
+    """P from F, compared on a bounded scale, where a near-perfect fit's ties still look alike."""
+    with np.errstate(divide="ignore"):
+        return p_values(1 / (1 + 1 / f))
+
+
+def permuted_f(
+    solution: Solution, hypotheses: list[Hypothesis], schedule: _core.Schedule
+) -> tuple[Floats, Floats]:
+    """The sum of squares and the F of each hypothesis (column) in each draw (row)."""
+    ss, rss = np.moveaxis(_core.anova(solution, hypotheses, schedule), -1, 0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return ss, (ss / [test.df for test in hypotheses]) / (rss / solution.df_residual)
+
+
+def observed_ss(solution: Solution, hypothesis: Hypothesis) -> float:
+    return sum_of_squares(_core.matmul(hypothesis.term, solution.effects))
+
+
+def _error_mean_square(problem: Problem, error: Term, tests: list[TermTest]) -> float:
+    hypothesis = next(test.hypothesis for test in tests if test.term == error)
+    if error == problem.subjects:
+        design = problem.design
+        others = design.positions(term for term in design.terms if term != error)
+        hypothesis = Hypothesis.of(problem.solution.columns, others, design.positions([error]))
+    if hypothesis.df == 0:
+        raise InputError(f"the error term {term_label(error)} has no degrees of freedom")
+    return observed_ss(problem.solution, hypothesis) / hypothesis.df
+
+
+def warn_of_untestable(tests: list[TermTest]) -> None:
+    if empty := [term_label(test.term) for test in tests if test.hypothesis.df == 0]:
+        warn(f"{listing(empty)} cannot be tested: other terms already hold its effects (aliased)")
+
+
+def describe_errors(tests: list[TermTest]) -> list[str]:
+    return [
+        f"{term_label(test.term)} is tested against {term_label(test.error)}, by permuting its units"
+        for test in tests
+        if test.error
+    ]
+
+
+def analyse_variance(
+    problem: Problem,
+    heading: str,
+    type: int,
+    permutations: Permutations,
+    error: Mapping[str, str] | None,
+    randomize: str,
+    statistic: str,
+    effect: Effect,
+) -> Anova:
+    check_choice("randomize", randomize, ("residuals", "raw"))
+    check_choice("statistic", statistic, STATISTICS)
+    check_choice("effect", effect, ("box-cox", "log"))
+    problem, raw = problem.whitened_for(permutations), randomize == "raw"
+    solution, tests = problem.solution, term_tests(problem, type, error, raw=raw)
+    df = np.array([test.hypothesis.df for test in tests], np.int64)
+    if (raw or statistic != "f") and any(test.error for test in tests):
+        raise InputError('a term with its own error term needs statistic="f" and permuted residuals')
+    warn_of_untestable(tests)
+
+    ss, f = np.full((2, permutations.n + 1, len(tests)), np.nan)
+    for within in (False, True):
+        chosen = [i for i, t in enumerate(tests) if df[i] and not t.error and t.within_subjects == within]
+        if chosen:
+            schedule = problem.schedule(permutations, within=problem.subject_factor if within else None)
+            ss[:, chosen], f[:, chosen] = permuted_f(solution, [tests[i].hypothesis for i in chosen], schedule)
+    table_ss, table_f = np.nan_to_num(ss[0]), f[0].copy()
+    for i, test in enumerate(tests):
+        if test.error and df[i]:
+            units = stratum(problem, test.term, test.reduced, test.error, permutations)
+            ss[:, [i]], f[:, [i]] = permuted_f(units.solution, [units.hypothesis], units.schedule)
+            table_ss[i] = observed_ss(solution, test.hypothesis)
+            table_f[i] = table_ss[i] / df[i] / _error_mean_square(problem, test.error, tests)
+            ss[:, i] *= table_ss[i] / (ss[0, i] or 1)
+
+    by_f = statistic in ("f", "cohen_f")
+    factors = {"ms": 1 / df.clip(1), "r2": 1 / problem.total, "cohen_f": df / solution.df_residual}
+    null = (f if by_f else ss) * factors.get(statistic, 1)
+    table = anova_table(
+        [*(term_label(test.term) for test in tests), "Residuals"],
+        [*df, solution.df_residual],
+        [*table_ss, solution.rss],
+        {"f": table_f, "z": effect_sizes(null, effect).z, "p": f_p_values(f) if by_f else p_values(ss)},
+        (problem.n - problem.design.intercept, problem.total),
+    )
+    settings = {"type": type, "randomize": randomize, "statistic": statistic, "effect": effect}
+    settings |= {"formula": problem.design.formula.text, "error": error, **permutations.settings}
+    method = (
+        f"Type {TYPE_NAMES[type]} sums of squares; {describe_permutations(settings)} of the "
+        + ("raw values" if raw else "residuals")
+        + ("" if statistic == "f" else f"; P and Z from {STATISTICS[statistic]}")
+    )
+    description = "\n".join([heading, method, *describe_errors(tests)])
+    return Anova(table, null, STATISTICS[statistic], description, ss, settings=settings)

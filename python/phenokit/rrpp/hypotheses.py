@@ -1,0 +1,106 @@
+"""Which models each term is tested between."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Floats, Indices
+from phenokit.errors import InputError
+from phenokit.formula import Term
+from phenokit.formula.terms import contains
+from phenokit.rrpp.problem import Problem
+
+TYPE_NAMES = {1: "I", 2: "II", 3: "III"}
+
+
+@dataclass(frozen=True, eq=False)
+class Hypothesis:
+    """Three nested models, as leading rows of one orthonormal basis in a fit's coordinates."""
+
+    full: Floats
+    reduced: int
+    null: int
+    """The rank of the model whose residuals are permuted."""
+
+    @classmethod
+    def of(cls, columns: Floats, reduced: Indices, added: Indices) -> Hypothesis:
+        """The test of the `added` rows of `columns` after the `reduced` ones."""
+        full, kept = _core.span(columns[np.concatenate([reduced, added])])
+        rank = int(np.searchsorted(kept, len(reduced)))
+        return cls(full, rank, rank)
+
+    @property
+    def df(self) -> int:
+        return len(self.full) - self.reduced
+
+    @property
+    def term(self) -> Floats:
+        return self.full[self.reduced :]
+
+    def with_null(self, rank: int) -> Hypothesis:
+        return replace(self, null=rank)
+
+
+@dataclass(frozen=True, eq=False)
+class TermTest:
+    """How one term is tested."""
+
+    term: Term
+    reduced: list[Term]
+    hypothesis: Hypothesis
+    error: Term | None
+    """The term whose units are permuted, if not the rows."""
+    within_subjects: bool
+
+
+def as_type(type: object) -> int:
+    """The type of sums of squares, from 1, 2, 3 or Roman numerals."""
+    for number, name in TYPE_NAMES.items():
+        if str(type).upper() in (str(number), name):
+            return number
+    raise InputError(f"type must be 1, 2 or 3; got {type!r}")
+
+
+def adjusted_for(terms: Sequence[Term], term: Term, type: int) -> list[Term]:
+    """The terms of the reduced model in the test of `term`."""
+    if type == 1:
+        return list(terms[: terms.index(term)])
+    return [other for other in terms if not (other == term if type == 3 else contains(other, term))]
+
+
+def _named_errors(problem: Problem, error: Mapping[str, str] | None) -> dict[Term, Term]:
+    if error is not None and not isinstance(error, Mapping):
+        raise InputError(f'error must map terms to error terms, as {{"a": "a:b"}}; got {error!r}')
+    find = problem.design.term
+    named = (error or {}).items()
+    return {find(term): find(name) for term, name in named if str(name).lower() != "residuals"}
+
+
+def term_tests(
+    problem: Problem, type: int, error: Mapping[str, str] | None = None, *, raw: bool = False
+) -> list[TermTest]:
+    """The models and the permutation scheme of each term."""
+    design, subjects, errors = problem.design, problem.subject_factor, _named_errors(problem, error)
+    columns = problem.solution.columns
+    if type == 3 and design.factors:
+        columns = problem.coordinates(design.with_sum_coding().matrix(), "Its sum-coded form")
+    between = [t for t in design.terms if subjects and not problem.varies_within(t, subjects)]
+    tests = []
+    for term in design.terms:
+        reduced, units = adjusted_for(design.terms, term, type), errors.get(term)
+        if term == problem.subjects:
+            reduced = [other for other in design.terms if other not in between]
+        elif term in between:
+            reduced = [other for other in reduced if other != problem.subjects]
+            units = units or problem.subjects
+        elif problem.subjects and problem.subjects not in reduced:
+            reduced = [problem.subjects, *reduced]
+        added = design.positions([term], intercept=False)
+        hypothesis = Hypothesis.of(columns, design.positions(reduced), added)
+        hypothesis = hypothesis.with_null(int(design.intercept)) if raw else hypothesis
+        tests.append(TermTest(term, reduced, hypothesis, units, bool(subjects) and term not in between))
+    return tests

@@ -1,0 +1,118 @@
+"""`lm`: from a formula and data to a fit."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from phenokit.data import Dataset, Floats, as_dataset
+from phenokit.data.ids import id_text
+from phenokit.data.square import split_square
+from phenokit.errors import InputError, warn
+from phenokit.formula import Formula, ModelFrame, Term, model_frame, parse_formula
+from phenokit.formula.syntax import Call, Name
+from phenokit.formula.transforms import columns_used
+from phenokit.rrpp.fit import LinearModel, design_faults
+from phenokit.rrpp.problem import Problem
+from phenokit.whiten import IDENTITY, Covariance, Weights, Whitening
+
+
+def _with_subjects(formula: Formula, subjects: Any) -> tuple[Formula, Term]:
+    """The formula with the subjects as a factor, and their term."""
+    if not isinstance(subjects, str):
+        raise InputError("subjects must be the name of a column of the data")
+    own = [label for label, x in formula.variables.items() if list(columns_used(x)) == [subjects]]
+    label = own[0] if own else subjects
+    variables = formula.variables | {label: Call("C", (Name(subjects),))}
+    terms = tuple(sorted(dict.fromkeys([*formula.terms, (label,)]), key=len))
+    return replace(formula, terms=terms, variables=variables), (label,)
+
+
+def _covariance_ids(labels: Any, data: Dataset) -> Any:
+    """The ids that a labelled covariance is matched by: the rows' own, or a column that has them."""
+    known = set(map(id_text, labels))
+    if data.ids is not None and known.issuperset(map(id_text, data.ids)):
+        return data.ids
+    for values in (data.array(name) for name in data):
+        if values.ndim == 1 and values.dtype.kind not in "fb":
+            texts = set(map(id_text, values))
+            if len(texts) == len(data) and texts <= known:
+                return tuple(values)
+    if data.ids is None:
+        warn("cov has labels but the data have no ids, so they are taken to be in the same order")
+    return data.ids
+
+
+def _whitening(frame: ModelFrame, cov: Any, weights: Any) -> Whitening:
+    if weights is not None:
+        return Weights.checked(weights[frame.kept], frame.data.ids)
+    if cov is None:
+        return IDENTITY
+    values, labels = split_square(cov, "cov")
+    ids = frame.data.ids if labels is None else _covariance_ids(labels, frame.data)
+    if (ids is None or labels is None) and len(values) == frame.given:
+        cov = values[np.ix_(frame.kept, frame.kept)]
+    return Covariance.matched(cov, ids, len(frame.kept))
+
+
+def _check_testable(problem: Problem, response: Floats) -> None:
+    if problem.solution.df_residual == 0:
+        raise InputError(
+            f"{problem.design.formula.text!r} has no residual degrees of freedom: its "
+            f"{problem.solution.rank} parameters fit the {problem.n} rows exactly. Remove a term "
+            "or add specimens; an id, or a number held as text, takes a parameter for each value"
+        )
+    if (response[1] == response[0]).all() and (response == response[0]).all():
+        raise InputError("the response is constant, so there is no variation to explain")
+    if not 0 < problem.total < np.inf:
+        raise InputError("the response's squares overflow or vanish; change its units")
+
+
+def lm(
+    formula: str,
+    data: Any,
+    *,
+    cov: Any = None,
+    weights: Any = None,
+    subjects: str | None = None,
+) -> LinearModel:
+    """Fit a linear model to any number of response variables.
+
+    Parameters
+    ----------
+    formula : str
+        As in R, such as `"shape ~ log(size) * species"`. The response may be columns joined by
+        `+`, a matrix, coordinates or a distance matrix.
+    data : Dataset, Alignment, pandas or polars frame, or dict of arrays
+        Rows that lack a value are dropped, with a warning.
+    cov : array or frame of shape (n, n), optional
+        The covariance among the rows, up to a factor. A labelled one is matched by name.
+    weights : str or array, optional
+        Each row's precision: a column's name, or the values.
+    subjects : str, optional
+        The column that says which rows are repeated measures of one subject. It joins the
+        model as a factor, and the tests respect it.
+
+    Examples
+    --------
+    >>> data = {"mass": [2.0, 3.0, 4.0, 8.0, 9.0, 10.0], "sex": list("FFFMMM")}
+    >>> lm("mass ~ sex", data).anova().table.loc["sex", ["df", "ss", "f"]].round(6).tolist()
+    [1.0, 54.0, 54.0]
+    """
+    data = as_dataset(data)
+    if cov is not None and weights is not None:
+        raise InputError("give cov or weights, not both; weights are a diagonal cov of 1 / weights")
+    parsed = parse_formula(formula, [name for name in data if name.casefold() != "id"])
+    subject_term = None
+    if subjects is not None:
+        parsed, subject_term = _with_subjects(parsed, subjects)
+    if not parsed.terms and not parsed.intercept:
+        raise InputError(f"{formula!r} has neither terms nor an intercept; use ~ 1 for the mean")
+    weights = None if weights is None else data.variable(weights, "weights")
+    frame, response = model_frame(parsed, data, [] if weights is None else [weights])
+    problem = Problem.of(frame, response, _whitening(frame, cov, weights), subject_term)
+    _check_testable(problem, response)
+    if faults := design_faults(problem):
+        warn(". ".join(faults))
+    settings = {"formula": formula, "method": problem.whitening.method, "subjects": subjects}
+    return LinearModel(problem, settings=settings)

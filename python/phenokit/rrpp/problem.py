@@ -1,0 +1,144 @@
+"""A design, a response and a whitening: what every question about a fit starts from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Factor, Floats, Ids, as_factor
+from phenokit.errors import InputError, listing
+from phenokit.formula import Design, ModelFrame, Term
+from phenokit.formula.terms import term_label
+from phenokit.resample import Permutations
+from phenokit.rrpp.solution import OUTSIDE, Solution, sum_of_squares
+from phenokit.whiten import IDENTITY, Whitening
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    frame: ModelFrame
+    whitening: Whitening
+    solution: Solution
+    stored_response: Floats | None
+    """Kept only where the solution, being whitened, does not give the response back."""
+    subjects: Term | None = None
+
+    @classmethod
+    def of(
+        cls, frame: ModelFrame, response: Floats, whitening: Whitening, subjects: Term | None = None
+    ) -> Problem:
+        design = frame.design
+        matrix, groupings = design.matrix(), design.groupings()
+        solution = Solution.of(matrix, response, whitening, groupings, intercept=design.intercept)
+        stored = None if whitening is IDENTITY else response.copy()
+        return cls(frame, whitening, solution, stored, subjects)
+
+    @property
+    def design(self) -> Design:
+        return self.frame.design
+
+    @property
+    def ids(self) -> Ids | None:
+        return self.frame.data.ids
+
+    @property
+    def n(self) -> int:
+        return self.design.rows
+
+    def fitted(self) -> Floats:
+        return _core.matmul(self.design.matrix()[:, self.solution.kept], self.solution.coefficients)
+
+    def residuals(self) -> Floats:
+        """In the response's own units."""
+        if self.stored_response is None:
+            return self.solution.residuals
+        return self.stored_response - self.fitted()
+
+    def response(self) -> Floats:
+        if self.stored_response is None:
+            return self.fitted() + self.solution.residuals
+        return self.stored_response
+
+    @cached_property
+    def total(self) -> float:
+        """The sum of squares about the mean or, without an intercept, about zero."""
+        return self.solution.rss + sum_of_squares(self.solution.effects[self.design.intercept :])
+
+    @cached_property
+    def _like_r(self) -> Problem | None:
+        whitening = self.whitening.like_r()
+        if whitening is self.whitening:
+            return None
+        return Problem.of(self.frame, self.response(), whitening, self.subjects)
+
+    def whitened_for(self, permutations: Permutations) -> Problem:
+        """This problem with the root that `permutations` asks for."""
+        return (self._like_r if permutations.like_r else None) or self
+
+    def coordinates(self, matrix: Floats, name: str) -> Floats:
+        """The columns of another design, which must lie within this one, in its coordinates."""
+        whitened = self.whitening.apply(matrix)
+        coordinates = _core.matmul(whitened.T, self.solution.basis.T)
+        outside = whitened.T - _core.matmul(coordinates, self.solution.basis)
+        if (np.linalg.norm(outside, axis=1) > OUTSIDE * np.linalg.norm(whitened, axis=0)).any():
+            raise InputError(
+                f"{name} is not nested in {self.design.formula.text!r}: it has an effect that "
+                "this model lacks. Use only terms that both share"
+            )
+        # A column of ones gets exact zeros, or a large mean would leak into the tests.
+        if self.design.intercept:
+            coordinates[(matrix == 1).all(axis=0), 1:] = 0
+        return coordinates
+
+    def factor(self, groups: Any, role: str) -> Factor:
+        """Groups, from a column's name, several names to cross, a term, or one label a row."""
+        if isinstance(groups, str) and ":" in groups and groups not in self.frame.data:
+            groups = groups.split(":")
+        if isinstance(groups, list | tuple) and self._are_names(groups):
+            crossed = self.factor(groups[0], role)
+            for name in groups[1:]:
+                crossed = crossed.cross(self.factor(name, role))
+            return crossed
+        name = repr(groups) if isinstance(groups, str) else role
+        return as_factor(self.frame.variable(groups, role), name).complete(name, self.ids)
+
+    def _are_names(self, items: list[Any] | tuple[Any, ...]) -> bool:
+        texts = bool(items) and all(isinstance(item, str) for item in items)
+        return texts and len(items) not in (self.n, self.frame.given)
+
+    @property
+    def subject_factor(self) -> Factor | None:
+        return None if self.subjects is None else self.design.grouping(self.subjects)
+
+    def schedule(
+        self, permutations: Permutations, *, within: Factor | None = None, bootstrap: bool = False
+    ) -> _core.Schedule:
+        """Draws of the rows, within the user's blocks and also `within` those."""
+        blocks = self.blocks(permutations)
+        if within is not None:
+            blocks = within if blocks is None else blocks.cross(within)
+        return replace(permutations, blocks=blocks).schedule(self.n, self.ids, bootstrap=bootstrap)
+
+    def blocks(self, permutations: Permutations) -> Factor | None:
+        if permutations.blocks is None or isinstance(permutations.blocks, Factor):
+            return permutations.blocks
+        return self.factor(permutations.blocks, "blocks")
+
+    def varies_within(self, term: Term, groups: Factor) -> bool:
+        """Whether some group has rows that differ in a variable of the term."""
+        return any(not groups.determines(self.design.variables[label]) for label in term)
+
+    def describe_terms(self, terms: list[Term]) -> str:
+        return " + ".join(map(term_label, terms)) or ("1" if self.design.intercept else "0")
+
+    def check_estimable(self, rows: Floats, names: Any, what: str) -> None:
+        lacking = [name for name, ok in zip(names, self.solution.estimable(rows), strict=True) if not ok]
+        if lacking:
+            raise InputError(
+                f"the data do not determine {what} {listing(lacking)}: a cell of the design is "
+                "empty, or has too few rows for its own slope. Drop those rows or simplify the model"
+            )

@@ -1,0 +1,96 @@
+"""A least-squares solution, in the form that the core permutes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phenokit import _core
+from phenokit.data import Floats, Indices
+from phenokit.whiten import IDENTITY, Whitening
+
+# A direction is outside a span when more than this share of its length is.
+OUTSIDE = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """Whitened data in an orthonormal basis Q of the whitened design."""
+
+    basis: Floats
+    """Qᵀ."""
+    kept: Indices
+    """The design's columns that are not aliased."""
+    columns: Floats
+    """Each column of the design, as a row of coordinates in Q."""
+    effects: Floats
+    """QᵀY."""
+    residuals: Floats
+    groupings: NDArray[np.uint32]
+    """Hints at the design's sparsity, which affect speed alone."""
+
+    @classmethod
+    def of(
+        cls,
+        design: Floats,
+        response: Floats,
+        whitening: Whitening = IDENTITY,
+        groupings: NDArray[np.uint32] | None = None,
+        *,
+        intercept: bool = True,
+    ) -> Solution:
+        """Fit `response`. With `intercept`, the design's first column must be ones."""
+        # Centring first spares the residuals the rounding error of a large mean.
+        mean = response.mean(axis=0) if intercept else np.zeros(response.shape[1])
+        residuals = np.ascontiguousarray(whitening.apply(response - mean))
+        basis, kept, columns, effects = _core.least_squares(whitening.apply(design), residuals)
+        if intercept:
+            effects[0] += columns[0, 0] * mean
+        if groupings is None or not whitening.keeps_cells:
+            groupings = np.zeros((0, len(design)), np.uint32)
+        return cls(basis, np.array(kept, np.int64), columns, effects, residuals, groupings)
+
+    @property
+    def rank(self) -> int:
+        return len(self.basis)
+
+    @property
+    def df_residual(self) -> int:
+        return len(self.residuals) - self.rank
+
+    @cached_property
+    def rss(self) -> float:
+        return sum_of_squares(self.residuals)
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        """R⁻¹, for the kept columns X = QR."""
+        return _core.solve_lower(self.columns[self.kept], np.eye(self.rank)).T
+
+    @cached_property
+    def coefficients(self) -> Floats:
+        """One row for each kept column."""
+        return _core.matmul(self._inverse, self.effects)
+
+    @property
+    def leverage(self) -> Floats:
+        return np.einsum("ki,ki->i", self.basis, self.basis)
+
+    def combinations(self, rows: Floats) -> Floats:
+        """For rows of a design matrix, what multiplies `effects` to give their fitted values."""
+        return _core.matmul(rows[:, self.kept], self._inverse)
+
+    def estimable(self, rows: Floats) -> NDArray[np.bool_]:
+        """Whether each row's fitted value is the same whichever aliased columns are dropped."""
+        combinations = self.combinations(rows)
+        implied = _core.matmul(combinations, self.columns.T)
+        scale = np.outer(np.linalg.norm(combinations, axis=1), np.linalg.norm(self.columns, axis=1))
+        return np.asarray((np.abs(implied - rows) <= OUTSIDE * scale).all(axis=1))
+
+
+def sum_of_squares(values: Floats) -> float:
+    # Not a BLAS call, whose threads would keep spinning beside the core's.
+    return float(np.einsum("ij,ij->", values, values))
