@@ -2,9 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from numpy.testing import assert_allclose
-
 import phenokit as pk
+from numpy.testing import assert_allclose
 from reference import morphometrics
 
 LIKE_R = pk.Permutations(like_r=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
@@ -81,7 +82,9 @@ class Permutations:
         elif data is not None:
             labels = data.array(self.blocks)
         else:
-            raise InputError(f"there is no table to find blocks={self.blocks!r} in; give the labels")
+            raise InputError(
+                f"there is no table to find blocks={self.blocks!r} in; give the labels"
+            )
         return as_factor(labels, "blocks").complete("blocks", ids)
 
     def schedule(
@@ -93,7 +96,7 @@ class Permutations:
         order: Indices | None = None,
         bootstrap: bool = False,
     ) -> _core.Schedule:
-        """The core's schedule for `n` rows. The draws follow `order`, by default that of the ids."""
+        """The schedule for `n` rows. The draws follow `order`, by default that of the ids."""
         if order is None:
             order = canonical_order(None if self.like_r else ids, n)
         sizes = [n]
@@ -168,8 +171,7 @@ def pair_index(names: Sequence[str]) -> pd.Index:
     """Labels `a:b` for the pairs, in the order 0-1, 0-2, ..., 1-2, ..."""
     import pandas as pd
 
-    pairs = zip(*np.triu_indices(len(names), 1), strict=True)
-    return pd.Index([f"{names[a]}:{names[b]}" for a, b in pairs], name="pair")
+    return pd.Index([f"{a}:{b}" for a, b in combinations(names, 2)], name="pair")
 
 
 def pairwise_table(values: Floats, names: Sequence[str], confidence: float = 0.95) -> pd.DataFrame:

@@ -102,8 +102,9 @@ class Covariance(Whitening):
             covariance._lower  # noqa: B018
         except NotPositiveDefiniteError as error:
             row = covariance.order[error.args[0]]
+            who = row if ids is None else repr(ids[row])
             raise InputError(
-                f"{name} is not positive definite: specimen {row if ids is None else repr(ids[row])} "
+                f"{name} is not positive definite: specimen {who} "
                 "has no variance left beside the others. Look for repeated rows, a variance of "
                 "zero or less, or a distance matrix given in place of a covariance"
             ) from None

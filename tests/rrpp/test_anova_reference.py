@@ -1,12 +1,11 @@
 import numpy as np
 import pandas as pd
-import pytest
-from numpy.testing import assert_allclose
-from scipy.spatial.distance import pdist, squareform
-
 import phenokit as pk
+import pytest
 from linear_models import LIKE_R, assert_table, dataset, flat, landmarks, like_r, snakes, table
+from numpy.testing import assert_allclose
 from reference import cases, morphometrics
+from scipy.spatial.distance import pdist, squareform
 
 TRAITS = "TailLength + HeadLength + Snout.eye + BodyWidth + Forelimb"
 
@@ -14,7 +13,9 @@ TRAITS = "TailLength + HeadLength + Snout.eye + BodyWidth + Forelimb"
 def check(fit, expected, permutations=LIKE_R, skip=(), **options):
     result = fit.anova(permutations=permutations, **options)
     assert_table(result.table, expected["anova"], skip)
-    for term, ss, f in zip(result.null, *(expected[k].values() for k in ("random_SS", "random_F")), strict=True):
+    for term, ss, f in zip(
+        result.null, *(expected[k].values() for k in ("random_SS", "random_F")), strict=True
+    ):
         if term not in skip:
             assert_allclose(result.null_ss[term][1:6], ss, rtol=1e-8)
             assert_allclose(result.null[term][1:6], f, rtol=1e-8)
@@ -55,7 +56,9 @@ def test_pupfish(case, formula, options):
     check(pk.lm(formula, pupfish()), cases("lm")[case], **options)
 
 
-@pytest.mark.parametrize(("ours", "theirs"), [("ss", "SS"), ("ms", "MS"), ("r2", "Rsq"), ("cohen_f", "cohenf")])
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [("ss", "SS"), ("ms", "MS"), ("r2", "Rsq"), ("cohen_f", "cohenf")]
+)
 def test_other_statistics(ours, theirs):
     result = pk.lm("Y ~ log(CS) + Sex * Pop", pupfish()).anova(1, LIKE_R, statistic=ours)
     assert_table(result.table, cases("lm")["pupfish_other_effect_types"][theirs])
@@ -67,16 +70,23 @@ def test_another_seed():
 
 
 def test_blocks():
-    check(pk.lm("shape ~ treatment", larvae()), cases("lm")["larval_blocks"], like_r(blocks="family"))
+    check(
+        pk.lm("shape ~ treatment", larvae()), cases("lm")["larval_blocks"], like_r(blocks="family")
+    )
 
 
 def test_nested_error():
-    fit, error = pk.lm("shape ~ treatment/C(family)", larvae()), {"treatment": "treatment:C(family)"}
+    fit, error = (
+        pk.lm("shape ~ treatment/C(family)", larvae()),
+        {"treatment": "treatment:C(family)"},
+    )
     check(fit, cases("lm")["larval_nested_error"], skip=["treatment"], error=error)
 
 
 def test_within_subjects():
-    fit = pk.lm("Y ~ subj + C(groups) * C(reps)", dataset("fishy", Y=flat("fishy")), subjects="subj")
+    fit = pk.lm(
+        "Y ~ subj + C(groups) * C(reps)", dataset("fishy", Y=flat("fishy")), subjects="subj"
+    )
     result, expected = fit.anova(permutations=LIKE_R), cases("repeated")["within_subjects"]
     assert_table(result.table.drop("C(groups)"), expected["anova"])
     assert_allclose(result.null["C(reps)"][1:6], expected["random_F"]["reps"], rtol=1e-8)
@@ -97,7 +107,10 @@ def test_manhattan_distances():
 
 @pytest.mark.parametrize(
     ("case", "formula", "type"),
-    [("gls", f"{TRAITS} ~ SVL + group", 1), ("gls_univariate_type2", "TailLength ~ SVL * group", 2)],
+    [
+        ("gls", f"{TRAITS} ~ SVL + group", 1),
+        ("gls_univariate_type2", "TailLength ~ SVL * group", 2),
+    ],
 )
 def test_covariance(case, formula, type):
     cov = pd.read_csv(morphometrics("PlethMorph_cov.csv"), index_col=0)

@@ -26,7 +26,10 @@ def split_square(matrix: Any, name: str) -> tuple[Floats, Ids | None]:
             ids = as_ids(columns.pop(next(iter(columns))))
         labels = list(columns)
         matrix = np.column_stack(list(columns.values()))
-        if labels in ([str(i) for i in range(len(labels))], [f"column_{i}" for i in range(len(labels))]):
+        if labels in (
+            [str(i) for i in range(len(labels))],
+            [f"column_{i}" for i in range(len(labels))],
+        ):
             labels = labels if ids is not None and set(map(id_text, ids)) == set(labels) else None
     values = as_floats(matrix, name)
     if values.ndim != 2 or values.shape[0] != values.shape[1]:
@@ -91,7 +94,7 @@ def recognise_distances(value: Any, name: str) -> Any:
     """
     if isinstance(value, Distances):
         return value
-    shape = getattr(value, "shape", ())
+    shape: tuple[int, ...] = getattr(value, "shape", ())
     spare = (0, 1) if is_frame(value) else (0,)
     if len(shape) != 2 or shape[0] < 3 or shape[1] - shape[0] not in spare:
         return value

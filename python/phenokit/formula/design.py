@@ -74,7 +74,9 @@ class Design:
             else:
                 variables[label] = matrix = _as_matrix(label, value, data)
                 numbers = tuple(str(column + 1) for column in range(matrix.shape[1]))
-                named = data.column_names(label) or (value.ndim == 3 and column_labels(value.shape[1:]))
+                named = data.column_names(label) or (
+                    value.ndim == 3 and column_labels(value.shape[1:])
+                )
                 suffixes[label] = ("",) if matrix.shape[1] == 1 else named or numbers
         design = cls(formula, len(data), variables, codings, learnt, suffixes)
         design._check_size()
@@ -145,7 +147,10 @@ class Design:
         names = [INTERCEPT] if self.intercept else []
         for term in self.terms:
             parts = [
-                [f"{label}{suffix}" for suffix in self.suffixes.get(label) or self._contrasts(term, label)[1]]
+                [
+                    f"{label}{suffix}"
+                    for suffix in self.suffixes.get(label) or self._contrasts(term, label)[1]
+                ]
                 for label in term
             ]
             names += [":".join(reversed(name)) for name in product(*reversed(parts))]
@@ -170,7 +175,9 @@ class Design:
             block = None
             for label in term:
                 x = variables[label]
-                part = self._contrasts(term, label)[0].T[:, x.codes] if isinstance(x, Factor) else x.T
+                part = (
+                    self._contrasts(term, label)[0].T[:, x.codes] if isinstance(x, Factor) else x.T
+                )
                 block = part if block is None else (part[:, None] * block).reshape(-1, rows)
             transposed[columns.start : columns.stop] = block
         return transposed.T
@@ -221,7 +228,9 @@ class Design:
                 sizes = [len(factors[label].levels) for label in term]
                 cells = np.ravel_multi_index([factors[label].codes for label in term], sizes)
                 counts = np.bincount(cells, minlength=prod(sizes))
-                names = zip(product(*(factors[label].labels for label in term)), counts, strict=True)
+                names = zip(
+                    product(*(factors[label].labels for label in term)), counts, strict=True
+                )
                 if not counts.all():
                     lacking = (name for name, count in names if not count)
                     empty[term_label(term)] = list(islice(lacking, MAX_EMPTY_CELLS))
@@ -242,7 +251,9 @@ def _evaluate(formula: Formula, data: Dataset, learnt: dict[str, Any]) -> Iterat
                 raise InputError(
                     f"{label!r} is of type {value.dtype}; convert it to numbers, or write C({label})"
                 )
-            if value.dtype == object and all(type(x) in (int, float, np.float64) for x in value.flat):
+            if value.dtype == object and all(
+                type(x) in (int, float, np.float64) for x in value.flat
+            ):
                 value = value.astype(np.float64)
         yield label, value
 

@@ -68,7 +68,11 @@ class ModelFrame:
         if isinstance(name_or_values, str):
             if name_or_values not in self.data and name_or_values in self.design.factors:
                 return self.design.factors[name_or_values]
-        elif self.dropped and hasattr(name_or_values, "__len__") and len(name_or_values) == self.given:
+        elif (
+            self.dropped
+            and hasattr(name_or_values, "__len__")
+            and len(name_or_values) == self.given
+        ):
             values, ids = split_ids(name_or_values, role)
             if ids is None or self.data.ids is None:
                 return values[self.kept]
@@ -76,12 +80,12 @@ class ModelFrame:
 
 
 def _is_missing(values: Any) -> NDArray[np.bool_] | bool:
-    if isinstance(values, Distances) or values.ndim > 2 or values.dtype.kind in "biu":
+    if isinstance(values, Distances) or values.ndim > 2 or values.dtype.kind in "biu" or not values.size:
         return False
     import pandas as pd
 
     missing = np.asarray(pd.isna(values))
-    return missing.any(axis=1) if missing.ndim == 2 else missing
+    return np.asarray(missing.reshape(len(missing), -1).any(axis=1))
 
 
 def _response(formula: Formula, data: Dataset) -> tuple[Floats, Response]:
@@ -110,7 +114,9 @@ def _response(formula: Formula, data: Dataset) -> tuple[Floats, Response]:
     return matrix, Response(tuple(labels), matrix.shape[1:])
 
 
-def model_frame(formula: Formula, data: Dataset, also: Iterable[Any] = ()) -> tuple[ModelFrame, Floats]:
+def model_frame(
+    formula: Formula, data: Dataset, also: Iterable[Any] = ()
+) -> tuple[ModelFrame, Floats]:
     """The frame, and the response as a matrix.
 
     A row is dropped if it lacks a value in a column of the formula, or in one of `also`. Missing

@@ -27,7 +27,7 @@ def contains(term: Term, other: Term) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """Responses, and terms ordered by degree. `variables` holds the expression behind each label."""
+    """Responses, and terms ordered by degree. `variables` holds each label's expression."""
 
     text: str
     responses: tuple[Node, ...]
@@ -74,7 +74,9 @@ class _Expansion:
             case Constant():
                 raise InputError(f"the number {node} is not a term; put arithmetic inside I(...)")
             case Name("."):
-                return [term for name in self.others if name != "." for term in self.expand(Name(name))]
+                return [
+                    term for name in self.others if name != "." for term in self.expand(Name(name))
+                ]
             case Call("(" | "+", (inner,)):
                 return self.expand(inner, removing)
             case Call("-", (inner,)):
@@ -93,7 +95,9 @@ class _Expansion:
         if operator in ("^", "**"):
             return self.cross(left, operand)
         if operator not in ("+", "-", ":", "*", "/", "%in%"):
-            hint = "random effects need a mixed model" if operator == "|" else "put it inside I(...)"
+            hint = (
+                "random effects need a mixed model" if operator == "|" else "put it inside I(...)"
+            )
             raise InputError(f"the operator {operator!r} cannot join terms here; {hint}")
         right = self.expand(operand, removing != (operator == "-"))
         match operator:
@@ -116,7 +120,9 @@ class _Expansion:
     def cross(self, terms: _Terms, order: Node) -> _Terms:
         degree = order.value if isinstance(order, Constant) else None
         if not isinstance(degree, float) or not degree.is_integer() or degree < 1:
-            raise InputError(f"terms can be crossed to a whole order only; for a power, use I(x^{order})")
+            raise InputError(
+                f"terms can be crossed to a whole order only; for a power, use I(x^{order})"
+            )
         if len(terms) == 1 and degree > 1:
             name = ":".join(sorted(terms[0]))
             raise InputError(

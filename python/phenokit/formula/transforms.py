@@ -114,7 +114,11 @@ class Evaluator:
             case Constant():
                 return node.value
             case Name(name):
-                return _TRUTH[name] if name in _TRUTH and name not in self.data else self.data.array(name)
+                return (
+                    _TRUTH[name]
+                    if name in _TRUTH and name not in self.data
+                    else self.data.array(name)
+                )
             case Call():
                 return self._call(node)
         return self._chain(node)

@@ -47,5 +47,7 @@ def plot_diagnostics(problem: Problem, kind: str, ax: Axes | None) -> Axes:
     ax.set_ylabel("Standardised residual" + ("" if single else " length"))
     names = problem.frame.index()
     for row in np.argsort(unusual)[-NAMED:]:
-        ax.annotate(literal(names[row]), (x[row], y[row]), (4, 2), textcoords="offset points", fontsize=8)
+        ax.annotate(
+            literal(names[row]), (x[row], y[row]), (4, 2), textcoords="offset points", fontsize=8
+        )
     return ax

@@ -33,9 +33,11 @@ def plot_nulls(
         observed, random = column.iloc[0], column.to_numpy()[1:]
         counts, edges = np.histogram(np.log(random) if logarithmic else random, bins=40)
         tops = height + 0.8 * counts / counts.max()
-        ax.stairs(tops, np.exp(edges) if logarithmic else edges, baseline=height, fill=True, color=MUTED)
+        ax.stairs(
+            tops, np.exp(edges) if logarithmic else edges, baseline=height, fill=True, color=MUTED
+        )
         ax.vlines(observed, height, height + 0.8, color=ACCENT, linewidth=2)
-        note = f"P = {p[name]:.3g}"
+        note = f"P = {p[str(name)]:.3g}"
         ax.annotate(note, (observed, height + 0.8), (0, 2), textcoords="offset points", ha="center")
     if logarithmic:
         ax.set_xscale("log")

@@ -137,7 +137,7 @@ def warn_of_untestable(tests: list[TermTest]) -> None:
 
 def describe_errors(tests: list[TermTest]) -> list[str]:
     return [
-        f"{term_label(test.term)} is tested against {term_label(test.error)}, by permuting its units"
+        f"{term_label(test.term)} is tested against {term_label(test.error)}, permuting its units"
         for test in tests
         if test.error
     ]
@@ -160,15 +160,23 @@ def analyse_variance(
     solution, tests = problem.solution, term_tests(problem, type, error, raw=raw)
     df = np.array([test.hypothesis.df for test in tests], np.int64)
     if (raw or statistic != "f") and any(test.error for test in tests):
-        raise InputError('a term with its own error term needs statistic="f" and permuted residuals')
+        raise InputError(
+            'a term with its own error term needs statistic="f" and permuted residuals'
+        )
     warn_of_untestable(tests)
 
     ss, f = np.full((2, permutations.n + 1, len(tests)), np.nan)
     for within in (False, True):
-        chosen = [i for i, t in enumerate(tests) if df[i] and not t.error and t.within_subjects == within]
+        chosen = [
+            i for i, t in enumerate(tests) if df[i] and not t.error and t.within_subjects == within
+        ]
         if chosen:
-            schedule = problem.schedule(permutations, within=problem.subject_factor if within else None)
-            ss[:, chosen], f[:, chosen] = permuted_f(solution, [tests[i].hypothesis for i in chosen], schedule)
+            schedule = problem.schedule(
+                permutations, within=problem.subject_factor if within else None
+            )
+            ss[:, chosen], f[:, chosen] = permuted_f(
+                solution, [tests[i].hypothesis for i in chosen], schedule
+            )
     table_ss, table_f = np.nan_to_num(ss[0]), f[0].copy()
     for i, test in enumerate(tests):
         if test.error and df[i]:
@@ -178,14 +186,22 @@ def analyse_variance(
             table_f[i] = table_ss[i] / df[i] / _error_mean_square(problem, test.error, tests)
             ss[:, i] *= table_ss[i] / (ss[0, i] or 1)
 
-    by_f = statistic in ("f", "cohen_f")
-    factors = {"ms": 1 / df.clip(1), "r2": 1 / problem.total, "cohen_f": df / solution.df_residual}
-    null = (f if by_f else ss) * factors.get(statistic, 1)
+    null = f if statistic == "f" else ss / (df.clip(1) if statistic == "ms" else 1)
+    if statistic == "r2":
+        null = ss / problem.total
+    elif statistic == "cohen_f" and type == 1:
+        null = ss / (problem.total - np.nancumsum(ss, axis=1))
+    elif statistic == "cohen_f":
+        null = f * df / solution.df_residual
     table = anova_table(
         [*(term_label(test.term) for test in tests), "Residuals"],
         [*df, solution.df_residual],
         [*table_ss, solution.rss],
-        {"f": table_f, "z": effect_sizes(null, effect).z, "p": f_p_values(f) if by_f else p_values(ss)},
+        {
+            "f": table_f,
+            "z": effect_sizes(null, effect).z,
+            "p": f_p_values(f) if null is f else p_values(null),
+        },
         (problem.n - problem.design.intercept, problem.total),
     )
     settings = {"type": type, "randomize": randomize, "statistic": statistic, "effect": effect}

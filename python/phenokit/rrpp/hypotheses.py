@@ -102,5 +102,7 @@ def term_tests(
         added = design.positions([term], intercept=False)
         hypothesis = Hypothesis.of(columns, design.positions(reduced), added)
         hypothesis = hypothesis.with_null(int(design.intercept)) if raw else hypothesis
-        tests.append(TermTest(term, reduced, hypothesis, units, bool(subjects) and term not in between))
+        tests.append(
+            TermTest(term, reduced, hypothesis, units, bool(subjects) and term not in between)
+        )
     return tests

@@ -29,7 +29,7 @@ def _with_subjects(formula: Formula, subjects: Any) -> tuple[Formula, Term]:
 
 
 def _covariance_ids(labels: Any, data: Dataset) -> Any:
-    """The ids that a labelled covariance is matched by: the rows' own, or a column that has them."""
+    """What a labelled covariance is matched by: the rows' ids, or a column that has them."""
     known = set(map(id_text, labels))
     if data.ids is not None and known.issuperset(map(id_text, data.ids)):
         return data.ids

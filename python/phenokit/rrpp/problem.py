@@ -136,9 +136,11 @@ class Problem:
         return " + ".join(map(term_label, terms)) or ("1" if self.design.intercept else "0")
 
     def check_estimable(self, rows: Floats, names: Any, what: str) -> None:
-        lacking = [name for name, ok in zip(names, self.solution.estimable(rows), strict=True) if not ok]
+        lacking = [
+            name for name, ok in zip(names, self.solution.estimable(rows), strict=True) if not ok
+        ]
         if lacking:
             raise InputError(
                 f"the data do not determine {what} {listing(lacking)}: a cell of the design is "
-                "empty, or has too few rows for its own slope. Drop those rows or simplify the model"
+                "empty, or has too few rows for its own slope. Drop those rows, or a term"
             )

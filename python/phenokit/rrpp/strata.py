@@ -25,7 +25,9 @@ def _units(problem: Problem, term: Term, error: Term) -> Factor:
     name, error_name = term_label(term), term_label(error)
     units = problem.design.grouping(error)
     if units is None or not set(error) <= set(problem.design.factors):
-        raise InputError(f"the error term {error_name} must consist of factors, whose cells are units")
+        raise InputError(
+            f"the error term {error_name} must consist of factors, whose cells are units"
+        )
     if term == error or problem.varies_within(term, units):
         raise InputError(
             f"{error_name} cannot be the error term of {name}: each of its cells must lie within "
@@ -61,7 +63,7 @@ def _unit_means(problem: Problem, term: Term, units: Factor) -> tuple[Floats, Fl
 
 
 def _whitening(means: Floats, sampling: Floats, matrix: Floats) -> Whitening:
-    """Units of unequal size differ in precision, the more so the less they vary among themselves."""
+    """Units of unequal size differ in precision, unless the variance among them is large."""
     plain = Solution.of(matrix, means, intercept=False)
     expected = np.trace(sampling) - np.sum(_core.matmul(plain.basis, sampling) * plain.basis)
     among = max(plain.rss - expected, 0.0) / plain.df_residual

@@ -8,9 +8,9 @@ mod ordination;
 mod resample;
 mod rrpp;
 mod runtime;
-mod whiten;
 mod shape;
 mod tree;
+mod whiten;
 
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {

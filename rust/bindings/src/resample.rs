@@ -33,7 +33,8 @@ impl Schedule {
         bootstrap: bool,
     ) -> PyResult<Self> {
         let mut rows = rows.as_array().into_iter().map(|&row| row as u32);
-        let blocks = block_sizes.into_iter().map(|size| rows.by_ref().take(size).collect()).collect();
+        let blocks =
+            block_sizes.into_iter().map(|size| rows.by_ref().take(size).collect()).collect();
         let generator = if like_r { Generator::R } else { Generator::Native };
         let scheme = if bootstrap { Scheme::Bootstrap } else { Scheme::Permute };
         let schedule = resample::Schedule::new(blocks, seed, generator, scheme);
@@ -46,7 +47,9 @@ impl Schedule {
             Ok(())
         };
         let (schedule, width) = (&self.schedule, self.schedule.rows());
-        let draws = run(py, |control| resample::run_each(schedule, self.range(), width, || (), copy, control));
+        let draws = run(py, |control| {
+            resample::run_each(schedule, self.range(), width, || (), copy, control)
+        });
         Ok(draws?.into_pyarray(py))
     }
 }

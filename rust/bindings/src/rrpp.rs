@@ -82,7 +82,9 @@ fn anova<'py>(
 ) -> PyResult<Bound<'py, PyArray3<f64>>> {
     let model = solution.model();
     let tests: Vec<_> = hypotheses.iter().map(Hypothesis::to_core).collect();
-    let values = run(py, |control| rrpp::anova(&model, &tests, &schedule.schedule, schedule.range(), control));
+    let values = run(py, |control| {
+        rrpp::anova(&model, &tests, &schedule.schedule, schedule.range(), control)
+    });
     Ok(values?.into_pyarray(py))
 }
 

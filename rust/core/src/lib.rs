@@ -6,13 +6,13 @@
 mod error;
 pub mod io;
 pub mod linalg;
-pub mod ordination;
 pub mod optimize;
+pub mod ordination;
 pub mod resample;
 pub mod rrpp;
 pub mod runtime;
-pub mod whiten;
 pub mod shape;
 pub mod tree;
+pub mod whiten;
 
 pub use error::{Error, Result};

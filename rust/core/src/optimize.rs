@@ -22,9 +22,11 @@ pub fn minimize_scalar(
         }
         let near = (best.0 - second.0) * (best.1 - third.1);
         let far = (best.0 - third.0) * (best.1 - second.1);
-        let to_vertex = ((best.0 - second.0) * near - (best.0 - third.0) * far) / (2.0 * (far - near));
+        let to_vertex =
+            ((best.0 - second.0) * near - (best.0 - third.0) * far) / (2.0 * (far - near));
         let vertex = best.0 + to_vertex;
-        let shrinking = earlier_step.abs() > least_step && to_vertex.abs() < earlier_step.abs() / 2.0;
+        let shrinking =
+            earlier_step.abs() > least_step && to_vertex.abs() < earlier_step.abs() / 2.0;
         if shrinking && lower < vertex && vertex < upper {
             earlier_step = step;
             let at_edge = (vertex - lower).min(upper - vertex) < 2.0 * least_step;

@@ -21,7 +21,8 @@ impl Reflector {
     /// Change the variables of every row, on this thread.
     pub fn apply(&self, rows: ArrayViewMut2<'_, f64>) {
         let (basis, factor) = (self.0.Q_basis(), self.0.Q_coeff());
-        let mut memory = MemBuffer::new(scratch::<f64>(basis.nrows(), factor.nrows(), rows.nrows()));
+        let mut memory =
+            MemBuffer::new(scratch::<f64>(basis.nrows(), factor.nrows(), rows.nrows()));
         apply(basis, factor, Conj::No, as_faer_mut(rows), Par::Seq, MemStack::new(&mut memory));
     }
 }

@@ -121,7 +121,12 @@ fn effect_size(values: ArrayView1<'_, f64>, transform: Transform) -> EffectSize 
     box_cox(&logs, used, &mut transformed);
     let (mean, spread) = mean_and_deviation(&transformed);
     let (deviation, scale) = (transformed[0] - mean, (used * log_scale).exp());
-    EffectSize { z: deviation / spread, deviation: deviation * scale, spread: spread * scale, lambda }
+    EffectSize {
+        z: deviation / spread,
+        deviation: deviation * scale,
+        spread: spread * scale,
+        lambda,
+    }
 }
 
 /// Each observed value as a standard deviate of all its test's values.
@@ -134,5 +139,7 @@ pub fn effect_sizes(
     control: &Control,
 ) -> Result<Vec<EffectSize>> {
     let tests = (0..values.ncols()).into_par_iter();
-    tests.map(|test| control.check().map(|()| effect_size(values.column(test), transform))).collect()
+    tests
+        .map(|test| control.check().map(|()| effect_size(values.column(test), transform)))
+        .collect()
 }

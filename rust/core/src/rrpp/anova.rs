@@ -13,8 +13,7 @@ use super::norms::Norm;
 use super::panels::{Aligned, PANEL, Panels, Rows, padded};
 use super::{Hypothesis, Model};
 use crate::linalg::{
-    Reflector, gram, matmul, orthonormalize, product_into, semidefinite_factor,
-    sum_of_squares,
+    Reflector, gram, matmul, orthonormalize, product_into, semidefinite_factor, sum_of_squares,
 };
 use crate::resample::{self, Draw, Schedule, Statistic};
 use crate::runtime::Control;
@@ -102,7 +101,8 @@ impl SumsOfSquares {
         let plan = Plan::cheapest(model, hypotheses);
         control.check()?;
         let (rank, (n, p)) = (model.basis.nrows(), model.residuals.dim());
-        let beyond: Vec<_> = hypotheses.iter().map(|test| model.beyond(test.null_model())).collect();
+        let beyond: Vec<_> =
+            hypotheses.iter().map(|test| model.beyond(test.null_model())).collect();
         let views: Vec<_> = beyond.iter().map(|matrix| matrix.view()).collect();
         let stacked = concatenate(Axis(0), &views).expect("all are in the fit's coordinates");
         let tested = orthonormalize(stacked.view(), |_| 1e-13).vectors;
@@ -126,7 +126,9 @@ impl SumsOfSquares {
         let tail = Panels::from_rows((n, turned.ncols() - width), tail_rows, control)?;
 
         let effects = matmul(tested.t(), effects.slice(s![.., ..width]));
-        let recipe = |beyond| concatenate![Axis(0), Array2::eye(width), Model::left_over(beyond, effects.view())];
+        let recipe = |beyond| {
+            concatenate![Axis(0), Array2::eye(width), Model::left_over(beyond, effects.view())]
+        };
         let recipes: Vec<Array2<f64>> = views.iter().map(|&beyond| recipe(beyond)).collect();
         let residual = sum_of_squares(model.residuals);
         let total = |recipe: &Array2<f64>| residual + sum_of_squares(recipe.slice(s![width.., ..]));
@@ -146,7 +148,11 @@ impl SumsOfSquares {
             let views: Vec<_> = recipes.iter().map(|matrix| matrix.view()).collect();
             let recipes = concatenate(Axis(1), &views).expect("the recipes have one shape");
             let separately = |rows| matmul(shared(rows).view(), recipes.view());
-            Head { width, panels: Panels::from_rows((n, separate), separately, control)?, recipes: None }
+            Head {
+                width,
+                panels: Panels::from_rows((n, separate), separately, control)?,
+                recipes: None,
+            }
         };
         Ok(Self { plan, head, tail, totals })
     }
@@ -217,7 +223,8 @@ impl Statistic for SumsOfSquares {
         for (heads, mut out) in heads.iter_mut().zip(out.outer_iter_mut()) {
             for (term, (norm, total)) in terms.iter().zip(&self.totals).enumerate() {
                 let own = if let Some(recipes) = &head.recipes {
-                    let (own, shared) = (sums.matrix(count, head.width), heads.matrix(count, columns));
+                    let (own, shared) =
+                        (sums.matrix(count, head.width), heads.matrix(count, columns));
                     product_into(own, shared.view(), recipes[term].view());
                     Rows::padded(sums, head.width)
                 } else {

@@ -29,7 +29,10 @@ pub struct Fit {
 ///
 /// # Errors
 /// The two differ in their number of rows.
-pub fn least_squares(design: ArrayView2<'_, f64>, mut response: ArrayViewMut2<'_, f64>) -> Result<Fit> {
+pub fn least_squares(
+    design: ArrayView2<'_, f64>,
+    mut response: ArrayViewMut2<'_, f64>,
+) -> Result<Fit> {
     if design.nrows() != response.nrows() {
         return Err(Error::Input("the design and the response differ in their rows".into()));
     }
@@ -46,8 +49,17 @@ pub fn least_squares(design: ArrayView2<'_, f64>, mut response: ArrayViewMut2<'_
 }
 
 impl Fit {
-    pub fn model<'a>(&'a self, residuals: ArrayView2<'a, f64>, groupings: Groupings<'a>) -> Model<'a> {
-        Model { basis: self.basis.vectors.view(), effects: self.effects.view(), residuals, groupings }
+    pub fn model<'a>(
+        &'a self,
+        residuals: ArrayView2<'a, f64>,
+        groupings: Groupings<'a>,
+    ) -> Model<'a> {
+        Model {
+            basis: self.basis.vectors.view(),
+            effects: self.effects.view(),
+            residuals,
+            groupings,
+        }
     }
 }
 
@@ -74,7 +86,10 @@ impl Model<'_> {
     }
 
     /// `D`, for which a null model's residuals are `E + QD`, given what lies beyond that model.
-    pub(super) fn left_over(beyond: ArrayView2<'_, f64>, effects: ArrayView2<'_, f64>) -> Array2<f64> {
+    pub(super) fn left_over(
+        beyond: ArrayView2<'_, f64>,
+        effects: ArrayView2<'_, f64>,
+    ) -> Array2<f64> {
         matmul(beyond.t(), matmul(beyond, effects).view())
     }
 }

@@ -17,7 +17,10 @@ const LARGEST_GROUP: usize = 64;
 pub(super) enum Norm {
     /// The subspace is all that the cell sums span.
     Whole(usize),
-    Difference { added: Operator, subtracted: Operator },
+    Difference {
+        added: Operator,
+        subtracted: Operator,
+    },
 }
 
 /// Unit vectors of the row space of `basis` that are zero outside one group each.
@@ -84,7 +87,8 @@ impl Norm {
             true => operator(&[Array2::eye(sums).view()]),
             false => sparse_basis(full.view(), cells, groupings),
         };
-        let indirect = Self::Difference { added, subtracted: sparse_basis(lesser, cells, groupings) };
+        let indirect =
+            Self::Difference { added, subtracted: sparse_basis(lesser, cells, groupings) };
         if indirect.cost() < direct.cost() { indirect } else { direct }
     }
 

@@ -64,7 +64,8 @@ impl Operator {
         let supports: Vec<Vec<usize>> = (matrix.outer_iter())
             .map(|row| {
                 let rounding = 1e-15 * row.dot(&row).sqrt();
-                let used: Vec<usize> = (0..row.len()).filter(|&i| row[i].abs() > rounding).collect();
+                let used: Vec<usize> =
+                    (0..row.len()).filter(|&i| row[i].abs() > rounding).collect();
                 if 3 * used.len() > row.len() { (0..row.len()).collect() } else { used }
             })
             .collect();
@@ -98,7 +99,13 @@ impl Operator {
     }
 
     /// [`Operator::apply`], with inputs from [`Operator::rearranged_inputs`].
-    pub fn apply_rearranged(&self, inputs: &[u32], source: Rows<'_>, out: &mut [f64], stride: usize) {
+    pub fn apply_rearranged(
+        &self,
+        inputs: &[u32],
+        source: Rows<'_>,
+        out: &mut [f64],
+        stride: usize,
+    ) {
         Arch::new().dispatch(Product { operator: self, inputs, source, out, stride });
     }
 }

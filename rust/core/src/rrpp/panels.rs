@@ -101,7 +101,8 @@ impl Panels {
             let block = block(first..rows.min(first + ROWS_AT_ONCE));
             for (chunk, range) in piece.into_iter().zip(panel_columns(columns)) {
                 let shape = (block.nrows(), padded(range.len()));
-                let mut out = ArrayViewMut2::from_shape(shape, chunk).expect("chunks hold whole rows");
+                let mut out =
+                    ArrayViewMut2::from_shape(shape, chunk).expect("chunks hold whole rows");
                 out.slice_mut(s![.., ..range.len()]).assign(&block.slice(s![.., range]));
             }
             control.check()
@@ -116,6 +117,8 @@ impl Panels {
     /// Each panel, after the position of its first column.
     pub fn iter(&self) -> impl Iterator<Item = (usize, Rows<'_>)> {
         let ranges = panel_columns(self.columns);
-        ranges.zip(&self.panels).map(|(range, panel)| (range.start, Rows::padded(panel, range.len())))
+        ranges
+            .zip(&self.panels)
+            .map(|(range, panel)| (range.start, Rows::padded(panel, range.len())))
     }
 }

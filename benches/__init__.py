@@ -1,0 +1,1 @@
+"""Benchmarks beside the peers. Each module that has `WORKLOADS` covers one subject."""

@@ -1,0 +1,69 @@
+"""From data in memory to the finished type I table."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import phenokit as pk
+from benches import tuned_numpy
+from benches.harness import Inputs, R, Workload
+
+FORMULA = "y ~ size * species + sex"
+R_DATA = "d <- rrpp.data.frame(y = y, size = size, species = species, sex = sex)"
+
+
+def specimens(n: int, p: int, species: int = 10, permutations: int = 999) -> Inputs:
+    rng = np.random.default_rng(1)
+    group, size = rng.permutation(np.arange(n) % species), rng.normal(3, 0.5, n)
+    y = rng.normal(size=(n, p))
+    for row in range(0, n, 1000):  # In pieces, so that making the input sets no memory peak.
+        y[row : row + 1000] += 0.1 * np.cos(np.outer(group[row : row + 1000], np.arange(p)))
+    names = np.array([f"sp{i:03}" for i in range(species)])
+    sex = np.array(["F", "M"])[rng.integers(2, size=n)]
+    return {"y": y, "size": size, "species": names[group], "sex": sex, "permutations": permutations}
+
+
+def covariates(n: int, p: int, count: int) -> Inputs:
+    rng = np.random.default_rng(1)
+    columns = {f"x{i}": rng.normal(size=n) for i in range(count)}
+    return {"y": rng.normal(size=(n, p)), **columns, "permutations": 999}
+
+
+def variables(inputs: Inputs) -> dict[str, Any]:
+    return {name: value for name, value in inputs.items() if name != "permutations"}
+
+
+def ours(inputs: Inputs, formula: str = FORMULA) -> Any:
+    table = pk.lm(formula, variables(inputs)).anova(permutations=inputs["permutations"]).table
+    return table["f"].iloc[:-2]
+
+
+def rrpp(permutations: int = 999, formula: str = FORMULA, setup: str = R_DATA) -> R:
+    fit = f"lm.rrpp({formula}, data = d, iter = {permutations}, turbo = TRUE, print.progress = FALSE)"
+    return R(f"na.omit(anova({fit})$table$F)", setup, scale=1000 / (permutations + 1))
+
+
+def workload(name: str, inputs: Any, peer: R | None = None, **targets: float) -> Workload:
+    peers = {"NumPy": tuned_numpy.anova, **({"RRPP": peer} if peer else {})}
+    return Workload(f"anova-{name}", inputs, ours, peers, targets or {"NumPy": 2})
+
+
+TEN = "y ~ " + " + ".join(f"x{i}" for i in range(10))
+WORKLOADS = [
+    workload("small", partial(specimens, 60, 112, 2), rrpp(), RRPP=50),
+    workload("typical", partial(specimens, 500, 300), rrpp(), NumPy=5),
+    workload("wide", partial(specimens, 300, 3000), rrpp(), NumPy=4),
+    workload("tall", partial(specimens, 20_000, 60), rrpp(99), NumPy=4),
+    Workload(
+        "anova-covariates",
+        partial(covariates, 500, 300, 10),
+        partial(ours, formula=TEN),
+        {"NumPy": tuned_numpy.anova},
+        {"NumPy": 2},
+    ),
+    workload("100-species", partial(specimens, 1000, 300, 100)),
+    workload("5000-rows", partial(specimens, 5000, 300)),
+    Workload("anova-100000-permutations", partial(specimens, 500, 300, 10, 99_999), ours),
+    Workload("anova-million-rows", partial(specimens, 1_000_000, 60, 10, 99), ours),
+]

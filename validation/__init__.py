@@ -1,0 +1,1 @@
+"""Simulations with a known truth. Each module that has `SECTION` covers one subject."""
