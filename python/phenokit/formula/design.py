@@ -249,7 +249,7 @@ def _evaluate(formula: Formula, data: Dataset, learnt: dict[str, Any]) -> Iterat
                 raise InputError(f"{label} is a constant, not a variable; remove it")
             if value.dtype.kind in "mMc" and not hasattr(value, "categories"):
                 raise InputError(
-                    f"{label!r} is of type {value.dtype}; convert it to numbers, or write C({label})"
+                    f"{label!r} is of type {value.dtype}; make it numeric, or write C({label})"
                 )
             if value.dtype == object and all(
                 type(x) in (int, float, np.float64) for x in value.flat

@@ -67,6 +67,15 @@ class LinearModel(Result):
         return self._problem.design.empty_cells()
 
     @property
+    def factors(self) -> pd.DataFrame:
+        """Each fitted row's level of each factor of the formula."""
+        import pandas as pd
+
+        factors = self._problem.design.factors.items()
+        levels = {name: pd.Categorical.from_codes(x.codes, pd.Index(x.labels)) for name, x in factors}
+        return pd.DataFrame(levels, self._problem.frame.index())
+
+    @property
     def design_matrix(self) -> pd.DataFrame:
         return self._by_row(self._problem.design.matrix(), self._problem.design.columns)
 

@@ -1,0 +1,49 @@
+"""The `phenokit` command."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from phenokit import __version__
+from phenokit.cli.anova import anova
+from phenokit.errors import InputError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="phenokit")
+def phenokit() -> None:
+    """Statistics for high-dimensional phenotypes."""
+
+
+phenokit.add_command(anova)
+
+
+def _report(kind: str, message: object) -> None:
+    click.echo(f"{kind}: {' '.join(str(message).split())}", err=True)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. Bad input gives one line on standard error, and a non-zero exit."""
+    status: Any
+    # Warnings wait for the outcome, so that a failure's one line stands alone.
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default", UserWarning)
+        try:
+            status = phenokit.main(arguments, "phenokit", standalone_mode=False) or 0
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            status = error.exit_code
+        except click.ClickException as error:
+            _report("error", error.format_message())
+            status = error.exit_code
+        except InputError as error:
+            _report("error", error)
+            status = 1
+        except click.Abort:
+            status = 130
+    for warning in caught if status == 0 else ():
+        _report("warning", warning.message)
+    sys.exit(status)

@@ -1,0 +1,73 @@
+"""Where a command's table and figure go."""
+
+import json
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from phenokit.errors import InputError
+from phenokit.io.files import atomic_write, write_text
+from phenokit.io.tables import table_text, write_table
+
+FORMATS = ("text", "csv", "tsv", "json")
+FIGURE_FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".tif", ".tiff", ".eps")
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Any]) -> None:
+    """Refuse, before any work, to write over an input or into a folder that is not there."""
+    taken = {Path(path).resolve() for path in inputs if path is not None}
+    for path in (path for path in outputs if path is not None):
+        if path.resolve() in taken:
+            raise InputError(f"{path} would be overwritten while in use; choose another name")
+        if not path.resolve().parent.is_dir():
+            raise InputError(f"cannot write {path}: its folder does not exist")
+        taken.add(path.resolve())
+
+
+def check_figure(path: Path | None) -> None:
+    if path is not None and path.suffix.lower() not in FIGURE_FORMATS:
+        raise InputError(f"cannot tell the format of {path}; end it in .png, .pdf or .svg")
+
+
+def _json(result: Any) -> str:
+    def finite(value: Any) -> Any:
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    records = result.table.reset_index().to_dict("records")
+    table = [{name: finite(value) for name, value in row.items()} for row in records]
+    report = {"version": result.version, "settings": result.settings, "table": table}
+    return json.dumps(report, indent=2) + "\n"
+
+
+def write_result(result: Any, format: str | None, path: Path | None) -> None:
+    """Print a result's table, or write it to a file whose extension gives the default format."""
+    suffix = "" if path is None else path.suffix.lower().lstrip(".")
+    if path is not None and suffix == "xlsx":
+        return write_table(result.table, path)
+    format = format or (suffix if suffix in FORMATS else "text")
+    if format in ("csv", "tsv"):
+        text = table_text(result.table, "," if format == "csv" else "\t")
+    else:
+        text = _json(result) if format == "json" else f"{result}\n"
+    if path is None:
+        return click.echo(text, nl=False)
+    return write_text(path, text)
+
+
+def new_figure(panels: int) -> tuple[Any, Any]:
+    """A figure that needs no display, and its row of axes."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(5.5 * panels, 4.5), layout="constrained")
+    row = figure.subplots(1, panels, squeeze=False)[0]
+    for ax in row:
+        ax.spines[["top", "right"]].set_visible(False)
+    return figure, row
+
+
+def save_figure(figure: Any, path: Path) -> None:
+    with atomic_write(path) as temporary:
+        figure.savefig(temporary, dpi=200)
