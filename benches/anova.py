@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-
 import phenokit as pk
+
 from benches import tuned_numpy
 from benches.harness import Inputs, R, Workload
 
@@ -40,7 +40,9 @@ def ours(inputs: Inputs, formula: str = FORMULA) -> Any:
 
 
 def rrpp(permutations: int = 999, formula: str = FORMULA, setup: str = R_DATA) -> R:
-    fit = f"lm.rrpp({formula}, data = d, iter = {permutations}, turbo = TRUE, print.progress = FALSE)"
+    fit = (
+        f"lm.rrpp({formula}, data = d, iter = {permutations}, turbo = TRUE, print.progress = FALSE)"
+    )
     return R(f"na.omit(anova({fit})$table$F)", setup, scale=1000 / (permutations + 1))
 
 

@@ -8,12 +8,22 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-
 import phenokit as pk
 
 # The outline of a rodent's skull from the side, snout first.
 SKULL = np.array(
-    [[0, 1], [2, 2.2], [4.5, 3], [7, 3.4], [9, 2.8], [10, 1.4], [9, 0], [7, -0.3], [4.5, 0], [1.5, 0.2]]
+    [
+        [0, 1],
+        [2, 2.2],
+        [4.5, 3],
+        [7, 3.4],
+        [9, 2.8],
+        [10, 1.4],
+        [9, 0],
+        [7, -0.3],
+        [4.5, 0],
+        [1.5, 0.2],
+    ]
 )
 
 

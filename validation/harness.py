@@ -9,7 +9,6 @@ from typing import Any
 from zlib import crc32
 
 import numpy as np
-
 import phenokit as pk
 
 LEVEL = 0.05
@@ -51,7 +50,9 @@ def _one(function: Callable[[np.random.Generator], Any], key: int, number: int) 
 def replicate(function: Callable[[np.random.Generator], Any], name: str, sets: int) -> list[Any]:
     """The results of `function` on `sets` generators that are seeded by `name`, on all cores."""
     with ProcessPoolExecutor(mp_context=get_context("fork")) as pool:
-        return list(pool.map(partial(_one, function, crc32(name.encode())), range(sets), chunksize=25))
+        return list(
+            pool.map(partial(_one, function, crc32(name.encode())), range(sets), chunksize=25)
+        )
 
 
 def fresh_permutations(rng: np.random.Generator, n: int = PERMUTATIONS) -> pk.Permutations:
@@ -64,7 +65,9 @@ def _trial(trial: Trial, effect: bool, rng: np.random.Generator) -> Mapping[str,
 
 def rejections(study: Study, effect: bool, sets: int) -> dict[str, float]:
     """Each test's share of rejections."""
-    results = replicate(partial(_trial, study.trial, effect), f"{study.scenario} {effect} {sets}", sets)
+    results = replicate(
+        partial(_trial, study.trial, effect), f"{study.scenario} {effect} {sets}", sets
+    )
     return {test: float(np.mean([p[test] <= LEVEL for p in results])) for test in results[0]}
 
 
@@ -84,10 +87,17 @@ def render(section: Section) -> tuple[str, list[str]]:
             if test in suspects:
                 shown += f" ({confirmed[test]:.1%} of {CONFIRMING_SETS:,})"
                 faults += [f"{test}, {study.scenario}"] * (confirmed[test] > SUSPECT)
-            rows.append([test, study.scenario, shown, f"{power[test]:.0%}" if test in power else ""])
+            rows.append(
+                [test, study.scenario, shown, f"{power[test]:.0%}" if test in power else ""]
+            )
             print(*rows[-1], sep=" | ", flush=True)
     order = list(dict.fromkeys(row[0] for row in rows))
     rows.sort(key=lambda row: order.index(row[0]))
     table = markdown_table(["Test", "Scenario", "False positives", "Power"], rows) if rows else ""
-    parts = [f"## {section.title}", section.introduction.strip(), table, section.extra and section.extra()]
+    parts = [
+        f"## {section.title}",
+        section.introduction.strip(),
+        table,
+        section.extra and section.extra(),
+    ]
     return "\n\n".join(part for part in parts if part), faults

@@ -28,7 +28,9 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--sliders", type=FILE, help="Semilandmarks to slide: before, slider, after.")
 @click.option("--dims", type=click.IntRange(2, 3), help="For a file that does not state them.")
 @click.option("--unscaled", is_flag=True, help="Ignore the file's SCALE, keeping sizes in pixels.")
-@click.option("--format", type=click.Choice(output.FORMATS), help="[default: by extension, or text]")
+@click.option(
+    "--format", type=click.Choice(output.FORMATS), help="[default: by extension, or text]"
+)
 @click.option("-o", "--output", "destination", type=FILE, help="Write the table to this file.")
 @click.option("--figure", "--plot", "figure", type=FILE, help="Save a figure as PNG, PDF or SVG.")
 @click.option("--threads", type=int, help="[default: one for each core]")

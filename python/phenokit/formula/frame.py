@@ -80,7 +80,12 @@ class ModelFrame:
 
 
 def _is_missing(values: Any) -> NDArray[np.bool_] | bool:
-    if isinstance(values, Distances) or values.ndim > 2 or values.dtype.kind in "biu" or not values.size:
+    if (
+        isinstance(values, Distances)
+        or values.ndim > 2
+        or values.dtype.kind in "biu"
+        or not values.size
+    ):
         return False
     import pandas as pd
 

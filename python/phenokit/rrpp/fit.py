@@ -72,7 +72,9 @@ class LinearModel(Result):
         import pandas as pd
 
         factors = self._problem.design.factors.items()
-        levels = {name: pd.Categorical.from_codes(x.codes, pd.Index(x.labels)) for name, x in factors}
+        levels = {
+            name: pd.Categorical.from_codes(x.codes, pd.Index(x.labels)) for name, x in factors
+        }
         return pd.DataFrame(levels, self._problem.frame.index())
 
     @property
