@@ -17,7 +17,7 @@ section of one module in `validation/`.
 
 False positives are rejections at P ≤ 0.05 among {harness.NULL_SETS:,} data sets in which the null
 hypothesis is true. Chance alone gives 3.7% to 6.4%. A rate above {harness.SUSPECT:.0%} is measured
-again on {harness.CONFIRMING_SETS:,} new data sets. Power is the same rate among {harness.POWER_SETS}
+again on {harness.CONFIRMING_SETS:,} new ones. Power is the same rate among {harness.POWER_SETS}
 data sets with an effect. Each data set has {harness.PERMUTATIONS} permutations, from its own seed.
 """.strip()
 
