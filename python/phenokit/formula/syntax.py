@@ -20,14 +20,14 @@ _TOKEN = re.compile(
     |(?P<name>[\w.]+)
     |`(?P<quoted>[^`]+)`
     |(?P<text>"[^"]*"|'[^']*')
-    |(?P<symbol>\*\*|%in%|[<>=!]=|[-+*/:^~|&<>=(),\[\]])
+    |(?P<symbol>\*\*|\|\||%in%|[<>=!]=|[-+*/:^~|&<>=(),\[\]])
     |(?P<end>\Z)
     |(?P<stray>.))""",
     re.VERBOSE | re.DOTALL,
 )
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 # From the loosest binding to the tightest.
-_LEVELS = (("~",), ("|",), ("&",), COMPARISONS, ("+", "-"), ("*", "/"), ("%in%",), (":",))
+_LEVELS = (("~",), ("|", "||"), ("&",), COMPARISONS, ("+", "-"), ("*", "/"), ("%in%",), (":",))
 _UNSPACED = ("/", ":", "^", "**")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from phenokit.errors import InputError
 from phenokit.formula.syntax import Call, Chain, Constant, Name, Node, parse
@@ -34,6 +34,12 @@ class Formula:
     terms: tuple[Term, ...]
     variables: dict[str, Node]
     intercept: bool
+    random: tuple[RandomTerm, ...] = field(default=(), kw_only=True)
+
+    @property
+    def random_columns(self) -> list[str]:
+        nodes = (x for term in self.random for x in (*term.effects.variables.values(), *term.by))
+        return _columns(nodes)
 
     @property
     def predictor_columns(self) -> list[str]:
@@ -41,7 +47,24 @@ class Formula:
 
     @property
     def columns(self) -> list[str]:
-        return _columns([*self.responses, *self.variables.values()])
+        fixed = _columns([*self.responses, *self.variables.values()])
+        return list(dict.fromkeys([*fixed, *self.random_columns]))
+
+
+@dataclass(frozen=True, eq=False)
+class RandomTerm:
+    """`(effects | by)`: effects that vary among the combinations of some factors."""
+
+    effects: Formula
+    by: tuple[Node, ...]
+    correlated: bool
+
+    @property
+    def group(self) -> str:
+        return ":".join(map(str, self.by))
+
+    def __str__(self) -> str:
+        return f"({self.effects.text} {'|' if self.correlated else '||'} {self.group})"
 
 
 def _columns(nodes: Iterable[Node]) -> list[str]:
@@ -63,9 +86,15 @@ class _Expansion:
         self.others = others
         self.variables: dict[str, Node] = {}
         self.intercept = True
+        self.random: list[RandomTerm] = []
 
     def expand(self, node: Node, removing: bool = False) -> _Terms:
         match node:
+            case Chain(effects, (("|" | "||" as bar, groups),)):
+                if removing:
+                    raise InputError(f"({node}) cannot be subtracted; leave it out instead")
+                self.random += _random_terms(effects, groups, correlated=bar == "|")
+                return []
             case Constant(value=0 | 1):
                 self.intercept = bool(node.value) != removing
                 return []
@@ -95,9 +124,7 @@ class _Expansion:
         if operator in ("^", "**"):
             return self.cross(left, operand)
         if operator not in ("+", "-", ":", "*", "/", "%in%"):
-            hint = (
-                "random effects need a mixed model" if operator == "|" else "put it inside I(...)"
-            )
+            hint = "write (x | group)" if "|" in operator else "put it inside I(...)"
             raise InputError(f"the operator {operator!r} cannot join terms here; {hint}")
         right = self.expand(operand, removing != (operator == "-"))
         match operator:
@@ -135,6 +162,18 @@ class _Expansion:
         return crossed
 
 
+def _random_terms(effects: Node, groups: Node, correlated: bool) -> list[RandomTerm]:
+    """One term for each grouping: `a/b` stands for `a` and `a:b`."""
+    left, right = _formula(str(effects), (), effects, ()), _formula("", (), groups, ())
+    if left.random or right.random or not right.terms or not (left.terms or left.intercept):
+        raise InputError(
+            f"({effects} | {groups}) is not a random effect; write the effects before the bar "
+            "and the grouping after it, as in (1 | site), (time | site) or (1 | site/plot)"
+        )
+    groupings = (tuple(right.variables[label] for label in term) for term in right.terms)
+    return [RandomTerm(left, by, correlated) for by in groupings]
+
+
 def _responses(node: Node | None) -> tuple[Node, ...]:
     match node:
         case None:
@@ -150,14 +189,27 @@ def _responses(node: Node | None) -> tuple[Node, ...]:
     return (node,)
 
 
-def parse_formula(text: str, columns: Collection[str] = ()) -> Formula:
+def parse_formula(text: str, columns: Collection[str] = (), *, random: bool = False) -> Formula:
     """Expand a formula. A dot stands for those of `columns` that the response does not use.
+
+    With `random` it may hold terms such as `(x | g)`, whose groupings a dot leaves out as well.
 
     >>> [term_label(term) for term in parse_formula("y ~ a/b + (c + d)^2 - d").terms]
     ['a', 'c', 'a:b', 'c:d']
     """
     left, right = parse(text)
-    responses = _responses(left)
+    formula = _formula(text, _responses(left), right, columns)
+    if not formula.random:
+        return formula
+    if not random:
+        raise InputError(f"the random effect {formula.random[0]} needs a mixed model: lmm or glmm")
+    groups = _columns(node for term in formula.random for node in term.by)
+    return _formula(text, formula.responses, right, [x for x in columns if x not in groups])
+
+
+def _formula(
+    text: str, responses: tuple[Node, ...], right: Node, columns: Collection[str]
+) -> Formula:
     taken = set(_columns(responses))
     expansion = _Expansion([name for name in columns if name not in taken])
     found = sorted(expansion.expand(right), key=len)
@@ -167,4 +219,5 @@ def parse_formula(text: str, columns: Collection[str] = ()) -> Formula:
     if both := used.intersection(map(str, responses)):
         raise InputError(f"{min(both)!r} is both the response and a predictor; remove one")
     variables = {label: node for label, node in expansion.variables.items() if label in used}
-    return Formula(text, responses, terms, variables, expansion.intercept)
+    formula = Formula(text, responses, terms, variables, expansion.intercept)
+    return replace(formula, random=tuple(expansion.random))
