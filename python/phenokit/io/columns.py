@@ -1,7 +1,7 @@
 """Giving a table's columns their types, without losing text or guessing at numbers."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -120,8 +120,11 @@ class Columns:
         whole = not np.isnan(values).any() and not re.search(f"[{mark}eE]", "".join(present))
         return values.astype(np.int64) if whole and np.abs(values).max() < 2**53 else values
 
-    def coordinates(self, column: int) -> Floats:
-        """A column that must hold finite numbers, or NaN where it is empty."""
+    def coordinates(self, columns: Iterable[int]) -> Floats:
+        """Columns that must hold finite numbers, or NaN where they are empty, side by side."""
+        return np.column_stack([self._finite(column) for column in columns])
+
+    def _finite(self, column: int) -> Floats:
         values = self.numbers(column, padded=True)
         if values is None and not _present(self.cells[column]):
             return np.full(len(self.lines), np.nan)
@@ -143,6 +146,13 @@ class Columns:
 
     def texts(self, column: int) -> list[str]:
         return [_text(cell) for cell in self.cells[column]]
+
+    def required(self, column: int) -> list[str]:
+        """The text of a column in which no cell may be empty."""
+        texts = self.texts(column)
+        if "" in texts:
+            raise InputError(f"{self.place(column, '')} is empty; fill it in or drop the row")
+        return texts
 
     def ids(self, column: int) -> Any:
         """Text, or integers where they spell the same."""

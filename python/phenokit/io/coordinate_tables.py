@@ -18,6 +18,8 @@ from phenokit.io.headers import (
     numbered_columns,
     wide_layout,
 )
+from phenokit.io.long_tables import read_long, read_slicer_table
+from phenokit.io.headers import LANDMARK, SPECIMEN
 from phenokit.io.request import NotLandmarksError, Request
 from phenokit.io.slicer import in_ras
 from phenokit.io.tables import find_column, name_columns
@@ -27,26 +29,21 @@ from phenokit.shape.specimens import constant_within
 if TYPE_CHECKING:
     import pandas as pd
 
-_SPECIMEN = ("specimen", "spec", "individual", "indiv", "ind", "sample", "image", "file", "subject")
-_LANDMARK = ("landmark", "lm", "lmk", "ldk", "point", "pt", "marker")
-_MAX_GAPS_PER_ROW = 10
-
 LOST_SIZE = (
     "these Procrustes coordinates have lost their size, and the file has no column of centroid "
     "sizes; export it with one, or take the sizes from a column of your table"
 )
 
 
-def _stacked(columns: Columns, positions: Sequence[int]) -> Floats:
-    return np.column_stack([columns.coordinates(column) for column in positions])
-
-
-def _required(columns: Columns, column: int) -> list[str]:
-    texts = columns.texts(column)
-    if "" in texts:
-        line, name = columns.lines[texts.index("")], columns.names[column]
-        raise InputError(f"line {line}: column {name!r} is empty; fill it in or drop the row")
-    return texts
+def _id_column(columns: Columns, others: list[int]) -> int | None:
+    """The column called id, or else one that tells the rows apart and looks like their names."""
+    if (key := named_column(columns.names, ["id"])) is not None:
+        return key
+    distinct = [i for i in others if len(set(columns.cells[i])) == len(columns.lines)]
+    named = named_column([columns.names[i] for i in distinct], (*SPECIMEN, "name", "label"))
+    if named is not None:
+        return distinct[named]
+    return next((i for i in distinct[:2] if columns.numbers(i) is None), None)
 
 
 def _wide(
@@ -56,20 +53,10 @@ def _wide(
     name_columns(columns)
     names, taken = columns.names, set(used)
     others = [column for column in range(len(names)) if column not in taken]
-    if request.id_column is not None:
-        key: int | None = find_column(names, request.id_column)
-    else:
-        # A column of species or individuals repeats, so it names the rows only as a last resort.
-        distinct = [i for i in others if len(set(columns.cells[i])) == len(columns.lines)]
-        named = named_column([names[i] for i in distinct], (*_SPECIMEN, "name", "label"))
-        text = [i for i in distinct[:2] if columns.numbers(i) is None]
-        key = named_column(names, ["id"])
-        key = next(
-            (i for i in (key, None if named is None else distinct[named], *text) if i is not None),
-            None,
-        )
+    wanted = request.id_column
+    key = _id_column(columns, others) if wanted is None else find_column(names, wanted)
     table = {names[i]: columns.values(i) for i in others if i != key}
-    ids = None if key is None else _required(columns, key)
+    ids = None if key is None else columns.required(key)
     return Landmarks(request.blank(coords), ids, table=table, **more)
 
 
@@ -92,7 +79,7 @@ def _interleaved(columns: Columns, request: Request) -> Landmarks | None:
         _demand_dims(request)
     if len(used) < 4 and not (raw or aligned):
         return None
-    values = _stacked(columns, used)
+    values = columns.coordinates(used)
     evident = None if raw or not aligned else _centred_dims(values)
     coords = values.reshape(len(values), -1, request.dimensions(len(used), evident))
     problem = LOST_SIZE if aligned and not raw else None
@@ -107,86 +94,6 @@ def _demand_dims(request: Request) -> None:
         )
 
 
-def _long(columns: Columns, axes: list[int], request: Request) -> Landmarks:
-    names, points = columns.names, request.blank(_stacked(columns, axes))
-    specimen, landmark = (
-        named_column(names, kinds) if wanted is None else find_column(names, wanted)
-        for wanted, kinds in ((request.id_column, _SPECIMEN), (request.landmark_column, _LANDMARK))
-    )
-    # These may name either; only a landmark's name can be different in every row.
-    for column in (named_column(names, [kind]) for kind in ("id", "name", "label")):
-        if column is not None and column not in (specimen, landmark):
-            if len(set(columns.cells[column])) < len(points):
-                specimen, landmark = (
-                    (column, landmark)
-                    if specimen is None
-                    else (specimen, column if landmark is None else landmark)
-                )
-            elif specimen is None and landmark is None:
-                landmark = column
-    others = [i for i in range(len(names)) if i not in (*axes, specimen, landmark)]
-    grouped = [i for i in others if 1 < len(set(columns.cells[i])) <= len(points) / 3]
-    labels = None if landmark is None else _required(columns, landmark)
-    if specimen is None and (len(set(labels)) == len(labels) if labels else not grouped):
-        if labels is None and others and columns.numbers(others[0]) is None:
-            labels = columns.texts(others[0])
-        order = in_numeric_order(labels) if labels and len(set(labels)) == len(labels) else None
-        if labels and order:
-            row_of = {label: row for row, label in enumerate(labels)}
-            points, labels = points[[row_of[label] for label in order]], order
-        return Landmarks(points[None], labels=labels)
-    if specimen is None or labels is None:
-        raise InputError(
-            "a long table needs a column of specimens and one of landmarks; choose among "
-            f"{listing([name for i, name in enumerate(names) if i not in axes])} "
-            "with id_column= and landmark_column="
-        )
-    owners = _required(columns, specimen)
-    ids = {name: row for row, name in enumerate(dict.fromkeys(owners))}
-    slots = {name: slot for slot, name in enumerate(in_numeric_order(list(dict.fromkeys(labels))))}
-    if len(ids) * len(slots) > _MAX_GAPS_PER_ROW * len(points):
-        raise InputError(
-            f"{len(points)} rows cannot fill {len(ids)} specimens of {len(slots)} landmarks; "
-            "check id_column= and landmark_column="
-        )
-    rows = np.array([ids[name] for name in owners])
-    cells = rows * len(slots) + np.array([slots[name] for name in labels])
-    uses = np.bincount(cells, minlength=len(ids) * len(slots))
-    if uses.max() > 1:
-        one, other = np.flatnonzero(cells == cells[np.argmax(uses[cells] > 1)])[:2]
-        raise InputError(
-            f"line {columns.lines[other]}: landmark {labels[one]} of specimen {owners[one]!r} is "
-            f"repeated from line {columns.lines[one]}; remove one, or give replicates their own ids"
-        )
-    if gaps := [
-        name for name, own in zip(ids, uses.reshape(len(ids), -1), strict=True) if not own.all()
-    ]:
-        request.remarks.append(
-            f"specimens {listing(gaps)} lack rows for some landmarks, now missing"
-        )
-    coords = np.full((len(uses), len(axes)), np.nan)
-    coords[cells] = points
-    first = np.unique(rows, return_index=True)[1]
-    texts = {str(i): np.array(columns.cells[i], dtype=object) for i in others if names[i]}
-    table = {
-        names[int(i)]: columns.values(int(i))[first] for i in constant_within(rows, first, texts)
-    }
-    return Landmarks(coords.reshape(len(ids), len(slots), -1), ids, labels=slots, table=table)
-
-
-def _slicer_table(columns: Columns, request: Request) -> Landmarks | None:
-    """The control points that Slicer exports, with the columns `l, p, s` or `r, a, s`."""
-    names = [name.lower() for name in columns.names]
-    frame = next((f for f in ("LPS", "RAS") if {"label", *f.lower()} <= set(names)), None)
-    if frame is None:
-        return None
-    points = request.blank(_stacked(columns, [names.index(axis) for axis in frame.lower()]))
-    if "defined" in names:
-        points[np.array(columns.texts(names.index("defined"))) == "0"] = np.nan
-    labels, table = columns.texts(names.index("label")), {"stored_frame": [frame]}
-    return Landmarks(in_ras(points, frame)[None], labels=labels, frame="RAS", table=table)
-
-
 def _headless(grid: Grid, request: Request) -> Landmarks:
     """Bare numbers, perhaps after a name: one specimen if the rows are short enough."""
     columns = Columns(grid.headless(), request.decimal)
@@ -194,7 +101,7 @@ def _headless(grid: Grid, request: Request) -> Landmarks:
     counts = first == [str(row + 1) for row in range(len(first))] and len(first) > 2
     odd_one = request.n_dims is not None and width % request.n_dims == 1
     named = odd_one or (width > 2 and (counts or columns.numbers(0) is None))
-    values = _stacked(columns, range(named, width))
+    values = columns.coordinates(range(named, width))
     names = first if named else None
     if values.shape[1] <= 3:
         return Landmarks(request.blank(values)[None], labels=names)
@@ -207,13 +114,13 @@ def _headed(grid: Grid, request: Request) -> Landmarks | None:
     columns = Columns(grid, request.decimal)
     layout = wide_layout(columns.names)
     if len(layout) < 2 and (axes := axis_columns(columns.names)):
-        return _long(columns, axes, request)
-    if len(layout) == 1 and (request.landmark_column or named_column(columns.names, _LANDMARK)):
-        return _long(columns, next(iter(layout.values())), request)
+        return read_long(columns, axes, request)
+    if len(layout) == 1 and (request.landmark_column or named_column(columns.names, LANDMARK)):
+        return read_long(columns, next(iter(layout.values())), request)
     if not layout:
-        return _interleaved(columns, request) or _slicer_table(columns, request)
+        return _interleaved(columns, request) or read_slicer_table(columns, request)
     used = [column for axes in layout.values() for column in axes]
-    coords = _stacked(columns, used).reshape(len(grid.rows), len(layout), -1)
+    coords = columns.coordinates(used).reshape(len(grid.rows), len(layout), -1)
     counting = list(layout) in ([str(i + base) for i in range(len(layout))] for base in (0, 1))
     if _specimens_run_across(columns, used, coords, named=not counting):
         request.remarks.append("the table was read with specimens across and landmarks down")
@@ -237,7 +144,7 @@ def _specimens_run_across(columns: Columns, used: list[int], coords: Floats, nam
     """
     if len(columns.names) > len(used) + 1 or min(coords.shape[:2]) < 3:
         return False
-    if 0 not in used and named_column(columns.names[:1], _LANDMARK) is not None:
+    if 0 not in used and named_column(columns.names[:1], LANDMARK) is not None:
         return True
     if not (named or "." in columns.names[used[0]]) or columns.names[0].casefold() == "id":
         return False

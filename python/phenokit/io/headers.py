@@ -8,6 +8,9 @@ from phenokit.errors import InputError, listing
 # Each landmark's label, and the positions of its x, y and perhaps z.
 Layout = dict[str, list[int]]
 
+SPECIMEN = ("specimen", "spec", "individual", "indiv", "ind", "sample", "image", "file", "subject")
+LANDMARK = ("landmark", "lm", "lmk", "ldk", "point", "pt", "marker")
+
 _GAP = r"[\s._:-]"
 _UNIT = re.compile(r"\s*[(\[]\w{1,6}[)\]]$")
 # The spellings of one coordinate, and whether a column that fits one must have its fellows.

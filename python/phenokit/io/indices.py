@@ -26,7 +26,7 @@ def _numbers(content: bytes) -> Floats:
         used = [found[0] for found in by_role]
     if not columns.lines:
         raise InputError("the table has no rows; check that it was saved in full")
-    return np.column_stack([columns.coordinates(column) for column in used])
+    return columns.coordinates(used)
 
 
 def _read_indices(path: PathLike, widths: tuple[int, ...], n_landmarks: int | None) -> Indices:

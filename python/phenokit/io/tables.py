@@ -99,11 +99,8 @@ def read_table(
         }
         if key is None:
             return pd.DataFrame(variables)
-        name, ids = columns.names[key], columns.ids(key)
-        if (lacking := np.flatnonzero(pd.isna(ids))).size:
-            line = columns.lines[lacking[0]]
-            raise InputError(f"line {line}: column {name!r} has no id; fill it in or drop the row")
-        return pd.DataFrame(variables, index=pd.Index(ids, name=name))
+        columns.required(key)
+        return pd.DataFrame(variables, index=pd.Index(columns.ids(key), name=columns.names[key]))
 
 
 def _rows(table: pd.DataFrame) -> list[list[Any]]:

@@ -48,10 +48,9 @@ def _common_order(
     slots, labels = {key: slot for slot, key in enumerate(usual)}, list(labelled[model])
     moved, doubtful = {}, []
     for part, own in keys.items():
-        unlabelled_gaps = len(own) == len(usual) and all(
-            not a or not b or a == b for a, b in zip(own, usual, strict=True)
-        )
-        if unlabelled_gaps or (not by_name and _are_counts(own) and _are_counts(usual)):
+        if len(own) == len(usual) and not all(own):
+            own = tuple(a or ("" if b in own else b) for a, b in zip(own, usual, strict=True))
+        if own == usual or (not by_name and _are_counts(own) and _are_counts(usual)):
             continue
         distinct = len(set(own)) == len(own) and len(set(usual)) == len(usual)
         numbers = any(all(map(_AUTOMATIC.fullmatch, one)) for one in (own, usual))
