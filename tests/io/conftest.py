@@ -1,8 +1,7 @@
 """Reading text as if it were a file."""
 
-import pytest
-
 import phenokit as pk
+import pytest
 
 
 @pytest.fixture

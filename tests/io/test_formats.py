@@ -1,12 +1,11 @@
 import json
 
 import numpy as np
+import phenokit as pk
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-
-import phenokit as pk
 
 NAN = [np.nan] * 3
 TWO = [[[1, 2], [3, -4], [5, 6]], [[7, 8], [9, 10], [11, 12.5]]]
@@ -51,7 +50,7 @@ SINGLES = {
     "nts": "1 3 3 1 -99 DIM=3\n1 2 3\n0 -99 0\n4 5 6",
     "fcsv": "# Markups fiducial file version = 5.2\n# CoordinateSystem = LPS\n"
     '# columns = id,x,y,z,label,desc\n0,-1,-2,3,"a, b",\r,2,0\n1,7,7,7,c,,3,0\n2,-4,-5,6,d,,2,0',
-    "old fcsv": "# Fiducial List file\n# columns = label,x,y,z,sel\na,1,2,3,1\nb,NA,NA,NA,1\nc,4,5,6,1",
+    "old fcsv": "# Fiducial List file\n# columns = label,x,y,z\na,1,2,3\nb,NA,NA,NA\nc,4,5,6",
     "json": markups(fiducials("abc", [[1, 2, 3], "", [4, 5, 6]])),
     "slicer table": "label,l,p,s,defined\na,-1,-2,3,1\nb,0,0,0,0\nc,-4,-5,6,1",
     "pts": "Version 1.0\n3\nS000 1 2 3\nC000-000 9999 9999 9999\nC000-001 4 5 6",
@@ -81,7 +80,11 @@ def test_a_missing_point_keeps_its_slot(read, name, ending):
 
 
 @pytest.mark.filterwarnings("ignore::phenokit.DataWarning")
-@settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(
+    max_examples=400,
+    phases=[Phase.generate],
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 @given(
     st.sampled_from([*SETS.values(), *SINGLES.values(), shapes(block("landmarks", ["a\t1\t2"]))]),
     st.floats(0, 1),
@@ -209,7 +212,10 @@ class TestSeveralFiles:
             block("landmarks.scaled", ["a\t10\t-10", "b c\t20\t-20"]),
             f"<curves.scaled type=list>\n{curve}</curves.scaled>\n",
         )
-        files = [save(scaled, "1.txt"), save(shapes(block("landmarks.pixel", ["b c\t2\t3"])), "2.txt")]
+        files = [
+            save(scaled, "1.txt"),
+            save(shapes(block("landmarks.pixel", ["b c\t2\t3"])), "2.txt"),
+        ]
         with pytest.warns(pk.DataWarning, match="no SCALE|Resample"):
             coords = pk.read_landmarks(files).resample_curves(3).coords
         assert_array_equal(coords[0], [[10, -10], [20, -20], [0, 0], [1, 0], [2, 0]])

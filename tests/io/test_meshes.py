@@ -1,8 +1,7 @@
+import phenokit as pk
 import pytest
 import trimesh
 from numpy.testing import assert_allclose
-
-import phenokit as pk
 
 PLY = (
     "ply\nformat ascii 1.0\ncomment SPACE=LPS\nelement vertex 4\nproperty float x\n"
@@ -32,7 +31,13 @@ def test_obj_with_textures_groups_and_quads(save):
 
 @pytest.mark.parametrize(
     "text",
-    [PLY.replace("vertex 4", "vertex 1000000000"), PLY[:-8], PLY.replace("2 3\n", "2 9\n").replace("3 0 2 9", "3 0 2 7"), "v 0 0 0", "LM=3"],
+    [
+        PLY.replace("vertex 4", "vertex 1000000000"),
+        PLY[:-8],
+        PLY.replace("2 3\n", "2 9\n").replace("3 0 2 9", "3 0 2 7"),
+        "v 0 0 0",
+        "LM=3",
+    ],
     ids=["billion", "cut short", "out of range", "no faces", "other"],
 )
 def test_damage_is_refused(save, text):

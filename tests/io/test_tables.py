@@ -3,10 +3,9 @@ import gzip
 import numpy as np
 import openpyxl
 import pandas as pd
+import phenokit as pk
 import pytest
 from pandas.testing import assert_frame_equal
-
-import phenokit as pk
 
 CLEAN = "id,site,mass,n\n01,Mývatn,1.5,3\n1,Nan,,4\nNA,None,1234.25,5\n"
 EXPECTED = pd.DataFrame(
@@ -120,7 +119,9 @@ def test_workbook_with_notes_a_title_and_padded_numbers(tmp_path):
 
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.xlsx"])
 def test_written_text_stays_text(tmp_path, name):
-    table = EXPECTED.assign(note=["=1+1", "-x", "'@y"], n=[-3, 4, 5], mass=[0.1 + 0.2, np.nan, 1e-300])
+    table = EXPECTED.assign(
+        note=["=1+1", "-x", "'@y"], n=[-3, 4, 5], mass=[0.1 + 0.2, np.nan, 1e-300]
+    )
     pk.write_table(table, tmp_path / name)
     assert_frame_equal(pk.read_table(tmp_path / name, "id"), table, check_exact=True)
     if name == "a.xlsx":

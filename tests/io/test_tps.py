@@ -1,9 +1,8 @@
 import numpy as np
 import pandas as pd
+import phenokit as pk
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-
-import phenokit as pk
 
 TWO = "LM=2\n1.5 2\n3 4E-001\nIMAGE=é.jpg\nID=01\nSCALE=0.5\nLM=2\n5 6\n7 8\nID=1\nSCALE=2\n"
 
@@ -36,7 +35,11 @@ def test_ways_of_saving(save, edit, encoding):
 
 def test_keys_split_at_the_first_sign_and_are_kept(read):
     table = read("LM=1\n1 2\nVARIABLES=Area=2\nSite=a, b\nCOMMENT=x\nCOMMENT=LM=3\nID=a,1").table
-    assert table.loc["a,1"].to_dict() == {"variables": "Area=2", "site": "a, b", "comment": "x; LM=3"}
+    assert table.loc["a,1"].to_dict() == {
+        "variables": "Area=2",
+        "site": "a, b",
+        "comment": "x; LM=3",
+    }
 
 
 def test_names_come_from_the_opening_line_the_image_or_the_file(read):

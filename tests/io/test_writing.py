@@ -1,11 +1,10 @@
 import numpy as np
+import phenokit as pk
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
-
-import phenokit as pk
 from phenokit.io.files import atomic_write
 
 TARGETS = [
@@ -30,7 +29,7 @@ def landmark_sets(draw, dims, alphabet):
 
 
 @pytest.mark.parametrize(("name", "format"), TARGETS)
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(phases=[Phase.generate], suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data())
 def test_round_trip(tmp_path, name, format, data):
     alphabet = "01aNAé_.,;=-#" + ("" if name == "a.nts" else ' "')
@@ -44,14 +43,18 @@ def test_round_trip(tmp_path, name, format, data):
 @pytest.mark.parametrize(("name", "format"), TARGETS)
 def test_aligned_specimens_never_come_back_with_size_one(tmp_path, name, format):
     rng = np.random.default_rng(1)
-    aligned = pk.gpa(pk.Landmarks(rng.normal(size=(6, 3)) + rng.normal(0, 0.1, (4, 6, 3)), list("abcd")))
+    aligned = pk.gpa(
+        pk.Landmarks(rng.normal(size=(6, 3)) + rng.normal(0, 0.1, (4, 6, 3)), list("abcd"))
+    )
     pk.write_landmarks(aligned, tmp_path / name, format)
     assert_allclose(pk.gpa(pk.read_landmarks(tmp_path / name)).size, aligned.size)
 
 
 def test_tps_keeps_pixels_scales_images_and_ragged_curves(save, tmp_path):
     text = "".join(
-        f"LM=1\n3.0 7.0\nOUTLINES=1\nPOINTS={n}\n" + "1.0 2.0\n" * n + f"IMAGE=a.jpg\nID={n}\nSCALE=0.1\n"
+        f"LM=1\n3.0 7.0\nOUTLINES=1\nPOINTS={n}\n"
+        + "1.0 2.0\n" * n
+        + f"IMAGE=a.jpg\nID={n}\nSCALE=0.1\n"
         for n in (1, 2)
     )
     with pytest.warns(pk.DataWarning, match="Resample"):

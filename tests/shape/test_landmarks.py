@@ -2,12 +2,11 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import phenokit as pk
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-
-import phenokit as pk
 
 BASE = np.array([[0, 0], [1, 0.2], [2, 0.3], [3, 0.2], [4, 0], [2, -2]])
 COORDS = BASE + np.random.default_rng(1).normal(0, 0.03, (4, 6, 2))

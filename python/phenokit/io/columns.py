@@ -10,16 +10,13 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Floats
 from phenokit.errors import InputError, check_choice, warn
-from phenokit.io.grid import Grid
+from phenokit.io.grid import FORMULA, Grid
 
 _MISSING_TEXT = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "<NA>"}
 _MISSING_NUMBER = {"", "na", "n/a", "n.a.", "nan", "<na>", "null", "none", "?", ".", "-", "–", "—"}
 _MISSING_NUMBER |= {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
 _SPACES = r"[ \u00a0\u202f\u2009'’]"
 _INVISIBLE = " \t\n\u00a0\u202f\u200b\ufeff"
-
-# What a spreadsheet would take for a formula, unless an apostrophe stands before it.
-FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:

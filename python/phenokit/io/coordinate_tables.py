@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit.data import Floats
-from phenokit.errors import InputError, listing
+from phenokit.errors import listing
 from phenokit.io.columns import Columns, is_missing_number
 from phenokit.io.grid import Grid, is_number
 from phenokit.io.headers import (
+    LANDMARK,
+    SPECIMEN,
     axis_columns,
     in_numeric_order,
     named_column,
@@ -19,12 +21,9 @@ from phenokit.io.headers import (
     wide_layout,
 )
 from phenokit.io.long_tables import read_long, read_slicer_table
-from phenokit.io.headers import LANDMARK, SPECIMEN
 from phenokit.io.request import NotLandmarksError, Request
-from phenokit.io.slicer import in_ras
 from phenokit.io.tables import find_column, name_columns
 from phenokit.shape.landmarks import Landmarks, centroid_sizes
-from phenokit.shape.specimens import constant_within
 
 if TYPE_CHECKING:
     import pandas as pd

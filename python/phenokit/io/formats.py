@@ -77,6 +77,8 @@ def read_content(content: bytes, format: str | None, request: Request) -> tuple[
         # The first line of a binary Amira file is text, and says so.
         text = decode(content[:40] if b" BINARY" in content[:40] else content)
         head = with_newlines(text[:_SNIFFED])
+        if format is None and nts.SIGNATURE.match(text) and not nts.SIGNATURE.match(head):
+            format = "nts"  # Its comments can be of any length.
         format = format or next(name for name, (sign, _) in FORMATS.items() if sign.search(head))
         landmarks = FORMATS[format][1](text, request)
     if request.n_dims not in (None, landmarks.n_dims):

@@ -16,6 +16,8 @@ from phenokit.errors import InputError, listing, unknown, warn
 from phenokit.io.files import check_expansion, decode, with_newlines
 
 NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+# What a spreadsheet would take for a formula, unless an apostrophe stands before it.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 _SEPARATORS = "\t;,| "
 _SAMPLE_ROWS = 50
@@ -195,6 +197,8 @@ def _cell_text(value: Any) -> str:
         value = value.date()
     if isinstance(value, bool):
         return str(value).upper()
+    if isinstance(value, str) and value.startswith("'") and FORMULA.match(value):
+        return f"'{value}"  # In a workbook the apostrophe is real, so it must outlast its removal.
     return "" if value is None else str(value)
 
 

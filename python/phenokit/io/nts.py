@@ -23,6 +23,7 @@ SIGNATURE = re.compile(
     [ \t]*(?:["'][^\r\n]*)?(?=[\r\n]|\Z)""",
     re.IGNORECASE | re.VERBOSE,
 )
+_SIZE = '" CentroidSize='
 _WORD = re.compile(r"""^[ \t]*["'].*|(\S+)""", re.MULTILINE)
 _LINE = re.compile(r"""^[ \t]*([^"'\s].*)""", re.MULTILINE)
 
@@ -79,7 +80,10 @@ def read_nts(text: str, request: Request) -> Landmarks:
     dims = request.dimensions(columns, matrix.dims)
     if columns == dims:
         return Landmarks(request.blank(matrix.values)[None], labels=matrix.labels)
-    return Landmarks(request.blank(matrix.values.reshape(rows, -1, dims)), matrix.labels)
+    sizes = re.findall(rf"{_SIZE}(\S+)", text)
+    table = {"centroid_size": sizes} if len(sizes) == rows else {}
+    coords = request.blank(matrix.values.reshape(rows, -1, dims))
+    return Landmarks(coords, matrix.labels, table=table)
 
 
 def nts_text(landmarks: Landmarks) -> str:
@@ -93,4 +97,6 @@ def nts_text(landmarks: Landmarks) -> str:
     flag = f"1 {code}" if np.isnan(coords).any() else "0"
     labels = [] if landmarks.ids is None else fitted(landmarks.ids, ONE_WORD, "NTS")
     rows = _core.format_rows(coords.reshape(n, -1), " ", str(code))
-    return "\n".join([f"1 {n}{'L' if labels else ''} {p * k} {flag} DIM={k}", *labels, *rows, ""])
+    header = f"1 {n}{'L' if labels else ''} {p * k} {flag} DIM={k}"
+    sizes = [f"{_SIZE}{size}" for size in landmarks._fields.get("centroid_size", ())]
+    return "\n".join([*sizes, header, *labels, *rows, ""])

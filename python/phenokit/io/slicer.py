@@ -103,6 +103,8 @@ def _specimen(markups: list[dict[str, Any]], request: Request) -> Landmarks:
     labels = [point.get("label", "") for one in lists for point in one.get("controlPoints") or []]
     names, first = [curve.get("name") for curve in curves], markups[0]
     table = {"stored_frame": [_frame(first.get("coordinateSystem", "LPS"))]}
+    if "centroidSize" in first:
+        table["centroid_size"] = [str(first["centroidSize"])]
     if units := first.get("coordinateUnits"):
         table["units"] = [str(units[0] if isinstance(units, list) else units)]
     return Landmarks(
@@ -135,10 +137,10 @@ def read_json(text: str, request: Request) -> Landmarks:
 
 
 def json_text(landmarks: Landmarks) -> str:
-    """Markups in LPS. Two keys that Slicer ignores tell the specimens apart."""
+    """Markups in LPS. Keys that Slicer ignores tell the specimens apart, and hold their sizes."""
     if landmarks.n_dims != 3:
         raise InputError("Slicer markups are 3D; write 2D landmarks as TPS or as a table")
-    markups = []
+    markups, sizes = [], landmarks._fields.get("centroid_size")
     units = landmarks._fields.get("units", [None] * len(landmarks))
     for row, (fixed, *curves) in enumerate(landmarks._as_stored().parts()):
         name = str(row + 1) if landmarks.ids is None else landmarks.ids[row]
@@ -160,6 +162,7 @@ def json_text(landmarks: Landmarks) -> str:
                 {"type": kind, "coordinateSystem": "LPS", "specimen": name, "specimenNumber": row}
                 | ({"name": names[part]} if part < len(names) else {})
                 | ({"coordinateUnits": units[row]} if units[row] in ("mm", "um") else {})
+                | ({} if sizes is None else {"centroidSize": str(sizes[row])})
                 | {"controlPoints": controls}
             )
     return json.dumps({"@schema": _SCHEMA, "markups": markups}, indent=1, ensure_ascii=False) + "\n"

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit.errors import InputError, listing, unknown
-from phenokit.io.columns import FORMULA, Columns
+from phenokit.io.columns import Columns
 from phenokit.io.files import PathLike, as_path, atomic_write, naming_file, read_bytes, write_text
-from phenokit.io.grid import read_grid
+from phenokit.io.grid import FORMULA, read_grid
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -132,10 +132,12 @@ def _write_workbook(table: pd.DataFrame, path: PathLike) -> None:
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
     def as_cell(value: Any) -> Any:
-        if value is None or (isinstance(value, int | float | np.number) and np.isfinite(value)):
+        if value is None or isinstance(value, bool):
             return value
+        # Given as text, a number keeps the seventeenth digit that openpyxl would round away.
         cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", str(value)))
-        cell.data_type = "s"
+        numeric = isinstance(value, int | float | np.number) and np.isfinite(float(value))
+        cell.data_type = "n" if numeric else "s"
         return cell
 
     rows = _rows(table)

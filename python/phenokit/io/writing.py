@@ -29,10 +29,8 @@ _FILE_NAME = re.compile(r'[\x00-\x1f/\\:*?"<>|]|^\.')
 def _as_written(x: Any, format: str) -> Landmarks:
     """Landmarks whose centroid sizes, if their coordinates have lost them, are a field."""
     if isinstance(x, Alignment):
-        data = x.to_dataset()
-        table = {name: data.array(name) for name in data if name not in ("shape", "size")}
         size = x.size if x.size_problem is None else None
-        x = Landmarks(x.coords, x.ids, labels=x.labels, links=x.links, size=size, table=table)
+        x = Landmarks(x.coords, x.ids, labels=x.labels, links=x.links, size=size, table=x._fields)
         x = x if size is not None else x.replace(size_problem=LOST_SIZE)
     elif not isinstance(x, Landmarks):
         x = Landmarks(x)

@@ -13,14 +13,14 @@ from phenokit.data.selection import positions
 from phenokit.errors import InputError
 from phenokit.result import Result
 from phenokit.shape.connections import CONNECTIONS, renumbered
-from phenokit.shape.joining import join_specimens, with_fields
+from phenokit.shape.specimens import Specimens
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Alignment(Result):
+class Alignment(Specimens, Result):
     """Specimens in one frame, as `gpa` gives them.
 
     It serves as data, with the variables `shape` and `size`. `aligned["size"]` is a variable;
@@ -91,23 +91,10 @@ class Alignment(Result):
             )
         return self._align(x, **carriers)
 
-    @property
-    def table(self) -> pd.DataFrame:
-        """What the file says of each specimen besides its coordinates, indexed by id."""
-        return Dataset(self._fields, self.ids or range(len(self))).to_frame()
-
     def _variables(self) -> Dataset:
         if self.size_problem is None:
             return Dataset({"shape": self.coords, "size": self.size}, self.ids)
         return Dataset({"shape": self.coords}, self.ids, withheld={"size": self.size_problem})
-
-    def to_dataset(self) -> Dataset:
-        """The variables `shape` and `size`, and the columns of `table`."""
-        return with_fields(self._variables(), self._fields)
-
-    def join(self, table: Any, on: str | None = None) -> Dataset:
-        """`shape`, `size` and a table's columns, matched by id as in `Landmarks.join`."""
-        return join_specimens(self._variables(), self._fields, table, on)
 
     def plot(self, ax: Any = None, **style: Any) -> Any:
         """Draw all specimens with their mean. `style` goes to `plot_shapes`."""
@@ -118,9 +105,6 @@ class Alignment(Result):
     def __len__(self) -> int:
         return len(self.coords)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
-        return np.array(self.coords, dtype=dtype, copy=copy)
-
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str) and (key in self.to_dataset() or key not in (self.ids or ())):
             return self.to_dataset()[key]
@@ -130,9 +114,6 @@ class Alignment(Result):
             raise InputError("select with [specimens] or [specimens, landmarks]")
         chosen = self._specimens(positions(key[0], len(self), self.ids, "specimen"))
         return chosen._landmarks(positions(key[1], self.coords.shape[1], self.labels, "landmark"))
-
-    def __iter__(self) -> Any:
-        return (self[row] for row in range(len(self)))
 
     def _points(self, key: Any) -> dict[str, Any]:
         """A selection from each array that has a row a specimen and a column a landmark."""
@@ -160,6 +141,17 @@ class Alignment(Result):
             **renumbered({name: getattr(self, name) for name in CONNECTIONS}, kept, count),
             labels=None if self.labels is None else tuple(self.labels[j] for j in kept),
             _align=None,
+        )
+
+    def _averaged(self, members: list[Indices], ids: Ids, columns: dict[str, Any]) -> Alignment:
+        return replace(
+            self,
+            coords=np.array([self.coords[rows].mean(axis=0) for rows in members]),
+            size=np.array([self.size[rows].mean() for rows in members]),
+            ids=ids,
+            slid=None,
+            slid_coords=None,
+            _fields=columns,
         )
 
     def _heading(self) -> str:

@@ -57,8 +57,6 @@ def checked(connections: Mapping[str, Any], n: int) -> dict[str, Any]:
     if result["sliders"] is not None:
         check_sliders(result["sliders"])
     result["curves"] = tuple(as_indices(one, "curves", None, n) for one in connections["curves"])
-    for curve in result["curves"]:
-        curve.flags.writeable = False
     return result
 
 

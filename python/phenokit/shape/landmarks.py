@@ -13,15 +13,15 @@ from phenokit.data.frames import as_column, columns_of, is_frame
 from phenokit.data.ids import id_text
 from phenokit.data.selection import positions
 from phenokit.errors import InputError, check_choice, listing, unknown
-from phenokit.result import Result
+from phenokit.result import Result, read_only
 from phenokit.shape.connections import CONNECTIONS, WIDTHS, checked, renumbered
 from phenokit.shape.curves import curve_labels, each_curve, resampled, with_sliders
-from phenokit.shape.joining import image_stem, join_specimens, with_fields
+from phenokit.shape.joining import image_stem
 from phenokit.shape.records import Records
 from phenokit.shape.specimens import Specimens
 
 if TYPE_CHECKING:
-    import pandas as pd
+    pass
 
 
 _MILLIMETRES = {"nm": 1e-6, "um": 1e-3, "µm": 1e-3, "mm": 1.0, "cm": 10.0, "m": 1e3, "in": 25.4}
@@ -185,6 +185,9 @@ class Landmarks(Specimens, Result):
             }
         )
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"curves": tuple(map(read_only, state["curves"]))})
+
     def __len__(self) -> int:
         return len(self._points)
 
@@ -197,9 +200,6 @@ class Landmarks(Specimens, Result):
         if isinstance(self._points, Records):
             raise InputError(self._points.irregularity(self.ids))
         return self._points
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.array(self.coords, dtype=dtype, copy=copy)
 
     @property
     def ragged(self) -> bool:
@@ -243,11 +243,6 @@ class Landmarks(Specimens, Result):
             "them, or read the file with scale=<their units per pixel>, or with scale=False "
             "for pixels in all"
         )
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """What the file says of each specimen besides its coordinates, indexed by id."""
-        return Dataset(self._fields, self.ids or range(len(self))).to_frame()
 
     def replace(self, **changes: Any) -> Landmarks:
         """A copy with some of the constructor's arguments changed, such as `links=`."""
@@ -318,9 +313,6 @@ class Landmarks(Specimens, Result):
             isinstance(landmarks, slice) and landmarks == slice(None)
         )
         return chosen if everything else chosen._take_landmarks(landmarks)
-
-    def __iter__(self) -> Any:
-        return (self[row] for row in range(len(self)))
 
     def _described_for(self, taken: Floats | Records) -> dict[str, Any]:
         """What to forget for a choice of odd specimens, which the usual labels do not describe."""
@@ -473,23 +465,6 @@ class Landmarks(Specimens, Result):
     def _variables(self) -> Dataset:
         sizes = {} if self.size is None else {"size": self.size}
         return Dataset({"coords": self.coords} | sizes, self.ids)
-
-    def to_dataset(self) -> Dataset:
-        """The variable `coords`, and the columns of `table`."""
-        return with_fields(self._variables(), self._fields)
-
-    def join(self, table: Any, on: str | None = None) -> Dataset:
-        """Add a table's columns, matching its rows to the specimens by id.
-
-        Where the ids are a mere counter and the table names the images, those are matched.
-
-        Parameters
-        ----------
-        table : pandas or polars frame, dict or Dataset
-        on : str, optional
-            The table's column of ids. By default its index, or its column called `id`.
-        """
-        return join_specimens(self._variables(), self._fields, table, on)
 
     def plot(self, ax: Any = None, **style: Any) -> Any:
         """Draw all specimens as digitised, with their mean. `style` goes to `plot_shapes`."""

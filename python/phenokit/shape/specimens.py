@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from phenokit.data.frames import as_column
 from phenokit.data.selection import positions
 from phenokit.data.variables import column_labels
 from phenokit.errors import InputError
+from phenokit.shape.joining import join_specimens, with_fields
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,10 +22,9 @@ def constant_within(groups: Indices, first: Indices, columns: Mapping[str, Any])
     """The columns that have one value in each group, whose `first` rows give it."""
     kept = {}
     for name, values in columns.items():
-        if values.ndim == 1:
-            codes = as_factor(values, name).codes
-            if np.array_equal(codes, codes[first][groups]):
-                kept[name] = values[first]
+        codes = as_factor(values, name).codes if values.ndim == 1 else None
+        if codes is not None and np.array_equal(codes, codes[first][groups]):
+            kept[name] = values[first]
     return kept
 
 
@@ -43,7 +43,38 @@ class Specimens:
         def links(self) -> Indices | None: ...
         def __len__(self) -> int: ...
         def __getitem__(self, key: Any) -> Any: ...
-        def to_dataset(self) -> Dataset: ...
+        def _variables(self) -> Dataset: ...
+        @property
+        def _fields(self) -> Mapping[str, Any]: ...
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[row] for row in range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
+        return np.array(self.coords, dtype=dtype, copy=copy)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """What the file says of each specimen besides its coordinates, indexed by id."""
+        return Dataset(self._fields, self.ids or range(len(self))).to_frame()
+
+    def to_dataset(self) -> Dataset:
+        """`coords`, or an alignment's `shape` and `size`, and the columns of `table`."""
+        return with_fields(self._variables(), self._fields)
+
+    def join(self, table: Any, on: str | None = None) -> Dataset:
+        """The variables of `to_dataset` with a table's columns, matching its rows by id.
+
+        The specimens keep their order, and each needs exactly one row. Where the ids are a mere
+        counter and the table names the images, those are matched.
+
+        Parameters
+        ----------
+        table : pandas or polars frame, dict or Dataset
+        on : str, optional
+            The table's column of ids. By default its index, or its column called `id`.
+        """
+        return join_specimens(self._variables(), self._fields, table, on)
 
     def _shapes(self) -> Floats:
         """The coordinates in a frame in which they can be compared."""
@@ -91,7 +122,7 @@ class Specimens:
             by = as_column(self.ids)
         factor = as_factor(data.variable(by, "by"), "by").complete("the group", self.ids)
         members = np.split(np.argsort(factor.codes, kind="stable"), np.cumsum(factor.counts)[:-1])
-        columns = {name: data.array(name) for name in data if name not in ("size", "stored_id")}
+        columns = {name: values for name, values in self._fields.items() if name != "stored_id"}
         first = np.array([rows[0] for rows in members])
         return self._averaged(members, factor.labels, constant_within(factor.codes, first, columns))
 
