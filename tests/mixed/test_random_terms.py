@@ -1,6 +1,5 @@
-import pytest
-
 import phenokit as pk
+import pytest
 from phenokit.formula import parse_formula
 
 

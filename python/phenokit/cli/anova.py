@@ -7,9 +7,8 @@ import click
 
 import phenokit as pk
 from phenokit.cli import output
+from phenokit.cli.reading import FILE, landmark_options, read_landmarks
 from phenokit.errors import InputError
-
-FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
@@ -26,14 +25,13 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--subjects", metavar="COLUMN", help="What the rows are repeated measures of.")
 @click.option("--error", nargs=2, multiple=True, metavar="TERM ERROR", help="Name an error term.")
 @click.option("--sliders", type=FILE, help="Semilandmarks to slide: before, slider, after.")
-@click.option("--dims", type=click.IntRange(2, 3), help="For a file that does not state them.")
-@click.option("--unscaled", is_flag=True, help="Ignore the file's SCALE, keeping sizes in pixels.")
 @click.option(
     "--format", type=click.Choice(output.FORMATS), help="[default: by extension, or text]"
 )
 @click.option("-o", "--output", "destination", type=FILE, help="Write the table to this file.")
 @click.option("--figure", "--plot", "figure", type=FILE, help="Save a figure as PNG, PDF or SVG.")
 @click.option("--threads", type=int, help="[default: one for each core]")
+@landmark_options
 def anova(landmarks: str | None, data: Path | None, figure: Path | None, **given: Any) -> None:
     """Align LANDMARKS and test a linear model by permutation.
 
@@ -62,7 +60,7 @@ def _read(landmarks: str | None, data: Path | None, given: dict[str, Any]) -> tu
         if data is None:
             raise InputError("give a landmark file, a table with --data, or both")
         return None, pk.read_table(data, given["on"])
-    points = pk.read_landmarks(landmarks, n_dims=given["dims"], scale=not given["unscaled"])
+    points = read_landmarks(landmarks, given)
     aligned = pk.gpa(points, curves=given["sliders"] and pk.read_sliders(given["sliders"]))
     return aligned, aligned if data is None else aligned.join(pk.read_table(data), on=given["on"])
 

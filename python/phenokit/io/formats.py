@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,10 @@ from phenokit.io.request import NotLandmarksError, Request
 from phenokit.shape.landmarks import Landmarks, centroid_sizes
 
 _SNIFFED = 20_000
-_SIZE = re.compile(r"(?P<log>log|ln)?[\s._]*(centroid[\s._]*size|c?size|cs)", re.IGNORECASE)
+_SIZE = re.compile(
+    r"(?P<log>log|ln)?[\s._]*((?P<full>centroid[\s._]*size)|(?P<short>csize|cs)|size)",
+    re.IGNORECASE,
+)
 
 
 def _read_table(text: str, request: Request) -> Landmarks:
@@ -44,27 +46,29 @@ FORMATS: dict[str, tuple[re.Pattern[str], Callable[[str, Request], Landmarks]]] 
 
 
 def _with_stated_size(landmarks: Landmarks) -> Landmarks:
-    """Aligned coordinates take their centroid sizes from a field, where there is one."""
-    found = [
-        (bool(m["log"]), m[2].lower() == "size", name)
-        for name in landmarks._fields
-        if (m := _SIZE.fullmatch(name))
-    ]
+    """Coordinates that have lost their size take it from a field, where there is one."""
+    fields = landmarks._fields
+    found = [match for name in fields if (match := _SIZE.fullmatch(name))]
     if not found or landmarks.ragged:
         return landmarks
-    logged, _, name = min(found)
-    aligned = landmarks._size_problem == LOST_SIZE
-    if not aligned and not (np.abs(centroid_sizes(landmarks.coords) - 1) < 0.2).all():
-        return landmarks
+    best = min(found, key=lambda match: (bool(match["log"]), not match["full"], not match["short"]))
     try:
         with np.errstate(over="ignore"):
-            values: Any = np.array(landmarks._fields[name], dtype=np.float64)
-            size = np.exp(values) if logged else values
+            values = np.array(fields[best[0]], dtype=np.float64)
+            size = np.exp(values) if best["log"] else values
     except (TypeError, ValueError):
         return landmarks
-    if not (np.isfinite(size) & (size > 0)).all():
+    own = centroid_sizes(landmarks.coords)
+    centred = (np.abs(landmarks.coords.mean(axis=1)) < 1e-3).all()
+    lost = (
+        landmarks._size_problem == LOST_SIZE
+        or (centred and (np.abs(own - 1) < 0.2).all())
+        # As we write it, the field is there only because the coordinates cannot give it.
+        or (best[0] == "centroid_size" and not np.allclose(own, size, rtol=1e-3, atol=0))
+    )
+    if not lost or not (np.isfinite(size) & (size > 0)).all():
         return landmarks
-    table = {key: column for key, column in landmarks._fields.items() if key != name or logged}
+    table = {name: column for name, column in fields.items() if name != best[0] or best["log"]}
     return landmarks.replace(size=size, size_problem=None, table=table)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from phenokit.errors import InputError, check_choice, listing, warn
+from phenokit.errors import DataWarning, InputError, check_choice, listing, warn
 from phenokit.io.files import PathLike, as_path, naming_file, read_bytes
 from phenokit.io.formats import FORMATS, read_content
 from phenokit.io.request import NotLandmarksError, Request
@@ -21,6 +21,10 @@ _OWN = "tps|nts|dta|fcsv|mrk\\.json|pts|ckpt|pp|landmarkascii|landmarks|x1y1"
 _GENERAL = "txt|csv|tsv|xlsx|json|xml|dat|am|asc"
 _EXTENSION = re.compile(rf"(?<=.)\.(?:(?P<own>{_OWN})|{_GENERAL})(\.gz)?$", re.IGNORECASE)
 _ANY_EXTENSION = re.compile(r"\.[A-Za-z]\w*~?$")
+
+
+class RaggedWarning(DataWarning):
+    """The specimens were read, but do not yet make one array."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,11 @@ def _find(source: PathLike) -> list[tuple[Path, bool]]:
         raise InputError(f"{path}: there are no landmark files here; check the path")
     kinds = ((one, _EXTENSION.search(one.name)) for one in _in_natural_order(files))
     return [(one, bool(kind and kind["own"])) for one, kind in kinds]
+
+
+def files_of(sources: Iterable[PathLike]) -> list[Path]:
+    """The files that `read_landmarks` would look at."""
+    return [path for source in sources for path, _ in _find(source)]
 
 
 def _read_files(paths: list[tuple[Path, bool]], format: str | None, request: Request) -> list[File]:
@@ -137,10 +146,6 @@ def _remarks(landmarks: Landmarks) -> Iterable[str]:
         yield f"duplicate IDs: {listing(repeated)}. They were not merged; {remedy}"
     if landmarks.size_problem != landmarks._size_problem:
         yield str(landmarks.size_problem)
-    try:
-        _ = landmarks.coords
-    except InputError as error:
-        yield str(error)
 
 
 def read_landmarks(
@@ -212,4 +217,8 @@ def read_landmarks(
     place = os.fspath(sources[0]) if len(sources) == 1 else f"{len(files)} files"
     for remark in _remarks(landmarks):
         warn(f"{place}: {remark}")
+    try:
+        _ = landmarks.coords
+    except InputError as error:
+        warn(f"{place}: {error}", RaggedWarning)
     return landmarks

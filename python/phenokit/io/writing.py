@@ -29,9 +29,12 @@ _FILE_NAME = re.compile(r'[\x00-\x1f/\\:*?"<>|]|^\.')
 def _as_written(x: Any, format: str) -> Landmarks:
     """Landmarks whose centroid sizes, if their coordinates have lost them, are a field."""
     if isinstance(x, Alignment):
-        size = x.size if x.size_problem is None else None
+        size, problem = x.size if x.size_problem is None else None, x.size_problem
         x = Landmarks(x.coords, x.ids, labels=x.labels, links=x.links, size=size, table=x._fields)
-        x = x if size is not None else x.replace(size_problem=LOST_SIZE)
+        if size is None:
+            if problem != LOST_SIZE:
+                warn(f"centroid sizes were not written, because {problem}")
+            x = x.replace(size_problem=LOST_SIZE)
     elif not isinstance(x, Landmarks):
         x = Landmarks(x)
     if not x.ragged:
@@ -57,6 +60,14 @@ def _write_folder(landmarks: Landmarks, folder: PathLike) -> None:
         write_text(as_path(folder) / f"{name}.mrk.json", text)
 
 
+def landmarks_text(x: Any, format: str) -> str:
+    """What a file of that format holds, with commas between the cells of a plain table."""
+    landmarks = _as_written(x, format)
+    if format in _TEXTS:
+        return _TEXTS[format](landmarks)
+    return table_text(coordinate_table(landmarks, format), "\t" if format == "morphoj" else ",")
+
+
 def write_landmarks(landmarks: Any, path: Any, format: str | None = None) -> None:
     """Write landmarks, with every digit, replacing the file only once all is written.
 
@@ -79,12 +90,9 @@ def write_landmarks(landmarks: Any, path: Any, format: str | None = None) -> Non
             f"or give format= as one of {', '.join(WRITTEN_FORMATS)}"
         )
     check_choice("format", format, WRITTEN_FORMATS)
-    landmarks = _as_written(landmarks, format)
     if format == "slicer" and (not suffix or as_path(path).is_dir()):
-        _write_folder(landmarks, path)
-    elif format in _TEXTS:
-        write_text(path, _TEXTS[format](landmarks))
-    elif format == "morphoj" and suffix not in (".csv", ".xlsx"):
-        write_text(path, table_text(coordinate_table(landmarks, format), "\t"))
+        _write_folder(_as_written(landmarks, format), path)
+    elif format in _TEXTS or (format == "morphoj" and suffix not in (".csv", ".xlsx")):
+        write_text(path, landmarks_text(landmarks, format))
     else:
-        write_table(coordinate_table(landmarks, format), path)
+        write_table(coordinate_table(_as_written(landmarks, format), format), path)

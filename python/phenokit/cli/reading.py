@@ -1,0 +1,55 @@
+"""The options with which every command reads landmarks."""
+
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import phenokit as pk
+from phenokit.io.landmarks import RaggedWarning
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+_OPTIONS = [
+    click.option(
+        "--n-dims", "--dims", type=click.IntRange(2, 3), help="For a file that does not state them."
+    ),
+    click.option("--id-column", metavar="NAME", help="The landmark file's ids, such as image."),
+    click.option("--landmark-column", metavar="NAME", help="The landmarks of a long table."),
+    click.option("--missing", type=float, help="The coordinates of a missing landmark."),
+    click.option("--scale", type=float, help="Units per pixel, for specimens without SCALE."),
+    click.option("--unscaled", is_flag=True, help="Ignore SCALE, keeping sizes in pixels."),
+    click.option("--match", type=click.Choice(["label", "position"]), help="Between files."),
+    click.option("--drop-empty", is_flag=True, help="Leave out records not yet digitised."),
+    click.option(
+        "--resample", metavar="N[,N...]", help="Put N evenly spaced points on each curve."
+    ),
+]
+
+
+def landmark_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def read_landmarks(source: Any, given: dict[str, Any]) -> Any:
+    """The landmarks, as the options of `landmark_options` ask."""
+    if given["unscaled"] and given["scale"] is not None:
+        raise click.UsageError("give --scale or --unscaled, not both")
+    counts = (given["resample"] or "").split(",")
+    if given["resample"] is not None and not all(n.strip().isdecimal() for n in counts):
+        raise click.UsageError("--resample takes whole numbers, such as 20 or 20,35")
+    names = ("n_dims", "id_column", "landmark_column", "missing", "match")
+    scale = not given["unscaled"] if given["scale"] is None else given["scale"]
+    with warnings.catch_warnings():
+        if given["drop_empty"] or given["resample"]:
+            warnings.simplefilter("ignore", RaggedWarning)
+        landmarks = pk.read_landmarks(source, scale=scale, **{name: given[name] for name in names})
+    if given["drop_empty"]:
+        landmarks = landmarks.drop_empty()
+    if given["resample"] is None:
+        return landmarks
+    return landmarks.resample_curves(list(map(int, counts)) if counts[1:] else int(counts[0]))
