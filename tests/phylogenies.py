@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import phenokit as pk
+from numpy.testing import assert_allclose
+from reference import morphometrics
 
 # Fossils, polytomies, a single-child node, a sampled ancestor, zero-length branches, a root edge.
 AWKWARD = "((a:1,b:0.5,(c:2)x:1):1,((d:0,e:1.5):0.7,(f:1,g:0.2):0):2,h:0.3,(i:1,j:1,k:1,l:3):1):5;"
@@ -54,8 +56,12 @@ def shuffled(frame, seed=0):
 
 def plethodon_traits():
     """The reference tree, its table, and the logs of five traits."""
-    from reference import morphometrics
-
     table = pd.read_csv(morphometrics("PlethMorph.csv"), index_col=0)
     traits = np.log(table[["TailLength", "HeadLength", "Snout.eye", "BodyWidth", "Forelimb"]])
     return pk.read_tree(morphometrics("PlethMorph.nwk")), table, traits
+
+
+def assert_same_test(result, expected, rtol=1e-7):
+    assert_allclose(result.null[:6], [expected["observed"], *expected["random"]], rtol)
+    assert_allclose(result.z, expected["Z"], atol=1e-3)
+    assert_allclose(result.p, expected["P"])

@@ -119,6 +119,19 @@ class TreeCovariance:
 
 # phylo
 
+def signal_null(
+    covariance: TreeCovariance, values: _Floats, matrices: bool, draws: Schedule
+) -> _Floats: ...
+def permuted_rates(
+    squares: _Floats, weights: _Floats, labels: _Indices, draws: Schedule
+) -> _Floats: ...
+def simulated_group_rates(
+    sizes: _Indices, leverages: _Floats, eigenvalues: _Floats, draws: Schedule
+) -> _Floats: ...
+def simulated_module_rates(
+    factor: _Floats, labels: _Indices, freedom: int, draws: Schedule
+) -> _Floats: ...
+
 # ordination
 
 def center(data: _Floats) -> tuple[_Floats, _Floats]: ...

@@ -9,8 +9,12 @@ from phenokit.io.tables import read_table, write_table
 from phenokit.io.trees import read_tree, read_trees, write_tree
 from phenokit.io.writing import write_landmarks
 from phenokit.ordination.groups import GroupOrdination, between_group_pca, cva
+from phenokit.ordination.phylogenetic import TreeOrdination
 from phenokit.ordination.principal import pca
 from phenokit.ordination.result import Ordination
+from phenokit.phylo.ancestors import Ancestors, ancestral_states
+from phenokit.phylo.rates import EvolutionaryRates, evolutionary_rates
+from phenokit.phylo.signal import PhyloSignal, phylo_signal
 from phenokit.plot.shapes import plot_difference, plot_shapes
 from phenokit.resample import Permutations
 from phenokit.rrpp.fit import LinearModel
@@ -30,9 +34,11 @@ from phenokit.tree import Tree, simulate_tree
 
 __all__ = [
     "Alignment",
+    "Ancestors",
     "ConvergenceWarning",
     "DataWarning",
     "Dataset",
+    "EvolutionaryRates",
     "GroupOrdination",
     "InputError",
     "Landmarks",
@@ -42,13 +48,17 @@ __all__ = [
     "Outliers",
     "PartialWarps",
     "Permutations",
+    "PhyloSignal",
     "Tree",
+    "TreeOrdination",
+    "ancestral_states",
     "bending_energy",
     "between_group_pca",
     "bookstein",
     "concatenate",
     "cva",
     "estimate_missing",
+    "evolutionary_rates",
     "fix_angle",
     "flip_mirrored",
     "gpa",
@@ -57,6 +67,7 @@ __all__ = [
     "outliers",
     "partial_warps",
     "pca",
+    "phylo_signal",
     "plot_difference",
     "plot_shapes",
     "read_landmarks",

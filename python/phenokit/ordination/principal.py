@@ -10,6 +10,7 @@ from phenokit.data import Floats, Observations
 from phenokit.errors import InputError, listing
 from phenokit.ordination.result import Ordination
 from phenokit.ordination.space import Space, observe
+from phenokit.tree import Tree
 
 # Beyond these, squares overflow or vanish.
 LEAST_SPREAD, GREATEST_SPREAD = 1e-140, 1e140
@@ -48,17 +49,36 @@ def component_count(components: Any, available: int) -> int:
     return min(operator.index(components), available)
 
 
-def pca(x: Any, *, components: int | None = None, scale: bool = False) -> Ordination:
+def pca(
+    x: Any,
+    tree: Tree | None = None,
+    *,
+    components: int | None = None,
+    scale: bool = False,
+    gls: bool = False,
+    align: bool = False,
+    root: str = "symmetric",
+) -> Ordination:
     """Find the principal components of shapes or traits.
 
     Parameters
     ----------
     x : Alignment, frame or array_like
         One row a specimen.
+    tree : Tree, optional
+        Matched to the rows by id. Alone, it leaves the components as they are, and adds the
+        ancestors and branches of a phylomorphospace: see `TreeOrdination`.
     components : int, optional
         How many to keep. By default, all whose standard deviation exceeds 1e-8 of the first's.
     scale : bool
         Give each variable unit variance first. For traits in different units, never for shapes.
+    gls : bool
+        Centre on the root, and take the axes of the evolutionary rate matrix (Revell 2009).
+    align : bool
+        Take the axes that covary most with the phylogeny (Collyer and Adams 2021).
+    root : {"symmetric", "cholesky"}
+        The root of the tree's covariance behind whitened scores and aligned GLS components.
+        geomorph uses Cholesky's, which depends on the order of the rows.
 
     Returns
     -------
@@ -71,6 +91,13 @@ def pca(x: Any, *, components: int | None = None, scale: bool = False) -> Ordina
     {'PC1': 2.0}
     """
     data = observe(x)
+    if tree is not None:
+        from phenokit.ordination.phylogenetic import tree_pca
+
+        chosen = {"components": components, "scale": scale, "gls": gls, "align": align}
+        return tree_pca(x, data, tree, chosen | {"root": root})
+    if gls or align:
+        raise InputError("gls= and align= need a tree; pass tree=")
     center, deviations = centered(data)
     if scale:
         spread = standard_deviations(deviations, data)[:, np.newaxis]

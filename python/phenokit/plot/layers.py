@@ -1,5 +1,6 @@
 """The parts of a figure of shapes: wireframes, grids, arrows and meshes."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -88,3 +89,15 @@ def difference_layers(
         return [*wireframe(reference, links, GRID, scale=0.6), arrows]
     behind = wireframe(reference, links, MUTED, names[0])
     return behind + wireframe(target, links, color or MAIN, names[1])
+
+
+def shrunk(layers: list[Layer], scale: float, place: Floats) -> list[Layer]:
+    """A small, flat copy of a drawing, around `place`."""
+    moved: list[Layer] = []
+    for layer in layers:
+        coords = place + scale * layer.coords[..., :2]
+        if isinstance(layer, Points):
+            moved.append(replace(layer, coords=coords, size=0.4 * layer.size, label=None))
+        elif isinstance(layer, Lines | Arrows):
+            moved.append(replace(layer, coords=coords, width=0.55 * layer.width))
+    return moved

@@ -1,7 +1,6 @@
 """Morphospaces and scree plots."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,8 @@ from phenokit.errors import InputError, check_choice
 from phenokit.ordination.principal import component_count
 from phenokit.ordination.result import Ordination
 from phenokit.plot.colors import Group, color_groups, variable_name
-from phenokit.plot.layers import as_links, difference_layers, wireframe
-from phenokit.plot.scene import Arrows, Layer, Lines, Points, Region, Scale, Scene, Text
+from phenokit.plot.layers import as_links, difference_layers, shrunk, wireframe
+from phenokit.plot.scene import Layer, Lines, Region, Scale, Scene, Text
 from phenokit.plot.style import ACCENT, MAIN, MUTED, axes
 
 COVERAGE = 0.95
@@ -113,7 +112,7 @@ def _shapes(
         for place in places:
             shape = ordination.shape_at(dict(zip(chosen, place, strict=True)))
             drawn = wireframe(shape - middle, links, "#BBBBBB")
-            layers += _shrunk(drawn, 0.75 * cell / extent.max(), place)
+            layers += shrunk(drawn, 0.75 * cell / extent.max(), place)
         return layers
     scale = END_WIDTH * span.max() / extent.max()
     for axis, component in enumerate(chosen):
@@ -122,19 +121,8 @@ def _shapes(
             clearance = 0.06 * span.max() + 0.65 * scale * extent[axis]
             place[axis] = bounds[end, axis] + (clearance if end else -clearance)
             pair = space.center - middle, shape - middle
-            layers += _shrunk(difference_layers(*pair, kind, links, 12, "#333333"), scale, place)
+            layers += shrunk(difference_layers(*pair, kind, links, 12, "#333333"), scale, place)
     return layers
-
-
-def _shrunk(layers: list[Layer], scale: float, place: Floats) -> list[Layer]:
-    moved: list[Layer] = []
-    for layer in layers:
-        coords = place + scale * layer.coords[..., :2]
-        if isinstance(layer, Points):
-            moved.append(replace(layer, coords=coords, size=0.4 * layer.size, label=None))
-        elif isinstance(layer, Lines | Arrows):
-            moved.append(replace(layer, coords=coords, width=0.55 * layer.width))
-    return moved
 
 
 def scree(ordination: Ordination, ax: Axes | None, components: int) -> Axes:

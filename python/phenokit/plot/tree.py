@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from phenokit import _core
+from phenokit.data import Floats
 from phenokit.plot.colors import color_groups, variable_name
 from phenokit.plot.scene import Layer, Lines, Scene
 from phenokit.plot.style import literal
@@ -17,16 +18,27 @@ INCHES_PER_TIP = 0.15
 BRANCH = "#333333"
 
 
-def plot_tree(tree: Tree, ax: Axes | None, color: Any, labels: bool | None) -> Axes:
-    """The figure of `Tree.plot`."""
-    dated = bool((tree.lengths[1:] >= 0).all())
+def node_places(tree: Tree, dated: bool) -> Floats:
+    """Each node's depth, or else its number of ancestors with the tips in line; and its row."""
     x = (tree if dated else tree.with_lengths(1)).depths.copy()
     if not dated:
         x[tree.tip_nodes] = x.max()
-    y, above = _core.tree_layout(tree._branches), tree.parents[1:]
-    elbows = np.array([[x[above], y[above]], [x[above], y[1:]], [x[1:], y[1:]]]).transpose(2, 0, 1)
-    layers: list[Layer] = [Lines(elbows, BRANCH, 1.0 if len(tree) <= MAX_LABELS else 0.4)]
-    tips = np.column_stack([x, y])[tree.tip_nodes]
+    return np.column_stack([x, _core.tree_layout(tree._branches)])
+
+
+def elbows(tree: Tree, places: Floats) -> Floats:
+    """Each branch as a path of three points."""
+    starts, ends = places[tree.parents[1:]], places[1:]
+    return np.stack([starts, np.column_stack([starts[:, 0], ends[:, 1]]), ends], axis=1)
+
+
+def plot_tree(tree: Tree, ax: Axes | None, color: Any, labels: bool | None) -> Axes:
+    """The figure of `Tree.plot`."""
+    dated = bool((tree.lengths[1:] >= 0).all())
+    places = node_places(tree, dated)
+    width = 1.0 if len(tree) <= MAX_LABELS else 0.4
+    layers: list[Layer] = [Lines(elbows(tree, places), BRANCH, width)]
+    tips = places[tree.tip_nodes]
     if color is not None:
         groups = color_groups(color, tree.tips, len(tree))
         layers += [replace(group.points(tips, tree.tips), alpha=1) for group in groups]
@@ -40,14 +52,14 @@ def plot_tree(tree: Tree, ax: Axes | None, color: Any, labels: bool | None) -> A
     if len(tree) <= MAX_LABELS if labels is None else labels:
         if ax is None:
             drawn.figure.set_figheight(min(max(3, 0.8 + INCHES_PER_TIP * len(tree)), 200))  # type: ignore[union-attr]
-        _name_tips(drawn, tree.tips, tips)
+        room = drawn.bbox.height * 72 / drawn.figure.dpi / len(tree)
+        name_tips(drawn, tree.tips, tips, float(np.clip(0.9 * room, 3, 9)))
     return drawn
 
 
-def _name_tips(ax: Axes, names: tuple[str, ...], places: Any) -> None:
+def name_tips(ax: Axes, names: tuple[str, ...], places: Floats, size: float) -> None:
     """Write the names, and widen the axes until they fit inside, clear of any legend."""
     points_per_pixel = 72 / ax.figure.dpi
-    size = float(np.clip(0.9 * ax.bbox.height * points_per_pixel / len(names), 3, 9))
     style: dict[str, Any] = {"textcoords": "offset points", "va": "center", "style": "italic"}
     texts = [
         ax.annotate(literal(name), place, (5, 0), size=size, **style)

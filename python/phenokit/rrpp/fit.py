@@ -43,6 +43,12 @@ class LinearModel(Result):
         return self._problem.frame.dropped
 
     @property
+    def transform(self) -> tuple[str, float] | None:
+        """The tree's transform and its parameter, fixed or estimated, if there is one."""
+        transform = getattr(self._problem.whitening, "transform", None)
+        return None if transform is None else (transform.model, transform.value)
+
+    @property
     def rank(self) -> int:
         return self._problem.solution.rank
 

@@ -13,7 +13,9 @@ from phenokit.formula import Formula, ModelFrame, Term, model_frame, parse_formu
 from phenokit.formula.syntax import Call, Name
 from phenokit.formula.transforms import columns_used
 from phenokit.rrpp.fit import LinearModel, design_faults
+from phenokit.rrpp.phylogenetic import named_by_tips, tree_whitening
 from phenokit.rrpp.problem import Problem
+from phenokit.tree import Tree
 from phenokit.whiten import IDENTITY, Covariance, Weights, Whitening
 
 
@@ -72,6 +74,8 @@ def lm(
     formula: str,
     data: Any,
     *,
+    tree: Tree | None = None,
+    transform: str | tuple[str, float] | None = None,
     cov: Any = None,
     weights: Any = None,
     subjects: str | None = None,
@@ -85,6 +89,12 @@ def lm(
         `+`, a matrix, coordinates or a distance matrix.
     data : Dataset, Alignment, pandas or polars frame, or dict of arrays
         Rows that lack a value are dropped, with a warning.
+    tree : Tree, optional
+        Fit by phylogenetic least squares. Tips are matched to the rows' ids, or to a column that
+        names them. With several individuals a species, name that column as `subjects`.
+    transform : str or (str, float), optional
+        A model of `Tree.transform` in place of Brownian motion: `"lambda"` estimates its parameter
+        by REML, and `("lambda", 0.5)` fixes it.
     cov : array or frame of shape (n, n), optional
         The covariance among the rows, up to a factor. A labelled one is matched by name.
     weights : str or array, optional
@@ -99,7 +109,11 @@ def lm(
     >>> lm("mass ~ sex", data).anova().table.loc["sex", ["df", "ss", "f"]].round(6).tolist()
     [1.0, 54.0, 54.0]
     """
-    data = as_dataset(data)
+    data = as_dataset(data) if tree is None or subjects is not None else named_by_tips(data, tree)
+    if tree is None and transform is not None:
+        raise InputError("transform= changes a tree; pass tree= too")
+    if tree is not None and (cov is not None or weights is not None):
+        raise InputError("give tree, cov or weights, but only one; see tree.covariance()")
     if cov is not None and weights is not None:
         raise InputError("give cov or weights, not both; weights are a diagonal cov of 1 / weights")
     parsed = parse_formula(formula, [name for name in data if name.casefold() != "id"])
@@ -110,7 +124,10 @@ def lm(
         raise InputError(f"{formula!r} has neither terms nor an intercept; use ~ 1 for the mean")
     weights = None if weights is None else data.variable(weights, "weights")
     frame, response = model_frame(parsed, data, [] if weights is None else [weights])
-    problem = Problem.of(frame, response, _whitening(frame, cov, weights), subject_term)
+    whitening = _whitening(frame, cov, weights)
+    if tree is not None:
+        whitening = tree_whitening(tree, transform, data, frame, response, subjects)
+    problem = Problem.of(frame, response, whitening, subject_term)
     _check_testable(problem, response)
     if faults := design_faults(problem):
         warn(". ".join(faults))

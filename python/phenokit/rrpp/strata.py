@@ -17,7 +17,8 @@ from phenokit.resample import Permutations
 from phenokit.rrpp.hypotheses import Hypothesis
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import Solution
-from phenokit.whiten import Covariance, Weights, Whitening
+from phenokit.tree.individuals import Individuals
+from phenokit.whiten import IDENTITY, Covariance, Weights, Whitening
 
 
 def _units(problem: Problem, term: Term, error: Term) -> Factor:
@@ -100,9 +101,17 @@ def stratum(
             f"{term_label(error)} leaves no degrees of freedom to test {term_label(term)}: "
             "it needs several units in a level"
         )
+    individuals = problem.whitening if error == problem.subjects else None
+    if isinstance(individuals, Individuals):
+        # The tree concerns the species' means alone, and is weighed against their error below.
+        problem = Problem.of(problem.frame, problem.response(), IDENTITY, problem.subjects)
     means, sampling = _unit_means(problem, term, units)
     sampling *= problem.solution.rss / problem.solution.df_residual
-    whitening, groupings = _whitening(means, sampling, matrix), design.groupings()[:, rows]
+    if isinstance(individuals, Individuals):
+        whitening = individuals.of_means(rows, means, sampling, matrix)
+    else:
+        whitening = _whitening(means, sampling, matrix)
+    groupings = design.groupings()[:, rows]
     solution = Solution.of(matrix, means, whitening, groupings, intercept=design.intercept)
 
     before = np.searchsorted(columns, design.positions(t for t in reduced if t in between))

@@ -5,6 +5,7 @@ use pyo3::prelude::*;
 mod io;
 mod linalg;
 mod ordination;
+mod phylo;
 mod resample;
 mod rrpp;
 mod runtime;
@@ -23,5 +24,6 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     shape::register(module)?;
     ordination::register(module)?;
     tree::register(module)?;
+    phylo::register(module)?;
     Ok(())
 }

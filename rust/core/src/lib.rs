@@ -8,6 +8,7 @@ pub mod io;
 pub mod linalg;
 pub mod optimize;
 pub mod ordination;
+pub mod phylo;
 pub mod resample;
 pub mod rrpp;
 pub mod runtime;

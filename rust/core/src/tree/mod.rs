@@ -3,6 +3,7 @@
 //! Every node comes after its parent, so one loop visits a tree from the root and its reverse from
 //! the tips. Nothing recurses.
 
+mod contrasts;
 mod covariance;
 mod lexer;
 mod newick;
@@ -12,6 +13,7 @@ mod simulate;
 mod sweep;
 mod symmetric;
 
+pub use contrasts::Contrasts;
 pub use covariance::Covariance;
 pub use newick::{Labelled, write_newick};
 pub use read::{Entry, read};

@@ -1,0 +1,1 @@
+"""Phylogenetic signal, evolutionary rates and ancestral states."""

@@ -1,0 +1,231 @@
+"""Rates of evolution, compared among groups of species or among modules."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Factor, Floats, as_factor, canonical_order, in_order_of, match_ids
+from phenokit.data.variables import split_ids
+from phenokit.errors import InputError, check_choice, listing
+from phenokit.phylo.result import NullTest
+from phenokit.phylo.species import Species, column_squares
+from phenokit.resample import (
+    Permutations,
+    as_permutations,
+    describe_permutations,
+    pairwise_table,
+)
+from phenokit.tree import Tree
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class EvolutionaryRates(NullTest):
+    """Brownian rates. The statistic is the ratio of the fastest to the slowest.
+
+    Attributes
+    ----------
+    overall : float
+        The rate of all species and variables together.
+    """
+
+    overall: float
+    _subject: str
+    _names: tuple[str, ...]
+    # One row a draw, the observed first, and one column a group or a module.
+    _rates: Floats
+    _name = "Ratio of rates"
+
+    @property
+    def rates(self) -> pd.Series:
+        """The variance that a unit of branch length adds to a variable, on average."""
+        import pandas as pd
+
+        return pd.Series(self._rates[0], list(self._names), name="rate", copy=True)
+
+    @property
+    def pairwise(self) -> pd.DataFrame:
+        """One row a pair, for the ratio of its greater rate: `statistic upper z p p_adjusted`."""
+        first, second = (self._rates[:, side] for side in np.triu_indices(len(self._names), 1))
+        ratios = _ratio(np.maximum(first, second), np.minimum(first, second))
+        return pairwise_table(ratios, self._names)
+
+    def plot_rates(self, ax: Axes | None = None) -> Axes:
+        """Draw each rate, over the range that 95% of its values take when rates are equal."""
+        from phenokit.plot.phylo import rates
+
+        return rates(self._rates, self._names, ax)
+
+    def _heading(self) -> str:
+        draws = describe_permutations(self.settings)
+        if self.settings["null"] == "simulation":
+            draws = draws.replace("permutations", "simulations")
+        rates = [
+            f"{name} {rate:.4g}" for name, rate in zip(self._names, self._rates[0], strict=True)
+        ]
+        more = ", ..." if len(rates) > 8 else ""
+        return f"Evolutionary rates of {self._subject}: {', '.join(rates[:8])}{more}\n{draws}"
+
+
+def _ratio(greater: Floats, lesser: Floats) -> Floats:
+    # A permutation can gather rows that are all exactly zero.
+    return greater / np.maximum(lesser, 1e-100 * greater.max())
+
+
+def evolutionary_rates(
+    x: Any,
+    tree: Tree,
+    groups: Any = None,
+    *,
+    modules: Any = None,
+    null: str | None = None,
+    permutations: int | Permutations = 999,
+) -> EvolutionaryRates:
+    """Compare net rates of evolution among groups of species, or among modules.
+
+    A rate is the mean square of the residuals from the root, whitened by the symmetric root of the
+    tree's covariance (Adams 2014; Denton and Adams 2015).
+
+    Parameters
+    ----------
+    x : Alignment, frame or series
+        One row a species, matched to the tips by id. Variables must share their units.
+    tree : Tree
+    groups : series, dict or sequence
+        One label a species, by id or else in the order of `x`.
+    modules : sequence
+        Instead of `groups`: one label for each landmark, or for each column.
+    null : {"permutation", "simulation"}, optional
+        By default, permutation for groups and simulation for modules. Whitened species are
+        permuted among groups, or each species' rates among the modules. Simulation is of Brownian
+        motion with equal rates and the variables' observed correlations.
+    permutations : int or Permutations
+        The number of draws, of either kind.
+    """
+    if (groups is None) == (modules is None):
+        raise InputError("give either groups=, one label a species, or modules=, one a landmark")
+    null = ("permutation" if modules is None else "simulation") if null is None else null
+    check_choice("null", null, ("permutation", "simulation"))
+    species, permutations = Species.of(x, tree), as_permutations(permutations)
+    if permutations.blocks is not None and (null == "simulation" or groups is None):
+        raise InputError("blocks apply only where species are permuted among groups")
+    if modules is None:
+        kind = "groups"
+        labels = in_order_of(species.ids, len(species), groups, kind)
+        factor = as_factor(labels, kind).complete(kind, species.ids)
+    else:
+        kind, factor = "modules", _column_modules(modules, species)
+    if len(factor.levels) < 2:
+        raise InputError(f"comparing rates needs at least 2 {kind}; got {listing(factor.labels)}")
+
+    whitened, leverages = _whitened_residuals(species)
+    if modules is None:
+        sums = _group_sums(species, whitened, leverages, factor, null, permutations)
+    else:
+        sums = _module_sums(species, whitened, factor, null, permutations)
+    rates = sums / factor.counts * (len(factor) / whitened.size)
+    still = [factor.labels[i] for i in np.flatnonzero(rates[0] <= 1e-20 * rates[0].max())]
+    if still:
+        raise InputError(f"nothing changes in {listing(still)}, so there is no ratio; leave it out")
+    return EvolutionaryRates(
+        null=_ratio(rates.max(axis=1), rates.min(axis=1)),
+        overall=float(sums[0].sum() / whitened.size),
+        _subject=f"{len(factor.levels)} {kind}, from {species.describe()}",
+        _names=factor.labels,
+        _rates=rates,
+        settings={**permutations.settings, "null": null},
+    )
+
+
+def _column_modules(modules: Any, species: Species) -> Factor:
+    shape = species.space.center.shape
+    labels, names = split_ids(modules, "modules")
+    if names is not None and species.space.names is not None:
+        sides = ("the columns", "modules")
+        labels = labels[match_ids(species.space.names, names, sides, remedy="")]
+    if labels.shape != shape[:1]:
+        unit = "landmarks" if len(shape) == 2 else "columns"
+        raise InputError(f"modules needs one label for each of the {shape[0]} {unit}")
+    factor = as_factor(labels, "modules").complete("modules")
+    return factor[np.repeat(np.arange(shape[0]), species.deviations.shape[1] // shape[0])]
+
+
+def _whitened_residuals(species: Species) -> tuple[Floats, Floats]:
+    """The whitened residuals from the root, and each species' leverage on the root."""
+    both = np.column_stack([np.ones(len(species)), species.deviations])
+    both = species.covariance().symmetric(both)
+    direction, whitened = both[:, :1] / np.linalg.norm(both[:, 0]), both[:, 1:]
+    return whitened - direction * _core.matmul(direction.T, whitened), direction[:, 0] ** 2
+
+
+def _group_sums(
+    species: Species,
+    whitened: Floats,
+    leverages: Floats,
+    groups: Factor,
+    null: str,
+    permutations: Permutations,
+) -> Floats:
+    n, squares = len(species), column_squares(whitened.T)
+    if null == "permutation":
+        # A species that weighs heavily on the root has small residuals even at equal rates.
+        expected = np.ones(n) if permutations.like_r else 1 - leverages
+        order = np.argsort(species.tips) if permutations.like_r else None
+        schedule = permutations.schedule(n, species.ids, order=order)
+        return _core.permuted_rates(squares / expected, expected, groups.codes, schedule)
+    factor = _equalised(whitened) if permutations.like_r else whitened
+    eigenvalues = _core.principal_axes(factor)[2] / (n - 1)
+    shares = np.bincount(groups.codes, leverages).astype(np.float64)
+    sums = _core.simulated_group_rates(groups.counts, shares, eigenvalues, permutations.schedule(1))
+    sums[0] = np.bincount(groups.codes, squares)
+    return sums
+
+
+def _module_sums(
+    species: Species, whitened: Floats, modules: Factor, null: str, permutations: Permutations
+) -> Floats:
+    n, count, sizes = len(species), len(modules.levels), modules.counts
+    whitened = whitened[canonical_order(species.ids, n)]
+    squares = _core.matmul(whitened**2, np.eye(count)[modules.codes])
+    if null == "permutation":
+        rows, labels = np.divmod(np.arange(n * count), count)
+        schedule = replace(permutations, blocks=Factor(rows, tuple(range(n)))).schedule(n * count)
+        return _core.permuted_rates(
+            (squares / sizes).ravel(), sizes[labels].astype(np.float64), labels, schedule
+        )
+    observed = squares.sum(axis=0)
+    if permutations.like_r:
+        factor = _equalised(whitened)
+    else:
+        equal = observed.sum() * sizes / sizes.sum()
+        factor = whitened * np.sqrt(equal / np.where(observed > 0, observed, 1))[modules.codes]
+    _, axes, variances = _core.principal_axes(factor)
+    factor = (axes * np.sqrt(variances / (n - 1))).T
+    blocks = [_narrowed(factor[:, modules.codes == module]) for module in range(count)]
+    labels = np.repeat(np.arange(count), [block.shape[1] for block in blocks])
+    sums = _core.simulated_module_rates(np.hstack(blocks), labels, n - 1, permutations.schedule(1))
+    if permutations.like_r:
+        # geomorph's simulated rates grow with the size of the module; its observed ones do not.
+        sums *= sizes / sizes.mean()
+    sums[0] = observed
+    return sums
+
+
+def _narrowed(block: Floats) -> Floats:
+    """No more columns than rows, with the same cross-products among the rows."""
+    return block if block.shape[1] <= len(block) else _core.principal_axes(block)[0]
+
+
+def _equalised(whitened: Floats) -> Floats:
+    """A factor of geomorph's null: the cross-products, with their diagonal set to its mean."""
+    products = _core.matmul(whitened.T, whitened)
+    np.fill_diagonal(products, products.diagonal().mean())
+    values, vectors = _core.symmetric_eigen(products)
+    return (vectors * np.sqrt(np.maximum(values, 0))).T

@@ -1,0 +1,79 @@
+"""Several individuals a species (Adams and Collyer 2024)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Floats, Indices
+from phenokit.tree.covariance import TipCovariance
+from phenokit.tree.estimate import minimum
+from phenokit.tree.tree import Tree
+from phenokit.whiten import Covariance, Whitening
+
+DELTA = 0.001
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Individuals(TipCovariance):
+    """Two individuals of species s and t have covariance C_st exp(−δ√n_s − δ√n_t).
+
+    That is a tree again, with a short branch from each species to each of its individuals.
+    """
+
+    species: TipCovariance
+    """The covariance among the species, in the order of the tips."""
+    tips: Indices
+    """Each row's species."""
+    dense_root: Whitening | None = None
+
+    @classmethod
+    def of_species(cls, tree: Tree, tips: Indices, transform: Any, estimated: bool) -> Individuals:
+        species = TipCovariance.of(tree, np.arange(len(tree)), transform, estimated)
+        decay = DELTA * np.sqrt(np.bincount(tips))[tips]
+        nodes = species.nodes[tips]
+        depths = _core.tree_depths((species.parents, species.lengths))[nodes]
+        return cls(
+            np.append(species.parents, nodes),
+            np.append(species.lengths, depths * np.expm1(2 * decay)),
+            len(species.parents) + np.arange(len(tips)),
+            species.scales[tips] * np.exp(-decay),
+            transform=species.transform,
+            estimated=estimated,
+            species=species,
+            tips=tips,
+        )
+
+    def apply(self, x: Floats) -> Floats:
+        return super().apply(x) if self.dense_root is None else self.dense_root.apply(x)
+
+    def like_r(self) -> Whitening:
+        return replace(self, dense_root=super().like_r())
+
+    def of_means(self, rows: Indices, means: Floats, sampling: Floats, design: Floats) -> Whitening:
+        """The whitening of the species' means: the tree at its REML rate, plus sampling error.
+
+        `rows` has one row of each species, and `sampling` is summed over the variables.
+        """
+        tips = self.tips[rows]
+        among = self.species.matrix()[np.ix_(tips, tips)]
+        if not np.trace(sampling) > 0:
+            return Covariance.checked(among, None)
+        among *= np.trace(sampling) / np.trace(among)
+        # One basis makes both covariances diagonal, and so every mixture of them.
+        root = _core.covariance_root(sampling, True)
+        ratios, axes = _core.symmetric_eigen(root @ among @ root)
+        turn, basis = axes.T @ root, _core.span(design.T)[0].T
+        design, means = turn @ basis, _core.matmul(turn, means - basis @ (basis.T @ means))
+
+        def deviance(log_rate: float) -> float:
+            spreads = np.sqrt(1 + np.exp(log_rate) * np.maximum(ratios, 0))[:, None]
+            span, triangle = np.linalg.qr(design / spreads)
+            left = np.square(means / spreads).sum() - np.square(span.T @ (means / spreads)).sum()
+            return float(2 * (np.log(spreads).sum() + np.linalg.slogdet(triangle)[1]) + left)
+
+        rate = np.exp(minimum(deviance, tuple(range(-10, 41, 2))))
+        return Covariance.checked(rate * among + sampling, None)
