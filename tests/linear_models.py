@@ -85,8 +85,8 @@ def assert_table(ours, theirs, skip=(), rtol=1e-8):
             assert_allclose(row["z"], expected["Z"], atol=1e-3, err_msg=term)
 
 
-def assert_test(row, null, expected, statistic="statistic"):
-    assert_allclose(row[statistic], expected["observed"], rtol=1e-8)
-    assert_allclose(np.asarray(null)[1:6], expected["random"], rtol=1e-7)
+def assert_test(row, null, expected, rtol=1e-8):
+    assert_allclose(row["statistic"], expected["observed"], rtol=rtol)
+    assert_allclose(np.asarray(null)[1:6], expected["random"], rtol=rtol)
     assert_allclose(row["p"], expected["P"])
     assert_allclose(row["z"], expected["Z"], atol=1e-3)

@@ -1,5 +1,6 @@
 """The names that `phenokit` offers."""
 
+from phenokit.comparison import compare_models
 from phenokit.data import Dataset
 from phenokit.errors import ConvergenceWarning, DataWarning, InputError
 from phenokit.io.indices import read_links, read_sliders
@@ -19,6 +20,8 @@ from phenokit.plot.shapes import plot_difference, plot_shapes
 from phenokit.resample import Permutations
 from phenokit.rrpp.fit import LinearModel
 from phenokit.rrpp.lm import lm
+from phenokit.rrpp.measurement import measurement_error
+from phenokit.rrpp.symmetry import symmetry
 from phenokit.runtime import options
 from phenokit.shape.alignment import Alignment
 from phenokit.shape.concatenation import concatenate
@@ -55,6 +58,7 @@ __all__ = [
     "bending_energy",
     "between_group_pca",
     "bookstein",
+    "compare_models",
     "concatenate",
     "cva",
     "estimate_missing",
@@ -63,6 +67,7 @@ __all__ = [
     "flip_mirrored",
     "gpa",
     "lm",
+    "measurement_error",
     "options",
     "outliers",
     "partial_warps",
@@ -79,6 +84,7 @@ __all__ = [
     "read_trees",
     "simulate_tree",
     "sliders_along",
+    "symmetry",
     "warp",
     "write_landmarks",
     "write_table",

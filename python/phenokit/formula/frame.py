@@ -41,6 +41,16 @@ class Response:
     def is_shape(self) -> bool:
         return len(self.shape) == 2
 
+    def frame(self, values: Floats, index: Any) -> pd.DataFrame:
+        """Rows of response variables, labelled."""
+        import pandas as pd
+
+        return pd.DataFrame(values, index, list(self.columns), copy=True)
+
+    def in_own_form(self, values: Floats, index: Any) -> Any:
+        """Rows as coordinates if the response was a shape, and else as a frame."""
+        return values.reshape(-1, *self.shape) if self.is_shape else self.frame(values, index)
+
 
 @dataclass(frozen=True, eq=False)
 class ModelFrame:

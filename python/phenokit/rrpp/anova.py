@@ -18,7 +18,7 @@ from phenokit.result import Result
 from phenokit.rrpp.hypotheses import TYPE_NAMES, Hypothesis, TermTest, term_tests
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import Solution, sum_of_squares
-from phenokit.rrpp.strata import stratum
+from phenokit.rrpp.strata import stratum_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -115,6 +115,22 @@ def permuted_f(
         return ss, (ss / [test.df for test in hypotheses]) / (rss / solution.df_residual)
 
 
+def permuted_terms(
+    problem: Problem, tests: list[TermTest], permutations: Permutations
+) -> tuple[Floats, Floats]:
+    """`permuted_f` for terms, of which those that are permuted alike share one run."""
+    runs: dict[object, list[int]] = {}
+    for i, test in enumerate(tests):
+        if test.hypothesis.df:
+            runs.setdefault(test.term if test.error else test.within_subjects, []).append(i)
+    ss, f = np.full((2, permutations.n + 1, len(tests)), np.nan)
+    for chosen in runs.values():
+        stratum = stratum_of(problem, tests[chosen[0]], permutations)
+        hypotheses = [stratum.test_of(problem, tests[i]) for i in chosen]
+        ss[:, chosen], f[:, chosen] = permuted_f(stratum.solution, hypotheses, stratum.schedule)
+    return ss, f
+
+
 def observed_ss(solution: Solution, hypothesis: Hypothesis) -> float:
     return sum_of_squares(_core.matmul(hypothesis.term, solution.effects))
 
@@ -165,23 +181,10 @@ def analyse_variance(
         )
     warn_of_untestable(tests)
 
-    ss, f = np.full((2, permutations.n + 1, len(tests)), np.nan)
-    for within in (False, True):
-        chosen = [
-            i for i, t in enumerate(tests) if df[i] and not t.error and t.within_subjects == within
-        ]
-        if chosen:
-            schedule = problem.schedule(
-                permutations, within=problem.subject_factor if within else None
-            )
-            ss[:, chosen], f[:, chosen] = permuted_f(
-                solution, [tests[i].hypothesis for i in chosen], schedule
-            )
+    ss, f = permuted_terms(problem, tests, permutations)
     table_ss, table_f = np.nan_to_num(ss[0]), f[0].copy()
     for i, test in enumerate(tests):
         if test.error and df[i]:
-            units = stratum(problem, test.term, test.reduced, test.error, permutations)
-            ss[:, [i]], f[:, [i]] = permuted_f(units.solution, [units.hypothesis], units.schedule)
             table_ss[i] = observed_ss(solution, test.hypothesis)
             table_f[i] = table_ss[i] / df[i] / _error_mean_square(problem, test.error, tests)
             ss[:, i] *= table_ss[i] / (ss[0, i] or 1)

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
 from phenokit.data import Floats, Ids
-from phenokit.errors import listing
+from phenokit.errors import InputError, listing
 from phenokit.formula.frame import describe_dropped
 from phenokit.resample import Effect, Permutations, as_permutations
 from phenokit.result import Result
-from phenokit.rrpp.anova import Anova, analyse_variance
+from phenokit.rrpp.allometry import Allometry, allometry
+from phenokit.rrpp.anova import Anova, TermTests, analyse_variance
+from phenokit.rrpp.coefficients import coefficient_tests
+from phenokit.rrpp.disparity import Disparity, disparity
 from phenokit.rrpp.hypotheses import as_type
+from phenokit.rrpp.likelihood import Likelihood, likelihood
+from phenokit.rrpp.manova import manova
+from phenokit.rrpp.pairwise import Pairwise, pairwise
+from phenokit.rrpp.prediction import Prediction, predict
 from phenokit.rrpp.problem import Problem
+from phenokit.rrpp.trajectories import Trajectories, trajectories
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,6 +69,28 @@ class LinearModel(Result):
     def r2(self) -> float:
         """The share of the total sum of squares that the model explains."""
         return 1 - self._problem.solution.rss / self._problem.total
+
+    @property
+    def n_observations(self) -> int:
+        return self._problem.n
+
+    @property
+    def loglik(self) -> float:
+        """The Gaussian log-likelihood, in as many dimensions as the residuals have."""
+        return self._likelihood.loglik
+
+    @property
+    def n_parameters(self) -> int:
+        """The coefficients and the residual covariances in those dimensions."""
+        return self._likelihood.parameters
+
+    @property
+    def aic(self) -> float:
+        return self._likelihood.aic
+
+    @cached_property
+    def _likelihood(self) -> Likelihood:
+        return likelihood(self._problem)
 
     @property
     def aliased(self) -> tuple[str, ...]:
@@ -148,6 +179,216 @@ class LinearModel(Result):
         return analyse_variance(
             self._problem, title, self._type(type), draws, error, randomize, statistic, effect
         )
+
+    def manova(
+        self,
+        type: Literal[1, 2, 3] | None = None,
+        permutations: int | Permutations = 999,
+        *,
+        statistic: Literal["pillai", "wilks", "roy", "hotelling-lawley"] = "pillai",
+        components: int | None = None,
+        error: Mapping[str, str] | None = None,
+    ) -> TermTests:
+        """Test each term, and the whole model, by a statistic that allows for correlations.
+
+        Parameters
+        ----------
+        type, permutations, error
+            As in `anova`.
+        statistic : {"pillai", "wilks", "roy", "hotelling-lawley"}
+        components : int, optional
+            How many principal components of the response to use. By default all, if the residuals
+            have that many degrees of freedom, and otherwise half as many as they have.
+
+        Returns
+        -------
+        TermTests
+            Its table has `df components statistic z p`.
+        """
+        title, draws = self._title("MANOVA"), as_permutations(permutations)
+        return manova(self._problem, title, self._type(type), draws, statistic, components, error)
+
+    def test_coefficients(
+        self,
+        names: str | Sequence[str] | None = None,
+        value: Any = 0.0,
+        permutations: int | Permutations = 999,
+        *,
+        statistic: Literal["distance", "mahalanobis"] = "distance",
+    ) -> TermTests:
+        """Test whether rows of `coef` equal `value`, each with all other columns in the model.
+
+        Parameters
+        ----------
+        names : str or list of str, optional
+            By default all but the intercept.
+        value : float or array
+            One number, or one for each variable. Log traits on log size test isometry with 1.
+        permutations : int or Permutations
+        statistic : {"distance", "mahalanobis"}
+            How the distance from `value` is measured.
+
+        Returns
+        -------
+        TermTests
+            Its table has `statistic upper z p`.
+        """
+        title, draws = self._title("Coefficient tests"), as_permutations(permutations)
+        return coefficient_tests(self._problem, title, names, value, draws, statistic)
+
+    @overload
+    def predict(self, new: Any = None, *, confidence: None = None) -> Any: ...
+
+    @overload
+    def predict(
+        self, new: Any = None, *, confidence: float, permutations: int | Permutations = 999
+    ) -> Prediction: ...
+
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        confidence: float | None = None,
+        permutations: int | Permutations = 999,
+    ) -> Any:
+        """The expected response for new rows, or for the fitted ones.
+
+        Parameters
+        ----------
+        new : frame, dict or Dataset, optional
+            It needs each column of the formula's right side. In a dict, a single value serves
+            all rows.
+        confidence : float, optional
+            Such as 0.95, to add intervals from a bootstrap of the residuals.
+        permutations : int or Permutations
+            The bootstrap's draws.
+
+        Returns
+        -------
+        ndarray of shape (rows, landmarks, dimensions), DataFrame or Prediction
+            Shapes if the response was a shape, and else a frame; with `confidence`, a `Prediction`.
+        """
+        title, draws = self._title("Prediction"), as_permutations(permutations)
+        return predict(self._problem, title, new, confidence, draws)
+
+    def pairwise(
+        self,
+        groups: Any,
+        null: LinearModel | str | None = None,
+        permutations: int | Permutations = 999,
+        *,
+        statistic: Literal["distance", "angle", "length", "variance"] = "distance",
+        slopes: str | None = None,
+        error: str | None = None,
+        confidence: float = 0.95,
+    ) -> Pairwise:
+        """Compare every two groups' least-squares means, slopes or variances.
+
+        Parameters
+        ----------
+        groups : str, list of str, or labels
+            A column, several columns to cross, or one label a row.
+        null : LinearModel or formula, optional
+            The model whose residuals are permuted. By default, this one without the terms that
+            tell the groups (or their slopes) apart; with `like_r`, without its last term.
+        permutations : int or Permutations
+        statistic : {"distance", "angle", "length", "variance"}
+            The distance between the two vectors, their angle in radians, the difference in their
+            lengths, or the difference in the groups' residual variances.
+        slopes : str, optional
+            A covariate, to compare the groups' slopes on it instead of their means.
+        error : str, optional
+            A term whose units are permuted whole, as in `anova`.
+        confidence : float
+            For the `upper` limit and the letters.
+        """
+        title, draws = self._title("Pairwise tests"), as_permutations(permutations)
+        factor = self._problem.factor(groups, "groups")
+        if statistic == "variance":
+            if any(argument is not None for argument in (null, slopes, error)):
+                raise InputError("a test of variances takes no null, slopes or error")
+            return disparity(self._problem, title, factor, False, draws, confidence)
+        model = self._null(null)
+        return pairwise(
+            self._problem, title, factor, model, draws, statistic, slopes, error, confidence
+        )
+
+    def disparity(
+        self,
+        groups: Any = None,
+        permutations: int | Permutations = 999,
+        *,
+        partial: bool = False,
+        confidence: float = 0.95,
+    ) -> Disparity:
+        """The Procrustes variance of the residuals, whole or by group, with pairwise tests.
+
+        The formula sets the centre: `shape ~ 1` measures spread about the grand mean, and
+        `shape ~ species` about each species' own.
+
+        Parameters
+        ----------
+        groups, permutations, confidence
+            As in `pairwise`.
+        partial : bool
+            Give each group's part of the whole sample's variance.
+        """
+        factor = None if groups is None else self._problem.factor(groups, "groups")
+        title, draws = self._title("Disparity"), as_permutations(permutations)
+        return disparity(self._problem, title, factor, partial, draws, confidence)
+
+    def trajectories(
+        self,
+        groups: Any,
+        points: Any = None,
+        null: LinearModel | str | None = None,
+        permutations: int | Permutations = 999,
+        *,
+        confidence: float = 0.95,
+    ) -> Trajectories:
+        """Compare the size, direction and shape of each group's path through morphospace.
+
+        Parameters
+        ----------
+        groups, permutations, confidence
+            As in `pairwise`.
+        points : str, labels or int, optional
+            The factor whose levels, in order, are the points of a path. Or, where each row of the
+            response is itself a path, its number of points; coordinates of shape
+            (rows, points, dimensions) need none.
+        null : LinearModel or formula, optional
+            By default, this model without what makes the paths differ.
+        """
+        title, draws = self._title("Trajectories"), as_permutations(permutations)
+        return trajectories(
+            self._problem, title, groups, points, self._null(null), draws, confidence
+        )
+
+    def allometry(
+        self, size: str | None = None, groups: Any = None, permutations: int | Permutations = 999
+    ) -> Allometry:
+        """How the response changes with size, and whether the groups share one slope.
+
+        Parameters
+        ----------
+        size : str, optional
+            The formula's variable for size. By default its only covariate, or the one made of
+            the column `size`.
+        groups : str, list of str, or labels, optional
+            By default, the combinations of the formula's factors.
+        permutations : int or Permutations
+        """
+        title, draws = self._title("Allometry"), as_permutations(permutations)
+        return allometry(self._problem, title, size, groups, draws)
+
+    def _null(self, null: LinearModel | str | None) -> str | None:
+        if not isinstance(null, LinearModel):
+            return null
+        if null._problem.n != self._problem.n or set(null.ids or ()) != set(self.ids or ()):
+            raise InputError(
+                f"the null model {null.formula!r} was fitted to other rows; use the same"
+            )
+        return null.formula
 
     def plot(
         self, ax: Axes | None = None, *, kind: Literal["residuals", "leverage", "qq"] = "residuals"

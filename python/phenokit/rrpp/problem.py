@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from phenokit.data import Factor, Floats, Ids, as_factor
 from phenokit.errors import InputError, listing
 from phenokit.formula import Design, ModelFrame, Term
 from phenokit.formula.terms import term_label
+from phenokit.formula.transforms import columns_used
 from phenokit.resample import Permutations
 from phenokit.rrpp.solution import OUTSIDE, Solution, sum_of_squares
 from phenokit.whiten import IDENTITY, Whitening
@@ -135,12 +137,26 @@ class Problem:
     def describe_terms(self, terms: list[Term]) -> str:
         return " + ".join(map(term_label, terms)) or ("1" if self.design.intercept else "0")
 
-    def check_estimable(self, rows: Floats, names: Any, what: str) -> None:
-        lacking = [
-            name for name, ok in zip(names, self.solution.estimable(rows), strict=True) if not ok
-        ]
-        if lacking:
+    def covariate(self, name: str) -> str:
+        """The label of the formula's numeric variable that is `name`, or is made of that column."""
+        variables = self.design.variables.items()
+        numeric = [k for k, x in variables if not isinstance(x, Factor) and x.shape[1] == 1]
+        nodes = self.design.formula.variables
+        found = [k for k in numeric if k.replace(" ", "") == str(name).replace(" ", "")]
+        found = found or [k for k in numeric if list(columns_used(nodes[k])) == [name]]
+        if len(found) != 1:
             raise InputError(
-                f"the data do not determine {what} {listing(lacking)}: a cell of the design is "
-                "empty, or has too few rows for its own slope. Drop those rows, or a term"
+                f"{name!r} must name one numeric variable of {self.design.formula.text!r}"
+                + (f"; choose from {listing(numeric)}" if numeric else ", which has none")
             )
+        return found[0]
+
+    def typical_rows(self, held: Mapping[str, float] | None = None) -> Floats:
+        """The design matrix with each covariate at its mean, or at the value in `held`."""
+        variables = {
+            label: x
+            if isinstance(x, Factor)
+            else np.broadcast_to((held or {}).get(label, x.mean(axis=0)), x.shape)
+            for label, x in self.design.variables.items()
+        }
+        return self.design.matrix(variables)

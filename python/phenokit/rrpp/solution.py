@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from phenokit import _core
 from phenokit.data import Floats, Indices
+from phenokit.errors import InputError, listing
 from phenokit.whiten import IDENTITY, Whitening
 
 # A direction is outside a span when more than this share of its length is.
@@ -79,6 +82,15 @@ class Solution:
     def leverage(self) -> Floats:
         return np.einsum("ki,ki->i", self.basis, self.basis)
 
+    def null_residuals(self, rank: int) -> Floats:
+        """The residuals of the model of the first `rank` basis vectors."""
+        return self.residuals + _core.matmul(self.basis[rank:].T, self.effects[rank:])
+
+    def in_variables(self, projection: Floats) -> Solution:
+        """The solution for the response times `projection`."""
+        effects, residuals = (_core.matmul(x, projection) for x in (self.effects, self.residuals))
+        return replace(self, effects=effects, residuals=residuals)
+
     def combinations(self, rows: Floats) -> Floats:
         """For rows of a design matrix, what multiplies `effects` to give their fitted values."""
         return _core.matmul(rows[:, self.kept], self._inverse)
@@ -89,6 +101,16 @@ class Solution:
         implied = _core.matmul(combinations, self.columns.T)
         scale = np.outer(np.linalg.norm(combinations, axis=1), np.linalg.norm(self.columns, axis=1))
         return np.asarray((np.abs(implied - rows) <= OUTSIDE * scale).all(axis=1))
+
+    def checked_combinations(self, rows: Floats, names: Iterable[Any], what: str) -> Floats:
+        """`combinations`, refusing by name any that are not estimable."""
+        lacking = [name for name, ok in zip(names, self.estimable(rows), strict=True) if not ok]
+        if lacking:
+            raise InputError(
+                f"the data do not determine {what} {listing(lacking)}: a cell of the design is "
+                "empty, or has too few rows for its own slope. Drop those rows, or a term"
+            )
+        return self.combinations(rows)
 
 
 def sum_of_squares(values: Floats) -> float:

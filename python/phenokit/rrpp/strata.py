@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Factor, Floats
+from phenokit.data import Factor, Floats, Indices
 from phenokit.errors import InputError
 from phenokit.formula import Term
 from phenokit.formula.terms import contains, term_label
 from phenokit.resample import Permutations
-from phenokit.rrpp.hypotheses import Hypothesis
+from phenokit.rrpp.hypotheses import Hypothesis, TermTest
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import Solution
 from phenokit.tree.individuals import Individuals
@@ -56,16 +56,16 @@ def _unit_means(problem: Problem, term: Term, units: Factor) -> tuple[Floats, Fl
     ]
     within = design.matrix()[:, design.positions(nuisance, intercept=False)]
     response = problem.response()
-    response = response - response.mean(axis=0) if design.intercept else response
+    mean = response.mean(axis=0)
     matrix = np.hstack([np.eye(count)[units.codes], within - within.mean(axis=0)])
-    solution = Solution.of(matrix, response, problem.whitening, intercept=False)
+    solution = Solution.of(matrix, response - mean, problem.whitening, intercept=False)
     means = solution.combinations(np.eye(count, matrix.shape[1]))
-    return solution.coefficients[:count], _core.matmul(means, means.T)
+    return solution.coefficients[:count] + mean, _core.matmul(means, means.T)
 
 
-def _whitening(means: Floats, sampling: Floats, matrix: Floats) -> Whitening:
+def _whitening(means: Floats, sampling: Floats, matrix: Floats, intercept: bool) -> Whitening:
     """Units of unequal size differ in precision, unless the variance among them is large."""
-    plain = Solution.of(matrix, means, intercept=False)
+    plain = Solution.of(matrix, means, intercept=intercept)
     expected = np.trace(sampling) - np.sum(_core.matmul(plain.basis, sampling) * plain.basis)
     among = max(plain.rss - expected, 0.0) / plain.df_residual
     covariance = among * np.eye(len(means)) + sampling
@@ -77,17 +77,34 @@ def _whitening(means: Floats, sampling: Floats, matrix: Floats) -> Whitening:
 
 @dataclass(frozen=True, eq=False)
 class Stratum:
-    """The model of the units' means, the test of a term in it, and the draws of the units."""
+    """What is permuted, be it rows or units: a solution, and where it lies in the whole design."""
 
     solution: Solution
-    hypothesis: Hypothesis
     schedule: _core.Schedule
+    rows: Indices
+    columns: Indices
+
+    def hypothesis(self, reduced: Indices, added: Indices) -> Hypothesis:
+        """The test of some columns of the whole design after others, as far as it has them."""
+        own = [np.flatnonzero(np.isin(self.columns, chosen)) for chosen in (reduced, added)]
+        return Hypothesis.of(self.solution.columns, *own)
+
+    def test_of(self, problem: Problem, test: TermTest) -> Hypothesis:
+        if test.error is None:
+            return test.hypothesis
+        added = problem.design.positions([test.term], intercept=False)
+        return self.hypothesis(problem.design.positions(test.reduced), added)
 
 
-def stratum(
-    problem: Problem, term: Term, reduced: list[Term], error: Term, permutations: Permutations
-) -> Stratum:
-    """The test of `term`, after the `reduced` terms, among the units of `error`."""
+def among_rows(problem: Problem, permutations: Permutations, within_subjects: bool) -> Stratum:
+    """The fit itself."""
+    within = problem.subject_factor if within_subjects else None
+    schedule = problem.schedule(permutations, within=within)
+    return Stratum(problem.solution, schedule, np.arange(problem.n), np.arange(len(problem.solution.columns)))
+
+
+def among_units(problem: Problem, term: Term, error: Term, permutations: Permutations) -> Stratum:
+    """The model of the means of the units of `error`, in which `term` is to be tested."""
     design, units = problem.design, _units(problem, term, error)
     between = [
         other
@@ -110,15 +127,17 @@ def stratum(
     if isinstance(individuals, Individuals):
         whitening = individuals.of_means(rows, means, sampling, matrix)
     else:
-        whitening = _whitening(means, sampling, matrix)
+        whitening = _whitening(means, sampling, matrix, design.intercept)
     groupings = design.groupings()[:, rows]
     solution = Solution.of(matrix, means, whitening, groupings, intercept=design.intercept)
-
-    before = np.searchsorted(columns, design.positions(t for t in reduced if t in between))
-    added = np.searchsorted(columns, design.positions([term], intercept=False))
     blocks = problem.blocks(permutations)
     if blocks is not None and not units.determines(blocks):
         raise InputError(f"blocks must hold whole units of the error term {term_label(error)}")
     of_units = replace(permutations, blocks=None if blocks is None else blocks[rows])
-    hypothesis = Hypothesis.of(solution.columns, before, added)
-    return Stratum(solution, hypothesis, of_units.schedule(len(rows)))
+    return Stratum(solution, of_units.schedule(len(rows)), rows, columns)
+
+
+def stratum_of(problem: Problem, test: TermTest, permutations: Permutations) -> Stratum:
+    if test.error is None:
+        return among_rows(problem, permutations, test.within_subjects)
+    return among_units(problem, test.term, test.error, permutations)

@@ -1,5 +1,6 @@
 use numpy::{IntoPyArray, PyArray3, PyReadonlyArray2, PyReadwriteArray2};
 use phenokit_core::rrpp;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::linalg::Matrix;
@@ -88,7 +89,64 @@ fn anova<'py>(
     Ok(values?.into_pyarray(py))
 }
 
+#[pyfunction]
+fn manova<'py>(
+    py: Python<'py>,
+    solution: Solution<'py>,
+    hypothesis: Hypothesis<'py>,
+    schedule: &Schedule,
+) -> PyResult<Matrix<'py>> {
+    let (model, test, draws) = (solution.model(), hypothesis.to_core(), schedule.range());
+    let values = run(py, |control| rrpp::manova(&model, &test, &schedule.schedule, draws, control));
+    Ok(values?.into_pyarray(py))
+}
+
+/// A measure's name, or the numbers of paths and of points on each.
+#[derive(FromPyObject)]
+enum Measure {
+    Named(String),
+    Paths(usize, usize),
+}
+
+impl Measure {
+    fn to_core(&self) -> PyResult<rrpp::Measure> {
+        let name = match self {
+            &Self::Paths(groups, points) => {
+                return Ok(rrpp::Measure::Trajectories { groups, points });
+            }
+            Self::Named(name) => name.as_str(),
+        };
+        match name {
+            "values" => Ok(rrpp::Measure::Values),
+            "lengths" => Ok(rrpp::Measure::Lengths),
+            "distance" => Ok(rrpp::Measure::Distances),
+            "angle" => Ok(rrpp::Measure::Angles),
+            "length" => Ok(rrpp::Measure::LengthDifferences),
+            _ => Err(PyValueError::new_err(format!("there is no measure {name:?}"))),
+        }
+    }
+}
+
+#[pyfunction]
+fn refit<'py>(
+    py: Python<'py>,
+    solution: Solution<'py>,
+    null: PyReadonlyArray2<'py, f64>,
+    combinations: PyReadonlyArray2<'py, f64>,
+    measure: Measure,
+    schedule: &Schedule,
+) -> PyResult<Matrix<'py>> {
+    let (model, null, combinations) = (solution.model(), null.as_array(), combinations.as_array());
+    let (measure, draws) = (measure.to_core()?, schedule.range());
+    let values = run(py, |control| {
+        rrpp::refit(&model, null, combinations, measure, &schedule.schedule, draws, control)
+    });
+    Ok(values?.into_pyarray(py))
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(manova, module)?)?;
+    module.add_function(wrap_pyfunction!(refit, module)?)?;
     module.add_function(wrap_pyfunction!(least_squares, module)?)?;
     module.add_function(wrap_pyfunction!(span, module)?)?;
     module.add_function(wrap_pyfunction!(principal_coordinates, module)?)?;

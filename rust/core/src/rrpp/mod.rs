@@ -7,12 +7,17 @@
 mod anova;
 mod cells;
 mod distances;
+mod manova;
 mod model;
 mod norms;
 mod operator;
 mod panels;
+mod refit;
+mod trajectory;
 
 pub use anova::anova;
 pub use cells::Groupings;
 pub use distances::principal_coordinates;
+pub use manova::manova;
 pub use model::{Fit, Hypothesis, Model, least_squares, span};
+pub use refit::{Measure, refit};

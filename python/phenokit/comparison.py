@@ -1,0 +1,155 @@
+"""Comparison of fitted models of any kind."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit.data import Floats
+from phenokit.errors import InputError
+from phenokit.resample import (
+    Permutations,
+    as_permutations,
+    describe_permutations,
+    effect_sizes,
+    p_values,
+    two_sample_z,
+)
+from phenokit.result import Result
+from phenokit.rrpp import comparison as linear
+from phenokit.rrpp.fit import LinearModel
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelComparison(Result):
+    """Models of one response, in the order given.
+
+    Attributes
+    ----------
+    table : DataFrame
+        `parameters loglik aic delta_aic weight`. Linear models add `cov_trace`, the sum of squared
+        residual covariances, and the likelihood ratio `lr` against the mean alone, with its
+        permutation `z` and `p`.
+    best : str
+        The model with the lowest AIC.
+    """
+
+    table: pd.DataFrame
+    _fits: Mapping[str, Any]
+    _permutations: Permutations
+    _ratios: Floats | None
+    _description: str
+
+    @property
+    def best(self) -> str:
+        return str(self.table["aic"].idxmin())
+
+    def _linear_ratios(self) -> Floats:
+        if self._ratios is None:
+            raise InputError("permutation tests compare fits from lm alone")
+        return self._ratios
+
+    @cached_property
+    def _nested(self) -> tuple[pd.DataFrame, Floats]:
+        self._linear_ratios()
+        problems = {name: fit._problem for name, fit in self._fits.items()}
+        return linear.nested_tests(problems, self._permutations)
+
+    @property
+    def nested(self) -> pd.DataFrame:
+        """An F test of each later model against the first, which must be nested in them."""
+        return self._nested[0]
+
+    @property
+    def pairwise(self) -> pd.DataFrame:
+        """Two-sample tests of whether two models' `z` differ."""
+        effects = effect_sizes(self._linear_ratios())
+        return two_sample_z(effects.deviation, effects.spread, list(self._fits))
+
+    def plot(self, ax: Axes | None = None, *, by: str = "delta_aic") -> Axes:
+        """Draw one column of the table, such as "delta_aic" or "z", for each model."""
+        from phenokit.plot.rrpp import plot_criterion
+
+        return plot_criterion(self.table, by, ax)
+
+    def _heading(self) -> str:
+        return self._description
+
+    def _summary(self) -> pd.DataFrame:
+        return self.table
+
+
+def _named(fits: tuple[Any, ...]) -> dict[str, Any]:
+    if len(fits) == 1 and isinstance(fits[0], list | tuple):
+        fits = tuple(fits[0])
+    given = fits[0] if len(fits) == 1 and isinstance(fits[0], Mapping) else None
+    models = list(fits if given is None else given.values())
+    if len(models) < 2 or not all(
+        isinstance(fit, LinearModel) or hasattr(fit, "loglik") for fit in models
+    ):
+        raise InputError("compare_models needs two or more fits, as arguments, a list or a dict")
+    names = [fit.formula for fit in models] if given is None else list(map(str, given))
+    numbered = [
+        f"{name} ({i + 1})" if names.count(name) > 1 else name for i, name in enumerate(names)
+    ]
+    return dict(zip(numbered, models, strict=True))
+
+
+def _reported_criteria(fits: Mapping[str, Any]) -> list[dict[str, float]]:
+    counts = {name: fit.n_observations for name, fit in fits.items()}
+    if len(set(counts.values())) > 1:
+        raise InputError(
+            f"the models differ in their rows ({counts}); fit all to the same complete rows"
+        )
+    return [
+        {"parameters": fit.n_parameters, "loglik": fit.loglik, "aic": fit.aic}
+        for fit in fits.values()
+    ]
+
+
+def compare_models(
+    *fits: Any, permutations: int | Permutations = 999, components: int | None = None
+) -> ModelComparison:
+    """Compare models of the same response by likelihood, AIC and permutation.
+
+    Parameters
+    ----------
+    *fits
+        Two or more fits, a list of them, or a dict that names them.
+    permutations : int or Permutations
+    components : int, optional
+        For linear models, how many principal components of the response the likelihood covers. By
+        default all, if every model has that many residual degrees of freedom, and otherwise half
+        as many as the largest model has.
+    """
+    import pandas as pd
+
+    models, draws = _named(fits), as_permutations(permutations)
+    description, ratios, settings = "Model comparison", None, {}
+    if all(isinstance(fit, LinearModel) for fit in models.values()):
+        problems = {name: fit._problem for name, fit in models.items()}
+        common = linear.common_components(problems, components)
+        rows = [linear.criteria(problem, common) for problem in problems.values()]
+        ratios = np.column_stack(
+            [linear.likelihood_ratios(x, common, draws) for x in problems.values()]
+        )
+        settings = {"components": len(common), **draws.settings}
+        dimensions = "1 dimension" if len(common) == 1 else f"{len(common)} dimensions"
+        description += f" in {dimensions}; {describe_permutations(settings)}"
+    else:
+        rows = _reported_criteria(models)
+    table = pd.DataFrame(rows, pd.Index(list(models), name="model"))
+    table.insert(3, "delta_aic", table["aic"] - table["aic"].min())
+    support = np.exp(-table["delta_aic"] / 2)
+    table.insert(4, "weight", support / support.sum())
+    if ratios is not None:
+        table = table.assign(lr=ratios[0], z=effect_sizes(ratios).z, p=p_values(ratios))
+    return ModelComparison(table, models, draws, ratios, description, settings=settings)

@@ -1,0 +1,108 @@
+"""Linear models of one response, side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Floats, canonical_order
+from phenokit.errors import InputError
+from phenokit.resample import Permutations, effect_sizes
+from phenokit.rrpp.anova import f_p_values, permuted_f
+from phenokit.rrpp.hypotheses import Hypothesis
+from phenokit.rrpp.likelihood import Components, components, likelihood
+from phenokit.rrpp.manova import permuted_statistic
+from phenokit.rrpp.problem import Problem
+from phenokit.rrpp.solution import sum_of_squares
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _rows_in(problem: Problem, other: Problem) -> Any:
+    """For each row of `problem`, the same specimen's row in `other`."""
+    if problem.ids is None or other.ids is None:
+        return slice(None)
+    return canonical_order(other.ids, other.n)[np.argsort(canonical_order(problem.ids, problem.n))]
+
+
+def common_components(problems: Mapping[str, Problem], count: int | None) -> Components:
+    """The dimensions in which every model has a likelihood, once they are known to share data."""
+    (first_name, first), *others = problems.items()
+    response = first.response()
+    rounding = 1e-9 * np.ptp(response, axis=0) + 1e-13 * np.abs(response).max()
+    for name, problem in others:
+        other = problem.response()
+        if (
+            other.shape != response.shape
+            or (np.abs(other[_rows_in(first, problem)] - response) > rounding).any()
+        ):
+            raise InputError(
+                f"{name!r} and {first_name!r} differ in their response or their rows "
+                f"({problem.n} and {first.n}); fit all models to the same complete rows"
+            )
+    most = min(problem.solution.df_residual for problem in problems.values())
+    return components(response - response.mean(axis=0), first.frame.response.is_shape, most, count)
+
+
+def _against(problem: Problem, null: Floats, name: str) -> Hypothesis:
+    """The whole model against a design within it."""
+    columns = np.vstack([problem.coordinates(null, name), np.eye(problem.solution.rank)])
+    return Hypothesis.of(columns, np.arange(null.shape[1]), np.arange(null.shape[1], len(columns)))
+
+
+def likelihood_ratios(problem: Problem, common: Components, permutations: Permutations) -> Floats:
+    """Twice the gain in log-likelihood over the mean alone, in each draw."""
+    problem = problem.whitened_for(permutations)
+    hypothesis = _against(problem, np.ones((problem.n, 1)), "The model of the mean alone")
+    if hypothesis.df == 0:
+        return np.zeros(permutations.n + 1)
+    solution = problem.solution.in_variables(common.projection)
+    return problem.n * permuted_statistic(
+        solution, hypothesis, problem.schedule(permutations), "wilks"
+    )
+
+
+def criteria(problem: Problem, common: Components) -> dict[str, float]:
+    fit, residuals = likelihood(problem, common), problem.solution.residuals
+    narrow = residuals if residuals.shape[1] <= len(residuals) else residuals.T
+    trace = sum_of_squares(_core.matmul(narrow.T, narrow)) / problem.n**2
+    return {"parameters": fit.parameters, "loglik": fit.loglik, "aic": fit.aic, "cov_trace": trace}
+
+
+def nested_tests(
+    problems: Mapping[str, Problem], permutations: Permutations
+) -> tuple[pd.DataFrame, Floats]:
+    """Each later model against the first, whose residuals are permuted; and the null F values."""
+    import pandas as pd
+
+    (null_name, null), *others = problems.items()
+    rows = [{"df_residual": null.solution.df_residual, "rss": null.solution.rss}]
+    draws = np.empty((permutations.n + 1, len(others)))
+    for column, (name, problem) in enumerate(others):
+        design = null.design.matrix()[_rows_in(problem, null)]
+        problem = problem.whitened_for(permutations)
+        hypothesis = _against(problem, design, f"The first model, {null_name!r},")
+        if hypothesis.df == 0:
+            raise InputError(f"{name!r} adds nothing to the first model, {null_name!r}")
+        within = problem.subject_factor if null.subjects else None
+        ss, f = permuted_f(
+            problem.solution, [hypothesis], problem.schedule(permutations, within=within)
+        )
+        if not np.isclose(ss[0, 0] + problem.solution.rss, null.solution.rss, rtol=1e-6, atol=0):
+            raise InputError(f"{name!r} and {null_name!r} differ in their cov, weights or tree")
+        draws[:, column] = f[:, 0]
+        rows.append(
+            {"df_residual": problem.solution.df_residual, "rss": problem.solution.rss}
+            | {"df": hypothesis.df, "ss": ss[0, 0], "ms": ss[0, 0] / hypothesis.df}
+            | {
+                "r2": ss[0, 0] / problem.total,
+                "f": f[0, 0],
+                "z": effect_sizes(f).z[0],
+                "p": f_p_values(f)[0],
+            }
+        )
+    return pd.DataFrame(rows, pd.Index(list(problems), name="model")), draws

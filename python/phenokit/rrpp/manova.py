@@ -1,0 +1,89 @@
+"""Multivariate analysis of variance by randomised residuals."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Floats
+from phenokit.errors import check_choice
+from phenokit.formula.terms import term_label
+from phenokit.resample import Permutations, describe_permutations, effect_sizes, p_values
+from phenokit.rrpp.anova import TermTests, describe_errors, warn_of_untestable
+from phenokit.rrpp.hypotheses import TYPE_NAMES, Hypothesis, term_tests
+from phenokit.rrpp.likelihood import components
+from phenokit.rrpp.problem import Problem
+from phenokit.rrpp.solution import Solution
+from phenokit.rrpp.strata import among_rows, stratum_of
+
+# In the order of the core's columns.
+STATISTICS = {
+    "pillai": "Pillai's trace",
+    "wilks": "Wilks' lambda",
+    "roy": "Roy's largest root",
+    "hotelling-lawley": "Hotelling-Lawley trace",
+}
+
+
+def permuted_statistic(
+    solution: Solution, hypothesis: Hypothesis, schedule: _core.Schedule, statistic: str
+) -> Floats:
+    """One value a draw. For Wilks' lambda it is the negative logarithm."""
+    return _core.manova(solution, hypothesis, schedule)[:, list(STATISTICS).index(statistic)]
+
+
+def in_components(problem: Problem, solution: Solution, count: int | None = None) -> Solution:
+    """A solution of the problem, in few enough dimensions for its covariance to be inverted."""
+    deviations = solution.null_residuals(int(problem.design.intercept))
+    chosen = components(deviations, problem.frame.response.is_shape, solution.df_residual, count)
+    return solution.in_variables(chosen.projection)
+
+
+def manova(
+    problem: Problem,
+    heading: str,
+    type: int,
+    permutations: Permutations,
+    statistic: str,
+    count: int | None,
+    error: Mapping[str, str] | None,
+) -> TermTests:
+    import pandas as pd
+
+    statistic = str(statistic).lower().replace("_", "-")
+    check_choice("statistic", statistic, STATISTICS)
+    problem = problem.whitened_for(permutations)
+    tests, constant = term_tests(problem, type, error), int(problem.design.intercept)
+    warn_of_untestable(tests)
+    runs = [
+        (stratum := stratum_of(problem, t, permutations), stratum.test_of(problem, t))
+        for t in tests
+    ]
+    whole = Hypothesis(np.eye(problem.solution.rank), constant, constant)
+    runs.append((among_rows(problem, permutations, False), whole))
+
+    of_rows = in_components(problem, problem.solution, count)
+    values, used = np.full((permutations.n + 1, len(runs)), np.nan), []
+    for column, (stratum, hypothesis) in enumerate(runs):
+        own = stratum.solution is not problem.solution
+        solution = in_components(problem, stratum.solution, count) if own else of_rows
+        used.append(solution.effects.shape[1])
+        if hypothesis.df:
+            values[:, column] = permuted_statistic(
+                solution, hypothesis, stratum.schedule, statistic
+            )
+    null = np.exp(-values) if statistic == "wilks" else values
+    columns = {
+        "df": [hypothesis.df for _, hypothesis in runs],
+        "components": used,
+        "statistic": null[0],
+        "z": effect_sizes(-null if statistic == "wilks" else null).z,
+        "p": p_values(values),
+    }
+    labels = pd.Index([*(term_label(test.term) for test in tests), "Full model"], name="term")
+    settings = {"type": type, "statistic": statistic, "components": count, "error": error}
+    settings |= {"formula": problem.design.formula.text, **permutations.settings}
+    name = STATISTICS[statistic]
+    method = f"{name}, type {TYPE_NAMES[type]}; {describe_permutations(settings)} of the residuals"
+    description = "\n".join([heading, method, *describe_errors(tests)])
+    return TermTests(pd.DataFrame(columns, labels), null, name, description, settings=settings)

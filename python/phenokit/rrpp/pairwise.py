@@ -1,0 +1,165 @@
+"""Pairwise tests of least-squares means and slopes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import combinations
+from string import ascii_letters
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit.data import Factor, Floats
+from phenokit.errors import InputError, check_choice
+from phenokit.formula import Response
+from phenokit.resample import Permutations, check_confidence, describe_permutations, pairwise_table
+from phenokit.result import Result
+from phenokit.rrpp.contrasts import contrasts, terms_telling_apart
+from phenokit.rrpp.problem import Problem
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+STATISTICS = {
+    "distance": "Distance between",
+    "angle": "Angle (radians) between",
+    "length": "Difference in length of",
+}
+
+
+def letter_display(count: int, alike: Any) -> list[str]:
+    """Letters for each group, such that two share one exactly when their pair is `alike`."""
+    linked = np.eye(count, dtype=bool)
+    linked[np.triu_indices(count, 1)] = alike
+    linked |= linked.T
+    covered, sets = np.zeros_like(linked), []
+    for a, b in [*combinations(range(count), 2), *zip(range(count), range(count), strict=True)]:
+        if linked[a, b] and not covered[a, b]:
+            members, fitting = {a, b}, linked[a] & linked[b]
+            for other in range(count):
+                if fitting[other]:
+                    members.add(other)
+                    fitting = fitting & linked[other]
+            sets.append(sorted(members))
+            covered[np.ix_(sets[-1], sets[-1])] = True
+    few = len(sets) <= len(ascii_letters)
+    names = ascii_letters if few else [str(number + 1) for number in range(len(sets))]
+    marks = list(zip(names, sorted(sets), strict=False))
+    return [
+        ("" if few else " ").join(k for k, members in marks if g in members) for g in range(count)
+    ]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pairwise(Result):
+    """Tests of every two groups.
+
+    Attributes
+    ----------
+    table : DataFrame
+        One row a pair: the `statistic`, the `upper` confidence limit of its null distribution,
+        `z`, `p`, and `p_adjusted`, which holds the error rate over all pairs.
+    groups : tuple of str
+    letters : Series
+        Groups that share a letter do not differ, by `p_adjusted`.
+    estimates : DataFrame
+        What was compared: each group's least-squares mean, slope or variance.
+    null : DataFrame
+        The statistic of each pair in each permutation; row 0 is observed.
+    """
+
+    table: pd.DataFrame
+    groups: tuple[str, ...]
+    estimates: pd.DataFrame
+    _null: Floats
+    _response: Response
+    _statistic: str
+    _description: str
+
+    @property
+    def null(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(self._null, columns=self.table.index, copy=True)
+
+    @property
+    def letters(self) -> pd.Series:
+        import pandas as pd
+
+        differ = self.table["p_adjusted"].to_numpy() <= 1 - self.settings["confidence"] + 1e-12
+        return pd.Series(
+            letter_display(len(self.groups), ~differ), self.estimates.index, name="letters"
+        )
+
+    @property
+    def shapes(self) -> dict[str, Floats]:
+        """Each group's mean (or slope) as coordinates, for `plot_difference`."""
+        if not self._response.is_shape or self.settings["statistic"] == "variance":
+            raise InputError("only the means or slopes of landmarks are shapes; see .estimates")
+        coordinates = self.estimates.to_numpy().reshape(-1, *self._response.shape)
+        return dict(zip(self.groups, coordinates, strict=True))
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the statistic of each pair, starred where `p_adjusted` is significant."""
+        from phenokit.plot.rrpp import plot_pairs
+
+        return plot_pairs(
+            self.table, self.letters, self._statistic, 1 - self.settings["confidence"], ax
+        )
+
+    def _heading(self) -> str:
+        if self.table.empty or not self.settings["permutations"]:
+            return self._description
+        letters = "; ".join(f"{group} {marks}" for group, marks in self.letters.items())
+        return f"{self._description}\nGroups that share a letter do not differ: {letters}"
+
+    def _summary(self) -> pd.DataFrame | None:
+        return self.table
+
+
+def pairwise(
+    problem: Problem,
+    heading: str,
+    groups: Factor,
+    null: str | None,
+    permutations: Permutations,
+    statistic: str,
+    slopes: str | None,
+    error: str | None,
+    confidence: float,
+) -> Pairwise:
+    import pandas as pd
+
+    check_choice("statistic", statistic, (*STATISTICS, "variance"))
+    check_confidence(confidence)
+    problem = problem.whitened_for(permutations)
+    what, rows, differing = "mean", problem.typical_rows(), terms_telling_apart(problem, groups)
+    compared = "least-squares means"
+    if slopes is not None:
+        covariate = problem.covariate(slopes)
+        rows = problem.typical_rows({covariate: 1.0}) - problem.typical_rows({covariate: 0.0})
+        what, differing = "slope", [term for term in differing if covariate in term]
+        compared = f"slopes on {covariate}"
+    vectors = contrasts(problem, groups, rows, what, differing, null, error, permutations)
+    values = vectors.permuted(statistic)
+    settings: dict[str, Any] = {
+        "formula": problem.design.formula.text,
+        "null": vectors.null_name,
+        "error": error,
+    }
+    settings |= {"statistic": statistic, "slopes": slopes, "confidence": confidence}
+    settings |= permutations.settings
+    label = f"{STATISTICS[statistic]} {compared}"
+    response = problem.frame.response
+    return Pairwise(
+        pairwise_table(values, groups.labels, confidence),
+        groups.labels,
+        response.frame(vectors.observed, pd.Index(groups.labels, name="group")),
+        values,
+        response,
+        label,
+        f"{heading}\n{label}; {describe_permutations(settings)} "
+        f"under the null model ~ {vectors.null_name}",
+        settings=settings,
+    )

@@ -1,0 +1,165 @@
+"""Predictions of a linear model, with bootstrap intervals."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Dataset, Floats, as_dataset
+from phenokit.errors import InputError
+from phenokit.formula import Response
+from phenokit.resample import Permutations, check_confidence
+from phenokit.result import Result
+from phenokit.rrpp.problem import Problem
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+# Rows are bootstrapped in groups of at most this many values, all with the same draws.
+VALUES_AT_ONCE = 5_000_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prediction(Result):
+    """Expected responses with bootstrap intervals, for each variable alone.
+
+    Attributes
+    ----------
+    fit, se, lower, upper : ndarray of shape (rows, landmarks, dimensions), or DataFrame
+        Shapes if the response was a shape.
+    table : DataFrame
+        The same four as columns, with one row for each new row and variable.
+    """
+
+    _values: Floats
+    _covariances: Floats
+    _axes: Floats
+    _response: Response
+    _index: pd.Index
+    _names: tuple[str, ...]
+    _description: str
+
+    @property
+    def fit(self) -> Any:
+        return self._response.in_own_form(self._values[0], self._index)
+
+    @property
+    def se(self) -> Any:
+        return self._response.in_own_form(self._values[1], self._index)
+
+    @property
+    def lower(self) -> Any:
+        return self._response.in_own_form(self._values[2], self._index)
+
+    @property
+    def upper(self) -> Any:
+        return self._response.in_own_form(self._values[3], self._index)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        import pandas as pd
+
+        index = pd.MultiIndex.from_product(
+            [self._index, self._response.columns], names=["row", "variable"]
+        )
+        return pd.DataFrame(
+            self._values.reshape(4, -1).T, index, ["fit", "se", "lower", "upper"], copy=True
+        )
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the predictions on their first two principal axes, with confidence ellipses."""
+        from phenokit.plot.rrpp import plot_intervals, plot_regions
+
+        if self._axes.shape[1] == 1:
+            return plot_intervals(self._values[..., 0], self._names, self._response.columns[0], ax)
+        scores = (self._values[0] - self._values[0].mean(axis=0)) @ self._axes
+        return plot_regions(scores, self._covariances, self.settings["confidence"], self._names, ax)
+
+    def _heading(self) -> str:
+        return self._description
+
+    def _summary(self) -> pd.DataFrame:
+        return self.table
+
+
+def _new_data(new: Any) -> Dataset:
+    if isinstance(new, Mapping):
+        rows = max((len(values) for values in new.values() if np.ndim(values)), default=1)
+        new = {name: values if np.ndim(values) else [values] * rows for name, values in new.items()}
+    return as_dataset(new)
+
+
+def _plane(fit: Floats, residuals: Floats) -> Floats:
+    """The predictions' first two principal axes, filled up with those of the residuals."""
+    axes = _core.principal_axes(fit - fit.mean(axis=0))[1][:, :2].T
+    if len(axes) < 2:
+        axes = np.vstack(
+            [axes, _core.principal_axes(residuals)[1][:, :2].T, np.eye(2, fit.shape[1])]
+        )
+    return _core.span(axes)[0][:2].T
+
+
+def predict(
+    problem: Problem, heading: str, new: Any, confidence: float | None, permutations: Permutations
+) -> Any:
+    import pandas as pd
+
+    problem, design = problem.whitened_for(permutations), problem.design
+    solution, response = problem.solution, problem.frame.response
+    data = problem.frame.data if new is None else _new_data(new)
+    if len(data) == 0:
+        raise InputError("there are no new rows to predict")
+    index = problem.frame.index() if new is None else pd.Index(data.ids or range(len(data)))
+    rows = design.matrix(design.variables_of(data), len(data))
+    combinations = solution.checked_combinations(rows, index, "the prediction for row")
+    fit = _core.matmul(combinations, solution.effects)
+    if confidence is None:
+        return response.in_own_form(fit, index)
+
+    check_confidence(confidence)
+    if permutations.n < 2:
+        raise InputError("intervals need bootstrap draws; raise permutations")
+    if problem.subjects is not None:
+        heading += "\nThe intervals hold for these very subjects"
+    if not permutations.like_r:
+        # Residuals are smaller than the errors that they stand for, and need not average 0.
+        inflation = np.sqrt(problem.n / solution.df_residual)
+        residuals = (solution.residuals - solution.residuals.mean(axis=0)) * inflation
+        solution = replace(solution, residuals=residuals)
+    schedule, axes = problem.schedule(permutations, bootstrap=True), _plane(fit, solution.residuals)
+    values, covariances = (
+        np.empty((4, *fit.shape)),
+        np.empty((len(fit), axes.shape[1], axes.shape[1])),
+    )
+    values[0], tails = fit, [(1 - confidence) / 2, (1 + confidence) / 2]
+    step = max(1, VALUES_AT_ONCE // (fit.shape[1] * (permutations.n + 1)))
+    for chosen in (slice(first, first + step) for first in range(0, len(fit), step)):
+        draws = _core.refit(
+            solution, np.eye(solution.rank), combinations[chosen], "values", schedule
+        )
+        draws = draws.reshape(len(draws), *fit[chosen].shape)
+        draws[0] = fit[chosen]
+        values[1, chosen], values[2:, chosen] = draws.std(axis=0), np.quantile(draws, tails, axis=0)
+        scores = np.einsum("drv,va->dra", draws - draws.mean(axis=0), axes)
+        covariances[chosen] = np.einsum("dra,drb->rab", scores, scores) / len(scores)
+    settings = {"formula": design.formula.text, "confidence": confidence, **permutations.settings}
+    method = f"{100 * confidence:g}% intervals from {permutations.n} bootstraps of the residuals"
+    names = _row_names(data, design.formula.predictor_columns)
+    description = f"{heading}\n{method}"
+    return Prediction(
+        values, covariances, axes, response, index, names, description, settings=settings
+    )
+
+
+def _row_names(data: Dataset, columns: list[str]) -> tuple[str, ...]:
+    """Each row's id, or else its values in the columns that vary."""
+    if data.ids is not None:
+        return tuple(map(str, data.ids))
+    varying = [x for name in columns if (x := data.array(name)).ndim == 1 and len(set(x)) > 1]
+    texts = [[f"{v:.4g}" if isinstance(v, float) else str(v) for v in values] for values in varying]
+    return tuple(map(", ".join, zip(*texts, strict=True))) or tuple(map(str, range(len(data))))

@@ -1,0 +1,303 @@
+"""Bilateral symmetry: individual, directional and fluctuating variation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from phenokit.data import Dataset, Factor, Floats, Indices, as_factor
+from phenokit.errors import InputError, check_choice, listing
+from phenokit.resample import Permutations, as_permutations, describe_permutations, effect_sizes
+from phenokit.rrpp.anova import TermTests, anova_table, f_p_values, permuted_f
+from phenokit.rrpp.disparity import permuted_means
+from phenokit.rrpp.hypotheses import Hypothesis
+from phenokit.rrpp.labels import factor_of, labelled
+from phenokit.rrpp.sides import Sides, matching_sides, object_sides
+from phenokit.rrpp.solution import Solution, sum_of_squares
+from phenokit.shape.inputs import as_specimens
+from phenokit.shape.landmarks import Landmarks
+from phenokit.shape.links import drawn_links
+from phenokit.shape.sliding import semilandmarks
+from phenokit.whiten import IDENTITY
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+TERMS = ("individual", "side", "individual:side")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Symmetry(TermTests):
+    """The analysis of a bilateral structure.
+
+    Attributes
+    ----------
+    table : DataFrame
+        The ANOVA of shape. `side` is directional asymmetry and `individual:side` is fluctuating
+        asymmetry, which is tested where there are replicates.
+    size_table : DataFrame or None
+        The same for centroid size, under matching symmetry.
+    individuals, sides : tuple of str
+        Individuals are in their order of first appearance, in all that follows.
+    symmetric, asymmetric, fluctuating : ndarray of shape (individuals, landmarks, dimensions)
+        The mean of the two sides; the grand mean plus their difference; and the same without the
+        average difference.
+    side_means : ndarray of shape (2, landmarks, dimensions)
+    index : DataFrame
+        The Procrustes distance between each individual's sides, as it is (`asymmetry`) and without
+        the average difference (`fluctuating`). The first is 0 for a symmetric individual.
+    """
+
+    size_table: pd.DataFrame | None
+    individuals: tuple[str, ...]
+    sides: tuple[str, ...]
+    index: pd.DataFrame
+    symmetric: Floats
+    _differences: Floats
+    _links: Indices | None
+
+    @property
+    def mean(self) -> Floats:
+        return self.symmetric.mean(axis=0)
+
+    @property
+    def side_means(self) -> Floats:
+        return self.mean + np.multiply.outer([0.5, -0.5], self._differences.mean(axis=0))
+
+    @property
+    def asymmetric(self) -> Floats:
+        return self.mean + self._differences
+
+    @property
+    def fluctuating(self) -> Floats:
+        return self.asymmetric - self._differences.mean(axis=0)
+
+    def to_dataset(self) -> Dataset:
+        """One row an individual, with `symmetric`, `asymmetric`, `fluctuating` and `asymmetry`."""
+        shapes = {name: getattr(self, name) for name in ("symmetric", "asymmetric", "fluctuating")}
+        return Dataset({**shapes, "asymmetry": self.index["asymmetry"]}, self.individuals)
+
+    def plot(
+        self,
+        ax: Axes | None = None,
+        *,
+        kind: Literal["directional", "fluctuating", "symmetric", "null"] = "directional",
+        term: str | None = None,
+        **style: Any,
+    ) -> Any:
+        """Draw the average difference between the sides, each individual's fluctuating or
+        symmetric component, or the null distributions.
+
+        `style` goes to `plot_difference` for the first, and to `plot_shapes` for the components.
+        """
+        from phenokit.plot.shapes import plot_difference, plot_shapes
+
+        check_choice("kind", kind, ("directional", "fluctuating", "symmetric", "null"))
+        if kind == "null" or term is not None:
+            return super().plot(ax, term=term)
+        style = {"links": self._links} | style
+        if kind != "directional":
+            return plot_shapes(Landmarks(getattr(self, kind), self.individuals), ax, **style)
+        first, second = self.side_means
+        return plot_difference(
+            first, second, ax, **({"kind": "vectors", "names": self.sides} | style)
+        )
+
+
+def _test(
+    values: Floats, reduced: list[Factor], term: Factor, others: list[Factor], draws: Any
+) -> Floats:
+    """In each draw, the F of `term` after the `reduced` factors, in a model with `others` too."""
+    factors = [*reduced, term, *others]
+    blocks = [np.ones((len(values), 1)), *(np.eye(len(x.levels))[x.codes][:, 1:] for x in factors)]
+    ends = np.cumsum([block.shape[1] for block in blocks])[len(reduced) :]
+    groupings = np.array([x.codes for x in factors], np.uint32)
+    solution = Solution.of(np.hstack(blocks), values, IDENTITY, groupings)
+    hypothesis = Hypothesis.of(solution.columns, np.arange(ends[0]), np.arange(*ends[:2]))
+    return permuted_f(solution, [hypothesis], draws)[1][:, 0]
+
+
+def _paired_f(cells: Floats, dimensions: tuple[int, int], draws: Permutations) -> Floats:
+    """Symmetric over asymmetric variance. The two lie in different subspaces, so what each
+    individual exchanges is its variance per dimension in each."""
+    parts = [(cells[:, 0] + sign * cells[:, 1]) for sign in (1, -1)]
+    squares = np.concatenate([np.sum((x - x.mean(axis=0)) ** 2, axis=1) for x in parts])
+    count, weights = len(cells), np.array(dimensions, np.float64)
+    kind = Factor(np.repeat([0, 1], count), (0, 1))
+    within = replace(draws, blocks=Factor(np.tile(np.arange(count), 2), tuple(range(count))))
+    means = permuted_means(
+        squares / weights[kind.codes], kind, weights, "values", within.schedule(2 * count)
+    )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return means[:, 0] / means[:, 1]
+
+
+def _main_effects(values: Floats, cells: Floats, sides: Sides, draws: Permutations) -> list[Floats]:
+    """F of individual and of side against their interaction, in each draw."""
+    if draws.like_r and len(values) == 2 * len(cells):
+        schedule = draws.schedule(len(values))
+        return [
+            _test(values, [], sides.individual, [sides.side], schedule),
+            _test(values, [sides.individual], sides.side, [], schedule),
+        ]
+    count, means = len(cells), cells.reshape(2 * len(cells), -1)
+    individual = Factor(np.repeat(np.arange(count), 2), sides.individual.levels)
+    side = Factor(np.tile([0, 1], count), sides.side.levels)
+    within_sides, within_individuals = (
+        replace(draws, blocks=x).schedule(2 * count) for x in (side, individual)
+    )
+    return [
+        _paired_f(cells, sides.dimensions, draws)
+        if sides.dimensions
+        else _test(means, [side], individual, [], within_sides),
+        _test(means, [individual], side, [], within_individuals),
+    ]
+
+
+def _interaction(values: Floats, sides: Sides, observed: float, draws: Permutations) -> Floats:
+    """F of the interaction against the replicates, in each draw."""
+    individual, side, n = sides.individual, sides.side, len(values) // 2
+    if draws.like_r or not sides.dimensions:
+        schedule = draws.schedule(2 * n, order=None if draws.like_r else sides.order)
+        return _test(values, [individual, side], individual.cross(side), [], schedule)
+    # Mirror images are not new data. What is exchangeable is each replicate's asymmetry.
+    f = _test(
+        values[:n] - values[n:], [], individual[:n], [], draws.schedule(n, order=sides.order[:n])
+    )
+    return f * (observed / f[0] if 0 < f[0] < np.inf else 1)
+
+
+def _anova(
+    values: Floats, sides: Sides, draws: Permutations
+) -> tuple[pd.DataFrame, Floats, Floats]:
+    """The table, the null F of its tested terms, and the mean of each individual's two sides."""
+    values = values - values.mean(axis=0)
+    crossed, count = sides.individual.cross(sides.side), len(sides.individual.levels)
+    means = crossed.means(values)
+    cells, replicates = means.reshape(count, 2, -1), len(values) // (2 * count)
+    difference = cells[:, 0] - cells[:, 1]
+    directional = difference.mean(axis=0, keepdims=True)
+    ss = [
+        2 * replicates * sum_of_squares(cells.mean(axis=1)),
+        replicates * count * sum_of_squares(directional) / 2,
+        replicates * sum_of_squares(difference - directional) / 2,
+    ]
+    df, labels = [count - 1, 1, count - 1], list(TERMS)
+    null = _main_effects(values, cells, sides, draws)
+    if replicates > 1:
+        ss.append(sum_of_squares(values - means[crossed.codes]))
+        df, labels = [*df, len(values) - 2 * count], [*labels, "Residuals"]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            null.append(_interaction(values, sides, np.divide(ss[2] / df[2], ss[3] / df[3]), draws))
+    f = np.column_stack(null)
+    tested = {"f": f[0], "z": effect_sizes(f).z, "p": f_p_values(f)}
+    return anova_table(labels, df, ss, tested, (len(values) - 1, sum(ss))), f, cells
+
+
+def _index(sides: Sides) -> pd.DataFrame:
+    import pandas as pd
+
+    means = sides.individual.cross(sides.side).means(sides.exact.reshape(len(sides.exact), -1))
+    differences = means[::2] - means[1::2]
+    parts = {"asymmetry": differences, "fluctuating": differences - differences.mean(axis=0)}
+    lengths = {name: np.linalg.norm(part, axis=1) for name, part in parts.items()}
+    return pd.DataFrame(lengths, pd.Index(sides.individual.labels, name="id"))
+
+
+def symmetry(
+    x: Any,
+    individual: Any = None,
+    *,
+    side: Any = None,
+    pairs: Any = None,
+    replicate: Any = None,
+    data: Any = None,
+    curves: Any = None,
+    surfaces: Any = None,
+    criterion: str = "bending_energy",
+    permutations: int | Permutations = 999,
+) -> Symmetry:
+    """Align both sides, and split shape variation into symmetric and asymmetric parts.
+
+    Give `side` for matching symmetry (two wings), or `pairs` for object symmetry (a skull).
+
+    Parameters
+    ----------
+    x : Landmarks, Dataset or array_like of shape (specimens, landmarks, 2 or 3)
+    individual : str or labels
+        Rows of the same individual and side are replicates. Under object symmetry, each row is by
+        default an individual of its own.
+    side : str or labels, optional
+        Two levels. If one side is the mirror image of the other, it is reflected.
+    pairs : array_like of shape (pairs, 2), optional
+        Mirror-image landmarks, counted from 0; the rest are on the midline. By default the
+        landmarks' own.
+    replicate : str or labels, optional
+        Serves only to check that no row is there twice.
+    data : Dataset or frame, optional
+        Where names are looked up.
+    curves, surfaces, criterion
+        Semilandmarks, as in `gpa`.
+    permutations : int or Permutations
+    """
+    draws = as_permutations(permutations)
+    if draws.blocks is not None:
+        raise InputError("symmetry sets its own blocks, from the individuals and sides")
+    source, table = labelled(x, data)
+    if table is not None and isinstance(x, str | Dataset):
+        source = Landmarks(
+            source, table.ids, size_problem="the sizes are not known" if "shape" in table else None
+        )
+    points = as_specimens(source)
+    n, given = len(points.coords), {"individual": individual, "side": side, "replicate": replicate}
+    factors = {
+        k: factor_of(v, k, source, table, points.ids, n) for k, v in given.items() if v is not None
+    }
+    pairs = points.pairs if pairs is None and side is None else pairs
+    if (side is None) == (pairs is None) or (side is not None and individual is None):
+        raise InputError(
+            "give individual and side for matching symmetry, or else pairs for object symmetry"
+        )
+    who = factors.get("individual") or as_factor(np.array(points.ids or range(n), object), "ids")
+    if "replicate" in factors:
+        rows = (who.cross(factors["side"]) if side is not None else who).cross(factors["replicate"])
+        if (twice := np.flatnonzero(rows.counts > 1)).size:
+            names = listing([rows.labels[row] for row in twice])
+            raise InputError(f"several rows have the same individual, side and replicate: {names}")
+    sliders, patches = semilandmarks(points, curves, surfaces)
+    alignment = {"curves": sliders, "surfaces": patches, "criterion": criterion}
+    if side is None:
+        sides = object_sides(points, who, pairs, alignment)
+    else:
+        sides = matching_sides(points, who, factors["side"], alignment)
+
+    shapes, f, cells = _anova(sides.coords.reshape(len(sides.coords), -1), sides, draws)
+    varies = sides.size is not None and np.ptp(sides.size) > 1e-12 * sides.size[0]
+    sizes = (
+        _anova(sides.size[:, None], sides, draws)[0] if varies and sides.size is not None else None
+    )
+    order = np.argsort(who.first_rows)
+    cells = cells[order].reshape(len(order), 2, *sides.coords.shape[1:])
+    kind = "Object" if side is None else "Matching"
+    description = (
+        f"{kind} symmetry: {len(order)} individuals, {len(sides.side) // (2 * len(order))} "
+        f"of each side{sides.note}\n{describe_permutations(draws.settings)}; individual and side are tested "
+        "against individual:side"
+    )
+    return Symmetry(
+        shapes,
+        f,
+        "F",
+        description,
+        sizes,
+        tuple(who.labels[i] for i in order),
+        sides.side.labels,
+        _index(sides).iloc[order],
+        cells.mean(axis=1) + sides.coords.mean(axis=0),
+        cells[:, 0] - cells[:, 1],
+        drawn_links(points),
+        settings={"symmetry": kind.lower(), "criterion": criterion, **draws.settings},
+    )

@@ -1,0 +1,147 @@
+"""Trajectory analysis: do groups change by the same amount, in the same direction and manner?"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Factor, Floats, Indices
+from phenokit.errors import InputError, listing, whole_number
+from phenokit.resample import Permutations, check_confidence, describe_permutations, pairwise_table
+from phenokit.result import Result
+from phenokit.rrpp.contrasts import Contrasts, contrasts, terms_telling_apart
+from phenokit.rrpp.problem import Problem
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+ATTRIBUTES = ("size", "direction", "shape")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trajectories(Result):
+    """Pairwise tests of the groups' paths.
+
+    Attributes
+    ----------
+    table : DataFrame
+        As in `Pairwise`, for each attribute and pair. `table.loc["size"]` has the differences in
+        path length, `"direction"` the angles in radians, and `"shape"` the Procrustes distances
+        between paths of three or more points.
+    size : Series
+        The length of each group's path.
+    paths : ndarray of shape (groups, points, variables)
+    groups, points : tuple of str
+    null : DataFrame
+        Each row of the table in each permutation; row 0 is observed.
+    """
+
+    table: pd.DataFrame
+    size: pd.Series
+    paths: Floats
+    groups: tuple[str, ...]
+    points: tuple[str, ...]
+    _null: Floats
+    _specimens: Floats
+    _codes: Indices
+    _description: str
+
+    @property
+    def null(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(self._null, columns=self.table.index, copy=True)
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the paths among the specimens, on the paths' first two principal components."""
+        from phenokit.plot.rrpp import plot_trajectories
+
+        return plot_trajectories(
+            self.paths, self._specimens, self._codes, self.groups, self.points, ax
+        )
+
+    def _heading(self) -> str:
+        return self._description
+
+    def _summary(self) -> pd.DataFrame:
+        return self.table
+
+
+def _cells(groups: Factor, points: Factor) -> Factor:
+    cells, wanted = groups.cross(points), len(groups.levels) * len(points.levels)
+    if len(points.levels) < 2:
+        raise InputError(f"a path needs two points, but there is only {listing(points.labels)}")
+    if len(cells.levels) < wanted:
+        present = set(cells.labels)
+        empty = [
+            f"{a}:{b}"
+            for a, b in product(groups.labels, points.labels)
+            if f"{a}.{b}" not in present
+        ]
+        raise InputError(f"the cells {listing(empty)} are empty; drop that group or that point")
+    return cells
+
+
+def trajectories(
+    problem: Problem,
+    heading: str,
+    groups: Any,
+    points: Any,
+    null: str | None,
+    permutations: Permutations,
+    confidence: float,
+) -> Trajectories:
+    import pandas as pd
+
+    check_confidence(confidence)
+    problem, response = problem.whitened_for(permutations), problem.frame.response
+    factor, specimens = problem.factor(groups, "groups"), problem.response()
+    differing, count = terms_telling_apart(problem, factor), len(factor.levels)
+    if points is None and not response.is_shape:
+        raise InputError(
+            "points must name the factor along the paths, or give their number of points"
+        )
+    if np.ndim(points) == 0 and not isinstance(points, str):
+        steps = whole_number(
+            "points", response.shape[0] if points is None else points, 2, specimens.shape[1]
+        )
+        if specimens.shape[1] % steps:
+            raise InputError(
+                f"the {specimens.shape[1]} variables do not divide into {steps} points"
+            )
+        cells, names = factor, tuple(str(step + 1) for step in range(steps))
+        specimens, codes = specimens.reshape(problem.n * steps, -1), np.repeat(factor.codes, steps)
+    else:
+        along = problem.factor(points, "points")
+        cells, names, codes = _cells(factor, along), along.labels, factor.codes
+        differing = [term for term in terms_telling_apart(problem, along) if term in differing]
+    if count < 2:
+        raise InputError(
+            f"there is only one group, {listing(factor.labels)}, so no pair to compare"
+        )
+    means = contrasts(
+        problem, cells, problem.typical_rows(), "path", differing, null, None, permutations
+    )
+    values = means.permuted((count, len(names)))
+    tested = np.split(values[:, :-count], 3, axis=1)[: 2 + (len(names) > 2)]
+    tables = [pairwise_table(part, factor.labels, confidence) for part in tested]
+    settings: dict[str, Any] = {"formula": problem.design.formula.text, "null": means.null_name}
+    settings |= {"confidence": confidence, **permutations.settings}
+    return Trajectories(
+        pd.concat(tables, keys=ATTRIBUTES[: len(tables)], names=["attribute"]),
+        pd.Series(values[0, -count:], pd.Index(factor.labels, name="group"), name="size"),
+        means.observed.reshape(count, len(names), -1),
+        factor.labels,
+        names,
+        np.hstack(tested),
+        specimens,
+        codes,
+        f"{heading}\nPaths through {listing(names)}; {describe_permutations(settings)} "
+        f"under the null model ~ {means.null_name}",
+        settings=settings,
+    )

@@ -1,0 +1,204 @@
+//! Means, slopes and predictions, refitted to every permutation.
+
+use std::ops::Range;
+
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
+
+use super::cells::Cells;
+use super::operator::Operator;
+use super::panels::{Aligned, PANEL, Panels, Rows, padded};
+use super::trajectory::compare_trajectories;
+use super::{Groupings, Model};
+use crate::linalg::{add_product, matmul};
+use crate::resample::{Draw, Schedule, run_each};
+use crate::runtime::Control;
+use crate::{Error, Result};
+
+/// The product `left Π right` for any rearrangement `Π` of the rows.
+pub(super) struct PermutedProduct {
+    cells: Cells,
+    /// From the cell sums to the product, unless they are the same.
+    mix: Option<Operator>,
+    right: Panels,
+}
+
+pub(super) struct Workspace {
+    inputs: Vec<u32>,
+    sums: Aligned,
+    product: Aligned,
+}
+
+impl PermutedProduct {
+    pub fn new(
+        left: ArrayView2<'_, f64>,
+        right: ArrayView2<'_, f64>,
+        groupings: Groupings<'_>,
+        control: &Control,
+    ) -> Result<Self> {
+        let sparse = Cells::sparse(left, groupings).map(|cells| {
+            let mut mix = Operator::default();
+            mix.extend(cells.coordinates.view());
+            (cells, mix)
+        });
+        let (cells, mix) = match sparse {
+            Some((cells, mix)) if cells.sums.cost() + mix.cost() < left.len() => (cells, Some(mix)),
+            _ => (Cells::dense(left), None),
+        };
+        let block = |rows| right.slice(s![rows, ..]).to_owned();
+        Ok(Self { cells, mix, right: Panels::from_rows(right.dim(), block, control)? })
+    }
+
+    pub fn workspace(&self) -> Workspace {
+        Workspace {
+            inputs: Vec::new(),
+            sums: Aligned::zeros(self.cells.sums.outputs() * PANEL),
+            product: Aligned::zeros(self.cells.coordinates.nrows() * padded(self.right.columns())),
+        }
+    }
+
+    pub fn of<'w>(&self, draw: &Draw, workspace: &'w mut Workspace) -> ArrayViewMut2<'w, f64> {
+        let Workspace { inputs, sums, product } = workspace;
+        let (operator, stride) = (&self.cells.sums, padded(self.right.columns()));
+        operator.rearranged_inputs(&draw.rows, inputs);
+        for (first, panel) in self.right.iter() {
+            if let Some(mix) = &self.mix {
+                operator.apply_rearranged(inputs, panel, sums, panel.stride);
+                mix.apply(Rows { values: sums, ..panel }, &mut product[first..], stride);
+            } else {
+                operator.apply_rearranged(inputs, panel, &mut product[first..], stride);
+            }
+        }
+        product.matrix(self.cells.coordinates.nrows(), self.right.columns())
+    }
+}
+
+/// What is kept of the refitted vectors. Pairs run 0-1, 0-2, ..., 1-2, ...
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Measure {
+    /// All their values, one vector after another.
+    Values,
+    /// The length of each.
+    Lengths,
+    /// For each pair, the distance between them.
+    Distances,
+    /// For each pair, the angle between them in radians.
+    Angles,
+    /// For each pair, the difference between their lengths.
+    LengthDifferences,
+    /// The values, read in order, are `points` points for each of `groups` paths. For all pairs of
+    /// paths, the differences in size, then in direction, then in shape; last, each path's size.
+    Trajectories { groups: usize, points: usize },
+}
+
+pub(super) fn pairs(count: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..count).flat_map(move |a| (a + 1..count).map(move |b| (a, b)))
+}
+
+/// `‖a + sign b‖`.
+fn length_of_sum(a: &[f64], sign: f64, b: &[f64]) -> f64 {
+    let ((a_lines, a_rest), (b_lines, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    let mut sums = [0.0; 8];
+    for (a, b) in a_lines.iter().zip(b_lines) {
+        sums = std::array::from_fn(|i| sums[i] + (a[i] + sign * b[i]).powi(2));
+    }
+    let rest = a_rest.iter().zip(b_rest).map(|(a, b)| (a + sign * b).powi(2));
+    sums.into_iter().chain(rest).sum::<f64>().sqrt()
+}
+
+pub(super) fn distance(a: &[f64], b: &[f64]) -> f64 {
+    length_of_sum(a, -1.0, b)
+}
+
+fn length(a: &[f64]) -> f64 {
+    length_of_sum(a, 0.0, a)
+}
+
+/// Scale to length 1. A vector of zeros has no direction, and stays as it is.
+pub(super) fn normalize(a: &mut [f64]) {
+    let length = length(a).max(f64::MIN_POSITIVE);
+    a.iter_mut().for_each(|x| *x /= length);
+}
+
+/// Between unit vectors. The arc cosine would lose half the digits of a small angle.
+pub(super) fn angle(a: &[f64], b: &[f64]) -> f64 {
+    2.0 * distance(a, b).atan2(length_of_sum(a, 1.0, b))
+}
+
+impl Measure {
+    fn width(self, (vectors, variables): (usize, usize)) -> usize {
+        match self {
+            Self::Values => vectors * variables,
+            Self::Lengths => vectors,
+            Self::Trajectories { groups, .. } => 3 * pairs(groups).count() + groups,
+            _ => pairs(vectors).count(),
+        }
+    }
+
+    fn take(self, values: &mut [f64], variables: usize, out: &mut [f64]) -> Result<()> {
+        if self == Self::Angles {
+            values.chunks_mut(variables).for_each(normalize);
+        }
+        let vector = |i: usize| &values[i * variables..][..variables];
+        let mut each_pair = |compare: fn(&[f64], &[f64]) -> f64| {
+            let pairs = pairs(values.len() / variables);
+            out.iter_mut()
+                .zip(pairs)
+                .for_each(|(out, (a, b))| *out = compare(vector(a), vector(b)));
+        };
+        match self {
+            Self::Distances => each_pair(distance),
+            Self::Angles => each_pair(angle),
+            Self::LengthDifferences => each_pair(|a, b| (length(a) - length(b)).abs()),
+            Self::Values => out.copy_from_slice(values),
+            Self::Lengths => {
+                out.iter_mut().enumerate().for_each(|(i, out)| *out = length(vector(i)))
+            }
+            Self::Trajectories { groups, points } => {
+                compare_trajectories(values, groups, points, out)?
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A measure of the vectors `combinations · QᵀY*`, for each draw `Y*` of the fitted values plus the
+/// rearranged residuals of the model that the orthonormal rows of `null` span.
+///
+/// # Errors
+/// A schedule for another number of rows, paths that do not divide the values, or cancellation.
+pub fn refit(
+    model: &Model<'_>,
+    null: ArrayView2<'_, f64>,
+    combinations: ArrayView2<'_, f64>,
+    measure: Measure,
+    schedule: &Schedule,
+    draws: Range<usize>,
+    control: &Control,
+) -> Result<Array2<f64>> {
+    model.check(schedule)?;
+    let left_over = Model::left_over(model.beyond(null).view(), model.effects);
+    let mut fixed = matmul(combinations, (&model.effects - &left_over).view());
+    if measure == Measure::Distances {
+        // Distances ignore a common shift, and a large one would round their ties apart.
+        fixed = &fixed - &fixed.select(Axis(0), &[0]);
+    }
+    if let Measure::Trajectories { groups, points } = measure
+        && (points < 2 || groups == 0 || !fixed.len().is_multiple_of(groups * points))
+    {
+        return Err(Error::Input(format!("the values are not {groups} paths of {points} points")));
+    }
+    let mut residuals = model.residuals.to_owned();
+    add_product(residuals.view_mut(), 1.0, model.basis.t(), left_over.view());
+    let left = matmul(combinations, model.basis);
+    let product = PermutedProduct::new(left.view(), residuals.view(), model.groupings, control)?;
+    drop(residuals);
+
+    let evaluate = |draw: &Draw, scratch: &mut (Workspace, Array2<f64>), out: &mut [f64]| {
+        let (workspace, vectors) = scratch;
+        vectors.assign(&fixed);
+        *vectors += &product.of(draw, workspace);
+        measure.take(vectors.as_slice_mut().expect("rows are contiguous"), fixed.ncols(), out)
+    };
+    let workspace = || (product.workspace(), Array2::zeros(fixed.dim()));
+    run_each(schedule, draws, measure.width(fixed.dim()), workspace, evaluate, control)
+}
