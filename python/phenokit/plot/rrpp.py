@@ -50,7 +50,9 @@ def plot_pairs(
     image = ax.imshow(matrix, cmap=CONTINUOUS, vmin=0)
     ax.figure.colorbar(image, ax=ax, label=literal(label), shrink=0.8)
     stars = np.where(table["p_adjusted"] <= level + 1e-12, "*", "")
-    for row, column, value, star in zip(rows - 1, columns, values, stars, strict=True):
+    for row, column, value, star in zip(
+        (rows - 1).tolist(), columns.tolist(), values, stars, strict=True
+    ):
         text = f"{value:.3g}{star}" if count <= MOST_ANNOTATED // 2 + 2 else star
         shade = "black" if value > 0.6 * values.max() else "white"
         ax.text(column, row, text, ha="center", va="center", color=shade, fontsize=9)
@@ -100,7 +102,13 @@ def plot_trajectories(
     for code, (name, (color, marker)) in enumerate(zip(groups, group_styles(), strict=False)):
         path = (paths[code] - centre) @ plane
         ax.scatter(
-            *scores[codes == code].T, s=12, color=color, marker=marker, alpha=0.25, linewidths=0
+            scores[codes == code, 0],
+            scores[codes == code, 1],
+            s=12,
+            color=color,
+            marker=marker,
+            alpha=0.25,
+            linewidths=0,
         )
         ax.plot(*path.T, color=color, marker=marker, linewidth=2, label=literal(name))
         arrow = {"arrowstyle": "-|>", "color": color, "linewidth": 0, "mutation_scale": 20}
@@ -167,7 +175,15 @@ def plot_replicates(
         zip(replicates.labels, group_styles(), strict=False)
     ):
         chosen = scores[replicates.codes == code]
-        ax.scatter(*chosen.T, s=18, color=color, marker=marker, linewidths=0, label=literal(name))
+        ax.scatter(
+            chosen[:, 0],
+            chosen[:, 1],
+            s=18,
+            color=color,
+            marker=marker,
+            linewidths=0,
+            label=literal(name),
+        )
     _legend(ax, "Replicate")
     return ax
 

@@ -100,7 +100,9 @@ def among_rows(problem: Problem, permutations: Permutations, within_subjects: bo
     """The fit itself."""
     within = problem.subject_factor if within_subjects else None
     schedule = problem.schedule(permutations, within=within)
-    return Stratum(problem.solution, schedule, np.arange(problem.n), np.arange(len(problem.solution.columns)))
+    return Stratum(
+        problem.solution, schedule, np.arange(problem.n), np.arange(len(problem.solution.columns))
+    )
 
 
 def among_units(problem: Problem, term: Term, error: Term, permutations: Permutations) -> Stratum:

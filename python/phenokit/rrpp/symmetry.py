@@ -102,9 +102,8 @@ class Symmetry(TermTests):
         if kind != "directional":
             return plot_shapes(Landmarks(getattr(self, kind), self.individuals), ax, **style)
         first, second = self.side_means
-        return plot_difference(
-            first, second, ax, **({"kind": "vectors", "names": self.sides} | style)
-        )
+        defaults: dict[str, Any] = {"kind": "vectors", "names": self.sides}
+        return plot_difference(first, second, ax, **(defaults | style))
 
 
 def _test(
@@ -282,10 +281,11 @@ def symmetry(
     order = np.argsort(who.first_rows)
     cells = cells[order].reshape(len(order), 2, *sides.coords.shape[1:])
     kind = "Object" if side is None else "Matching"
+    replicates = len(sides.side) // (2 * len(order))
     description = (
-        f"{kind} symmetry: {len(order)} individuals, {len(sides.side) // (2 * len(order))} "
-        f"of each side{sides.note}\n{describe_permutations(draws.settings)}; individual and side are tested "
-        "against individual:side"
+        f"{kind} symmetry: {len(order)} individuals, {replicates} of each side{sides.note}\n"
+        f"{describe_permutations(draws.settings)}; "
+        "individual and side are tested against individual:side"
     )
     return Symmetry(
         shapes,

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit import _core
 from phenokit.data import Factor, Floats, Indices
 from phenokit.errors import InputError, listing, whole_number
 from phenokit.resample import Permutations, check_confidence, describe_permutations, pairwise_table
 from phenokit.result import Result
-from phenokit.rrpp.contrasts import Contrasts, contrasts, terms_telling_apart
+from phenokit.rrpp.contrasts import contrasts, terms_telling_apart
 from phenokit.rrpp.problem import Problem
 
 if TYPE_CHECKING:
