@@ -14,6 +14,7 @@ from phenokit.data.frames import (
     id_column,
     index_ids,
     is_frame,
+    is_pandas,
 )
 from phenokit.data.ids import Ids, as_ids, id_text, match_ids
 from phenokit.data.square import Distances
@@ -37,6 +38,11 @@ def split_ids(values: Any, name: str) -> tuple[Any, Ids | None]:
 
 
 def _split_frame(frame: Any, name: str) -> tuple[Floats, Ids | None, tuple[str, ...]]:
+    if is_pandas(frame) and set(frame.dtypes) == {np.dtype(np.float64)}:
+        # Taking a wide frame apart by columns would cost more than most analyses of it.
+        names = tuple(map(str, frame.columns.tolist()))
+        if len(set(names)) == len(names) and "id" not in map(str.casefold, names):
+            return np.array(frame.to_numpy(), order="C"), index_ids(frame), names
     columns, ids = columns_of(frame), index_ids(frame)
     if (key := id_column(columns)) is not None:
         labels = as_ids(columns.pop(key))

@@ -27,11 +27,10 @@ pub struct Covariance {
     log_determinant: f64,
 }
 
-/// Prune a tree that has these branch lengths; also gives `log |B|`, −∞ if `B` is singular.
-pub(super) fn prune(tree: &Tree, lengths: &[f64]) -> (Vec<Clade>, f64) {
+/// Prune a tree that has these branch lengths. `factor` is given each factor of `|B|`.
+pub(super) fn prune(tree: &Tree, lengths: &[f64], mut factor: impl FnMut(f64)) -> Vec<Clade> {
     let mut below = vec![f64::NAN; tree.nodes()];
     let mut clades = vec![Clade { variance: 0.0, share: 1.0 }; tree.nodes()];
-    let mut log_determinant = 0.0;
     for (node, parent) in tree.branches().rev() {
         let variance = lengths[node] + if below[node].is_nan() { 0.0 } else { below[node] };
         clades[node].variance = variance;
@@ -39,7 +38,7 @@ pub(super) fn prune(tree: &Tree, lengths: &[f64]) -> (Vec<Clade>, f64) {
         below[parent] = if others.is_nan() {
             variance
         } else {
-            log_determinant += (others + variance).ln();
+            factor(others + variance);
             if variance > 0.0 { others * (variance / (others + variance)) } else { 0.0 }
         };
     }
@@ -49,7 +48,8 @@ pub(super) fn prune(tree: &Tree, lengths: &[f64]) -> (Vec<Clade>, f64) {
         }
     }
     clades[0].variance = below[0];
-    (clades, log_determinant + below[0].ln())
+    factor(below[0]);
+    clades
 }
 
 /// The sweep that applies `scale B⁻¹` if `f` is the identity, and whitens if it is the square root.
@@ -90,8 +90,8 @@ impl Covariance {
                 .steps
                 .push((place, if node == 0 { 0 } else { ancestor_rows[tree.parents[node]] }));
         }
-        let (clades, mut log_determinant) = prune(&tree, &tree.lengths);
-        log_determinant += 2.0 * scales.iter().map(|scale| scale.ln()).sum::<f64>();
+        let mut log_determinant = 2.0 * scales.iter().map(|scale| scale.ln()).sum::<f64>();
+        let clades = prune(&tree, &tree.lengths, |factor| log_determinant += factor.ln());
         Ok(Self { tree, tips, scales, route, clades, log_determinant })
     }
 

@@ -33,20 +33,31 @@ pub(super) struct Route {
     pub ancestors: usize,
 }
 
+/// One row an ancestor, and one column for each of a block's.
+#[derive(Default)]
+struct Ancestors {
+    sums: Vec<f64>,
+    results: Vec<f64>,
+}
+
 impl Route {
-    /// Add the tips' results to `out`, and return the ancestors'.
+    /// Add the tips' results to `out`, and leave the ancestors' in `ancestors`.
     fn block(
         &self,
         weights: &[Weights],
         values: ArrayView2<'_, f64>,
         mut out: ArrayViewMut2<'_, f64>,
-    ) -> Vec<f64> {
-        let width = values.ncols();
+        ancestors: &mut Ancestors,
+    ) {
+        let (width, Ancestors { sums, results }) = (values.ncols(), ancestors);
+        for scratch in [&mut *sums, &mut *results] {
+            scratch.clear();
+            scratch.resize(self.ancestors * width, 0.0);
+        }
         let row = |i: usize| i * width..(i + 1) * width;
         let tip = |i: usize| values.index_axis_move(Axis(0), i).to_slice().unwrap_or_default();
         let branches = self.steps.iter().zip(weights).skip(1);
 
-        let mut sums = vec![0.0; self.ancestors * width];
         for (&(place, parent), weights) in branches.clone().rev() {
             let (earlier, later) = sums.split_at_mut((parent + 1) * width);
             let child = match place {
@@ -56,7 +67,6 @@ impl Route {
             earlier[row(parent)].iter_mut().zip(child).for_each(|(m, c)| *m += weights.share * c);
         }
 
-        let mut results = vec![0.0; sums.len()];
         results.iter_mut().zip(&sums[row(0)]).for_each(|(a, m)| *a = weights[0].own * m);
         for (&(place, parent), w) in branches {
             let (earlier, later) = results.split_at_mut((parent + 1) * width);
@@ -69,37 +79,55 @@ impl Route {
                 *a += w.contrast * (m - parent_m) + w.own * m + w.inherited * parent_a;
             }
         }
-        results
     }
 
-    /// Add the tips' results to the row-major `out`, in parallel.
-    pub fn add_tips(
-        &self,
-        weights: &[Weights],
+    /// Call `sweep` on each block of columns of `values` and of `out`, in parallel.
+    fn in_blocks(
         values: ArrayView2<'_, f64>,
         out: &mut Array2<f64>,
+        sweep: impl Fn(ArrayView2<'_, f64>, ArrayViewMut2<'_, f64>) + Sync,
     ) {
         let values = values.as_standard_layout();
-        let blocks = out.axis_chunks_iter_mut(Axis(1), BLOCK).into_par_iter();
-        blocks
-            .zip(values.axis_chunks_iter(Axis(1), BLOCK))
-            .for_each(|(out, values)| drop(self.block(weights, values, out)));
+        // An even number of equal blocks keeps two threads equally busy.
+        let count = values.ncols().div_ceil(BLOCK).max(1).next_multiple_of(2);
+        let width = values.ncols().div_ceil(count).max(8);
+        let blocks = out.axis_chunks_iter_mut(Axis(1), width).into_par_iter();
+        blocks.zip(values.axis_chunks_iter(Axis(1), width)).for_each(|(out, x)| sweep(x, out));
     }
 
     pub fn tips(&self, weights: &[Weights], values: ArrayView2<'_, f64>) -> Array2<f64> {
         let mut out = Array2::zeros(values.dim());
-        self.add_tips(weights, values, &mut out);
+        Self::in_blocks(values, &mut out, |values, out| {
+            self.block(weights, values, out, &mut Ancestors::default());
+        });
         out
     }
 
-    /// The ancestors' results, in parallel.
+    /// The sum of the tips' results over the `sweeps`, which each block makes anew.
+    pub fn sum_of_tips<I: Iterator<Item = Vec<Weights>>>(
+        &self,
+        sweeps: impl Fn() -> I + Sync,
+        values: ArrayView2<'_, f64>,
+    ) -> Array2<f64> {
+        let mut out = Array2::zeros(values.dim());
+        Self::in_blocks(values, &mut out, |values, mut out| {
+            // Copies of the block alone stay in the cache from one sweep to the next.
+            let (values, mut sum) = (values.as_standard_layout(), Array2::zeros(values.dim()));
+            let mut ancestors = Ancestors::default();
+            for weights in sweeps() {
+                self.block(&weights, values.view(), sum.view_mut(), &mut ancestors);
+            }
+            out.assign(&sum);
+        });
+        out
+    }
+
     pub fn ancestors(&self, weights: &[Weights], values: ArrayView2<'_, f64>) -> Array2<f64> {
-        let values = values.as_standard_layout();
         let mut out = Array2::zeros((self.ancestors, values.ncols()));
-        let blocks = out.axis_chunks_iter_mut(Axis(1), BLOCK).into_par_iter();
-        blocks.zip(values.axis_chunks_iter(Axis(1), BLOCK)).for_each(|(mut out, values)| {
-            let results = self.block(weights, values, Array2::zeros(values.dim()).view_mut());
-            out.iter_mut().zip(results).for_each(|(out, result)| *out = result);
+        Self::in_blocks(values, &mut out, |values, mut out| {
+            let mut ancestors = Ancestors::default();
+            self.block(weights, values, Array2::zeros(values.dim()).view_mut(), &mut ancestors);
+            out.iter_mut().zip(ancestors.results).for_each(|(out, result)| *out = result);
         });
         out
     }

@@ -84,18 +84,17 @@ impl Covariance {
         control: &Control,
     ) -> Result<Array2<f64>> {
         let (low, high) = self.spectrum()?;
-        let values = self.scaled(values, -1);
-        let values = values.as_standard_layout();
-        let mut lengths = self.tree.lengths.clone();
-        let mut sum = Array2::zeros(values.dim());
-        for (shift, weight) in terms(low, high) {
-            control.check()?;
+        let sweep = |&(shift, weight): &(f64, f64)| {
+            let mut lengths = self.tree.lengths.clone();
             for (&tip, scale) in self.tips.iter().zip(&self.scales) {
-                lengths[tip] = self.tree.lengths[tip] + shift / (scale * scale);
+                lengths[tip] += shift / (scale * scale);
             }
-            let weights = inverse_weights(&prune(&self.tree, &lengths).0, weight, |x| x);
-            self.route.add_tips(&weights, values.view(), &mut sum);
-        }
+            inverse_weights(&prune(&self.tree, &lengths, |_| ()), weight, |x| x)
+        };
+        let terms = terms(low, high);
+        let sweeps = || terms.iter().take_while(|_| control.check().is_ok()).map(sweep);
+        let sum = self.route.sum_of_tips(sweeps, self.scaled(values, -1).view());
+        control.check()?;
         Ok(self.scaled(sum, -1).into_owned())
     }
 }
