@@ -69,12 +69,18 @@ def read(inputs: Inputs) -> Any:
     return pk.Tree.from_newick(inputs["newick"]).lengths[1:].sum()
 
 
-def workload(name: str, inputs: Any, ours: Any, code: str, target: float, setup: str = R_DATA) -> Workload:
+def workload(
+    name: str, inputs: Any, ours: Any, code: str, target: float, setup: str = R_DATA
+) -> Workload:
     peer = R(code, setup, ("geomorph", "ape"))
     return Workload(name, inputs, ours, {"R": peer}, {"R": target}, tolerance=1e-5)
 
 
-LARGE, MEDIUM, SMALL = partial(species, 1000, 150), partial(species, 300, 40), partial(species, 40, 24)
+LARGE, MEDIUM, SMALL = (
+    partial(species, 1000, 150),
+    partial(species, 300, 40),
+    partial(species, 40, 24),
+)
 PGLS = f"na.omit(anova(procD.pgls(y ~ size + diet, phy = phy, data = d, {QUIET}))$table$F)"
 SIGNAL = "physignal(y, phy)$phy.signal"
 WORKLOADS = [
@@ -111,15 +117,27 @@ WORKLOADS = [
         "phy <- read.tree(text = newick); d <- geomorph.data.frame(y=y, species=species, sex=sex)",
     ),
     workload(
-        "phylo-pca", MEDIUM, components, "gm.prcomp(y, phy, GLS = TRUE, unit.tree = FALSE)$d[1:5]", 2
+        "phylo-pca",
+        MEDIUM,
+        components,
+        "gm.prcomp(y, phy, GLS = TRUE, unit.tree = FALSE)$d[1:5]",
+        2,
     ),
     workload(
-        "tree-read", partial(species, 50_000, 1), read, "sum(read.tree(text = newick)$edge.length)", 2
+        "tree-read",
+        partial(species, 50_000, 1),
+        read,
+        "sum(read.tree(text = newick)$edge.length)",
+        2,
     ),
     Workload("pgls-lambda", LARGE, partial(pgls, transform="lambda")),
     *(
         Workload(f"tips-{n}-{name}", partial(species, n, 100), ours)
-        for name, ours in [("pgls", pgls), ("signal", signal), ("rates", partial(rates, null="permutation"))]
+        for name, ours in [
+            ("pgls", pgls),
+            ("signal", signal),
+            ("rates", partial(rates, null="permutation")),
+        ]
         for n in (12_500, 50_000)
     ),
     Workload("tips-50000-ladder-signal", partial(species, 50_000, 100, "ladder"), signal),

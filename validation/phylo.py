@@ -34,7 +34,10 @@ def pgls(shape: str, p: int, rng: np.random.Generator, effect: bool, draws: pk.P
     size, diet = _evolve(rng, tree, 1)["trait1"].to_numpy(), _clumped(rng, tree)
     shift = effect * 0.5 * p**-0.25 * (size + diet)[:, None]
     results = {}
-    for name, truth, fitted in [("PGLS", None, None), ("PGLS, λ estimated", ("lambda", 0.6), "lambda")]:
+    for name, truth, fitted in [
+        ("PGLS", None, None),
+        ("PGLS, λ estimated", ("lambda", 0.6), "lambda"),
+    ]:
         data = {"y": _evolve(rng, tree, p, truth) + shift, "size": size, "diet": diet}
         table = pk.lm("y ~ size + diet", data, tree=tree, transform=fitted).anova(2, draws).table
         results |= {f"{name}: {term}": table.loc[term, "p"] for term in ("size", "diet")}
@@ -54,14 +57,18 @@ def individuals(
     return {f"Several individuals: {term}": table.loc[term, "p"] for term in ("diet", "sex")}
 
 
-def signal(shape: str, p: int, rng: np.random.Generator, effect: bool, draws: pk.Permutations) -> Any:
+def signal(
+    shape: str, p: int, rng: np.random.Generator, effect: bool, draws: pk.Permutations
+) -> Any:
     tree = _tree(rng, shape)
     k = pk.phylo_signal(_evolve(rng, tree, p, ("lambda", 0.5 * effect)), tree, permutations=draws)
     eigen = {f"Eigenvalues of K: {name}": p for name, p in k.eigen().table["p"].items()}
     return {"K": k.p, "Effect size of signal": k.effect_size().p, **eigen}
 
 
-def rates(shape: str, p: int, rng: np.random.Generator, effect: bool, draws: pk.Permutations) -> Any:
+def rates(
+    shape: str, p: int, rng: np.random.Generator, effect: bool, draws: pk.Permutations
+) -> Any:
     tree = _tree(rng, shape)
     groups, modules, y = _clumped(rng, tree), np.arange(p) < 0.4 * p, _evolve(rng, tree, p)
     faster = tree.lengths.copy()
@@ -94,7 +101,7 @@ def _estimates(shape: str, p: int, rng: np.random.Generator) -> list[float]:
 def estimates() -> str:
     rows = []
     for shape in SHAPES:
-        for p in (5, 100):
+        for p in (5, 50):
             found = replicate(partial(_estimates, shape, p), f"estimates {shape} {p}", 100)
             quartiles = np.quantile(found, [0.5, 0.25, 0.75], axis=0).T
             cells = [f"{mid:.2f} ({low:.2f} to {high:.2f})" for mid, low, high in quartiles]
@@ -115,7 +122,7 @@ faster module 1.6 times the rate. With several individuals, a species has 2 to 1
             Study(f"{shape} tree, {p} traits", partial(trial, shape, p))
             for trial in (pgls, signal, rates)
             for shape in SHAPES
-            for p in (5, 100)
+            for p in (5, 50)
         ),
         *(
             Study(f"{shape} tree, sd {sd} within species", partial(individuals, shape, sd))

@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import phenokit as pk
 import pytest
+from click.testing import CliRunner
 from numpy.testing import assert_allclose
+from phenokit.cli.anova import anova as anova_command
 from phylogenies import awkward_tree, plethodon_traits, ragged_tree, shuffled
 from reference import cases, morphometrics
 from scipy.optimize import minimize_scalar
@@ -185,3 +187,14 @@ def test_effects_among_and_within_species_are_found():
     fit = pk.lm("y ~ diet + sex", data, tree=tree, subjects="species", transform="lambda")
     assert (fit.anova().table.loc[["diet", "sex"], "p"] < 0.005).all()
     assert fit.transform[1] > 0.7
+
+
+def test_the_command_line_takes_a_tree(tmp_path):
+    tree, table = ragged_tree(), species_table(ragged_tree())
+    pk.write_tree(tree, tmp_path / "tree.nwk")
+    table.rename_axis("species").to_csv(tmp_path / "traits.csv")
+    files = ["--data", tmp_path / "traits.csv", "--tree", tmp_path / "tree.nwk"]
+    options = ["-f", "trait1 ~ size", "--transform", "ou", "-o", tmp_path / "anova.csv"]
+    assert CliRunner().invoke(anova_command, list(map(str, files + options))).exit_code == 0
+    expected = pk.lm("trait1 ~ size", table, tree=tree, transform="ou").anova().table
+    assert_allclose(pd.read_csv(tmp_path / "anova.csv")[expected.columns], expected, rtol=1e-6)

@@ -1,7 +1,9 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import phenokit as pk
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from phylogenies import (
@@ -122,3 +124,12 @@ def test_results_pickle_print_and_draw():
         assert result.plot().has_data()
     assert_allclose(signal.plot_components().lines[0].get_ydata(), signal.by_component)
     assert np.isnan(pk.phylo_signal(tree.simulate(3), tree, permutations=0).p)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_species_may_be_a_column(library):
+    tree = ragged_tree()
+    traits = tree.simulate(2)
+    frame = library.DataFrame(shuffled(traits).rename_axis("taxon").reset_index().to_dict("list"))
+    assert_allclose(pk.phylo_signal(frame, tree).null, pk.phylo_signal(traits, tree).null)
+    assert_allclose(pk.pca(frame, tree).scores.loc[traits.index], pk.pca(traits).scores)

@@ -135,3 +135,14 @@ def test_figure_puts_each_tip_at_its_depth():
     ax.figure.canvas.draw()
     assert [text.xy[0] for text in ax.texts] == tree.depths[tree.tip_nodes].tolist()
     assert len(pk.Tree.from_newick("((a,b),c);").plot().texts) == 3
+
+
+def test_numbers_are_names_where_tips_are_numbered():
+    assert pk.Tree.from_newick("((1:1,2:1):1,3:2);").prune([1, 2]).tips == ("1", "2")
+
+
+def test_matching_finds_a_column_of_species():
+    frame = pd.DataFrame({"taxon": ["a", "b", "a", "z"], "x": [1, 2, 3, 4]})
+    with pytest.warns(pk.DataWarning, match="'z'"):
+        tree, rows = awkward_tree().match(frame)
+    assert (tree.tips, list(rows["x"])) == (("a", "b"), [1, 2, 3])

@@ -21,6 +21,8 @@ from phenokit.errors import InputError
 @click.option("--seed", type=int, help="The default is fixed, so that runs repeat.")
 @click.option("--like-r", is_flag=True, help="Draw the permutations that R's RRPP draws.")
 @click.option("--blocks", metavar="COLUMN", help="Permute within these groups only.")
+@click.option("--tree", type=FILE, help="A Newick or NEXUS tree, for phylogenetic least squares.")
+@click.option("--transform", type=click.Choice(["lambda", "ou", "eb"]), help="Estimate this model.")
 @click.option("--weights", metavar="COLUMN", help="Each row's precision.")
 @click.option("--subjects", metavar="COLUMN", help="What the rows are repeated measures of.")
 @click.option("--error", nargs=2, multiple=True, metavar="TERM ERROR", help="Name an error term.")
@@ -41,14 +43,19 @@ def anova(landmarks: str | None, data: Path | None, figure: Path | None, **given
     \b
     phenokit anova skulls.tps --data specimens.csv --formula "shape ~ log(size) * species"
     """
-    output.check_outputs([given["destination"], figure], [landmarks, data, given["sliders"]])
+    output.check_outputs(
+        [given["destination"], figure], [landmarks, data, given["sliders"], given["tree"]]
+    )
     output.check_figure(figure)
     permutations = pk.Permutations(
         given["permutations"], seed=given["seed"], blocks=given["blocks"], like_r=given["like_r"]
     )
     with pk.options(threads=given["threads"]):
         aligned, dataset = _read(landmarks, data, given)
-        fit = pk.lm(given["formula"], dataset, weights=given["weights"], subjects=given["subjects"])
+        rows = {name: given[name] for name in ("transform", "weights", "subjects")}
+        fit = pk.lm(
+            given["formula"], dataset, tree=given["tree"] and pk.read_tree(given["tree"]), **rows
+        )
         result = fit.anova(given["type"], permutations, error=dict(given["error"]) or None)
         if figure is not None:
             _draw(aligned, fit, result, figure)

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, Indices, Observations
+from phenokit.data import Floats, Indices
 from phenokit.errors import InputError, check_choice
 from phenokit.ordination.principal import centered, component_count, standard_deviations
 from phenokit.ordination.result import Ordination
-from phenokit.ordination.space import Space
-from phenokit.tree import Tree
+from phenokit.ordination.space import Space, observe
+from phenokit.tree import Tree, check_tree
 from phenokit.tree.covariance import TipCovariance, one_row_a_tip
+from phenokit.tree.names import indexed_by_species
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,10 +93,12 @@ def _product_norm(values: Floats) -> float:
     return float(np.sqrt(np.square(_core.matmul(tall.T, tall)).sum()))
 
 
-def tree_pca(x: Any, data: Observations, tree: Tree, settings: dict[str, Any]) -> TreeOrdination:
+def tree_pca(x: Any, tree: Tree, settings: dict[str, Any]) -> TreeOrdination:
     """`pca` with a tree, given its other arguments as `settings`."""
     gls, align, root = bool(settings["gls"]), bool(settings["align"]), settings["root"]
     check_choice("root", root, ("symmetric", "cholesky"))
+    x = indexed_by_species(x, check_tree(tree).tips)
+    data = observe(x)
     tips = one_row_a_tip(tree, data.ids)
     covariance = TipCovariance.of(tree, tips)
     center, deviations = centered(data)

@@ -90,14 +90,14 @@ def pca(
     >>> pca([[0, 0], [1, 1], [2, 2]]).variance.round(6).to_dict()
     {'PC1': 2.0}
     """
-    data = observe(x)
     if tree is not None:
         from phenokit.ordination.phylogenetic import tree_pca
 
         chosen = {"components": components, "scale": scale, "gls": gls, "align": align}
-        return tree_pca(x, data, tree, chosen | {"root": root})
+        return tree_pca(x, tree, chosen | {"root": root})
     if gls or align:
         raise InputError("gls= and align= need a tree; pass tree=")
+    data = observe(x)
     center, deviations = centered(data)
     if scale:
         spread = standard_deviations(deviations, data)[:, np.newaxis]

@@ -116,7 +116,7 @@ class SignalEigen(Result):
         values = np.column_stack([trace, relative])
         with np.errstate(over="ignore"):
             observed = [trace[0], np.exp(logs[0])]
-        columns = {"statistic": observed, "z": effect_sizes(values).z, "p": p_values(self._values)}
+        columns = {"statistic": observed, "z": effect_sizes(values).z, "p": p_values(values)}
         return pd.DataFrame(columns, ["trace", "determinant"])
 
     def plot(self, ax: Axes | None = None) -> Axes:

@@ -11,8 +11,9 @@ from phenokit.data import Floats, Ids, Indices
 from phenokit.errors import InputError
 from phenokit.ordination.principal import centered
 from phenokit.ordination.space import Space, observe
-from phenokit.tree import Tree
+from phenokit.tree import Tree, check_tree
 from phenokit.tree.covariance import TipCovariance, one_row_a_tip
+from phenokit.tree.names import indexed_by_species
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,7 @@ class Species:
 
     @classmethod
     def of(cls, x: Any, tree: Tree, least: int = 3) -> Species:
+        x = indexed_by_species(x, check_tree(tree).tips)
         data = observe(x)
         tips = one_row_a_tip(tree, data.ids)
         if len(tips) < least:

@@ -2,52 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from phenokit.data import Dataset, Factor, Floats, as_dataset, as_factor
 from phenokit.data.frames import has_row_numbers, index_ids
-from phenokit.data.ids import as_ids, id_text
-from phenokit.errors import InputError, listing
+from phenokit.data.ids import as_ids
 from phenokit.formula import ModelFrame
 from phenokit.tree import Tree, check_tree
 from phenokit.tree.covariance import TipCovariance, one_row_a_tip
 from phenokit.tree.estimate import estimate_transform
 from phenokit.tree.individuals import Individuals
+from phenokit.tree.names import species_column
 from phenokit.tree.transforms import as_transform
-
-
-def _spaced(labels: Sequence[Any]) -> set[str]:
-    return {id_text(label).replace("_", " ") for label in labels}
-
-
-def species_column(data: Dataset, tree: Tree) -> str | None:
-    """The column that names the tips, unless the rows' ids do so at least as well."""
-    tips = _spaced(check_tree(tree).tips)
-    by_ids = len(tips & _spaced(data.ids or ()))
-    if by_ids == len(tips):
-        return None
-    columns = {name: data.array(name) for name in data}
-    found = {
-        name: len(tips & _spaced(values))
-        for name, values in columns.items()
-        if values.ndim == 1 and values.dtype.kind in "OU"
-    }
-    best = [name for name, count in found.items() if by_ids < count == max(found.values())]
-    if len({as_ids(columns[name]) for name in best}) > 1:
-        raise InputError(
-            f"the columns {listing(best)} all name tips; index the rows by one of them"
-        )
-    return best[0] if best else None
 
 
 def named_by_tips(given: Any, tree: Tree) -> Dataset:
     """The data, with the species as ids if the rows have none, so that order cannot matter."""
     data = as_dataset(given)
     numbered = data.ids is None or (has_row_numbers(given) and data.ids == index_ids(given))
-    column = species_column(data, tree) if numbered else None
+    column = species_column(data, check_tree(tree).tips) if numbered else None
     if column is None:
         return data
     return data._with({name: data.array(name) for name in data}, data.array(column))
@@ -58,7 +33,7 @@ def _tree_of(tree: Tree, given: Any, kept: Any) -> Tree:
     if kept is None or len(kept) == len(tree):
         return tree
     tree.tip_of(as_factor(np.array(given, object), "the species").levels)
-    return tree.prune(tree.tip_of(kept, allow_spare=True))
+    return tree.prune([tree.tips[tip] for tip in tree.tip_of(kept, allow_spare=True)])
 
 
 def tree_whitening(
@@ -74,7 +49,7 @@ def tree_whitening(
     if subjects is not None:
         species = as_factor(frame.data.array(subjects), subjects)
         given, kept = data.array(subjects), species.levels
-    elif (column := species_column(data, tree)) is not None:
+    elif (column := species_column(data, check_tree(tree).tips)) is not None:
         given, kept = data.array(column), as_ids(frame.data.array(column))
     else:
         given, kept = data.ids, frame.data.ids  # type: ignore[assignment]

@@ -10,7 +10,6 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Floats, Indices
 from phenokit.tree.covariance import TipCovariance
-from phenokit.tree.estimate import minimum
 from phenokit.tree.tree import Tree
 from phenokit.whiten import Covariance, Whitening
 
@@ -75,5 +74,6 @@ class Individuals(TipCovariance):
             left = np.square(means / spreads).sum() - np.square(span.T @ (means / spreads)).sum()
             return float(2 * (np.log(spreads).sum() + np.linalg.slogdet(triangle)[1]) + left)
 
-        rate = np.exp(minimum(deviance, tuple(range(-10, 41, 2))))
+        roughly = min(range(-10, 41, 2), key=deviance)
+        rate = np.exp(min(roughly + np.linspace(-2, 2, 21), key=deviance))
         return Covariance.checked(rate * among + sampling, None)

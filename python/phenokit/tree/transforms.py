@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from phenokit import _core
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError, check_choice
 
@@ -24,39 +25,16 @@ class Transform:
     def __str__(self) -> str:
         return f"{MODELS[self.model]} = {self.value:.4g}"
 
-    def apply(
-        self, parents: Indices, lengths: Floats, depths: Floats, tips: Indices
-    ) -> tuple[Floats, Floats]:
-        """The new branch lengths, and a factor for each tip's standard deviation.
-
-        The factors differ from 1 only under Ornstein-Uhlenbeck, for tips that end early.
-        """
-        value, starts, height = self.value, depths[parents], depths.max()
-        if value is None:
+    def apply(self, branches: tuple[Indices, Floats], tip_depths: Floats) -> tuple[Floats, Floats]:
+        """The new branch lengths, and a factor for each tip's standard deviation."""
+        if self.value is None:
             raise InputError(f"give the parameter too, as in transform=({self.model!r}, 0.5)")
-        scales = np.ones(len(tips))
-        if self.model == "lambda":
-            new = value * lengths
-            new[tips] = lengths[tips] + (1 - value) * starts[tips]
-        elif value == 0:
-            new = lengths.copy()
-        elif self.model == "eb":
-            _check_exponent(abs(value) * height, self)
-            new = np.exp(value * starts) * np.expm1(value * lengths) / value
-        else:
-            _check_exponent(value * (height - depths[tips].min()), self)
-            decay = np.exp(-2 * value * (height - depths))
-            new = decay * -np.expm1(-2 * value * lengths) / (2 * value)
-            scales = np.exp(value * (height - depths[tips]))
-        new[0] = np.nan
-        return new, scales
-
-
-def _check_exponent(exponent: float, transform: Transform) -> None:
-    if exponent > MAX_EXPONENT:
-        raise InputError(
-            f"{transform} is too extreme for this tree; it is a rate for one unit of branch length"
-        )
+        time = {"lambda": 0, "eb": tip_depths.max(), "ou": np.ptp(tip_depths)}[self.model]
+        if abs(self.value) * time > MAX_EXPONENT:
+            raise InputError(
+                f"{self} is too extreme for this tree; it is a rate for one unit of branch length"
+            )
+        return _core.transform_tree(branches, self.model, self.value)
 
 
 def as_transform(spec: Any) -> Transform:

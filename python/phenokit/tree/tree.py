@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, KeysView, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, Indices, as_dataset, as_floats, match_ids
+from phenokit.data import Dataset, Floats, Indices, as_dataset, as_floats, match_ids
 from phenokit.data.frames import is_frame
 from phenokit.data.ids import as_ids, id_text
 from phenokit.data.selection import positions
 from phenokit.data.variables import split_ids
 from phenokit.errors import InputError, listing, warn, whole_number
 from phenokit.result import Result
+from phenokit.tree.names import species_column
 from phenokit.tree.transforms import as_transform
 
 if TYPE_CHECKING:
@@ -138,7 +139,7 @@ class Tree(Result):
     @cached_property
     def depths(self) -> Floats:
         """Each node's distance from the root."""
-        self._check_lengths()
+        self.check_lengths()
         return _core.tree_depths(self._branches)
 
     @property
@@ -163,13 +164,14 @@ class Tree(Result):
 
     def common_ancestor(self, tips: Any) -> int:
         """The node of the most recent common ancestor of some tips."""
-        nodes = self.tip_nodes[positions(tips, len(self), self.tips, "tip")]
+        nodes = self.tip_nodes[self._choose(tips)]
         if not len(nodes):
             raise InputError("name at least one tip")
         earlier = np.arange(nodes.min() + 1)
         return int(earlier[earlier + self._clade_sizes[earlier] > nodes.max()][-1])
 
-    def _check_lengths(self) -> None:
+    def check_lengths(self) -> None:
+        """Refuse branch lengths that are missing or negative."""
         lengths = self.lengths[1:]
         if np.isnan(lengths).all():
             raise InputError(
@@ -208,37 +210,44 @@ class Tree(Result):
     def prune(self, keep: Any) -> Tree:
         """The tree of the tips to `keep`, given as names, positions or a mask.
 
-        Distances between tips stay as they are, and their common ancestor becomes the root.
+        Distances between tips stay as they are, and their common ancestor becomes the root. Where
+        tips are named by numbers, a number is a name.
         """
-        chosen = np.unique(self._choose(keep))
+        return self._joining(np.unique(self._choose(keep)))
+
+    def drop(self, tips: Any) -> Tree:
+        """The tree without some tips."""
+        return self._joining(np.setdiff1d(np.arange(len(self)), self._choose(tips)))
+
+    def _joining(self, chosen: Indices) -> Tree:
         if len(chosen) < 2:
             raise InputError(f"a tree needs at least 2 tips; this would leave {len(chosen)}")
         (parents, lengths), kept = _core.prune_tree(self._branches, self.tip_nodes[chosen])
         labels = self.labels
         return Tree(parents, lengths, tuple(labels[node] for node in kept.tolist()), self.name)
 
-    def drop(self, tips: Any) -> Tree:
-        """The tree without some tips."""
-        return self.prune(np.setdiff1d(np.arange(len(self)), self._choose(tips)))
-
     def _choose(self, tips: Any) -> Indices:
-        listed = list(tips) if isinstance(tips, set | frozenset | Mapping) else tips
+        listed = list(tips) if isinstance(tips, set | frozenset | KeysView) else tips
+        if np.asarray(listed).dtype.kind in "iu" and any(map(str.isdecimal, self.tips)):
+            return match_ids(as_ids(np.ravel(listed)), self.tips, ("the selection", "the tree"))
         return positions(listed, len(self), self.tips, "tip")
 
     def match(self, data: Any) -> tuple[Tree, Any]:
         """The tree and the data, cut down to the species that both have, with a warning if any go.
 
-        Tips that differ from an id only by underscores for spaces take the data's spelling.
+        Tips that differ from a name only by underscores for spaces take the data's spelling.
 
         Parameters
         ----------
         data : frame, series, Dataset, Landmarks or Alignment
-            One row a species, with ids.
+            The species are the rows' ids, or a column. They may repeat.
         """
-        if isinstance(data, Mapping) or is_frame(data):
-            ids = as_dataset(data).ids
+        if isinstance(data, Mapping | Dataset) or is_frame(data):
+            table = as_dataset(data)
+            column = species_column(table, self.tips)
+            ids = table.ids if column is None else as_ids(table.array(column))
         else:
-            ids = data.ids if hasattr(data, "ids") else split_ids(data, "the data")[1]
+            ids = split_ids(data, "the data")[1]
         texts = [id_text(label) for label in _required(ids)]
         known, tips = set(texts), set(self.tips)
         spelling = {text.replace("_", " "): text for text in texts if text not in tips}
@@ -291,7 +300,7 @@ class Tree(Result):
         depths = self.depths
         if transform is None:
             return self.lengths, np.ones(len(self))
-        return as_transform(transform).apply(self.parents, self.lengths, depths, self.tip_nodes)
+        return as_transform(transform).apply(self._branches, depths[self.tip_nodes])
 
     def check_invertible(self, lengths: Floats) -> None:
         """Name the tips that make the covariance singular, given these branch lengths."""

@@ -1,5 +1,5 @@
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2};
-use phenokit_core::tree::{self, Covariance, Tree};
+use phenokit_core::tree::{self, Covariance, Likelihood, Model, Tree};
 use pyo3::prelude::*;
 
 use crate::linalg::{Matrix, Vector};
@@ -108,6 +108,39 @@ fn simulate_brownian<'py>(
     Ok(run(py, |control| tree::brownian(&tree, traits, seed, control))?.into_pyarray(py))
 }
 
+fn model(name: &str) -> Model {
+    match name {
+        "ou" => Model::OrnsteinUhlenbeck,
+        "eb" => Model::EarlyBurst,
+        _ => Model::Lambda,
+    }
+}
+
+#[pyfunction]
+fn transform_tree<'py>(
+    py: Python<'py>,
+    branches: BorrowedBranches<'py>,
+    name: &str,
+    value: f64,
+) -> PyResult<(Vector<'py>, Vector<'py>)> {
+    let (tree, scales) = model(name).apply(&from_branches(&branches)?, value);
+    Ok((PyArray1::from_slice(py, tree.lengths()), scales.into_pyarray(py)))
+}
+
+#[pyfunction]
+fn estimate_transform<'py>(
+    branches: BorrowedBranches<'py>,
+    name: &str,
+    design: PyReadonlyArray2<'py, f64>,
+    response: PyReadonlyArray2<'py, f64>,
+    likelihood: (bool, bool),
+) -> PyResult<f64> {
+    let (py, tree) = (design.py(), from_branches(&branches)?);
+    let (design, response) = (design.as_array(), response.as_array());
+    let likelihood = Likelihood { covarying: likelihood.0, restricted: likelihood.1 };
+    run(py, |control| model(name).estimate(&tree, design, response, likelihood, control))
+}
+
 #[pyclass(frozen, module = "phenokit._core")]
 pub struct TreeCovariance(pub Covariance);
 
@@ -166,6 +199,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(tree_preorder, module)?)?;
     module.add_function(wrap_pyfunction!(clade_sizes, module)?)?;
     module.add_function(wrap_pyfunction!(prune_tree, module)?)?;
+    module.add_function(wrap_pyfunction!(transform_tree, module)?)?;
+    module.add_function(wrap_pyfunction!(estimate_transform, module)?)?;
     module.add_function(wrap_pyfunction!(simulate_tree, module)?)?;
     module.add_function(wrap_pyfunction!(simulate_brownian, module)?)
 }

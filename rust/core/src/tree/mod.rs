@@ -12,12 +12,14 @@ mod read;
 mod simulate;
 mod sweep;
 mod symmetric;
+mod transform;
 
 pub use contrasts::Contrasts;
 pub use covariance::Covariance;
 pub use newick::{Labelled, write_newick};
 pub use read::{Entry, read};
 pub use simulate::{balanced, brownian, ladder, pure_birth};
+pub use transform::{Likelihood, Model};
 
 use crate::{Error, Result};
 
@@ -80,6 +82,10 @@ impl Tree {
             depths[node] = depths[parent] + self.lengths[node];
         }
         depths
+    }
+
+    pub fn height(&self) -> f64 {
+        self.depths().into_iter().fold(0.0, f64::max)
     }
 
     /// How many nodes each clade has, its own root included.

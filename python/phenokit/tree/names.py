@@ -1,0 +1,45 @@
+"""Where data keep the names of their species."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from phenokit.data import Dataset, as_dataset
+from phenokit.data.frames import columns_of, is_frame
+from phenokit.data.ids import as_ids, id_text
+from phenokit.errors import InputError, listing
+
+
+def _spaced(labels: Sequence[Any]) -> set[str]:
+    return {id_text(label).replace("_", " ") for label in labels}
+
+
+def species_column(data: Dataset, tips: Sequence[str]) -> str | None:
+    """The column that names the tips, unless the rows' ids do so at least as well."""
+    if set(tips) == set(data.ids or ()):
+        return None
+    names = _spaced(tips)
+    by_ids = len(names & _spaced(data.ids or ()))
+    columns = {name: data.array(name) for name in data}
+    found = {
+        name: len(names & _spaced(values))
+        for name, values in columns.items()
+        if values.ndim == 1 and values.dtype.kind in "OU"
+    }
+    best = [name for name, count in found.items() if by_ids < count == max(found.values())]
+    if len({as_ids(columns[name]) for name in best}) > 1:
+        raise InputError(
+            f"the columns {listing(best)} all name tips; index the rows by one of them"
+        )
+    return best[0] if best else None
+
+
+def indexed_by_species(x: Any, tips: Sequence[str]) -> Any:
+    """A frame of traits with its column of species as the index; anything else as it is."""
+    if not is_frame(x) or all(getattr(dtype, "kind", "") == "f" for dtype in x.dtypes):
+        return x
+    if (column := species_column(as_dataset(x), tips)) is None:
+        return x
+    import pandas as pd
+
+    columns = columns_of(x)
+    return pd.DataFrame(columns, pd.Index(list(columns.pop(column)), name="id"))
