@@ -17,6 +17,10 @@ from phenokit.phylo.ancestors import Ancestors, ancestral_states
 from phenokit.phylo.rates import EvolutionaryRates, evolutionary_rates
 from phenokit.phylo.signal import PhyloSignal, phylo_signal
 from phenokit.plot.shapes import plot_difference, plot_shapes
+from phenokit.regression.diagnosis import Diagnosis
+from phenokit.regression.fit import GeneralizedLinearModel
+from phenokit.regression.glm import glm
+from phenokit.regression.mle import MaximumLikelihood, mle
 from phenokit.resample import Permutations
 from phenokit.rrpp.fit import LinearModel
 from phenokit.rrpp.lm import lm
@@ -41,11 +45,14 @@ __all__ = [
     "ConvergenceWarning",
     "DataWarning",
     "Dataset",
+    "Diagnosis",
     "EvolutionaryRates",
+    "GeneralizedLinearModel",
     "GroupOrdination",
     "InputError",
     "Landmarks",
     "LinearModel",
+    "MaximumLikelihood",
     "Mesh",
     "Ordination",
     "Outliers",
@@ -65,9 +72,11 @@ __all__ = [
     "evolutionary_rates",
     "fix_angle",
     "flip_mirrored",
+    "glm",
     "gpa",
     "lm",
     "measurement_error",
+    "mle",
     "options",
     "outliers",
     "partial_warps",

@@ -20,21 +20,31 @@ class Coding:
 
     def contrasts(self, levels: tuple[str, ...]) -> tuple[Floats, list[str]]:
         """One row a level, and a suffix for each column."""
-        count = len(levels)
-        numbers = [str(column) for column in range(1, count)]
+        count, suffixes = len(levels), self.suffixes(levels)
         if self.name == "sum":
-            return np.vstack([np.eye(count - 1), -np.ones(count - 1)]), numbers
+            return np.vstack([np.eye(count - 1), -np.ones(count - 1)]), suffixes
         if self.name == "helmert":
             steps = np.diag(np.arange(count)) - np.triu(np.ones((count, count)), 1)
-            return steps[:, 1:], numbers
+            return steps[:, 1:], suffixes
         if self.name == "poly":
             scores = np.arange(count, dtype=np.float64)
-            suffixes = [".L", ".Q", ".C", *(f"^{degree}" for degree in range(4, count))]
-            return Polynomials.fit(scores, count - 1)(scores), suffixes[: count - 1]
+            return Polynomials.fit(scores, count - 1)(scores), suffixes
+        return np.delete(np.eye(count), self.reference(levels), axis=1), suffixes
+
+    def suffixes(self, levels: tuple[str, ...]) -> list[str]:
+        count = len(levels)
+        if self.name == "treatment":
+            reference = self.reference(levels)
+            return [*levels[:reference], *levels[reference + 1 :]]
+        if self.name == "poly":
+            return [".L", ".Q", ".C", *(f"^{degree}" for degree in range(4, count))][: count - 1]
+        return [str(column) for column in range(1, count)]
+
+    def reference(self, levels: tuple[str, ...]) -> int:
+        """The position of the level that treatment coding gives no column."""
         if self.baseline is not None and self.baseline not in levels:
             raise unknown("level", self.baseline, levels)
-        others = [i for i, level in enumerate(levels) if level != (self.baseline or levels[0])]
-        return np.eye(count)[:, others], [levels[i] for i in others]
+        return 0 if self.baseline is None else levels.index(self.baseline)
 
 
 @dataclass(frozen=True, eq=False)

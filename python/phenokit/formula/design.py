@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import islice, product
 from math import prod
 from typing import Any
@@ -59,8 +59,11 @@ class Design:
     suffixes: Mapping[str, tuple[str, ...]]
 
     @classmethod
-    def of(cls, formula: Formula, data: Dataset) -> Design:
-        """The design on data without missing values."""
+    def of(cls, formula: Formula, data: Dataset, *, sparse: bool = False) -> Design:
+        """The design on data without missing values.
+
+        A `sparse` one is for use through `Columns`, which sets its own limits of size.
+        """
         learnt: dict[str, Any] = {}
         variables: dict[str, Factor | Floats] = {}
         codings, suffixes = {}, {}
@@ -79,7 +82,8 @@ class Design:
                 )
                 suffixes[label] = ("",) if matrix.shape[1] == 1 else named or numbers
         design = cls(formula, len(data), variables, codings, learnt, suffixes)
-        design._check_size()
+        if not sparse:
+            design._check_size()
         return design
 
     @property
@@ -135,11 +139,17 @@ class Design:
                 f"{MAX_ENTRIES:,} entries. Is a factor there an id, or a number held as text?"
             )
 
-    def _contrasts(self, term: Term, label: str) -> tuple[Floats, list[str]]:
+    def _contrasts(self, term: Term, label: str) -> Floats:
         levels = self.factors[label].labels
         if (term, label) in self._indicators:
-            return np.eye(len(levels)), list(levels)
-        return self.codings[label].contrasts(levels)
+            return np.eye(len(levels))
+        return self.codings[label].contrasts(levels)[0]
+
+    def _suffixes(self, term: Term, label: str) -> Iterable[str]:
+        if label in self.suffixes:
+            return self.suffixes[label]
+        levels = self.factors[label].labels
+        return levels if (term, label) in self._indicators else self.codings[label].suffixes(levels)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -147,11 +157,7 @@ class Design:
         names = [INTERCEPT] if self.intercept else []
         for term in self.terms:
             parts = [
-                [
-                    f"{label}{suffix}"
-                    for suffix in self.suffixes.get(label) or self._contrasts(term, label)[1]
-                ]
-                for label in term
+                [f"{label}{suffix}" for suffix in self._suffixes(term, label)] for label in term
             ]
             names += [":".join(reversed(name)) for name in product(*reversed(parts))]
         return tuple(names)
@@ -172,15 +178,55 @@ class Design:
         rows = self.rows if rows is None else rows
         transposed = np.ones((self.intercept + sum(map(len, self._ranges.values())), rows))
         for term, columns in self._ranges.items():
-            block = None
-            for label in term:
-                x = variables[label]
-                part = (
-                    self._contrasts(term, label)[0].T[:, x.codes] if isinstance(x, Factor) else x.T
-                )
-                block = part if block is None else (part[:, None] * block).reshape(-1, rows)
-            transposed[columns.start : columns.stop] = block
+            transposed[columns.start : columns.stop] = self.block(term, variables)
         return transposed.T
+
+    def span(self, term: Term) -> range:
+        """The positions of a term's columns."""
+        return self._ranges[term]
+
+    def block(self, term: Term, variables: Variables) -> Floats:
+        """A term's columns, one a row."""
+        parts = (
+            self._contrasts(term, label).T[:, x.codes]
+            if isinstance(x := variables[label], Factor)
+            else x.T
+            for label in term
+        )
+        return reduce(lambda block, part: (part[:, None] * block).reshape(-1, part.shape[1]), parts)
+
+    def coded(self, term: Term, variables: Variables) -> tuple[Indices, Floats] | None:
+        """For a term with at most one entry a row: its column or else -1, and its value."""
+        codes, values, stride = np.zeros(1, np.int64), np.ones(1), 1
+        for label in term:
+            x = variables[label]
+            if not isinstance(x, Factor):
+                if x.shape[1] > 1:
+                    return None
+                values = values * x[:, 0]
+                continue
+            columns = np.arange(len(x.levels))
+            if (term, label) not in self._indicators:
+                if self.codings[label].name != "treatment":
+                    return None
+                reference = self.codings[label].reference(x.labels)
+                columns = np.insert(columns[:-1], reference, -1)
+            own = columns[x.codes]
+            codes = np.where((own < 0) | (codes < 0), -1, codes + stride * own)
+            stride *= int(columns.max()) + 1
+        return (codes, values) if stride > 1 else None
+
+    def offset(self, data: Dataset) -> Floats:
+        """The sum of the formula's offsets on some data; a single zero if it has none."""
+        total = np.zeros(1)
+        for node in self.formula.offsets:
+            with np.errstate(all="ignore"):
+                values = Evaluator(data, self.learnt).numbers(node)
+            if values.size not in (1, len(data)):
+                raise InputError(f"offset({node}) must be one column")
+            check_finite(values.reshape(-1), f"offset({node})", data.ids)
+            total = total + values.reshape(-1)
+        return total
 
     def variables_of(self, data: Dataset) -> dict[str, Factor | Floats]:
         """The variables on new data, with this design's levels and transforms."""

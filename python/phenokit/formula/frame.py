@@ -89,7 +89,7 @@ class ModelFrame:
         return self.data.variable(name_or_values, role)
 
 
-def _is_missing(values: Any) -> NDArray[np.bool_] | bool:
+def is_missing(values: Any) -> NDArray[np.bool_] | bool:
     if (
         isinstance(values, Distances)
         or values.ndim > 2
@@ -130,7 +130,7 @@ def _response(formula: Formula, data: Dataset) -> tuple[Floats, Response]:
 
 
 def model_frame(
-    formula: Formula, data: Dataset, also: Iterable[Any] = ()
+    formula: Formula, data: Dataset, also: Iterable[Any] = (), *, sparse: bool = False
 ) -> tuple[ModelFrame, Floats]:
     """The frame, and the response as a matrix.
 
@@ -139,7 +139,7 @@ def model_frame(
     """
     missing, given = np.zeros(len(data), bool), len(data)
     for values in [*map(data.array, formula.columns), *also]:
-        missing |= _is_missing(values)
+        missing |= is_missing(values)
     kept, lost = np.flatnonzero(~missing), np.flatnonzero(missing).tolist()
     dropped = tuple(lost if data.ids is None else (data.ids[row] for row in lost))
     if len(kept) < 2:
@@ -151,7 +151,8 @@ def model_frame(
         data = data[kept]
         warn(describe_dropped(dropped))
     matrix, response = _response(formula, data)
-    return ModelFrame(data, Design.of(formula, data), response, kept, given, dropped), matrix
+    design = Design.of(formula, data, sparse=sparse)
+    return ModelFrame(data, design, response, kept, given, dropped), matrix
 
 
 def describe_dropped(dropped: Ids) -> str:

@@ -35,6 +35,7 @@ class Formula:
     variables: dict[str, Node]
     intercept: bool
     random: tuple[RandomTerm, ...] = field(default=(), kw_only=True)
+    offsets: tuple[Node, ...] = field(default=(), kw_only=True)
 
     @property
     def random_columns(self) -> list[str]:
@@ -43,11 +44,11 @@ class Formula:
 
     @property
     def predictor_columns(self) -> list[str]:
-        return _columns(self.variables.values())
+        return _columns([*self.variables.values(), *self.offsets])
 
     @property
     def columns(self) -> list[str]:
-        fixed = _columns([*self.responses, *self.variables.values()])
+        fixed = _columns([*self.responses, *self.variables.values(), *self.offsets])
         return list(dict.fromkeys([*fixed, *self.random_columns]))
 
 
@@ -87,6 +88,7 @@ class _Expansion:
         self.variables: dict[str, Node] = {}
         self.intercept = True
         self.random: list[RandomTerm] = []
+        self.offsets: list[Node] = []
 
     def expand(self, node: Node, removing: bool = False) -> _Terms:
         match node:
@@ -94,6 +96,11 @@ class _Expansion:
                 if removing:
                     raise InputError(f"({node}) cannot be subtracted; leave it out instead")
                 self.random += _random_terms(effects, groups, correlated=bar == "|")
+                return []
+            case Call("offset", arguments, keywords):
+                if removing or keywords or len(arguments) != 1:
+                    raise InputError(f"add an offset as in + offset(log(effort)); got {node}")
+                self.offsets += [x for x in arguments if x not in self.offsets]
                 return []
             case Constant(value=0 | 1):
                 self.intercept = bool(node.value) != removing
@@ -165,7 +172,14 @@ class _Expansion:
 def _random_terms(effects: Node, groups: Node, correlated: bool) -> list[RandomTerm]:
     """One term for each grouping: `a/b` stands for `a` and `a:b`."""
     left, right = _formula(str(effects), (), effects, ()), _formula("", (), groups, ())
-    if left.random or right.random or not right.terms or not (left.terms or left.intercept):
+    if (
+        left.random
+        or right.random
+        or left.offsets
+        or right.offsets
+        or not right.terms
+        or not (left.terms or left.intercept)
+    ):
         raise InputError(
             f"({effects} | {groups}) is not a random effect; write the effects before the bar "
             "and the grouping after it, as in (1 | site), (time | site) or (1 | site/plot)"
@@ -189,16 +203,23 @@ def _responses(node: Node | None) -> tuple[Node, ...]:
     return (node,)
 
 
-def parse_formula(text: str, columns: Collection[str] = (), *, random: bool = False) -> Formula:
+def parse_formula(
+    text: str, columns: Collection[str] = (), *, random: bool = False, offsets: bool = False
+) -> Formula:
     """Expand a formula. A dot stands for those of `columns` that the response does not use.
 
     With `random` it may hold terms such as `(x | g)`, whose groupings a dot leaves out as well.
+    With `offsets` it may hold `offset(x)`.
 
     >>> [term_label(term) for term in parse_formula("y ~ a/b + (c + d)^2 - d").terms]
     ['a', 'c', 'a:b', 'c:d']
     """
     left, right = parse(text)
     formula = _formula(text, _responses(left), right, columns)
+    if formula.offsets and not offsets:
+        raise InputError(
+            f"this model takes no offset; subtract {formula.offsets[0]} from the response instead"
+        )
     if not formula.random:
         return formula
     if not random:
@@ -220,4 +241,4 @@ def _formula(
         raise InputError(f"{min(both)!r} is both the response and a predictor; remove one")
     variables = {label: node for label, node in expansion.variables.items() if label in used}
     formula = Formula(text, responses, terms, variables, expansion.intercept)
-    return replace(formula, random=tuple(expansion.random))
+    return replace(formula, random=tuple(expansion.random), offsets=tuple(expansion.offsets))

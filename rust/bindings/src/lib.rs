@@ -2,10 +2,12 @@
 
 use pyo3::prelude::*;
 
+mod family;
 mod io;
 mod linalg;
 mod ordination;
 mod phylo;
+mod regression;
 mod resample;
 mod rrpp;
 mod runtime;
@@ -16,6 +18,8 @@ mod whiten;
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    family::register(module)?;
+    regression::register(module)?;
     io::register(module)?;
     linalg::register(module)?;
     resample::register(module)?;

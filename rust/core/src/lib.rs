@@ -4,11 +4,13 @@
 //! on the current rayon pool, and no result depends on that pool's size.
 
 mod error;
+pub mod family;
 pub mod io;
 pub mod linalg;
 pub mod optimize;
 pub mod ordination;
 pub mod phylo;
+pub mod regression;
 pub mod resample;
 pub mod rrpp;
 pub mod runtime;

@@ -1,0 +1,185 @@
+"""Where a model is evaluated: on new data, or on a grid that averages over other predictors."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from phenokit.data import Dataset, Factor, Floats, Indices, as_dataset, as_factor, as_floats
+from phenokit.data.frames import is_pandas
+from phenokit.errors import InputError, unknown
+from phenokit.formula import Columns, Design
+from phenokit.formula.frame import is_missing
+from phenokit.formula.syntax import Call, Name, Node
+from phenokit.formula.transforms import columns_used
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_CELLS = 2_000_000
+
+
+class Points(Protocol):
+    def rows(self, design: Design) -> tuple[Any, Floats]:
+        """The design's matrix at these points, dense or sparse, and its offset."""
+
+
+def _rows(design: Design, data: Dataset) -> tuple[Any, Floats]:
+    columns = Columns.of(design, design.offset(data), design.variables_of(data), len(data))
+    return columns.matrix(), columns.offset
+
+
+@dataclass(frozen=True, eq=False)
+class NewData:
+    """The rows of some data that have all the predictors."""
+
+    data: Dataset
+    complete: Indices
+    index: pd.Index
+
+    @classmethod
+    def of(cls, new: Any, columns: Sequence[str]) -> NewData:
+        import pandas as pd
+
+        if isinstance(new, Mapping) and all(np.isscalar(values) for values in new.values()):
+            new = {name: [value] for name, value in new.items()}
+        data = as_dataset(new)
+        missing = np.zeros(len(data), bool)
+        for name in columns:
+            missing |= is_missing(data.array(name))
+        if missing.all():
+            raise InputError("the new data have no row with all the predictors")
+        index = pd.RangeIndex(len(data)) if data.ids is None else pd.Index(data.ids, name="id")
+        complete = np.flatnonzero(~missing)
+        return cls(
+            data[complete] if missing.any() else data,
+            complete,
+            new.index if is_pandas(new) else index,
+        )
+
+    def rows(self, design: Design) -> tuple[Any, Floats]:
+        return _rows(design, self.data)
+
+    def frame(self, columns: Mapping[str, Floats]) -> pd.DataFrame:
+        """A table with one row for each given row; NaN where a predictor was missing."""
+        import pandas as pd
+
+        values = np.full((len(self.index), len(columns)), np.nan)
+        values[self.complete] = np.column_stack(list(columns.values()))
+        return pd.DataFrame(values, self.index, list(columns))
+
+
+def _factor_column(node: Node) -> str | None:
+    """The column that a factor stands for, as in `x` and `C(x)`."""
+    while isinstance(node, Call) and node.arguments:
+        node = node.arguments[0]
+    return node.name if isinstance(node, Name) else None
+
+
+class Grid:
+    """Every combination of some columns' values.
+
+    Other numeric columns are held at their means. Other factors are averaged over, each level
+    alike, on the scale of the linear predictor.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        designs: Sequence[Design],
+        by: Sequence[str],
+        at: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.factors: dict[str, Factor] = {}
+        aliases = {}
+        for design in designs:
+            for label in design.factors:
+                if (name := _factor_column(design.formula.variables[label])) is not None:
+                    aliases[label] = name
+        self.values: dict[str, Any] = {}
+        for name in (name for design in designs for name in design.formula.predictor_columns):
+            values = data.array(name)
+            if name in aliases.values() or values.dtype.kind not in "iuf":
+                self.factors[name] = as_factor(values, repr(name))
+                self.values[name] = np.array(self.factors[name].levels, object)
+            else:
+                self.values[name] = values.mean(axis=0, keepdims=True)
+        self._aliases = aliases
+        self.by = [self.column(name) for name in by]
+        if len(set(self.by)) < len(self.by):
+            raise InputError(f"a column is named twice in {list(by)}")
+        for given, values in (at or {}).items():
+            name, values = self.column(given), np.atleast_1d(np.asarray(values, object))
+            if not len(values):
+                raise InputError(f"at= gives no value for {given!r}")
+            self.values[name] = values if name in self.factors else as_floats(values, repr(given))
+
+    def column(self, name: str) -> str:
+        """The predictor's column of that name, or behind a factor such as `C(x)`."""
+        if (column := self._aliases.get(name, name)) not in self.values:
+            raise unknown("predictor", name, self.values)
+        return column
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(self.values[name]) for name in self.by)
+
+    @cached_property
+    def index(self) -> pd.Index:
+        import pandas as pd
+
+        if not self.by:
+            return pd.Index(["overall"])
+        index = pd.MultiIndex.from_product(
+            [self.values[x].tolist() for x in self.by], names=self.by
+        )
+        return index if len(self.by) > 1 else index.get_level_values(0)
+
+    @property
+    def averaged(self) -> list[str]:
+        return [name for name, x in self.values.items() if name not in self.by and len(x) > 1]
+
+    def _cells(self, others: Sequence[str]) -> Dataset:
+        names = [*self.by, *others]
+        shape = [len(self.values[name]) for name in names]
+        if prod(shape) > MAX_CELLS:
+            raise InputError(
+                f"{', '.join(names)} have more than {MAX_CELLS:,} combinations; fix some with at="
+            )
+        positions = dict(
+            zip(names, np.indices(shape).reshape(len(shape), prod(shape)), strict=True)
+        )
+        first = np.zeros(prod(shape), np.int64)
+        cells = {name: x[positions.get(name, first)] for name, x in self.values.items()}
+        for name in self.factors:
+            cells[name] = (
+                cells[name] if isinstance(cells[name][0], str) else np.array(cells[name].tolist())
+            )
+        return Dataset(cells or {"": first})
+
+    def rows(self, design: Design) -> tuple[Any, Floats]:
+        from scipy import sparse
+
+        def others(nodes: Sequence[Node]) -> tuple[str, ...]:
+            used = {name for node in nodes for name in columns_used(node)}
+            return tuple(name for name in self.averaged if name in used)
+
+        # Each term is averaged over its own factors only, so their numbers add and do not multiply.
+        masks: dict[tuple[str, ...], Any] = {(): np.arange(len(design.columns)) < design.intercept}
+        for term in design.terms:
+            key = others([design.formula.variables[label] for label in term])
+            masks.setdefault(key, np.zeros(len(design.columns), bool))[design.span(term)] = True
+        count, total = prod(self.shape), 0
+        for key, mask in masks.items():
+            matrix = _rows(design, self._cells(key))[0]
+            each = matrix.shape[0] // count
+            means = sparse.kron(sparse.eye_array(count), np.full((1, each), 1 / each), "csr")
+            total = total + means @ matrix @ sparse.diags_array(mask.astype(float))
+        cells = self._cells(others(design.formula.offsets))
+        offset = np.broadcast_to(design.offset(cells), len(cells)).reshape(count, -1).mean(axis=1)
+        return total, offset

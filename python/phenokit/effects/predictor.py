@@ -1,0 +1,89 @@
+"""A fitted linear predictor, evaluated at some points."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from phenokit.data import Floats
+from phenokit.effects.estimates import Estimates, Linear
+from phenokit.effects.points import NewData, Points
+from phenokit.errors import check_choice, warn
+from phenokit.family import invert_link
+from phenokit.formula import Design, ModelFrame
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Scale = Literal["response", "link"]
+
+
+def through_link(link: str, linear: Linear, confidence: float) -> dict[str, Floats]:
+    """`fit se lower upper` on the scale of the response. The limits are those of the predictor."""
+    mean, slope = invert_link(link, linear.estimate)
+    lower, upper = linear.limits(confidence)
+    if link in ("sqrt", "inverse"):
+        # Beyond zero these links fold back.
+        below = linear.estimate < 0
+        lower, upper = (
+            np.where(below, lower, np.maximum(lower, 0.0)),
+            np.where(below, np.minimum(upper, -0.0), upper),
+        )
+    ends = np.sort([invert_link(link, lower)[0], invert_link(link, upper)[0]], axis=0)
+    return {"fit": mean, "se": np.abs(slope) * linear.se, "lower": ends[0], "upper": ends[1]}
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """The estimates of a frame's design, and the link from them to the response `y`."""
+
+    frame: ModelFrame
+    y: Floats
+    estimates: Estimates
+    link: str = "identity"
+
+    @property
+    def designs(self) -> list[Design]:
+        """All that the response depends on."""
+        return [self.frame.design]
+
+    @property
+    def label(self) -> str:
+        return self.frame.design.formula.text.partition("~")[0].strip()
+
+    def linear(self, points: Points) -> Linear:
+        return self.estimates.apply(*points.rows(self.frame.design))
+
+    def response(self, points: Points, confidence: float) -> dict[str, Floats]:
+        return through_link(self.link, self.linear(points), confidence)
+
+    def evaluate(self, points: Points, scale: Scale, confidence: float) -> dict[str, Floats]:
+        """`fit se lower upper`."""
+        check_choice("scale", scale, ("response", "link"))
+        if scale == "response":
+            columns = self.response(points, confidence)
+        else:
+            columns = through_link("identity", self.linear(points), confidence)
+        if unknown := int(np.isnan(columns["fit"]).sum()):
+            warn(
+                f"{unknown} of the estimates are NaN, because the data do not determine them: "
+                "they involve an empty cell or an aliased column"
+            )
+        return columns
+
+    def new_data(self, new: Any) -> NewData:
+        """The user's new data, or else the fitted rows."""
+        if new is None:
+            return NewData(self.frame.data, np.arange(len(self.y)), self.frame.index())
+        return NewData.of(
+            new, [x for design in self.designs for x in design.formula.predictor_columns]
+        )
+
+    def predict(
+        self, new: Any, se: bool, scale: Scale = "response", confidence: float = 0.95
+    ) -> pd.DataFrame | pd.Series:
+        points = self.new_data(new)
+        table = points.frame(self.evaluate(points, scale, confidence))
+        return table if se else table["fit"]

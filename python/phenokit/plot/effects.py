@@ -1,0 +1,104 @@
+"""A model's marginal means, drawn over the data."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from phenokit.data import Floats
+from phenokit.data.ids import id_text
+from phenokit.effects import Grid, Predictor
+from phenokit.errors import InputError
+from phenokit.plot.style import MAIN, axes, group_styles, literal
+
+CURVE_POINTS = 120
+MAX_CURVES = 56
+MAX_TICKS = 60
+
+
+def scatter(ax: Axes, x: Floats, y: Floats, color: Any = MAIN, **style: Any) -> None:
+    """Points that are smaller and paler the more of them there are."""
+    size = float(np.clip(20 * (150 / max(len(x), 1)) ** 0.5, 2, 20))
+    style = {"alpha": 0.6 if len(x) < 2000 else 0.3, "rasterized": len(x) > 5000} | style
+    ax.scatter(x, y, s=size, color=color, linewidths=0, **style)
+
+
+def _grid(
+    predictor: Predictor, x: str | None, by: str | None, at: Mapping[str, Any] | None
+) -> Grid:
+    data = predictor.frame.data
+    plain = Grid(data, predictor.designs, [], at)
+    if not plain.values:
+        raise InputError("the model has no predictor to draw")
+    names = [plain.column(name) for name in ([by] if by else []) + [x or next(iter(plain.values))]]
+    spread = {}
+    for name in (name for name in names if name not in plain.factors):
+        values = data.array(name)
+        if values.ndim > 1:
+            raise InputError(f"{name!r} is a matrix; draw against a single column")
+        around = np.clip(
+            values.mean() + values.std() * np.array([-1, 0, 1]), values.min(), values.max()
+        )
+        along = np.linspace(values.min(), values.max(), CURVE_POINTS)
+        spread[name] = along if name == names[-1] else around
+    grid = Grid(data, predictor.designs, names, spread | dict(at or {}))
+    if by and grid.shape[0] > MAX_CURVES:
+        raise InputError(f"{by!r} has more than {MAX_CURVES} levels; choose some with at=")
+    return grid
+
+
+def _places(predictor: Predictor, grid: Grid, name: str) -> Floats:
+    """Each row's position among the grid's levels, or the nearest of its numbers."""
+    if name not in grid.factors:
+        return np.abs(predictor.frame.data.array(name)[:, None] - grid.values[name]).argmin(axis=1)
+    shown = {id_text(level): float(i) for i, level in enumerate(grid.values[name])}
+    factor = grid.factors[name]
+    return np.array([shown.get(level, np.nan) for level in factor.labels])[factor.codes]
+
+
+def plot_effect(
+    predictor: Predictor,
+    x: str | None,
+    ax: Axes | None,
+    by: str | None,
+    at: Mapping[str, Any] | None,
+    confidence: float,
+    points: bool,
+    label: str | None,
+    color: str | None,
+) -> Axes:
+    grid = _grid(predictor, x, by, at)
+    x, count = grid.by[-1], grid.shape[0] if by else 1
+    means = predictor.evaluate(grid, "response", confidence)
+    curves = np.array([means[key] for key in ("fit", "lower", "upper")]).reshape(3, count, -1)
+    groups = _places(predictor, grid, grid.by[0]) if by else np.zeros(len(predictor.y))
+    observed = _places(predictor, grid, x) if x in grid.factors else predictor.frame.data.array(x)
+    ax = axes(ax)
+    for group, (shade, marker) in zip(range(count), group_styles(), strict=False):
+        (fit, lower, upper), rows = curves[:, group], groups == group
+        name, shade, across = label, shade if by else color or MAIN, observed[rows]
+        if by:
+            level = grid.values[grid.by[0]][group]
+            name = id_text(level) if grid.by[0] in grid.factors else f"{level:.3g}"
+        name = name and literal(name)
+        if x in grid.factors:
+            shift = 0.8 * ((group + 0.5) / count - 0.5)
+            across = (
+                across + shift + np.random.default_rng(0).uniform(-0.2, 0.2, len(across)) / count
+            )
+            places = np.arange(len(fit)) + shift
+            ax.vlines(places, lower, upper, color="black", linewidth=1.5, zorder=3)
+            ax.plot(places, fit, marker, color=shade, markeredgecolor="black", zorder=4, label=name)
+        else:
+            ax.fill_between(grid.values[x], lower, upper, color=shade, alpha=0.18, linewidth=0)
+            ax.plot(grid.values[x], fit, color=shade, linewidth=2, label=name)
+        if points:
+            scatter(ax, across, predictor.y[rows], shade if by else "#555555", marker=marker)
+    if x in grid.factors and grid.shape[-1] <= MAX_TICKS:
+        ticks = [literal(id_text(level)) for level in grid.values[x]]
+        ax.set_xticks(range(len(ticks)), ticks, rotation=90 * (sum(map(len, ticks)) > 50))
+    ax.set(xlabel=literal(x), ylabel=literal(predictor.label))
+    if by or label:
+        ax.legend(title=by and literal(by), frameon=False)
+    return ax

@@ -1,0 +1,44 @@
+"""Likelihood profiles and surfaces."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from phenokit.plot.style import ACCENT, MAIN, MUTED, axes, literal
+from phenokit.regression.profiles import Profile
+
+LOSS = "Twice the log-likelihood lost"
+
+
+def plot_profile(profile: Profile, ax: Axes | None) -> Axes:
+    x, _, deviance = profile.table.to_numpy().T
+    ax = axes(ax)
+    ax.plot(x, deviance, color=MAIN, linewidth=2)
+    cutoff = f"{profile.settings['confidence']:.0%} limits"
+    ax.axhline(profile.cutoff, color=ACCENT, linestyle="--", linewidth=1, label=cutoff)
+    gap = deviance - profile.cutoff
+    for i in np.flatnonzero(gap[:-1] * gap[1:] < 0):
+        crossing = x[i] + (x[i + 1] - x[i]) * gap[i] / (gap[i] - gap[i + 1])
+        ax.vlines(crossing, 0, profile.cutoff, color=ACCENT, linestyle=":", linewidth=1)
+    if np.isfinite(estimate := profile.estimate.iloc[0]):
+        ax.plot(estimate, 0, "o", color=MAIN, clip_on=False)
+    ax.set(xlabel=literal(profile.estimate.index[0]), ylabel=LOSS, ylim=(0, None))
+    ax.legend(frameon=False, loc="upper center")
+    return ax
+
+
+def plot_surface(profile: Profile, ax: Axes | None) -> Axes:
+    side = round(len(profile.table) ** 0.5)
+    x, y, _, deviance = profile.table.to_numpy().T.reshape(4, side, side)
+    # The root of the deviance is nearly a cone, which interpolates better than a bowl.
+    root, ax = np.ma.masked_invalid(np.sqrt(np.maximum(deviance, 0))), axes(ax)
+    levels = np.arange(7.0)
+    filled = ax.contourf(x, y, root, levels, cmap="Blues_r", extend="max")
+    ax.contour(x, y, root, levels[1:], colors=MUTED, linewidths=0.4)
+    ax.contour(x, y, root, [profile.cutoff**0.5], colors=ACCENT, linewidths=2)
+    ax.plot([], [], color=ACCENT, linewidth=2, label=f"{profile.settings['confidence']:.0%} region")
+    ax.plot(*profile.estimate, "+", color="white", markersize=10, markeredgewidth=2)
+    bar = ax.figure.colorbar(filled, ax=ax, label=LOSS)
+    bar.set_ticks(levels.tolist(), labels=[f"{level**2:g}" for level in levels])
+    ax.set(xlabel=literal(profile.estimate.index[0]), ylabel=literal(profile.estimate.index[1]))
+    ax.legend(frameon=False)
+    return ax

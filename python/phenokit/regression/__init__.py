@@ -1,0 +1,1 @@
+"""Generalised linear and mixed models, and likelihoods that the user writes."""

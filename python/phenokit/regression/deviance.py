@@ -1,0 +1,68 @@
+"""Analysis of deviance: likelihood-ratio tests of a model's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from phenokit.errors import ConvergenceWarning, warn
+from phenokit.formula import Term
+from phenokit.formula.terms import contains, term_label
+from phenokit.regression.estimation import Estimation
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Comparison = tuple[Term, frozenset[Term]]
+"""A term, and the other terms of the two models that test it."""
+
+
+def comparisons(terms: tuple[Term, ...], type: int) -> list[Comparison]:
+    def others(position: int, term: Term) -> Iterable[Term]:
+        if type == 1:
+            return terms[:position]
+        return (x for x in terms if not (contains(x, term) if type == 2 else x == term))
+
+    return [(term, frozenset(others(position, term))) for position, term in enumerate(terms)]
+
+
+def deviance_table(estimation: Estimation, tests: list[Comparison], scale: float) -> pd.DataFrame:
+    """χ² tests; or, where the dispersion is estimated from the residuals, F tests at `scale`."""
+    import pandas as pd
+    from scipy.special import chdtrc, fdtrc
+
+    design = estimation.model.frame.design
+
+    @cache
+    def fit(terms: frozenset[Term]) -> tuple[int, float]:
+        """The rank, and the deviance beyond the full model's."""
+        left_out = design.positions([x for x in design.terms if x not in terms], intercept=False)
+        if not len(left_out):
+            return estimation.rank, 0.0
+        solution = estimation.refit(dict.fromkeys(left_out.tolist(), 0.0))
+        if not solution.converged:
+            kept = " + ".join(map(term_label, terms)) or "1"
+            warn(
+                f"the fit of ~ {kept} did not converge; its tests are unreliable",
+                ConvergenceWarning,
+            )
+        return estimation.rank_of(solution, len(left_out)), estimation.excess(
+            solution
+        ) * estimation.scale
+
+    pairs = np.array([(*fit(others), *fit(others | {term})) for term, others in tests]).reshape(
+        -1, 4
+    )
+    df, deviance = pairs[:, 2] - pairs[:, 0], np.maximum(pairs[:, 1] - pairs[:, 3], 0)
+    tested = np.where(df > 0, df, np.nan)
+    columns = {"df": df.astype(np.int64), "deviance": deviance}
+    if estimation.model.scaled:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            f = deviance / tested / scale
+        columns |= {"f": f, "p": fdtrc(tested, estimation.df_residual, f)}
+    else:
+        columns["p"] = chdtrc(tested, deviance)
+    return pd.DataFrame(columns, pd.Index([term_label(term) for term, _ in tests], name="term"))

@@ -1,0 +1,91 @@
+"""Predictions that depend on more than the mean's predictor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from phenokit.data import Floats
+from phenokit.effects import Linear, Points, Predictor
+from phenokit.effects.predictor import through_link
+from phenokit.family import DISPERSION, MEAN, ZERO, Rows, apply_link, invert_link
+from phenokit.formula import Design
+from phenokit.regression.estimation import Estimation
+
+
+@dataclass(frozen=True, eq=False)
+class FamilyPredictor(Predictor):
+    estimation: Estimation = field(kw_only=True)
+
+    @classmethod
+    def of(cls, estimation: Estimation) -> FamilyPredictor:
+        model = estimation.model
+        y = model.likelihood.responses.y
+        return cls(model.frame, y, estimation.part(MEAN), model.family.link, estimation=estimation)
+
+    @property
+    def designs(self) -> list[Design]:
+        return list(self.estimation.model.designs.values())
+
+    @property
+    def label(self) -> str:
+        counted = len(self.frame.response.columns) == 2
+        return f"proportion of {self.frame.response.columns[0]}" if counted else super().label
+
+    def response(self, points: Points, confidence: float) -> dict[str, Floats]:
+        """The expected response, zeros included."""
+        estimation, family = self.estimation, self.estimation.model.family
+        if family.zeros == "plain" and family.name not in ("lognormal", "ordered_beta"):
+            return super().response(points, confidence)
+        linear = self.linear(points)
+        parts = {
+            slot: self._rows(slot, points, len(linear.se))
+            for slot, span in enumerate(
+                estimation.likelihood.spans[: len(estimation.rows.predictors)]
+            )
+            if span
+        }
+        predictors = list(estimation.rows.predictors)
+        predictors[MEAN] = linear.estimate
+        for slot, (matrix, offset) in parts.items():
+            if slot != MEAN:
+                predictors[slot] = matrix @ estimation.part(slot).values + offset
+        rows = Rows.of(family, *predictors)
+        slopes, variance = rows.mean_slopes(), np.zeros(rows.count)
+        rooted = 0.0
+        for slot, (matrix, _) in parts.items():
+            part = estimation.part(slot)
+            rooted = rooted + slopes[slot, :, None] * (matrix @ part.root)
+            variance += slopes[slot] ** 2 * (matrix**2 @ part.diagonal)
+        se = np.sqrt(
+            variance
+            + np.square(rooted).sum(axis=-1)
+            + slopes[MEAN] ** 2 * self._more_variance(points)
+        )
+        # The limits are set on the scale of the link, which keeps them in range.
+        link = family.link if family.zeros == "plain" or family.name != "gaussian" else "identity"
+        centre = apply_link(link, rows.mean)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            spread = se / np.abs(invert_link(link, centre)[1])
+        limits = through_link(link, Linear(centre, spread, linear.df), confidence)
+        return limits | {"fit": rows.mean, "se": se}
+
+    def _more_variance(self, points: Points) -> Floats | float:
+        """That of the mean's predictor, beyond what the coefficients give."""
+        return 0.0
+
+    def _rows(self, slot: int, points: Points, count: int) -> tuple[Any, Floats]:
+        designs = self.estimation.model.designs
+        return points.rows(designs[slot]) if slot in designs else (np.ones((count, 1)), np.zeros(1))
+
+    def side(
+        self, slot: int, points: Points, count: int, on_link: bool, confidence: float
+    ) -> dict[str, Floats]:
+        """The dispersion parameter, or the probability of a zero from the model of the zeros."""
+        linear = self.estimation.part(slot).apply(*self._rows(slot, points, count))
+        direct = on_link or (slot == DISPERSION and self.estimation.model.family.linear_dispersion)
+        return through_link(
+            "identity" if direct else "logit" if slot == ZERO else "log", linear, confidence
+        )

@@ -1,0 +1,252 @@
+//! One pass over the rows: a sum, its gradient and its information, in all the coefficients.
+
+use std::ops::Range;
+
+use pulp::{Arch, Simd, WithSimd};
+use rayon::prelude::*;
+
+use super::arrow::Arrow;
+use super::design::Design;
+use super::kernel::tile;
+use crate::Result;
+use crate::family::{Predictors, SLOTS};
+use crate::runtime::Control;
+
+/// Rows that stay in the cache while all their products are formed.
+pub(super) const BLOCK: usize = 512;
+const MAX_SHARES: usize = 16;
+/// Entries that the shares' matrices may hold between them.
+const MAX_HELD: usize = 8_000_000;
+
+/// One row's term of the sum, with its gradient and negated Hessian in the active predictors.
+pub(super) struct Term<const N: usize> {
+    pub value: f64,
+    pub score: [f64; N],
+    pub information: [[f64; N]; N],
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Sums {
+    pub value: f64,
+    pub gradient: Vec<f64>,
+    pub information: Arrow,
+}
+
+/// Designs, and where each coefficient stands among the unknowns.
+pub(super) struct Sweep<'a> {
+    pub rows: usize,
+    pub designs: Vec<Design<'a>>,
+    /// For each coefficient, its unknown, if it is free.
+    pub places: Vec<Option<usize>>,
+    /// The unknowns in the diagonal block, and the rest.
+    pub counts: (usize, usize),
+    pub control: &'a Control,
+}
+
+impl<'a> Sweep<'a> {
+    /// Dense columns must all be free.
+    pub fn new(rows: usize, designs: Vec<Design<'a>>, free: &[bool], control: &'a Control) -> Self {
+        let widest =
+            designs.iter().flat_map(|design| &design.coded).max_by_key(|coded| coded.width);
+        let diagonal = widest.map_or(0..0, |coded| coded.first..coded.first + coded.width);
+        let coded = designs.iter().flat_map(|design| &design.coded);
+        let others = coded.flat_map(|coded| coded.first..coded.first + coded.width);
+        let dense = designs.iter().flat_map(|design| &design.dense).map(|&(number, _)| number);
+        let rest = dense.chain(others.filter(|number| !diagonal.contains(number)));
+        let mut places = vec![None; free.len()];
+        let mut count = 0;
+        for number in diagonal.clone().chain(rest).filter(|&number| free[number]) {
+            places[number] = Some(count);
+            count += 1;
+        }
+        let first = diagonal.filter(|&number| free[number]).count();
+        Self { rows, designs, places, counts: (first, count - first), control }
+    }
+
+    /// From one value an unknown to one value a coefficient.
+    pub fn scatter(&self, unknowns: &[f64]) -> Vec<f64> {
+        self.places.iter().map(|place| place.map_or(0.0, |at| unknowns[at])).collect()
+    }
+
+    pub fn blocks(&self) -> impl IndexedParallelIterator<Item = Range<usize>> + use<> {
+        let rows = self.rows;
+        (0..rows.div_ceil(BLOCK)).into_par_iter().map(move |k| k * BLOCK..rows.min((k + 1) * BLOCK))
+    }
+
+    /// Add up `term` over every `stride`-th block of rows. `slots` are the predictors with columns.
+    pub fn sum<const N: usize>(
+        &self,
+        slots: [usize; N],
+        coefficients: &[f64],
+        stride: usize,
+        term: impl Fn(usize, &Predictors<f64>) -> Term<N> + Sync,
+    ) -> Result<Sums> {
+        let (diagonal, rest) = self.counts;
+        let blocks = self.rows.div_ceil(BLOCK).div_ceil(stride);
+        let affordable = (MAX_HELD / ((diagonal + rest) * (rest + 1)).max(1)).max(1);
+        let each = blocks.div_ceil(MAX_SHARES.min(affordable)).max(1);
+        let share = |share: usize| {
+            let mut sums = Sums {
+                value: 0.0,
+                gradient: vec![0.0; diagonal + rest],
+                information: Arrow::zeros(diagonal, rest),
+            };
+            let mut scratch = vec![[0.0; BLOCK]; SLOTS + 4 + N + N * N];
+            for start in (share * each..blocks.min((share + 1) * each)).map(|k| k * stride * BLOCK)
+            {
+                self.control.check()?;
+                let rows = start..self.rows.min(start + BLOCK);
+                let (sums, scratch) = (&mut sums, &mut scratch[..]);
+                let block = Block { sweep: self, slots, coefficients, rows, scratch, sums };
+                block.run(&term);
+            }
+            Ok(sums)
+        };
+        let shares: Result<Vec<Sums>> =
+            (0..blocks.div_ceil(each).max(1)).into_par_iter().map(share).collect();
+        let total = shares?.into_iter().reduce(|mut total, part| {
+            total.value += part.value;
+            total.gradient.iter_mut().zip(&part.gradient).for_each(|(sum, x)| *sum += x);
+            total.information.scaled_add(1.0, &part.information);
+            total
+        });
+        Ok(total.expect("there is at least one share"))
+    }
+}
+
+type Column = [f64; BLOCK];
+
+struct Block<'a, 'b, const N: usize> {
+    sweep: &'a Sweep<'b>,
+    slots: [usize; N],
+    coefficients: &'a [f64],
+    rows: Range<usize>,
+    scratch: &'a mut [Column],
+    sums: &'a mut Sums,
+}
+
+impl<const N: usize> Block<'_, '_, N> {
+    fn run(self, term: &impl Fn(usize, &Predictors<f64>) -> Term<N>) {
+        let Self { sweep, slots, coefficients, rows, scratch, sums } = self;
+        let (predictors, scratch) = scratch.split_at_mut(SLOTS);
+        let (weighted, scratch) = scratch.split_at_mut(4);
+        let (scores, weights) = scratch.split_at_mut(N);
+        Arch::new().dispatch(|| {
+            for (design, out) in sweep.designs.iter().zip(&mut *predictors) {
+                design.predict(coefficients, rows.clone(), out);
+            }
+        });
+        let mut value = 0.0;
+        for (k, row) in rows.clone().enumerate() {
+            let term = term(row, &Predictors(std::array::from_fn(|slot| predictors[slot][k])));
+            value += term.value;
+            for a in 0..N {
+                scores[a][k] = term.score[a];
+                for b in 0..N {
+                    weights[a * N + b][k] = term.information[a][b];
+                }
+            }
+        }
+        sums.value += value;
+        let products = Products { sweep, slots: &slots, rows, scores, weights, weighted, sums };
+        Arch::new().dispatch(products);
+    }
+}
+
+/// Adds a block's XᵀS and XᵀWX to the sums.
+struct Products<'a, 'b> {
+    sweep: &'a Sweep<'b>,
+    slots: &'a [usize],
+    rows: Range<usize>,
+    scores: &'a [Column],
+    weights: &'a [Column],
+    weighted: &'a mut [Column],
+    sums: &'a mut Sums,
+}
+
+impl WithSimd for Products<'_, '_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(mut self, simd: S) {
+        for a in 0..self.slots.len() {
+            for &(number, column) in &self.sweep.designs[self.slots[a]].dense {
+                let score = &self.scores[a][..self.rows.len()];
+                let [[sum]] = tile(simd, [&column[self.rows.clone()]], [score]);
+                let place = self.place(number);
+                self.sums.gradient[place] += sum;
+            }
+            for b in 0..=a {
+                self.dense(simd, a, b);
+            }
+            self.coded(a);
+        }
+    }
+}
+
+impl Products<'_, '_> {
+    #[inline(always)]
+    fn place(&self, number: usize) -> usize {
+        self.sweep.places[number].expect("dense columns are free")
+    }
+
+    #[inline(always)]
+    fn dense<S: Simd>(&mut self, simd: S, a: usize, b: usize) {
+        let (left, right) =
+            (&self.sweep.designs[self.slots[a]].dense, &self.sweep.designs[self.slots[b]].dense);
+        let (weights, rows) = (&self.weights[a * self.slots.len() + b], self.rows.clone());
+        for (band, ours) in left.chunks(4).enumerate() {
+            for (out, (_, column)) in self.weighted.iter_mut().zip(ours) {
+                let values = weights.iter().zip(&column[rows.clone()]);
+                out.iter_mut().zip(values).for_each(|(out, (w, x))| *out = w * x);
+            }
+            let weighted: [&[f64]; 4] = std::array::from_fn(|i| &self.weighted[i][..rows.len()]);
+            for (stack, theirs) in
+                right.chunks(4).enumerate().take(if a == b { band + 1 } else { usize::MAX })
+            {
+                let columns =
+                    std::array::from_fn(|j| &theirs[j.min(theirs.len() - 1)].1[rows.clone()]);
+                let products = match ours.len() {
+                    1 => [tile::<S, 1, 4>(simd, [weighted[0]], columns)[0]; 4],
+                    _ => tile(simd, weighted, columns),
+                };
+                for (i, &(row, _)) in ours.iter().enumerate() {
+                    let on_diagonal = a == b && stack == band;
+                    for (j, &(column, _)) in
+                        theirs.iter().enumerate().take(if on_diagonal { i + 1 } else { 4 })
+                    {
+                        let (row, column) = (self.place(row), self.place(column));
+                        self.sums.information.add(row, column, products[i][j]);
+                    }
+                }
+            }
+        }
+    }
+
+    /// The products of predictor `a`'s coded columns with all dense ones, and earlier coded ones.
+    fn coded(&mut self, a: usize) {
+        let Self { sweep, slots, .. } = *self;
+        let free = |(number, x): (usize, f64)| sweep.places[number].map(|place| (place, x));
+        for (position, coded) in sweep.designs[slots[a]].coded.iter().enumerate() {
+            for (k, row) in self.rows.clone().enumerate() {
+                let Some((place, x)) = coded.at(row).and_then(free) else { continue };
+                self.sums.gradient[place] += x * self.scores[a][k];
+                for (b, &slot) in slots.iter().enumerate() {
+                    let (design, weight) =
+                        (&sweep.designs[slot], x * self.weights[a * slots.len() + b][k]);
+                    for &(number, column) in &design.dense {
+                        let other = self.place(number);
+                        self.sums.information.add(place, other, weight * column[row]);
+                    }
+                    let earlier =
+                        if b == a { position + 1 } else { design.coded.len() * usize::from(b < a) };
+                    for (other, z) in
+                        design.coded[..earlier].iter().filter_map(|it| it.at(row).and_then(free))
+                    {
+                        self.sums.information.add(place, other, weight * z);
+                    }
+                }
+            }
+        }
+    }
+}
