@@ -51,9 +51,8 @@ fn direction(memory: &VecDeque<Secant>, gradient: &[f64], solved: &[f64]) -> Vec
         add(&mut ascent, -weight, &secant.solved);
         weights.push(weight);
     }
-    let scale =
-        memory.back().map_or(0.5, |last| last.curvature / inner(&last.change, &last.solved));
-    ascent.iter_mut().for_each(|x| *x *= scale);
+    // The solver inverts half the Hessian of the quadratic form.
+    ascent.iter_mut().for_each(|x| *x *= 0.5);
     for (secant, weight) in memory.iter().zip(weights.into_iter().rev()) {
         let correction = weight - inner(&secant.change, &ascent) / secant.curvature;
         add(&mut ascent, correction, &secant.step);

@@ -19,10 +19,12 @@ pub(super) fn local_axes(points: &[Point], near: &[usize]) -> Turn {
     singular_frames(&cross_products(&near, &near)).0
 }
 
-/// The mean distance from a landmark to its four nearest; `near` runs from itself outwards.
+/// About the distance between landmarks here; `near` runs from one of them outwards.
+///
+/// All of `near` count, so that a chance cluster does not shrink it.
 pub(super) fn spacing(points: &[Point], near: &[usize]) -> f64 {
-    let others = &near[1..near.len().min(5)];
-    others.iter().map(|&j| distance(points[j], points[near[0]])).sum::<f64>() / others.len() as f64
+    let total: f64 = near.iter().map(|&j| distance(points[j], points[near[0]])).sum();
+    0.75 * total / (near.len() - 1) as f64
 }
 
 /// A quadratic height above a plane, through one landmark.
@@ -35,6 +37,8 @@ pub(super) struct Patch {
 }
 
 const TERMS: usize = 6;
+/// The F ratio for curvature that noise passes in one patch of a hundred.
+const CHANCE: f64 = 10.0;
 
 fn terms(u: f64, v: f64) -> [f64; TERMS] {
     [1.0, u, v, u * u, std::f64::consts::SQRT_2 * u * v, v * v]
@@ -56,12 +60,16 @@ impl Patch {
         }
         let fit = |ridge: f64| {
             let mut normal = normal.clone();
-            normal.diag_mut().slice_mut(s![1..]).mapv_inplace(|x| x + ridge);
-            solve(normal.view(), right.view())
+            normal.diag_mut().slice_mut(s![1..]).mapv_inplace(|x| x + 1e-6);
+            normal.diag_mut().slice_mut(s![3..]).mapv_inplace(|x| x + ridge);
+            let solution = solve(normal.view(), right.view());
+            ((squares - (&solution * &right).sum()).max(0.0), solution)
         };
-        // The rougher the neighbourhood, the flatter the patch: noise must not pass for curvature.
-        let roughness = (squares - (fit(1e-6) * &right).sum()).max(0.0);
-        let solution = fit(1e-4 + 30.0 * roughness);
+        // Sliding would exploit noise that passed for curvature, so curvature must earn its place.
+        let ((flat_error, flat), (error, curved)) = (fit(1e12), fit(1e-4));
+        let evidence = (flat_error - error) / 3.0 * near.len().saturating_sub(TERMS) as f64 / error;
+        let kept = if evidence > CHANCE { 1.0 - CHANCE / evidence } else { 0.0 };
+        let solution = (1.0 - kept) * flat + kept * curved;
         Self { origin, axes, coefficients: from_fn(|a| solution[[a + 1, 0]]), spacing }
     }
 

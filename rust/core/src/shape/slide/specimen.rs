@@ -19,6 +19,8 @@ use crate::shape::rotation::{best_turn, standardize};
 
 /// A gap along a curve resists once it falls to this share of its length in the reference.
 const NARROW: f64 = 0.25;
+/// The stiffness at the edge of a patch, relative to that of moving the landmark alone.
+const LEASH: f64 = 0.03;
 /// A slider may start this far from its outline or mesh, relative to the specimen's mean radius.
 const FAR: f64 = 0.1;
 
@@ -272,7 +274,8 @@ impl<'a> Specimen<'a> {
             let radius = state.places[i].hypot(state.places[i + 1]);
             if radius > patch.spacing {
                 let (cost, slope) = barrier(2.0 - radius / patch.spacing);
-                let weight = metric.stiffness(state.tangents[i].0) * patch.spacing;
+                let stiffness = (LEASH * metric.stiffness(state.tangents[i].0)).max(metric.floor);
+ let weight = stiffness * patch.spacing;
                 total += weight * patch.spacing * cost;
                 (i..i + 2).for_each(|i| gradient[i] -= weight * slope * state.places[i] / radius);
             }
