@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-
 import phenokit as pk
+
 from benches.harness import Inputs, R, Workload
 
 FIXED = 20
@@ -29,7 +29,9 @@ def shells(n: int, p: int, missing: int = 0) -> Inputs:
 
 def total_ss(inputs: Inputs, **options: Any) -> Any:
     aligned = pk.gpa(inputs["coords"], **options)
-    return np.einsum("ijk,ijk", aligned.coords, aligned.coords) - len(aligned) * np.sum(aligned.mean**2)
+    return np.einsum("ijk,ijk", aligned.coords, aligned.coords) - len(aligned) * np.sum(
+        aligned.mean**2
+    )
 
 
 def slide(inputs: Inputs) -> Any:
@@ -57,9 +59,15 @@ WORKLOADS = [
     Workload("gpa", partial(shells, 2000, 100), total_ss, gpagen(), {"geomorph": 25}),
     Workload("gpa-small", partial(shells, 40, 12), total_ss, gpagen(), {"geomorph": 2}, 1e-5),
     Workload("gpa-large", partial(shells, 300, 3000), total_ss, gpagen(), {"geomorph": 2}),
-    Workload("gpa-slide", partial(shells, 100, 500), nine_passes, gpagen(SLIDING), {"geomorph": 40}),
+    Workload(
+        "gpa-slide", partial(shells, 100, 500), nine_passes, gpagen(SLIDING), {"geomorph": 40}
+    ),
     Workload("gpa-slide-converged", partial(shells, 100, 500), slide),
-    Workload("gpa-slide-small", partial(shells, 20, 60), nine_passes, gpagen(SLIDING), {"geomorph": 2}),
+    Workload(
+        "gpa-slide-small", partial(shells, 20, 60), nine_passes, gpagen(SLIDING), {"geomorph": 2}
+    ),
     Workload("gpa-slide-large", partial(shells, 300, 2000 + FIXED), slide),
-    Workload("missing", partial(shells, 300, 100, 100), filled, {"geomorph": MISSING}, {"geomorph": 2}),
+    Workload(
+        "missing", partial(shells, 300, 100, 100), filled, {"geomorph": MISSING}, {"geomorph": 2}
+    ),
 ]

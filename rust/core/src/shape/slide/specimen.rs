@@ -275,7 +275,7 @@ impl<'a> Specimen<'a> {
             if radius > patch.spacing {
                 let (cost, slope) = barrier(2.0 - radius / patch.spacing);
                 let stiffness = (LEASH * metric.stiffness(state.tangents[i].0)).max(metric.floor);
- let weight = stiffness * patch.spacing;
+                let weight = stiffness * patch.spacing;
                 total += weight * patch.spacing * cost;
                 (i..i + 2).for_each(|i| gradient[i] -= weight * slope * state.places[i] / radius);
             }
