@@ -4,10 +4,9 @@ import runpy
 from pathlib import Path
 
 import pandas as pd
+import phenokit as pk
 import pytest
 from numpy.testing import assert_allclose
-
-import phenokit as pk
 from phenokit.cli import main
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "main_job.py"))
@@ -43,7 +42,9 @@ def test_text_csv_and_json_hold_the_table_of_the_library(run):
     assert run(*JOB) == (0, f"{expected()}\n", "")
     table = expected(type=2, permutations=pk.Permutations(99, seed=4, like_r=True)).table
     options = [*JOB, "--type", "2", "-n", "99", "--seed", "4", "--like-r"]
-    assert_allclose(pd.read_csv(io.StringIO(run(*options, "--format", "csv")[1]), index_col=0), table)
+    assert_allclose(
+        pd.read_csv(io.StringIO(run(*options, "--format", "csv")[1]), index_col=0), table
+    )
     run(*options, "-o", "out.json")
     report = json.loads(Path("out.json").read_text())
     assert_allclose(pd.DataFrame(report["table"]).set_index("term"), table)

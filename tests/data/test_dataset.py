@@ -1,14 +1,14 @@
 import subprocess
 import sys
+from itertools import product
 
 import numpy as np
 import pandas as pd
+import phenokit as pk
 import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-
-import phenokit as pk
 
 
 def specimens(ids):
@@ -39,7 +39,10 @@ def test_padded_text_is_another_id():
 
 def test_an_index_or_any_column_can_hold_the_ids():
     table = pd.DataFrame({"name": ["b", "a"], "v": [2, 1]})
-    for joined in (specimens("ab").join(table, on="name"), specimens("ab").join(table.set_index("name"))):
+    for joined in (
+        specimens("ab").join(table, on="name"),
+        specimens("ab").join(table.set_index("name")),
+    ):
         assert joined["v"].tolist() == [1, 2]
 
 
@@ -79,6 +82,15 @@ def test_a_polars_enum_keeps_its_order_of_levels():
 
 def test_the_public_names_load_no_heavy_library():
     code = "import sys, phenokit; phenokit.lm; print(*sorted(sys.modules))"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
     assert not {"pandas", "scipy", "matplotlib", "sklearn"} & set(loaded.stdout.split())
     assert all(hasattr(pk, name) for name in pk.__all__)
+
+
+def test_a_column_of_a_sorted_frame_follows_its_rows():
+    table = pd.DataFrame({"id": [3, 1, 2, 0], "y": [1.0, 4, 2, 8], "w": [1.0, 2, 3, 4]})
+    expected = np.average(table["y"], weights=table["w"])
+    for data, weights in product([table, table.sort_values("y")], repeat=2):
+        assert pk.lm("y ~ 1", data, weights=weights["w"]).coef.iloc[0, 0] == pytest.approx(expected)

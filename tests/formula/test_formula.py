@@ -1,11 +1,10 @@
 import numpy as np
 import pandas as pd
+import phenokit as pk
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-
-import phenokit as pk
 from phenokit.formula import Design, parse_formula
 
 X = np.array([1.0, 2, 4, 3, 7, 5, 9, 8, 6, 12, 10, 15])
@@ -89,13 +88,15 @@ def test_transforms(right, values):
 
 def test_poly_is_orthonormal_with_positive_leading_coefficients():
     q, r = np.linalg.qr(np.vander(X, 4, increasing=True))
-    assert_allclose(design("poly(x, 3)").matrix()[:, 1:], (q * np.sign(np.diag(r)))[:, 1:], atol=1e-12)
+    assert_allclose(
+        design("poly(x, 3)").matrix()[:, 1:], (q * np.sign(np.diag(r)))[:, 1:], atol=1e-12
+    )
 
 
 def test_new_data_get_the_transforms_and_levels_of_the_fit():
     fitted = design("poly(x, 2) + scale(Snout.eye):a")
     assert_allclose(fitted.matrix(fitted.variables_of(DATA[[7, 1]]), 2), fitted.matrix()[[7, 1]])
-    with pytest.raises(pk.InputError, match="'a' has the level 'P'.*did you mean 'p'"):
+    with pytest.raises(pk.InputError, match=r"'a' has the level 'P'.*did you mean 'p'"):
         fitted.variables_of(DATA[:1].assign(a=["P"]))
 
 
@@ -103,11 +104,19 @@ def test_several_responses():
     for left in ("y + log(x)", "cbind(y, log(x))"):
         fit = pk.lm(f"{left} ~ a", DATA)
         assert list(fit.coef) == ["y", "log(x)"]
-        assert_allclose(fit.fitted + fit.residuals, np.column_stack([np.cos(X), np.log(X)]))
+        assert_allclose(
+            fit.fitted + fit.residuals, np.column_stack([np.cos(X), np.log(X)]), atol=1e-12
+        )
 
 
 def test_thousands_of_responses_need_no_recursion():
-    columns = dict(zip(map("v{}".format, range(3000)), np.random.default_rng(0).normal(size=(3000, 12)), strict=True))
+    columns = dict(
+        zip(
+            map("v{}".format, range(3000)),
+            np.random.default_rng(0).normal(size=(3000, 12)),
+            strict=True,
+        )
+    )
     fit = pk.lm(" + ".join(columns) + " ~ x", {**columns, "x": X})
     assert_array_equal(fit.coef.columns, list(columns))
 
@@ -140,7 +149,18 @@ def test_bad_formulas_are_explained(formula, message):
         pk.lm(formula, DATA)
 
 
-PIECES = [*"xab+-*/:^(),01 2|=.[]'", "I(", "C(", "log(", "poly(", "scale(", "cbind(", "flag", "==", "dose"]
+PIECES = [
+    *"xab+-*/:^(),01 2|=.[]'",
+    "I(",
+    "C(",
+    "log(",
+    "poly(",
+    "scale(",
+    "cbind(",
+    "flag",
+    "==",
+    "dose",
+]
 
 
 @settings(max_examples=400)

@@ -7,16 +7,15 @@ import threading
 from collections import Counter
 
 import numpy as np
+import phenokit as pk
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
-
-import phenokit as pk
 from linear_models import like_r, simulated
+from numpy.testing import assert_allclose, assert_array_equal
 from phenokit.resample import effect_sizes, p_values
 from reference import cases
+from scipy import stats
 
 
 @pytest.mark.parametrize(
@@ -59,7 +58,9 @@ def test_z_is_the_deviate_after_the_most_likely_box_cox_transform():
 def test_adjusted_p_compares_with_the_standardised_maximum():
     values = np.random.default_rng(0).normal(size=(400, 5)) * [1, 2, 3, 4, 50]
     scores = stats.zscore(values)
-    assert_array_equal(p_values(values, adjusted=True), np.mean(scores.max(axis=1)[:, None] >= scores[0], axis=0))
+    assert_array_equal(
+        p_values(values, adjusted=True), np.mean(scores.max(axis=1)[:, None] >= scores[0], axis=0)
+    )
 
 
 def test_every_arrangement_is_equally_likely():
@@ -69,7 +70,11 @@ def test_every_arrangement_is_equally_likely():
 
 
 def test_the_default_draws_stay_the_same_between_releases():
-    assert pk.Permutations(2).draws(6).tolist() == [[0, 1, 2, 3, 4, 5], [4, 3, 1, 2, 5, 0], [0, 1, 5, 2, 4, 3]]
+    assert pk.Permutations(2).draws(6).tolist() == [
+        [0, 1, 2, 3, 4, 5],
+        [4, 3, 1, 2, 5, 0],
+        [0, 1, 5, 2, 4, 3],
+    ]
 
 
 @given(st.lists(st.integers(0, 4), min_size=6, max_size=30), st.integers(0, 10**6), st.booleans())
@@ -106,9 +111,12 @@ def test_ctrl_c_stops_a_run_of_hours_and_the_next_one_works():
 
 
 @pytest.mark.parametrize(
-    ("progress", "notebook", "shown"), [(True, False, True), (None, True, True), (None, False, False), (False, True, False)]
+    ("progress", "notebook", "shown"),
+    [(True, False, True), (None, True, True), (None, False, False), (False, True, False)],
 )
-def test_the_progress_bar_shows_where_someone_watches(progress, notebook, shown, capsys, monkeypatch):
+def test_the_progress_bar_shows_where_someone_watches(
+    progress, notebook, shown, capsys, monkeypatch
+):
     monkeypatch.setattr("phenokit.runtime.QUIET_SECONDS", -1)
     if notebook:
         monkeypatch.setitem(sys.modules, "ipykernel", sys)

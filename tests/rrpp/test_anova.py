@@ -2,16 +2,15 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import phenokit as pk
 import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from linear_models import hat, inverse_root, random_covariance, simulated, slow_f
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from scipy.spatial.distance import pdist, squareform
-
-import phenokit as pk
-from linear_models import hat, inverse_root, random_covariance, simulated, slow_f
 
 FORMULA = "y ~ x * a + b"
 DRAWS = pk.Permutations(19, seed=3)
@@ -31,7 +30,9 @@ def blocks_of(data, coding):
 def check_against_refitting(data, type, whiten=None, raw=False, **errors):
     n, blocks = len(data["x"]), blocks_of(data, "sum" if type == 3 else "treatment")
     whiten = np.eye(n) if whiten is None else whiten
-    result = pk.lm(FORMULA, data, **errors).anova(type, DRAWS, randomize="raw" if raw else "residuals")
+    result = pk.lm(FORMULA, data, **errors).anova(
+        type, DRAWS, randomize="raw" if raw else "residuals"
+    )
 
     def design(terms):
         return whiten @ np.hstack([np.ones((n, 1)), *(blocks[term] for term in terms)])
@@ -59,7 +60,9 @@ def test_every_route_equals_refitting(n, p, levels, type):
     check_against_refitting(simulated(n, p, levels), type)
 
 
-@given(st.integers(0, 10**6), st.integers(18, 60), st.integers(1, 80), st.integers(1, 3), st.booleans())
+@given(
+    st.integers(0, 10**6), st.integers(18, 60), st.integers(1, 80), st.integers(1, 3), st.booleans()
+)
 def test_random_designs_equal_refitting(seed, n, p, type, raw):
     check_against_refitting(simulated(n, p, seed=seed), type, raw=raw)
 
@@ -124,7 +127,10 @@ def test_log_effect_size_is_the_standardised_log_f():
 
 @pytest.mark.parametrize("gap", [1, 1e6])
 def test_ties_count_in_full(gap):
-    data = {"y": np.array([0.1, 0.2, 0.4, 0.7, 0.8, 1.1]) + gap * np.repeat([0, 1], 3), "g": list("aaabbb")}
+    data = {
+        "y": np.array([0.1, 0.2, 0.4, 0.7, 0.8, 1.1]) + gap * np.repeat([0, 1], 3),
+        "g": list("aaabbb"),
+    }
     draws = pk.Permutations(2000)
     same_split = np.isin(draws.draws(6)[:, :3].sum(axis=1), [3, 12]).mean()
     assert pk.lm("y ~ g", data).anova(1, draws).table.loc["g", "p"] == same_split
@@ -140,7 +146,9 @@ def test_blocks_keep_rows_in_their_block():
 @pytest.mark.parametrize("errors", ["none", "cov", "weights"])
 def test_the_order_of_rows_with_ids_changes_nothing(errors):
     data, ids = simulated(), [f"s{i}" for i in range(40)]
-    frame = pd.DataFrame({"id": ids, "u": data["y"][:, 0], "v": data["y"][:, 1], **{k: data[k] for k in "xab"}})
+    frame = pd.DataFrame(
+        {"id": ids, "u": data["y"][:, 0], "v": data["y"][:, 1], **{k: data[k] for k in "xab"}}
+    )
     extra = {
         "none": {},
         "cov": {"cov": pd.DataFrame(random_covariance(40), ids, ids)},
@@ -156,10 +164,18 @@ def test_the_order_of_rows_with_ids_changes_nothing(errors):
 def test_any_layout_and_type_of_array_gives_the_same_bits():
     data = simulated()
     y = np.round(data["y"] * 100)
-    forms = [np.asfortranarray(y), np.repeat(y, 2, axis=1)[:, ::2], y.astype(np.float32), y.astype(int), y.tolist()]
+    forms = [
+        np.asfortranarray(y),
+        np.repeat(y, 2, axis=1)[:, ::2],
+        y.astype(np.float32),
+        y.astype(int),
+        y.tolist(),
+    ]
     expected = pk.lm(FORMULA, data | {"y": y}).anova().table
     for form in forms:
-        assert_frame_equal(pk.lm(FORMULA, data | {"y": form}).anova().table, expected, check_exact=True)
+        assert_frame_equal(
+            pk.lm(FORMULA, data | {"y": form}).anova().table, expected, check_exact=True
+        )
 
 
 @pytest.mark.parametrize("type", [1, 3])
@@ -167,7 +183,9 @@ def test_any_layout_and_type_of_array_gives_the_same_bits():
 def test_a_huge_mean_costs_no_accuracy(type, errors):
     data = simulated()
     stored = data["y"] + 1e8
-    far, near = (pk.lm(FORMULA, data | {"y": y}, **errors).anova(type) for y in (stored, stored - 1e8))
+    far, near = (
+        pk.lm(FORMULA, data | {"y": y}, **errors).anova(type) for y in (stored, stored - 1e8)
+    )
     assert_allclose(far.null, near.null, rtol=1e-11)
 
 
@@ -188,7 +206,11 @@ def test_euclidean_distances_give_the_table_of_the_points():
     shuffled = distances.sample(frac=1, random_state=0).sample(frac=1, axis=1, random_state=1)
     points, matrix = (pk.Dataset(data | {"y": y}, ids) for y in (data["y"], shuffled))
     for rows in (slice(None), slice(5, None)):
-        assert_allclose(pk.lm(FORMULA, matrix[rows]).anova().table, pk.lm(FORMULA, points[rows]).anova().table, rtol=1e-7)
+        assert_allclose(
+            pk.lm(FORMULA, matrix[rows]).anova().table,
+            pk.lm(FORMULA, points[rows]).anova().table,
+            rtol=1e-7,
+        )
 
 
 def test_other_distances_get_the_least_constant_that_makes_them_euclidean():
@@ -203,12 +225,17 @@ def test_other_distances_get_the_least_constant_that_makes_them_euclidean():
 
 def test_rows_with_missing_values_leave_every_input():
     data, cov = simulated(), random_covariance(40)
-    holes = data | {"x": np.where(np.arange(40) == 3, np.nan, data["x"]), "a": [None, *data["a"][1:]]}
+    holes = data | {
+        "x": np.where(np.arange(40) == 3, np.nan, data["x"]),
+        "a": [None, *data["a"][1:]],
+    }
     kept = np.setdiff1d(np.arange(40), [0, 3])
     with pytest.warns(pk.DataWarning, match="2 rows dropped"):
         fit = pk.lm(FORMULA, holes, cov=cov)
     clean = pk.lm(FORMULA, {k: v[kept] for k, v in data.items()}, cov=cov[np.ix_(kept, kept)])
-    ours, theirs = (f.anova(1, pk.Permutations(blocks=b)) for f, b in [(fit, data["b"]), (clean, "b")])
+    ours, theirs = (
+        f.anova(1, pk.Permutations(blocks=b)) for f, b in [(fit, data["b"]), (clean, "b")]
+    )
     assert_frame_equal(ours.table, theirs.table)
     assert fit.dropped == (0, 3)
     assert "dropped for missing values: 0, 3" in str(ours)
@@ -228,7 +255,11 @@ def test_empty_cells_and_aliased_columns_are_reported():
 def families(sizes=(4,) * 12, seed=0):
     rng, family = np.random.default_rng(seed), np.repeat(np.arange(len(sizes)), sizes)
     y = rng.normal(size=(len(sizes), 3))[family] * 2 + rng.normal(size=(len(family), 3))
-    return {"y": y, "t": np.array(list("abc"))[family % 3], "f": np.array([f"f{i:02}" for i in family])}
+    return {
+        "y": y,
+        "t": np.array(list("abc"))[family % 3],
+        "f": np.array([f"f{i:02}" for i in family]),
+    }
 
 
 def test_a_named_error_term_tests_the_means_of_its_units():
@@ -236,7 +267,9 @@ def test_a_named_error_term_tests_the_means_of_its_units():
     nested = pk.lm("y ~ t/f", data).anova(error={"t": "t:f"}).table.loc["t"]
     order = np.argsort(data["t"][::4], kind="stable")
     means = {"y": data["y"].reshape(12, 4, 3).mean(axis=1)[order], "t": data["t"][::4][order]}
-    assert_allclose(nested[["f", "z", "p"]], pk.lm("y ~ t", means).anova().table.loc["t", ["f", "z", "p"]])
+    assert_allclose(
+        nested[["f", "z", "p"]], pk.lm("y ~ t", means).anova().table.loc["t", ["f", "z", "p"]]
+    )
 
 
 def test_named_error_terms_hold_their_level_where_residuals_do_not():
@@ -252,7 +285,9 @@ def test_subjects_give_the_split_plot_table():
     result = pk.lm("y ~ t * time", data, subjects="f").anova()
     classical = pk.lm("y ~ t/f + t * time", data).anova(error={"t": "t:f"}).table
     terms = ["t", "time", "t:time"]
-    assert_allclose(result.table.loc[terms, ["df", "ss", "f"]], classical.loc[terms, ["df", "ss", "f"]])
+    assert_allclose(
+        result.table.loc[terms, ["df", "ss", "f"]], classical.loc[terms, ["df", "ss", "f"]]
+    )
     blocked = pk.lm("y ~ t/f + time + t:time", data).anova(1, pk.Permutations(blocks="f"))
     assert_allclose(result.null["t:time"], blocked.null["t:time"])
 
@@ -278,7 +313,11 @@ def test_results_are_immutable_picklable_and_print():
 def test_plots(p):
     fit = pk.lm(FORMULA, simulated(p=p))
     assert_allclose(fit.plot(kind="leverage").collections[0].get_offsets()[:, 0], fit.leverage)
-    assert len(fit.plot().collections[0].get_offsets()) == len(fit.plot(kind="qq").collections[0].get_offsets()) == 40
+    assert (
+        len(fit.plot().collections[0].get_offsets())
+        == len(fit.plot(kind="qq").collections[0].get_offsets())
+        == 40
+    )
     assert [x.get_text() for x in fit.anova().plot().get_yticklabels()] == ["x", "a", "b", "x:a"]
     assert len(fit.anova().plot(term="a").patches) == 1
 
@@ -304,8 +343,18 @@ DATA = simulated()
         ("y ~ x", {"y": np.ones(40)}, {}, "constant"),
         ("a ~ x", {}, {}, "'a' must be a regular array of real numbers"),
         ("y ~ x", {"x": DATA["x"][:9]}, {}, "'x' has 9 rows, but there are 40"),
-        ("y ~ x", {"x": ["n/a", *map(str, DATA["x"][1:])]}, {}, "looks numeric but holds text, such as 'n/a'"),
-        ("y ~ x", {"y": np.tril(squareform(pdist(DATA["y"])))}, {}, "distance matrix 'y' is not symmetric"),
+        (
+            "y ~ x",
+            {"x": ["n/a", *map(str, DATA["x"][1:])]},
+            {},
+            "looks numeric but holds text, such as 'n/a'",
+        ),
+        (
+            "y ~ x",
+            {"y": np.tril(squareform(pdist(DATA["y"])))},
+            {},
+            "distance matrix 'y' is not symmetric",
+        ),
         ("y ~ x", {}, {"cov": np.ones((40, 40))}, "not positive definite: specimen 1"),
         ("y ~ x", {}, {"cov": with_value(np.eye(40), 0.5)}, "not symmetric"),
         ("y ~ x", {}, {"cov": np.eye(4)}, "cov has 4 rows"),

@@ -1,21 +1,20 @@
-"""Pairwise tests, disparity, trajectories, allometry, MANOVA and prediction, by their definitions."""
+"""The questions that follow an ANOVA, by their definitions."""
 
 import pickle
 from itertools import combinations
 
 import numpy as np
+import phenokit as pk
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from linear_models import hat, inverse_root, permuted_data, random_covariance, simulated, slow_f
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from phenokit.rrpp.pairwise import letter_display
 from scipy.linalg import orthogonal_procrustes
 from scipy.spatial.distance import pdist
 from scipy.stats import multivariate_normal
-
-import phenokit as pk
-from linear_models import hat, inverse_root, permuted_data, random_covariance, simulated, slow_f
-from phenokit.rrpp.pairwise import letter_display
 
 N = 48
 DRAWS = pk.Permutations(15, seed=2)
@@ -54,9 +53,15 @@ def test_pairwise_means_and_slopes(statistic, errors, whiten):
     fit, at = pk.lm("y ~ x * a", data, **errors), np.array([[0, 0], [1, 0], [0, 1]])
     slopes = np.column_stack([[0] * 3, [1] * 3, 0 * at, at])
     means = np.column_stack([[1] * 3, [0] * 3, at, 0 * at]) + data["x"].mean() * slopes
-    for rows, null, options in [(means, "x", {}), (slopes, "x + a", {"slopes": "x"}), (means, "1", {"null": "1"})]:
+    for rows, null, options in [
+        (means, "x", {}),
+        (slopes, "x + a", {"slopes": "x"}),
+        (means, "1", {"null": "1"}),
+    ]:
         result = fit.pairwise("a", permutations=DRAWS, statistic=statistic, **options)
-        expected = [compare(rows @ coef, statistic) for coef in refitted(data, "x * a", null, whiten)]
+        expected = [
+            compare(rows @ coef, statistic) for coef in refitted(data, "x * a", null, whiten)
+        ]
         assert_allclose(result.null, expected, rtol=1e-7)
         assert_allclose(result.table["upper"], np.quantile(expected, 0.95, axis=0), rtol=1e-7)
         assert (result.table["p_adjusted"] >= result.table["p"]).all()
@@ -95,7 +100,11 @@ def test_disparity(errors, whiten):
     assert_allclose(result.variance, member @ np.sum(fit.residuals.to_numpy() ** 2, axis=1))
     left = 1 - np.diag(hat(x))
     corrected = np.sum((whiten @ fit.residuals.to_numpy()) ** 2, axis=1) / left * left.mean()
-    assert_allclose(result.null, [pdist((member @ corrected[rows])[:, None]) for rows in ROWS], atol=1e-10)
+    correlations = (np.eye(N) - hat(x)) / np.sqrt(np.outer(left, left))
+    unsteadiness = np.sqrt(16 * np.diag(member @ correlations**2 @ member.T))
+    permuted = (corrected[ROWS] @ member.T - corrected.mean()) * unsteadiness
+    expected = [pdist(means[:, None]) for means in [member @ corrected, *permuted[1:]]]
+    assert_allclose(result.null, expected, atol=1e-10)
     assert_frame_equal(fit.pairwise("a", None, DRAWS, statistic="variance").table, result.table)
 
 
@@ -118,14 +127,19 @@ def slow_trajectories(paths):
     axes *= -np.sign(np.sum(axes * unit[:, 0], axis=1))[:, None]
     turned = [path @ orthogonal_procrustes(path, unit.mean(axis=0))[0] for path in unit]
     sizes = np.linalg.norm(np.diff(paths, axis=1), axis=2).sum(axis=1)
-    return np.r_[pdist(sizes[:, None]), compare(axes, "angle"), pdist(np.reshape(turned, (len(paths), -1)))]
+    return np.r_[
+        pdist(sizes[:, None]), compare(axes, "angle"), pdist(np.reshape(turned, (len(paths), -1)))
+    ]
 
 
 @under_any_errors
 def test_factorial_trajectories(errors, whiten):
     data = simulated(N, 6) | {"a": np.repeat(list("pqr"), 16), "t": np.tile(list("1234"), 12)}
     cells = matrix("a * t", data)[[16 * group + time for group in range(3) for time in range(4)]]
-    expected = [slow_trajectories((cells @ coef).reshape(3, 4, 6)) for coef in refitted(data, "a * t", "a + t", whiten)]
+    expected = [
+        slow_trajectories((cells @ coef).reshape(3, 4, 6))
+        for coef in refitted(data, "a * t", "a + t", whiten)
+    ]
     result = pk.lm("y ~ a * t", data, **errors).trajectories("a", "t", permutations=DRAWS)
     assert_allclose(result.null, expected, rtol=1e-7)
 
@@ -133,7 +147,9 @@ def test_factorial_trajectories(errors, whiten):
 def test_given_paths_of_one_shape_differ_in_size_and_direction_alone():
     path, turn = np.array([[0, 0], [1, 0.5], [2, 0.4], [4, 0]]), np.array([[0.8, 0.6], [-0.6, 0.8]])
     noise = np.random.default_rng(0).normal(0, 0.05, (5, 4, 2))
-    paths = np.concatenate([shape + sign * noise for shape in (path, 2 * path @ turn) for sign in (1, -1)])
+    paths = np.concatenate(
+        [shape + sign * noise for shape in (path, 2 * path @ turn) for sign in (1, -1)]
+    )
     result = pk.lm("y ~ g", {"y": paths, "g": np.repeat(["a", "b"], 10)}).trajectories("g")
     length = np.linalg.norm(np.diff(path, axis=0), axis=1).sum()
     assert_allclose(result.table["statistic"], [length, np.arccos(0.8), 0], atol=1e-9)
@@ -171,7 +187,11 @@ def test_manova(p, errors, whiten):
     reduced, complete = whiten @ matrix("x + b", data), whiten @ matrix("x + a + b", data)
     roots = np.array(
         [
-            np.linalg.eigvals(np.linalg.solve(y.T @ (y - hat(complete) @ y), y.T @ (hat(complete) - hat(reduced)) @ y)).real
+            np.linalg.eigvals(
+                np.linalg.solve(
+                    y.T @ (y - hat(complete) @ y), y.T @ (hat(complete) - hat(reduced)) @ y
+                )
+            ).real
             for y in permuted_data(whiten @ data["y"], reduced, ROWS)
         ]
     )
@@ -189,7 +209,10 @@ def test_manova(p, errors, whiten):
 
 def test_manova_ignores_the_units_of_each_variable_and_copes_with_wide_data():
     data = simulated(N, 3)
-    tables = [pk.lm("y ~ a", data | {"y": data["y"] * units}).manova().table for units in (1, [1e-9, 1, 1e4])]
+    tables = [
+        pk.lm("y ~ a", data | {"y": data["y"] * units}).manova().table
+        for units in (1, [1e-9, 1, 1e4])
+    ]
     assert_frame_equal(*tables, rtol=1e-6)
     assert pk.lm("y ~ a", simulated(N, 200)).manova().table["components"].tolist() == [22, 22]
 
@@ -200,9 +223,14 @@ def test_a_coefficient_test_is_the_anova_of_the_response_less_its_value(errors, 
     fit, value = pk.lm("y ~ x + a", data, **errors), np.arange(5) / 4
     shifted = pk.lm("y ~ x + a", data | {"y": data["y"] - np.outer(data["x"], value)}, **errors)
     gap, residuals = fit.coef.loc["x"] - value, whiten @ fit.residuals.to_numpy()
-    distance, mahalanobis = (fit.test_coefficients("x", value, statistic=s) for s in ("distance", "mahalanobis"))
+    distance, mahalanobis = (
+        fit.test_coefficients("x", value, statistic=s) for s in ("distance", "mahalanobis")
+    )
     assert_allclose(distance.table["statistic"], np.linalg.norm(gap))
-    assert_allclose(mahalanobis.table["statistic"] ** 2, gap @ np.linalg.solve(residuals.T @ residuals / 44, gap))
+    assert_allclose(
+        mahalanobis.table["statistic"] ** 2,
+        gap @ np.linalg.solve(residuals.T @ residuals / 44, gap),
+    )
     assert_allclose((distance.null["x"] ** 2).rank(), shifted.anova(2).null["x"].rank())
     assert list(fit.test_coefficients().table.index) == ["x", "ag01", "ag02"]
 
@@ -210,10 +238,20 @@ def test_a_coefficient_test_is_the_anova_of_the_response_less_its_value(errors, 
 @under_any_errors
 def test_prediction_intervals_approach_the_normal_ones(errors, whiten):
     data = simulated(N, 6)
-    data["y"] = np.linalg.solve(whiten, np.random.default_rng(1).normal(size=(N, 6))).reshape(N, 3, 2)
+    data["y"] = np.linalg.solve(whiten, np.random.default_rng(1).normal(size=(N, 6))).reshape(
+        N, 3, 2
+    )
     fit, row = pk.lm("y ~ x + a", data, **errors), np.array([1, 2, 0, 1])
-    result, x = fit.predict({"x": 2, "a": "g02"}, confidence=0.95, permutations=4999), whiten @ matrix("x + a", data)
-    se = np.sqrt(row @ np.linalg.solve(x.T @ x, row) * np.sum((whiten @ fit.residuals.to_numpy()) ** 2, axis=0) / 44)
+    result, x = (
+        fit.predict({"x": 2, "a": "g02"}, confidence=0.95, permutations=4999),
+        whiten @ matrix("x + a", data),
+    )
+    se = np.sqrt(
+        row
+        @ np.linalg.solve(x.T @ x, row)
+        * np.sum((whiten @ fit.residuals.to_numpy()) ** 2, axis=0)
+        / 44
+    )
     assert result.fit.shape == result.lower.shape == (1, 3, 2)
     assert_allclose(result.fit.ravel(), row @ fit.coef)
     assert_allclose((result.upper - result.lower).ravel(), 2 * 1.96 * se, rtol=0.07)
@@ -234,7 +272,9 @@ def test_model_z_is_free_of_units_and_zero_for_the_mean(p):
     data = simulated(N, p)
 
     def compared(scale):
-        return pk.compare_models([pk.lm(f"y ~ {x}", data | {"y": data["y"] * scale}) for x in ("1", "z", "x + a")])
+        return pk.compare_models(
+            [pk.lm(f"y ~ {x}", data | {"y": data["y"] * scale}) for x in ("1", "z", "x + a")]
+        )
 
     table = compared(1).table
     assert_allclose(compared(1e-4).table["z"], table["z"], atol=1e-6)
@@ -250,7 +290,10 @@ def test_nested_models(errors, whiten):
     small, large = (whiten @ matrix(right, data) for right in ("x", "x * a"))
     fits = [pk.lm(f"y ~ {right}", data, **errors) for right in ("x", "x * a")]
     f = slow_f(whiten @ data["y"], small, large, large, ROWS)[1]
-    assert_allclose(pk.compare_models(fits, permutations=DRAWS).nested.iloc[1][["f", "p"]], [f[0], np.mean(f >= f[0])])
+    assert_allclose(
+        pk.compare_models(fits, permutations=DRAWS).nested.iloc[1][["f", "p"]],
+        [f[0], np.mean(f >= f[0])],
+    )
 
 
 def answers(data):
@@ -289,16 +332,34 @@ def single(data):
         (lambda d: pk.lm("y ~ x + a", d).pairwise("a", "z"), "null model 'z' is not nested"),
         (lambda d: pk.lm("y ~ x + a", d).pairwise("a", "a + x"), "as large as the fit"),
         (lambda d: pk.lm("y ~ x + a", d).pairwise("b"), "no term for the groups' means"),
-        (lambda d: pk.lm("y ~ x + a", d).pairwise("a", slopes="x"), "no term for the groups' slopes"),
-        (lambda d: pk.lm("y ~ x * a", single(d)).pairwise("a", slopes="x"), "determine the slope of 'alone'"),
+        (
+            lambda d: pk.lm("y ~ x + a", d).pairwise("a", slopes="x"),
+            "no term for the groups' slopes",
+        ),
+        (
+            lambda d: pk.lm("y ~ x * a", single(d)).pairwise("a", slopes="x"),
+            "determine the slope of 'alone'",
+        ),
         (lambda d: pk.lm("y ~ a", single(d)).disparity("a"), "specimen of 'alone' exactly"),
-        (lambda d: pk.lm("y ~ a * b", single(d)).trajectories("a", "b"), "cells 'alone:.' are empty"),
-        (lambda d: pk.lm("y ~ a * b", single(d)).predict({"a": "alone", "b": ["F", "M"]}), "determine the prediction"),
+        (
+            lambda d: pk.lm("y ~ a * b", single(d)).trajectories("a", "b"),
+            "cells 'alone:.' are empty",
+        ),
+        (
+            lambda d: pk.lm("y ~ a * b", single(d)).predict({"a": "alone", "b": ["F", "M"]}),
+            "determine the prediction",
+        ),
         (lambda d: pk.lm("y ~ a", d).trajectories("a", 2), "5 variables do not divide"),
         (lambda d: pk.lm("y ~ a", d).allometry(), "must name one numeric variable"),
         (lambda d: pk.lm("y ~ a", d).manova(components=6), "components must be"),
-        (lambda d: pk.compare_models(pk.lm("y ~ a", d), pk.lm("z ~ a", d)), "differ in their response"),
-        (lambda d: pk.compare_models(pk.lm("y ~ a", d), pk.lm("y ~ b", d)).nested, "'y ~ a', is not nested"),
+        (
+            lambda d: pk.compare_models(pk.lm("y ~ a", d), pk.lm("z ~ a", d)),
+            "differ in their response",
+        ),
+        (
+            lambda d: pk.compare_models(pk.lm("y ~ a", d), pk.lm("y ~ b", d)).nested,
+            "'y ~ a', is not nested",
+        ),
     ],
 )
 def test_questions_without_an_answer_are_explained(ask, message):

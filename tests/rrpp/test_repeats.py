@@ -3,11 +3,10 @@
 import pickle
 
 import numpy as np
+import phenokit as pk
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
-
-import phenokit as pk
 
 PAIRS = np.array([[0, 5], [1, 6], [2, 7], [3, 8], [4, 9]])
 SWAP = [5, 6, 7, 8, 9, 0, 1, 2, 3, 4, 10, 11]
@@ -24,7 +23,12 @@ def skulls(dimensions, seed=0):
     right = np.array([[1.5, -4, 0], [2.6, -2, 0.7], [3, 0, 1], [2.6, 2, 0.9], [1.5, 4, 0.2]])
     mean = np.vstack([right, mirrored(right), [[0, -5, -1], [0, 5, -2]]])[:, :dimensions]
     own = rng.normal(0, 0.1, (10, *mean.shape))
-    own = own + mirrored(own[:, SWAP]) + rng.normal(0, 0.04, own.shape) + rng.normal(0, 0.05, mean.shape)
+    own = (
+        own
+        + mirrored(own[:, SWAP])
+        + rng.normal(0, 0.04, own.shape)
+        + rng.normal(0, 0.05, mean.shape)
+    )
     return mean + np.repeat(own, 2, axis=0) + rng.normal(0, 0.01, (20, *mean.shape))
 
 
@@ -70,8 +74,14 @@ def test_the_index_is_zero_for_a_symmetric_specimen_alone(dimensions, curves):
 def measurements(subjects=12, sessions=3):
     rng = np.random.default_rng(0)
     subject, session = np.divmod(np.arange(subjects * sessions), sessions)
-    y = rng.normal(0, 3, (subjects, 4))[subject] + rng.normal(size=(len(subject), 4)) + session[:, None]
-    return pk.Dataset({"y": y, "s": subject, "r": session, "g": subject % 2}, map(str, range(len(y))))
+    y = (
+        rng.normal(0, 3, (subjects, 4))[subject]
+        + rng.normal(size=(len(subject), 4))
+        + session[:, None]
+    )
+    return pk.Dataset(
+        {"y": y, "s": subject, "r": session, "g": subject % 2}, map(str, range(len(y)))
+    )
 
 
 def test_measurement_error_follows_the_two_way_anova():
@@ -80,7 +90,10 @@ def test_measurement_error_follows_the_two_way_anova():
     table = pk.lm("y ~ C(s) + C(r)", data).anova().table
     (b, r, e), w = table["ms"][:3], table["ss"][1:3].sum() / 24
     assert_allclose(result.table["snr"][:2], table["ss"][:2] / table.loc["Residuals", "ss"])
-    assert_allclose(result.icc, [(b - w) / (b + 2 * w), (b - e) / (b + 2 * e + (r - e) / 4), (b - e) / (b + 2 * e)])
+    assert_allclose(
+        result.icc,
+        [(b - w) / (b + 2 * w), (b - e) / (b + 2 * e + (r - e) / 4), (b - e) / (b + 2 * e)],
+    )
     assert result.table.loc["Systematic error", "p"] == 0.001
     alone = pk.measurement_error(data["y"][:, 0], data["s"], data["r"])
     assert_allclose(alone.icc_by_dimension.iloc[0], alone.icc)
@@ -89,14 +102,20 @@ def test_measurement_error_follows_the_two_way_anova():
 def test_unequal_replicates_still_estimate_the_true_correlation():
     data = measurements(600)
     data = data[np.random.default_rng(1).random(len(data)) < 0.8]
-    assert abs(pk.measurement_error("y", "s", "r", data=data, permutations=0).icc["consistency"] - 0.9) < 0.01
+    assert (
+        abs(pk.measurement_error("y", "s", "r", data=data, permutations=0).icc["consistency"] - 0.9)
+        < 0.01
+    )
 
 
 def test_both_print_plot_pickle_and_ignore_the_order_of_rows():
     points = pk.Landmarks(skulls(2), map(str, range(20)), pairs=PAIRS)
     who = dict(zip(points.ids, INDIVIDUAL, strict=True))
     for rows in (slice(None), slice(None, None, -1)):
-        results = [pk.symmetry(points[rows], who), pk.measurement_error("y", "s", "r", "g", data=measurements()[rows])]
+        results = [
+            pk.symmetry(points[rows], who),
+            pk.measurement_error("y", "s", "r", "g", data=measurements()[rows]),
+        ]
         if rows.step is None:
             first = results
     for result, other in zip(first, results, strict=True):
@@ -117,7 +136,10 @@ def test_both_print_plot_pickle_and_ignore_the_order_of_rows():
         ({"individual": INDIVIDUAL, "pairs": PAIRS, "replicate": [1] * 20}, "same individual"),
         ({"pairs": [[0, 5], [1, 5]]}, "landmark 5 is in several"),
         ({"pairs": [[0, 12]]}, "landmark 12 is out of range"),
-        ({"pairs": PAIRS, "curves": [[0, 1, 2]]}, "landmarks 1 slide, but their mirror images do not"),
+        (
+            {"pairs": PAIRS, "curves": [[0, 1, 2]]},
+            "landmarks 1 slide, but their mirror images do not",
+        ),
         ({}, "give individual and side"),
     ],
 )

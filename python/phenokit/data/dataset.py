@@ -47,18 +47,22 @@ class Dataset:
     ) -> None:
         variables = {k: recognise_distances(value, repr(k)) for k, value in variables.items()}
         split = {str(name): split_ids(value, repr(name)) for name, value in variables.items()}
-        if ids is None:
-            ids = next((own for _, own in split.values() if own is not None), None)
+        named = (split[str(k)][1] for k, x in variables.items() if not has_row_numbers(x))
+        ids = next((own for own in named if own is not None), None) if ids is None else ids
+        if own_rows := ids is None:
+            ids = next((index_ids(x) for x in variables.values() if has_row_numbers(x)), None)
         self._ids = None if ids is None else as_ids(ids)
         first = next((np.shape(values) for values, _ in split.values()), ())
         self._n = len(self._ids) if self._ids is not None else first[0] if first else 0
         self._withheld = dict(withheld or {})
+        numbered = [x.index for x in variables.values() if has_row_numbers(x) and len(x) == self._n]
+        self._row_numbers: pd.Index | None = numbered[0] if numbered and own_rows else None
         self._variables: dict[str, Any] = {}
         self._column_names: dict[str, tuple[str, ...]] = {}
         for name, value in zip(split, variables.values(), strict=True):
             plain, own_ids = split[name]
-            source = plain if own_ids is None else value
-            self._variables[name] = read_only(in_order_of(self._ids, self._n, source, repr(name)))
+            source = plain if own_ids is None and not has_row_numbers(value) else value
+            self._variables[name] = read_only(self._in_row_order(source, repr(name)))
             if is_frame(value):
                 labels = tuple(str(label) for label in value.columns)
                 if len(labels) > plain.shape[1]:
@@ -99,7 +103,19 @@ class Dataset:
         """The variable of that name, or the given values in the order of these rows."""
         if isinstance(name_or_values, str):
             return self.array(name_or_values)
-        return in_order_of(self._ids, self._n, name_or_values, role)
+        return self._in_row_order(name_or_values, role)
+
+    def shares_row_numbers(self, values: Any) -> bool:
+        """Whether `values` and these rows both come from pandas, numbered by its default index."""
+        return self._row_numbers is not None and has_row_numbers(values)
+
+    def _in_row_order(self, values: Any, name: str) -> Any:
+        if self._row_numbers is not None and has_row_numbers(values):
+            if values.index.equals(self._row_numbers):
+                return split_ids(values, name)[0]
+            if values.index.is_unique and self._row_numbers.isin(values.index).all():
+                return split_ids(values.loc[self._row_numbers], name)[0]
+        return in_order_of(self._ids, self._n, values, name)
 
     def __getitem__(self, key: Any) -> Any:
         """A variable by name, a column being a series indexed by id; or else a choice of rows.
@@ -122,11 +138,14 @@ class Dataset:
 
     def _take(self, rows: Any) -> Dataset:
         ids = None if self._ids is None else [self._ids[row] for row in rows]
-        return self._with({name: values[rows] for name, values in self._variables.items()}, ids)
+        data = self._with({name: values[rows] for name, values in self._variables.items()}, ids)
+        data._row_numbers = None if self._row_numbers is None else self._row_numbers[rows]
+        return data
 
     def _with(self, variables: Mapping[str, Any], ids: Iterable[Any] | None) -> Dataset:
         data = Dataset(variables, ids, withheld=self._withheld)
         data._column_names = self._column_names | data._column_names
+        data._row_numbers = self._row_numbers
         return data
 
     def assign(self, **variables: Any) -> Dataset:
@@ -134,6 +153,7 @@ class Dataset:
         kept = Dataset(self._variables, self._ids)
         kept._withheld = {k: v for k, v in self._withheld.items() if k not in variables}
         kept._column_names = {k: v for k, v in self._column_names.items() if k not in variables}
+        kept._row_numbers = self._row_numbers
         return kept._with(self._variables | variables, self._ids)
 
     def join(self, table: Any, on: str | None = None) -> Dataset:
@@ -210,7 +230,9 @@ def as_dataset(data: Any) -> Dataset:
         columns, ids = columns_of(data), index_ids(data)
         if (ids is None or has_row_numbers(data)) and (key := id_column(columns)) is not None:
             ids = as_ids(columns[key])
-        return Dataset(columns, ids)
+        dataset = Dataset(columns, ids)
+        dataset._row_numbers = data.index if has_row_numbers(data) else None
+        return dataset
     if not isinstance(data, Mapping):
         raise InputError(
             "data must be a pandas or polars frame, a dict of arrays, a Dataset or an Alignment; "

@@ -46,8 +46,8 @@ def as_column(values: Any) -> Any:
         import pandas as pd
 
         series = nw.from_native(values, series_only=True)
-        if series.dtype == nw.Enum:
-            return pd.Categorical(series.to_list(), series.cat.get_categories().to_list())
+        if isinstance(series.dtype, nw.Enum):
+            return pd.Categorical(series.to_list(), series.dtype.categories)
         return series.to_numpy()
     if hasattr(values, "categories"):
         return values

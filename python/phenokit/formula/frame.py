@@ -78,6 +78,8 @@ class ModelFrame:
         if isinstance(name_or_values, str):
             if name_or_values not in self.data and name_or_values in self.design.factors:
                 return self.design.factors[name_or_values]
+        elif self.data.shares_row_numbers(name_or_values):
+            pass
         elif (
             self.dropped
             and hasattr(name_or_values, "__len__")

@@ -13,7 +13,7 @@ from phenokit.errors import InputError, listing
 from phenokit.resample import Permutations, check_confidence, describe_permutations, pairwise_table
 from phenokit.rrpp.pairwise import Pairwise
 from phenokit.rrpp.problem import Problem
-from phenokit.rrpp.solution import Solution
+from phenokit.rrpp.solution import Solution, sum_of_squares
 from phenokit.whiten import IDENTITY
 
 if TYPE_CHECKING:
@@ -58,19 +58,19 @@ class Disparity(Pairwise):
         return None if self.table.empty else self.table
 
 
-def permuted_means(
-    values: Floats, groups: Factor, weights: Floats, measure: str, schedule: _core.Schedule
-) -> Floats:
-    """A measure of the groups' means of one variable, each times its weight, in every draw."""
-    indicators = np.eye(len(weights))[groups.codes]
+def permuted_means(values: Floats, groups: Factor, schedule: _core.Schedule) -> Floats:
+    """The groups' means of one variable, in every draw."""
+    count = len(groups.levels)
+    indicators = np.eye(count)[groups.codes]
     grouping = groups.codes[None].astype(np.uint32)
     solution = Solution.of(indicators, values[:, None], IDENTITY, grouping, intercept=False)
-    combinations = solution.combinations(np.diag(weights))
-    return _core.refit(solution, np.zeros((0, len(weights))), combinations, measure, schedule)
+    combinations = solution.combinations(np.eye(count))
+    return _core.refit(solution, np.zeros((0, count)), combinations, "values", schedule)
 
 
-def _corrected_squares(problem: Problem, groups: Factor) -> Floats:
-    """Squared residual lengths that are alike in expectation, whatever their leverage."""
+def _corrected_squares(problem: Problem, groups: Factor) -> tuple[Floats, Floats]:
+    """Squared residual lengths that are alike in expectation, whatever their leverage; and by what
+    factor each group's mean of them is less steady than that of independent ones."""
     solution = problem.solution
     if not problem.whitening.keeps_cells:
         # Only the symmetric root leaves each whitened row with its own specimen.
@@ -85,7 +85,32 @@ def _corrected_squares(problem: Problem, groups: Factor) -> Floats:
             f"the model fits a specimen of {listing(names)} exactly, as it does a group of one, so "
             "it has no variance to compare; drop it, or simplify the model"
         )
-    return np.einsum("ij,ij->i", solution.residuals, solution.residuals) / left * left.mean()
+    # The squares of two residuals correlate as the square of the residuals' own correlation.
+    scaled, shared = solution.basis / np.sqrt(left), np.empty(len(groups.levels))
+    for code in range(len(shared)):
+        own = scaled[:, groups.codes == code]
+        products = _core.matmul(own, own.T) if len(own) < own.shape[1] else _core.matmul(own.T, own)
+        shared[code] = sum_of_squares(products) - np.sum((1 / left[groups.codes == code] - 1) ** 2)
+    squares = np.einsum("ij,ij->i", solution.residuals, solution.residuals)
+    return squares / left * left.mean(), np.sqrt(1 + shared / groups.counts)
+
+
+def _permuted_variances(
+    problem: Problem, groups: Factor, squares: Floats, permutations: Permutations
+) -> Floats:
+    corrected, unsteadiness = _corrected_squares(problem, groups)
+    subjects = problem.subject_factor
+    if subjects is not None and subjects.determines(groups):
+        of_subjects = replace(permutations, blocks=None).schedule(len(subjects.levels))
+        means = subjects.means(corrected[:, None])[:, 0]
+        return permuted_means(means, groups[subjects.first_rows], of_subjects)
+    schedule = problem.schedule(permutations, within=subjects)
+    if permutations.like_r and problem.whitening is IDENTITY:
+        return permuted_means(squares, groups, schedule)
+    variances = permuted_means(corrected, groups, schedule)
+    # Permuting parts the residuals of a small group, which the fit had tied together.
+    variances[1:] += (variances[1:] - corrected.mean()) * (unsteadiness - 1)
+    return variances
 
 
 def disparity(
@@ -104,22 +129,14 @@ def disparity(
     squares = np.einsum("ij,ij->i", residuals, residuals)
     weights = groups.counts / (problem.n - 1) if partial else np.ones(count)
     variances = groups.means(squares[:, None])[:, 0] * weights
+    first, second = np.triu_indices(count, 1)
     values = np.zeros((permutations.n + 1, 0))
     if count > 1:
-        tested = _corrected_squares(problem, groups)
-        tested = squares if permutations.like_r and problem.whitening is IDENTITY else tested
-        subjects = problem.subject_factor
-        if subjects is not None and subjects.determines(groups):
-            of_subjects = replace(permutations, blocks=None).schedule(len(subjects.levels))
-            means, of_groups = subjects.means(tested[:, None])[:, 0], groups[subjects.first_rows]
-            values = permuted_means(means, of_groups, weights, "distance", of_subjects)
-        else:
-            schedule = problem.schedule(permutations, within=subjects)
-            values = permuted_means(tested, groups, weights, "distance", schedule)
+        permuted = _permuted_variances(problem, groups, squares, permutations) * weights
+        values = np.abs(permuted[:, first] - permuted[:, second])
     table = pairwise_table(values, groups.labels, confidence).rename(
         columns={"statistic": "corrected"}
     )
-    first, second = np.triu_indices(count, 1)
     table.insert(0, "statistic", np.abs(variances[first] - variances[second]))
     settings = {"formula": problem.design.formula.text, "statistic": "variance", "partial": partial}
     settings |= {"confidence": confidence, **permutations.settings}

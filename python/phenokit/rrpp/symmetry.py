@@ -127,8 +127,8 @@ def _paired_f(cells: Floats, dimensions: tuple[int, int], draws: Permutations) -
     count, weights = len(cells), np.array(dimensions, np.float64)
     kind = Factor(np.repeat([0, 1], count), (0, 1))
     within = replace(draws, blocks=Factor(np.tile(np.arange(count), 2), tuple(range(count))))
-    means = permuted_means(
-        squares / weights[kind.codes], kind, weights, "values", within.schedule(2 * count)
+    means = (
+        permuted_means(squares / weights[kind.codes], kind, within.schedule(2 * count)) * weights
     )
     with np.errstate(divide="ignore", invalid="ignore"):
         return means[:, 0] / means[:, 1]
