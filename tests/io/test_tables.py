@@ -128,3 +128,21 @@ def test_written_text_stays_text(tmp_path, name):
         assert openpyxl.load_workbook(tmp_path / name).active["E2"].data_type == "s"
     else:
         assert "'=1+1" in (tmp_path / name).read_text()
+
+
+def test_units_and_totals_are_not_specimens(save):
+    with pytest.warns(pk.DataWarning, match="line 5 holds the totals"):
+        table = pk.read_table(save("id,mass\n,(g)\n1.0,2.5\n2.0,3\nTotal,5.5"), "id")
+    assert table["mass"].to_dict() == {1: 2.5, 2: 3}
+
+
+def test_spellings_of_one_value_are_united_or_pointed_out(save):
+    table = pk.read_table(save("site,gene\nLa Côte,Aa\nLa\u00a0Co\u0302te,AA\nLa Côte,AA"))
+    assert table["site"].nunique() == 1
+    with pytest.warns(pk.DataWarning, match="line 4, column 'sex': 'f' and 'F'"):
+        pk.read_table(save("sex\nF\nF\nf"))
+
+
+def test_codes_for_missing_numbers(save):
+    table = pk.read_table(save("a,b\n-999,x\n2,y\n3,-999"), missing=[-999])
+    assert table.isna().sum().tolist() == [1, 1]

@@ -142,3 +142,11 @@ class TestCurves:
     def test_a_loop_that_starts_at_a_landmark_is_anchored_there(self):
         loop = pk.Landmarks(COORDS[:, [0, 0, 2, 5]], curves=[[1, 2, 3]], closed=True)
         assert loop.with_sliders().sliders.tolist() == [[0, 1, 2], [1, 2, 0]]
+
+
+def test_stated_sizes_restore_lengths_also_in_a_selection():
+    aligned = pk.gpa(COORDS, project=False)
+    exported = pk.Landmarks(aligned.coords, size=aligned.size)[:, :3]
+    raw = pk.Landmarks(COORDS[:, :3])
+    assert_allclose(exported.distances(), raw.distances())
+    assert_allclose(pk.gpa(exported).size, pk.gpa(raw).size)

@@ -5,6 +5,7 @@ text that spells it, and also a padded spelling (`007`) where only one id could 
 """
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -24,7 +25,8 @@ _SEPARATORS_AND_PADDING = re.compile(r"[\W_]+|(?<!\d)0+(?=\d)")
 def id_text(label: Any) -> str:
     """The text that an id is compared by."""
     if type(label) is str:
-        return label.strip()
+        # macOS spells the accents in file names as separate characters.
+        return label.strip() if label.isascii() else unicodedata.normalize("NFC", label.strip())
     if isinstance(label, float | np.floating) and float(label).is_integer():
         return str(int(label))
     return str(label).strip()

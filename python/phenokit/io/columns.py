@@ -1,16 +1,17 @@
 """Giving a table's columns their types, without losing text or guessing at numbers."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from phenokit import _core
 from phenokit.data import Floats
 from phenokit.errors import InputError, check_choice, warn
-from phenokit.io.grid import FORMULA, Grid
+from phenokit.io.grid import FORMULA, Grid, is_number
 
 _MISSING_TEXT = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "<NA>"}
 _MISSING_NUMBER = {"", "na", "n/a", "n.a.", "nan", "<na>", "null", "none", "?", ".", "-", "–", "—"}
@@ -25,11 +26,16 @@ def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:
 
 
 _SPELLINGS = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
+_INTEGERS, _TEXT = 0, 2
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
+_FRACTION = re.compile(r"-?\d*[.,]\d+")
 _IDENTIFIER = re.compile(r"0\d+|\d{16,}")
 
 
 def _text(cell: str) -> str:
     cell = cell.strip(_INVISIBLE)
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFC", cell).replace("\u00a0", " ")
     if cell.startswith("'") and FORMULA.match(cell):
         return cell[1:]
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
@@ -57,19 +63,35 @@ class Columns:
     ) -> None:
         check_choice("decimal", decimal, [None, ".", ","])
         self.names = [_text(name) for name in grid.header]
-        self.cells: list[Sequence[str]] = list(grid.columns())
-        self.lines = grid.lines
+        self.lines, self._grid = grid.lines, grid
         self._separator, self._decimal = grid.separator, decimal
         self._missing_text = _MISSING_TEXT if missing is None else {""}
-        if missing is not None:
-            codes = {str(code) for code in missing}
-            self.cells = [["" if c.strip() in codes else c for c in one] for one in self.cells]
+        self._codes = {str(code) for code in missing or ()}
+        self._plain, self._kinds = grid.cells.numbers(grid.rows, grid.columns)
+        for code in filter(is_number, self._codes):
+            self._plain[self._plain == float(code.replace(",", ".").replace("−", "-"))] = np.nan
+
+    def cells(self, column: int, limit: int | None = None) -> list[str]:
+        """A column as it stands, without the caller's codes for missing values."""
+        cells = self._grid.column(column, limit)
+        return ["" if cell in self._codes else cell for cell in cells] if self._codes else cells
 
     @cached_property
     def _evident_marks(self) -> set[str]:
         """The decimal marks of the columns that can be read in only one way."""
-        found = (_marks(_present(cells[:200])) for cells in self.cells[:500])
+        columns = range(min(len(self.names), 500))
+        found = (_marks(_present(self.cells(column, 200))) for column in columns)
         return {mark for marks in found if len(marks) == 1 for mark in marks}
+
+    @cached_property
+    def _points_in_doubt(self) -> bool:
+        """Whether 1.234 may be in thousands, because other columns have decimal commas."""
+        if self._decimal is not None or self._separator not in (";", "\t"):
+            return self._decimal == ","
+        others = (i for i, kind in enumerate(self._kinds) if kind == _TEXT)
+        return (
+            any("," in "".join(self.cells(i, 200)) for i in others) and "," in self._evident_marks
+        )
 
     def _mark(self, column: int, present: set[str]) -> str | None:
         """The decimal mark of a column; None if it does not hold numbers."""
@@ -91,21 +113,18 @@ class Columns:
 
     def place(self, column: int, cell: str) -> str:
         """Where a cell first occurs in a column."""
-        texts = (_text(text).replace("−", "-") for text in self.cells[column])
-        line = next(line for line, text in zip(self.lines, texts, strict=True) if text == cell)
+        texts = [_text(text).replace("−", "-") for text in self.cells(column)]
+        line = self.lines[texts.index(cell.replace("−", "-"))]
         return f"line {line}, column {self.names[column] or column + 1!r}"
 
     def numbers(self, column: int, *, padded: bool = False) -> Any:
         """Integers or floats; None if a cell is neither or, unless `padded`, is like `007`."""
-        cells = self.cells[column]
-        joined = "\n".join(cells)
-        plain = _core.parse_column(joined)
-        points_in_doubt = "." in joined and (
-            self._decimal == ","
-            or (not self._decimal and self._separator in (";", "\t") and "," in self._evident_marks)
-        )
-        if plain is not None and len(plain[0]) == len(cells) and not points_in_doubt:
-            return plain[0].astype(np.int64) if plain[1] else plain[0]
+        kind, plain = self._kinds[column], self._plain[:, column]
+        if kind == _INTEGERS and not np.isnan(plain).any():
+            return plain.astype(np.int64)
+        if kind != _TEXT and not self._points_in_doubt:
+            return plain
+        cells = self.cells(column)
         present = _present(cells)
         if not present or (not padded and any(map(_IDENTIFIER.fullmatch, present))):
             return None
@@ -119,14 +138,19 @@ class Columns:
 
     def coordinates(self, columns: Iterable[int]) -> Floats:
         """Columns that must hold finite numbers, or NaN where they are empty, side by side."""
+        columns = list(columns)
+        if not self._points_in_doubt and all(self._kinds[column] != _TEXT for column in columns):
+            values = self._plain.take(columns, axis=1)
+            if not np.isinf(values).any():
+                return values
         return np.column_stack([self._finite(column) for column in columns])
 
     def _finite(self, column: int) -> Floats:
         values = self.numbers(column, padded=True)
-        if values is None and not _present(self.cells[column]):
+        if values is None and not _present(self.cells(column)):
             return np.full(len(self.lines), np.nan)
         if values is None or np.isinf(values).any():
-            cell = self.stray(column) or self.texts(column)[np.argmax(np.isinf(values))]
+            cell = self.stray(column) or _text(self.cells(column)[np.argmax(np.isinf(values))])
             raise InputError(
                 f"{self.place(column, cell)}: expected a finite number, found {cell!r}; "
                 "correct it, or write NA"
@@ -135,14 +159,20 @@ class Columns:
 
     def stray(self, column: int) -> str:
         """The first cell that keeps a column from being numbers."""
-        present = _present(self.cells[column])
+        present = _present(self.cells(column))
         fits = {mark: set(filter(number.fullmatch, present)) for mark, number in _SPELLINGS.items()}
         odd = present - fits[self._decimal or max(fits, key=lambda mark: len(fits[mark]))]
-        texts = (_text(cell).replace("−", "-") for cell in self.cells[column])
+        texts = (_text(cell).replace("−", "-") for cell in self.cells(column))
         return next((text for text in texts if text in odd), "")
 
     def texts(self, column: int) -> list[str]:
-        return [_text(cell) for cell in self.cells[column]]
+        """Each cell's text, with whole numbers that were all saved as `1.0` spelt as `1`."""
+        cells = self.cells(column)
+        distinct = set(cells)
+        if all(cell.endswith(".0") and cell[:-2].isdecimal() for cell in distinct):
+            return [cell[:-2] for cell in cells]
+        text_of = {cell: _text(cell) for cell in distinct}
+        return [text_of[cell] for cell in cells]
 
     def required(self, column: int) -> list[str]:
         """The text of a column in which no cell may be empty."""
@@ -154,9 +184,8 @@ class Columns:
     def ids(self, column: int) -> Any:
         """Text, or integers where they spell the same."""
         texts = self.texts(column)
-        plain = _core.parse_column("\n".join(texts))
-        if plain is not None and plain[1] and len(plain[0]) == len(texts):
-            return plain[0].astype(np.int64)
+        if all(map(_INTEGER.fullmatch, texts)):
+            return np.array(texts).astype(np.int64)
         return np.array([text or None for text in texts], dtype=object)
 
     def values(self, column: int) -> Any:
@@ -174,12 +203,27 @@ class Columns:
                 f"column {name!r} holds two-letter codes, so its NA was kept as one; "
                 "read the table with missing=['NA'] or missing=[] to say what is meant"
             )
-        fractions = sum(1 for text in texts if re.fullmatch(r"-?\d*[.,]\d+", text))
-        counts = sum(1 for text in texts if text.isdecimal())
-        numeric = 2 * fractions > len(texts) or 4 * (fractions + counts) >= 3 * len(texts)
-        if numeric and not any(map(_IDENTIFIER.fullmatch, levels)) and (odd := self.stray(column)):
+        self._check_text(column, Counter(text for text in texts if text not in missing))
+        return np.array([None if text in missing else text for text in texts], dtype=object)
+
+    def _check_text(self, column: int, counts: Counter[str]) -> None:
+        """Point out what would silently make a factor of numbers, or two levels of one."""
+        fractions = sum(n for text, n in counts.items() if _FRACTION.fullmatch(text))
+        wholes, total = sum(n for text, n in counts.items() if text.isdecimal()), counts.total()
+        numeric = 2 * fractions > total or 4 * (fractions + wholes) >= 3 * total
+        if numeric and not any(map(_IDENTIFIER.fullmatch, counts)) and (odd := self.stray(column)):
             warn(
                 f"{self.place(column, odd)}: {odd!r} is not a number like the others, so the "
                 "column was read as text; correct it, or name it in missing="
             )
-        return np.array([None if text in missing else text for text in texts], dtype=object)
+        # Genotypes such as Aa and AA differ by case on purpose.
+        if len(counts) == total or all(len(text) == 2 for text in counts):
+            return
+        spellings: dict[str, str] = {}
+        for text, _ in counts.most_common():
+            loose = " ".join(unicodedata.normalize("NFKC", text).casefold().rstrip(".").split())
+            if spellings.setdefault(loose, text) != text:
+                return warn(
+                    f"{self.place(column, text)}: {text!r} and {spellings[loose]!r} count as "
+                    "different values; spell them alike if they are the same"
+                )

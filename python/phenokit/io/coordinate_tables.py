@@ -38,7 +38,7 @@ def _id_column(columns: Columns, others: list[int]) -> int | None:
     """The column called id, or else one that tells the rows apart and looks like their names."""
     if (key := named_column(columns.names, ["id"])) is not None:
         return key
-    distinct = [i for i in others if len(set(columns.cells[i])) == len(columns.lines)]
+    distinct = [i for i in others if len(set(columns.cells(i))) == len(columns.lines)]
     named = named_column([columns.names[i] for i in distinct], (*SPECIMEN, "name", "label"))
     if named is not None:
         return distinct[named]
@@ -72,7 +72,7 @@ def _centred_dims(values: Floats) -> int | None:
 
 def _interleaved(columns: Columns, request: Request) -> Landmarks | None:
     """MorphoJ's columns, or merely numbered ones once the caller has said what they are."""
-    raw, aligned = (numbered_columns(columns.names, f"{kind}Coord") for kind in ("Raw", "Proc"))
+    raw, aligned = (numbered_columns(columns.names, f"{kind}[ _]?Coord") for kind in ("Raw", "Proc"))
     used = raw or aligned or numbered_columns(columns.names, "Coord|Symm?Comp")
     if not used and len(used := numbered_columns(columns.names, "V|X|")) > 3:
         _demand_dims(request)
@@ -157,7 +157,7 @@ def _specimens_run_across(columns: Columns, used: list[int], coords: Floats, nam
 
 def read_grid_landmarks(grid: Grid, request: Request) -> Landmarks:
     numeric = [is_number(cell) or is_missing_number(cell) for cell in grid.header]
-    first = [cells[0].strip() for cells in grid.rows]
+    first = grid.column(0, 10_000)
     transposed = len(wide_layout(first)) > 1 or numbered_columns(first, "(?:Raw|Proc)Coord")
     if (
         len(numeric) > 1

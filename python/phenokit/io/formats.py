@@ -9,8 +9,9 @@ from phenokit.errors import InputError
 from phenokit.io import digitisers, morphologika, nts, slicer, stereomorph, tps
 from phenokit.io.coordinate_tables import LOST_SIZE, read_grid_landmarks
 from phenokit.io.files import decode, with_newlines
-from phenokit.io.grid import is_workbook, text_grid, workbook_grid
+from phenokit.io.grid import text_grid
 from phenokit.io.request import NotLandmarksError, Request
+from phenokit.io.workbooks import is_workbook, workbook_grid
 from phenokit.shape.landmarks import Landmarks, centroid_sizes
 
 _SNIFFED = 20_000

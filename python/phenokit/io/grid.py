@@ -1,85 +1,81 @@
-"""Finding the table in a text file or a workbook: its separator, its header and its rows."""
+"""Finding the table in a file's cells: its separator, its header and its rows."""
+
+from __future__ import annotations
 
 import csv
-import datetime
 import io
+import math
 import re
-import warnings
-import zipfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
 
-from phenokit.errors import InputError, listing, unknown, warn
-from phenokit.io.files import check_expansion, decode, with_newlines
+import numpy as np
 
-NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+from phenokit._core import Cells
+from phenokit.data import Indices
+from phenokit.errors import InputError, warn
+from phenokit.io.files import with_newlines
+
 # What a spreadsheet would take for a formula, unless an apostrophe stands before it.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
+_NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_UNIT = re.compile(r"(?!(na|nan|n/a|#.*|null|none|inf|[?.])$)[^\d\s]{1,10}[23]?", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 _SEPARATORS = "\t;,| "
 _SAMPLE_ROWS = 50
-_MAX_SHEET_CELLS = 50_000_000
+_MAX_PADDING = 100
 
-# A line's number, and its cells.
-Row = tuple[int, list[str]]
+
+def cells_of(rows: Iterable[Sequence[str]]) -> Cells:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL).writerows(rows)
+    return Cells(text.getvalue(), ",")
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Rows of text cells of equal number, without titles, notes and empty rows."""
+    """Which rows and columns of `cells` are data, as opposed to titles, notes and margins."""
 
+    cells: Cells
     header: list[str]
-    rows: list[list[str]]
+    rows: list[int]
+    columns: list[int]
     lines: list[int]
     separator: str
+    header_row: int = 0
     header_line: int = 1
 
-    def headless(self) -> "Grid":
+    @classmethod
+    def of(cls, header: list[str], rows: Sequence[Sequence[str]], line: int) -> Grid:
+        # A last cell keeps a row of empty ones from being left out.
+        cells = cells_of([*row, "."] for row in rows)
+        return cls(
+            cells, header, [*range(len(rows))], [*range(len(header))], [line] * len(rows), ""
+        )
+
+    def column(self, column: int, limit: int | None = None) -> list[str]:
+        return self.cells.column(self.rows[:limit], self.columns[column])
+
+    def headless(self) -> Grid:
         """The same cells, with the header taken as a row."""
-        lines = [self.header_line, *self.lines]
-        return Grid([""] * len(self.header), [self.header, *self.rows], lines, self.separator)
+        rows, lines = [self.header_row, *self.rows], [self.header_line, *self.lines]
+        return replace(self, header=[""] * len(self.header), rows=rows, lines=lines)
 
-    def transposed(self) -> "Grid":
-        header, *rows = map(list, zip(self.header, *self.rows, strict=True))
-        return Grid(["id", *header[1:]], rows, [self.header_line] * len(rows), self.separator)
-
-    def columns(self) -> list[tuple[str, ...]]:
-        return list(zip(*self.rows, strict=True)) or [() for _ in self.header]
-
-
-def is_workbook(content: bytes) -> bool:
-    return content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
+    def transposed(self) -> Grid:
+        rows = [[name, *self.column(i)] for i, name in enumerate(self.header)]
+        turned = Grid.of(["id", *rows[0][1:]], rows[1:], self.header_line)
+        return replace(turned, separator=self.separator)
 
 
 def is_number(cell: str) -> bool:
-    return NUMBER.fullmatch(cell.strip()) is not None
+    return _NUMBER.fullmatch(cell.strip()) is not None
 
 
-def _extent(cells: list[str]) -> int:
-    """The number of cells up to the last that holds anything."""
-    return next((n for n in range(len(cells), 0, -1) if cells[n - 1].strip()), 0)
-
-
-def _filled(cells: list[str]) -> int:
+def filled_count(cells: list[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
-
-
-def _split(text: str, separator: str) -> Iterator[Row]:
-    lines: Iterable[str] = io.StringIO(text)
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    line = 1
-    try:
-        for cells in reader:
-            if _extent(cells):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"line {line}: {error}; check for an unclosed quotation mark") from None
 
 
 def _separator(text: str) -> str:
@@ -87,92 +83,125 @@ def _separator(text: str) -> str:
 
     def merit(separator: str) -> tuple[bool, float, int]:
         try:
-            rows = [cells for _, cells in islice(_split(sample, separator), _SAMPLE_ROWS)]
-        except InputError:
-            return False, 0, 0
-        widths = [len(cells) for cells in rows if not cells[0].startswith("#")] or [1]
+            cells = Cells(sample, separator)
+        except InputError:  # The sample may end inside a quoted cell.
+            cells = Cells(sample.replace('"', "'"), separator)
+        lengths = cells.outline()[1, :_SAMPLE_ROWS].tolist()
+        firsts = cells.column([*range(len(lengths))], 0)
+        widths = [n for n, first in zip(lengths, firsts, strict=True) if first[:1] != "#"] or [1]
         width, count = max(Counter(widths).items(), key=lambda item: item[::-1])
         # R leaves out the header of the row names.
         count += width > 2 and widths[0] == width - 1
-        numeric = any(map(is_number, rows[-1])) if rows else False
-        plausible = width > 1 and (separator != " " or (numeric and count == len(widths)))
+        plausible = width > 1 and (
+            separator != " "
+            or (count == len(widths) and any(map(is_number, cells.row(len(lengths) - 1))))
+        )
         # Commas and spaces also occur inside cells, so the other separators outrank them.
         share = count / len(widths) + (0.5 if separator in "\t;" and 2 * count > len(widths) else 0)
         return plausible, share, -_SEPARATORS.index(separator)
 
-    sample = "".join(islice(io.StringIO(text[:2_000_000]), 4 * _SAMPLE_ROWS))
-    merits = {separator: merit(separator) for separator in _SEPARATORS}
-    best = max(merits, key=merits.__getitem__)
-    return best if merits[best][0] else ","
+    lines = (line[0] for line in re.finditer(r".+\n?", text))
+    sample = "".join(islice(lines, 2 * _SAMPLE_ROWS))
+    merits = {mark: merit(mark) for mark in _SEPARATORS if mark in sample}
+    best = max(merits, key=merits.__getitem__, default=",")
+    return best if merits and merits[best][0] else ","
 
 
-def _header_position(rows: list[Row]) -> int:
-    """The first row that is neither a title nor a comment."""
-    sample = [cells for _, cells in rows[:_SAMPLE_ROWS]]
-    filled = [_filled(cells) for cells in sample]
+def _header_row(cells: Cells, filled: list[int]) -> int:
+    """The first row that is neither a title nor a comment, given how full the first rows are."""
     width = sorted(filled)[len(filled) * 3 // 4]
-    for position, cells in enumerate(sample[:-1]):
-        following = sample[position + 1]
-        could_head = not any(map(is_number, following))
-        if cells[0].lstrip().startswith("#") and (could_head or filled[position] < width):
+    for row in range(len(filled) - 1):
+        first = cells.column([row], 0)[0]
+        could_head = not any(map(is_number, cells.row(row + 1)))
+        if first.startswith("#") and (could_head or filled[row] < width):
             continue
-        if filled[position] >= width:
-            return position
-        numbers_below = any(is_number(cell) for row in sample[position + 2 :] for cell in row)
-        fuller = filled[position + 1] > filled[position]
-        unnamed_first = not cells[0].strip() and filled[position] == width - 1
-        title = not unnamed_first and (
-            (could_head and fuller and (numbers_below or filled[position] == 1))
-            or (2 * filled[position] <= width and (width > 2 or filled[position + 1] < width))
-        )
-        if not title:
-            return position
-    return len(sample) - 1
+        if filled[row] >= width or (not first and filled[row] == width - 1):
+            return row
+        below = (cell for later in range(row + 2, len(filled)) for cell in cells.row(later))
+        heads = could_head and filled[row + 1] > filled[row]
+        sparse = 2 * filled[row] <= width and (width > 2 or filled[row + 1] < width)
+        if not (sparse or (heads and (filled[row] == 1 or any(map(is_number, below))))):
+            return row
+    return len(filled) - 1
 
 
-def _without_notes(rows: list[Row], width: int) -> list[Row]:
-    """The rows above any remarks at the foot, which stand alone or below an empty line."""
-    end = len(rows)
-    while end > 1 and width > 1 and _filled(rows[end - 1][1]) == 1:
-        end -= 1
-        line, cells = rows[end]
-        if line > rows[end - 1][0] + 1 and not is_number(cells[0]):
-            return rows[:end]
+def _end_of_data(cells: Cells, lines: Indices, filled: Indices, start: int) -> int:
+    """The row at which remarks at the foot begin: single cells, below an empty line."""
+    for row in range(len(lines) - 1, start, -1):
+        if filled[row] > 1 or filled[start] == 1:
+            break
+        if lines[row] > lines[row - 1] + 1 and not is_number(cells.row(row)[0]):
+            return row
+    return len(lines)
+
+
+def _holds_units(cells: Cells, rows: list[int]) -> bool:
+    """Whether the first row gives the units of the numbers below it."""
+    first, second = (cells.row(row) for row in rows[:2])
+    stated = [(a, b) for a, b in zip(first, second, strict=False) if a not in ("", "-", "–")]
+    units = [a for a, b in stated if is_number(b) and _UNIT.fullmatch(a)]
+    return bool(units) and len(first) > 1 and all(a in units or a[0] + a[-1] in ("()", "[]") for a, _ in stated)
+
+
+def _holds_totals(cells: Cells, rows: list[int], header: list[str]) -> bool:
+    """Whether the last row adds up the others. In an ANOVA table it does, and belongs there."""
+    last = cells.row(rows[-1])
+    if "df" in header or not any(map(_TOTAL.fullmatch, last[:3])):
+        return False
+    for column in (i for i, cell in enumerate(last) if is_number(cell)):
+        texts = filter(is_number, cells.column(rows, column))
+        *parts, total = (float(text.replace(",", ".").replace("−", "-")) for text in texts)
+        if math.isclose(sum(parts), total, rel_tol=1e-3):
+            return True
+    return False
+
+
+def _data_rows(cells: Cells, lines: Indices, filled: Indices, start: int) -> list[int]:
+    header = cells.row(start)
+    rows = [*range(start + 1, _end_of_data(cells, lines, filled, start))]
+    repeatable = not all(map(is_number, header[1:]))
+    rows = [
+        row
+        for row, first in zip(rows, cells.column(rows, 0), strict=True)
+        if not (repeatable and first == header[0] and cells.row(row) == header)
+        and not (first.startswith("#") and (filled[row] == 1 or len(cells.row(row)) < len(header)))
+    ]
+    if len(rows) > 1 and _holds_units(cells, rows):
+        del rows[0]
+    if len(rows) > 2 and _holds_totals(cells, rows, header):
+        warn(f"line {lines[rows.pop()]} holds the totals of the other rows, and was left out")
     return rows
 
 
-def _arrange(rows: list[Row], separator: str) -> Grid:
-    if not rows:
+def arranged(cells: Cells, separator: str, numbering: Sequence[int] | None = None) -> Grid:
+    """The table among `cells`, whose rows have the line numbers that `numbering` gives, if any."""
+    lines, lengths, extents, filled = cells.outline()
+    if not len(lines):
         raise InputError("the table is empty; check that it was saved or copied in full")
-    rows = rows[_header_position(rows) :]
-    header_line, header = rows[0]
-    width = _extent(header)
-    repeat = None if all(map(is_number, header[1:])) else header
-    body = [
-        (line, cells)
-        for line, cells in _without_notes(rows, width)[1:]
-        if cells != repeat and not (cells[0].startswith("#") and _filled(cells) < max(width, 2) / 2)
-    ]
-    header = [cell.strip() for cell in header]
-    longer = [cells for _, cells in body if len(cells) == len(header) + 1]
-    if body and len(longer) == len(body) and any(cells[-1].strip() for cells in longer):
-        if len({cells[0] for cells in longer}) < len(longer):
+    if numbering is not None and len(numbering) == len(lines):
+        lines = np.array(numbering)
+    start = _header_row(cells, filled[:_SAMPLE_ROWS].tolist())
+    header, width = [cell.strip() for cell in cells.row(start)], int(extents[start])
+    rows, advice = _data_rows(cells, lines, filled, start), f"quote cells that hold {separator!r}"
+    lengths, extents = lengths[rows], extents[rows]
+    if rows and (lengths == len(header) + 1).all() and extents.max() > len(header):
+        if len(set(cells.column(rows, 0))) < len(rows):
             raise InputError(
-                f"line {header_line}: the header has {len(header)} cells, but the rows have "
-                f"{len(header) + 1}; name every column, and quote cells that hold {separator!r}"
+                f"line {lines[start]}: the header has {len(header)} cells, but the rows have "
+                f"{len(header) + 1}; name every column, and {advice}"
             )
         header, width = ["", *header], width + 1
-    for line, cells in body:
-        if len(cells) < width or (len(cells) > len(header) and _extent(cells) > len(header)):
-            raise InputError(
-                f"line {line}: expected {width} cells, as in the header on line {header_line}, but "
-                f"found {len(cells)}; complete the row, and quote cells that hold {separator!r}"
-            )
-    padded = [cells + [""] * (len(header) - len(cells)) for _, cells in body]
-    used = [i for i, name in enumerate(header) if name or any(row[i].strip() for row in padded)]
-    if len(used) < len(header) or any(len(cells) > len(header) for cells in padded):
-        header, padded = [header[i] for i in used], [[row[i] for i in used] for row in padded]
-    return Grid(header, padded, [line for line, _ in body], separator, header_line)
+    if (odd := np.flatnonzero((lengths < width) | (extents > len(header)))).size:
+        raise InputError(
+            f"line {lines[rows[odd[0]]]}: expected {width} cells, as in the header on line "
+            f"{lines[start]}, but found {lengths[odd[0]]}; complete the row, and {advice}"
+        )
+    reach = max(width, int(extents.max(initial=0)))
+    if reach * len(rows) > _MAX_PADDING * (int(lengths.sum()) + reach):
+        raise InputError(f"line {lines[rows[np.argmax(extents)]]} is far longer than the others")
+    used = [i for i in range(reach) if header[i] or any(cells.column(rows, i))]
+    names = [header[i] for i in used]
+    return Grid(cells, names, rows, used, lines[rows].tolist(), separator, start, int(lines[start]))
 
 
 def text_grid(text: str) -> Grid:
@@ -184,82 +213,4 @@ def text_grid(text: str) -> Grid:
         separator, text = declared[1], text[declared.end() :]
     else:
         separator = _separator(text)
-    rows = list(_split(text, separator))
-    if rows and rows[-1][1][-1].count("\n") > 1 and not text.rstrip().endswith('"'):
-        raise InputError(
-            f"line {rows[-1][0]}: a quotation mark is never closed; close or remove it"
-        )
-    return _arrange(rows, separator)
-
-
-def _cell_text(value: Any) -> str:
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        value = value.date()
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, str) and value.startswith("'") and FORMULA.match(value):
-        return f"'{value}"  # In a workbook the apostrophe is real, so it must outlast its removal.
-    return "" if value is None else str(value)
-
-
-def _sheet_rows(sheet: Any) -> list[Row]:
-    sheet.reset_dimensions()  # Some writers state them wrongly.
-    rows, n_cells = [], 0
-    for line, cells in enumerate(sheet.iter_rows(), 1):
-        texts = [
-            # A number that is shown as 007 is an id.
-            str(cell.value).zfill(len(cell.number_format))
-            if type(cell.value) is int and set(cell.number_format) == {"0"}
-            else _cell_text(cell.value)
-            for cell in cells
-        ]
-        if extent := _extent(texts):
-            rows.append((line, texts[:extent]))
-        n_cells += len(cells) + 1
-        if n_cells > _MAX_SHEET_CELLS:
-            break
-    width = max((len(cells) for _, cells in rows), default=0)
-    if max(n_cells, width * len(rows)) > _MAX_SHEET_CELLS:
-        raise InputError(f"the sheet spans over {_MAX_SHEET_CELLS:,} cells; save it as CSV")
-    return [(line, cells + [""] * (width - len(cells))) for line, cells in rows]
-
-
-def _chosen_rows(sheets: dict[str, Any], sheet: str | int | None) -> list[Row]:
-    if isinstance(sheet, int) and 0 <= sheet < len(sheets):
-        sheet = list(sheets)[sheet]
-    if sheet is not None:
-        if sheet not in sheets:
-            raise unknown("sheet", sheet, sheets)
-        return _sheet_rows(sheets[str(sheet)])
-    found = {
-        name: rows
-        for name, one in sheets.items()
-        if one.sheet_state == "visible" and (rows := _sheet_rows(one))
-    }
-    tables = [name for name, rows in found.items() if sum(_filled(c) > 1 for _, c in rows) > 1]
-    if len(tables) > 1:
-        warn(f"of the sheets {listing(tables)}, the first was read; choose one with sheet=")
-    return found[(tables or list(found))[0]] if found else []
-
-
-def workbook_grid(content: bytes, sheet: str | int | None) -> Grid:
-    """The table on a sheet of an XLSX workbook: by default the first that holds one."""
-    import openpyxl
-
-    try:
-        members = zipfile.ZipFile(io.BytesIO(content)).infolist()
-        check_expansion(len(content), sum(member.file_size for member in members))
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="openpyxl")  # Of styles that it skips.
-            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            rows = _chosen_rows({one.title: one for one in book.worksheets}, sheet)
-    except (InputError, Warning):
-        raise
-    except Exception as error:  # openpyxl has no error class of its own for a damaged file.
-        raise InputError(f"it is not a readable XLSX workbook ({error}); save it again") from None
-    return _arrange(rows, "")
-
-
-def read_grid(content: bytes, sheet: str | int | None = None) -> Grid:
-    """The table in a file's content."""
-    return workbook_grid(content, sheet) if is_workbook(content) else text_grid(decode(content))
+    return arranged(Cells(text, separator), separator)

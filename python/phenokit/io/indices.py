@@ -1,22 +1,28 @@
 """Files of landmark numbers: sliders, links and pairs."""
 
+import re
+
 import numpy as np
 
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
 from phenokit.io import nts
 from phenokit.io.columns import Columns
-from phenokit.io.files import PathLike, as_path, decode, naming_file, read_bytes
-from phenokit.io.grid import is_number, is_workbook, read_grid
+from phenokit.io.files import PathLike, as_path, decode, naming_file, read_bytes, with_newlines
+from phenokit.io.grid import is_number, text_grid
+from phenokit.io.workbooks import is_workbook, workbook_grid
 from phenokit.shape.connections import check_sliders
 
 _ROLES = ("before", "slid", "after")
 
 
 def _numbers(content: bytes) -> Floats:
-    if not is_workbook(content) and nts.SIGNATURE.match(text := decode(content)):
+    if is_workbook(content):
+        grid = workbook_grid(content, None)
+    elif nts.SIGNATURE.match(text := with_newlines(decode(content))):
         return nts.read_matrix(text).values
-    grid = read_grid(content)
+    else:  # An NTS comment may have outlived the header that the user replaced.
+        grid = text_grid(re.sub(r'(?m)^"[^"\n]*$', "", text))
     columns = Columns(grid.headless() if all(map(is_number, grid.header)) else grid)
     names = [name.casefold() for name in columns.names]
     # R writes the rows' numbers in a first column that has no name.

@@ -26,7 +26,7 @@ def _key_columns(columns: Columns, request: Request) -> tuple[int | None, int | 
     for column in (named_column(names, [kind]) for kind in ("id", "name", "label")):
         if column is None or column in (specimen, landmark):
             continue
-        repeats = len(set(columns.cells[column])) < len(columns.lines)
+        repeats = len(set(columns.cells(column))) < len(columns.lines)
         if repeats and specimen is None:
             specimen = column
         elif landmark is None and (repeats or specimen is None):
@@ -49,7 +49,7 @@ def read_long(columns: Columns, axes: list[int], request: Request) -> Landmarks:
     labels = None if landmark is None else columns.required(landmark)
     if specimen is None and labels is not None and len(set(labels)) == len(labels):
         return _one_specimen(points, labels)
-    grouped = any(1 < len(set(columns.cells[i])) <= len(points) / 3 for i in others)
+    grouped = any(1 < len(set(columns.cells(i))) <= len(points) / 3 for i in others)
     if specimen is None and labels is None and not grouped:
         named = others and columns.numbers(others[0]) is None
         return _one_specimen(points, columns.texts(others[0]) if named else None)
@@ -82,7 +82,7 @@ def read_long(columns: Columns, axes: list[int], request: Request) -> Landmarks:
     coords = np.full((n * p, len(axes)), np.nan)
     coords[cells] = points
     first = np.unique(rows, return_index=True)[1]
-    texts = {names[i]: np.array(columns.cells[i], dtype=object) for i in others if names[i]}
+    texts = {names[i]: np.array(columns.cells(i), dtype=object) for i in others if names[i]}
     constant = constant_within(rows, first, texts)
     table = {name: columns.values(names.index(name))[first] for name in constant}
     counting = list(slots) == [str(slot + 1) for slot in range(p)]

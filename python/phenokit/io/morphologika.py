@@ -16,7 +16,7 @@ from phenokit.io.names import ONE_WORD, as_text, fitted
 from phenokit.io.request import Request, check_count, check_values, count_at, numbered_lines
 from phenokit.shape.landmarks import Landmarks
 
-SIGNATURE = re.compile(r"(?:\A|[\r\n])[ \t]*\[(individuals|rawpoints)\]", re.IGNORECASE)
+SIGNATURE = re.compile(r"(?:\A|[\r\n])[ \t]*\[(individuals|rawpoints|dimensions|names)\]", re.IGNORECASE)
 
 _HEADING = re.compile(r"\[([A-Za-z ]+)\]")
 _ONE_NAME = re.compile(r"[\r\n]|^['\[]")
@@ -76,7 +76,7 @@ def _labels(sections: dict[str, Section], n: int) -> dict[str, Any]:
         check_count(values.line, n * len(names), sum(map(len, rows)), "label values")
         if any(len(row) != len(names) for row in rows):
             raise InputError(f"line {values.line}: give each specimen {len(names)} label values")
-    columns = Columns(Grid(names, rows, [values.line] * len(rows), "\t"))
+    columns = Columns(Grid.of(names, rows, values.line))
     return {name: columns.values(column) for column, name in enumerate(columns.names)}
 
 

@@ -62,15 +62,13 @@ class Request:
 
 def point_at(line: int, fields: list[str], dims: int = 3) -> Floats:
     """The coordinates in the first `dims` fields of a line."""
-    values = _core.parse_column("\n".join(fields[:dims]).replace(",", ".").replace("−", "-"))
-    if values is None:
-        values = _core.parse_stream(" ".join(fields[:dims]), line)[0], False
-    if len(values[0]) != dims or np.isinf(values[0]).any():
+    values = _core.parse_fields(fields[:dims])
+    if values is None or len(values) != dims:
         raise InputError(
             f"line {line}: expected {dims} coordinates, found {' '.join(fields)[:60]!r}; "
             "correct the line, or restore the file if it was cut short"
         )
-    return values[0]
+    return np.array(values)
 
 
 def count_at(line: int, text: str, what: str) -> int:

@@ -78,7 +78,10 @@ def _markup_points(markup: dict[str, Any], request: Request) -> Floats:
     points = np.full((len(controls), 3), np.nan)
     for row, control in enumerate(controls):
         position = control.get("position")
-        if control.get("positionStatus", "defined") != "defined" or not position:
+        if (
+            str(control.get("positionStatus", "defined")).strip().lower() != "defined"
+            or not position
+        ):
             continue
         try:
             points[row] = np.array(position, dtype=np.float64).reshape(3)
@@ -100,7 +103,7 @@ def _specimen(markups: list[dict[str, Any]], request: Request) -> Landmarks:
     records = Records.of([[fixed, *(_markup_points(curve, request) for curve in curves)]])
     if not len(records.points):
         raise InputError("the file holds no points; place the landmarks and save it again")
-    labels = [point.get("label", "") for one in lists for point in one.get("controlPoints") or []]
+    labels = [point.get("label") or "" for one in lists for point in one.get("controlPoints") or []]
     names, first = [curve.get("name") for curve in curves], markups[0]
     table = {"stored_frame": [_frame(first.get("coordinateSystem", "LPS"))]}
     if "centroidSize" in first:

@@ -12,13 +12,27 @@ import numpy as np
 
 from phenokit.errors import InputError, listing, unknown
 from phenokit.io.columns import Columns
-from phenokit.io.files import PathLike, as_path, atomic_write, naming_file, read_bytes, write_text
-from phenokit.io.grid import FORMULA, read_grid
+from phenokit.io.files import (
+    PathLike,
+    as_path,
+    atomic_write,
+    decode,
+    naming_file,
+    read_bytes,
+    write_text,
+)
+from phenokit.io.grid import FORMULA, Grid, text_grid
+from phenokit.io.workbooks import is_workbook, workbook_grid
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_576, 16_384
+
+
+def read_grid(content: bytes, sheet: str | int | None = None) -> Grid:
+    """The table in a file's content."""
+    return workbook_grid(content, sheet) if is_workbook(content) else text_grid(decode(content))
 
 
 def find_column(names: list[str], wanted: str | int) -> int:
@@ -42,7 +56,7 @@ def name_columns(columns: Columns) -> None:
         first, n = columns.texts(0), len(columns.lines)
         counts = any(first == [str(row + base) for row in range(n)] for base in (0, 1))
         named_otherwise = counts and any(
-            len(set(columns.cells[i])) == n and columns.numbers(i) is None
+            columns.numbers(i) is None and len(set(columns.cells(i))) == n
             for i in range(1, len(names))
         )
         taken = any(name.casefold() == "id" for name in names)

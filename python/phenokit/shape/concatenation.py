@@ -217,13 +217,18 @@ def concatenate(
         size, problem = None, "only some of the joined sets state their centroid sizes"
     frames, points = {part.frame for part in parts}, _points(parts, names, match)
     # Positions in a set no longer hold once its landmarks have been rearranged.
+    labels, coords = points["labels"], points["coords"]
+    ragged = isinstance(coords, Records) and len(coords.layouts) > 1
     unmoved = [
         part
         for part in parts
-        if part.labels is None
-        or points["labels"] is None
-        or match == "position"
-        or _keys(part.labels[: len(points["labels"])]) == _keys(points["labels"])
+        if any(getattr(part, name) is not None for name in WIDTHS)
+        and (not ragged or part.counts[0] == coords.usual_layout[0])
+        and (
+            None in (labels, part.labels)
+            or match == "position"
+            or _keys((part.labels or ())[: len(labels)]) == _keys(labels)
+        )
     ]
     return Landmarks(
         ids=None if parts[0].ids is None else [one for part in parts for one in part.ids or ()],

@@ -30,7 +30,9 @@ def image_stem(path: str) -> str:
 
 
 def _rows_by(names: Sequence[Any], keys: Sequence[Any]) -> Indices | None:
-    if len(set(names)) < len(names):
+    # The second test spares the search for near misses, which nobody would read.
+    first = id_text(names[0]).lstrip("0")
+    if len(set(names)) < len(names) or all(id_text(key).lstrip("0") != first for key in keys):
         return None
     try:
         return match_ids(names, keys, ("", ""))

@@ -328,8 +328,12 @@ class Landmarks(Specimens, Result):
         connections = renumbered({name: getattr(self, name) for name in CONNECTIONS}, chosen, n)
         curves = connections.pop("curves")
         left = [i for i, curve in enumerate(curves) if len(curve)]
+        coords, size = self.coords[:, chosen], self.size
+        if size is not None and (part := centroid_sizes(coords)).all():
+            size = size * part / centroid_sizes(self.coords)
         return self.replace(
-            coords=self.coords[:, chosen],
+            coords=coords,
+            size=size,
             curves=[curves[i] for i in left],
             curve_names=[self.curve_names[i] for i in left] if self.curve_names and left else None,
             closed=[self.closed[i] for i in left],

@@ -1,9 +1,10 @@
-use numpy::{IntoPyArray, PyArray1, PyReadonlyArray2};
+use ndarray::Array2;
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray2};
 use phenokit_core::io::{self, Labels};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::linalg::Vector;
+use crate::linalg::{Matrix, Vector};
 use crate::runtime::run;
 
 #[pyfunction]
@@ -36,10 +37,50 @@ fn parse_stream<'py, 'a>(
     Ok((stream.values.into_pyarray(py), stream.labels))
 }
 
-/// Called once for each of a table's columns, so it spares the journey to the pool.
+/// Called for each line of the small formats, so it spares the journey to the pool.
 #[pyfunction]
-fn parse_column<'py>(py: Python<'py>, cells: &str) -> Option<(Vector<'py>, bool)> {
-    io::parse_column(cells).map(|column| (column.values.into_pyarray(py), column.whole))
+fn parse_fields(fields: Vec<String>) -> Option<Vec<f64>> {
+    io::parse_fields(&fields)
+}
+
+#[pyclass(frozen)]
+struct Cells(io::Cells);
+
+#[pymethods]
+impl Cells {
+    #[new]
+    fn new(py: Python<'_>, text: &str, separator: char) -> PyResult<Self> {
+        run(py, |control| io::Cells::split(text, separator, control)).map(Self)
+    }
+
+    /// Each row's line, length, extent and number of filled cells.
+    fn outline<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray2<i64>> {
+        let rows = &self.0.rows;
+        let fact = |(i, j): (usize, usize)| {
+            [rows[j].line, rows[j].length, rows[j].extent, rows[j].filled][i] as i64
+        };
+        Array2::from_shape_fn((4, rows.len()), fact).into_pyarray(py)
+    }
+
+    fn row(&self, row: usize) -> Vec<&str> {
+        let length = self.0.rows.get(row).map_or(0, |row| row.length);
+        (0..length).map(|column| self.0.get(row, column)).collect()
+    }
+
+    fn column(&self, rows: Vec<usize>, column: usize) -> Vec<&str> {
+        rows.into_iter().map(|row| self.0.get(row, column)).collect()
+    }
+
+    /// The values, and for each column 0 if it holds integers, 1 if numbers and 2 if text.
+    fn numbers<'py>(
+        &self,
+        py: Python<'py>,
+        rows: Vec<usize>,
+        columns: Vec<usize>,
+    ) -> PyResult<(Matrix<'py>, Vec<usize>)> {
+        let (values, kinds) = run(py, |control| self.0.numbers(&rows, &columns, control))?;
+        Ok((values.into_pyarray(py), kinds.into_iter().map(|kind| kind as usize).collect()))
+    }
 }
 
 #[pyfunction]
@@ -57,5 +98,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(format_rows, module)?)?;
     module.add_function(wrap_pyfunction!(parse_tps, module)?)?;
     module.add_function(wrap_pyfunction!(parse_stream, module)?)?;
-    module.add_function(wrap_pyfunction!(parse_column, module)?)
+    module.add_class::<Cells>()?;
+    module.add_function(wrap_pyfunction!(parse_fields, module)?)
 }

@@ -1,9 +1,11 @@
-//! The parsers whose speed matters: TPS records, and streams and columns of numbers.
+//! The parsers whose speed matters: TPS records, streams of numbers, and tables.
 
+mod cells;
 mod numbers;
 mod tps;
 
-pub use numbers::{Column, Labels, Stream, format_rows, parse_column, parse_stream};
+pub use cells::{Cells, Kind, Row};
+pub use numbers::{Labels, Stream, format_rows, parse_fields, parse_stream};
 pub use tps::{Tps, parse_tps};
 
 /// The trimmed lines of a text with their numbers, whether they end in LF, CRLF or CR.

@@ -105,28 +105,23 @@ pub fn parse_stream<'a>(
     Ok(stream)
 }
 
-/// A table's column of numbers.
-#[derive(Debug)]
-pub struct Column {
-    pub values: Vec<f64>,
-    /// Whether every cell is an integer, with neither point nor exponent.
-    pub whole: bool,
+/// A table's cell as a number, and whether it is an integer, unless that would lose digits.
+pub(super) fn plain_cell(cell: &str) -> Option<(f64, bool)> {
+    if cell.is_empty() || cell == "NA" {
+        return Some((f64::NAN, false));
+    }
+    let digits = cell.strip_prefix('-').unwrap_or(cell).as_bytes();
+    let whole = digits.iter().all(u8::is_ascii_digit);
+    if whole && (digits.len() > 15 || digits.len() > 1 && digits[0] == b'0') {
+        return None;
+    }
+    Some((fast_float2::parse(cell).ok()?, whole))
 }
 
-/// Read one cell a line, unless a cell is not a plain number or would lose digits by becoming one.
-pub fn parse_column(cells: &str) -> Option<Column> {
-    let mut column = Column { values: Vec::new(), whole: true };
-    for cell in cells.split('\n').map(str::trim) {
-        let missing = cell.is_empty() || cell == "NA";
-        let digits = cell.strip_prefix('-').unwrap_or(cell).as_bytes();
-        let whole = !missing && digits.iter().all(u8::is_ascii_digit);
-        if whole && (digits.len() > 15 || digits.len() > 1 && digits[0] == b'0') {
-            return None;
-        }
-        column.whole &= whole;
-        column.values.push(if missing { f64::NAN } else { fast_float2::parse(cell).ok()? });
-    }
-    Some(column)
+/// The numbers in some fields, if each is one finite number or a mark of a missing value.
+pub fn parse_fields(fields: &[impl AsRef<str>]) -> Option<Vec<f64>> {
+    let fields = fields.iter().map(|field| field.as_ref().trim());
+    fields.map(|field| if field.is_empty() { Some(f64::NAN) } else { number(field) }).collect()
 }
 
 /// Each row as text, with the fewest digits that read back as the same numbers.
@@ -168,8 +163,6 @@ mod tests {
 
     #[test]
     fn padded_integers_are_not_numbers() {
-        assert!(parse_column("1\n01").is_none());
-        assert!(parse_column("1\n-20").unwrap().whole);
-        assert!(!parse_column("1\nNA").unwrap().whole);
+        assert_eq!((plain_cell("01"), plain_cell("-20")), (None, Some((-20.0, true))));
     }
 }
