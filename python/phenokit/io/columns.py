@@ -67,7 +67,7 @@ class Columns:
         self._separator, self._decimal = grid.separator, decimal
         self._missing_text = _MISSING_TEXT if missing is None else {""}
         self._codes = {str(code) for code in missing or ()}
-        self._plain, self._kinds = grid.cells.numbers(grid.rows, grid.columns)
+        self._plain, self._kinds = grid.cells.numbers(grid.rows, grid.columns, False)
         for code in filter(is_number, self._codes):
             self._plain[self._plain == float(code.replace(",", ".").replace("−", "-"))] = np.nan
 
@@ -124,6 +124,14 @@ class Columns:
             return plain.astype(np.int64)
         if kind != _TEXT and not self._points_in_doubt:
             return plain
+        marks = _marks(_present(self.cells(column, 20)))
+        if marks == {","} and self._decimal != "." and not self._codes:
+            grid = self._grid
+            values, kinds = grid.cells.numbers(grid.rows, [grid.columns[column]], True)
+            if kinds != [_TEXT]:
+                return values[:, 0]
+        if not marks:
+            return None
         cells = self.cells(column)
         present = _present(cells)
         if not present or (not padded and any(map(_IDENTIFIER.fullmatch, present))):
@@ -171,6 +179,9 @@ class Columns:
         distinct = set(cells)
         if all(cell.endswith(".0") and cell[:-2].isdecimal() for cell in distinct):
             return [cell[:-2] for cell in cells]
+        joined = "".join(distinct)
+        if joined.isascii() and not any(mark in joined for mark in " \t\n'="):
+            return cells
         text_of = {cell: _text(cell) for cell in distinct}
         return [text_of[cell] for cell in cells]
 

@@ -72,7 +72,9 @@ def _centred_dims(values: Floats) -> int | None:
 
 def _interleaved(columns: Columns, request: Request) -> Landmarks | None:
     """MorphoJ's columns, or merely numbered ones once the caller has said what they are."""
-    raw, aligned = (numbered_columns(columns.names, f"{kind}[ _]?Coord") for kind in ("Raw", "Proc"))
+    raw, aligned = (
+        numbered_columns(columns.names, f"{kind}[ _]?Coord") for kind in ("Raw", "Proc")
+    )
     used = raw or aligned or numbered_columns(columns.names, "Coord|Symm?Comp")
     if not used and len(used := numbered_columns(columns.names, "V|X|")) > 3:
         _demand_dims(request)

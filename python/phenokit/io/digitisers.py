@@ -13,7 +13,7 @@ from phenokit.io.request import Request, check_count, count_at, numbered_lines, 
 from phenokit.shape.landmarks import Landmarks
 
 PTS_SIGNATURE = re.compile(r"\A\s*Version[ \t]+1\.0\s+\d+\s", re.IGNORECASE)
-CHECKPOINT_SIGNATURE = re.compile(r"\A\s*Version.*\s+Stratovan|\[Landmarks\]\s+NumberOfPoints")
+CHECKPOINT_SIGNATURE = re.compile(r"\A\s*+Version.*+\s++Stratovan|\[Landmarks\]\s+NumberOfPoints")
 MESHLAB_SIGNATURE = re.compile(r"<(!DOCTYPE )?PickedPoints")
 AMIRA_SIGNATURE = re.compile(r"\A\s*#\s*(AmiraMesh|Avizo|HyperMesh)")
 

@@ -139,8 +139,13 @@ def _holds_units(cells: Cells, rows: list[int]) -> bool:
     """Whether the first row gives the units of the numbers below it."""
     first, second = (cells.row(row) for row in rows[:2])
     stated = [(a, b) for a, b in zip(first, second, strict=False) if a not in ("", "-", "–")]
+    if not stated:  # In a narrow table, dashes may be a missing point.
+        return len(first) > 3
     units = [a for a, b in stated if is_number(b) and _UNIT.fullmatch(a)]
-    return bool(units) and len(first) > 1 and all(a in units or a[0] + a[-1] in ("()", "[]") for a, _ in stated)
+    bracketed = [a for a, _ in stated if a[0] + a[-1] in ("()", "[]")]
+    # A row that is full of bare words may be a specimen.
+    marked = bool(bracketed) or len(stated) < len(first)
+    return marked and bool(units) and all(a in units or a in bracketed for a, _ in stated)
 
 
 def _holds_totals(cells: Cells, rows: list[int], header: list[str]) -> bool:

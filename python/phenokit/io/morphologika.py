@@ -16,7 +16,9 @@ from phenokit.io.names import ONE_WORD, as_text, fitted
 from phenokit.io.request import Request, check_count, check_values, count_at, numbered_lines
 from phenokit.shape.landmarks import Landmarks
 
-SIGNATURE = re.compile(r"(?:\A|[\r\n])[ \t]*\[(individuals|rawpoints|dimensions|names)\]", re.IGNORECASE)
+SIGNATURE = re.compile(
+    r"(?:\A|[\r\n])[ \t]*\[(individuals|rawpoints|dimensions|names)\]", re.IGNORECASE
+)
 
 _HEADING = re.compile(r"\[([A-Za-z ]+)\]")
 _ONE_NAME = re.compile(r"[\r\n]|^['\[]")

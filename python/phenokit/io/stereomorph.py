@@ -14,7 +14,7 @@ from phenokit.shape.records import Records
 
 SIGNATURE = re.compile(r"\A\s*<shapes\b")
 
-_OPENING = re.compile(r"<(?P<name>[^<>]+?) (?P<attributes>type=[^<>]*)>(?P<rest>.*)")
+_OPENING = re.compile(r"<(?P<name>[^<>]{1,200}?) (?P<attributes>type=[^<>]{0,1000}+)>(?P<rest>.*)")
 
 
 @dataclass

@@ -77,8 +77,10 @@ impl Cells {
         py: Python<'py>,
         rows: Vec<usize>,
         columns: Vec<usize>,
+        decimal_comma: bool,
     ) -> PyResult<(Matrix<'py>, Vec<usize>)> {
-        let (values, kinds) = run(py, |control| self.0.numbers(&rows, &columns, control))?;
+        let (values, kinds) =
+            run(py, |control| self.0.numbers(&rows, &columns, decimal_comma, control))?;
         Ok((values.into_pyarray(py), kinds.into_iter().map(|kind| kind as usize).collect()))
     }
 }

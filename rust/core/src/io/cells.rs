@@ -118,6 +118,7 @@ impl Cells {
         &self,
         rows: &[usize],
         columns: &[usize],
+        decimal_comma: bool,
         control: &Control,
     ) -> Result<(Array2<f64>, Vec<Kind>)> {
         let mut values = Array2::zeros((rows.len(), columns.len()));
@@ -125,7 +126,7 @@ impl Cells {
         for (&row, values) in rows.iter().zip(values.outer_iter_mut()) {
             control.check()?;
             for ((&column, value), kind) in columns.iter().zip(values).zip(&mut kinds) {
-                match plain_cell(self.get(row, column)) {
+                match plain_cell(self.get(row, column), decimal_comma) {
                     Some((number, true)) => *value = number,
                     Some((number, false)) if *kind != Kind::Text => {
                         (*value, *kind) = (number, Kind::Numbers);
@@ -147,7 +148,7 @@ mod tests {
         let control = Control::default();
         let cells = Cells::split("\"a,\"\"\n\" , 1,2\n,,\nb,01,2.5", ',', &control).unwrap();
         assert_eq!((cells.get(0, 0), cells.rows[1].line), ("a,\"\n", 4));
-        let (values, kinds) = cells.numbers(&[0, 1], &[1, 2], &control).unwrap();
+        let (values, kinds) = cells.numbers(&[0, 1], &[1, 2], false, &control).unwrap();
         assert_eq!((values[[1, 1]], kinds), (2.5, vec![Kind::Text, Kind::Numbers]));
     }
 }

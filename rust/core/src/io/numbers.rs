@@ -106,7 +106,7 @@ pub fn parse_stream<'a>(
 }
 
 /// A table's cell as a number, and whether it is an integer, unless that would lose digits.
-pub(super) fn plain_cell(cell: &str) -> Option<(f64, bool)> {
+pub(super) fn plain_cell(cell: &str, decimal_comma: bool) -> Option<(f64, bool)> {
     if cell.is_empty() || cell == "NA" {
         return Some((f64::NAN, false));
     }
@@ -115,7 +115,12 @@ pub(super) fn plain_cell(cell: &str) -> Option<(f64, bool)> {
     if whole && (digits.len() > 15 || digits.len() > 1 && digits[0] == b'0') {
         return None;
     }
-    Some((fast_float2::parse(cell).ok()?, whole))
+    let value = match decimal_comma {
+        true if cell.contains(['.', 'D', 'd']) => None,
+        true => in_local_spelling(cell),
+        false => fast_float2::parse(cell).ok(),
+    };
+    Some((value?, whole))
 }
 
 /// The numbers in some fields, if each is one finite number or a mark of a missing value.
@@ -163,6 +168,9 @@ mod tests {
 
     #[test]
     fn padded_integers_are_not_numbers() {
-        assert_eq!((plain_cell("01"), plain_cell("-20")), (None, Some((-20.0, true))));
+        assert_eq!(
+            (plain_cell("01", false), plain_cell("-20", false)),
+            (None, Some((-20.0, true)))
+        );
     }
 }
