@@ -1,6 +1,13 @@
 """The names that `phenokit` offers."""
 
 from phenokit.comparison import compare_models
+from phenokit.covariation.compare import compare_effects
+from phenokit.covariation.integration import integration, pls
+from phenokit.covariation.models import geometric_null, spatial_null
+from phenokit.covariation.modularity import modularity
+from phenokit.covariation.overall import eigenvalue_variance, global_integration
+from phenokit.covariation.partitions import k_modules
+from phenokit.covariation.structure import module_eigenanalysis, module_map
 from phenokit.data import Dataset
 from phenokit.errors import ConvergenceWarning, DataWarning, InputError
 from phenokit.io.indices import read_links, read_sliders
@@ -65,18 +72,27 @@ __all__ = [
     "bending_energy",
     "between_group_pca",
     "bookstein",
+    "compare_effects",
     "compare_models",
     "concatenate",
     "cva",
+    "eigenvalue_variance",
     "estimate_missing",
     "evolutionary_rates",
     "fix_angle",
     "flip_mirrored",
+    "geometric_null",
     "glm",
+    "global_integration",
     "gpa",
+    "integration",
+    "k_modules",
     "lm",
     "measurement_error",
     "mle",
+    "modularity",
+    "module_eigenanalysis",
+    "module_map",
     "options",
     "outliers",
     "partial_warps",
@@ -84,6 +100,7 @@ __all__ = [
     "phylo_signal",
     "plot_difference",
     "plot_shapes",
+    "pls",
     "read_landmarks",
     "read_links",
     "read_mesh",
@@ -93,6 +110,7 @@ __all__ = [
     "read_trees",
     "simulate_tree",
     "sliders_along",
+    "spatial_null",
     "symmetry",
     "warp",
     "write_landmarks",

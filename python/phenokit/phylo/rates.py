@@ -11,7 +11,6 @@ from phenokit import _core
 from phenokit.data import Factor, Floats, as_factor, canonical_order, in_order_of, match_ids
 from phenokit.data.variables import split_ids
 from phenokit.errors import InputError, check_choice, listing
-from phenokit.phylo.result import NullTest
 from phenokit.phylo.species import Species, column_squares
 from phenokit.resample import (
     Permutations,
@@ -19,6 +18,7 @@ from phenokit.resample import (
     describe_permutations,
     pairwise_table,
 )
+from phenokit.significance import NullTest
 from phenokit.tree import Tree
 
 if TYPE_CHECKING:

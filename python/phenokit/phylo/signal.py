@@ -12,7 +12,6 @@ from phenokit import _core
 from phenokit.data import Floats
 from phenokit.errors import InputError, check_choice, warn
 from phenokit.ordination.principal import component_count
-from phenokit.phylo.result import NullTest
 from phenokit.phylo.species import Species, column_squares
 from phenokit.resample import (
     Permutations,
@@ -22,6 +21,7 @@ from phenokit.resample import (
     p_values,
 )
 from phenokit.result import Result
+from phenokit.significance import NullTest
 from phenokit.tree import Tree
 from phenokit.tree.covariance import TipCovariance
 from phenokit.tree.estimate import estimate_transform

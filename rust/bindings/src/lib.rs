@@ -2,6 +2,7 @@
 
 use pyo3::prelude::*;
 
+mod covariation;
 mod family;
 mod io;
 mod linalg;
@@ -21,6 +22,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     family::register(module)?;
     regression::register(module)?;
     io::register(module)?;
+    covariation::register(module)?;
     linalg::register(module)?;
     resample::register(module)?;
     rrpp::register(module)?;

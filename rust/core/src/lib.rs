@@ -3,6 +3,7 @@
 //! Rows are specimens, and coordinates are `(specimens, landmarks, dimensions)`. Parallel work runs
 //! on the current rayon pool, and no result depends on that pool's size.
 
+pub mod covariation;
 mod error;
 pub mod family;
 pub mod io;

@@ -74,14 +74,19 @@ pub fn gram(a: ArrayView2<'_, f64>) -> Array2<f64> {
     out
 }
 
+/// The lower triangle of `a aᵀ`, on this thread. The rest of `out` stays as it is.
+pub fn lower_gram_into(out: ArrayViewMut2<'_, f64>, a: ArrayView2<'_, f64>) {
+    let (a, full) = (as_faer(a), BlockStructure::Rectangular);
+    let (out, lower) = (as_faer_mut(out), BlockStructure::TriangularLower);
+    let b = a.transpose();
+    triangular::matmul(out, lower, Accum::Replace, a, full, b, full, 1.0, Par::Seq);
+}
+
 /// Two half-size triangles cost what the square between them does, so the split is even.
 fn lower_gram(out: ArrayViewMut2<'_, f64>, a: ArrayView2<'_, f64>) {
     let n = a.nrows();
     if n <= 192 {
-        let (a, full) = (as_faer(a), BlockStructure::Rectangular);
-        let (out, lower) = (as_faer_mut(out), BlockStructure::TriangularLower);
-        let b = a.transpose();
-        return triangular::matmul(out, lower, Accum::Replace, a, full, b, full, 1.0, Par::Seq);
+        return lower_gram_into(out, a);
     }
     let half = n / 2;
     let (top, bottom) = a.split_at(Axis(0), half);

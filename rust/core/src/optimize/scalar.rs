@@ -1,4 +1,4 @@
-//! Minimisation.
+//! Minimisation in one variable.
 
 /// The minimum of `f` on `[lower, upper]`, located to about `tolerance`, by Brent's method.
 ///

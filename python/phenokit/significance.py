@@ -1,4 +1,4 @@
-"""What the tests of signal and of rates share."""
+"""A statistic with its null distribution, P and Z."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ class NullTest(Result):
 
     null: Floats
     _name: ClassVar[str]
+    # -1 where small values speak against the null.
+    _tail: ClassVar[int] = 1
 
     @property
     def statistic(self) -> float:
@@ -35,7 +37,7 @@ class NullTest(Result):
     @cached_property
     def p(self) -> float:
         """The share of `null` that reaches the observed value."""
-        return float(p_values(self.null)[0])
+        return float(p_values(self._tail * self.null)[0])
 
     @cached_property
     def z(self) -> float:
@@ -50,6 +52,10 @@ class NullTest(Result):
         return pd.DataFrame({"statistic": self.statistic, "z": self.z, "p": self.p}, [self._name])
 
     def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the result's main figure, which by default is that of `plot_null`."""
+        return self.plot_null(ax)
+
+    def plot_null(self, ax: Axes | None = None) -> Axes:
         """Draw the null distribution and the observed value."""
         import pandas as pd
 

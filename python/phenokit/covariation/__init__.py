@@ -1,0 +1,1 @@
+"""Integration and modularity: how the parts of a phenotype covary."""

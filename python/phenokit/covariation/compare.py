@@ -1,0 +1,108 @@
+"""Comparing the strength of effects across data sets or hypotheses."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit.covariation.overall import EigenvalueVariance
+from phenokit.data import Floats
+from phenokit.errors import InputError, listing
+from phenokit.resample import effect_sizes, two_sample_z
+from phenokit.result import Result
+from phenokit.significance import NullTest
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class EffectComparison(Result):
+    """Two-sample Z tests between effects.
+
+    Attributes
+    ----------
+    table : DataFrame
+        One row a pair: `z`, its two-sided `p`, and Holm's `p_adjusted`.
+    effects : DataFrame
+        One row an analysis: its `statistic`, its effect size `z`, and the `se` of that.
+    """
+
+    table: pd.DataFrame
+    effects: pd.DataFrame
+    _name: str
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw each effect size with its 95% interval."""
+        from phenokit.plot.covariation import effects
+
+        return effects(self, ax)
+
+    def _heading(self) -> str:
+        each = ", ".join(f"{name} {z:.4g}" for name, z in self.effects["z"].items())
+        return f"Comparison of {self._name} effects\nZ: {each}"
+
+    def _summary(self) -> pd.DataFrame:
+        return self.table
+
+
+def _by_name(results: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+    given: Any = results
+    if len(results) == 1 and isinstance(results[0], Mapping | list | tuple):
+        given = results[0]
+    pairs = [*(given.items() if isinstance(given, Mapping) else enumerate(given)), *named.items()]
+    by_name = {str(name): result for name, result in pairs}
+    if len(by_name) < max(len(pairs), 2):
+        raise InputError("give at least 2 results, with different names")
+    for name, result in by_name.items():
+        if not isinstance(result, EigenvalueVariance | NullTest):
+            raise InputError(
+                f"result {name!r} is a {type(result).__name__}; give results of pls, integration, "
+                "modularity, phylo_signal or eigenvalue_variance"
+            )
+        if not np.isfinite(result.z):
+            raise InputError(f"result {name!r} has no finite effect size; run it with permutations")
+    return by_name
+
+
+def _holm(p: Floats) -> Floats:
+    order = np.argsort(p)
+    adjusted = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return np.minimum(adjusted, 1)[np.argsort(order)]
+
+
+def compare_effects(*results: Any, **named: Any) -> EffectComparison:
+    """Test whether effect sizes differ, between each two analyses of one kind.
+
+    Give the results by name, as in `compare_effects(males=first, females=second)`, in a dict, or
+    plainly. They may be of `pls` and `integration`, `modularity`, `phylo_signal` or
+    `eigenvalue_variance`, and must share their kind of null.
+
+    Two effect sizes differ by |Z₁ − Z₂|/√2. If all were made with `like_r=True`, each Z is instead
+    weighted by the spread of its own transformed null, as in geomorph.
+    """
+    import pandas as pd
+
+    by_name = _by_name(results, named)
+    given = list(by_name.values())
+    kinds = {result._name for result in given}
+    nulls = {result.settings.get("null") for result in given}
+    for what, found in (("statistic", kinds), ("null", nulls)):
+        if len(found) > 1:
+            raise InputError(f"the results must share one {what}; got {listing(sorted(found))}")
+    z = np.array([result.z for result in given])
+    se = np.array([getattr(result, "se", 1.0) for result in given])
+    like_r = all(result.settings.get("like_r") for result in given)
+    weights = np.array([effect_sizes(r.null).spread[0] for r in given]) if like_r else 1.0
+    table = two_sample_z(z * weights, se * weights, list(by_name))
+    effects = {"statistic": [result.statistic for result in given], "z": z, "se": se}
+    return EffectComparison(
+        table=table.assign(p_adjusted=_holm(table["p"].to_numpy())),
+        effects=pd.DataFrame(effects, list(by_name)),
+        _name=kinds.pop(),
+        settings={"null": nulls.pop(), "like_r": like_r},
+    )

@@ -1,0 +1,143 @@
+"""Modularity, by the covariance ratio."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.covariation.geometry import separate_movements
+from phenokit.covariation.models import NullCovariance
+from phenokit.covariation.nulls import Simulation, choose_null, refuse_blocks
+from phenokit.covariation.result import ModuleTest
+from phenokit.covariation.sample import Sample, as_modules, of_order_one
+from phenokit.data import Floats, Indices
+from phenokit.errors import InputError
+from phenokit.resample import Permutations, as_permutations, check_confidence
+
+if TYPE_CHECKING:
+    from phenokit.tree import Tree
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Modularity(ModuleTest):
+    """The mean, over pairs of modules, of the covariance between them relative to that within.
+
+    Modules make it small, so P is the lower tail, and a more negative Z is a stronger effect.
+    """
+
+    # The sample as it was measured, after its turn.
+    _measured: Sample
+
+    _name = "CR"
+    _tail = -1
+
+    def bootstrap(self, permutations: int | Permutations | None = None) -> Floats:
+        """The ratio in resamples of the specimens, the observed value first.
+
+        By default, with the number of draws and the seed of the test.
+        """
+        own = self.settings
+        if permutations is None:
+            permutations = Permutations(own["permutations"], seed=own["seed"], like_r=own["like_r"])
+        if own["null"] == "geometric":
+            raise InputError("the ratio of E has no interval; test with another null to get one")
+        sample = self._measured
+        schedule = as_permutations(permutations).schedule(len(sample), sample.ids, bootstrap=True)
+        codes = self._modules.codes.tolist()
+        return _core.bootstrap_ratios(of_order_one(sample.values), codes, schedule).mean(axis=1)
+
+    def interval(
+        self, confidence: float = 0.95, permutations: int | Permutations | None = None
+    ) -> tuple[float, float]:
+        """The central quantiles of `bootstrap`.
+
+        They bound the ratio in samples of this size, which noise draws towards 1.
+        """
+        check_confidence(confidence)
+        values = self.bootstrap(permutations)
+        if len(values) < 2:
+            raise InputError("an interval needs draws; give permutations=999")
+        # A resample of one specimen has no ratio.
+        low, high = np.nanquantile(values, [(1 - confidence) / 2, (1 + confidence) / 2])
+        return float(low), float(high)
+
+
+def _typical_angle(sample: Sample, codes: Indices) -> float:
+    deviations = sample.deviations - sample.deviations.mean(axis=0)
+    shapes = of_order_one(deviations).reshape(len(sample), sample.units, sample.width)
+    return _core.typical_angle(shapes, codes.tolist())
+
+
+def modularity(
+    x: Any,
+    modules: Any,
+    *,
+    tree: Tree | None = None,
+    null: str | NullCovariance | None = None,
+    separate: bool = False,
+    rotate: bool = True,
+    permutations: int | Permutations = 999,
+) -> Modularity:
+    """Test whether variables covary more within modules than between them.
+
+    Parameters
+    ----------
+    x : Alignment, frame or array_like
+        Superimposed landmarks, or traits.
+    modules : one label for each landmark or variable
+    tree : Tree, optional
+        Analyse the evolutionary covariance of species, under Brownian motion.
+    null : {"spatial", "permutation", "geometric", "self_similar", "contiguous"}, optional
+        By default "spatial" for superimposed landmarks: are the modules more distinct than
+        distance and superimposition explain? For traits, and with `like_r=True`, "permutation"
+        shuffles the labels; that is not a valid test after a common superimposition.
+        The result of `spatial_null` spares fitting it again.
+    separate : bool
+        First remove each module's own position, size and orientation.
+    rotate : bool
+        The ratio depends a little on how shapes lie to the axes. By default they are turned in
+        the first two dimensions to the angle at which it is nearest its average.
+    permutations : int or Permutations
+    """
+    permutations = as_permutations(permutations)
+    refuse_blocks(permutations, "a test of modularity does not shuffle specimens")
+    given = common = Sample.of(x, tree)
+    factor = as_modules(modules, given, least_columns=2)
+    codes, labels = factor.codes, factor.codes.tolist()
+    null, model = choose_null(null, given, permutations, ("permutation", "contiguous"))
+    rotate = rotate and given.space.has_landmarks
+    angle = 0.0
+    if rotate:
+        parts = given.without(separate_movements(given, codes) if separate else None)
+        angle = _typical_angle(parts, codes)
+        common = given.turned(angle)
+    discarded = separate_movements(common, codes) if separate else None
+    sample = common.without(discarded)
+    if null == "permutation":
+        schedule = permutations.schedule(sample.units)
+        values = _core.shuffled_ratios(of_order_one(sample.values), labels, schedule)
+    elif model is None:
+        if not sample.superimposed:
+            raise InputError("null='contiguous' needs superimposed landmarks")
+        data, shape = of_order_one(sample.values), sample.space.center
+        values = _core.contiguous_ratios(data, labels, shape, permutations.schedule(0))
+    else:
+        draws = Simulation.of(model, codes, permutations, angle=angle, discarded=discarded)
+        values = draws.core.ratios(draws.widths, draws.pattern, draws.schedule)
+    if not np.isfinite(values).all():
+        raise InputError(
+            "the covariance ratio is undefined, because a module, given or drawn, has no "
+            "covariance within it; drop the constant variables, or merge the smallest modules"
+        )
+    return Modularity(
+        null=values.mean(axis=1),
+        _sample=given,
+        _measured=sample,
+        _modules=factor,
+        _values=values,
+        settings={"null": null, "tree": tree is not None, "separate": separate, "rotate": rotate}
+        | permutations.settings,
+    )

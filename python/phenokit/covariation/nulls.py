@@ -1,0 +1,99 @@
+"""The null hypotheses of the tests among modules."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.covariation.models import NullCovariance, fit_model
+from phenokit.covariation.sample import Sample, turned
+from phenokit.data import Floats, Indices
+from phenokit.errors import InputError, check_choice, warn
+from phenokit.resample import Permutations
+
+MODELS = ("spatial", "geometric", "self_similar")
+# The share of all variance that may lie in removed directions before a model is doubted.
+UNEXPLAINED = 0.25
+
+
+def choose_null(
+    null: str | NullCovariance | None,
+    sample: Sample,
+    permutations: Permutations,
+    others: tuple[str, ...],
+) -> tuple[str, NullCovariance | None]:
+    """The null that was asked for, or else the one that is valid here, and its model if any."""
+    if isinstance(null, NullCovariance):
+        if not np.array_equal(null._sample.values, sample.values):
+            raise InputError("the null was fitted to other data or another tree; fit it to these")
+        return null.model, null
+    if null is None:
+        null = "spatial" if sample.superimposed and not permutations.like_r else "permutation"
+    check_choice("null", null, (*MODELS, *others))
+    return null, fit_model(sample, null) if null in MODELS else None
+
+
+def refuse_blocks(permutations: Permutations, reason: str) -> None:
+    if permutations.blocks is not None:
+        raise InputError(
+            f"blocks do not apply, because {reason}; to set group differences aside, analyse the "
+            "residuals from the groups' means"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    """Draws from a model, with the columns gathered by module."""
+
+    core: _core.NullModel
+    widths: list[int]
+    # What the geometric null takes from each covariance before it is measured.
+    pattern: Floats | None
+    schedule: _core.Schedule
+
+    @classmethod
+    def of(
+        cls,
+        fitted: NullCovariance,
+        codes: Indices,
+        permutations: Permutations,
+        *,
+        whole_modules: bool = False,
+        angle: float = 0,
+        discarded: Floats | None = None,
+    ) -> Simulation:
+        """Each landmark keeps its observed covariance in a draw, or else each of `whole_modules`.
+
+        The shapes are turned by `angle`, and then lose the directions `discarded`.
+        """
+        sample, model = fitted._sample, fitted.model
+        refuse_blocks(permutations, f"the {model} null does not shuffle specimens")
+        order = sample.columns(np.argsort(codes, kind="stable"))
+        rows = sample.contrasts()
+        size = np.abs(rows).max()
+        rows = rows / size
+        modelled = _core.matmul(rows, fitted._registration.projection.T)
+        if np.sum((rows - modelled) ** 2) > UNEXPLAINED * np.sum(rows**2):
+            warn(
+                "the specimens still differ much in position, size, orientation or the spacing of "
+                f"sliders, which the {model} null does not model; run gpa on just these landmarks"
+            )
+        covariance = fitted._expected / size**2
+        if angle:
+            turn = partial(turned, width=sample.width, angle=angle)
+            rows, modelled, covariance = turn(rows), turn(modelled), turn(turn(covariance).T)
+        covariance = covariance[np.ix_(order, order)]
+        discarded = np.empty((0, len(order))) if discarded is None else discarded[:, order]
+        widths = (np.bincount(codes) * sample.width).tolist()
+        groups = widths if whole_modules else [sample.width] * sample.units
+        core = _core.NullModel(
+            rows.take(order, axis=1), modelled.take(order, axis=1), covariance, groups, discarded
+        )
+        pattern = None
+        if model == "geometric":
+            kept = np.eye(len(order)) - discarded.T @ discarded
+            pattern = kept @ covariance @ kept
+        return cls(core, widths, pattern, permutations.schedule(0))

@@ -1,0 +1,82 @@
+"""What the tests of covariation share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from phenokit.covariation.sample import Sample
+from phenokit.data import Factor, Floats
+from phenokit.resample import describe_permutations, effect_sizes, p_values, pair_index
+from phenokit.significance import NullTest
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+NULLS = {
+    "spatial": "spatial (covariance decays with distance between landmarks)",
+    "geometric": "geometric (superimposed noise; the statistic is that of E = Σ − cP)",
+    "self_similar": "self_similar (bending that is alike at every scale)",
+    "contiguous": "contiguous (other connected partitions of the same sizes)",
+    "permutation": "permutation (the classical shuffle)",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CovariationTest(NullTest):
+    """A test with a choice of nulls, which `settings["null"]` names."""
+
+    def _null_line(self) -> str:
+        draws = describe_permutations(self.settings)
+        if self.settings["null"] != "permutation":
+            draws = draws.replace("permutations", "draws")
+        return f"Null: {NULLS[self.settings['null']]}, {draws}"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ModuleTest(CovariationTest):
+    """A test whose statistic is a mean over the pairs of modules."""
+
+    _sample: Sample
+    _modules: Factor
+    # One column a pair.
+    _values: Floats
+
+    @property
+    def pairs(self) -> pd.DataFrame:
+        """One row a pair of modules: `statistic z p p_adjusted`."""
+        import pandas as pd
+
+        values = self._values
+        columns = {
+            "statistic": values[0],
+            "z": effect_sizes(values).z,
+            "p": p_values(self._tail * values),
+            "p_adjusted": p_values(self._tail * values, adjusted=True),
+        }
+        return pd.DataFrame(columns, pair_index(self._modules.labels))
+
+    def plot_modules(self, ax: Axes | None = None, *, interactive: bool = False) -> Any:
+        """Draw the mean shape, with its landmarks coloured by module."""
+        from phenokit.plot.covariation import modules
+
+        return modules(self._sample.space, self._modules).draw(ax, interactive)
+
+    def _heading(self) -> str:
+        how = ", each aligned on its own" if self.settings.get("separate") else ""
+        lines = [
+            f"{type(self).__name__} of {self._sample.describe()}, in "
+            f"{len(self._modules.levels)} modules{how}",
+            self._null_line(),
+        ]
+        if self._sample.superimposed and self.settings["null"] == "permutation":
+            lines.append(
+                "The shuffle is not a valid test here: it finds structure in aligned noise"
+            )
+        return "\n".join(lines)
+
+    def _summary(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return self.table if self._values.shape[1] == 1 else pd.concat([self.table, self.pairs])

@@ -1,0 +1,194 @@
+"""The data of an analysis of covariation, and their division into modules."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Factor, Floats, Ids, Indices, as_factor, canonical_order, in_order_of
+from phenokit.errors import InputError, listing
+from phenokit.ordination.principal import centered
+from phenokit.ordination.space import Space, observe
+from phenokit.shape.alignment import Alignment
+from phenokit.tree import Tree
+from phenokit.tree.covariance import TipCovariance, one_row_a_tip
+
+LEAST_SPECIMENS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Specimens as centred rows that are independent: with a tree, after its symmetric root.
+
+    A unit is a landmark, or else a single variable.
+    """
+
+    ids: Ids | None
+    space: Space
+    # From the centre of `space`, in the data's own units; `values` are those that are analysed.
+    deviations: Floats
+    values: Floats
+    # With a tree, the whitened column of ones.
+    intercept: Floats | None
+    labels: tuple[str, ...] | None
+    # Whether the rows are shapes in one frame, and which of their landmarks slid.
+    superimposed: bool
+    sliders: Indices | None
+    surfaces: Indices | None
+
+    @classmethod
+    def of(cls, x: Any, tree: Tree | None = None, name: str = "x") -> Sample:
+        data = observe(x, name)
+        if len(data) < LEAST_SPECIMENS:
+            raise InputError(f"{name} needs at least {LEAST_SPECIMENS} specimens; got {len(data)}")
+        center, deviations = centered(data, name)
+        space = Space.of(x, data, center)
+        superimposed = space.has_landmarks and (
+            isinstance(x, Alignment) or _share_a_frame(space.center, deviations)
+        )
+        values, intercept = deviations, None
+        if tree is not None:
+            covariance = TipCovariance.of(tree, one_row_a_tip(tree, data.ids))
+            both = covariance.symmetric(np.column_stack([deviations, np.ones(len(data))]))
+            values, intercept = both[:, :-1], both[:, -1]
+            shift = intercept @ values / (intercept @ intercept)
+            space, deviations = replace(space, center=space.at(shift)), deviations - shift
+            values = values - np.outer(intercept, shift)
+            values -= values.mean(axis=0)
+        labels = getattr(x, "labels", None) if space.center.ndim == 2 else data.names
+        slid = [
+            getattr(x, kind, None) if superimposed else None for kind in ("sliders", "surfaces")
+        ]
+        return cls(data.ids, space, deviations, values, intercept, labels, superimposed, *slid)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def units(self) -> int:
+        return len(self.space.center)
+
+    @property
+    def width(self) -> int:
+        """The columns of one unit."""
+        return self.space.center.size // self.units
+
+    @property
+    def unit(self) -> str:
+        return "landmark" if self.space.center.ndim == 2 else "variable"
+
+    @property
+    def covariance(self) -> Floats:
+        return self.values.T @ self.values / (len(self) - 1)
+
+    def describe(self) -> str:
+        rows = "specimens" if self.intercept is None else "species on a tree"
+        return f"{len(self)} {rows} and {self.units} {self.unit}s"
+
+    def columns(self, units: Indices) -> Indices:
+        """The columns of these units."""
+        return (units[:, np.newaxis] * self.width + np.arange(self.width)).ravel()
+
+    def part(self, units: Indices) -> Sample:
+        """Some of the units, as data of their own."""
+        columns = self.columns(units)
+        names = tuple(np.array(self.space.columns)[columns].tolist())
+        space = Space(self.space.center[units], names)
+        deviations, values = self.deviations[:, columns], self.values[:, columns]
+        return Sample(self.ids, space, deviations, values, self.intercept, None, False, None, None)
+
+    def rows(self, rows: Indices) -> Sample:
+        """The specimens in another order."""
+        return replace(
+            self,
+            ids=None if self.ids is None else tuple(self.ids[row] for row in rows),
+            deviations=self.deviations[rows],
+            values=self.values[rows],
+            intercept=None if self.intercept is None else self.intercept[rows],
+        )
+
+    def turned(self, angle: float) -> Sample:
+        """All shapes turned clockwise in their first two dimensions."""
+        deviations, values, center = (
+            turned(rows, self.width, angle)
+            for rows in (self.deviations, self.values, self.space.center)
+        )
+        space = Space(center, links=self.space.links)
+        return replace(self, space=space, deviations=deviations, values=values)
+
+    def without(self, directions: Floats | None) -> Sample:
+        """The sample with nothing left along these orthonormal rows."""
+        if directions is None:
+            return self
+        deviations, values = (
+            rows - rows @ directions.T @ directions for rows in (self.deviations, self.values)
+        )
+        return replace(self, deviations=deviations, values=values)
+
+    def contrasts(self) -> Floats:
+        """n − 1 independent rows with the same cross-products, each close to one specimen's."""
+        order = canonical_order(self.ids, len(self))
+        rows = self.values[order]
+        if self.intercept is None:
+            return _reflected(rows, np.ones(len(self)))[1:]
+        # Centring twice has shrunk one direction, which must be a row of its own.
+        rows = _reflected(np.column_stack([rows, self.intercept[order]]), np.ones(len(self)))[1:]
+        even = np.linalg.norm(rows[:, -1]) < 1e-8 * np.linalg.norm(self.intercept)
+        return rows[:, :-1] if even else _reflected(rows[:, :-1], rows[:, -1])
+
+
+def turned(rows: Floats, width: int, angle: float) -> Floats:
+    """Rows of coordinates in `width` dimensions, turned clockwise in the first two."""
+    turn = np.eye(width)
+    turn[:2, :2] = [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]
+    return _core.matmul(rows.reshape(-1, width), turn).reshape(rows.shape)
+
+
+def _reflected(rows: Floats, direction: Floats) -> Floats:
+    """The rows after Householder's reflection that takes `direction` to the first of them."""
+    mirror = direction / np.linalg.norm(direction)
+    mirror[0] += np.copysign(1, mirror[0])
+    return rows - np.outer(mirror, mirror @ rows) / abs(mirror[0])
+
+
+def _share_a_frame(mean: Floats, deviations: Floats) -> bool:
+    """Whether the specimens lie near their mean shape, as superimposed ones do."""
+    return bool(np.linalg.norm(deviations) ** 2 < 0.5 * deviations.size * mean.var(axis=0).mean())
+
+
+def of_order_one(values: Floats) -> Floats:
+    """Rescaled, so that fourth powers neither overflow nor vanish."""
+    return np.ascontiguousarray(values / (max(values.max(), -values.min()) or 1))
+
+
+def as_modules(modules: Any, sample: Sample, least_columns: int = 1) -> Factor:
+    """The module of each unit. Labels that carry the units' names are matched by them."""
+    unit, count = sample.unit, sample.units
+    if not hasattr(modules, "__len__") or isinstance(modules, str):
+        raise InputError(f"modules must be one label for each of the {count} {unit}s")
+    if len(modules) != count:
+        raise InputError(
+            f"modules must be one label for each of the {count} {unit}s; got {len(modules)}"
+        )
+    names = sample.labels
+    keys = modules.keys() if hasattr(modules, "keys") else ()
+    if all(isinstance(key, int | np.integer) for key in keys) and set(keys) == set(range(count)):
+        names = tuple(map(str, range(count)))
+    factor = as_factor(in_order_of(names, count, modules, "modules"), "modules")
+    if (factor.codes < 0).any():
+        missing = np.flatnonzero(factor.codes < 0).tolist()
+        raise InputError(f"{unit}s {listing(missing)} have no module; label them or drop them")
+    if len(factor.levels) < 2:
+        raise InputError(f"there must be at least 2 modules; got only {listing(factor.levels)}")
+    varies = sample.values.any(axis=0).reshape(count, -1).sum(axis=1)
+    small = np.flatnonzero(np.bincount(factor.codes, varies) < least_columns)
+    if small.size:
+        raise InputError(
+            f"modules {listing([factor.levels[i] for i in small])} need at least "
+            f"{least_columns} variable{'s that vary' if least_columns > 1 else ' that varies'}; "
+            "merge or drop them"
+        )
+    return factor

@@ -1,0 +1,195 @@
+use numpy::{IntoPyArray, PyReadonlyArray2, PyReadonlyArray3};
+use phenokit_core::covariation::{self, Coordinates, Measure};
+use pyo3::prelude::*;
+
+use crate::linalg::Matrix;
+use crate::resample::Schedule;
+use crate::runtime::run;
+
+#[pyfunction]
+fn permuted_correlations<'py>(
+    py: Python<'py>,
+    blocks: Vec<PyReadonlyArray2<'py, f64>>,
+    draws: &Schedule,
+) -> PyResult<Matrix<'py>> {
+    let blocks: Vec<_> = blocks.iter().map(|block| block.as_array()).collect();
+    let values = run(py, |control| {
+        covariation::permuted_correlations(&blocks, &draws.schedule, draws.range(), control)
+    });
+    Ok(values?.into_pyarray(py))
+}
+
+#[pyfunction]
+fn typical_angle(
+    py: Python<'_>,
+    deviations: PyReadonlyArray3<'_, f64>,
+    labels: Vec<usize>,
+) -> PyResult<f64> {
+    let deviations = deviations.as_array();
+    run(py, |_| Ok(covariation::typical_angle(deviations, &labels)))
+}
+
+#[pyfunction]
+fn shuffled_ratios<'py>(
+    py: Python<'py>,
+    data: PyReadonlyArray2<'py, f64>,
+    labels: Vec<usize>,
+    draws: &Schedule,
+) -> PyResult<Matrix<'py>> {
+    let data = data.as_array();
+    let values = run(py, |control| {
+        covariation::shuffled_ratios(data, &labels, &draws.schedule, draws.range(), control)
+    });
+    Ok(values?.into_pyarray(py))
+}
+
+#[pyfunction]
+fn bootstrap_ratios<'py>(
+    py: Python<'py>,
+    data: PyReadonlyArray2<'py, f64>,
+    labels: Vec<usize>,
+    draws: &Schedule,
+) -> PyResult<Matrix<'py>> {
+    let data = data.as_array();
+    let values = run(py, |control| {
+        covariation::bootstrap_ratios(data, &labels, &draws.schedule, draws.range(), control)
+    });
+    Ok(values?.into_pyarray(py))
+}
+
+#[pyfunction]
+fn contiguous_ratios<'py>(
+    py: Python<'py>,
+    data: PyReadonlyArray2<'py, f64>,
+    labels: Vec<usize>,
+    shape: PyReadonlyArray2<'py, f64>,
+    draws: &Schedule,
+) -> PyResult<Matrix<'py>> {
+    let (data, shape, range) = (data.as_array(), shape.as_array(), draws.range());
+    let values = run(py, |control| {
+        covariation::contiguous_ratios(data, &labels, shape, &draws.schedule, range, control)
+    });
+    Ok(values?.into_pyarray(py))
+}
+
+#[pyfunction]
+fn partition_scores<'py>(
+    py: Python<'py>,
+    data: PyReadonlyArray2<'py, f64>,
+    labels: Vec<usize>,
+    leading: usize,
+    keep_sizes: bool,
+    draws: &Schedule,
+) -> PyResult<Matrix<'py>> {
+    let (data, schedule, range) = (data.as_array(), &draws.schedule, draws.range());
+    let values = run(py, |control| {
+        covariation::partition_scores(data, &labels, leading, keep_sizes, schedule, range, control)
+    });
+    Ok(values?.into_pyarray(py))
+}
+
+#[pyfunction]
+fn best_partition(
+    py: Python<'_>,
+    data: PyReadonlyArray2<'_, f64>,
+    width: usize,
+    count: usize,
+) -> PyResult<(Vec<usize>, f64)> {
+    let data = data.as_array();
+    run(py, |control| covariation::best_partition(data, width, count, control))
+}
+
+#[pyfunction]
+fn fit_spatial<'py>(
+    py: Python<'py>,
+    data: PyReadonlyArray2<'py, f64>,
+    counts: Vec<usize>,
+    directions: PyReadonlyArray2<'py, f64>,
+    removed: PyReadonlyArray2<'py, f64>,
+    kernels: PyReadonlyArray3<'py, f64>,
+) -> PyResult<(Matrix<'py>, bool, bool)> {
+    let (directions, removed) = (directions.as_array(), removed.as_array());
+    let coordinates = Coordinates { counts: &counts, directions, removed };
+    let (data, kernels) = (data.as_array(), kernels.as_array());
+    let fit = run(py, |control| covariation::fit_spatial(data, coordinates, kernels, control))?;
+    Ok((fit.covariance.into_pyarray(py), fit.scaled, fit.converged))
+}
+
+#[pyclass(frozen, module = "phenokit._core")]
+struct NullModel(covariation::NullModel);
+
+impl NullModel {
+    fn simulate<'py>(
+        &self,
+        py: Python<'py>,
+        measure: Measure,
+        pattern: Option<PyReadonlyArray2<'py, f64>>,
+        draws: &Schedule,
+    ) -> PyResult<Matrix<'py>> {
+        let (pattern, range) = (pattern.as_ref().map(|p| p.as_array()), draws.range());
+        let values = run(py, |control| {
+            covariation::simulate(&self.0, &measure, pattern, &draws.schedule, range, control)
+        });
+        Ok(values?.into_pyarray(py))
+    }
+}
+
+#[pymethods]
+impl NullModel {
+    #[new]
+    fn new<'py>(
+        py: Python<'py>,
+        data: PyReadonlyArray2<'py, f64>,
+        modelled: PyReadonlyArray2<'py, f64>,
+        covariance: PyReadonlyArray2<'py, f64>,
+        groups: Vec<usize>,
+        discarded: PyReadonlyArray2<'py, f64>,
+    ) -> PyResult<Self> {
+        let [data, modelled, covariance, discarded] =
+            [&data, &modelled, &covariance, &discarded].map(|array| array.as_array());
+        run(py, |_| covariation::NullModel::new(data, modelled, covariance, &groups, discarded))
+            .map(Self)
+    }
+
+    fn ratios<'py>(
+        &self,
+        py: Python<'py>,
+        widths: Vec<usize>,
+        pattern: Option<PyReadonlyArray2<'py, f64>>,
+        draws: &Schedule,
+    ) -> PyResult<Matrix<'py>> {
+        self.simulate(py, Measure::Ratios(widths), pattern, draws)
+    }
+
+    fn correlations<'py>(
+        &self,
+        py: Python<'py>,
+        widths: Vec<usize>,
+        pattern: Option<PyReadonlyArray2<'py, f64>>,
+        draws: &Schedule,
+    ) -> PyResult<Matrix<'py>> {
+        self.simulate(py, Measure::Correlations(widths), pattern, draws)
+    }
+
+    fn best_ratios<'py>(
+        &self,
+        py: Python<'py>,
+        width: usize,
+        modules: usize,
+        draws: &Schedule,
+    ) -> PyResult<Matrix<'py>> {
+        self.simulate(py, Measure::BestRatio { modules, width }, None, draws)
+    }
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<NullModel>()?;
+    module.add_function(wrap_pyfunction!(permuted_correlations, module)?)?;
+    module.add_function(wrap_pyfunction!(typical_angle, module)?)?;
+    module.add_function(wrap_pyfunction!(shuffled_ratios, module)?)?;
+    module.add_function(wrap_pyfunction!(bootstrap_ratios, module)?)?;
+    module.add_function(wrap_pyfunction!(contiguous_ratios, module)?)?;
+    module.add_function(wrap_pyfunction!(partition_scores, module)?)?;
+    module.add_function(wrap_pyfunction!(best_partition, module)?)?;
+    module.add_function(wrap_pyfunction!(fit_spatial, module)?)
+}
