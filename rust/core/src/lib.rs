@@ -8,6 +8,7 @@ mod error;
 pub mod family;
 pub mod io;
 pub mod linalg;
+pub mod mixed;
 pub mod optimize;
 pub mod ordination;
 pub mod phylo;
