@@ -16,6 +16,9 @@ from phenokit.io.meshes import read_mesh
 from phenokit.io.tables import read_table, write_table
 from phenokit.io.trees import read_tree, read_trees, write_tree
 from phenokit.io.writing import write_landmarks
+from phenokit.mixed.lmm import lmm
+from phenokit.mixed.many import MultivariateMixedModel
+from phenokit.mixed.single import MixedModel
 from phenokit.ordination.groups import GroupOrdination, between_group_pca, cva
 from phenokit.ordination.phylogenetic import TreeOrdination
 from phenokit.ordination.principal import pca
@@ -61,6 +64,8 @@ __all__ = [
     "LinearModel",
     "MaximumLikelihood",
     "Mesh",
+    "MixedModel",
+    "MultivariateMixedModel",
     "Ordination",
     "Outliers",
     "PartialWarps",
@@ -88,6 +93,7 @@ __all__ = [
     "integration",
     "k_modules",
     "lm",
+    "lmm",
     "measurement_error",
     "mle",
     "modularity",

@@ -61,12 +61,13 @@ class Factor:
             raise InputError(f"{name} is missing for specimen {who}; fill it in or drop the row")
         return self
 
-    def cross(self, other: Factor) -> Factor:
+    def cross(self, other: Factor, joint: str = ".") -> Factor:
         """The combinations that occur, labelled `a.b`, with this factor varying slowest."""
         width = len(other.levels)
         present, codes = np.unique(self.codes * width + other.codes, return_inverse=True)
         first, second = self.labels, other.labels
-        return Factor(codes, tuple(f"{first[i // width]}.{second[i % width]}" for i in present))
+        labels = (f"{first[i // width]}{joint}{second[i % width]}" for i in present.tolist())
+        return Factor(codes, tuple(labels))
 
 
 def as_factor(values: Any, name: str) -> Factor:

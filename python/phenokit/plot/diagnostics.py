@@ -1,6 +1,7 @@
 """Diagnostic plots of a linear model."""
 
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -20,11 +21,18 @@ def _first_component(centred: Floats) -> Floats:
 
 
 def plot_diagnostics(problem: Problem, kind: str, ax: Axes | None) -> Axes:
+    solution, names = problem.solution, problem.frame.index()
+    return plot_residuals(solution.residuals, problem.fitted(), solution.leverage, names, kind, ax)
+
+
+def plot_residuals(
+    residuals: Floats, fitted: Floats, leverage: Floats, names: Any, kind: str, ax: Axes | None
+) -> Axes:
+    """`residuals` are whitened, and `names` label their rows."""
     check_choice("kind", kind, ("residuals", "leverage", "qq"))
-    solution = problem.solution
-    residuals, leverage = solution.residuals, solution.leverage
     single = residuals.shape[1] == 1
-    typical = np.sqrt(solution.rss / solution.df_residual * np.maximum(1 - leverage, 1e-12))
+    variance = np.square(residuals).sum() / (1 - leverage).sum()
+    typical = np.sqrt(variance * np.maximum(1 - leverage, 1e-12))
     size = residuals[:, 0] if single else np.linalg.norm(residuals, axis=1)
     y = np.divide(size, typical, out=np.zeros_like(size), where=typical > 0)
     unusual = np.abs(y)
@@ -40,12 +48,10 @@ def plot_diagnostics(problem: Problem, kind: str, ax: Axes | None) -> Axes:
             x, unusual = leverage, y**2 * leverage / np.maximum(1 - leverage, 1e-12)
             ax.set_xlabel("Leverage")
         else:
-            fitted = problem.fitted()
             x = fitted[:, 0] if single else _first_component(fitted - fitted.mean(axis=0))
             ax.set_xlabel("Fitted value" if single else "Fitted values, first principal component")
     ax.scatter(x, y, s=18, color=MAIN, linewidths=0)
     ax.set_ylabel("Standardised residual" + ("" if single else " length"))
-    names = problem.frame.index()
     for row in np.argsort(unusual)[-NAMED:]:
         ax.annotate(
             literal(names[row]), (x[row], y[row]), (4, 2), textcoords="offset points", fontsize=8

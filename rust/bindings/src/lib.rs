@@ -6,6 +6,7 @@ mod covariation;
 mod family;
 mod io;
 mod linalg;
+mod mixed;
 mod ordination;
 mod phylo;
 mod regression;
@@ -30,6 +31,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     shape::register(module)?;
     ordination::register(module)?;
     tree::register(module)?;
+    mixed::register(module)?;
     phylo::register(module)?;
     Ok(())
 }

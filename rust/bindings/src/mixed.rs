@@ -37,7 +37,8 @@ impl Grouping<'_> {
     fn to_core(&self) -> mixed::Grouping {
         let precision = self.precision.as_ref().map(|p| {
             let places = p.rows.as_array().into_iter().zip(p.columns.as_array());
-            let entries = places.zip(p.values.as_array()).map(|((&i, &j), &x)| (i as u32, j as u32, x));
+            let entries =
+                places.zip(p.values.as_array()).map(|((&i, &j), &x)| (i as u32, j as u32, x));
             mixed::Precision { entries: entries.collect(), log_det: p.log_det }
         });
         mixed::Grouping {
@@ -155,11 +156,17 @@ impl RandomEffects {
     ) -> PyResult<Vec<(Matrix<'py>, Stack<'py>)>> {
         let (basis, residuals) = (basis.as_array(), residuals.as_array());
         let found: Vec<mixed::Sensitivity> = run(py, |control| {
-            let (model, all) = (Model::new(&self.0, basis, reml)?, Responses::new(&self.0, residuals)?);
-            let one = |(j, theta): (usize, &Vec<f64>)| model.sensitivity(&all.select(j..j + 1), theta, control);
+            let (model, all) =
+                (Model::new(&self.0, basis, reml)?, Responses::new(&self.0, residuals)?);
+            let one = |(j, theta): (usize, &Vec<f64>)| {
+                model.sensitivity(&all.select(j..j + 1), theta, control)
+            };
             thetas.par_iter().enumerate().map(one).collect()
         })?;
-        Ok(found.into_iter().map(|x| (x.hessian.into_pyarray(py), x.slopes.into_pyarray(py))).collect())
+        Ok(found
+            .into_iter()
+            .map(|x| (x.hessian.into_pyarray(py), x.slopes.into_pyarray(py)))
+            .collect())
     }
 
     #[allow(clippy::too_many_arguments)]
@@ -174,13 +181,22 @@ impl RandomEffects {
         critical: f64,
     ) -> PyResult<Vector<'py>> {
         let (basis, residuals) = (basis.as_array(), residuals.as_array());
-        let to_core = |Quantity { forms, absolute, range, scale }| {
-            mixed::Quantity { forms: forms.as_array().to_owned(), absolute, range, scale }
+        let to_core = |Quantity { forms, absolute, range, scale }| mixed::Quantity {
+            forms: forms.as_array().to_owned(),
+            absolute,
+            range,
+            scale,
         };
         let quantities: Vec<_> = quantities.into_iter().map(to_core).collect();
         let limits = run(py, |control| {
             let responses = Responses::new(&self.0, residuals)?;
-            Model::new(&self.0, basis, reml)?.limits(&responses, &theta, &quantities, critical, control)
+            Model::new(&self.0, basis, reml)?.limits(
+                &responses,
+                &theta,
+                &quantities,
+                critical,
+                control,
+            )
         });
         Ok(limits?.into_pyarray(py))
     }
@@ -193,7 +209,9 @@ impl RandomEffects {
         y: Floats2<'py>,
     ) -> PyResult<Matrix<'py>> {
         let (basis, y) = (basis.as_array(), y.as_array());
-        let transposed = run(py, |control| Model::new(&self.0, basis, false)?.residuals(&theta, basis, y, control));
+        let transposed = run(py, |control| {
+            Model::new(&self.0, basis, false)?.residuals(&theta, basis, y, control)
+        });
         Ok(transposed?.reversed_axes().into_pyarray(py))
     }
 
@@ -205,7 +223,9 @@ impl RandomEffects {
         combinations: Combinations<'py>,
     ) -> PyResult<Matrix<'py>> {
         let (basis, combinations) = (basis.as_array(), combinations.to_core());
-        let information = run(py, |control| Model::new(&self.0, basis, false)?.information(&theta, &combinations, control));
+        let information = run(py, |control| {
+            Model::new(&self.0, basis, false)?.information(&theta, &combinations, control)
+        });
         Ok(information?.into_pyarray(py))
     }
 
@@ -217,7 +237,8 @@ impl RandomEffects {
     ) -> PyResult<(Vec<Vector<'py>>, Vector<'py>)> {
         let (effects, none) = (&self.0, Array2::zeros((0, self.0.rows())));
         let (moments, rows) = run(py, |control| {
-            let moments = Model::new(effects, none.view(), false)?.conditional_covariance(&theta, control)?;
+            let moments =
+                Model::new(effects, none.view(), false)?.conditional_covariance(&theta, control)?;
             let rows = effects.row_variances(&moments);
             Ok((moments, rows))
         })?;
@@ -234,7 +255,9 @@ impl RandomEffects {
         z: Combinations<'py>,
     ) -> PyResult<Vector<'py>> {
         let (basis, x, z) = (basis.as_array(), x.as_array(), z.to_core());
-        let variances = run(py, |control| Model::new(&self.0, basis, false)?.prediction_variances(&theta, x, &z, control));
+        let variances = run(py, |control| {
+            Model::new(&self.0, basis, false)?.prediction_variances(&theta, x, &z, control)
+        });
         Ok(variances?.into_pyarray(py))
     }
 
@@ -249,7 +272,10 @@ impl RandomEffects {
         schedule: &Schedule,
         flip: bool,
     ) -> PyResult<Matrix<'py>> {
-        let to_core = |(fixed, theta): (Floats2<'py>, _)| mixed::Smoother { fixed: fixed.as_array().to_owned(), theta };
+        let to_core = |(fixed, theta): (Floats2<'py>, _)| mixed::Smoother {
+            fixed: fixed.as_array().to_owned(),
+            theta,
+        };
         let smoothers: Vec<_> = smoothers.into_iter().map(to_core).collect();
         let data = mixed::Permuted {
             effects: &self.0,
@@ -258,7 +284,9 @@ impl RandomEffects {
             fitted: fitted.as_ref().map(|fitted| fitted.as_array()),
             flip,
         };
-        let values = run(py, |control| data.sums_of_squares(&smoothers, &schedule.schedule, schedule.range(), control));
+        let values = run(py, |control| {
+            data.sums_of_squares(&smoothers, &schedule.schedule, schedule.range(), control)
+        });
         Ok(values?.into_pyarray(py))
     }
 }

@@ -183,7 +183,8 @@ impl Model<'_> {
         };
         let hessian = hessian(&mut watched, theta, &Search::default(), control)?;
         let mut slopes = Array3::zeros((theta.len(), self.fixed.nrows(), self.fixed.nrows()));
-        for (i, (mut slope, ends)) in slopes.outer_iter_mut().zip(seen.chunks_exact(2)).enumerate() {
+        for (i, (mut slope, ends)) in slopes.outer_iter_mut().zip(seen.chunks_exact(2)).enumerate()
+        {
             slope.assign(&((&ends[1].1 - &ends[0].1) / (ends[1].0[i] - ends[0].0[i])));
         }
         Ok(Sensitivity { hessian, slopes })

@@ -61,7 +61,8 @@ impl Model<'_> {
         critical: f64,
         control: &Control,
     ) -> Result<Vec<f64>> {
-        let limit = |i: usize| self.limit(responses, theta, &quantities[i / 2], i % 2, critical, control);
+        let limit =
+            |i: usize| self.limit(responses, theta, &quantities[i / 2], i % 2, critical, control);
         (0..2 * quantities.len()).into_par_iter().map(limit).collect()
     }
 
@@ -76,7 +77,8 @@ impl Model<'_> {
     ) -> Result<f64> {
         let mut profile = Profile::new(self, responses, control);
         profile.deviance(theta)?;
-        let (variance, squares, log_det) = (profile.variance(), profile.squares(), profile.system.log_det);
+        let (variance, squares, log_det) =
+            (profile.variance(), profile.squares(), profile.system.log_det);
         let mut inner: Vec<f64> = theta.iter().copied().chain([0.0]).collect();
         let (estimate, last, end) = (quantity.at(&inner).0, theta.len(), quantity.range[side]);
         let at_end = |value: f64| (value - end).abs() < 1e-7 * quantity.scale;
@@ -96,7 +98,8 @@ impl Model<'_> {
                 let (value, slopes) = quantity.at(x);
                 let force = 2.0 * (value - target) / quantity.scale.powi(2);
                 gradient.iter_mut().zip(&slopes).for_each(|(sum, slope)| *sum += force * slope);
-                let rise = profile.system.log_det - log_det + self.divisor() * (x[last] + misfit - 1.0);
+                let rise =
+                    profile.system.log_det - log_det + self.divisor() * (x[last] + misfit - 1.0);
                 Ok(rise + penalty(value))
             };
             let search = Search { tolerance: 1e-10, ..Search::default() };

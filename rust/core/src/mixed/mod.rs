@@ -18,9 +18,9 @@ mod structure;
 
 pub use fit::{Fit, Method, Sensitivity};
 pub use intervals::Quantity;
+pub use penalised::{CrossProducts, Moments, Penalised};
 pub use permuted::{Permuted, Smoother};
 pub use products::Combinations;
-pub use penalised::{CrossProducts, Moments, Penalised};
 pub use profile::{Model, Responses};
 pub use structure::{Grouping, Lambda, Precision, RandomEffects};
 

@@ -26,7 +26,8 @@ impl RandomEffects {
     ) {
         let down = self.groupings()[pair.row].values.chunks_exact(m);
         let across = self.groupings()[pair.column].values.chunks_exact(k);
-        for (row, ((&block, down), across)) in pair.of_row.iter().zip(down).zip(across).enumerate() {
+        for (row, ((&block, down), across)) in pair.of_row.iter().zip(down).zip(across).enumerate()
+        {
             visit(row, block as usize * m * k, down, across);
         }
     }
@@ -241,7 +242,8 @@ impl<'a> Penalised<'a> {
     /// `xᵀA⁻¹x` for a sparse `x`, once [`Penalised::invert`] has been called.
     pub fn inverse_form(&self, x: &[(usize, f64)]) -> f64 {
         let entry = |i, j| self.effects.pattern.find(i, j).map(|at| self.inverse[at]);
-        let products = x.iter().flat_map(|&(i, a)| x.iter().map(move |&(j, b)| Some(a * b * entry(i, j)?)));
+        let products =
+            x.iter().flat_map(|&(i, a)| x.iter().map(move |&(j, b)| Some(a * b * entry(i, j)?)));
         products.sum::<Option<f64>>().unwrap_or_else(|| {
             let mut solved = vec![0.0; self.effects.size()];
             x.iter().for_each(|&(i, value)| solved[i] += value);

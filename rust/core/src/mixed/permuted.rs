@@ -38,7 +38,8 @@ pub struct Permuted<'a> {
 /// A matrix cut into panels of `LANES` columns, the last one padded with zeros.
 fn panels(matrix: ArrayView2<'_, f64>) -> Vec<Vec<Lanes>> {
     let entry = |i, j| matrix.get([i, j]).copied().unwrap_or(0.0);
-    let panel = |first| (0..matrix.nrows()).map(move |i| std::array::from_fn(|j| entry(i, first + j)));
+    let panel =
+        |first| (0..matrix.nrows()).map(move |i| std::array::from_fn(|j| entry(i, first + j)));
     (0..matrix.ncols()).step_by(LANES).map(|first| panel(first).collect()).collect()
 }
 
@@ -85,7 +86,8 @@ impl Kernel<'_> {
         for (mut moved, column) in work.moved_basis.outer_iter_mut().zip(basis.outer_iter()) {
             work.sources.iter().zip(column).for_each(|(&(to, sign), x)| moved[to] = sign * x);
         }
-        let mut effects: ArrayViewMut2<'_, f64> = work.effects.slice_mut(s![.., ..residuals.ncols()]);
+        let mut effects: ArrayViewMut2<'_, f64> =
+            work.effects.slice_mut(s![.., ..residuals.ncols()]);
         product_into(effects.view_mut(), work.moved_basis.view(), residuals);
         effects += &self.fitted_effects;
         for ((_, turn), turned) in self.systems.iter().zip(&mut work.turned) {
@@ -156,7 +158,8 @@ impl Permuted<'_> {
         if residuals.nrows().checked_rem(schedule.rows()) != Some(0) {
             return Err(Error::Input("the schedule and the fit differ in their rows".into()));
         }
-        let model = |of: &Smoother| Model::new(effects, matmul(of.fixed.view(), basis).view(), false);
+        let model =
+            |of: &Smoother| Model::new(effects, matmul(of.fixed.view(), basis).view(), false);
         let models = smoothers.iter().map(model).collect::<Result<Vec<_>>>()?;
         let mut systems = Vec::new();
         for (model, smoother) in models.iter().zip(smoothers) {
@@ -166,7 +169,13 @@ impl Permuted<'_> {
         }
         let zeros = || Array2::zeros((basis.nrows(), residuals.ncols()));
         let kernel = Kernel {
-            data: Permuted { effects, basis: basis.view(), residuals: residuals.view(), fitted: None, flip: self.flip },
+            data: Permuted {
+                effects,
+                basis: basis.view(),
+                residuals: residuals.view(),
+                fitted: None,
+                flip: self.flip,
+            },
             systems,
             residuals: panels(residuals),
             fitted: fitted.map_or_else(Vec::new, panels),

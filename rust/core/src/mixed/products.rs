@@ -43,7 +43,8 @@ impl System<'_> {
         let Model { effects, cross, .. } = self.model;
         let (mut sums, mut u, mut fitted) = (w.to_vec(), w.to_vec(), w.to_vec());
         effects.multiply(cross, w, &mut sums);
-        let mut fixed: Vec<f64> = (0..self.sums.nrows()).map(|j| dot(row(&self.sums, j), w)).collect();
+        let mut fixed: Vec<f64> =
+            (0..self.sums.nrows()).map(|j| dot(row(&self.sums, j), w)).collect();
         self.solve(&mut sums, &mut fixed, &mut u);
         effects.scale(&self.lambda, &mut u);
         effects.multiply(cross, &u, &mut fitted);

@@ -255,7 +255,11 @@ impl<'a> Profile<'a> {
         }
         // Relative to the total, so that units cannot change what counts as rounding.
         let share = self.squares() / responses.squares.sum();
-        Ok(if share > 0.0 { system.log_det + system.model.divisor() * share.ln() } else { f64::INFINITY })
+        Ok(if share > 0.0 {
+            system.log_det + system.model.divisor() * share.ln()
+        } else {
+            f64::INFINITY
+        })
     }
 
     /// The gradient at the last `θ`, for a residual variance that is held at `variance`.

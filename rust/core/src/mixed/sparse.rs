@@ -138,7 +138,9 @@ impl Pattern {
                 let (multiplier, later) = (column[a] * values[j], &column[a + 1..]);
                 values[start + a] = multiplier;
                 values[self.diagonal(row as usize)] -= multiplier * column[a];
-                self.walk(row as usize, &rows[a + 1..], |b, at| values[at] -= multiplier * later[b]);
+                self.walk(row as usize, &rows[a + 1..], |b, at| {
+                    values[at] -= multiplier * later[b]
+                });
             }
         }
         let tail = &mut values[self.tail_start()..];

@@ -203,7 +203,8 @@ impl RandomEffects {
             by_size!(grouping.width(), |k| for x in x[self.range(g)].chunks_exact_mut(k) {
                 let block = &block[..k * k];
                 for i in (0..k).rev() {
-                    x[i] = (0..i).fold(block[i * k + i] * x[i], |sum, j| sum + block[i * k + j] * x[j]);
+                    x[i] = (0..i)
+                        .fold(block[i * k + i] * x[i], |sum, j| sum + block[i * k + j] * x[j]);
                 }
             });
         }
@@ -316,12 +317,16 @@ impl RandomEffects {
     }
 
     #[inline(always)]
-    pub(super) fn penalise_side_by_side<const L: usize>(&self, u: &[[f64; L]], out: &mut [[f64; L]]) {
+    pub(super) fn penalise_side_by_side<const L: usize>(
+        &self,
+        u: &[[f64; L]],
+        out: &mut [[f64; L]],
+    ) {
         out.copy_from_slice(u);
         for (g, grouping) in self.groupings.iter().enumerate() {
             let Some(precision) = &grouping.precision else { continue };
             let (u, out) = (u[self.range(g)].as_flattened(), out[self.range(g)].as_flattened_mut());
- let k = grouping.width() * L;
+            let k = grouping.width() * L;
             out.fill(0.0);
             for &(i, j, value) in &precision.entries {
                 let (i, j) = (i as usize * k, j as usize * k);

@@ -1,0 +1,1 @@
+"""Mixed models, of one response or of many."""

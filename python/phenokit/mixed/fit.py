@@ -1,0 +1,253 @@
+"""What a mixed model of one response and one of many have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Dataset, Floats, Ids
+from phenokit.effects import NewData
+from phenokit.errors import InputError, warn
+from phenokit.formula.frame import describe_dropped
+from phenokit.mixed import components
+from phenokit.mixed.problem import Estimate, Problem
+from phenokit.mixed.structure import Combinations, lower_factor
+from phenokit.mixed.trajectories import SubjectTrajectories, subject_grid
+from phenokit.result import Result
+from phenokit.rrpp.fit import design_faults
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+Random = bool | str | Sequence[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The designs at some rows. `x` is in coordinates, and NaN where the data say nothing."""
+
+    design: Floats
+    x: Floats
+    z: Combinations
+    unseen: Floats
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MixedFit(Result):
+    _problem: Problem
+    _estimate: Estimate
+
+    @property
+    def formula(self) -> str:
+        return self._problem.design.formula.text
+
+    @property
+    def reml(self) -> bool:
+        return self._problem.reml
+
+    @property
+    def n_observations(self) -> int:
+        return self._problem.n
+
+    @property
+    def ids(self) -> Ids | None:
+        """The ids of the rows that were fitted."""
+        return self._problem.frame.data.ids
+
+    @property
+    def dropped(self) -> Ids:
+        """The ids, or else the positions, of rows left out for a missing value."""
+        return self._problem.frame.dropped
+
+    @property
+    def converged(self) -> bool:
+        return all(self._estimate.converged)
+
+    @property
+    def singular(self) -> bool:
+        """Whether an estimate is on the boundary: a variance of 0, or a correlation of ±1."""
+        return bool(self._problem.structure.is_singular(self._estimate.theta).any())
+
+    @property
+    def _covariances(self) -> list[Floats]:
+        estimate = self._estimate
+        relative = self._problem.structure.covariances(estimate.theta)
+        return [np.tensordot(estimate.set_variances, stack, 1) for stack in relative]
+
+    @property
+    def _residual_variance(self) -> float:
+        return float(self._estimate.variances.sum() * self._problem.unit)
+
+    @property
+    def variances(self) -> pd.DataFrame:
+        """`variance` and `sd` of each random effect and the residual, summed over the responses."""
+        return components.variance_table(self._problem.structure, self._covariances, self._residual_variance)
+
+    @property
+    def covariances(self) -> dict[str, pd.DataFrame]:
+        """The covariance matrix of each grouping's effects, summed over the responses."""
+        return components.labelled(self._problem.structure, self._covariances)
+
+    @property
+    def correlations(self) -> dict[str, pd.DataFrame]:
+        matrices = [components.correlations(matrix) for matrix in self._covariances]
+        return components.labelled(self._problem.structure, matrices)
+
+    def _relative_cholesky(self) -> Floats:
+        """One row for each set of variables."""
+        structure, parts = self._problem.structure, []
+        for g, factor in zip(structure, structure.factors(self._estimate.theta), strict=True):
+            raw = lower_factor(g.transform @ factor / np.sqrt(g.scale * self._problem.unit))
+            parts.append(raw[:, g.free[0], g.free[1]])
+        return np.hstack(parts)
+
+    def _parameter_names(self) -> list[str]:
+        return [
+            f"{g.name}: {g.effects[i]}" + ("" if i == j else f", {g.effects[j]}")
+            for g in self._problem.structure
+            for i, j in zip(*g.free, strict=True)
+        ]
+
+    @property
+    def variance_explained(self) -> pd.DataFrame:
+        """The `variance` and `share` of the fixed effects, each grouping and the residual.
+
+        A random slope counts by what it adds to an average row.
+        """
+        import pandas as pd
+
+        problem, estimate = self._problem, self._estimate
+        x = problem.solution.basis.T / problem.root_weights[:, None]
+        x = x - x.mean(axis=0)
+        spread = _core.matmul(x.T, x) / (problem.n - 1)
+        first = int(problem.design.intercept)
+        effects = estimate.fixed[:, first:]
+        fixed = np.sum(_core.matmul(effects, spread[first:, first:]) * effects)
+        random = estimate.set_variances @ components.mean_variances(problem.structure, estimate.theta)
+        residual = estimate.variances.sum() * np.mean(problem.root_weights**-2)
+        variances = np.array([fixed, *random, residual])
+        names = ["Fixed effects", *(g.name for g in problem.structure), components.RESIDUAL]
+        table = {"variance": variances, "share": variances / variances.sum()}
+        return pd.DataFrame(table, pd.Index(names, name="component"))
+
+    @property
+    def r2(self) -> pd.Series:
+        """The `marginal` R², of the fixed effects, and the `conditional`, with the random ones."""
+        import pandas as pd
+
+        shares = self.variance_explained["share"].to_numpy()
+        return pd.Series({"marginal": shares[0], "conditional": 1 - shares[-1]}, name="r2")
+
+    def _used(self, random: Random) -> list[int]:
+        structure = self._problem.structure
+        if isinstance(random, bool | np.bool_):
+            return list(range(len(structure.groupings))) if random else []
+        if not isinstance(random, str | list | tuple):
+            raise InputError(f"random must be True, False or names of groupings; got {random!r}")
+        return sorted({structure.find(x) for x in ([random] if isinstance(random, str) else random)})
+
+    def _new_data(self, new: Any, used: Sequence[int]) -> NewData:
+        frame = self._problem.frame
+        if new is None:
+            return NewData(frame.data, np.arange(self.n_observations), frame.index())
+        groupings = [self._problem.structure.groupings[g] for g in used]
+        random = [x for g in groupings for x in g.columns]
+        try:
+            return NewData.of(new, frame.design.formula.predictor_columns + random)
+        except InputError as error:
+            NewData.of(new, frame.design.formula.predictor_columns)
+            raise InputError(f"{error}. To predict without random effects, pass random=False") from None
+
+    def _rows(self, data: Dataset, used: Sequence[int]) -> Rows:
+        problem, design = self._problem, self._problem.design
+        own = data is problem.frame.data
+        matrix = design.matrix() if own else design.matrix(design.variables_of(data), len(data))
+        x = problem.solution.combinations(matrix)
+        if problem.solution.rank < matrix.shape[1] and not (known := problem.solution.estimable(matrix)).all():
+            x[~known] = np.nan
+            warn(f"{(~known).sum()} predictions are NaN: they involve an empty cell or an aliased column")
+        return Rows(matrix, x, *problem.structure.on(None if own else data, self._estimate.theta[0], used))
+
+    def _values(self, rows: Rows) -> Floats:
+        return _core.matmul(rows.x, self._estimate.fixed.T) + rows.z.apply(self._estimate.random)
+
+    def _fitted(self) -> Floats:
+        return self._values(self._rows(self._problem.frame.data, self._used(True)))
+
+    def _residuals(self) -> Floats:
+        return self._problem.linear.response() - self._fitted()
+
+    def _plot_residuals(self, kind: str, ax: Axes | None) -> Axes:
+        from phenokit.plot.diagnostics import plot_residuals
+
+        residuals = self._residuals() * self._problem.root_weights[:, None]
+        names = self._problem.frame.index()
+        return plot_residuals(residuals, self._fitted(), self._leverage(), names, kind, ax)
+
+    def _leverage(self) -> Floats:
+        """For the set of variables that has most residual variance."""
+        main = self._estimate.set_variances.argmax()
+        theta, covariance = self._estimate.theta[main], self._estimate.covariances[main]
+        core, basis = self._problem.core, self._problem.solution.basis
+        apart = core.residuals(basis[:0], theta.tolist(), basis.T)
+        fixed = (_core.matmul(apart, covariance) * apart).sum(axis=1)
+        return np.asarray(core.conditional_variances(theta.tolist())[1] + fixed)
+
+    def trajectories(
+        self,
+        x: str,
+        group: str | None = None,
+        *,
+        values: Any = None,
+        at: Mapping[str, Any] | None = None,
+    ) -> SubjectTrajectories:
+        """Predict each subject along a predictor, from the fixed effects and its own random ones.
+
+        Other numeric predictors are held at the subject's mean, and factors at its commonest level.
+
+        Parameters
+        ----------
+        x : str
+            A column of the formula.
+        group : str, optional
+            The grouping whose levels are the subjects; by default the first. Groupings that it is
+            nested in contribute too.
+        values : sequence, optional
+            By default, 20 across the range of a number, or the levels of a factor.
+        at : mapping, optional
+            Values of other predictors, for all subjects alike.
+        """
+        problem, structure = self._problem, self._problem.structure
+        subjects = structure.groupings[structure.find(group)]
+        used = [g for g, other in enumerate(structure) if subjects.factor.determines(other.factor)]
+        columns = problem.design.formula.predictor_columns + [name for g in used for name in structure.groupings[g].columns]
+        designs = [problem.design, *(design for g in structure for design in g.designs)]
+        grid, points = subject_grid(problem.frame.data, columns, designs, subjects, x, values, at or {})
+        shape = (len(subjects.factor.levels), len(points), *problem.frame.response.shape)
+        own, population = (self._values(self._rows(grid, g)).reshape(shape) for g in (used, []))
+        names = (subjects.name, x, self.formula.partition("~")[0].strip())
+        return SubjectTrajectories(own, population, subjects.factor.labels, points, names, problem.frame.response.columns)
+
+    def _title(self, analysis: str) -> str:
+        count = len(self._estimate.fixed)
+        variables = "" if count == 1 else f", {count} variables"
+        lines = [f"{analysis}: {self.formula}", f"{self.n_observations} rows{variables}; {'REML' if self.reml else 'maximum likelihood'}"]
+        if self.dropped:
+            lines.append(describe_dropped(self.dropped))
+        if not self.converged:
+            lines.append("The fit did not converge")
+        return "\n".join(lines + design_faults(self._problem.linear))
+
+    def _describe_variances(self) -> list[str]:
+        lines = components.describe(self._problem.structure, self._covariances)
+        lines.append(f"Residual SD {self._residual_variance**0.5:.4g}")
+        singular = self._problem.structure.is_singular(self._estimate.theta)
+        if singular.any():
+            which = "The fit is" if len(singular) == 1 else f"{singular.sum()} of the {len(singular)} fits are"
+            lines.append(f"{which} singular: a variance is 0, or a correlation is ±1")
+        return lines

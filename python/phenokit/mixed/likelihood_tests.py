@@ -1,0 +1,89 @@
+"""Tests of one response that rest on its being normal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit.data import Floats
+from phenokit.formula.terms import term_label
+from phenokit.mixed.parts import parts_of
+from phenokit.mixed.problem import Problem
+from phenokit.mixed.satterthwaite import Satterthwaite
+from phenokit.rrpp.hypotheses import Hypothesis, adjusted_for
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _hypotheses(problem: Problem, type: int) -> Iterator[tuple[str, Hypothesis]]:
+    design, columns = problem.design, problem.columns(type)
+    for term in design.terms:
+        reduced = design.positions(adjusted_for(design.terms, term, type))
+        added = design.positions([term], intercept=False)
+        yield term_label(term), Hypothesis.of(columns, reduced, added)
+
+
+def _table(rows: dict[str, Any], columns: list[str]) -> pd.DataFrame:
+    import pandas as pd
+
+    values = np.array(list(rows.values()), float).reshape(len(rows), len(columns))
+    return pd.DataFrame(values, pd.Index(list(rows), name="term"), columns).astype({"df": int})
+
+
+def f_tests(problem: Problem, type: int, coordinates: Floats, uncertainty: Satterthwaite, variance: float) -> pd.DataFrame:
+    from scipy.special import fdtrc
+
+    rows = {}
+    for label, hypothesis in _hypotheses(problem, type):
+        df = hypothesis.df
+        f, df_error = uncertainty.f_test(hypothesis.term, coordinates) if df else (np.nan, np.nan)
+        mean_square = f * variance * problem.unit
+        rows[label] = [df, df_error, mean_square * df, mean_square, f, fdtrc(df, df_error, f)]
+    return _table(rows, ["df", "df_error", "ss", "ms", "f", "p"])
+
+
+def fixed_ratio_tests(problem: Problem, type: int) -> pd.DataFrame:
+    from scipy.special import chdtrc
+
+    problem = replace(problem, reml=False)
+
+    def deviance(coordinates: Floats) -> float:
+        basis, residuals = problem.submodel(coordinates)
+        return problem.deviance(problem.estimate(residuals, basis=basis))
+
+    rows = {}
+    for label, test in _hypotheses(problem, type):
+        gain = deviance(test.full[: test.reduced]) - deviance(test.full) if test.df else np.nan
+        rows[label] = [test.df, np.maximum(gain, 0), chdtrc(test.df, np.maximum(gain, 0))]
+    return _table(rows, ["df", "statistic", "p"])
+
+
+def boundary_p(statistic: float, df: int) -> float:
+    """P when one of `df` parameters is a variance: χ² with df or df − 1, at even odds.
+
+    With several variances this errs on the large side.
+    """
+    from scipy.special import chdtrc
+
+    if statistic < 1e-7:
+        return 1.0
+    return float(chdtrc(df, statistic) + (chdtrc(df - 1, statistic) if df > 1 else 0)) / 2
+
+
+def random_ratio_tests(problem: Problem, loglik: float) -> pd.DataFrame:
+    structure, rows = problem.weighted, {}
+    for part in parts_of(structure):
+        own = structure.groupings[part.grouping]
+        if part.is_intercept and np.repeat(own.sizes, own.sizes)[part.columns[0]] > 1:
+            continue
+        kept = (g.without(part.columns) if g is own else g for g in structure)
+        fewer = replace(structure, groupings=tuple(g for g in kept if g))
+        simpler = replace(problem, structure=fewer, weighted=fewer)
+        reduced = -simpler.deviance(simpler.estimate()) / 2
+        df, gain = len(structure.start) - len(fewer.start), max(2 * (loglik - reduced), 0)
+        rows[part.label] = [df, reduced, gain, boundary_p(gain, df)]
+    return _table(rows, ["df", "loglik", "statistic", "p"])

@@ -1,0 +1,106 @@
+"""`lmm`: from a formula and data to a mixed model."""
+
+from typing import Any, Literal
+
+from phenokit.data import as_dataset
+from phenokit.errors import ConvergenceWarning, InputError, check_choice, warn, whole_number
+from phenokit.formula import model_frame, parse_formula
+from phenokit.mixed.estimators import ESTIMATORS, estimate_many
+from phenokit.mixed.many import MultivariateMixedModel
+from phenokit.mixed.problem import Estimate, Problem
+from phenokit.mixed.single import MixedModel
+from phenokit.mixed.structure import RandomStructure
+from phenokit.rrpp.fit import design_faults
+from phenokit.tree import Tree
+from phenokit.whiten import Weights
+
+
+def warn_unless_converged(estimate: Estimate) -> None:
+    if failed := estimate.converged.count(False):
+        sets = len(estimate.converged)
+        warn(
+            ("the fit" if sets == 1 else f"{failed} of the {sets} fits")
+            + " did not converge; the random effects may leave almost no residual variance, or "
+            "be more than the data can determine",
+            ConvergenceWarning,
+        )
+
+
+def lmm(
+    formula: str,
+    data: Any,
+    reml: bool = True,
+    *,
+    weights: Any = None,
+    cov: Any = None,
+    tree: Tree | None = None,
+    estimator: Literal["pooled", "components", "separate", "surrogate"] = "pooled",
+    components: int | None = None,
+    method: Literal["newton", "em"] = "newton",
+) -> MixedModel | MultivariateMixedModel:
+    """Fit a linear mixed model to one response, or to many.
+
+    Parameters
+    ----------
+    formula : str
+        As in R's lme4: `(1 | g)` is a random intercept, `(x | g)` adds a correlated slope,
+        `(x || g)` an independent one, and `(1 | a/b)` nests `b` in `a`. The response may be a
+        column, columns joined by `+`, a matrix or coordinates.
+    data : Dataset, Alignment, pandas or polars frame, or dict of arrays
+        Rows that lack a value are dropped, with a warning.
+    reml : bool
+        Whether to maximise the restricted likelihood, or else the full one.
+    weights : str or array, optional
+        The precision of each row's residual: a column's name, or the values.
+    cov : mapping, optional
+        A known covariance among a grouping's levels, as `{"animal": kinship}`: a tree or a
+        labelled matrix, matched by name. With one grouping, it may be given by itself.
+    tree : Tree, optional
+        Another name for `cov`.
+    estimator : {"pooled", "components", "separate", "surrogate"}
+        For many responses, what shares one ratio of random to residual variation: all variables;
+        each leading principal component, and then the rest; no two variables; or all, as estimated
+        from the one direction in which the fixed effects explain most. Only "separate" depends on
+        how the responses are rotated.
+    components : int, optional
+        How many leading components get their own structure; 10 by default.
+    method : {"newton", "em"}
+        A few steps of EM and then Newton's, or accelerated EM alone. Both reach the same optimum.
+
+    Returns
+    -------
+    MixedModel or MultivariateMixedModel
+
+    Examples
+    --------
+    >>> data = {"mass": [1.0, 3.0, 5.0, 7.0, 9.0, 11.0], "nest": list("aabbcc")}
+    >>> lmm("mass ~ 1 + (1 | nest)", data).variances["variance"].round(6).tolist()
+    [15.0, 2.0]
+    """
+    check_choice("reml", reml, (True, False))
+    check_choice("estimator", estimator, ESTIMATORS)
+    check_choice("method", method, ("newton", "em"))
+    if components is not None:
+        components = whole_number("components", components, 1, 10**9)
+    if cov is not None and tree is not None:
+        raise InputError("give cov or tree, not both; cov can map one grouping to a tree and another to a matrix")
+    data = as_dataset(data)
+    parsed = parse_formula(formula, [name for name in data if name.casefold() != "id"], random=True)
+    weights = None if weights is None else data.variable(weights, "weights")
+    frame, response = model_frame(parsed, data, [] if weights is None else [weights])
+    structure = RandomStructure.of(frame, cov if tree is None else tree)
+    if weights is not None:
+        weights = Weights.checked(weights[frame.kept], frame.data.ids)
+    problem = Problem.of(frame, response, structure, weights, bool(reml))
+    problem.check_identifiable()
+    if faults := design_faults(problem.linear):
+        warn(". ".join(faults))
+    settings = {"formula": formula, "reml": bool(reml), "method": method}
+    if response.shape[1] == 1:
+        estimate = problem.completed(problem.estimate(method=method))
+        warn_unless_converged(estimate)
+        return MixedModel(problem, estimate, settings=settings | {"estimator": estimator})
+    estimate = estimate_many(problem, estimator, components, method)
+    warn_unless_converged(estimate)
+    settings |= {"estimator": estimator, "components": components}
+    return MultivariateMixedModel(problem, estimate, settings=settings)

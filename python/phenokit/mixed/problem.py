@@ -1,0 +1,176 @@
+"""A Gaussian mixed model on its data, and the estimates of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Floats
+from phenokit.errors import InputError
+from phenokit.formula import Design, ModelFrame
+from phenokit.mixed.structure import RandomStructure
+from phenokit.rrpp.problem import Problem as LeastSquares
+from phenokit.rrpp.solution import Solution, sum_of_squares
+from phenokit.whiten import IDENTITY, Weights
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Fits of sets of variables, each set with its own `theta`. Other arrays have a row a variable.
+
+    With `axes`, the sets are of the variables' scores on those rows. `fixed` and `random` are
+    always of the variables themselves.
+    """
+
+    theta: Floats
+    ends: list[int]
+    traces: list[list[float]]
+    """Of each set's deviance, for one of its variables on average."""
+    converged: list[bool]
+    covariances: Floats
+    """Of each set's fixed effects, relative to the residual variance."""
+    variances: Floats
+    fixed: Floats
+    """In the coordinates of the least-squares basis."""
+    random: Floats
+    axes: Floats | None = None
+
+    @property
+    def set_variances(self) -> Floats:
+        """The sum of the residual variances in each set."""
+        return np.add.reduceat(self.variances, self.ends[:-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Weights are scaled to a mean of one, and `unit` takes a residual variance back to theirs."""
+
+    linear: LeastSquares
+    """The model without its random effects."""
+    structure: RandomStructure
+    weighted: RandomStructure
+    reml: bool
+    unit: float
+
+    @classmethod
+    def of(cls, frame: ModelFrame, response: Floats, structure: RandomStructure, weights: Weights | None, reml: bool) -> Problem:
+        if weights is None:
+            return cls(LeastSquares.of(frame, response, IDENTITY), structure, structure, reml, 1.0)
+        unit = float(weights.weights.mean())
+        scaled = Weights(weights.weights / unit)
+        weighted = structure.weighted(np.sqrt(scaled.weights))
+        return cls(LeastSquares.of(frame, response, scaled), structure, weighted, reml, unit)
+
+    @property
+    def frame(self) -> ModelFrame:
+        return self.linear.frame
+
+    @property
+    def design(self) -> Design:
+        return self.linear.design
+
+    @property
+    def solution(self) -> Solution:
+        return self.linear.solution
+
+    @property
+    def core(self) -> _core.RandomEffects:
+        return self.weighted.core
+
+    @property
+    def n(self) -> int:
+        return self.linear.n
+
+    @property
+    def divisor(self) -> int:
+        """Of the residual sum of squares."""
+        return self.solution.df_residual if self.reml else self.n
+
+    @property
+    def root_weights(self) -> Floats:
+        return self.linear.whitening.apply(np.ones((self.n, 1)))[:, 0]
+
+    @cached_property
+    def to_coefficients(self) -> Floats:
+        """From coordinates to the design's coefficients, with zeros for those that are aliased."""
+        return self.solution.combinations(np.eye(len(self.design.columns)))
+
+    def centred(self) -> Floats:
+        """The weighted response, less its mean if the model has an intercept."""
+        solution, first = self.solution, int(self.design.intercept)
+        return solution.residuals + _core.matmul(solution.basis[first:].T, solution.effects[first:])
+
+    def columns(self, type: int) -> Floats:
+        """The design's columns as rows of coordinates; with sum coding for tests of type 3."""
+        if type == 3 and self.design.factors:
+            return self.linear.coordinates(self.design.with_sum_coding().matrix(), "Its sum-coded form")
+        return self.solution.columns
+
+    def submodel(self, coordinates: Floats) -> tuple[Floats, Floats]:
+        """The basis and the residuals of the fixed design with these orthonormal coordinates."""
+        solution = self.solution
+        beyond = solution.effects - coordinates.T @ (coordinates @ solution.effects)
+        residuals = solution.residuals + _core.matmul(solution.basis.T, beyond)
+        return _core.matmul(coordinates, solution.basis), residuals
+
+    def estimate(
+        self,
+        residuals: Floats | None = None,
+        ends: Sequence[int] | None = None,
+        *,
+        basis: Floats | None = None,
+        start: Floats | None = None,
+        method: str = "newton",
+    ) -> Estimate:
+        """Fit least-squares residuals, by default the model's own, as one set or as several.
+
+        `fixed` is then what the random effects change in the least-squares coefficients.
+        """
+        residuals = self.solution.residuals if residuals is None else residuals
+        ends = list(ends or (0, residuals.shape[1]))
+        start = self.structure.start if start is None else start
+        basis = self.solution.basis if basis is None else basis
+        found: dict[str, Any] = self.core.fit(basis, residuals, self.reml, ends, start.tolist(), method)
+        return Estimate(ends=ends, **found)
+
+    def completed(self, estimate: Estimate) -> Estimate:
+        return replace(estimate, fixed=estimate.fixed + self.solution.effects.T)
+
+    def deviance(self, estimate: Estimate) -> float:
+        """Of one response: minus twice the log-likelihood, or the REML criterion."""
+        solution = self.solution
+        log_det = 2 * np.log(np.diag(solution.columns[solution.kept])).sum() if self.reml else 0
+        return float(estimate.traces[0][-1] + log_det + self.linear.whitening.log_det)
+
+    def check_identifiable(self) -> None:
+        solution = self.solution
+        if solution.df_residual == 0:
+            raise InputError(f"the {solution.rank} fixed effects fit the {self.n} rows exactly; remove a term")
+        if not 1e-26 * self.linear.total < solution.rss < np.inf:
+            raise InputError("the response is constant, or the fixed effects fit it exactly, so no variance is left to divide")
+        for grouping in self.weighted:
+            name, counts = grouping.name, grouping.factor.counts
+            if grouping.known is None and counts.max() <= max(grouping.sizes):
+                raise InputError(
+                    f"each level of {name!r} has one row, so its variance cannot be told from the "
+                    f"residual variance; remove {grouping.term}, or give its covariance in cov="
+                    if counts.max() == 1
+                    else f"no level of {name!r} has more rows than its {max(grouping.sizes)} "
+                    "random effects, so they cannot be told from the residuals; remove a slope"
+                )
+            # One haphazard combination of the levels lies in the fixed design only if all do.
+            probe = np.cos(np.arange(len(counts)) ** 2.0)[grouping.factor.codes]
+            probes = grouping.values @ grouping.inverse_transform * probe[:, None]
+            along = _core.matmul(solution.basis, probes)
+            for i, effect in enumerate(grouping.effects):
+                if sum_of_squares(along[:, [i]]) > (1 - 1e-11) * sum_of_squares(probes[:, [i]]):
+                    raise InputError(
+                        f"the fixed effects already give each level of {name!r} its own {effect}, "
+                        "so no variance is left for that random effect; make it fixed or random, "
+                        "not both"
+                    )

@@ -1,0 +1,68 @@
+"""Degrees of freedom that allow for the uncertainty of the variance components."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from phenokit.data import Floats
+from phenokit.effects import Estimates
+from phenokit.mixed.problem import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class Satterthwaite:
+    """For linear functions of the coordinates of one response's fixed effects."""
+
+    covariance: Floats
+    slopes: Floats
+    """Of the covariance, along uncorrelated combinations of `theta` that have a variance of 2."""
+    divisor: int
+
+    @classmethod
+    def of(cls, covariance: Floats, hessian: Floats, slopes: Floats, divisor: int) -> Satterthwaite:
+        spread = np.sqrt(np.abs(np.diag(hessian)).clip(1e-300))
+        values, axes = np.linalg.eigh(hessian / spread / spread[:, None])
+        # On the boundary, some directions of theta change nothing.
+        curved = values > 1e-6
+        directions = axes[:, curved] / np.sqrt(values[curved]) / spread[:, None]
+        return cls(covariance, np.tensordot(directions.T, slopes, 1), divisor)
+
+    def df(self, rows: Floats) -> Floats:
+        variances = ((rows @ self.covariance) * rows).sum(axis=1)
+        relative = ((rows @ self.slopes) * rows).sum(axis=2) / np.where(variances > 0, variances, 1)
+        return np.asarray(1 / (np.square(relative).sum(axis=0) + 1 / self.divisor))
+
+    def f_test(self, rows: Floats, coordinates: Floats) -> tuple[float, float]:
+        """F for several functions at once, and its denominator's df (Fai and Cornelius 1996)."""
+        variances, axes = np.linalg.eigh(rows @ self.covariance @ rows.T)
+        independent = axes.T @ rows
+        f, each = np.mean((independent @ coordinates) ** 2 / variances), self.df(independent)
+        if each.min() <= 2:
+            return float(f), float(each.min())
+        expected = np.mean(each / (each - 2))
+        return float(f), float(2 * expected / (expected - 1))
+
+
+@dataclass(frozen=True, eq=False)
+class _OfCoefficients:
+    """The same, as a picklable function of rows of the design."""
+
+    inner: Satterthwaite
+    to_coefficients: Floats
+
+    def __call__(self, rows: Floats) -> Floats:
+        return self.inner.df(rows @ self.to_coefficients)
+
+
+def as_estimates(problem: Problem, coordinates: Floats, uncertainty: Satterthwaite) -> Estimates:
+    solution, turn = problem.solution, problem.to_coefficients
+    null = []
+    for column in np.setdiff1d(np.arange(len(turn)), solution.kept).tolist():
+        made_of = turn @ solution.columns[column]
+        sizes = np.abs(made_of) * np.linalg.norm(solution.columns, axis=1)
+        used = np.flatnonzero(sizes > 1e-9 * sizes.max()).tolist()
+        null.append([*((i, -float(made_of[i])) for i in used), (column, 1.0)])
+    root, df = turn @ np.linalg.cholesky(uncertainty.covariance), _OfCoefficients(uncertainty, turn)
+    return Estimates(problem.design.columns, turn @ coordinates, root, df, null=null)

@@ -1,0 +1,343 @@
+"""A fitted mixed model of one response."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import NormalDist
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from phenokit.data import Floats, canonical_order
+from phenokit.effects import Effects, Estimates, Linear, Predictor, Table
+from phenokit.errors import InputError, check_choice, whole_number
+from phenokit.mixed import components
+from phenokit.mixed.anova import permutation_anova
+from phenokit.mixed.fit import MixedFit, Random
+from phenokit.mixed.likelihood_tests import f_tests, fixed_ratio_tests, random_ratio_tests
+from phenokit.mixed.satterthwaite import Satterthwaite, as_estimates
+from phenokit.resample import Permutations, as_permutations, check_confidence
+from phenokit.rrpp.anova import Anova
+from phenokit.rrpp.hypotheses import TYPE_NAMES, as_type
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+MAX_SIMULATED = 500_000_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MixedModel(MixedFit, Effects):
+    """A linear mixed model of one response, from `lmm`."""
+
+    @property
+    def _theta(self) -> Floats:
+        return self._estimate.theta[0]  # type: ignore[no-any-return]
+
+    @property
+    def _variance(self) -> float:
+        """Of a residual whose weight is the mean weight."""
+        return float(self._estimate.variances[0])
+
+    @cached_property
+    def _uncertainty(self) -> Satterthwaite:
+        problem, solution = self._problem, self._problem.solution
+        [(hessian, slopes)] = problem.core.sensitivities(solution.basis, solution.residuals, problem.reml, [self._theta.tolist()])
+        covariance = self._estimate.covariances[0] * self._variance
+        return Satterthwaite.of(covariance, hessian, slopes, problem.divisor)
+
+    @cached_property
+    def _estimates(self) -> Estimates:
+        return as_estimates(self._problem, self._estimate.fixed[0], self._uncertainty)
+
+    @property
+    def _predictor(self) -> Predictor:
+        return Predictor(self._problem.frame, self._problem.linear.response()[:, 0], self._estimates)
+
+    @property
+    def coef(self) -> pd.DataFrame:
+        """The fixed effects: `estimate se statistic p`, and Satterthwaite's `df`."""
+        return self._estimates.table()
+
+    @property
+    def vcov(self) -> pd.DataFrame:
+        """The covariance of the fixed effects."""
+        import pandas as pd
+
+        names = list(self._problem.design.columns)
+        return pd.DataFrame(self._estimates.covariance, names, names)
+
+    @property
+    def sigma(self) -> float:
+        """The SD of a residual of weight one."""
+        return float(np.sqrt(self._residual_variance))
+
+    @property
+    def relative_cholesky(self) -> pd.Series:
+        """The lower Cholesky factor of each grouping's covariance over `sigma`², by column."""
+        import pandas as pd
+
+        return pd.Series(self._relative_cholesky()[0], self._parameter_names())
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood; the restricted one if `reml`."""
+        return -self._problem.deviance(self._estimate) / 2
+
+    @property
+    def trace(self) -> Floats:
+        """The log-likelihood at the start and after each iteration."""
+        deviances = np.array(self._estimate.traces[0])
+        return np.asarray(self.loglik - (deviances - deviances[-1]) / 2)
+
+    @property
+    def n_parameters(self) -> int:
+        return self._problem.solution.rank + len(self._theta) + 1
+
+    @property
+    def aic(self) -> float:
+        return 2 * (self.n_parameters - self.loglik)
+
+    @property
+    def bic(self) -> float:
+        return float(self.n_parameters * np.log(self.n_observations) - 2 * self.loglik)
+
+    def refit(self, *, reml: bool) -> MixedModel:
+        """The same model, by restricted or by full maximum likelihood."""
+        if reml == self.reml:
+            return self
+        problem = replace(self._problem, reml=reml)
+        estimate = problem.completed(problem.estimate())
+        return MixedModel(problem, estimate, settings={**self.settings, "reml": reml})
+
+    def _by_level(self, values: list[Floats]) -> dict[str, pd.DataFrame]:
+        import pandas as pd
+
+        return {
+            g.name: pd.DataFrame(x, pd.Index(g.labels, name=g.name), list(g.effects))
+            for g, x in zip(self._problem.structure, values, strict=True)
+        }
+
+    @property
+    def random_effects(self) -> dict[str, pd.DataFrame]:
+        """For each grouping, each level's predicted deviations (BLUPs), one column an effect."""
+        structure = self._problem.structure
+        return self._by_level([structure.by_level(g, self._estimate.random)[0] for g in self._used(True)])
+
+    @cached_property
+    def conditional_covariances(self) -> dict[str, Floats]:
+        """For each grouping, the covariance of each level's effects given the data and the fixed
+        effects, as an array (level, effect, effect)."""
+        blocks, found = self._problem.core.conditional_variances(self._theta.tolist())[0], {}
+        for g, flat in zip(self._problem.structure, blocks, strict=True):
+            own = flat.reshape(-1, *g.transform.shape)[g.label_nodes]
+            found[g.name] = self._variance * g.transform @ own @ g.transform.T
+            found[g.name].flags.writeable = False
+        return found
+
+    @property
+    def random_effects_sd(self) -> dict[str, pd.DataFrame]:
+        """The conditional SD of each of `random_effects`."""
+        blocks = self.conditional_covariances.values()
+        return self._by_level([np.sqrt(np.diagonal(x, axis1=1, axis2=2).clip(0)) for x in blocks])
+
+    def _by_row(self, values: Floats, name: str) -> pd.Series:
+        import pandas as pd
+
+        return pd.Series(values, self._problem.frame.index(), name=name)
+
+    @property
+    def fitted(self) -> pd.Series:
+        """With the random effects."""
+        return self._by_row(self._fitted()[:, 0], "fitted")
+
+    @property
+    def residuals(self) -> pd.Series:
+        """The response less `fitted`."""
+        return self._by_row(self._residuals()[:, 0], "residual")
+
+    @property
+    def leverage(self) -> pd.Series:
+        """How much each fitted value follows its own response."""
+        return self._by_row(self._leverage(), "leverage")
+
+    def _limits(self, quantities: list[components.Quantity], confidence: float) -> Floats:
+        check_confidence(confidence)
+        problem, critical = self._problem, NormalDist().inv_cdf((1 + confidence) / 2)
+        arrays = problem.solution.basis, problem.solution.residuals
+        return problem.core.limits(*arrays, problem.reml, self._theta.tolist(), quantities, critical).reshape(-1, 2)
+
+    def variance_intervals(self, confidence: float = 0.95) -> pd.DataFrame:
+        """`estimate lower upper` for each SD and correlation, by profiling the fit's likelihood."""
+        import pandas as pd
+
+        structure, covariances = self._problem.structure, self._covariances
+        quantities = components.Quantities(structure, self._theta)
+        effects = [(g, i) for g, own in enumerate(structure) for i in range(len(own.effects))]
+        variances = [quantities.variance(*effect) for effect in effects] + [quantities.residual()]
+        limits = np.sqrt(self._limits(variances, confidence).clip(0) * self._variance)
+        limits[-1] *= np.sqrt(self._problem.unit)
+        labels = [f"sd({effect} | {group})" for group, effect in self.variances.index[:-1]]
+        table = np.column_stack([self.variances["sd"], limits])
+        rows = dict(zip([*labels, "sigma"], table, strict=True))
+        for g, i, j in quantities.correlated_pairs():
+            # Where a variance may be zero, the correlation may be anything.
+            free = min(limits[effects.index((g, k)), 0] for k in (i, j)) == 0
+            ends = [-1, 1] if free else self._limits([quantities.correlation(g, i, j)], confidence)[0]
+            own = structure.groupings[g]
+            label = f"cor({own.effects[i]}, {own.effects[j]} | {own.name})"
+            rows[label] = np.array([components.correlations(covariances[g])[i, j], *ends])
+        return pd.DataFrame.from_dict(rows, "index", columns=["estimate", "lower", "upper"]).rename_axis("term")
+
+    def confint(self, confidence: float = 0.95, *, variances: bool = True) -> pd.DataFrame:
+        """`lower` and `upper`: Satterthwaite's t intervals for the fixed effects and then, with
+        `variances`, the rows of `variance_intervals`."""
+        import pandas as pd
+
+        fixed = self._estimates.intervals(confidence)
+        if not variances:
+            return fixed
+        return pd.concat([fixed, self.variance_intervals(confidence)[["lower", "upper"]]])
+
+    def repeatability(self, confidence: float = 0.95) -> pd.DataFrame:
+        """Each grouping's share of the variance that the fixed effects leave (the intraclass
+        correlation, or with a kinship the heritability): `estimate`, and profile `lower upper`."""
+        import pandas as pd
+
+        structure = self._problem.structure
+        random = components.mean_variances(structure, self._theta)
+        quantities = components.Quantities(structure, self._theta)
+        limits = self._limits([quantities.share(g) for g in self._used(True)], confidence)
+        columns = {"estimate": random / (1 + random.sum()), "lower": limits[:, 0], "upper": limits[:, 1]}
+        return pd.DataFrame(columns, pd.Index([g.name for g in structure], name="group"))
+
+    def anova(
+        self,
+        type: Literal[1, 2, 3] = 1,
+        permutations: int | Permutations | None = None,
+        *,
+        test: Literal["f", "lr"] = "f",
+        ss: Literal["strata", "smoother"] | None = None,
+    ) -> Table | Anova:
+        """Test the fixed terms.
+
+        Parameters
+        ----------
+        type : {1, 2, 3}
+            What a term is adjusted for: the terms before it, all that do not contain it, or all
+            others. Type 3 uses sum coding unless the formula names a coding.
+        permutations : int or Permutations, optional
+            Test by permutation instead, as for many responses.
+        test : {"f", "lr"}
+            F with Satterthwaite's denominator (`df df_error ss ms f p`), or the likelihood ratio
+            of two fits by maximum likelihood (`df statistic p`), which is liberal with few levels.
+        ss : {"strata", "smoother"}, optional
+            For a test by permutation; see `MultivariateMixedModel.anova`.
+        """
+        check_choice("test", test, ("f", "lr"))
+        number, title = as_type(type), self._title("ANOVA")
+        if permutations is not None or ss is not None:
+            if test != "f":
+                raise InputError('permutations test F; leave out test="lr" or the permutations')
+            draws = as_permutations(999 if permutations is None else permutations)
+            return permutation_anova(self._problem, self._estimate, self.settings, title, number, draws, ss)
+        if test == "f":
+            table = f_tests(self._problem, number, self._estimate.fixed[0], self._uncertainty, self._variance)
+            method = "F tests, with Satterthwaite's degrees of freedom"
+        else:
+            table, method = fixed_ratio_tests(self._problem, number), "likelihood-ratio tests, by maximum likelihood"
+        heading = f"{title}\nType {TYPE_NAMES[number]} {method}"
+        return Table(table, heading, settings={"formula": self.formula, "type": number, "test": test})
+
+    def random_tests(self) -> Table:
+        """Likelihood-ratio tests of leaving out each random term: `df loglik statistic p`.
+
+        P allows for a variance of zero being on the boundary. An intercept is not tested while a
+        slope is correlated with it.
+        """
+        heading = self._title("Likelihood-ratio tests of the random effects")
+        return Table(random_ratio_tests(self._problem, self.loglik), heading, settings=self.settings)
+
+    def predict(
+        self,
+        new: Any = None,
+        se: bool = False,
+        *,
+        random: Random = True,
+        interval: Literal["mean", "observation"] = "mean",
+        confidence: float = 0.95,
+    ) -> pd.DataFrame | pd.Series:
+        """Predict new rows, or else the fitted ones.
+
+        Parameters
+        ----------
+        new : frame, dict or Dataset, optional
+            A row that lacks a predictor gives NaN. An unseen level of a grouping gets effects of
+            zero, and adds their whole variance to `se`.
+        se : bool
+            Give the frame `fit se lower upper`, with the errors of fixed and random effects.
+        random : bool, str or list of str
+            The groupings whose effects to add. With False, the population's mean is predicted.
+        interval : {"mean", "observation"}
+            For an observation, `se` also has the variance of a residual of average weight.
+        confidence : float
+        """
+        check_choice("interval", interval, ("mean", "observation"))
+        used = self._used(random)
+        points = self._new_data(new, used)
+        rows = self._rows(points.data, used)
+        fit = self._values(rows)[:, 0]
+        if not se:
+            return points.frame({"fit": fit})["fit"]
+        problem = self._problem
+        variances = problem.core.prediction_variances(problem.solution.basis, self._theta.tolist(), rows.x, rows.z)
+        errors = np.sqrt(self._variance * (variances + rows.unseen + (interval == "observation")))
+        lower, upper = Linear(fit, errors, self._uncertainty.df(rows.x)).limits(confidence)
+        return points.frame({"fit": fit, "se": errors, "lower": lower, "upper": upper})
+
+    def simulate(self, n: int = 1, *, seed: int = 0, conditional: bool = False) -> pd.DataFrame:
+        """New responses for the fitted rows, one simulation a column.
+
+        Each has new random effects, unless `conditional`, which keeps the predicted ones.
+        """
+        import pandas as pd
+
+        problem = self._problem
+        n = whole_number("n", n, 1, max(1, MAX_SIMULATED // problem.n))
+        rng = np.random.default_rng(whole_number("seed", seed, 0, 2**64 - 1))
+        noise = np.empty((problem.n, n))
+        noise[canonical_order(self.ids, problem.n)] = rng.standard_normal(noise.shape)
+        noise /= problem.root_weights[:, None]
+        if not conditional:
+            noise += problem.structure.draw(self._theta, n, rng)
+        mean = self._values(self._rows(problem.frame.data, self._used(conditional)))
+        return pd.DataFrame(mean + np.sqrt(self._variance) * noise, problem.frame.index())
+
+    def plot(
+        self,
+        ax: Axes | None = None,
+        *,
+        kind: Literal["residuals", "qq", "leverage", "caterpillar"] = "residuals",
+        group: str | None = None,
+        effect: str | None = None,
+    ) -> Axes:
+        """Draw the residuals against the fit or leverage, or as a normal QQ plot; or draw one
+        `effect` of each level of a `group` in order, with 95% intervals (by default the first)."""
+        from phenokit.plot.mixed import plot_caterpillar
+
+        check_choice("kind", kind, ("residuals", "qq", "leverage", "caterpillar"))
+        if kind == "caterpillar":
+            structure = self._problem.structure
+            name = structure.groupings[structure.find(group)].name
+            return plot_caterpillar(self.random_effects[name], self.random_effects_sd[name], effect, ax)
+        return self._plot_residuals(kind, ax)
+
+    def _heading(self) -> str:
+        criteria = f"; log-likelihood {self.loglik:.6g}; AIC {self.aic:.6g}"
+        first, second, *others = self._title("Linear mixed model").split("\n")
+        return "\n".join([first, second + criteria, *others, *self._describe_variances()])
+
+    def _summary(self) -> pd.DataFrame:
+        return self.coef
