@@ -11,6 +11,7 @@ import numpy as np
 
 from phenokit.data import Floats
 from phenokit.errors import InputError
+from phenokit.mixed.single import MixedModel
 from phenokit.resample import (
     Permutations,
     as_permutations,
@@ -65,8 +66,9 @@ class ModelComparison(Result):
 
     @property
     def nested(self) -> pd.DataFrame:
-        """An F test of each later model against the first, which must be nested in them."""
-        return self._nested[0]
+        """For fits from `lm`, an F test of each later model against the first. For others, a
+        likelihood-ratio test of each against the one before. The earlier must be nested in it."""
+        return _ratio_tests(self.table) if self._ratios is None else self._nested[0]
 
     @property
     def pairwise(self) -> pd.DataFrame:
@@ -85,6 +87,19 @@ class ModelComparison(Result):
 
     def _summary(self) -> pd.DataFrame:
         return self.table
+
+
+def _ratio_tests(table: pd.DataFrame) -> pd.DataFrame:
+    from scipy.special import chdtrc
+
+    df, statistic = table["parameters"].diff(), 2 * table["loglik"].diff()
+    if (df <= 0).any() or not (statistic[1:] > -1e-6).all():
+        raise InputError(
+            "a likelihood-ratio test needs each model nested in the next, so with fewer "
+            "parameters and no higher a likelihood; reorder them, or compare by AIC"
+        )
+    statistic = statistic.clip(lower=0)
+    return table[["parameters", "loglik"]].assign(df=df, statistic=statistic, p=chdtrc(df, statistic))
 
 
 def _named(fits: tuple[Any, ...]) -> dict[str, Any]:
@@ -145,6 +160,10 @@ def compare_models(
         dimensions = "1 dimension" if len(common) == 1 else f"{len(common)} dimensions"
         description += f" in {dimensions}; {describe_permutations(settings)}"
     else:
+        # Restricted likelihoods of different fixed effects are of different data.
+        if restricted := [name for name, fit in models.items() if isinstance(fit, MixedModel) and fit.reml]:
+            models |= {name: models[name].refit(reml=False) for name in restricted}
+            description += "; REML fits were refitted by maximum likelihood"
         rows = _reported_criteria(models)
     table = pd.DataFrame(rows, pd.Index(list(models), name="model"))
     table.insert(3, "delta_aic", table["aic"] - table["aic"].min())

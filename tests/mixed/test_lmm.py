@@ -30,7 +30,9 @@ def assert_is_the_definition(fit, data, **model):
     assert_allclose(fit.loglik, exact.loglik, rtol=1e-7)
     assert_allclose(fit.coef["estimate"], exact.beta, rtol=1e-5)
     assert_allclose(fit.vcov, exact.vcov, rtol=1e-5, atol=1e-7)
-    assert_allclose(np.concatenate([np.ravel(b) for b in fit.random_effects.values()]), exact.blups, atol=1e-5)
+    assert_allclose(
+        np.concatenate([np.ravel(b) for b in fit.random_effects.values()]), exact.blups, atol=1e-5
+    )
     spread = np.concatenate([np.ravel(sd) for sd in fit.random_effects_sd.values()])
     assert_allclose(spread**2, np.diag(exact.conditional), atol=1e-5)
     rng = np.random.default_rng(0)
@@ -38,7 +40,9 @@ def assert_is_the_definition(fit, data, **model):
         nudged = {}
         for group, covariance in fit.covariances.items():
             turn = np.diag(1 + 0.01 * rng.normal(size=len(covariance)))
-            nudged[group] = covariance * 0 + turn @ covariance.to_numpy() @ turn + 1e-4 * np.eye(len(turn))
+            nudged[group] = (
+                covariance * 0 + turn @ covariance.to_numpy() @ turn + 1e-4 * np.eye(len(turn))
+            )
         assert by_definition(fit, data, x, covariances=nudged, **model).loglik < fit.loglik + 1e-7
 
 
@@ -46,7 +50,9 @@ def assert_is_the_definition(fit, data, **model):
 @pytest.mark.parametrize("random", RANDOM)
 def test_fit_is_the_maximum_of_the_dense_likelihood(random, reml):
     data = grouped(1)
-    assert_is_the_definition(pk.lmm(f"y ~ x + {random}", data, reml, weights="w"), data, weights=data["w"])
+    assert_is_the_definition(
+        pk.lmm(f"y ~ x + {random}", data, reml, weights="w"), data, weights=data["w"]
+    )
 
 
 def test_many_crossed_levels_use_the_dense_tail():
@@ -83,7 +89,9 @@ def among_subjects(data, kind):
 
 
 @pytest.mark.parametrize("kind", ["tree", "kinship"])
-@pytest.mark.parametrize("random", ["(1 | subject)", "(x | subject) + (1 | item)", "(1 | subject) + (1 | copy)"])
+@pytest.mark.parametrize(
+    "random", ["(1 | subject)", "(x | subject) + (1 | item)", "(1 | subject) + (1 | copy)"]
+)
 def test_a_known_covariance_is_matched_by_name(random, kind):
     data = grouped(3).assign(copy=lambda data: data["subject"])
     given, matrix = among_subjects(data, kind)
@@ -97,15 +105,21 @@ def test_a_known_covariance_is_matched_by_name(random, kind):
 def test_one_row_a_tip_is_pagels_lambda(noise):
     tree = pk.simulate_tree(60, seed=2)
     rng = np.random.default_rng(0)
-    data = pd.DataFrame({"y": tree.simulate(seed=4)["trait1"], "species": tree.tips, "x": rng.normal(size=60)})
+    data = pd.DataFrame(
+        {"y": tree.simulate(seed=4)["trait1"], "species": tree.tips, "x": rng.normal(size=60)}
+    )
     data["y"] += noise * data["y"].std() * rng.normal(size=60)
     fit = pk.lmm("y ~ x + (1 | species)", data, False, tree=tree)
 
     def loglik(share):
-        among = share * tree.covariance() / tree.height + (1 - share) * pd.DataFrame(np.eye(60), tree.tips, tree.tips)
+        among = share * tree.covariance() / tree.height + (1 - share) * pd.DataFrame(
+            np.eye(60), tree.tips, tree.tips
+        )
         return pk.lm("y ~ x", data, cov=among).loglik
 
-    best = optimize.minimize_scalar(lambda share: -loglik(share), bounds=(0, 1), options={"xatol": 1e-9})
+    best = optimize.minimize_scalar(
+        lambda share: -loglik(share), bounds=(0, 1), options={"xatol": 1e-9}
+    )
     assert fit.converged
     assert fit.loglik == pytest.approx(-best.fun, abs=1e-4)
     assert fit.repeatability().loc["species", "estimate"] == pytest.approx(best.x, abs=1e-4)
@@ -127,11 +141,15 @@ def test_a_boundary_is_reported_as_singular():
 def test_units_origins_and_row_order_change_nothing():
     data = grouped(4)
     fit = pk.lmm("y ~ x + (x | subject) + (1 | item)", data)
-    moved = data.assign(x=data["x"] * 1e-3 + 2000, y=data["y"] * 1e-6 + 5).sample(frac=1, random_state=0)
+    moved = data.assign(x=data["x"] * 1e-3 + 2000, y=data["y"] * 1e-6 + 5).sample(
+        frac=1, random_state=0
+    )
     other = pk.lmm(fit.formula, moved)
 
     assert_allclose((other.fitted[data.index] - 5) * 1e6, fit.fitted, atol=1e-6)
-    assert_allclose(other.coef.loc["x", ["statistic", "df"]], fit.coef.loc["x", ["statistic", "df"]], rtol=1e-5)
+    assert_allclose(
+        other.coef.loc["x", ["statistic", "df"]], fit.coef.loc["x", ["statistic", "df"]], rtol=1e-5
+    )
     assert other.singular == fit.singular
 
 
@@ -139,10 +157,17 @@ def test_units_origins_and_row_order_change_nothing():
 def test_residuals_may_be_tiny_beside_the_random_effects(ratio):
     rng, groups = np.random.default_rng(1), np.repeat(np.arange(30), 4)
     y = ratio * rng.normal(size=30)[groups] + rng.normal(size=120)
-    fit, within = pk.lmm("y ~ (1 | g)", {"y": y, "g": groups}), y.reshape(30, 4).var(axis=1, ddof=1).mean()
+    fit, within = (
+        pk.lmm("y ~ (1 | g)", {"y": y, "g": groups}),
+        y.reshape(30, 4).var(axis=1, ddof=1).mean(),
+    )
 
     assert fit.converged
-    assert_allclose(fit.variances["variance"], [y.reshape(30, 4).mean(axis=1).var(ddof=1) - within / 4, within], rtol=1e-4)
+    assert_allclose(
+        fit.variances["variance"],
+        [y.reshape(30, 4).mean(axis=1).var(ddof=1) - within / 4, within],
+        rtol=1e-4,
+    )
 
 
 def test_balanced_tests_are_those_of_the_split_plot():
@@ -157,7 +182,9 @@ def test_balanced_tests_are_those_of_the_split_plot():
     for kind in (1, 2, 3):
         table = fit.anova(kind).table
         assert_allclose(table["df_error"], [10, 100, 100], rtol=1e-5)
-        assert_allclose(table["f"], [exact.statistic**2, expected["item"], expected["item:arm"]], rtol=1e-5)
+        assert_allclose(
+            table["f"], [exact.statistic**2, expected["item"], expected["item:arm"]], rtol=1e-5
+        )
     assert_allclose(table.loc["arm", "p"], exact.pvalue, rtol=1e-5)
     assert_allclose(fit.contrasts("arm").table.iloc[0][["p", "df"]], [exact.pvalue, 10], rtol=1e-5)
     assert_allclose(fit.marginal_means("arm").table["estimate"], means.groupby("arm")["y"].mean())
@@ -186,12 +213,19 @@ def test_profile_limits_are_where_the_likelihood_has_fallen():
     def deviance(values):
         first, second, sigma, correlation = values
         across = np.clip(correlation, -1, 1) * first * second
-        covariance = template * 0 + [[first**2, across], [across, second**2]]
-        return -2 * by_definition(fit, data, fixed_design(data), covariances={"subject": covariance}, sigma=sigma).loglik
+        covariance = template * 0 + np.array([[first**2, across], [across, second**2]])
+        return (
+            -2
+            * by_definition(
+                fit, data, fixed_design(data), covariances={"subject": covariance}, sigma=sigma
+            ).loglik
+        )
 
     for i, side in [(0, "lower"), (1, "upper"), (2, "upper"), (3, "lower")]:
         start, held = np.delete(table["estimate"].to_numpy(), i), table[side].iloc[i]
-        best = optimize.minimize(lambda x, i=i, held=held: deviance(np.insert(x, i, held)), start, tol=1e-4)
+        best = optimize.minimize(
+            lambda x, i=i, held=held: deviance(np.insert(x, i, held)), start, tol=1e-4
+        )
         assert best.fun + 2 * fit.loglik == pytest.approx(stats.chi2.ppf(0.9, 1), abs=1e-3)
     assert list(fit.confint().index) == ["(Intercept)", "x", *table.index]
 
@@ -218,12 +252,19 @@ def test_prediction_errors_cover_fixed_random_and_unseen_effects():
 
     assert_allclose(fit.predict(data, se=True)["se"] ** 2, variances, rtol=1e-6)
     assert_allclose(fit.leverage, variances / fit.sigma**2, rtol=1e-6)
-    assert_allclose(fit.predict(se=True, interval="observation")["se"] ** 2, variances + fit.sigma**2, rtol=1e-6)
+    assert_allclose(
+        fit.predict(se=True, interval="observation")["se"] ** 2, variances + fit.sigma**2, rtol=1e-6
+    )
     new = pd.DataFrame({"x": [2.0, np.nan], "subject": "new", "item": "new"})
     at = np.array([1, 2.0])
-    expected = at @ (fit.vcov + fit.covariances["subject"]) @ at + fit.covariances["item"].iloc[0, 0]
+    expected = (
+        at @ (fit.vcov + fit.covariances["subject"]) @ at + fit.covariances["item"].iloc[0, 0]
+    )
     assert_allclose(fit.predict(new, se=True)["se"] ** 2, [expected, np.nan])
-    assert_allclose(fit.predict(random="item") - fit.predict(random=False), fit.random_effects["item"].loc[data["item"]].iloc[:, 0])
+    assert_allclose(
+        fit.predict(random="item") - fit.predict(random=False),
+        fit.random_effects["item"].loc[data["item"]].iloc[:, 0],
+    )
     with pytest.raises(pk.InputError, match="random=False"):
         fit.predict({"x": [1.0]})
 
@@ -235,7 +276,9 @@ def test_simulations_have_the_models_covariance(kind):
     fit = pk.lmm("y ~ x + (x | subject)", data, weights="w", cov=given)
     z, levels = by_definition(fit, data, fixed_design(data)).z, fit.random_effects["subject"].index
     among = matrix.loc[levels, levels] if kind else np.eye(len(levels))
-    expected = z @ np.kron(among, fit.covariances["subject"]) @ z.T + np.diag(fit.sigma**2 / data["w"])
+    expected = z @ np.kron(among, fit.covariances["subject"]) @ z.T + np.diag(
+        fit.sigma**2 / data["w"]
+    )
     draws = fit.simulate(20_000, seed=1)
 
     assert_allclose(np.cov(draws), expected, atol=0.05 * expected.max())
@@ -253,7 +296,9 @@ def test_aliased_columns_missing_rows_and_pickling():
     assert fit.dropped == (data.index[0],)
     assert np.isnan(fit.coef.loc["twice", "estimate"])
     assert_allclose(pickle.loads(pickle.dumps(fit)).coef[:2], plain.coef)
-    assert_allclose(pickle.loads(pickle.dumps(fit)).predict(data[1:], se=True), plain.predict(se=True))
+    assert_allclose(
+        pickle.loads(pickle.dumps(fit)).predict(data[1:], se=True), plain.predict(se=True)
+    )
 
 
 @pytest.mark.parametrize(
@@ -302,6 +347,9 @@ def test_plots_show_the_fit():
     assert_allclose(points[:, 0], np.sort(fit.random_effects["subject"]["x"]))
     assert_allclose(fit.plot().collections[0].get_offsets()[:, 0], fit.fitted)
     paths = fit.trajectories("x", values=[0, 1])
-    assert_allclose(np.diff(paths.values[..., 0])[:, 0], fit.coef.loc["x", "estimate"] + fit.random_effects["subject"]["x"])
+    assert_allclose(
+        np.diff(paths.values[..., 0])[:, 0],
+        fit.coef.loc["x", "estimate"] + fit.random_effects["subject"]["x"],
+    )
     assert len(paths.plot().collections[0].get_segments()) == 12
     assert fit.plot_effect("x").get_xlabel() == "x"

@@ -45,7 +45,9 @@ class Line:
 
 
 class Analysis:
-    def __init__(self, problem: Problem, estimate: Estimate, type: int, permutations: Permutations) -> None:
+    def __init__(
+        self, problem: Problem, estimate: Estimate, type: int, permutations: Permutations
+    ) -> None:
         self.problem, self.estimate, self.type = problem, estimate, type
         self.permutations, self.y = permutations, problem.centred()
         self.structure, self.columns = problem.weighted, problem.columns(type)
@@ -55,7 +57,9 @@ class Analysis:
         # With one row a level, only its known covariance tells a part from the residuals.
         replicated = (part for part in self.parts if self.levels(part) < problem.n)
         self.whole = Submodel(np.eye(problem.solution.rank), tuple(replicated))
-        plain = tuple(replace(g, known=None, positions=np.arange(len(g.positions))) for g in self.structure)
+        plain = tuple(
+            replace(g, known=None, positions=np.arange(len(g.positions))) for g in self.structure
+        )
         known = any(g.known for g in self.structure)
         self.unshrunk = replace(self.structure, groupings=plain) if known else self.structure
         self.fitted = cache(self._fitted)
@@ -83,7 +87,9 @@ class Analysis:
         if not model.parts:
             return residuals, len(basis)
         beyond = np.linalg.eigvalsh(_core.matmul(basis, core.residuals(basis[:0], theta, basis.T)))
-        return residuals, round(core.conditional_variances(theta)[1].sum()) + int((beyond > 1e-6).sum())
+        return residuals, round(core.conditional_variances(theta)[1].sum()) + int(
+            (beyond > 1e-6).sum()
+        )
 
     def gain(self, reduced: Submodel, full: Submodel) -> tuple[int, float]:
         (before, low), (after, high) = self.fitted(reduced), self.fitted(full)
@@ -94,21 +100,36 @@ class Analysis:
         test = self.hypothesis(adjusted_for(self.problem.design.terms, term, self.type), [term])
         if test.df == 0:
             return None
-        *shares, within = information_shares(self.problem, self.theta, self.parts, test.full[: test.reduced], test.term)
+        *shares, within = information_shares(
+            self.problem, self.theta, self.parts, test.full[: test.reduced], test.term
+        )
         if within >= 0.5:
             return None
-        ranked = [(share < 0.5, self.levels(part) * (share >= 0.5), -round(share, 6)) for part, share in zip(self.parts, shares, strict=True)]
+        ranked = [
+            (share < 0.5, self.levels(part) * (share >= 0.5), -round(share, 6))
+            for part, share in zip(self.parts, shares, strict=True)
+        ]
         return self.parts[ranked.index(min(ranked))]
 
-    def permute_rows(self, reduced: Submodel, full: Submodel, error: Submodel, within: Factor | None) -> Sums | None:
-        (residuals, low), high, top = self.fitted(reduced), self.fitted(full)[1], self.fitted(error)[1]
+    def permute_rows(
+        self, reduced: Submodel, full: Submodel, error: Submodel, within: Factor | None
+    ) -> Sums | None:
+        (residuals, low), high, top = (
+            self.fitted(reduced),
+            self.fitted(full)[1],
+            self.fitted(error)[1],
+        )
         if high == low or top == self.problem.n:
             return None
         models = dict.fromkeys([reduced, full, error])
         smoothers = [(x.fixed, as_fixed(self.unshrunk, x.parts).tolist()) for x in models]
         schedule = self.problem.linear.schedule(self.permutations, within=within)
-        sums = self.unshrunk.core.permuted(self.problem.solution.basis, residuals, None, smoothers, schedule, False)
-        return Sums(sums[:, 3] - sums[:, 1], sums[:, 0] - sums[:, -2], high - low, self.problem.n - top)
+        sums = self.unshrunk.core.permuted(
+            self.problem.solution.basis, residuals, None, smoothers, schedule, False
+        )
+        return Sums(
+            sums[:, 3] - sums[:, 1], sums[:, 0] - sums[:, -2], high - low, self.problem.n - top
+        )
 
     def finest(self, parts: Sequence[Part]) -> Factor | None:
         return self.factor(max(parts, key=self.levels)) if parts else None
@@ -132,7 +153,13 @@ class Analysis:
         later = self.hypothesis([*reduced, term], same).term
         design = self.problem.design
         matrix = self.basis(self.columns[design.positions([term, *same], intercept=False)]).T
-        units = Units(self.problem, stratum, level_slopes(self.problem, stratum, matrix), len(self.columns), self.permutations)
+        units = Units(
+            self.problem,
+            stratum,
+            level_slopes(self.problem, stratum, matrix),
+            len(self.columns),
+            self.permutations,
+        )
         arguments = self.basis(small.fixed), self.basis(test.term), self.basis(later)
         each = [units.test(theta, *arguments, y) for theta, y in self.sets(small.fixed)]
         sums = reduce(add, [x for x in each if x]) if all(each) else None
@@ -152,11 +179,17 @@ class Analysis:
             residuals = _core.principal_axes(residuals)[0]
             ends = [*(end for end in ends[:-1] if end < residuals.shape[1]), residuals.shape[1]]
         thetas = self.problem.estimate(residuals, ends, basis=basis).theta
-        return [(theta, residuals[:, a:b]) for theta, a, b in zip(thetas, ends, ends[1:], strict=False)]
+        return [
+            (theta, residuals[:, a:b]) for theta, a, b in zip(thetas, ends, ends[1:], strict=False)
+        ]
 
     def random_line(self, part: Part) -> Line:
         factor, whole = self.factor(part), self.whole
-        finer = [x for x in self.parts if self.levels(x) > self.levels(part) and self.factor(x).determines(factor)]
+        finer = [
+            x
+            for x in self.parts
+            if self.levels(x) > self.levels(part) and self.factor(x).determines(factor)
+        ]
         slopes = [x for x in self.parts if x.grouping == part.grouping and part.is_intercept]
         kept = tuple(x for x in whole.parts if x != part and x not in finer + slopes)
         small, large = Submodel(whole.fixed, kept), Submodel(whole.fixed, (*kept, part))
@@ -171,7 +204,9 @@ class Analysis:
             like = factor.codes[self.factor(stratum).first_rows, None].astype(float)
             units = Units(self.problem, stratum, like, columns, self.permutations)
             basis, theta = self.problem.solution.basis, without(self.structure, [part], self.theta)
-            return Line(part.label, df, ss, units.test(theta, basis, part, basis[:0], self.y), stratum)
+            return Line(
+                part.label, df, ss, units.test(theta, basis, part, basis[:0], self.y), stratum
+            )
         return Line(part.label, df, ss, self.permute_rows(small, large, large, self.finest(kept)))
 
     def unreplicated_line(self, part: Part) -> Line:
@@ -179,17 +214,24 @@ class Analysis:
         explains. Its variation stays in the residuals of the table."""
         others, rank = self.whole.parts, self.fitted(self.whole)[1]
         unit = without(self.structure, [x for x in self.parts if x != part], self.structure.start)
-        smoothers = [(self.whole.fixed, as_fixed(self.structure, others, at).tolist()) for at in (None, unit)]
+        smoothers = [
+            (self.whole.fixed, as_fixed(self.structure, others, at).tolist()) for at in (None, unit)
+        ]
         schedule = self.problem.linear.schedule(self.permutations, within=self.finest(others))
         residuals = self.fitted(self.whole)[0]
-        sums = self.problem.core.permuted(self.problem.solution.basis, residuals, None, smoothers, schedule, False)
+        sums = self.problem.core.permuted(
+            self.problem.solution.basis, residuals, None, smoothers, schedule, False
+        )
         df = self.problem.n - rank
-        return Line(part.label, 0, np.nan, Sums(sums[:, 3] - sums[:, 1], sums[:, 0] - sums[:, 3], df, df))
+        return Line(
+            part.label, 0, np.nan, Sums(sums[:, 3] - sums[:, 1], sums[:, 0] - sums[:, 3], df, df)
+        )
 
 
 def _describe(line: Line, sums: Sums, among: Part, problem: Problem) -> str:
     units = problem.structure.groupings[among.grouping].name
-    return f"{line.label} is tested against {among.label} ({sums.df_error} df), permuting the levels of {units}"
+    error = f"{among.label} ({sums.df_error} df)"
+    return f"{line.label} is tested against {error}, permuting the levels of {units}"
 
 
 def permutation_anova(
@@ -204,12 +246,20 @@ def permutation_anova(
     ss = ss or ("smoother" if fit_settings["estimator"] == "surrogate" else "strata")
     check_choice("ss", ss, ("strata", "smoother"))
     if ss == "smoother" and len(estimate.theta) > 1:
-        raise InputError('ss="smoother" needs one Λ for all variables: the pooled or the surrogate estimator')
+        raise InputError(
+            'ss="smoother" needs one Λ for all variables: the pooled or the surrogate estimator'
+        )
     as_in_r = ss == "smoother" and permutations.like_r
     analysis = Analysis(problem, estimate, type, Permutations(0) if as_in_r else permutations)
-    lines = [*map(analysis.fixed_line, problem.design.terms), *map(analysis.random_line, analysis.parts)]
+    lines = [
+        *map(analysis.fixed_line, problem.design.terms),
+        *map(analysis.random_line, analysis.parts),
+    ]
     residuals, rank = analysis.fitted(analysis.whole)
-    df, squares = [*(x.df for x in lines), problem.n - rank], [*(x.ss for x in lines), sum_of_squares(residuals)]
+    df, squares = (
+        [*(x.df for x in lines), problem.n - rank],
+        [*(x.ss for x in lines), sum_of_squares(residuals)],
+    )
     tests, shown = [x.sums for x in lines], [x.sums for x in lines]
     notes = [_describe(x, x.sums, x.among, problem) for x in lines if x.sums and x.among]
     if ss == "smoother":
@@ -220,16 +270,24 @@ def permutation_anova(
             tests, notes = shown, []
             if liberal := [x.label for x in lines if x.among]:
                 warn(
-                    f"RRPP's null, which like_r asks for, permutes single rows; for {listing(liberal)} "
-                    "the replicates are whole levels of a grouping, so its P cannot be trusted"
+                    "RRPP's null, which like_r asks for, permutes single rows; for "
+                    f"{listing(liberal)} the replicates are "
+ "whole levels of a grouping, so its P cannot be trusted"
                 )
     if untested := [line.label for line, test in zip(lines, tests, strict=True) if not test]:
-        warn(f"{listing(untested)} cannot be tested: other terms already hold its effects, or its units are too few or too many")
+        warn(
+            f"{listing(untested)} cannot be tested: other terms already hold its effects, "
+ "or its units are too few or too many"
+        )
     blank = np.full(permutations.n + 1, np.nan)
     null = np.column_stack([x.f if x else blank for x in tests])
     null_ss = np.column_stack([x.term if x else blank for x in tests])
     # The sums of squares among units are whitened; their observed one is shown in the data's units.
-    null_ss = null_ss * problem.unit * np.divide(squares[:-1], null_ss[0], out=np.ones(len(lines)), where=null_ss[0] > 0)
+    null_ss = (
+        null_ss
+        * problem.unit
+        * np.divide(squares[:-1], null_ss[0], out=np.ones(len(lines)), where=null_ss[0] > 0)
+    )
     observed = np.array([x.f[0] if x else np.nan for x in shown])
     table = anova_table(
         [*(line.label for line in lines), "Residuals"],

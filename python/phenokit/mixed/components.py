@@ -24,7 +24,9 @@ def effect_index(structure: RandomStructure, *, residual: bool = True) -> pd.Mul
     return pd.MultiIndex.from_tuples(pairs + [(RESIDUAL, "")] * residual, names=["group", "effect"])
 
 
-def variance_table(structure: RandomStructure, covariances: list[Floats], residual: float | None) -> pd.DataFrame:
+def variance_table(
+    structure: RandomStructure, covariances: list[Floats], residual: float | None
+) -> pd.DataFrame:
     """`variance` and `sd` of each effect of each grouping, and of any residual."""
     import pandas as pd
 
@@ -44,14 +46,22 @@ def labelled(structure: RandomStructure, matrices: list[Floats]) -> dict[str, pd
 def correlations(covariance: Floats) -> Floats:
     """NaN where a variance is zero."""
     spread = np.sqrt(np.diag(covariance))
-    return np.clip(covariance / np.where(spread > 0, spread, np.nan) / np.where(spread > 0, spread, np.nan)[:, None], -1, 1)
+    return np.clip(
+        covariance
+        / np.where(spread > 0, spread, np.nan)
+        / np.where(spread > 0, spread, np.nan)[:, None],
+        -1,
+        1,
+    )
 
 
 def describe(structure: RandomStructure, covariances: list[Floats]) -> list[str]:
     """A line for each grouping."""
     lines = []
     for g, covariance in zip(structure, covariances, strict=True):
-        parts = [f"{x} {sd:.4g}" for x, sd in zip(g.effects, np.sqrt(np.diag(covariance)), strict=True)]
+        parts = [
+            f"{x} {sd:.4g}" for x, sd in zip(g.effects, np.sqrt(np.diag(covariance)), strict=True)
+        ]
         known = ", known covariance" if g.known else ""
         line = f"{g.name} ({len(g.factor.levels)} levels{known}): SD of {', '.join(parts)}"
         if g.sizes == [2] and np.isfinite(correlation := correlations(covariance)[0, 1]):

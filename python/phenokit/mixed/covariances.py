@@ -85,7 +85,7 @@ def known_covariance(source: Any, levels: Sequence[Any], name: str) -> tuple[Kno
         raise InputError(f"{what} is matched to the levels by name; give it as a labelled frame")
     check_symmetric(matrix, labels, what)
     order = canonical_order(labels, len(labels))
-    labels, matrix = [labels[i] for i in order], matrix[np.ix_(order, order)]
+    labels, matrix = tuple(labels[i] for i in order), matrix[np.ix_(order, order)]
     rows = match_ids(levels, labels, (f"the levels of {name}", what))
     scale = float(np.diag(matrix)[rows].mean())
     matrix = _invertible((matrix + matrix.T) / 2, scale, what) / scale

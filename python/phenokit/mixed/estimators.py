@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from phenokit import _core
 from phenokit.data import Floats
 from phenokit.errors import InputError
@@ -19,7 +17,7 @@ COMPONENTS = 10
 
 
 def surrogate_axis(problem: Problem) -> Floats:
-    """The direction in which the fixed effects explain most or, if there are none, the residuals."""
+    """The direction of most variation in the fixed effects or, without any, the residuals."""
     solution = problem.solution
     explained = solution.effects[int(problem.design.intercept) :]
     return _core.principal_axes(explained if explained.any() else solution.residuals)[1][:, 0]
@@ -35,7 +33,9 @@ def _by_component(problem: Problem, components: int, method: str) -> Estimate:
     return replace(estimate, fixed=fixed, random=random, axes=axes)
 
 
-def estimate_many(problem: Problem, estimator: str, components: int | None, method: str) -> Estimate:
+def estimate_many(
+    problem: Problem, estimator: str, components: int | None, method: str
+) -> Estimate:
     if components is not None and estimator != "components":
         raise InputError('components= applies to estimator="components" alone')
     residuals = problem.solution.residuals
@@ -44,7 +44,9 @@ def estimate_many(problem: Problem, estimator: str, components: int | None, meth
     elif estimator == "separate":
         estimate = problem.estimate(ends=range(residuals.shape[1] + 1), method=method)
     elif estimator == "surrogate":
-        one = problem.estimate(_core.matmul(residuals, surrogate_axis(problem)[:, None]), method=method)
+        one = problem.estimate(
+            _core.matmul(residuals, surrogate_axis(problem)[:, None]), method=method
+        )
         estimate = problem.estimate(start=one.theta[0], method="fixed")
         estimate = replace(estimate, converged=one.converged, traces=one.traces)
     else:

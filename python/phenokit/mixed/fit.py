@@ -86,7 +86,9 @@ class MixedFit(Result):
     @property
     def variances(self) -> pd.DataFrame:
         """`variance` and `sd` of each random effect and the residual, summed over the responses."""
-        return components.variance_table(self._problem.structure, self._covariances, self._residual_variance)
+        return components.variance_table(
+            self._problem.structure, self._covariances, self._residual_variance
+        )
 
     @property
     def covariances(self) -> dict[str, pd.DataFrame]:
@@ -128,7 +130,9 @@ class MixedFit(Result):
         first = int(problem.design.intercept)
         effects = estimate.fixed[:, first:]
         fixed = np.sum(_core.matmul(effects, spread[first:, first:]) * effects)
-        random = estimate.set_variances @ components.mean_variances(problem.structure, estimate.theta)
+        random = estimate.set_variances @ components.mean_variances(
+            problem.structure, estimate.theta
+        )
         residual = estimate.variances.sum() * np.mean(problem.root_weights**-2)
         variances = np.array([fixed, *random, residual])
         names = ["Fixed effects", *(g.name for g in problem.structure), components.RESIDUAL]
@@ -149,7 +153,9 @@ class MixedFit(Result):
             return list(range(len(structure.groupings))) if random else []
         if not isinstance(random, str | list | tuple):
             raise InputError(f"random must be True, False or names of groupings; got {random!r}")
-        return sorted({structure.find(x) for x in ([random] if isinstance(random, str) else random)})
+        return sorted(
+            {structure.find(x) for x in ([random] if isinstance(random, str) else random)}
+        )
 
     def _new_data(self, new: Any, used: Sequence[int]) -> NewData:
         frame = self._problem.frame
@@ -161,17 +167,27 @@ class MixedFit(Result):
             return NewData.of(new, frame.design.formula.predictor_columns + random)
         except InputError as error:
             NewData.of(new, frame.design.formula.predictor_columns)
-            raise InputError(f"{error}. To predict without random effects, pass random=False") from None
+            raise InputError(
+                f"{error}. To predict without random effects, pass random=False"
+            ) from None
 
     def _rows(self, data: Dataset, used: Sequence[int]) -> Rows:
         problem, design = self._problem, self._problem.design
         own = data is problem.frame.data
         matrix = design.matrix() if own else design.matrix(design.variables_of(data), len(data))
         x = problem.solution.combinations(matrix)
-        if problem.solution.rank < matrix.shape[1] and not (known := problem.solution.estimable(matrix)).all():
+        if (
+            problem.solution.rank < matrix.shape[1]
+            and not (known := problem.solution.estimable(matrix)).all()
+        ):
             x[~known] = np.nan
-            warn(f"{(~known).sum()} predictions are NaN: they involve an empty cell or an aliased column")
-        return Rows(matrix, x, *problem.structure.on(None if own else data, self._estimate.theta[0], used))
+            warn(
+                f"{(~known).sum()} predictions are NaN: they involve an empty cell "
+ "or an aliased column"
+            )
+        return Rows(
+            matrix, x, *problem.structure.on(None if own else data, self._estimate.theta[0], used)
+        )
 
     def _values(self, rows: Rows) -> Floats:
         return _core.matmul(rows.x, self._estimate.fixed.T) + rows.z.apply(self._estimate.random)
@@ -225,18 +241,28 @@ class MixedFit(Result):
         problem, structure = self._problem, self._problem.structure
         subjects = structure.groupings[structure.find(group)]
         used = [g for g, other in enumerate(structure) if subjects.factor.determines(other.factor)]
-        columns = problem.design.formula.predictor_columns + [name for g in used for name in structure.groupings[g].columns]
+        columns = problem.design.formula.predictor_columns + [
+            name for g in used for name in structure.groupings[g].columns
+        ]
         designs = [problem.design, *(design for g in structure for design in g.designs)]
-        grid, points = subject_grid(problem.frame.data, columns, designs, subjects, x, values, at or {})
+        grid, points = subject_grid(
+            problem.frame.data, columns, designs, subjects, x, values, at or {}
+        )
         shape = (len(subjects.factor.levels), len(points), *problem.frame.response.shape)
         own, population = (self._values(self._rows(grid, g)).reshape(shape) for g in (used, []))
         names = (subjects.name, x, self.formula.partition("~")[0].strip())
-        return SubjectTrajectories(own, population, subjects.factor.labels, points, names, problem.frame.response.columns)
+        return SubjectTrajectories(
+            own, population, subjects.factor.labels, points, names, problem.frame.response.columns
+        )
 
     def _title(self, analysis: str) -> str:
         count = len(self._estimate.fixed)
         variables = "" if count == 1 else f", {count} variables"
-        lines = [f"{analysis}: {self.formula}", f"{self.n_observations} rows{variables}; {'REML' if self.reml else 'maximum likelihood'}"]
+        method = "REML" if self.reml else "maximum likelihood"
+        lines = [
+            f"{analysis}: {self.formula}",
+            f"{self.n_observations} rows{variables}; {method}",
+        ]
         if self.dropped:
             lines.append(describe_dropped(self.dropped))
         if not self.converged:
@@ -248,6 +274,10 @@ class MixedFit(Result):
         lines.append(f"Residual SD {self._residual_variance**0.5:.4g}")
         singular = self._problem.structure.is_singular(self._estimate.theta)
         if singular.any():
-            which = "The fit is" if len(singular) == 1 else f"{singular.sum()} of the {len(singular)} fits are"
+            which = (
+                "The fit is"
+                if len(singular) == 1
+                else f"{singular.sum()} of the {len(singular)} fits are"
+            )
             lines.append(f"{which} singular: a variance is 0, or a correlation is ±1")
         return lines

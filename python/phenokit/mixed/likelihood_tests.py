@@ -34,7 +34,9 @@ def _table(rows: dict[str, Any], columns: list[str]) -> pd.DataFrame:
     return pd.DataFrame(values, pd.Index(list(rows), name="term"), columns).astype({"df": int})
 
 
-def f_tests(problem: Problem, type: int, coordinates: Floats, uncertainty: Satterthwaite, variance: float) -> pd.DataFrame:
+def f_tests(
+    problem: Problem, type: int, coordinates: Floats, uncertainty: Satterthwaite, variance: float
+) -> pd.DataFrame:
     from scipy.special import fdtrc
 
     rows = {}

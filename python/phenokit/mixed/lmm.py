@@ -83,7 +83,9 @@ def lmm(
     if components is not None:
         components = whole_number("components", components, 1, 10**9)
     if cov is not None and tree is not None:
-        raise InputError("give cov or tree, not both; cov can map one grouping to a tree and another to a matrix")
+        raise InputError(
+            "give cov or tree, not both; cov can map one grouping to a tree and another to a matrix"
+        )
     data = as_dataset(data)
     parsed = parse_formula(formula, [name for name in data if name.casefold() != "id"], random=True)
     weights = None if weights is None else data.variable(weights, "weights")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -72,18 +73,24 @@ class MultivariateMixedModel(MixedFit):
 
         tables = {}
         for g, own in enumerate(self._problem.structure):
-            index = pd.MultiIndex.from_product([own.labels, own.effects], names=[own.name, "effect"])
+            index = pd.MultiIndex.from_product(
+                [own.labels, own.effects], names=[own.name, "effect"]
+            )
             tables[own.name] = self._table(self._by_level(g).reshape(len(index), -1), index)
         return tables
 
-    def random_shapes(self, group: str | None = None, effect: str | None = None) -> dict[str, Floats]:
+    def random_shapes(
+        self, group: str | None = None, effect: str | None = None
+    ) -> dict[str, Floats]:
         """One effect of each level of a grouping, by default the first, in the response's form."""
         g = self._problem.structure.find(group)
         own = self._problem.structure.groupings[g]
         if effect is not None and effect not in own.effects:
             raise unknown("random effect", effect, own.effects)
         values = self._by_level(g)[:, 0 if effect is None else own.effects.index(effect)]
-        return dict(zip(own.labels, values.reshape(-1, *self._problem.frame.response.shape), strict=True))
+        return dict(
+            zip(own.labels, values.reshape(-1, *self._problem.frame.response.shape), strict=True)
+        )
 
     def _set_names(self) -> list[str]:
         if self.estimator == "separate":
@@ -91,7 +98,10 @@ class MultivariateMixedModel(MixedFit):
         ends = self._estimate.ends
         if self.estimator != "components":
             return ["all"]
-        return [f"PC{a + 1}" if b == a + 1 else f"PC{a + 1} to PC{b}" for a, b in zip(ends, ends[1:], strict=False)]
+        return [
+            f"PC{a + 1}" if b == a + 1 else f"PC{a + 1} to PC{b}"
+            for a, b in pairwise(ends)
+        ]
 
     @property
     def relative_cholesky(self) -> pd.DataFrame:
@@ -109,32 +119,47 @@ class MultivariateMixedModel(MixedFit):
         structure, estimate = self._problem.structure, self._estimate
         relative = [np.diagonal(x, axis1=1, axis2=2) for x in structure.covariances(estimate.theta)]
         relative.append(np.full((len(estimate.theta), 1), self._problem.unit))
-        names = [f"{group}: {effect}" if effect else group for group, effect in components.effect_index(structure)]
-        table = pd.DataFrame(np.hstack(relative) * estimate.set_variances[:, None], self._set_names(), names)
-        return table.assign(singular=structure.is_singular(estimate.theta), converged=estimate.converged)
+        names = [
+            f"{group}: {effect}" if effect else group
+            for group, effect in components.effect_index(structure)
+        ]
+        table = pd.DataFrame(
+            np.hstack(relative) * estimate.set_variances[:, None], self._set_names(), names
+        )
+        return table.assign(
+            singular=structure.is_singular(estimate.theta), converged=estimate.converged
+        )
 
     def variable_tests(self) -> pd.DataFrame:
         """For separate fits, each variable's `estimate se statistic p df` for each coefficient."""
         import pandas as pd
 
         if self.estimator != "separate":
-            raise InputError('tests of single variables need their own variances: fit with estimator="separate"')
+            raise InputError(
+                'tests of single variables need their own variances: fit with estimator="separate"'
+            )
         problem, estimate, turn = self._problem, self._estimate, self._problem.to_coefficients
         arrays = problem.solution.basis, problem.solution.residuals
         found = problem.core.sensitivities(*arrays, problem.reml, estimate.theta.tolist())
         covariances = estimate.covariances * estimate.variances[:, None, None]
         pairs = zip(covariances, found, strict=True)
-        df = np.array([Satterthwaite.of(x, *slopes, problem.divisor).df(turn) for x, slopes in pairs])
+        df = np.array(
+            [Satterthwaite.of(x, *slopes, problem.divisor).df(turn) for x, slopes in pairs]
+        )
         values = self._coefficients().T.ravel()
         errors = np.sqrt(((turn @ covariances) * turn).sum(axis=2)).ravel() + 0 * values
         columns = {"estimate": values, "se": errors, **Linear(values, errors, df.ravel()).tests()}
-        index = pd.MultiIndex.from_product([self._variables, problem.design.columns], names=["variable", "term"])
+        index = pd.MultiIndex.from_product(
+            [self._variables, problem.design.columns], names=["variable", "term"]
+        )
         return pd.DataFrame(columns | {"df": df.ravel()}, index)
 
     def variable(self, name: str | int) -> MixedModel:
         """The model of one variable by itself, chosen by name or position."""
         names, linear = self._variables, self._problem.linear
-        if name not in names and not (isinstance(name, int | np.integer) and 0 <= name < len(names)):
+        if name not in names and not (
+            isinstance(name, int | np.integer) and 0 <= name < len(names)
+        ):
             raise unknown("variable", name, names)
         column = names.index(name) if isinstance(name, str) else name
         frame = replace(linear.frame, response=Response((names[column],), (1,)))
@@ -199,10 +224,14 @@ class MultivariateMixedModel(MixedFit):
             RRPP's `lmm.rrpp`. P and Z are the same for both, unless `like_r` asks for RRPP's null.
         """
         title, draws = self._title("ANOVA"), as_permutations(permutations)
-        return permutation_anova(self._problem, self._estimate, self.settings, title, as_type(type), draws, ss)
+        return permutation_anova(
+            self._problem, self._estimate, self.settings, title, as_type(type), draws, ss
+        )
 
-    def plot(self, ax: Axes | None = None, *, kind: Literal["residuals", "qq", "variances"] = "residuals") -> Axes:
-        """Draw the residuals' lengths against the fit or as a QQ plot, or the shares of variance."""
+    def plot(
+        self, ax: Axes | None = None, *, kind: Literal["residuals", "qq", "variances"] = "residuals"
+    ) -> Axes:
+        """Draw the residuals' lengths against the fit or as a QQ plot, or shares of variance."""
         from phenokit.plot.mixed import plot_shares
 
         check_choice("kind", kind, ("residuals", "qq", "variances"))

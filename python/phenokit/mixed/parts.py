@@ -46,7 +46,9 @@ def _columns(parts: Collection[Part], grouping: int) -> list[int]:
     return [i for part in parts if part.grouping == grouping for i in part.columns]
 
 
-def as_fixed(structure: RandomStructure, parts: Collection[Part], theta: Floats | None = None) -> Floats:
+def as_fixed(
+    structure: RandomStructure, parts: Collection[Part], theta: Floats | None = None
+) -> Floats:
     """The `theta` at which `parts` are not shrunk, and the others are as in `theta`, or absent."""
     factors = structure.factors(0 * structure.start if theta is None else theta)
     for g, grouping in enumerate(structure):

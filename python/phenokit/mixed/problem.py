@@ -58,7 +58,14 @@ class Problem:
     unit: float
 
     @classmethod
-    def of(cls, frame: ModelFrame, response: Floats, structure: RandomStructure, weights: Weights | None, reml: bool) -> Problem:
+    def of(
+        cls,
+        frame: ModelFrame,
+        response: Floats,
+        structure: RandomStructure,
+        weights: Weights | None,
+        reml: bool,
+    ) -> Problem:
         if weights is None:
             return cls(LeastSquares.of(frame, response, IDENTITY), structure, structure, reml, 1.0)
         unit = float(weights.weights.mean())
@@ -108,7 +115,9 @@ class Problem:
     def columns(self, type: int) -> Floats:
         """The design's columns as rows of coordinates; with sum coding for tests of type 3."""
         if type == 3 and self.design.factors:
-            return self.linear.coordinates(self.design.with_sum_coding().matrix(), "Its sum-coded form")
+            return self.linear.coordinates(
+                self.design.with_sum_coding().matrix(), "Its sum-coded form"
+            )
         return self.solution.columns
 
     def submodel(self, coordinates: Floats) -> tuple[Floats, Floats]:
@@ -135,7 +144,9 @@ class Problem:
         ends = list(ends or (0, residuals.shape[1]))
         start = self.structure.start if start is None else start
         basis = self.solution.basis if basis is None else basis
-        found: dict[str, Any] = self.core.fit(basis, residuals, self.reml, ends, start.tolist(), method)
+        found: dict[str, Any] = self.core.fit(
+            basis, residuals, self.reml, ends, start.tolist(), method
+        )
         return Estimate(ends=ends, **found)
 
     def completed(self, estimate: Estimate) -> Estimate:
@@ -150,9 +161,14 @@ class Problem:
     def check_identifiable(self) -> None:
         solution = self.solution
         if solution.df_residual == 0:
-            raise InputError(f"the {solution.rank} fixed effects fit the {self.n} rows exactly; remove a term")
+            raise InputError(
+                f"the {solution.rank} fixed effects fit the {self.n} rows exactly; remove a term"
+            )
         if not 1e-26 * self.linear.total < solution.rss < np.inf:
-            raise InputError("the response is constant, or the fixed effects fit it exactly, so no variance is left to divide")
+            raise InputError(
+                "the response is constant, or the fixed effects fit it exactly, "
+ "so no variance is left to divide"
+            )
         for grouping in self.weighted:
             name, counts = grouping.name, grouping.factor.counts
             if grouping.known is None and counts.max() <= max(grouping.sizes):

@@ -34,7 +34,7 @@ class MixedModel(MixedFit, Effects):
 
     @property
     def _theta(self) -> Floats:
-        return self._estimate.theta[0]  # type: ignore[no-any-return]
+        return self._estimate.theta[0]
 
     @property
     def _variance(self) -> float:
@@ -44,7 +44,9 @@ class MixedModel(MixedFit, Effects):
     @cached_property
     def _uncertainty(self) -> Satterthwaite:
         problem, solution = self._problem, self._problem.solution
-        [(hessian, slopes)] = problem.core.sensitivities(solution.basis, solution.residuals, problem.reml, [self._theta.tolist()])
+        [(hessian, slopes)] = problem.core.sensitivities(
+            solution.basis, solution.residuals, problem.reml, [self._theta.tolist()]
+        )
         covariance = self._estimate.covariances[0] * self._variance
         return Satterthwaite.of(covariance, hessian, slopes, problem.divisor)
 
@@ -54,7 +56,9 @@ class MixedModel(MixedFit, Effects):
 
     @property
     def _predictor(self) -> Predictor:
-        return Predictor(self._problem.frame, self._problem.linear.response()[:, 0], self._estimates)
+        return Predictor(
+            self._problem.frame, self._problem.linear.response()[:, 0], self._estimates
+        )
 
     @property
     def coef(self) -> pd.DataFrame:
@@ -124,7 +128,9 @@ class MixedModel(MixedFit, Effects):
     def random_effects(self) -> dict[str, pd.DataFrame]:
         """For each grouping, each level's predicted deviations (BLUPs), one column an effect."""
         structure = self._problem.structure
-        return self._by_level([structure.by_level(g, self._estimate.random)[0] for g in self._used(True)])
+        return self._by_level(
+            [structure.by_level(g, self._estimate.random)[0] for g in self._used(True)]
+        )
 
     @cached_property
     def conditional_covariances(self) -> dict[str, Floats]:
@@ -167,7 +173,9 @@ class MixedModel(MixedFit, Effects):
         check_confidence(confidence)
         problem, critical = self._problem, NormalDist().inv_cdf((1 + confidence) / 2)
         arrays = problem.solution.basis, problem.solution.residuals
-        return problem.core.limits(*arrays, problem.reml, self._theta.tolist(), quantities, critical).reshape(-1, 2)
+        return problem.core.limits(
+            *arrays, problem.reml, self._theta.tolist(), quantities, critical
+        ).reshape(-1, 2)
 
     def variance_intervals(self, confidence: float = 0.95) -> pd.DataFrame:
         """`estimate lower upper` for each SD and correlation, by profiling the fit's likelihood."""
@@ -185,11 +193,15 @@ class MixedModel(MixedFit, Effects):
         for g, i, j in quantities.correlated_pairs():
             # Where a variance may be zero, the correlation may be anything.
             free = min(limits[effects.index((g, k)), 0] for k in (i, j)) == 0
-            ends = [-1, 1] if free else self._limits([quantities.correlation(g, i, j)], confidence)[0]
+            ends = (
+                [-1, 1] if free else self._limits([quantities.correlation(g, i, j)], confidence)[0]
+            )
             own = structure.groupings[g]
             label = f"cor({own.effects[i]}, {own.effects[j]} | {own.name})"
             rows[label] = np.array([components.correlations(covariances[g])[i, j], *ends])
-        return pd.DataFrame.from_dict(rows, "index", columns=["estimate", "lower", "upper"]).rename_axis("term")
+        return pd.DataFrame.from_dict(
+            rows, "index", columns=["estimate", "lower", "upper"]
+        ).rename_axis("term")
 
     def confint(self, confidence: float = 0.95, *, variances: bool = True) -> pd.DataFrame:
         """`lower` and `upper`: Satterthwaite's t intervals for the fixed effects and then, with
@@ -210,7 +222,11 @@ class MixedModel(MixedFit, Effects):
         random = components.mean_variances(structure, self._theta)
         quantities = components.Quantities(structure, self._theta)
         limits = self._limits([quantities.share(g) for g in self._used(True)], confidence)
-        columns = {"estimate": random / (1 + random.sum()), "lower": limits[:, 0], "upper": limits[:, 1]}
+        columns = {
+            "estimate": random / (1 + random.sum()),
+            "lower": limits[:, 0],
+            "upper": limits[:, 1],
+        }
         return pd.DataFrame(columns, pd.Index([g.name for g in structure], name="group"))
 
     def anova(
@@ -242,14 +258,23 @@ class MixedModel(MixedFit, Effects):
             if test != "f":
                 raise InputError('permutations test F; leave out test="lr" or the permutations')
             draws = as_permutations(999 if permutations is None else permutations)
-            return permutation_anova(self._problem, self._estimate, self.settings, title, number, draws, ss)
+            return permutation_anova(
+                self._problem, self._estimate, self.settings, title, number, draws, ss
+            )
         if test == "f":
-            table = f_tests(self._problem, number, self._estimate.fixed[0], self._uncertainty, self._variance)
+            table = f_tests(
+                self._problem, number, self._estimate.fixed[0], self._uncertainty, self._variance
+            )
             method = "F tests, with Satterthwaite's degrees of freedom"
         else:
-            table, method = fixed_ratio_tests(self._problem, number), "likelihood-ratio tests, by maximum likelihood"
+            table, method = (
+                fixed_ratio_tests(self._problem, number),
+                "likelihood-ratio tests, by maximum likelihood",
+            )
         heading = f"{title}\nType {TYPE_NAMES[number]} {method}"
-        return Table(table, heading, settings={"formula": self.formula, "type": number, "test": test})
+        return Table(
+            table, heading, settings={"formula": self.formula, "type": number, "test": test}
+        )
 
     def random_tests(self) -> Table:
         """Likelihood-ratio tests of leaving out each random term: `df loglik statistic p`.
@@ -258,7 +283,9 @@ class MixedModel(MixedFit, Effects):
         slope is correlated with it.
         """
         heading = self._title("Likelihood-ratio tests of the random effects")
-        return Table(random_ratio_tests(self._problem, self.loglik), heading, settings=self.settings)
+        return Table(
+            random_ratio_tests(self._problem, self.loglik), heading, settings=self.settings
+        )
 
     def predict(
         self,
@@ -292,7 +319,9 @@ class MixedModel(MixedFit, Effects):
         if not se:
             return points.frame({"fit": fit})["fit"]
         problem = self._problem
-        variances = problem.core.prediction_variances(problem.solution.basis, self._theta.tolist(), rows.x, rows.z)
+        variances = problem.core.prediction_variances(
+            problem.solution.basis, self._theta.tolist(), rows.x, rows.z
+        )
         errors = np.sqrt(self._variance * (variances + rows.unseen + (interval == "observation")))
         lower, upper = Linear(fit, errors, self._uncertainty.df(rows.x)).limits(confidence)
         return points.frame({"fit": fit, "se": errors, "lower": lower, "upper": upper})
@@ -331,7 +360,9 @@ class MixedModel(MixedFit, Effects):
         if kind == "caterpillar":
             structure = self._problem.structure
             name = structure.groupings[structure.find(group)].name
-            return plot_caterpillar(self.random_effects[name], self.random_effects_sd[name], effect, ax)
+            return plot_caterpillar(
+                self.random_effects[name], self.random_effects_sd[name], effect, ax
+            )
         return self._plot_residuals(kind, ax)
 
     def _heading(self) -> str:

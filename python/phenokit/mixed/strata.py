@@ -44,7 +44,9 @@ class Sums:
             return (self.term.clip(0) / self.df) / (self.error.clip(0) / self.df_error)
 
 
-def information_shares(problem: Problem, theta: Floats, parts: Sequence[Part], reduced: Floats, term: Floats) -> Floats:
+def information_shares(
+    problem: Problem, theta: Floats, parts: Sequence[Part], reduced: Floats, term: Floats
+) -> Floats:
     """The share of the information on a term that lies among the levels of each part, and then
     the share that lies within all of them."""
     basis, structure = _core.matmul(reduced, problem.solution.basis), problem.weighted
@@ -55,7 +57,10 @@ def information_shares(problem: Problem, theta: Floats, parts: Sequence[Part], r
 
     total = information(theta)
     sets = [*([part] for part in parts), parts]
-    left = [np.trace(np.linalg.solve(total, information(as_fixed(structure, own, theta)))) for own in sets]
+    left = [
+        np.trace(np.linalg.solve(total, information(as_fixed(structure, own, theta))))
+        for own in sets
+    ]
     return np.append(1 - np.array(left[:-1]) / len(term), left[-1] / len(term))
 
 
@@ -65,12 +70,16 @@ class Units:
     `like` holds, for each level, what should be alike within a bin, the most important first.
     """
 
-    def __init__(self, problem: Problem, part: Part, like: Floats, columns: int, permutations: Permutations) -> None:
+    def __init__(
+        self, problem: Problem, part: Part, like: Floats, columns: int, permutations: Permutations
+    ) -> None:
         self.problem, self.part = problem, part
         grouping = problem.weighted.groupings[part.grouping]
         factor, blocks = grouping.factor, problem.linear.blocks(permutations)
         if blocks is not None and not factor.determines(blocks):
-            raise InputError(f"blocks must hold whole levels of {grouping.name}, which are permuted")
+            raise InputError(
+                f"blocks must hold whole levels of {grouping.name}, which are permuted"
+            )
         levels, most = len(factor.levels), max(UNITS, 3 * columns)
         block = np.zeros(levels, np.int64) if blocks is None else blocks.codes[factor.first_rows]
         self.bins = np.arange(levels)
@@ -94,12 +103,19 @@ class Units:
             effects = structure.numbers(part.grouping, own.label_nodes[own.positions])
             weights = own.inverse_transform[:, part.columns].T
             weights = weights / np.linalg.norm(weights, axis=1, keepdims=True)
-            entries.append([x.ravel() for x in np.broadcast_arrays(which[..., None], effects[:, None], weights)])
+            entries.append(
+                [
+                    x.ravel()
+                    for x in np.broadcast_arrays(which[..., None], effects[:, None], weights)
+                ]
+            )
             count = int(which.max()) + 1
         which, effects, weights = map(np.concatenate, zip(*entries, strict=True))
         return Combinations.of(which, effects, weights, count)
 
-    def test(self, theta: Floats, nuisance: Floats, tested: Floats | Part, later: Floats, y: Floats) -> Sums | None:
+    def test(
+        self, theta: Floats, nuisance: Floats, tested: Floats | Part, later: Floats, y: Floats
+    ) -> Sums | None:
         """The test of some columns, or of a coarser part, after the `nuisance` basis. The `later`
         columns leave the error too. None if the units cannot test it."""
         core, rows, at = self.problem.core, self.rows, theta.tolist()
@@ -127,9 +143,15 @@ class Units:
         # No permutation changes the mean of the units, so a test of that mean needs signs.
         means = basis[ranks[0] : ranks[1]].reshape(ranks[1] - ranks[0], self.count, -1).sum(axis=1)
         flip = bool(np.square(means).sum() > 0.1 * self.count)
-        smoothers: list[tuple[Floats, list[float]]] = [(np.eye(rank, len(basis)), []) for rank in ranks]
-        sums = _core.RandomEffects(rows, []).permuted(basis, whitened(y), None, smoothers, self.schedule, flip)
-        return Sums(sums[:, 3] - sums[:, 1], sums[:, 0] - sums[:, 5], ranks[1] - ranks[0], rows - ranks[2])
+        smoothers: list[tuple[Floats, list[float]]] = [
+            (np.eye(rank, len(basis)), []) for rank in ranks
+        ]
+        sums = _core.RandomEffects(rows, []).permuted(
+            basis, whitened(y), None, smoothers, self.schedule, flip
+        )
+        return Sums(
+            sums[:, 3] - sums[:, 1], sums[:, 0] - sums[:, 5], ranks[1] - ranks[0], rows - ranks[2]
+        )
 
 
 def _independent(vectors: Floats, negligible: float) -> tuple[Floats, Indices]:

@@ -116,12 +116,14 @@ class Grouping:
     @property
     def free(self) -> tuple[list[int], list[int]]:
         """The row and the column in Λ of each parameter."""
-        pairs = [(i, j) for x in self.runs for j in range(x.start, x.stop) for i in range(j, x.stop)]
+        pairs = [
+            (i, j) for x in self.runs for j in range(x.start, x.stop) for i in range(j, x.stop)
+        ]
         return [i for i, _ in pairs], [j for _, j in pairs]
 
     @cached_property
     def inverse_transform(self) -> Floats:
-        return np.linalg.inv(self.transform)
+        return np.asarray(np.linalg.inv(self.transform), np.float64)
 
     def without(self, columns: Sequence[int]) -> Grouping | None:
         """The grouping that lacks some effects, if it has others. It cannot `locate` new data."""
@@ -142,7 +144,10 @@ class Grouping:
 
     def locate(self, data: Dataset) -> Indices:
         """The node of each new row, or -1 where its level is unseen."""
-        factor, nodes = _factor(self.term, data), dict(zip(self.labels, self.label_nodes, strict=True))
+        factor, nodes = (
+            _factor(self.term, data),
+            dict(zip(self.labels, self.label_nodes, strict=True)),
+        )
         return np.array([nodes.get(label, -1) for label in factor.labels], np.int64)[factor.codes]
 
 
@@ -170,7 +175,9 @@ def _factor(term: RandomTerm, data: Dataset) -> Factor:
     return reduce(lambda crossed, factor: crossed.cross(factor, ":"), factors)
 
 
-def _check_effects(name: str, effects: Sequence[str], raw: Floats, factor: Factor, sizes: list[int]) -> None:
+def _check_effects(
+    name: str, effects: Sequence[str], raw: Floats, factor: Factor, sizes: list[int]
+) -> None:
     if len(effects) > MAX_EFFECTS:
         raise InputError(
             f"{len(effects)} effects vary among the levels of {name}; the limit is {MAX_EFFECTS}. "
@@ -210,7 +217,9 @@ def _grouping(terms: list[RandomTerm], data: Dataset, cov: Any) -> Grouping:
             f"its variance cannot be estimated; remove {terms[0]}"
         )
     designs = tuple(Design.of(term.effects, data) for term in terms)
-    effects, sources, sizes = [], [], []
+    effects: list[str] = []
+    sources: list[str] = []
+    sizes: list[int] = []
     for term, design in zip(terms, designs, strict=True):
         effects += design.columns
         sources += [INTERCEPT] * design.intercept
@@ -223,7 +232,18 @@ def _grouping(terms: list[RandomTerm], data: Dataset, cov: Any) -> Grouping:
         known, positions = known_covariance(cov, factor.levels, name)
     transform = _standardising(raw, sizes)
     values = _core.matmul(raw, transform)
-    return Grouping(terms[0], factor, designs, tuple(effects), tuple(sources), sizes, transform, values, known, positions)
+    return Grouping(
+        terms[0],
+        factor,
+        designs,
+        tuple(effects),
+        tuple(sources),
+        sizes,
+        transform,
+        values,
+        known,
+        positions,
+    )
 
 
 def _check_distinct(first: Grouping, second: Grouping) -> None:
@@ -290,7 +310,9 @@ class RandomStructure:
 
     def weighted(self, roots: Floats) -> RandomStructure:
         """With each row multiplied by the root of its weight."""
-        return replace(self, groupings=tuple(replace(g, values=g.values * roots[:, None]) for g in self))
+        return replace(
+            self, groupings=tuple(replace(g, values=g.values * roots[:, None]) for g in self)
+        )
 
     def is_singular(self, theta: Floats) -> Any:
         return (np.abs(theta[..., self.start > 0]) < SINGULAR).any(axis=-1)
@@ -317,7 +339,10 @@ class RandomStructure:
 
     def covariances(self, theta: Floats) -> list[Floats]:
         """Of the user's effects in each grouping, relative to the residual variance."""
-        raw = (g.transform @ x / np.sqrt(g.scale) for g, x in zip(self, self.factors(theta), strict=True))
+        raw = (
+            g.transform @ x / np.sqrt(g.scale)
+            for g, x in zip(self, self.factors(theta), strict=True)
+        )
         return [factor @ factor.swapaxes(-1, -2) for factor in raw]
 
     def numbers(self, grouping: int, nodes: Indices) -> Indices:
@@ -340,7 +365,9 @@ class RandomStructure:
         unseen = np.zeros(rows)
         for g in used:
             own = self.groupings[g]
-            nodes, values = (own.codes, own.values) if data is None else (own.locate(data), own.values_of(data))
+            nodes, values = (
+                (own.codes, own.values) if data is None else (own.locate(data), own.values_of(data))
+            )
             seen = np.flatnonzero(nodes >= 0)
             which = np.repeat(seen, values.shape[1])
             entries.append((which, self.numbers(g, nodes[seen]).ravel(), values[seen].ravel()))
@@ -353,7 +380,9 @@ class RandomStructure:
         total = np.zeros((self.rows, count))
         for g, factor in zip(self, self.factors(theta), strict=True):
             for loadings in (g.values @ factor).T:
-                draws = g.known.draw(rng, count) if g.known else rng.standard_normal((g.nodes, count))
+                draws = (
+                    g.known.draw(rng, count) if g.known else rng.standard_normal((g.nodes, count))
+                )
                 total += loadings[:, None] * draws[g.positions[g.factor.codes]]
         return total
 
@@ -362,6 +391,6 @@ def lower_factor(factor: Floats) -> Floats:
     """The lower triangular L, with no negative diagonal, for which LLᵀ = `factor` `factor`ᵀ."""
     size = factor.shape[-2]
     padded = np.concatenate([factor, np.zeros((*factor.shape[:-1], size))], axis=-1)
-    lower = np.linalg.qr(padded.swapaxes(-1, -2), mode="r").swapaxes(-1, -2)
+    lower = np.linalg.qr(padded.swapaxes(-1, -2)).R.swapaxes(-1, -2)
     signs = np.where(np.diagonal(lower, axis1=-2, axis2=-1) < 0, -1, 1)
     return np.asarray(lower * signs[..., None, :] + 0.0)

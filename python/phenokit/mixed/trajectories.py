@@ -51,7 +51,9 @@ class SubjectTrajectories(Result):
         import pandas as pd
 
         index = pd.MultiIndex.from_product([self.subjects, self.points], names=self._names[:2])
-        return pd.DataFrame(self.values.reshape(len(index), -1), index, list(self._columns), copy=True)
+        return pd.DataFrame(
+            self.values.reshape(len(index), -1), index, list(self._columns), copy=True
+        )
 
     def plot(self, ax: Axes | None = None, *, color: Any = None) -> Axes:
         """Draw each subject's path: against the predictor or, for many variables, on the paths'
@@ -90,7 +92,12 @@ def subject_grid(
     for name in (x, *at):
         if name not in predictors:
             raise unknown("predictor", name, predictors)
-    factors = {name for d in designs for label in d.factors for name in columns_used(d.formula.variables[label])}
+    factors = {
+        name
+        for d in designs
+        for label in d.factors
+        for name in columns_used(d.formula.variables[label])
+    }
     if values is None and x in factors:
         values = as_factor(data.array(x), repr(x)).levels
     elif values is None:

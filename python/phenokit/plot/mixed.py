@@ -23,7 +23,9 @@ NAMED_LEVELS = 32
 NORMAL_95 = 1.959964
 
 
-def plot_caterpillar(effects: pd.DataFrame, spread: pd.DataFrame, effect: str | None, ax: Axes | None) -> Axes:
+def plot_caterpillar(
+    effects: pd.DataFrame, spread: pd.DataFrame, effect: str | None, ax: Axes | None
+) -> Axes:
     effect = effects.columns[0] if effect is None else effect
     if effect not in effects.columns:
         raise unknown("random effect", effect, list(effects.columns))
@@ -31,7 +33,14 @@ def plot_caterpillar(effects: pd.DataFrame, spread: pd.DataFrame, effect: str | 
     margin, rank = NORMAL_95 * spread[effect][values.index], np.arange(len(values))
     few, ax = len(values) <= NAMED_LEVELS, axes(ax)
     ax.axvline(0, color=MUTED, linewidth=1)
-    ax.hlines(rank, values - margin, values + margin, MAIN, linewidth=1.2 if few else 0.5, alpha=1 if few else 0.4)
+    ax.hlines(
+        rank,
+        values - margin,
+        values + margin,
+        MAIN,
+        linewidth=1.2 if few else 0.5,
+        alpha=1 if few else 0.4,
+    )
     ax.scatter(values, rank, s=22 if few else 5, color=MAIN, linewidths=0, zorder=3)
     ax.set_yticks(rank if few else [], [literal(level) for level in values.index] if few else [])
     ax.set_ylabel(literal(effects.index.name) + ("" if few else f" ({len(values):,} levels)"))
@@ -50,7 +59,9 @@ def plot_shares(shares: pd.Series, ax: Axes | None) -> Axes:
     return ax
 
 
-def plot_trajectories(paths: SubjectTrajectories, group: str, x: str, response: str, color: Any, ax: Axes | None) -> Axes:
+def plot_trajectories(
+    paths: SubjectTrajectories, group: str, x: str, response: str, color: Any, ax: Axes | None
+) -> Axes:
     ax, count = axes(ax), len(paths.subjects)
     values = paths.values.reshape(count, len(paths.points), -1)
     mean = paths.population.reshape(values.shape).mean(axis=0, keepdims=True)

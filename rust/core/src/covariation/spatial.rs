@@ -17,7 +17,7 @@ use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayView3, Axis, concaten
 use super::spans;
 use crate::linalg::{add_product, as_faer, as_faer_mut, cholesky, gram, matmul, orthonormalize};
 use crate::linalg::{semidefinite_factor, solve, solve_lower, sum_of_squares};
-use crate::optimize::minimize;
+use crate::optimize::descent::minimize;
 use crate::runtime::Control;
 use crate::{Error, Result};
 

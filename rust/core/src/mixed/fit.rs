@@ -67,7 +67,9 @@ impl Profile<'_> {
                 break;
             }
         }
-        let mut minimum = minimize(self, &theta, &Search::default(), control)?;
+        let bounds = &self.system.model.bounds;
+        let search = Search { bounds, tolerance: 1e-12, ..Search::default() };
+        let mut minimum = minimize(self, &theta, &search, control)?;
         minimum.trace.splice(..0, trace);
         Ok(minimum)
     }

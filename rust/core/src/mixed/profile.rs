@@ -5,15 +5,18 @@
 
 use std::ops::Range;
 
-use ndarray::{Array1, Array2, ArrayView2, Axis, s};
+use ndarray::{Array1, Array2, ArrayView2, s};
 use rayon::prelude::*;
 
 use super::structure::term_ranges;
 use super::{CrossProducts, Lambda, Moments, Penalised, RandomEffects, add_scaled, by_size, dot};
-use crate::linalg::{cholesky, solve};
-use crate::optimize::Objective;
+use crate::linalg::{cholesky, sum_of_squares};
+use crate::optimize::{Objective, solve_positive};
 use crate::runtime::Control;
 use crate::{Error, Result};
+
+/// The most that a level's mean may vary, relative to what its residuals add.
+const LARGEST_RATIO: f64 = 1e12;
 
 /// The cross-products of a design. Rows are already weighted, and `X` has orthonormal columns.
 #[derive(Debug, Clone)]
@@ -23,6 +26,8 @@ pub struct Model<'a> {
     /// `XᵀZ`.
     pub(super) fixed: Array2<f64>,
     reml: bool,
+    /// Beyond these, rounding hides the residuals.
+    pub(super) bounds: Vec<(f64, f64)>,
 }
 
 /// The cross-products of responses that are orthogonal to `X`.
@@ -38,11 +43,15 @@ impl Responses {
     /// The rows are not those of `effects`.
     pub fn new(effects: &RandomEffects, residuals: ArrayView2<'_, f64>) -> Result<Self> {
         check_rows(effects, residuals.nrows())?;
-        let mut squares = Array1::zeros(residuals.ncols());
-        for row in residuals.outer_iter() {
-            squares.zip_mut_with(&row, |sum, value| *sum += value * value);
-        }
-        Ok(Self { sums: effects.gather_columns(residuals), squares })
+        let squares = || match residuals.ncols() {
+            1 => Array1::from_elem(1, sum_of_squares(residuals)),
+            columns => residuals.outer_iter().fold(Array1::zeros(columns), |mut sums, row| {
+                sums.zip_mut_with(&row, |sum, value| *sum += value * value);
+                sums
+            }),
+        };
+        let (sums, squares) = rayon::join(|| effects.gather_columns(residuals), squares);
+        Ok(Self { sums, squares })
     }
 
     pub fn select(&self, columns: Range<usize>) -> Self {
@@ -66,7 +75,10 @@ impl<'a> Model<'a> {
     pub fn new(effects: &'a RandomEffects, basis: ArrayView2<'_, f64>, reml: bool) -> Result<Self> {
         check_rows(effects, basis.ncols())?;
         let (cross, fixed) = (effects.cross_products(None), effects.gather_columns(basis.t()));
-        Ok(Self { effects, cross, fixed, reml })
+        let rows = |g: usize| effects.rows() as f64 / effects.groupings()[g].levels as f64;
+        let limit = |&(g, _, _): &(usize, usize, usize)| (LARGEST_RATIO / rows(g).max(1.0)).sqrt();
+        let bounds = effects.free.iter().map(limit).map(|limit| (-limit, limit)).collect();
+        Ok(Self { effects, cross, fixed, reml, bounds })
     }
 
     /// What the penalised sum of squares is divided by.
@@ -123,7 +135,7 @@ impl<'a> System<'a> {
 
     /// Whether the factorisations exist at `theta`.
     pub fn update(&mut self, theta: &[f64], control: &Control) -> Result<bool> {
-        let Model { effects, cross, fixed, reml } = self.model;
+        let Model { effects, cross, fixed, reml, .. } = self.model;
         let lambda = effects.lambda(theta);
         if lambda == self.lambda && self.log_det.is_finite() {
             return Ok(true);
@@ -298,7 +310,7 @@ impl<'a> Profile<'a> {
         let places: Vec<usize> = effects.free.iter().map(|&at| effects.place(at)).collect();
         let size = (places.len(), places.len());
         let form = Array2::from_shape_fn(size, |(i, j)| self.form[[places[i], places[j]]]);
-        let step = solve(form.view(), gradient.view().insert_axis(Axis(1)));
+        let step = solve_positive(form, gradient).unwrap_or_else(|| Array1::zeros(theta.len()));
         let regressed: Vec<f64> = theta.iter().zip(&step).map(|(x, step)| x - step / 2.0).collect();
         let (old, mut new) = (&self.system.lambda.0, effects.lambda(&regressed).0);
         for (g, grouping) in effects.groupings().iter().enumerate() {
@@ -315,7 +327,8 @@ impl<'a> Profile<'a> {
                 }
             }
         }
-        let next = effects.theta(&new);
+        let bounded = effects.theta(&new).into_iter().zip(&self.system.model.bounds);
+        let next: Vec<f64> = bounded.map(|(x, &(low, high))| x.clamp(low, high)).collect();
         Ok((deviance, if next.iter().all(|x| x.is_finite()) { next } else { theta.to_vec() }))
     }
 

@@ -190,7 +190,8 @@ impl Pattern {
         out.extend_from_slice(factor);
         on_tail(&mut out[self.tail_start()..], self.tail, invert_dense, control)?;
         let mut column = Vec::new();
-        for j in (0..self.head).rev().filter(|&j| !self.entries(j).is_empty()) {
+        let last = self.columns.last().map_or(0, |&column| column as usize + 1);
+        for j in (0..last).rev().filter(|&j| !self.entries(j).is_empty()) {
             control.check()?;
             let (rows, start) = (&self.rows[self.entries(j)], self.head + self.starts[j]);
             let multipliers = &factor[start..start + rows.len()];

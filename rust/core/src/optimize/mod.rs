@@ -1,7 +1,12 @@
-//! Minimisation.
+//! Minimisation: in one variable, by Newton steps for tens of parameters, and by [`descent`] for
+//! more.
 
-mod descent;
+pub mod descent;
+mod fixed_point;
+mod newton;
 mod scalar;
 
-pub use descent::{Minimum, minimize};
+pub use fixed_point::accelerate;
+pub(crate) use newton::solve_positive;
+pub use newton::{Minimum, Objective, Search, hessian, minimize};
 pub use scalar::minimize_scalar;

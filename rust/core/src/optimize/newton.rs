@@ -1,8 +1,8 @@
 //! Newton and quasi-Newton steps within bounds, for smooth functions of tens of parameters.
 
-use ndarray::{Array1, Array2, Axis};
+use ndarray::{Array1, Array2};
 
-use crate::linalg::{cholesky, solve, symmetric_eigen};
+use crate::linalg::symmetric_eigen;
 use crate::runtime::Control;
 use crate::{Error, Result};
 
@@ -133,7 +133,8 @@ impl Search<'_> {
             if gain > from.rounding().max(-1e-4 * slope) || (gain > -from.rounding() && flatter) {
                 return Ok(Some(trial));
             }
-            length *= (slope / (2.0 * (slope + gain))).max(0.1).min(0.5);
+            let vertex = slope / (2.0 * (slope + gain));
+            length *= if vertex > 0.1 { vertex.min(0.5) } else { 0.1 };
         }
         Ok(None)
     }
@@ -144,14 +145,31 @@ struct Step {
     down: Option<Array1<f64>>,
 }
 
+/// `a⁻¹b` if `a` is positive definite. For a few parameters, plain elimination is several times
+/// quicker than a library's setup.
+pub(crate) fn solve_positive(mut a: Array2<f64>, mut b: Array1<f64>) -> Option<Array1<f64>> {
+    let size = b.len();
+    for j in 0..size {
+        let pivot = Some(a[[j, j]]).filter(|&pivot| pivot > 0.0)?;
+        for i in j + 1..size {
+            let multiplier = a[[j, i]] / pivot;
+            b[i] -= multiplier * b[j];
+            (i..size).for_each(|k| a[[i, k]] -= multiplier * a[[j, k]]);
+        }
+    }
+    for j in (0..size).rev() {
+        b[j] = (b[j] - (j + 1..size).map(|k| a[[j, k]] * b[k]).sum::<f64>()) / a[[j, j]];
+    }
+    Some(b)
+}
+
 /// Where the Hessian is not positive definite, its eigenvalues count by their size.
 fn descent(hessian: Array2<f64>, gradient: Array1<f64>) -> Result<Step> {
     if gradient.is_empty() {
         return Ok(Step { newton: gradient, down: None });
     }
-    if cholesky(hessian.view()).is_ok() {
-        let step = solve(hessian.view(), gradient.view().insert_axis(Axis(1)));
-        return Ok(Step { newton: -step.remove_axis(Axis(1)), down: None });
+    if let Some(step) = solve_positive(hessian.clone(), gradient.clone()) {
+        return Ok(Step { newton: -step, down: None });
     }
     let eigen = symmetric_eigen(hessian.view())?;
     let floor = 1e-10 * eigen.values.fold(1e-10, |largest: f64, value| largest.max(value.abs()));

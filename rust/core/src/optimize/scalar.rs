@@ -1,11 +1,5 @@
 //! Minimisation in one variable.
 
-mod fixed_point;
-mod newton;
-
-pub use fixed_point::accelerate;
-pub use newton::{Minimum, Objective, Search, hessian, minimize};
-
 /// The minimum of `f` on `[lower, upper]`, located to about `tolerance`, by Brent's method.
 ///
 /// Published effect sizes depend on the very steps of this method, in their fifth digit.
