@@ -40,7 +40,9 @@ def anova(estimator: str, inputs: Inputs) -> Any:
 
 def lme4(formula: str) -> R:
     code = f"t(coef(summary(lmer({formula}, d)))[, 1:2])"
-    return R(code, "d <- data.frame(y, x, subject = factor(subject), item = factor(item))", ("lme4",))
+    return R(
+        code, "d <- data.frame(y, x, subject = factor(subject), item = factor(item))", ("lme4",)
+    )
 
 
 def lme4_loop(formula: str, variables: int) -> R:
@@ -52,14 +54,16 @@ def lme4_loop(formula: str, variables: int) -> R:
 def rrpp() -> R:
     setup = f"""library(RRPP, lib.loc = {os.environ.get("RRPP_DEV", "")!r})
     d <- rrpp.data.frame(y = y, x = x, subject = factor(subject))"""
-    code = f"""anova(lmm.rrpp(y ~ x, subjects = "subject", type = "intercepts", estimation = "REML",
+    code = """anova(lmm.rrpp(y ~ x, subjects = "subject", type = "intercepts", estimation = "REML",
     data = d, iter = 999, print.progress = FALSE))$table$Df[1:3]"""
     return R(code, setup, ())
 
 
 def _one(name: str, formula: str, size: tuple[int, int, int], target: float) -> Workload:
     peers = {"lme4": lme4(formula)}
-    return Workload(name, partial(grouped, *size), partial(one, formula), peers, {"lme4": target}, 1e-3)
+    return Workload(
+        name, partial(grouped, *size), partial(one, formula), peers, {"lme4": target}, 1e-3
+    )
 
 
 def _separate(name: str, formula: str) -> Workload:

@@ -10,7 +10,7 @@ from validation.harness import Section, Study, markdown_table, replicate
 
 ESTIMATORS = ("pooled", "components", "separate", "surrogate")
 SUBJECTS, VARIABLES = 20, 8
-ERROR_SETS = 100
+ERROR_SETS = 50
 FORMULA = "Y ~ arm + time + (1 | subject)"
 
 
@@ -22,7 +22,11 @@ def visits(rng: np.random.Generator, subjects: int) -> dict[str, Any]:
 
 
 def traits(
-    rng: np.random.Generator, effect: bool, spread: float, variables: int = VARIABLES, turned: bool = False
+    rng: np.random.Generator,
+    effect: bool,
+    spread: float,
+    variables: int = VARIABLES,
+    turned: bool = False,
 ) -> tuple[dict[str, Any], Any, Any]:
     """Data whose variables' Λ range over a factor of `spread`; their true coefficients; and each
     subject's true effects. If `turned`, no variable lies along an axis of Λ."""
@@ -40,7 +44,9 @@ def fit(data: dict[str, Any], estimator: str) -> Any:
     return pk.lmm(FORMULA, data, estimator=estimator, **few)
 
 
-def by_estimator(spread: float, rng: np.random.Generator, effect: bool, permutations: pk.Permutations) -> dict[str, float]:
+def by_estimator(
+    spread: float, rng: np.random.Generator, effect: bool, permutations: pk.Permutations
+) -> dict[str, float]:
     data, found = traits(rng, effect, spread)[0], {}
     for estimator in ESTIMATORS:
         p = fit(data, estimator).anova(permutations=permutations, ss="strata").table["p"]
@@ -48,23 +54,31 @@ def by_estimator(spread: float, rng: np.random.Generator, effect: bool, permutat
     return found | {"Within subjects": p["time"]}
 
 
-def slopes(rng: np.random.Generator, effect: bool, permutations: pk.Permutations) -> dict[str, float]:
+def slopes(
+    rng: np.random.Generator, effect: bool, permutations: pk.Permutations
+) -> dict[str, float]:
     data = visits(rng, SUBJECTS)
     subject, time = data["subject"], data["time"][:, None]
     own = rng.normal(size=(2, SUBJECTS, VARIABLES)) * np.geomspace(0.25, 4, VARIABLES)
-    y = own[0, subject] + 0.3 * own[1, subject, ::-1] * time + rng.normal(size=(len(time), VARIABLES))
+    y = (
+        own[0, subject]
+        + 0.3 * own[1, subject, ::-1] * time
+        + rng.normal(size=(len(time), VARIABLES))
+    )
     y += effect * (0.2 * time + data["arm"][:, None])
     model = pk.lmm("Y ~ time + arm + (time | subject)", data | {"Y": y})
     p, one = model.anova(permutations=permutations).table["p"], model.variable(4).coef["p"]
     return {
-        "Between subjects, default": p["arm"],
+        "Between subjects, pooled": p["arm"],
         "A term with a random slope": p["time"],
         "One response, between subjects, Satterthwaite": one["arm"],
         "One response, a term with a random slope, Satterthwaite": one["time"],
     }
 
 
-def crossed(rng: np.random.Generator, effect: bool, permutations: pk.Permutations) -> dict[str, float]:
+def crossed(
+    rng: np.random.Generator, effect: bool, permutations: pk.Permutations
+) -> dict[str, float]:
     subject, item = np.divmod(np.flatnonzero(rng.random(16 * 10) < 0.6), 10)
     y = rng.normal(size=(len(item), VARIABLES)) + effect * 0.8 * (subject % 2 + item % 2)[:, None]
     y += (rng.normal(size=(16, VARIABLES)) * np.geomspace(0.25, 4, VARIABLES))[subject]
@@ -72,7 +86,18 @@ def crossed(rng: np.random.Generator, effect: bool, permutations: pk.Permutation
     data = {"Y": y, "subject": subject, "item": item, "arm": subject % 2, "kind": item % 2}
     model = pk.lmm("Y ~ arm + kind + (1 | subject) + (1 | item)", data)
     p = model.anova(permutations=permutations).table["p"]
-    return {"Between subjects, default": p["arm"], "Between items": p["kind"]}
+    return {"Between subjects, pooled": p["arm"], "Between items": p["kind"]}
+
+
+def wide(rng: np.random.Generator, effect: bool, permutations: pk.Permutations) -> dict[str, float]:
+    """With many variables the null is narrow, so a small bias would show."""
+    subject = np.repeat(np.arange(SUBJECTS), np.where(np.arange(SUBJECTS) < 6, 2, 6))
+    arm, time = (subject < 6) * 1.0, rng.normal(size=len(subject))
+    y = (rng.normal(size=(SUBJECTS, 200)) * np.geomspace(0.1, 1.6, 200))[subject]
+    y += rng.normal(size=y.shape) + effect * (0.25 * arm + 0.05 * time)[:, None]
+    model = pk.lmm(FORMULA, {"Y": y, "subject": subject, "arm": arm, "time": time})
+    p = model.anova(permutations=permutations).table["p"]
+    return {"Between subjects, pooled": p["arm"], "Within subjects": p["time"]}
 
 
 def errors(spread: float, variables: int, turned: bool, rng: np.random.Generator) -> Any:
@@ -92,7 +117,9 @@ def error_table() -> str:
             case = [str(variables), f"{spread}-fold" + ", rotated" * turned]
             found = replicate(partial(errors, spread, variables, turned), str(case), ERROR_SETS)
             random, fixed = np.sqrt(np.mean(found, axis=0))
-            rows.append([*case, *(f"{a:.3f} / {b:.3f}" for a, b in zip(random, fixed, strict=True))])
+            rows.append(
+                [*case, *(f"{a:.3f} / {b:.3f}" for a, b in zip(random, fixed, strict=True))]
+            )
     table = markdown_table(["Variables", "Range of Λ", *ESTIMATORS], rows)
     return f"""Root mean square error of the subjects' effects / of the fixed effects, over
 {ERROR_SETS} data sets. In the rotated case, as in a shape, no variable lies along an axis of Λ.
@@ -105,11 +132,12 @@ SECTION = Section(
     f"""
 {SUBJECTS} subjects in two unequal arms are each seen two to six times. The ratio Λ of subject SD to
 residual SD ranges over the {VARIABLES} variables by the factor shown. With so few variables, the
-components estimator is given three components. Tests within subjects do not depend on the estimator.
+components estimator is given three components. Tests within subjects are the same for all.
 """,
     [
         Study("One Λ for all variables", partial(by_estimator, 1)),
         Study("Λ ranges 16-fold", partial(by_estimator, 16)),
+        Study("200 variables, Λ ranges 16-fold; the smaller arm is seen less often", wide),
         Study("Random slopes, Λ ranges 16-fold", slopes),
         Study("16 subjects crossed with 10 items, Λ ranges 16-fold", crossed),
     ],

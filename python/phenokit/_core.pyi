@@ -209,7 +209,6 @@ class NullModel:
     ) -> _Floats: ...
     def best_ratios(self, width: int, modules: int, draws: Schedule) -> _Floats: ...
 
-
 # mixed
 
 class RandomEffects:

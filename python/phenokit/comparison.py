@@ -11,6 +11,7 @@ import numpy as np
 
 from phenokit.data import Floats
 from phenokit.errors import InputError
+from phenokit.mixed.many import MultivariateMixedModel
 from phenokit.mixed.single import MixedModel
 from phenokit.resample import (
     Permutations,
@@ -99,7 +100,9 @@ def _ratio_tests(table: pd.DataFrame) -> pd.DataFrame:
             "parameters and no higher a likelihood; reorder them, or compare by AIC"
         )
     statistic = statistic.clip(lower=0)
-    return table[["parameters", "loglik"]].assign(df=df, statistic=statistic, p=chdtrc(df, statistic))
+    return table[["parameters", "loglik"]].assign(
+        df=df, statistic=statistic, p=chdtrc(df, statistic)
+    )
 
 
 def _named(fits: tuple[Any, ...]) -> dict[str, Any]:
@@ -107,6 +110,8 @@ def _named(fits: tuple[Any, ...]) -> dict[str, Any]:
         fits = tuple(fits[0])
     given = fits[0] if len(fits) == 1 and isinstance(fits[0], Mapping) else None
     models = list(fits if given is None else given.values())
+    if any(isinstance(fit, MultivariateMixedModel) for fit in models):
+        raise InputError("a mixed model of many responses has no AIC; test its terms with .anova()")
     if len(models) < 2 or not all(
         isinstance(fit, LinearModel) or hasattr(fit, "loglik") for fit in models
     ):
@@ -161,7 +166,9 @@ def compare_models(
         description += f" in {dimensions}; {describe_permutations(settings)}"
     else:
         # Restricted likelihoods of different fixed effects are of different data.
-        if restricted := [name for name, fit in models.items() if isinstance(fit, MixedModel) and fit.reml]:
+        if restricted := [
+            name for name, fit in models.items() if isinstance(fit, MixedModel) and fit.reml
+        ]:
             models |= {name: models[name].refit(reml=False) for name in restricted}
             description += "; REML fits were refitted by maximum likelihood"
         rows = _reported_criteria(models)

@@ -63,7 +63,10 @@ class Analysis:
         known = any(g.known for g in self.structure)
         self.unshrunk = replace(self.structure, groupings=plain) if known else self.structure
         self.fitted = cache(self._fitted)
-        self.strata = {term: self._stratum(term) for term in problem.design.terms}
+        self.unshrunk_theta = cache(lambda parts: as_fixed(self.unshrunk, parts).tolist())
+        terms = problem.design.terms
+        tests = {x: self.hypothesis(adjusted_for(terms, x, type), [x]) for x in terms}
+        self.strata = {term: self._stratum(test) for term, test in tests.items() if test.df}
 
     def factor(self, part: Part) -> Factor:
         return self.structure.groupings[part.grouping].factor
@@ -81,7 +84,7 @@ class Analysis:
     def _fitted(self, model: Submodel) -> tuple[Floats, int]:
         """A submodel's residuals and rank."""
         basis, core = self.basis(model.fixed), self.unshrunk.core
-        theta = as_fixed(self.unshrunk, model.parts).tolist()
+        theta = self.unshrunk_theta(model.parts)
         # A second pass removes the trace of shrinkage that the first leaves.
         residuals = core.residuals(basis, theta, core.residuals(basis, theta, self.y))
         if not model.parts:
@@ -95,11 +98,8 @@ class Analysis:
         (before, low), (after, high) = self.fitted(reduced), self.fitted(full)
         return high - low, sum_of_squares(before - after) if high > low else 0.0
 
-    def _stratum(self, term: Term) -> Part | None:
+    def _stratum(self, test: Hypothesis) -> Part | None:
         """The coarsest part among whose levels lies most of the information on a term, if any."""
-        test = self.hypothesis(adjusted_for(self.problem.design.terms, term, self.type), [term])
-        if test.df == 0:
-            return None
         *shares, within = information_shares(
             self.problem, self.theta, self.parts, test.full[: test.reduced], test.term
         )
@@ -122,7 +122,7 @@ class Analysis:
         if high == low or top == self.problem.n:
             return None
         models = dict.fromkeys([reduced, full, error])
-        smoothers = [(x.fixed, as_fixed(self.unshrunk, x.parts).tolist()) for x in models]
+        smoothers = [(x.fixed, self.unshrunk_theta(x.parts)) for x in models]
         schedule = self.problem.linear.schedule(self.permutations, within=within)
         sums = self.unshrunk.core.permuted(
             self.problem.solution.basis, residuals, None, smoothers, schedule, False
@@ -135,9 +135,9 @@ class Analysis:
         return self.factor(max(parts, key=self.levels)) if parts else None
 
     def fixed_line(self, term: Term) -> Line:
-        terms, stratum = self.problem.design.terms, self.strata[term]
+        terms, stratum = self.problem.design.terms, self.strata.get(term)
         reduced = adjusted_for(terms, term, self.type)
-        others = [other for other in terms if other != term and other not in reduced]
+        others = [other for other in self.strata if other != term and other not in reduced]
         if stratum is not None:
             reduced += [x for x in others if self.strata[x] != stratum and not contains(x, term)]
         test = self.hypothesis(reduced, [term])
@@ -272,12 +272,12 @@ def permutation_anova(
                 warn(
                     "RRPP's null, which like_r asks for, permutes single rows; for "
                     f"{listing(liberal)} the replicates are "
- "whole levels of a grouping, so its P cannot be trusted"
+                    "whole levels of a grouping, so its P cannot be trusted"
                 )
     if untested := [line.label for line, test in zip(lines, tests, strict=True) if not test]:
         warn(
             f"{listing(untested)} cannot be tested: other terms already hold its effects, "
- "or its units are too few or too many"
+            "or its units are too few or too many"
         )
     blank = np.full(permutations.n + 1, np.nan)
     null = np.column_stack([x.f if x else blank for x in tests])

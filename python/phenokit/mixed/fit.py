@@ -183,7 +183,7 @@ class MixedFit(Result):
             x[~known] = np.nan
             warn(
                 f"{(~known).sum()} predictions are NaN: they involve an empty cell "
- "or an aliased column"
+                "or an aliased column"
             )
         return Rows(
             matrix, x, *problem.structure.on(None if own else data, self._estimate.theta[0], used)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from phenokit.data import as_dataset
 from phenokit.errors import ConvergenceWarning, InputError, check_choice, warn, whole_number
 from phenokit.formula import model_frame, parse_formula
+from phenokit.mixed.components import mean_variances
 from phenokit.mixed.estimators import ESTIMATORS, estimate_many
 from phenokit.mixed.many import MultivariateMixedModel
 from phenokit.mixed.problem import Estimate, Problem
@@ -14,8 +15,22 @@ from phenokit.rrpp.fit import design_faults
 from phenokit.tree import Tree
 from phenokit.whiten import Weights
 
+# The core stops a level's variance at ten times this multiple of what its residuals add.
+NO_RESIDUALS = 1e11
 
-def warn_unless_converged(estimate: Estimate) -> None:
+
+def _check_estimate(problem: Problem, estimate: Estimate) -> None:
+    ratios = mean_variances(problem.structure, estimate.theta)
+    for grouping, ratio in zip(problem.structure, ratios.T, strict=True):
+        exact = ratio * problem.n / grouping.nodes > NO_RESIDUALS
+        if exact.any() and grouping.known is None:
+            fault = f"the effects of {grouping.name!r} leave no residual variance"
+            if len(exact) == 1:
+                raise InputError(
+                    f"{fault}: the response does not vary within its levels, beyond what the "
+                    "model fits exactly. Use one row for each level, and lm"
+                )
+            warn(f"in {exact.sum()} of the fits, {fault}; see .structures")
     if failed := estimate.converged.count(False):
         sets = len(estimate.converged)
         warn(
@@ -100,9 +115,9 @@ def lmm(
     settings = {"formula": formula, "reml": bool(reml), "method": method}
     if response.shape[1] == 1:
         estimate = problem.completed(problem.estimate(method=method))
-        warn_unless_converged(estimate)
+        _check_estimate(problem, estimate)
         return MixedModel(problem, estimate, settings=settings | {"estimator": estimator})
     estimate = estimate_many(problem, estimator, components, method)
-    warn_unless_converged(estimate)
+    _check_estimate(problem, estimate)
     settings |= {"estimator": estimator, "components": components}
     return MultivariateMixedModel(problem, estimate, settings=settings)

@@ -98,10 +98,7 @@ class MultivariateMixedModel(MixedFit):
         ends = self._estimate.ends
         if self.estimator != "components":
             return ["all"]
-        return [
-            f"PC{a + 1}" if b == a + 1 else f"PC{a + 1} to PC{b}"
-            for a, b in pairwise(ends)
-        ]
+        return [f"PC{a + 1}" if b == a + 1 else f"PC{a + 1} to PC{b}" for a, b in pairwise(ends)]
 
     @property
     def relative_cholesky(self) -> pd.DataFrame:
@@ -147,7 +144,8 @@ class MultivariateMixedModel(MixedFit):
             [Satterthwaite.of(x, *slopes, problem.divisor).df(turn) for x, slopes in pairs]
         )
         values = self._coefficients().T.ravel()
-        errors = np.sqrt(((turn @ covariances) * turn).sum(axis=2)).ravel() + 0 * values
+        errors = np.sqrt(((turn @ covariances) * turn).sum(axis=2)).ravel()
+        errors[errors == 0] = np.nan
         columns = {"estimate": values, "se": errors, **Linear(values, errors, df.ravel()).tests()}
         index = pd.MultiIndex.from_product(
             [self._variables, problem.design.columns], names=["variable", "term"]

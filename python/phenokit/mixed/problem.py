@@ -167,7 +167,7 @@ class Problem:
         if not 1e-26 * self.linear.total < solution.rss < np.inf:
             raise InputError(
                 "the response is constant, or the fixed effects fit it exactly, "
- "so no variance is left to divide"
+                "so no variance is left to divide"
             )
         for grouping in self.weighted:
             name, counts = grouping.name, grouping.factor.counts

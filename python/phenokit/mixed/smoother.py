@@ -40,10 +40,14 @@ def smoother_sums(
     for term in design.terms:
         reduced = design.positions(adjusted_for(design.terms, term, type))
         test = Hypothesis.of(columns, reduced, design.positions([term], intercept=False))
-        pairs.append(((test.full[: test.reduced], intercept), (test.full, intercept), grouping.factor))
+        pairs.append(
+            ((test.full[: test.reduced], intercept), (test.full, intercept), grouping.factor)
+        )
     for part in parts:
         others = only([i for i in every if i not in part.columns])
-        pairs.append(((whole, others), (whole, complete), None if part.is_intercept else grouping.factor))
+        pairs.append(
+            ((whole, others), (whole, complete), None if part.is_intercept else grouping.factor)
+        )
     found = []
     for (reduced_fit, full, within), own in zip(pairs, df, strict=False):
         residuals = problem.core.residuals(_core.matmul(reduced_fit[0], basis), reduced_fit[1], y)

@@ -55,7 +55,7 @@ def plot_shares(shares: pd.Series, ax: Axes | None) -> Axes:
     ax.set_yticks(rows, [literal(name) for name in shares.index])
     ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     ax.set_xlabel("Share of variance")
-    ax.margins(x=0.1)
+    ax.margins(x=0.15)
     return ax
 
 
@@ -94,5 +94,5 @@ def plot_trajectories(
         ax.add_collection(drawn)
     label = "Fixed effects" + ("" if values.shape[2] == 1 else f", as {literal(x)} rises")
     ax.plot(*lines[-1].T, color="black", linewidth=2.2, label=label)
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)
     return ax
