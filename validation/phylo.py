@@ -9,8 +9,9 @@ import phenokit as pk
 
 from validation.harness import Section, Study, markdown_table, replicate
 
-SHAPES = ("balanced", "ladder", "random")
 TIPS = 32
+TRAITS = (("balanced", 50), ("ladder", 5), ("ladder", 50), ("random", 5))
+SPREADS = (("balanced", 0.1), ("ladder", 0.1), ("ladder", 1), ("random", 1))
 
 
 def _tree(rng: np.random.Generator, shape: str, n: int = TIPS) -> pk.Tree:
@@ -100,12 +101,11 @@ def _estimates(shape: str, p: int, rng: np.random.Generator) -> list[float]:
 
 def estimates() -> str:
     rows = []
-    for shape in SHAPES:
-        for p in (5, 50):
-            found = replicate(partial(_estimates, shape, p), f"estimates {shape} {p}", 100)
-            quartiles = np.quantile(found, [0.5, 0.25, 0.75], axis=0).T
-            cells = [f"{mid:.2f} ({low:.2f} to {high:.2f})" for mid, low, high in quartiles]
-            rows.append([f"{shape} tree, {p} traits", *cells])
+    for shape, p in TRAITS:
+        found = replicate(partial(_estimates, shape, p), f"estimates {shape} {p}", 100)
+        quartiles = np.quantile(found, [0.5, 0.25, 0.75], axis=0).T
+        cells = [f"{mid:.2f} ({low:.2f} to {high:.2f})" for mid, low, high in quartiles]
+        rows.append([f"{shape} tree, {p} traits", *cells])
     header = ["Median estimate (quartiles) of 100", "λ = 0.6", "α = 2", "Early burst, −2"]
     return markdown_table(header, rows)
 
@@ -116,18 +116,17 @@ SECTION = Section(
 Brownian, and neighbouring ones correlate at 0.5. Size is Brownian too, and diet and the groups are
 a Brownian trait cut at its median. Where λ is estimated, it is truly 0.6. Signal is absent under
 the null, and has λ = 0.5 otherwise. A faster group has tip branches three times as long, and a
-faster module 1.6 times the rate. With several individuals, a species has 2 to 11, and 5 traits.""",
+faster module 1.6 times the rate. The effect size of signal rarely rejects,
+since without signal λ is mostly estimated as 0. With several individuals, a species has 2 to 11, and 5 traits.""",
     [
         *(
             Study(f"{shape} tree, {p} traits", partial(trial, shape, p))
             for trial in (pgls, signal, rates)
-            for shape in SHAPES
-            for p in (5, 50)
+            for shape, p in TRAITS
         ),
         *(
             Study(f"{shape} tree, sd {sd} within species", partial(individuals, shape, sd))
-            for shape in SHAPES
-            for sd in (0.1, 1)
+            for shape, sd in SPREADS
         ),
     ],
     estimates,

@@ -198,3 +198,41 @@ def test_the_command_line_takes_a_tree(tmp_path):
     assert CliRunner().invoke(anova_command, list(map(str, files + options))).exit_code == 0
     expected = pk.lm("trait1 ~ size", table, tree=tree, transform="ou").anova().table
     assert_allclose(pd.read_csv(tmp_path / "anova.csv")[expected.columns], expected, rtol=1e-6)
+
+
+def test_every_question_of_a_fit_has_the_answer_of_the_dense_covariance():
+    tree, table = ragged_tree(), species_table(ragged_tree())
+    table["stage"] = np.repeat(["p", "q", "r"], 10)
+    formula, draws = "trait1 + trait2 ~ size + diet * stage", pk.Permutations(49, like_r=True)
+    fit, dense = pk.lm(formula, table, tree=tree), pk.lm(formula, table, cov=tree.covariance())
+    assert (fit.loglik, fit.aic) == pytest.approx((dense.loglik, dense.aic))
+    for ask in [
+        lambda fit, draws: fit.manova(permutations=draws).table,
+        lambda fit, draws: fit.test_coefficients(permutations=draws).table,
+        lambda fit, draws: fit.pairwise("diet", permutations=draws).table,
+        lambda fit, draws: fit.disparity("diet", permutations=draws).table,
+        lambda fit, draws: fit.trajectories("diet", "stage", permutations=draws).table,
+        lambda fit, draws: fit.predict(table[:2], confidence=0.9, permutations=draws).table,
+    ]:
+        expected = ask(dense, draws)
+        pd.testing.assert_frame_equal(ask(fit, draws), expected, rtol=1e-4)
+        assert ask(fit, 49).iloc[:, 0].tolist() == pytest.approx(expected.iloc[:, 0].tolist())
+
+
+def test_an_estimated_transform_costs_a_parameter():
+    tree = ragged_tree()
+    table = species_table(tree.transform("lambda", 0.3))
+    estimated = pk.lm("trait1 ~ size", table, tree=tree, transform="lambda")
+    fixed = pk.lm("trait1 ~ size", table, tree=tree, transform=estimated.transform)
+    assert estimated.aic == pytest.approx(fixed.aic + 2)
+
+
+def test_variances_within_species_are_not_weighed_by_their_sample_sizes():
+    tree, rng = pk.simulate_tree(4), np.random.default_rng(0)
+    species = np.repeat(tree.tips, [10, 20, 200, 400])
+    data = {"y": rng.normal(size=(630, 20)), "species": species, "many": species > "t2"}
+    tables = [
+        pk.lm("y ~ 1", data, tree=t, subjects="species").disparity("many").table
+        for t in (tree, None)
+    ]
+    pd.testing.assert_frame_equal(*tables)

@@ -82,16 +82,16 @@ def _spread(places: Floats, gap: float) -> Floats:
 
 
 def by_component(
-    values: Floats, xlabel: str, ylabel: str, brownian: float | None, ax: Axes | None
+    values: Floats, xlabel: str, ylabel: str, line: float | None, ax: Axes | None
 ) -> Axes:
-    """One value for each component, beside what Brownian motion gives."""
+    """One value for each component, and perhaps a line to compare them with."""
     ax = axes(ax)
     size = 5 if len(values) <= 40 else 2
     ax.plot(np.arange(1, len(values) + 1), values, "o-", color=MAIN, ms=size, lw=1.2)
-    if brownian is not None:
-        ax.axhline(brownian, color=MUTED, ls="--", lw=1, label="Brownian motion")
+    if line is not None:
+        ax.axhline(line, color=MUTED, ls="--", lw=1, label="K = 1")
         ax.legend(frameon=False)
-    ax.set(xlabel=xlabel, ylabel=ylabel, ylim=(0, 1.08 * max(values.max(), brownian or 0)))
+    ax.set(xlabel=xlabel, ylabel=ylabel, ylim=(0, 1.08 * max(values.max(), line or 0)))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return ax
 

@@ -14,6 +14,7 @@ from phenokit.resample import Permutations, check_confidence, describe_permutati
 from phenokit.rrpp.pairwise import Pairwise
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import Solution, sum_of_squares
+from phenokit.tree.individuals import Individuals
 from phenokit.whiten import IDENTITY
 
 if TYPE_CHECKING:
@@ -75,6 +76,9 @@ def _corrected_squares(problem: Problem, groups: Factor) -> tuple[Floats, Floats
     if not problem.whitening.keeps_cells:
         # Only the symmetric root leaves each whitened row with its own specimen.
         whiten = problem.whitening.symmetric
+        if isinstance(problem.whitening, Individuals):
+            # Its variance within a species merely follows the sample size.
+            whiten = IDENTITY.symmetric
         solution = Solution.of(
             whiten(problem.design.matrix()), whiten(problem.residuals()), intercept=False
         )

@@ -74,4 +74,5 @@ def likelihood(problem: Problem, common: Components | None = None) -> Likelihood
         )
     log_det = own.log_det + (common.log_scale if common else 0) - q * np.log(n)
     loglik = -(n * q * (np.log(2 * np.pi) + 1) + q * problem.whitening.log_det + n * log_det) / 2
-    return Likelihood(float(loglik), q * problem.solution.rank + q * (q + 1) // 2)
+    covariances = q * (q + 1) // 2 + problem.whitening.estimated
+    return Likelihood(float(loglik), q * problem.solution.rank + covariances)
