@@ -174,7 +174,8 @@ impl Statistic for SumsOfSquares {
 
     fn batch(&self) -> usize {
         let (head, tail) = (self.head.panels.columns(), self.tail.columns());
-        let by_time = 50_000_000 / (self.plan.cost() * padded(head + tail)).max(1);
+        // Even a long panel is read from memory once a batch, so long batches pay on tall data.
+        let by_time = 400_000_000 / (self.plan.cost() * padded(head + tail).max(50)).max(1);
         let by_cache = 40_000 / (self.plan.cells.sums.outputs() * head).max(1);
         by_time.min(by_cache).clamp(1, 16)
     }

@@ -12,6 +12,20 @@ use crate::{Error, Result};
 
 /// Doubles in the widest vector, and in a cache line.
 const LINE: usize = 8;
+/// Beyond this many values the data outgrow the cache, and rows are fetched some steps ahead.
+const CACHED: usize = 1 << 19;
+const STEPS_AHEAD: usize = 12;
+
+#[inline(always)]
+fn prefetch(values: &[f64]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in values.chunks(LINE) {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        // SAFETY: every x86-64 processor has SSE, and a prefetch reads nothing.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(line.as_ptr().cast()) };
+    }
+    let _ = values;
+}
 
 #[derive(Debug, Clone, Copy)]
 enum Step {
@@ -122,12 +136,18 @@ impl<const KEEP: bool> WithSimd for Pass<'_, KEEP> {
     fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
         let Self { contrasts, rows, kept } = self;
         let (data, kept) = (&contrasts.padded[contrasts.start..], S::as_mut_simd_f64s(kept).0);
-        let data = S::as_simd_f64s(data).0;
+        let (plain, data) = (data, S::as_simd_f64s(data).0);
+        let ahead = if plain.len() > CACHED { STEPS_AHEAD } else { contrasts.steps.len() };
         let width = contrasts.width() * size_of::<f64>() / size_of::<S::f64s>();
         let span = |i: usize| i * width..(i + 1) * width;
         let zero = simd.splat_f64s(0.0);
         let (mut slots, mut total, mut done) = (vec![zero; contrasts.slots * width], zero, 0);
-        for step in &contrasts.steps {
+        for (number, step) in contrasts.steps.iter().enumerate() {
+            if let Some(Step::Start { row, .. } | Step::Merge { other: Place::Tip(row), .. }) =
+                contrasts.steps.get(number + ahead)
+            {
+                prefetch(&plain[rows[*row] as usize * contrasts.width()..][..contrasts.width()]);
+            }
             match *step {
                 Step::Start { slot, row } => {
                     slots[span(slot)].copy_from_slice(&data[span(rows[row] as usize)]);
