@@ -117,7 +117,8 @@ Brownian, and neighbouring ones correlate at 0.5. Size is Brownian too, and diet
 a Brownian trait cut at its median. Where λ is estimated, it is truly 0.6. Signal is absent under
 the null, and has λ = 0.5 otherwise. A faster group has tip branches three times as long, and a
 faster module 1.6 times the rate. The effect size of signal rarely rejects,
-since without signal λ is mostly estimated as 0. With several individuals, a species has 2 to 11, and 5 traits.""",
+since without signal λ is mostly estimated as 0.
+With several individuals, a species has 2 to 11, and 5 traits.""",
     [
         *(
             Study(f"{shape} tree, {p} traits", partial(trial, shape, p))

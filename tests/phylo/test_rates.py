@@ -111,7 +111,11 @@ def test_refusals():
         (traits, {"groups": labelled(tree, "a")}, "at least 2 groups"),
         (traits, {"groups": labelled(tree, "ab")[1:]}, "do not match"),
         (traits, {"modules": [0, 1]}, "each of the 3"),
-        (traits.assign(trait1=2.0), {"modules": list("abb")}, "nothing changes in 'a'"),
+        (
+            traits.assign(trait1=2.0),
+            {"modules": list("abb")},
+            "'a' need at least 1",
+        ),
     ]:
         with pytest.raises(pk.InputError, match=message):
             pk.evolutionary_rates(x, tree, **options)

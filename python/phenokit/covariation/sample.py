@@ -13,8 +13,9 @@ from phenokit.errors import InputError, listing
 from phenokit.ordination.principal import centered
 from phenokit.ordination.space import Space, observe
 from phenokit.shape.alignment import Alignment
-from phenokit.tree import Tree
+from phenokit.tree import Tree, check_tree
 from phenokit.tree.covariance import TipCovariance, one_row_a_tip
+from phenokit.tree.names import indexed_by_species
 
 LEAST_SPECIMENS = 3
 
@@ -41,6 +42,7 @@ class Sample:
 
     @classmethod
     def of(cls, x: Any, tree: Tree | None = None, name: str = "x") -> Sample:
+        x = x if tree is None else indexed_by_species(x, check_tree(tree).tips)
         data = observe(x, name)
         if len(data) < LEAST_SPECIMENS:
             raise InputError(f"{name} needs at least {LEAST_SPECIMENS} specimens; got {len(data)}")

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Factor, Floats, as_factor, canonical_order, in_order_of, match_ids
-from phenokit.data.variables import split_ids
+from phenokit.covariation.sample import Sample, as_modules
+from phenokit.data import Factor, Floats, as_factor, canonical_order, in_order_of
 from phenokit.errors import InputError, check_choice, listing
 from phenokit.phylo.species import Species, column_squares
 from phenokit.resample import (
@@ -20,6 +20,7 @@ from phenokit.resample import (
 )
 from phenokit.significance import NullTest
 from phenokit.tree import Tree
+from phenokit.tree.names import indexed_by_species
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -121,7 +122,8 @@ def evolutionary_rates(
         labels = in_order_of(species.ids, len(species), groups, kind)
         factor = as_factor(labels, kind).complete(kind, species.ids)
     else:
-        kind, factor = "modules", _column_modules(modules, species)
+        kind, sample = "modules", Sample.of(indexed_by_species(x, tree.tips))
+        factor = as_modules(modules, sample)[np.repeat(np.arange(sample.units), sample.width)]
     if len(factor.levels) < 2:
         raise InputError(f"comparing rates needs at least 2 {kind}; got {listing(factor.labels)}")
 
@@ -142,19 +144,6 @@ def evolutionary_rates(
         _rates=rates,
         settings={**permutations.settings, "null": null},
     )
-
-
-def _column_modules(modules: Any, species: Species) -> Factor:
-    shape = species.space.center.shape
-    labels, names = split_ids(modules, "modules")
-    if names is not None and species.space.names is not None:
-        sides = ("the columns", "modules")
-        labels = labels[match_ids(species.space.names, names, sides, remedy="")]
-    if labels.shape != shape[:1]:
-        unit = "landmarks" if len(shape) == 2 else "columns"
-        raise InputError(f"modules needs one label for each of the {shape[0]} {unit}")
-    factor = as_factor(labels, "modules").complete("modules")
-    return factor[np.repeat(np.arange(shape[0]), species.deviations.shape[1] // shape[0])]
 
 
 def _whitened_residuals(species: Species) -> tuple[Floats, Floats]:
