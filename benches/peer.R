@@ -19,9 +19,9 @@ eval(parse(text = job$setup), inputs)
 
 code <- parse(text = job$code)
 seconds <- c()
-while (length(seconds) < 7 && sum(seconds) < 2) {
+while (length(seconds) < 7 && sum(seconds) < 1) {
   start <- Sys.time()
-  answer <- eval(code, new.env(parent = inputs))
+  answer <- suppressWarnings(suppressMessages(eval(code, new.env(parent = inputs))))
   seconds <- c(seconds, as.numeric(Sys.time() - start, units = "secs"))
 }
 status <- if (file.exists("/proc/self/status")) readLines("/proc/self/status")

@@ -32,7 +32,11 @@ def pairwise(inputs: Inputs) -> Any:
 
 
 def slopes(inputs: Inputs) -> Any:
-    return fit(inputs).pairwise("species", slopes="size", statistic="angle").table["statistic"]
+    return (
+        fit(inputs, "y ~ size * species")
+        .pairwise("species", slopes="size", statistic="angle")
+        .table["statistic"]
+    )
 
 
 def disparity(inputs: Inputs) -> Any:
@@ -92,7 +96,7 @@ def r_fit(formula: str = FORMULA, function: str = "lm.rrpp") -> str:
 
 R_CODE = {
     pairwise: f"summary(pairwise({r_fit()}, groups = species))$summary.table$d",
-    slopes: f"w <- pairwise({r_fit()}, groups = species, covariate = size);"
+    slopes: f"w <- pairwise({r_fit('y ~ size * species')}, groups = species, covariate = size);"
     "summary(w, test.type = 'VC')$summary.table$angle",
     disparity: "morphol.disparity(y ~ size * species + sex, groups = ~ species, data = g,"
     "iter = iter, print.progress = FALSE)$Procrustes.var",

@@ -34,7 +34,10 @@ def matrix(right, data):
 
 def refitted(data, right, null, whiten):
     """The coefficients in each draw."""
-    samples = permuted_data(whiten @ data["y"], whiten @ matrix(null, data), ROWS)
+    y, fit = whiten @ data["y"], hat(whiten @ matrix(null, data))
+    leaving = np.eye(N) - fit
+    scale = np.sqrt((N - 1) / np.trace(leaving @ (np.eye(N) - 1 / N)))
+    samples = [y, *(fit @ y + scale * leaving @ (leaving @ y)[rows] for rows in ROWS[1:])]
     return [np.linalg.lstsq(whiten @ matrix(right, data), sample)[0] for sample in samples]
 
 
@@ -65,6 +68,19 @@ def test_pairwise_means_and_slopes(statistic, errors, whiten):
         assert_allclose(result.null, expected, rtol=1e-7)
         assert_allclose(result.table["upper"], np.quantile(expected, 0.95, axis=0), rtol=1e-7)
         assert (result.table["p_adjusted"] >= result.table["p"]).all()
+
+
+def test_pairwise_holds_its_level_with_many_variables_and_a_large_null():
+    def p(seed):
+        rng = np.random.default_rng(seed)
+        data = {
+            "y": rng.normal(size=(30, 300)),
+            "z": rng.normal(size=(30, 6)),
+            "g": list("ab") * 15,
+        }
+        return pk.lm("y ~ z + g", data).pairwise("g", None, 39).table["p"].iloc[0]
+
+    assert sum(p(seed) <= 0.05 for seed in range(60)) <= 7
 
 
 def test_the_default_null_drops_the_groups_wherever_they_stand():

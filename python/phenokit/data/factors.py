@@ -20,6 +20,11 @@ class Factor:
     codes: Indices
     levels: tuple[Any, ...]
 
+    @classmethod
+    def single(cls, rows: int) -> Factor:
+        """One level for all rows."""
+        return cls(np.zeros(rows, np.int64), ("all",))
+
     def __len__(self) -> int:
         return len(self.codes)
 

@@ -37,6 +37,7 @@ def _principal_plane(ax: Axes, deviations: Floats, of: str) -> Floats:
     shares = np.append(squares, [0, 0]) / (squares.sum() or 1)
     ax.set(xlabel=f"PC1 of {of} ({shares[0]:.1%})", ylabel=f"PC2 of {of} ({shares[1]:.1%})")
     ax.set_aspect("equal", adjustable="datalim")
+    ax.locator_params(nbins=5)
     return np.hstack([directions, np.zeros((len(directions), 2))])[:, :2]
 
 
@@ -74,11 +75,12 @@ def plot_disparity(
     ax.hlines(variance, positions - 0.35, positions + 0.35, color=ACCENT, linewidth=2.5)
     for position, marks in enumerate(letters if len(letters) > 1 else ()):
         ax.text(position, 1, marks, transform=ax.get_xaxis_transform(), ha="center", va="bottom")
+    crowded = len(variance) * max(map(len, variance.index)) > 36
     slanted: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(
         positions,
         [literal(name) for name in variance.index],
-        **(slanted if len(positions) > 5 else {}),
+        **(slanted if crowded else {}),
     )
     ax.set(
         ylabel="Squared residual length (line: variance)",
@@ -159,6 +161,7 @@ def plot_regions(
         ax.plot(*centre, marker, color=color, label=literal(name))
     ax.set(xlabel="PC1 of the predictions", ylabel="PC2 of the predictions")
     ax.set_aspect("equal", adjustable="datalim")
+    ax.locator_params(nbins=5)
     if len(names) <= MOST_ANNOTATED:
         _legend(ax, f"{100 * confidence:g}% regions")
     return ax

@@ -152,11 +152,7 @@ def _size_label(problem: Problem, size: str | None) -> str:
 
 def _default_groups(problem: Problem) -> Factor:
     factors = [x for label, x in problem.design.factors.items() if (label,) != problem.subjects]
-    return (
-        reduce(Factor.cross, factors)
-        if factors
-        else Factor(np.zeros(problem.n, np.int64), ("all",))
-    )
+    return reduce(Factor.cross, factors) if factors else Factor.single(problem.n)
 
 
 def allometry(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from phenokit.formula import Design, Term, parse_formula
 from phenokit.formula.terms import contains
 from phenokit.resample import Permutations
 from phenokit.rrpp.problem import Problem
+from phenokit.rrpp.solution import Solution, sum_of_squares
 from phenokit.rrpp.strata import Stratum, among_rows, among_units
 
 
@@ -31,14 +32,41 @@ class Contrasts:
     combinations: Floats
     null: Floats
     null_name: str
+    like_r: bool
 
     @property
     def observed(self) -> Floats:
         return _core.matmul(self.combinations, self.stratum.solution.effects)
 
     def permuted(self, measure: str | tuple[int, int]) -> Floats:
+        """The measure in every draw."""
         solution, schedule = self.stratum.solution, self.stratum.schedule
-        return _core.refit(solution, self.null, self.combinations, measure, schedule)
+        if self.like_r:
+            return _core.refit(solution, self.null, self.combinations, measure, schedule)
+        values = _core.refit(self._calibrated(), self.null, self.combinations, measure, schedule)
+        observed = Permutations(0).schedule(len(solution.residuals))
+        values[:1] = _core.refit(solution, self.null, self.combinations, measure, observed)
+        return values
+
+    def _calibrated(self) -> Solution:
+        """The solution, changed so that permuted vectors scatter as the observed ones do.
+
+        Distances and angles are not ratios like F, so two biases would remain, and grow with the
+        number of variables. The null model's residuals are smaller than its errors, so they are
+        scaled up. Its fitted values hold noise already, so the permuted data add no more to them.
+        """
+        solution, blocks = self.stratum.solution, self.stratum.blocks
+        beyond = np.eye(solution.rank) - _core.matmul(self.null.T, self.null)
+        null_basis = _core.matmul(self.null, solution.basis)
+        among_blocks = sum_of_squares(blocks.means(null_basis.T) * np.sqrt(blocks.counts)[:, None])
+        exchanged = len(blocks) - len(blocks.levels)
+        scale = np.sqrt(exchanged / max(exchanged - len(self.null) + among_blocks, 1))
+        return replace(
+            solution,
+            basis=_core.matmul(beyond, solution.basis),
+            effects=solution.effects + (scale - 1) * _core.matmul(beyond, solution.effects),
+            residuals=solution.residuals * scale,
+        )
 
 
 def _given_null(problem: Problem, stratum: Stratum, null: str) -> tuple[Floats, str]:
@@ -116,4 +144,4 @@ def contrasts(
             f"the null model (~ {name}) is as large as the fit, so there is nothing to test; "
             "give a null without the groups' effects"
         )
-    return Contrasts(stratum, combinations, basis, name)
+    return Contrasts(stratum, combinations, basis, name, permutations.like_r)

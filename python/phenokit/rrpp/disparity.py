@@ -128,7 +128,7 @@ def disparity(
     import pandas as pd
 
     check_confidence(confidence)
-    groups = groups or Factor(np.zeros(problem.n, np.int64), ("all",))
+    groups = groups or Factor.single(problem.n)
     residuals, count = problem.residuals(), len(groups.levels)
     squares = np.einsum("ij,ij->i", residuals, residuals)
     weights = groups.counts / (problem.n - 1) if partial else np.ones(count)

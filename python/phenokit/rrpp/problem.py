@@ -120,15 +120,15 @@ class Problem:
         self, permutations: Permutations, *, within: Factor | None = None, bootstrap: bool = False
     ) -> _core.Schedule:
         """Draws of the rows, within the user's blocks and also `within` those."""
-        blocks = self.blocks(permutations)
-        if within is not None:
-            blocks = within if blocks is None else blocks.cross(within)
+        blocks = self.blocks(permutations, within)
         return replace(permutations, blocks=blocks).schedule(self.n, self.ids, bootstrap=bootstrap)
 
-    def blocks(self, permutations: Permutations) -> Factor | None:
-        if permutations.blocks is None or isinstance(permutations.blocks, Factor):
-            return permutations.blocks
-        return self.factor(permutations.blocks, "blocks")
+    def blocks(self, permutations: Permutations, within: Factor | None = None) -> Factor | None:
+        blocks = permutations.blocks
+        if blocks is None:
+            return within
+        own = blocks if isinstance(blocks, Factor) else self.factor(blocks, "blocks")
+        return own if within is None else own.cross(within)
 
     def varies_within(self, term: Term, groups: Factor) -> bool:
         """Whether some group has rows that differ in a variable of the term."""

@@ -81,6 +81,7 @@ class Stratum:
 
     solution: Solution
     schedule: _core.Schedule
+    blocks: Factor
     rows: Indices
     columns: Indices
 
@@ -99,9 +100,10 @@ class Stratum:
 def among_rows(problem: Problem, permutations: Permutations, within_subjects: bool) -> Stratum:
     """The fit itself."""
     within = problem.subject_factor if within_subjects else None
-    schedule = problem.schedule(permutations, within=within)
+    blocks = problem.blocks(permutations, within) or Factor.single(problem.n)
+    rows, columns = np.arange(problem.n), np.arange(len(problem.solution.columns))
     return Stratum(
-        problem.solution, schedule, np.arange(problem.n), np.arange(len(problem.solution.columns))
+        problem.solution, problem.schedule(permutations, within=within), blocks, rows, columns
     )
 
 
@@ -135,8 +137,9 @@ def among_units(problem: Problem, term: Term, error: Term, permutations: Permuta
     blocks = problem.blocks(permutations)
     if blocks is not None and not units.determines(blocks):
         raise InputError(f"blocks must hold whole units of the error term {term_label(error)}")
-    of_units = replace(permutations, blocks=None if blocks is None else blocks[rows])
-    return Stratum(solution, of_units.schedule(len(rows)), rows, columns)
+    blocks = Factor.single(len(rows)) if blocks is None else blocks[rows]
+    schedule = replace(permutations, blocks=blocks).schedule(len(rows))
+    return Stratum(solution, schedule, blocks, rows, columns)
 
 
 def stratum_of(problem: Problem, test: TermTest, permutations: Permutations) -> Stratum:

@@ -102,7 +102,10 @@ class Symmetry(TermTests):
         if kind != "directional":
             return plot_shapes(Landmarks(getattr(self, kind), self.individuals), ax, **style)
         first, second = self.side_means
-        defaults: dict[str, Any] = {"kind": "vectors", "names": self.sides}
+        # Asymmetry is too small to see, so the longest arrow gets a tenth of the shape's width.
+        longest = np.linalg.norm(first - second, axis=1).max()
+        magnify = max(1, round(0.1 * np.ptp(first) / longest)) if longest > 1e-9 else 1
+        defaults: dict[str, Any] = {"kind": "vectors", "names": self.sides, "magnify": magnify}
         return plot_difference(first, second, ax, **(defaults | style))
 
 
