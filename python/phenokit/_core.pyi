@@ -176,6 +176,14 @@ def family_summaries(rows: Any, moments: list[_Floats], count: int, seed: int) -
 def fit_regression(
     likelihood: Any, coefficients: _Floats, free: NDArray[np.bool_], restart: bool, expected: bool
 ) -> dict[str, Any]: ...
+def fit_mixed_regression(
+    likelihood: Any,
+    effects: RandomEffects,
+    parameters: _Floats,
+    free: NDArray[np.bool_],
+    unit: float,
+    covariance: bool,
+) -> tuple[dict[str, Any], _Floats, _Floats, _Floats]: ...
 def null_space(
     columns: Any, weight: _Floats, free: NDArray[np.bool_]
 ) -> list[list[tuple[int, float]]]: ...

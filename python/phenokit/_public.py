@@ -30,6 +30,7 @@ from phenokit.plot.shapes import plot_difference, plot_shapes
 from phenokit.regression.diagnosis import Diagnosis
 from phenokit.regression.fit import GeneralizedLinearModel
 from phenokit.regression.glm import glm
+from phenokit.regression.glmm import GeneralizedMixedModel, glmm
 from phenokit.regression.mle import MaximumLikelihood, mle
 from phenokit.resample import Permutations
 from phenokit.rrpp.fit import LinearModel
@@ -58,6 +59,7 @@ __all__ = [
     "Diagnosis",
     "EvolutionaryRates",
     "GeneralizedLinearModel",
+    "GeneralizedMixedModel",
     "GroupOrdination",
     "InputError",
     "Landmarks",
@@ -88,6 +90,7 @@ __all__ = [
     "flip_mirrored",
     "geometric_null",
     "glm",
+    "glmm",
     "global_integration",
     "gpa",
     "integration",

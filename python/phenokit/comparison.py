@@ -13,6 +13,7 @@ from phenokit.data import Floats
 from phenokit.errors import InputError
 from phenokit.mixed.many import MultivariateMixedModel
 from phenokit.mixed.single import MixedModel
+from phenokit.regression.comparison import check_comparable, telling_apart
 from phenokit.resample import (
     Permutations,
     as_permutations,
@@ -116,7 +117,7 @@ def _named(fits: tuple[Any, ...]) -> dict[str, Any]:
         isinstance(fit, LinearModel) or hasattr(fit, "loglik") for fit in models
     ):
         raise InputError("compare_models needs two or more fits, as arguments, a list or a dict")
-    names = [fit.formula for fit in models] if given is None else list(map(str, given))
+    names = telling_apart(models) if given is None else list(map(str, given))
     numbered = [
         f"{name} ({i + 1})" if names.count(name) > 1 else name for i, name in enumerate(names)
     ]
@@ -129,6 +130,7 @@ def _reported_criteria(fits: Mapping[str, Any]) -> list[dict[str, float]]:
         raise InputError(
             f"the models differ in their rows ({counts}); fit all to the same complete rows"
         )
+    check_comparable(fits)
     return [
         {"parameters": fit.n_parameters, "loglik": fit.loglik, "aic": fit.aic}
         for fit in fits.values()

@@ -153,7 +153,9 @@ class Estimates:
     def each(self) -> Linear:
         """The coefficients themselves."""
         values = self.values.copy()
-        se = np.sqrt(np.einsum("ij,ij->i", self.root, self.root) + self.diagonal)
+        unit = np.maximum(np.abs(self.root).max(axis=1, initial=0), np.finfo(float).tiny)
+        length = unit * np.linalg.norm(self.root / unit[:, None], axis=1)
+        se = np.hypot(length, np.sqrt(self.diagonal))
         values[list(self.infinite)] = list(self.infinite.values())
         values[self.aliased] = se[[*self.aliased, *self.infinite]] = np.nan
         return Linear(values, se, self.df(np.eye(len(values))) if callable(self.df) else self.df)

@@ -144,6 +144,7 @@ class Effects:
         at: Mapping[str, Any] | None = None,
         confidence: float = 0.95,
         points: bool = True,
+        back_transform: bool = False,
         label: str | None = None,
         color: str | None = None,
     ) -> Axes:
@@ -161,9 +162,13 @@ class Effects:
         confidence : float
         points : bool
             Whether to draw the data.
+        back_transform : bool
+            For a response such as `log(y)`, draw on the scale of y. The curve is then a median.
         label, color : str, optional
             For laying several fits on the same axes.
         """
         from phenokit.plot.effects import plot_effect
 
-        return plot_effect(self._predictor, x, ax, by, at, confidence, points, label, color)
+        return plot_effect(
+            self._predictor, x, ax, by, at, confidence, points, back_transform, label, color
+        )

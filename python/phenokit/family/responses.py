@@ -41,7 +41,9 @@ class Responses:
 
 
 def _is_whole(values: Floats, tolerance: Floats | float = 1e-7) -> Any:
-    return np.abs(values - np.rint(values)) <= tolerance
+    rounded = np.rint(values)
+    exact = rounded == values
+    return exact if exact.all() else np.abs(values - rounded) <= tolerance
 
 
 def _suitable(y: Floats) -> str:

@@ -43,6 +43,16 @@ def labelled(structure: RandomStructure, matrices: list[Floats]) -> dict[str, pd
     return {g.name: pd.DataFrame(matrix, list(g.effects), list(g.effects)) for g, matrix in pairs}
 
 
+def by_level(structure: RandomStructure, values: list[Floats]) -> dict[str, pd.DataFrame]:
+    """For each grouping, one row a level and one column an effect."""
+    import pandas as pd
+
+    return {
+        g.name: pd.DataFrame(x, pd.Index(g.labels, name=g.name), list(g.effects))
+        for g, x in zip(structure, values, strict=True)
+    }
+
+
 def correlations(covariance: Floats) -> Floats:
     """NaN where a variance is zero."""
     spread = np.sqrt(np.diag(covariance))

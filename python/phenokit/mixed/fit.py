@@ -15,7 +15,7 @@ from phenokit.errors import InputError, warn
 from phenokit.formula.frame import describe_dropped
 from phenokit.mixed import components
 from phenokit.mixed.problem import Estimate, Problem
-from phenokit.mixed.structure import Combinations, lower_factor
+from phenokit.mixed.structure import Combinations, Random, lower_factor
 from phenokit.mixed.trajectories import SubjectTrajectories, subject_grid
 from phenokit.result import Result
 from phenokit.rrpp.fit import design_faults
@@ -23,8 +23,6 @@ from phenokit.rrpp.fit import design_faults
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
-
-Random = bool | str | Sequence[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,14 +146,7 @@ class MixedFit(Result):
         return pd.Series({"marginal": shares[0], "conditional": 1 - shares[-1]}, name="r2")
 
     def _used(self, random: Random) -> list[int]:
-        structure = self._problem.structure
-        if isinstance(random, bool | np.bool_):
-            return list(range(len(structure.groupings))) if random else []
-        if not isinstance(random, str | list | tuple):
-            raise InputError(f"random must be True, False or names of groupings; got {random!r}")
-        return sorted(
-            {structure.find(x) for x in ([random] if isinstance(random, str) else random)}
-        )
+        return self._problem.structure.chosen(random)
 
     def _new_data(self, new: Any, used: Sequence[int]) -> NewData:
         frame = self._problem.frame

@@ -13,6 +13,7 @@ from phenokit.formula.terms import term_label
 from phenokit.mixed.parts import parts_of
 from phenokit.mixed.problem import Problem
 from phenokit.mixed.satterthwaite import Satterthwaite
+from phenokit.mixed.structure import RandomStructure
 from phenokit.rrpp.hypotheses import Hypothesis, adjusted_for
 
 if TYPE_CHECKING:
@@ -76,16 +77,20 @@ def boundary_p(statistic: float, df: int) -> float:
     return float(chdtrc(df, statistic) + (chdtrc(df - 1, statistic) if df > 1 else 0)) / 2
 
 
-def random_ratio_tests(problem: Problem, loglik: float) -> pd.DataFrame:
-    structure, rows = problem.weighted, {}
+def without_each_part(structure: RandomStructure) -> Iterator[tuple[str, RandomStructure]]:
+    """Each random term that can be tested, and the structure that lacks it."""
     for part in parts_of(structure):
         own = structure.groupings[part.grouping]
-        if part.is_intercept and np.repeat(own.sizes, own.sizes)[part.columns[0]] > 1:
-            continue
-        kept = (g.without(part.columns) if g is own else g for g in structure)
-        fewer = replace(structure, groupings=tuple(g for g in kept if g))
+        if not (part.is_intercept and np.repeat(own.sizes, own.sizes)[part.columns[0]] > 1):
+            kept = (g.without(part.columns) if g is own else g for g in structure)
+            yield part.label, replace(structure, groupings=tuple(g for g in kept if g))
+
+
+def random_ratio_tests(problem: Problem, loglik: float) -> pd.DataFrame:
+    structure, rows = problem.weighted, {}
+    for label, fewer in without_each_part(structure):
         simpler = replace(problem, structure=fewer, weighted=fewer)
         reduced = -simpler.deviance(simpler.estimate()) / 2
         df, gain = len(structure.start) - len(fewer.start), max(2 * (loglik - reduced), 0)
-        rows[part.label] = [df, reduced, gain, boundary_p(gain, df)]
+        rows[label] = [df, reduced, gain, boundary_p(gain, df)]
     return _table(rows, ["df", "loglik", "statistic", "p"])

@@ -16,9 +16,10 @@ from phenokit.formula import Response
 from phenokit.mixed import components
 from phenokit.mixed.anova import permutation_anova
 from phenokit.mixed.estimators import ESTIMATORS
-from phenokit.mixed.fit import MixedFit, Random
+from phenokit.mixed.fit import MixedFit
 from phenokit.mixed.satterthwaite import Satterthwaite
 from phenokit.mixed.single import MixedModel
+from phenokit.mixed.structure import Random
 from phenokit.resample import Permutations, as_permutations
 from phenokit.rrpp.anova import Anova
 from phenokit.rrpp.hypotheses import as_type

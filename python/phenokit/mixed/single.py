@@ -14,10 +14,12 @@ from phenokit.effects import Effects, Estimates, Linear, Predictor, Table
 from phenokit.errors import InputError, check_choice, whole_number
 from phenokit.mixed import components
 from phenokit.mixed.anova import permutation_anova
-from phenokit.mixed.fit import MixedFit, Random
+from phenokit.mixed.fit import MixedFit
 from phenokit.mixed.likelihood_tests import f_tests, fixed_ratio_tests, random_ratio_tests
 from phenokit.mixed.satterthwaite import Satterthwaite, as_estimates
+from phenokit.mixed.structure import Random
 from phenokit.resample import Permutations, as_permutations, check_confidence
+from phenokit.result import read_only
 from phenokit.rrpp.anova import Anova
 from phenokit.rrpp.hypotheses import TYPE_NAMES, as_type
 
@@ -116,38 +118,31 @@ class MixedModel(MixedFit, Effects):
         estimate = problem.completed(problem.estimate())
         return MixedModel(problem, estimate, settings={**self.settings, "reml": reml})
 
-    def _by_level(self, values: list[Floats]) -> dict[str, pd.DataFrame]:
-        import pandas as pd
-
-        return {
-            g.name: pd.DataFrame(x, pd.Index(g.labels, name=g.name), list(g.effects))
-            for g, x in zip(self._problem.structure, values, strict=True)
-        }
-
     @property
     def random_effects(self) -> dict[str, pd.DataFrame]:
         """For each grouping, each level's predicted deviations (BLUPs), one column an effect."""
         structure = self._problem.structure
-        return self._by_level(
-            [structure.by_level(g, self._estimate.random)[0] for g in self._used(True)]
+        return components.by_level(
+            self._problem.structure,
+            [structure.by_level(g, self._estimate.random)[0] for g in self._used(True)],
         )
 
     @cached_property
     def conditional_covariances(self) -> dict[str, Floats]:
         """For each grouping, the covariance of each level's effects given the data and the fixed
         effects, as an array (level, effect, effect)."""
-        blocks, found = self._problem.core.conditional_variances(self._theta.tolist())[0], {}
-        for g, flat in zip(self._problem.structure, blocks, strict=True):
-            own = flat.reshape(-1, *g.transform.shape)[g.label_nodes]
-            found[g.name] = self._variance * g.transform @ own @ g.transform.T
-            found[g.name].flags.writeable = False
-        return found
+        blocks = self._problem.weighted.conditional_covariances(self._theta)
+        pairs = zip(self._problem.structure, blocks, strict=True)
+        return {g.name: read_only(self._variance * x) for g, x in pairs}
 
     @property
     def random_effects_sd(self) -> dict[str, pd.DataFrame]:
         """The conditional SD of each of `random_effects`."""
         blocks = self.conditional_covariances.values()
-        return self._by_level([np.sqrt(np.diagonal(x, axis1=1, axis2=2).clip(0)) for x in blocks])
+        return components.by_level(
+            self._problem.structure,
+            [np.sqrt(np.diagonal(x, axis1=1, axis2=2).clip(0)) for x in blocks],
+        )
 
     def _by_row(self, values: Floats, name: str) -> pd.Series:
         import pandas as pd

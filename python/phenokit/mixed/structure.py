@@ -25,6 +25,8 @@ from phenokit.mixed.covariances import Known, Precision, by_grouping, known_cova
 MAX_EFFECTS = 30
 SINGULAR = 1e-4
 
+Random = bool | str | Sequence[str]
+
 
 @dataclass(frozen=True, eq=False)
 class Combinations:
@@ -307,6 +309,22 @@ class RandomStructure:
         if name is not None and name not in names:
             raise unknown("grouping", name, names)
         return 0 if name is None else names.index(name)
+
+    def chosen(self, random: Random) -> list[int]:
+        """The positions of all groupings, of none, or of those named."""
+        if isinstance(random, bool | np.bool_):
+            return list(range(len(self.groupings))) if random else []
+        if not isinstance(random, str | list | tuple):
+            raise InputError(f"random must be True, False or names of groupings; got {random!r}")
+        return sorted({self.find(x) for x in ([random] if isinstance(random, str) else random)})
+
+    def conditional_covariances(self, theta: Floats) -> list[Floats]:
+        """Of the user's effects given the data, as (label, effect, effect) for each grouping."""
+        blocks = self.core.conditional_variances(theta.tolist())[0]
+        return [
+            g.transform @ flat.reshape(-1, *g.transform.shape)[g.label_nodes] @ g.transform.T
+            for g, flat in zip(self, blocks, strict=True)
+        ]
 
     def weighted(self, roots: Floats) -> RandomStructure:
         """With each row multiplied by the root of its weight."""

@@ -1,6 +1,6 @@
 """A model's marginal means, drawn over the data."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,20 @@ from matplotlib.axes import Axes
 from phenokit.data import Floats
 from phenokit.data.ids import id_text
 from phenokit.effects import Grid, Predictor
-from phenokit.errors import InputError
+from phenokit.errors import InputError, listing
+from phenokit.formula.syntax import Call
 from phenokit.plot.style import MAIN, axes, group_styles, literal
 
 CURVE_POINTS = 120
 MAX_CURVES = 56
 MAX_TICKS = 60
+INVERSES: dict[str, Callable[[Floats], Floats]] = {
+    "log": np.exp,
+    "log2": np.exp2,
+    "log10": lambda x: 10**x,
+    "log1p": np.expm1,
+    "sqrt": lambda x: np.maximum(x, 0) ** 2,
+}
 
 
 def scatter(ax: Axes, x: Floats, y: Floats, color: Any = MAIN, **style: Any) -> None:
@@ -57,6 +65,16 @@ def _places(predictor: Predictor, grid: Grid, name: str) -> Floats:
     return np.array([shown.get(level, np.nan) for level in factor.labels])[factor.codes]
 
 
+def _inverse(predictor: Predictor) -> tuple[Callable[[Floats], Floats], str]:
+    """What undoes the response's transform, and the name of the result."""
+    match predictor.frame.design.formula.responses:
+        case (Call(function, (inner,), ()),) if function in INVERSES:
+            return INVERSES[function], str(inner)
+    raise InputError(
+        f"back_transform undoes {listing(INVERSES)}; the response is {predictor.label}"
+    )
+
+
 def plot_effect(
     predictor: Predictor,
     x: str | None,
@@ -65,6 +83,7 @@ def plot_effect(
     at: Mapping[str, Any] | None,
     confidence: float,
     points: bool,
+    back_transform: bool,
     label: str | None,
     color: str | None,
 ) -> Axes:
@@ -72,6 +91,10 @@ def plot_effect(
     x, count = grid.by[-1], grid.shape[0] if by else 1
     means = predictor.evaluate(grid, "response", confidence)
     curves = np.array([means[key] for key in ("fit", "lower", "upper")]).reshape(3, count, -1)
+    y, y_label = predictor.y, predictor.label
+    if back_transform:
+        inverse, y_label = _inverse(predictor)
+        curves, y = inverse(curves), inverse(y)
     groups = _places(predictor, grid, grid.by[0]) if by else np.zeros(len(predictor.y))
     observed = _places(predictor, grid, x) if x in grid.factors else predictor.frame.data.array(x)
     ax = axes(ax)
@@ -94,11 +117,11 @@ def plot_effect(
             ax.fill_between(grid.values[x], lower, upper, color=shade, alpha=0.18, linewidth=0)
             ax.plot(grid.values[x], fit, color=shade, linewidth=2, label=name)
         if points:
-            scatter(ax, across, predictor.y[rows], shade if by else "#555555", marker=marker)
+            scatter(ax, across, y[rows], shade if by else "#555555", marker=marker)
     if x in grid.factors and grid.shape[-1] <= MAX_TICKS:
         ticks = [literal(id_text(level)) for level in grid.values[x]]
         ax.set_xticks(range(len(ticks)), ticks, rotation=90 * (sum(map(len, ticks)) > 50))
-    ax.set(xlabel=literal(x), ylabel=literal(predictor.label))
+    ax.set(xlabel=literal(x), ylabel=literal(y_label))
     if by or label:
         ax.legend(title=by and literal(by), frameon=False)
     return ax

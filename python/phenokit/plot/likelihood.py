@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from scipy.interpolate import RectBivariateSpline
 
 from phenokit.plot.style import ACCENT, MAIN, MUTED, axes, literal
 from phenokit.regression.profiles import Profile
@@ -29,7 +30,11 @@ def plot_profile(profile: Profile, ax: Axes | None) -> Axes:
 def plot_surface(profile: Profile, ax: Axes | None) -> Axes:
     side = round(len(profile.table) ** 0.5)
     x, y, _, deviance = profile.table.to_numpy().T.reshape(4, side, side)
-    # The root of the deviance is nearly a cone, which interpolates better than a bowl.
+    if side > 3 and np.isfinite(deviance).all():
+        # The deviance is nearly quadratic, so a spline gives smooth contours from a coarse grid.
+        spline = RectBivariateSpline(x[:, 0], y[0], deviance)
+        fine = [np.linspace(axis.min(), axis.max(), 150) for axis in (x, y)]
+        (x, y), deviance = np.meshgrid(*fine, indexing="ij"), spline(*fine)
     root, ax = np.ma.masked_invalid(np.sqrt(np.maximum(deviance, 0))), axes(ax)
     levels = np.arange(7.0)
     filled = ax.contourf(x, y, root, levels, cmap="Blues_r", extend="max")

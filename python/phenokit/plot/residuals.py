@@ -15,12 +15,12 @@ NAMED = 3
 QUARTILES = (0.25, 0.5, 0.75)
 
 
-def _bins(x: Floats, each: int) -> list[np.ndarray]:
+def _bins(x: np.ndarray, each: int) -> list[np.ndarray]:
     """Rows in order of `x`, in groups of about `each`, or larger ones if there would be many."""
     return np.array_split(np.argsort(x, kind="stable"), int(np.clip(len(x) // each, 1, 15)))
 
 
-def _points(ax: Axes, x: Floats, y: Floats, residuals: pd.DataFrame) -> None:
+def _points(ax: Axes, x: np.ndarray, y: Floats, residuals: pd.DataFrame) -> None:
     outlier = residuals["outlier"].to_numpy()
     scatter(ax, x[~outlier], y[~outlier])
     if outlier.any():
@@ -63,6 +63,7 @@ def _against_leverage(residuals: pd.DataFrame, ax: Axes) -> None:
     for row in np.argsort(y**2 * x / np.maximum(1 - x, 1e-6) ** 2)[-NAMED:]:
         name = literal(residuals.index[row])
         ax.annotate(name, (x[row], y[row]), (4, 2), textcoords="offset points", fontsize=8)
+    ax.locator_params(axis="x", nbins=5)
     ax.set(xlabel="Leverage", ylabel="Normal score of the residual")
 
 

@@ -159,6 +159,8 @@ def advise(family: Family, rows: Rows, failed: dict[str, Check]) -> str:
             if overall
             else f"poly({curvature.detail}, 2), another link or a smooth"
         )
+        if family.link == "identity" and (rival := _best_rival(family, rows)):
+            remedy = f'family="{rival.name}" with link="{rival.link}", or {remedy}'
         return (
             f"The residuals curve with {curvature.detail}, so the mean has the wrong form: "
             f"try {remedy}."

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 LEVEL = 0.05
 LEAST_SIMULATIONS, MAX_SIMULATIONS = 299, 1_000_000
 """With fewer, no simulated P could pass the adjustment for six tests."""
+MANY_ROWS = 50_000
 MAX_REPEATED_ROWS = 10_000_000
 SMALLEST_TAIL = 1e-15
 
@@ -224,7 +225,7 @@ def diagnose(
     title: str,
     *,
     scale: float = 1.0,
-    simulations: int = 999,
+    simulations: int | None = None,
     seed: int = 0,
 ) -> Diagnosis:
     """Check the fitted distributions of a frame's rows.
@@ -235,6 +236,8 @@ def diagnose(
     import pandas as pd
     from scipy.special import ndtri
 
+    if simulations is None:
+        simulations = 999 if rows.count <= MANY_ROWS else LEAST_SIMULATIONS
     simulations = whole_number("simulations", simulations, LEAST_SIMULATIONS, MAX_SIMULATIONS)
     family, chosen = rows.family, _counted_rows(rows, frame)
     rows = rows.take(chosen)

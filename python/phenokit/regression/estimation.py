@@ -17,6 +17,8 @@ from phenokit.regression.limits import Limit, find_limits
 from phenokit.regression.model import Model
 
 CANONICAL = {"gaussian": "identity", "lognormal": "log", "poisson": "log", "binomial": "logit"}
+EXACT = 1e-18
+"""A variance this far below the typical one is rounding."""
 MAX_ALTERNATIONS = 100
 
 
@@ -77,7 +79,27 @@ class Estimation:
 
     @property
     def converged(self) -> bool:
-        return self.solution.converged and all(limit.slot != MEAN for limit in self.limits)
+        return self._at_a_peak and all(limit.slot != MEAN for limit in self.limits)
+
+    @cached_property
+    def _at_a_peak(self) -> bool:
+        """A direction without curvature, or a variance of zero, is no peak: the likelihood of a
+        group that is fitted exactly grows without bound."""
+        family, solution = self.model.family, self.solution
+        if not solution.converged or not (self.limits or solution.root.any(axis=0).all()):
+            return False
+        if family.discrete or DISPERSION not in self.model.designs:
+            return True
+        factors = self.rows.dispersion() ** (1 / family.traits.power)
+        return bool(self.limits or factors.min() > EXACT * np.median(factors))
+
+    @cached_property
+    def exact(self) -> bool:
+        """Whether only rounding is left to estimate the dispersion from."""
+        if not self.model.scaled:
+            return False
+        y, used = self.likelihood.responses.y, self.likelihood.responses.used
+        return bool(np.abs(y - self.unit_rows.mean)[used].max() <= 1e-13 * np.abs(y).max())
 
     @cached_property
     def unit_rows(self) -> Rows:
@@ -108,7 +130,7 @@ class Estimation:
         """What the variances at unit dispersion are multiplied by."""
         if not self.model.scaled or self.quasi_dispersion:
             return 1.0
-        return float(np.square(self.pearson_residuals).sum()) / self.df_residual
+        return max(float(np.square(self.pearson_residuals).sum()) / self.df_residual, 1e-300)
 
     def deviance_of(self, solution: Solution) -> float:
         rows = self.likelihood.at(solution)
@@ -137,6 +159,8 @@ class Estimation:
     def loglik(self) -> float:
         if self.model.family.quasi:
             return np.nan
+        if self.exact:
+            return np.inf
         return self.rows.loglik() if self.model.scaled else self.solution.loglik
 
     @cached_property
@@ -144,7 +168,9 @@ class Estimation:
         """Of all the coefficients."""
         solution, factor = self.solution, 1.0
         if self.model.scaled:
-            factor = self.scale / np.exp(2 * solution.predictors[DISPERSION][0])
+            factor = self.scale / np.exp(
+                solution.predictors[DISPERSION][0] / self.model.family.traits.power
+            )
         return Estimates(
             self.model.names,
             solution.coefficients,
@@ -168,6 +194,7 @@ class Estimation:
     def leverage(self) -> Floats:
         """The diagonal of the hat matrix of the mean's last reweighted least squares."""
         weights, columns = self.unit_rows.working_weight(), self.likelihood.columns[MEAN]
+        columns = replace(columns, offset=np.zeros(1))
         weighted = Responses(np.zeros(columns.rows), weight=weights)
         fit = Likelihood.of(Family("gaussian", "identity"), weighted, {MEAN: columns}).maximise()
         inverse = Estimates((), fit.coefficients, fit.root, diagonal=fit.diagonal)
@@ -202,7 +229,11 @@ class Estimation:
     def notes(self) -> list[str]:
         """All that the reader of any result must know."""
         notes = [limit.message for limit in self.limits]
-        if not self.solution.converged and not notes:
+        if self.exact:
+            notes.append(
+                "The model fits every row exactly, so its standard errors and tests mean nothing"
+            )
+        if not self._at_a_peak and not notes:
             family = self.model.family
             edged = family.linear_dispersion or family.link not in (
                 family.traits.links[0],

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from phenokit.data import Floats, Ids, as_dataset, canonical_order
+from phenokit.data import Floats, Ids, Indices, as_dataset, canonical_order
 from phenokit.effects import Effects, Predictor, Scale, Table
 from phenokit.effects.contrasts import RATIOS
 from phenokit.errors import (
@@ -25,7 +26,7 @@ from phenokit.formula.terms import contains
 from phenokit.regression.deviance import comparisons, deviance_table
 from phenokit.regression.diagnosis import Diagnosis, diagnose
 from phenokit.regression.estimation import Estimation
-from phenokit.regression.model import GIVEN_OFFSET
+from phenokit.regression.model import GIVEN_OFFSET, Model, Options
 from phenokit.regression.prediction import FamilyPredictor
 from phenokit.regression.profiles import Profiler, Profiles
 from phenokit.result import Result
@@ -45,6 +46,17 @@ class GeneralizedLinearModel(Effects, Profiles, Result):
     """A fitted generalised linear model, from `glm`."""
 
     _estimation: Estimation
+
+    @classmethod
+    def _of(cls, model: Model, options: Options) -> Self:
+        settings = {"formula": model.frame.design.formula.text, "family": model.family.name}
+        fit = cls(
+            Estimation.of(model),
+            settings=settings | options._asdict() | {"link": model.family.link},
+        )
+        if fit.notes:
+            warn(". ".join(fit.notes), DataWarning if fit.converged else ConvergenceWarning)
+        return fit
 
     @property
     def formula(self) -> str:
@@ -124,18 +136,18 @@ class GeneralizedLinearModel(Effects, Profiles, Result):
         values, likelihood = estimation.solution.coefficients.copy(), estimation.likelihood
         values[likelihood.spans[MEAN]] = 0
         free = np.arange(len(values)) < estimation.model.frame.design.intercept
-        null = likelihood.fixed.climb(
-            values[: likelihood.fixed.width], free[: likelihood.fixed.width], restart=True
-        )
+        null = likelihood.climb(values, free, restart=True)
         return estimation.deviance_of(null) if np.isfinite(self.deviance) else np.nan
 
     @property
     def dispersion(self) -> float:
-        """Pearson's estimate, for a Gaussian, log-normal, Gamma or quasi-likelihood; otherwise 1.
+        """As in R: Pearson's estimate, or 1 for a Poisson, binomial or negative binomial.
 
-        The parameters of other families are in `parameters`.
+        NaN for other models, whose dispersion is in `parameters` or `dispersion_coef`.
         """
-        return self._estimation.scale
+        model = self._estimation.model
+        defined = model.classical and DISPERSION not in model.designs
+        return self._estimation.scale if defined or not model.family.traits.dispersion else np.nan
 
     @property
     def coef(self) -> pd.DataFrame:
@@ -165,8 +177,8 @@ class GeneralizedLinearModel(Effects, Profiles, Result):
         return pd.concat([self.coef, *tables])
 
     @property
-    def covariance(self) -> pd.DataFrame:
-        """Of the coefficients of the mean."""
+    def vcov(self) -> pd.DataFrame:
+        """The covariance of the coefficients of the mean."""
         import pandas as pd
 
         part = self._estimation.part(MEAN)
@@ -230,13 +242,17 @@ class GeneralizedLinearModel(Effects, Profiles, Result):
         return table.assign(pearson=pearson, deviance=np.copysign(np.sqrt(squares), pearson))
 
     @property
+    def _leverage(self) -> Floats:
+        return self._estimation.leverage
+
+    @property
     def leverage(self) -> pd.Series:
-        return self._by_row(self._estimation.leverage, "leverage")
+        return self._by_row(self._leverage, "leverage")
 
     @property
     def cooks_distance(self) -> pd.Series:
         estimation = self._estimation
-        leverage = np.where(estimation.leverage < 1 - 1e-10, estimation.leverage, np.nan)
+        leverage = np.where(self._leverage < 1 - 1e-10, self._leverage, np.nan)
         squares = (estimation.pearson_residuals / (1 - leverage)) ** 2 * leverage
         return self._by_row(
             squares / ((estimation.scale * estimation.rank) or np.nan), "cooks_distance"
@@ -387,6 +403,11 @@ class GeneralizedLinearModel(Effects, Profiles, Result):
 
         A response given as `cbind(successes, failures)` comes back as the successes.
         """
+        return self._simulate(self._draws, n, seed)
+
+    def _simulate(
+        self, draw: Callable[[Indices, int, int], Floats], n: int, seed: int
+    ) -> pd.DataFrame:
         import pandas as pd
 
         estimation, frame = self._estimation, self._estimation.model.frame
@@ -398,22 +419,22 @@ class GeneralizedLinearModel(Effects, Profiles, Result):
         n = whole_number("n", n, 1, max(1, MAX_SIMULATED // estimation.likelihood.rows))
         order = canonical_order(frame.data.ids, estimation.likelihood.rows)
         values = np.empty((len(order), n))
-        values[order] = self._draws(order, n, whole_number("seed", seed, 0, MAX_SEED)).T
+        values[order] = draw(order, n, whole_number("seed", seed, 0, MAX_SEED)).T
         if len(frame.response.columns) == 2:
             responses = estimation.likelihood.responses
             values = np.rint(values * (responses.size * responses.used)[:, None])
         return pd.DataFrame(values, frame.index())
 
-    def _draws(self, order: Any, n: int, seed: int) -> Floats:
+    def _draws(self, order: Indices, n: int, seed: int) -> Floats:
         return self._estimation.rows.take(order).simulate(n, seed)
 
-    def diagnose(self, *, simulations: int = 999, seed: int = 0) -> Diagnosis:
+    def diagnose(self, *, simulations: int | None = None, seed: int = 0) -> Diagnosis:
         """Check the model by its quantile residuals, and say what to try if it fails.
 
         Parameters
         ----------
-        simulations : int
-            Data sets drawn for the tests of dispersion and zeros.
+        simulations : int, optional
+            Data sets drawn for the tests of dispersion and zeros: 999, or 299 above 50,000 rows.
         seed : int
             For those, and for spreading each count over its range of quantiles.
         """
@@ -422,7 +443,7 @@ class GeneralizedLinearModel(Effects, Profiles, Result):
         return diagnose(
             rows,
             estimation.model.frame,
-            estimation.leverage,
+            self._leverage,
             df,
             self._title("Diagnosis"),
             scale=estimation.scale,
@@ -441,10 +462,6 @@ class GeneralizedLinearModel(Effects, Profiles, Result):
     def plot(self, ax: Axes | None = None, **options: Any) -> Axes:
         """Draw the fit over the data. The options are those of `plot_effect`."""
         return self.plot_effect(ax=ax, **options)
-
-    def _warn(self) -> None:
-        if self.notes:
-            warn(". ".join(self.notes), DataWarning if self.converged else ConvergenceWarning)
 
     def _title(self, analysis: str) -> str:
         """The heading of a result: the model, and all that its reader must know of the data."""

@@ -2,9 +2,8 @@
 
 from typing import Any, Literal
 
-from phenokit.regression.estimation import Estimation
 from phenokit.regression.fit import GeneralizedLinearModel
-from phenokit.regression.model import specify
+from phenokit.regression.model import Options, specify
 
 
 def glm(
@@ -56,21 +55,7 @@ def glm(
     >>> glm("pups ~ inbred", data, "poisson").predict({"inbred": ["no", "yes"]}).round(6).tolist()
     [7.0, 3.0]
     """
-    sides = {"dispersion": dispersion, "zero_inflation": zero_inflation, "hurdle": hurdle}
-    model = specify(
-        formula,
-        data,
-        family,
-        link=link,
-        dispersion=dispersion,
-        dispersion_link=dispersion_link,
-        zero_inflation=zero_inflation,
-        hurdle=hurdle,
-        weights=weights,
-        offset=offset,
+    options = Options(link, dispersion, dispersion_link, zero_inflation, hurdle)
+    return GeneralizedLinearModel._of(
+        specify(formula, data, family, options, weights, offset), options
     )
-    settings = {"formula": formula, "family": model.family.name, "link": model.family.link}
-    settings |= {"dispersion_link": dispersion_link}
-    fit = GeneralizedLinearModel(Estimation.of(model), settings=settings | sides)
-    fit._warn()
-    return fit

@@ -63,9 +63,9 @@ class Likelihood:
         return self.spans[-1].stop
 
     @property
-    def fixed(self) -> Likelihood:
-        """Without any random effects."""
-        return self
+    def other_names(self) -> list[str]:
+        """Of any parameters that follow the coefficients."""
+        return []
 
     def with_columns(self, slot: int, columns: Columns) -> Likelihood:
         return replace(self, columns=(*self.columns[:slot], columns, *self.columns[slot + 1 :]))
@@ -81,7 +81,16 @@ class Likelihood:
         `restart` takes the mean's start from the responses instead. `expected` bases the
         covariance on the mean's expected information.
         """
-        return Solution(**_core.fit_regression(self, start, free, restart, expected))
+        given = self.responses
+        # A quasi-likelihood has arbitrary units. Small ones would make every step look negligible.
+        unit = (
+            min(1.0, float(np.mean(given.weight * given.size * given.y)))
+            if self.family.quasi
+            else 1.0
+        )
+        scaled = replace(self, responses=replace(given, weight=given.weight / unit))
+        found = Solution(**_core.fit_regression(scaled, start, free, restart, expected))
+        return replace(found, diagonal=found.diagonal / unit, root=found.root / unit**0.5)
 
     def maximise(self, held: dict[int, float] | None = None, *, expected: bool = False) -> Solution:
         """The maximum, from starts that depend on the data alone, with some coefficients held."""
@@ -105,7 +114,7 @@ class Likelihood:
         if zeros_apart:
             responses = replace(responses, weight=responses.weight * (y != 0))
         simpler = Family(_simpler(self.family), self.family.link)
-        columns = {MEAN: self.columns[MEAN], DISPERSION: unit_dispersion(simpler, y)}
+        columns = {MEAN: self.columns[MEAN], DISPERSION: unit_dispersion(simpler, responses)}
         rough = Likelihood.of(simpler, responses, columns)
         solution = rough.climb(given[mean], free[mean], restart=True)
         levels = {ZERO: -1.5, SHAPE: 0.0, SHAPE + 1: 2.0}
@@ -124,10 +133,13 @@ class Likelihood:
         return np.concatenate([solution.coefficients, *others])
 
 
-def unit_dispersion(family: Family, y: Floats) -> Columns:
+def unit_dispersion(family: Family, responses: Responses) -> Columns:
     """A dispersion at which to fit the mean, so that tolerances do not depend on the units."""
-    spread = float(y.std()) if family.name == "gaussian" else 1.0
-    return Columns.constant(len(y), np.log(spread or 1.0))
+    y, traits = responses.y, family.traits
+    if not traits.scaled or family.quasi:
+        return Columns.constant(len(y))
+    variance = responses.size.mean() * ((y.var() or 1.0) if family.name == "gaussian" else 1.0)
+    return Columns.constant(len(y), traits.power * np.log(variance))
 
 
 def _simpler(family: Family) -> str:

@@ -45,8 +45,17 @@ def _may_be_flat(rows: Rows, slot: int) -> bool:
 
 
 def _flat_rows(rows: Rows, slot: int) -> Mask:
+    if slot == SHAPE and rows.family.name == "tweedie":
+        return np.ones(rows.count, bool)  # Rounding in its series swamps so small a slope.
     moved = (rows.with_predictor(slot, rows.predictors[slot] + shift) for shift in (-0.3, 0.3))
     return np.all([np.abs(it.score()[slot]) < FLAT for it in moved], axis=0)
+
+
+def _costs_nothing(model: Model, rows: Rows, direction: dict[int, float]) -> bool:
+    """Rare events make each zero flat, though all the zeros together may hold an estimate firm."""
+    columns = model.likelihood.columns[MEAN]
+    change = np.abs(columns.matrix()[:, list(direction)] @ np.array(list(direction.values())))
+    return rows.total(np.abs(rows.score()[MEAN]) * (change > 1e-6 * change.max())) < 100 * FLAT
 
 
 def _groups(model: Model, slot: int, flat: Mask) -> str:
@@ -117,8 +126,9 @@ def find_limits(model: Model, solution: Solution) -> list[Limit]:
         if not span or not _may_be_flat(rows, slot):
             continue
         flat = _flat_rows(rows, slot) & used
-        if slot == MEAN and not rows.family.discrete:
-            flat &= (rows.responses.y <= 0) | (rows.responses.y == 1)
+        if slot == MEAN:
+            y, size = rows.responses.y, rows.responses.size
+            flat &= (y <= 0) | (y == 1) | (np.rint(y * size) == 1) & (rows.family.zeros == "hurdle")
         if not flat.any():
             continue
         free = np.ones(likelihood.width, bool)
@@ -129,7 +139,7 @@ def find_limits(model: Model, solution: Solution) -> list[Limit]:
             distance = solution.coefficients[span[vector[-1][0]]]
             for position, value in vector:
                 direction[span[position]] = direction.get(span[position], 0) + distance * value
-        if direction:
+        if direction and (slot != MEAN or _costs_nothing(model, rows, direction)):
             every = model.names
             names = listing([every[position] for position in sorted(direction)])
             unseen = slot == MEAN and rows.family.zeros == "hurdle"

@@ -101,7 +101,7 @@ class MaximumLikelihood(Profiles, Result):
         return self._estimates.table()
 
     @property
-    def covariance(self) -> pd.DataFrame:
+    def vcov(self) -> pd.DataFrame:
         import pandas as pd
 
         index = self._estimates.index()

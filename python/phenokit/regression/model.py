@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,14 @@ GIVEN_OFFSET = "(offset)"
 PREFIXES = {MEAN: "", DISPERSION: "dispersion: ", ZERO: "zero: "}
 NEVER = 50.0
 """A cut point that no row reaches."""
+
+
+class Options(NamedTuple):
+    link: str | None
+    dispersion: str | None
+    dispersion_link: str
+    zero_inflation: str | bool | None
+    hurdle: str | bool | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +81,7 @@ class Model:
             elif columns.width:
                 own = self.designs[slot].columns if slot in self.designs else ("(Intercept)",)
                 names += [PREFIXES[slot] + name for name in own]
-        return tuple(names)
+        return (*names, *self.likelihood.other_names)
 
     def with_sum_coding(self) -> Model:
         design = self.frame.design.with_sum_coding()
@@ -86,10 +94,7 @@ class Model:
 
 
 def _side_formula(argument: str, text: Any, mean: Formula) -> Formula:
-    if text is True:
-        text = "~ 1"
-    if not isinstance(text, str):
-        raise InputError(f'{argument} must be a formula, such as "~ 1" or "~ x"; got {text!r}')
+    text = "~ 1" if text is True else text
     text = text if "~" in text else f"~ {text}"
     formula = parse_formula(text, mean.predictor_columns, random=True, offsets=True)
     if formula.responses or formula.random or not (formula.terms or formula.intercept):
@@ -99,9 +104,13 @@ def _side_formula(argument: str, text: Any, mean: Formula) -> Formula:
     return formula
 
 
-def _family(
-    name: str, link: str | None, dispersion: Any, dispersion_link: str, inflation: Any, hurdle: Any
-) -> Family:
+def _family(name: str, options: Options) -> Family:
+    link, dispersion, dispersion_link, inflation, hurdle = options
+    for argument in ("dispersion", "zero_inflation", "hurdle"):
+        if not isinstance(given := getattr(options, argument), str | bool | None):
+            raise InputError(
+                f'{argument} must be a formula, such as "~ 1" or "~ x"; got {type(given).__name__}'
+            )
     family = as_family(name, link)
     check_choice("dispersion_link", dispersion_link, ("log", "identity"))
     if dispersion and family.traits.dispersion is None:
@@ -164,22 +173,19 @@ def specify(
     formula: str,
     data: Any,
     family_name: str,
-    *,
-    link: str | None,
-    dispersion: str | None,
-    dispersion_link: str,
-    zero_inflation: str | bool | None,
-    hurdle: str | bool | None,
+    options: Options,
     weights: Any,
     offset: Any,
+    *,
     random: bool = False,
 ) -> Model:
-    family = _family(family_name, link, dispersion, dispersion_link, zero_inflation, hurdle)
+    family = _family(family_name, options)
+    _, dispersion, _, zero_inflation, hurdle = options
     data = as_dataset(data)
     taken = {given for given in (weights, offset) if isinstance(given, str)}
     others = [name for name in data if name.casefold() != "id" and name not in taken]
     mean = parse_formula(formula, others, random=random, offsets=True)
-    if not (mean.terms or mean.intercept or mean.offsets or offset is not None):
+    if not (mean.terms or mean.intercept or mean.random or mean.offsets or offset is not None):
         raise InputError(f"{formula!r} has neither terms nor an intercept; use ~ 1 for the mean")
     if offset is not None:
         if not isinstance(offset, str):
@@ -225,7 +231,7 @@ def _with_constants(model: Model) -> Likelihood:
     likelihood, family = model.likelihood, model.family
     y, rows = likelihood.responses.y, likelihood.rows
     if model.scaled:
-        return likelihood.with_columns(DISPERSION, unit_dispersion(family, y))
+        return likelihood.with_columns(DISPERSION, unit_dispersion(family, likelihood.responses))
     if family.traits.dispersion and DISPERSION not in model.designs:
         likelihood = likelihood.with_columns(DISPERSION, intercept(rows))
     for slot in range(SHAPE, SHAPE + len(family.traits.shapes)):

@@ -10,7 +10,7 @@ import numpy as np
 from phenokit.data import Floats
 from phenokit.effects import Linear, Points, Predictor
 from phenokit.effects.predictor import through_link
-from phenokit.family import DISPERSION, MEAN, ZERO, Rows, apply_link, invert_link
+from phenokit.family import DISPERSION, MEAN, SLOTS, ZERO, Rows, apply_link, invert_link
 from phenokit.formula import Design
 from phenokit.regression.estimation import Estimation
 
@@ -39,31 +39,24 @@ class FamilyPredictor(Predictor):
         estimation, family = self.estimation, self.estimation.model.family
         if family.zeros == "plain" and family.name not in ("lognormal", "ordered_beta"):
             return super().response(points, confidence)
-        linear = self.linear(points)
-        parts = {
-            slot: self._rows(slot, points, len(linear.se))
-            for slot, span in enumerate(
-                estimation.likelihood.spans[: len(estimation.rows.predictors)]
-            )
-            if span
+        linear, predictors = self.linear(points), list(estimation.rows.predictors)
+        sides = {
+            slot: estimation.part(slot)
+            for slot in range(1, SLOTS)
+            if estimation.likelihood.spans[slot]
         }
-        predictors = list(estimation.rows.predictors)
-        predictors[MEAN] = linear.estimate
-        for slot, (matrix, offset) in parts.items():
-            if slot != MEAN:
-                predictors[slot] = matrix @ estimation.part(slot).values + offset
-        rows = Rows.of(family, *predictors)
-        slopes, variance = rows.mean_slopes(), np.zeros(rows.count)
-        rooted = 0.0
-        for slot, (matrix, _) in parts.items():
-            part = estimation.part(slot)
-            rooted = rooted + slopes[slot, :, None] * (matrix @ part.root)
-            variance += slopes[slot] ** 2 * (matrix**2 @ part.diagonal)
-        se = np.sqrt(
-            variance
-            + np.square(rooted).sum(axis=-1)
-            + slopes[MEAN] ** 2 * self._more_variance(points)
-        )
+        matrices = {}
+        for slot, part in sides.items():
+            matrices[slot], offset = self._rows(slot, points, len(linear.se))
+            predictors[slot] = matrices[slot] @ part.values + offset
+        rows = Rows.of(family, linear.estimate, *predictors[1:])
+        slopes = rows.mean_slopes()
+        rooted, variance = self._errors(points)
+        rooted, variance = slopes[MEAN, :, None] * rooted, slopes[MEAN] ** 2 * variance
+        for slot, part in sides.items():
+            rooted += slopes[slot, :, None] * (matrices[slot] @ part.root)
+            variance += slopes[slot] ** 2 * (matrices[slot] ** 2 @ part.diagonal)
+        se = np.sqrt(variance + np.square(rooted).sum(axis=1))
         # The limits are set on the scale of the link, which keeps them in range.
         link = family.link if family.zeros == "plain" or family.name != "gaussian" else "identity"
         centre = apply_link(link, rows.mean)
@@ -72,9 +65,10 @@ class FamilyPredictor(Predictor):
         limits = through_link(link, Linear(centre, spread, linear.df), confidence)
         return limits | {"fit": rows.mean, "se": se}
 
-    def _more_variance(self, points: Points) -> Floats | float:
-        """That of the mean's predictor, beyond what the coefficients give."""
-        return 0.0
+    def _errors(self, points: Points) -> tuple[Floats, Floats]:
+        """The mean's predictor's errors along the covariance's root, and its remaining variance."""
+        matrix = points.rows(self.frame.design)[0]
+        return matrix @ self.estimates.root, matrix**2 @ self.estimates.diagonal
 
     def _rows(self, slot: int, points: Points, count: int) -> tuple[Any, Floats]:
         designs = self.estimation.model.designs

@@ -45,6 +45,8 @@ class Profiler:
         centre, step = self.estimates.values[position], 1.05 * critical * each.se[position]
         if np.isnan(each.estimate[position]) or each.estimate[position] == side * np.inf:
             return each.estimate[position]
+        if step < 1e-13 * abs(centre):
+            return centre + side * step / 1.05
         step = step if step > 0 else max(abs(centre), 1) / 4
 
         @cache

@@ -5,6 +5,7 @@ use pyo3::prelude::*;
 
 use crate::family::{Family, Responses, Values, per_row};
 use crate::linalg::{Matrix, Vector};
+use crate::mixed::RandomEffects;
 use crate::runtime::run;
 
 /// `phenokit.formula.columns.Columns`.
@@ -97,6 +98,24 @@ fn fit_regression<'py>(
 }
 
 #[pyfunction]
+fn fit_mixed_regression<'py>(
+    py: Python<'py>,
+    likelihood: Likelihood<'py>,
+    effects: &RandomEffects,
+    parameters: Values<'py>,
+    free: PyReadonlyArray1<'py, bool>,
+    unit: f64,
+    covariance: bool,
+) -> PyResult<(Fit<'py>, Vector<'py>, Matrix<'py>, Vector<'py>)> {
+    let model = likelihood.to_core()?;
+    let (parameters, free) = (parameters.as_array().to_vec(), free.as_array().to_vec());
+    let settings = regression::MixedSettings { parameters, free, unit, covariance };
+    let mixed = run(py, |control| regression::fit_mixed(&model, &effects.0, &settings, control))?;
+    let (modes, weights) = (mixed.effects.into_pyarray(py), mixed.weights.into_pyarray(py));
+    Ok((Fit::new(py, mixed.fit), modes, mixed.sensitivity.into_pyarray(py), weights))
+}
+
+#[pyfunction]
 fn null_space<'py>(
     py: Python<'py>,
     columns: Columns<'py>,
@@ -109,5 +128,6 @@ fn null_space<'py>(
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(fit_regression, module)?)?;
+    module.add_function(wrap_pyfunction!(fit_mixed_regression, module)?)?;
     module.add_function(wrap_pyfunction!(null_space, module)?)
 }

@@ -130,6 +130,13 @@ impl Family {
 
     #[inline(never)]
     pub(super) fn plain_log_density<T: Real>(&self, seen: Observation, at: &Predictors<T>) -> T {
+        self.inlined_log_density(seen, at)
+    }
+
+    /// [`Family::log_density`] without a model of the zeros, for a loop in which the family is a
+    /// constant: the compiler then keeps that family's arithmetic alone.
+    #[inline(always)]
+    pub fn inlined_log_density<T: Real>(&self, seen: Observation, at: &Predictors<T>) -> T {
         use Distribution::*;
         let (Observation { y, size }, eta) = (seen, at.0[MEAN]);
         match self.distribution {

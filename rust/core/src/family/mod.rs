@@ -113,9 +113,9 @@ impl Predictors<f64> {
     /// As variables of differentiation, for those in `slots`.
     #[inline(always)]
     pub fn varying<const N: usize>(&self, slots: [usize; N]) -> Predictors<Jet<f64, N>> {
-        let mut all = self.0.map(Jet::constant);
-        for (variable, slot) in slots.into_iter().enumerate() {
-            all[slot] = Jet::variable(self.0[slot], variable);
+        let mut all = [Jet::constant(0.0); SLOTS];
+        for (slot, jet) in all.iter_mut().enumerate() {
+            *jet = Jet::variable(self.0[slot], slots.iter().position(|&s| s == slot).unwrap_or(N));
         }
         Predictors(all)
     }
@@ -139,5 +139,47 @@ impl Family {
             _ => -1.0,
         };
         at.0[DISPERSION].ln() * power
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Distribution::*, *};
+
+    /// The derivatives of orders 1 to 4 along a direction in which every predictor moves.
+    fn derivatives(family: Family, seen: Observation, t: f64) -> [f64; 5] {
+        let t = Jet::<Jet<f64, 1>, 1>::variable(Jet::variable(t, 0), 0);
+        let at =
+            Predictors([t + 0.4, t * -0.5 + 0.9, t * 0.3 + -1.0, t * 0.2 + -0.5, t * 0.1 + 2.0]);
+        let jet = family.log_density(seen, &at);
+        let (low, high) = (jet.value, jet.second(0, 0));
+        [low.value, low.first[0], high.value, high.first[0], high.second(0, 0)]
+    }
+
+    #[test]
+    fn each_derivative_is_the_slope_of_the_one_before() {
+        let counts = [Poisson, NegativeBinomial, NegativeBinomial1, ComPoisson, Tweedie];
+        let mut cases = vec![];
+        for link in [Link::Log, Link::Identity, Link::Sqrt, Link::Inverse] {
+            cases.extend(counts.iter().flat_map(|&it| [0.0, 3.0, 20.0].map(|y| (it, link, y))));
+            cases.extend([Gaussian, LogNormal, Gamma].map(|it| (it, link, 1.7)));
+        }
+        for link in [Link::Logit, Link::Probit, Link::Cloglog, Link::Cauchit] {
+            cases.extend([Binomial, BetaBinomial, Beta, OrderedBeta].map(|it| (it, link, 0.25)));
+        }
+        for (distribution, link, y) in cases {
+            for zeros in [Zeros::Plain, Zeros::Inflated, Zeros::Hurdle] {
+                let family = Family { zeros, ..Family::new(distribution, link) };
+                let [below, here, above] = [-1e-5, 0.0, 1e-5]
+                    .map(|t| derivatives(family, Observation { y, size: 8.0 }, t));
+                for order in 1..5 {
+                    let slope = (above[order - 1] - below[order - 1]) / 2e-5;
+                    assert!(
+                        (slope - here[order]).abs() < 1e-5 * (1.0 + slope.abs()),
+                        "{family:?} {y} {order}"
+                    );
+                }
+            }
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Special functions.
 
-use std::f64::consts::FRAC_1_SQRT_2;
+use std::f64::consts::{FRAC_1_SQRT_2, PI};
 use std::sync::LazyLock;
 
 use super::real::{Derivatives, Real};
@@ -40,6 +40,16 @@ pub(super) fn ln_gamma_derivatives(mut x: f64) -> Derivatives {
     if x <= 0.0 {
         return [f64::NAN; 5];
     }
+    if x == 1.0 {
+        // A Gamma's means are fitted at this shape: −γ, ζ(2), −2ζ(3), 6ζ(4).
+        return [
+            0.0,
+            -0.577_215_664_901_532_9,
+            PI * PI / 6.0,
+            -2.404_113_806_319_188_5,
+            PI.powi(4) / 15.0,
+        ];
+    }
     let (mut product, mut powers) = (1.0, [0.0; 4]);
     while x < STIRLING_FROM {
         let r = 1.0 / x;
@@ -59,12 +69,12 @@ pub(super) fn ln_gamma_derivatives(mut x: f64) -> Derivatives {
 }
 
 /// ln Γ(y + 1).
-#[inline]
+#[inline(always)]
 pub fn ln_factorial(y: f64) -> f64 {
     static TABLE: LazyLock<[f64; 1024]> =
         LazyLock::new(|| std::array::from_fn(|k| libm::lgamma(k as f64 + 1.0)));
-    match TABLE.get(y as usize) {
-        Some(&value) if y as usize as f64 == y => value,
+    match TABLE.get(y as u32 as usize) {
+        Some(&value) if f64::from(y as u32) == y => value,
         _ => libm::lgamma(y + 1.0),
     }
 }
@@ -75,7 +85,7 @@ pub fn ln_rising<T: Real>(a: T, y: f64) -> T {
     if y == 0.0 || y == 1.0 {
         return T::constant(0.0);
     }
-    if y <= 12.0 && y.fract() == 0.0 && a.value() > 1e-10 {
+    if y <= 12.0 && f64::from(y as u32) == y && a.value() > 1e-10 {
         let r = 1.0 / a.value();
         // The product of 1 + k / a, and the power sums that give its log's derivatives in 1 / a.
         let (mut product, mut sums) = (1.0, [0.0; 4]);

@@ -36,6 +36,16 @@ impl Arrow {
         }
     }
 
+    pub fn dense(&self) -> Array2<f64> {
+        let count = self.diagonal.len();
+        let size = count + self.corner.nrows();
+        Array2::from_shape_fn((size, size), |(i, j)| match (i.min(j), i.max(j)) {
+            (low, high) if high < count => f64::from(low == high) * self.diagonal[low],
+            (low, high) if low < count => self.border[[low, high - count]],
+            (low, high) => self.corner[[high - count, low - count]],
+        })
+    }
+
     pub fn scaled_add(&mut self, scale: f64, other: &Self) {
         self.diagonal.scaled_add(scale, &other.diagonal);
         self.border.scaled_add(scale, &other.border);

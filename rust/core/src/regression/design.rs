@@ -39,20 +39,41 @@ impl Design<'_> {
     /// The offset plus the columns times their coefficients.
     #[inline(always)]
     pub fn predict(&self, coefficients: &[f64], rows: Range<usize>, out: &mut [f64]) {
-        out.iter_mut().zip(rows.clone()).for_each(|(out, row)| *out = self.offset.at(row));
+        match self.offset.0 {
+            &[constant] => out[..rows.len()].fill(constant),
+            each => out[..rows.len()].copy_from_slice(&each[rows.clone()]),
+        }
         self.add_product(coefficients, rows, out);
     }
 
     #[inline(always)]
     pub fn add_product(&self, coefficients: &[f64], rows: Range<usize>, out: &mut [f64]) {
-        for &(number, column) in &self.dense {
-            let coefficient = coefficients[number];
-            out.iter_mut().zip(&column[rows.clone()]).for_each(|(out, x)| *out += coefficient * x);
-        }
+        let (eights, rest) = self.dense.as_chunks::<8>();
+        let (threes, ones) = rest.as_chunks::<3>();
+        eights.iter().for_each(|columns| add_columns(columns, coefficients, rows.clone(), out));
+        threes.iter().for_each(|columns| add_columns(columns, coefficients, rows.clone(), out));
+        ones.iter().for_each(|&column| add_columns(&[column], coefficients, rows.clone(), out));
         for coded in &self.coded {
             for (out, row) in out.iter_mut().zip(rows.clone()) {
                 *out += coded.at(row).map_or(0.0, |(number, x)| coefficients[number] * x);
             }
         }
+    }
+}
+
+/// Reading several columns side by side keeps memory busy, where one alone would wait for it.
+fn add_columns<const K: usize>(
+    columns: &[(usize, &[f64]); K],
+    coefficients: &[f64],
+    rows: Range<usize>,
+    out: &mut [f64],
+) {
+    let out = &mut out[..rows.len()];
+    let mut parts = [(0.0, &[][..]); K];
+    for (part, (number, column)) in parts.iter_mut().zip(columns) {
+        *part = (coefficients[*number], &column[rows.start..][..out.len()]);
+    }
+    for (k, out) in out.iter_mut().enumerate() {
+        *out = parts.iter().fold(*out, |sum, (coefficient, column)| sum + coefficient * column[k]);
     }
 }

@@ -8,13 +8,15 @@ use super::basis::{Basis, NullVector};
 use super::design::Design;
 use super::sweep::{BLOCK, Sums, Sweep, Term};
 use crate::family::rows::{PerRow, Responses};
-use crate::family::{DISPERSION, Family, MEAN, Predictors, SLOTS};
+use crate::family::{
+    DISPERSION, Distribution, Family, Jet, Link, MEAN, Observation, Predictors, SLOTS,
+};
 use crate::runtime::Control;
 use crate::{Error, Result};
 
 const MAX_ITERATIONS: usize = 200;
-/// The squared length of the last step, in standard errors.
-const TOLERANCE: f64 = 1e-13;
+/// The squared length of the last step, in standard errors, for each row.
+const TOLERANCE: f64 = 2e-15;
 /// Below this, slow progress means rounding, or an estimate on its way to infinity.
 const STALLED: f64 = 1e-9;
 /// The most that one step may move a log dispersion or a logit. Their likelihoods level off, and a
@@ -75,22 +77,15 @@ pub fn null_space(
 /// # Errors
 /// Cancellation, or more than four predictors with columns.
 pub fn fit(model: &Model<'_>, settings: Settings, control: &Control) -> Result<Fit> {
-    let Settings { mut coefficients, mut free, restart, expected } = settings;
-    let mut bases = vec![];
-    for design in &model.designs {
-        let weight = model.responses.weight;
-        let basis = Basis::new(model.rows, design, weight, &coefficients, &mut free, control)?;
-        // Moving along a null vector empties its aliased coefficient, and changes no predictor.
-        for vector in basis.null.iter().rev() {
-            let excess = coefficients[vector[vector.len() - 1].0];
-            vector.iter().for_each(|&(number, x)| coefficients[number] -= excess * x);
-        }
-        basis.to_own(&mut coefficients);
-        bases.push(basis);
-    }
-    let sweep = Sweep::new(model.rows, bases.iter().map(Basis::design).collect(), &free, control);
-    let slots: Vec<usize> =
-        (0..SLOTS).filter(|&k| k == MEAN || !sweep.designs[k].is_empty()).collect();
+    let Settings { coefficients, free, restart, expected } = settings;
+    let prepared = Prepared::new(model, coefficients, free, control)?;
+    let sweep = Sweep::new(
+        model.rows,
+        prepared.bases.iter().map(Basis::design).collect(),
+        &prepared.free,
+        control,
+    );
+    let slots = sweep.slots();
     let run = match slots.len() {
         1 => Newton::<1>::run,
         2 => Newton::<2>::run,
@@ -98,15 +93,49 @@ pub fn fit(model: &Model<'_>, settings: Settings, control: &Control) -> Result<F
         4 => Newton::<4>::run,
         _ => return Err(Error::Input("a model can have four predictors at most".into())),
     };
-    let mut fit = run(model, &sweep, &slots, coefficients, restart, expected)?;
-    let mut column = Array1::from(fit.coefficients).insert_axis(Axis(1));
-    for basis in &bases {
-        basis.to_given(&mut column);
-        basis.to_given(&mut fit.root);
-        fit.null.extend(basis.null.iter().cloned());
-    }
-    fit.coefficients = column.into_iter().collect();
+    let mut fit = run(model, &sweep, &slots, &prepared.coefficients, restart, expected)?;
+    prepared.finish(&mut fit);
     Ok(fit)
+}
+
+/// A model's predictors, each in its own basis, without the aliased columns.
+pub(super) struct Prepared<'a> {
+    pub bases: Vec<Basis<'a>>,
+    pub coefficients: Vec<f64>,
+    pub free: Vec<bool>,
+}
+
+impl<'a> Prepared<'a> {
+    pub fn new(
+        model: &Model<'a>,
+        mut coefficients: Vec<f64>,
+        mut free: Vec<bool>,
+        control: &Control,
+    ) -> Result<Self> {
+        let (weight, mut bases) = (model.responses.weight, vec![]);
+        for design in &model.designs {
+            let basis = Basis::new(model.rows, design, weight, &coefficients, &mut free, control)?;
+            // Moving along a null vector empties its aliased coefficient, and changes no predictor.
+            for vector in basis.null.iter().rev() {
+                let excess = coefficients[vector[vector.len() - 1].0];
+                vector.iter().for_each(|&(number, x)| coefficients[number] -= excess * x);
+            }
+            basis.to_own(&mut coefficients);
+            bases.push(basis);
+        }
+        Ok(Self { bases, coefficients, free })
+    }
+
+    /// Takes a fit back to the given columns.
+    pub fn finish(&self, fit: &mut Fit) {
+        let mut column = Array1::from(fit.coefficients.clone()).insert_axis(Axis(1));
+        for basis in &self.bases {
+            basis.to_given(&mut column);
+            basis.to_given(&mut fit.root);
+            fit.null.extend(basis.null.iter().cloned());
+        }
+        fit.coefficients = column.into_iter().collect();
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -139,7 +168,7 @@ impl<const N: usize> Newton<'_, N> {
         model: &Model<'_>,
         sweep: &Sweep<'_>,
         slots: &[usize],
-        mut coefficients: Vec<f64>,
+        coefficients: &[f64],
         restart: bool,
         expected: bool,
     ) -> Result<Fit> {
@@ -149,18 +178,15 @@ impl<const N: usize> Newton<'_, N> {
         let sampled = sweep.counts.0 == 0 && model.rows > 4000 * unknowns;
         let mut state = None;
         if sampled {
-            let rough = newton.maximise(newton.start(&coefficients, restart, 16)?, 16, 1e-3)?;
+            let rough = newton.maximise(newton.start(coefficients, restart, 16)?, 16, 1e-3)?;
             if rough.converged && rough.iterations < 10 {
                 state = Some(newton.start(&rough.coefficients, false, 1)?)
                     .filter(|it| is_finite(&it.sums));
             }
         }
-        let state = state.map_or_else(|| newton.start(&coefficients, restart, 1), Ok)?;
-        let State { mut sums, iterations, converged, .. } = {
-            let mut state = newton.maximise(state, 1, TOLERANCE)?;
-            coefficients = std::mem::take(&mut state.coefficients);
-            state
-        };
+        let state = state.map_or_else(|| newton.start(coefficients, restart, 1), Ok)?;
+        let State { coefficients, mut sums, iterations, converged } =
+            newton.maximise(state, 1, TOLERANCE * model.rows as f64)?;
         if expected && is_finite(&sums) {
             sums.information = newton.sums(&coefficients, 1, Information::Expected)?.information;
         }
@@ -181,54 +207,71 @@ impl<const N: usize> Newton<'_, N> {
             diagonal: sweep.scatter(&diagonal.to_vec()).into(),
             root: Array2::from_shape_fn((coefficients.len(), root.ncols()), entry),
             null: vec![],
-            predictors: sweep
-                .designs
-                .iter()
-                .map(|design| newton.predict(design, &coefficients))
-                .collect(),
+            predictors: sweep.predictors(&coefficients),
             coefficients,
             iterations,
             converged,
         })
     }
 
-    fn predict(&self, design: &Design<'_>, coefficients: &[f64]) -> Vec<f64> {
-        if design.is_empty() {
-            return design.offset.0.to_vec();
+    #[inline(always)]
+    fn term(
+        &self,
+        row: usize,
+        at: &Predictors<f64>,
+        kind: Information,
+        density: impl Fn(Observation) -> Jet<f64, N>,
+    ) -> Term<N> {
+        let Model { family, responses, .. } = self.model;
+        let (seen, weight) = (responses.at(row), responses.weight.at(row));
+        let mut term = Term { value: 0.0, score: [0.0; N], information: [[0.0; N]; N] };
+        if weight == 0.0 {
+            return term;
         }
-        let mut out = vec![0.0; self.model.rows];
-        let blocks = out.par_chunks_mut(BLOCK).zip(self.sweep.blocks());
-        blocks.for_each(|(out, rows)| design.predict(coefficients, rows, out));
-        out
+        let density = density(seen);
+        term.value = weight * density.value;
+        for a in 0..N {
+            term.score[a] = weight * density.first[a];
+            for b in 0..N {
+                let observed = -density.second(a, b);
+                term.information[a][b] = weight
+                    * match kind {
+                        Information::Observed => observed,
+                        _ if a != b => 0.0,
+                        Information::Expected if a == 0 => family.working_weight(seen.size, at),
+                        Information::Expected => observed,
+                        Information::Absolute => observed.abs() + 1e-3 * density.first[a].powi(2),
+                    };
+            }
+        }
+        term
     }
 
     fn sums(&self, coefficients: &[f64], stride: usize, kind: Information) -> Result<Sums> {
-        let Model { family, responses, .. } = self.model;
-        self.sweep.sum(self.slots, coefficients, stride, |row, at| {
-            let (seen, weight) = (responses.at(row), responses.weight.at(row));
-            let mut term = Term { value: 0.0, score: [0.0; N], information: [[0.0; N]; N] };
-            if weight == 0.0 {
-                return term;
-            }
-            let density = family.log_density(seen, &at.varying(self.slots));
-            term.value = weight * density.value;
-            for a in 0..N {
-                term.score[a] = weight * density.first[a];
-                for b in 0..N {
-                    let observed = -density.second(a, b);
-                    term.information[a][b] = weight
-                        * match kind {
-                            Information::Observed => observed,
-                            _ if a != b => 0.0,
-                            Information::Expected if a == 0 => family.working_weight(seen.size, at),
-                            Information::Expected => observed,
-                            Information::Absolute => {
-                                observed.abs() + 1e-3 * density.first[a].powi(2)
-                            }
-                        };
+        let family = self.model.family;
+        let leading = || std::array::from_fn(|slot| slot);
+        // The commonest models each get a loop of their own, compiled from the same definition.
+        macro_rules! fill {
+            ($block:ident, $(($count:literal, $distribution:ident, $link:ident)),*) => {
+                $(if const { N == $count } && self.slots == leading() && family == Family::new(Distribution::$distribution, Link::$link) {
+                    $block.fill(#[inline(always)] |row, at| {
+                        let family = Family::new(Distribution::$distribution, Link::$link);
+                        self.term(row, at, kind, #[inline(always)] |seen| family.inlined_log_density(seen, &at.varying(leading())))
+                    })
+                } else)* {
+                    $block.fill(|row, at| self.term(row, at, kind, |seen| family.log_density(seen, &at.varying(self.slots))))
                 }
-            }
-            term
+            };
+        }
+        self.sweep.sum_blocks(&self.slots, coefficients, stride, &|block| {
+            fill!(
+                block,
+                (1, Poisson, Log),
+                (1, Binomial, Logit),
+                (1, Gamma, Log),
+                (2, Gaussian, Identity),
+                (2, NegativeBinomial, Log)
+            )
         })
     }
 
@@ -262,18 +305,10 @@ impl<const N: usize> Newton<'_, N> {
                 term
             })?;
             let step = sums.information.factor(SINGULAR).map(|factor| factor.solve(&sums.gradient));
-            state(step.map_or_else(|| given.to_vec(), |step| self.moved(given, &step, 1.0)))
+            state(step.map_or_else(|| given.to_vec(), |step| self.sweep.moved(given, &step, 1.0)))
         };
         let first = attempt(0.0)?;
         if is_finite(&first.sums) { Ok(first) } else { attempt(1.0) }
-    }
-
-    fn moved(&self, coefficients: &[f64], step: &[f64], length: f64) -> Vec<f64> {
-        coefficients
-            .iter()
-            .zip(self.sweep.scatter(step))
-            .map(|(x, step)| x + length * step)
-            .collect()
     }
 
     /// Newton's step, and whether it had to be damped.
@@ -318,7 +353,8 @@ impl<const N: usize> Newton<'_, N> {
             let rounding = STALLED.max(1e-13 * state.sums.value.abs());
             if gain < tolerance || (gain < rounding && gain > 0.1 * earlier) {
                 if gain < tolerance && !damped && self.safe_length(&step) == 1.0 {
-                    state.coefficients = self.moved(&state.coefficients, &step, 1.0);
+                    state.coefficients = self.sweep.moved(&state.coefficients, &step, 1.0);
+                    state.sums.value += gain / 2.0;
                 }
                 state.converged = true;
                 break;
@@ -326,7 +362,7 @@ impl<const N: usize> Newton<'_, N> {
             earlier = gain;
             let mut length = (reach * self.safe_length(&step)).min(1.0);
             let accepted = loop {
-                let coefficients = self.moved(&state.coefficients, &step, length);
+                let coefficients = self.sweep.moved(&state.coefficients, &step, length);
                 let sums = self.sums(&coefficients, stride, Information::Observed)?;
                 let rise = sums.value - state.sums.value;
                 // Near the top, rounding in the sum can hide a rise that the slope still shows.

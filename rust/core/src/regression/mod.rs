@@ -5,7 +5,10 @@ mod basis;
 mod design;
 mod fit;
 mod kernel;
+mod laplace;
+mod marginal;
 mod sweep;
 
 pub use design::{Coded, Design};
 pub use fit::{Fit, Model, Settings, fit, null_space};
+pub use marginal::{MixedFit, MixedSettings, fit_mixed};

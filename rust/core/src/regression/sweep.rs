@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use ndarray::aview1;
 use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
@@ -9,7 +10,7 @@ use super::arrow::Arrow;
 use super::design::Design;
 use super::kernel::tile;
 use crate::Result;
-use crate::family::{Predictors, SLOTS};
+use crate::family::{MEAN, Predictors, SLOTS};
 use crate::runtime::Control;
 
 /// Rows that stay in the cache while all their products are formed.
@@ -68,6 +69,49 @@ impl<'a> Sweep<'a> {
         self.places.iter().map(|place| place.map_or(0.0, |at| unknowns[at])).collect()
     }
 
+    pub fn unknowns(&self) -> usize {
+        self.counts.0 + self.counts.1
+    }
+
+    /// The mean's predictor, and the others that have columns.
+    pub fn slots(&self) -> Vec<usize> {
+        (0..SLOTS).filter(|&slot| slot == MEAN || !self.designs[slot].is_empty()).collect()
+    }
+
+    /// The coefficients after a share of a step in the unknowns.
+    pub fn moved(&self, coefficients: &[f64], step: &[f64], length: f64) -> Vec<f64> {
+        coefficients.iter().zip(self.scatter(step)).map(|(x, step)| x + length * step).collect()
+    }
+
+    /// The value of each predictor: one a row, or a single one if it is constant.
+    pub fn predictors(&self, coefficients: &[f64]) -> Vec<Vec<f64>> {
+        let predict = |design: &Design<'_>| {
+            if design.is_empty() {
+                return design.offset.0.to_vec();
+            }
+            let mut out = vec![0.0; self.rows];
+            let blocks = out.par_chunks_mut(BLOCK).zip(self.blocks()).with_min_len(8);
+            blocks.for_each(|(out, rows)| design.predict(coefficients, rows, out));
+            out
+        };
+        self.designs.iter().map(predict).collect()
+    }
+
+    /// Adds one predictor's `Xᵀ values` to the unknowns' `sums`.
+    pub fn add_transposed(&self, slot: usize, values: &[f64], sums: &mut [f64]) {
+        let design = &self.designs[slot];
+        let mut add =
+            |number: usize, x: f64| self.places[number].iter().for_each(|&at| sums[at] += x);
+        for &(number, column) in &design.dense {
+            add(number, aview1(column).dot(&aview1(values)));
+        }
+        for coded in &design.coded {
+            for (row, value) in values.iter().enumerate() {
+                coded.at(row).into_iter().for_each(|(number, x)| add(number, x * value));
+            }
+        }
+    }
+
     pub fn blocks(&self) -> impl IndexedParallelIterator<Item = Range<usize>> + use<> {
         let rows = self.rows;
         (0..rows.div_ceil(BLOCK)).into_par_iter().map(move |k| k * BLOCK..rows.min((k + 1) * BLOCK))
@@ -81,6 +125,17 @@ impl<'a> Sweep<'a> {
         stride: usize,
         term: impl Fn(usize, &Predictors<f64>) -> Term<N> + Sync,
     ) -> Result<Sums> {
+        self.sum_blocks(&slots, coefficients, stride, &|block| block.fill(&term))
+    }
+
+    /// The same, where `fill` chooses the term for a whole block.
+    pub fn sum_blocks(
+        &self,
+        slots: &[usize],
+        coefficients: &[f64],
+        stride: usize,
+        fill: &(dyn Fn(Block<'_>) -> f64 + Sync),
+    ) -> Result<Sums> {
         let (diagonal, rest) = self.counts;
         let blocks = self.rows.div_ceil(BLOCK).div_ceil(stride);
         let affordable = (MAX_HELD / ((diagonal + rest) * (rest + 1)).max(1)).max(1);
@@ -91,14 +146,28 @@ impl<'a> Sweep<'a> {
                 gradient: vec![0.0; diagonal + rest],
                 information: Arrow::zeros(diagonal, rest),
             };
-            let mut scratch = vec![[0.0; BLOCK]; SLOTS + 4 + N + N * N];
-            for start in (share * each..blocks.min((share + 1) * each)).map(|k| k * stride * BLOCK)
-            {
+            let mut scratch =
+                vec![Column([0.0; BLOCK]); SLOTS + 4 + slots.len() * (slots.len() + 1)];
+            let (predictors, scratch) = scratch.split_at_mut(SLOTS);
+            let (weighted, scratch) = scratch.split_at_mut(4);
+            let (scores, weights) = scratch.split_at_mut(slots.len());
+            for block in share * each..blocks.min((share + 1) * each) {
                 self.control.check()?;
-                let rows = start..self.rows.min(start + BLOCK);
-                let (sums, scratch) = (&mut sums, &mut scratch[..]);
-                let block = Block { sweep: self, slots, coefficients, rows, scratch, sums };
-                block.run(&term);
+                let rows = block * stride * BLOCK..self.rows.min((block * stride + 1) * BLOCK);
+                for (design, out) in self.designs.iter().zip(&mut *predictors) {
+                    design.predict(coefficients, rows.clone(), &mut out.0);
+                }
+                sums.value += fill(Block { rows: rows.clone(), predictors, scores, weights });
+                let sums = &mut sums;
+                Arch::new().dispatch(Products {
+                    sweep: self,
+                    slots,
+                    rows,
+                    scores,
+                    weights,
+                    weighted,
+                    sums,
+                });
             }
             Ok(sums)
         };
@@ -114,42 +183,36 @@ impl<'a> Sweep<'a> {
     }
 }
 
-type Column = [f64; BLOCK];
+/// Aligned so that no vector straddles two cache lines.
+#[derive(Clone)]
+#[repr(align(64))]
+struct Column([f64; BLOCK]);
 
-struct Block<'a, 'b, const N: usize> {
-    sweep: &'a Sweep<'b>,
-    slots: [usize; N],
-    coefficients: &'a [f64],
+/// Some rows' predictors, and room for their derivatives.
+pub(super) struct Block<'a> {
     rows: Range<usize>,
-    scratch: &'a mut [Column],
-    sums: &'a mut Sums,
+    predictors: &'a [Column],
+    scores: &'a mut [Column],
+    weights: &'a mut [Column],
 }
 
-impl<const N: usize> Block<'_, '_, N> {
-    fn run(self, term: &impl Fn(usize, &Predictors<f64>) -> Term<N>) {
-        let Self { sweep, slots, coefficients, rows, scratch, sums } = self;
-        let (predictors, scratch) = scratch.split_at_mut(SLOTS);
-        let (weighted, scratch) = scratch.split_at_mut(4);
-        let (scores, weights) = scratch.split_at_mut(N);
-        Arch::new().dispatch(|| {
-            for (design, out) in sweep.designs.iter().zip(&mut *predictors) {
-                design.predict(coefficients, rows.clone(), out);
-            }
-        });
-        let mut value = 0.0;
-        for (k, row) in rows.clone().enumerate() {
-            let term = term(row, &Predictors(std::array::from_fn(|slot| predictors[slot][k])));
+impl Block<'_> {
+    /// Stores each row's derivatives, and gives the sum of their values.
+    #[inline(never)]
+    pub fn fill<const N: usize>(self, term: impl Fn(usize, &Predictors<f64>) -> Term<N>) -> f64 {
+        let (predictors, mut value) = (&self.predictors[..SLOTS], 0.0);
+        let (scores, weights) = (&mut self.scores[..N], &mut self.weights[..N * N]);
+        for (k, row) in (0..BLOCK).zip(self.rows) {
+            let term = term(row, &Predictors(std::array::from_fn(|slot| predictors[slot].0[k])));
             value += term.value;
             for a in 0..N {
-                scores[a][k] = term.score[a];
+                scores[a].0[k] = term.score[a];
                 for b in 0..N {
-                    weights[a * N + b][k] = term.information[a][b];
+                    weights[a * N + b].0[k] = term.information[a][b];
                 }
             }
         }
-        sums.value += value;
-        let products = Products { sweep, slots: &slots, rows, scores, weights, weighted, sums };
-        Arch::new().dispatch(products);
+        value
     }
 }
 
@@ -171,7 +234,7 @@ impl WithSimd for Products<'_, '_> {
     fn with_simd<S: Simd>(mut self, simd: S) {
         for a in 0..self.slots.len() {
             for &(number, column) in &self.sweep.designs[self.slots[a]].dense {
-                let score = &self.scores[a][..self.rows.len()];
+                let score = &self.scores[a].0[..self.rows.len()];
                 let [[sum]] = tile(simd, [&column[self.rows.clone()]], [score]);
                 let place = self.place(number);
                 self.sums.gradient[place] += sum;
@@ -194,13 +257,13 @@ impl Products<'_, '_> {
     fn dense<S: Simd>(&mut self, simd: S, a: usize, b: usize) {
         let (left, right) =
             (&self.sweep.designs[self.slots[a]].dense, &self.sweep.designs[self.slots[b]].dense);
-        let (weights, rows) = (&self.weights[a * self.slots.len() + b], self.rows.clone());
+        let (weights, rows) = (&self.weights[a * self.slots.len() + b].0, self.rows.clone());
         for (band, ours) in left.chunks(4).enumerate() {
             for (out, (_, column)) in self.weighted.iter_mut().zip(ours) {
                 let values = weights.iter().zip(&column[rows.clone()]);
-                out.iter_mut().zip(values).for_each(|(out, (w, x))| *out = w * x);
+                out.0.iter_mut().zip(values).for_each(|(out, (w, x))| *out = w * x);
             }
-            let weighted: [&[f64]; 4] = std::array::from_fn(|i| &self.weighted[i][..rows.len()]);
+            let weighted: [&[f64]; 4] = std::array::from_fn(|i| &self.weighted[i].0[..rows.len()]);
             for (stack, theirs) in
                 right.chunks(4).enumerate().take(if a == b { band + 1 } else { usize::MAX })
             {
@@ -230,10 +293,10 @@ impl Products<'_, '_> {
         for (position, coded) in sweep.designs[slots[a]].coded.iter().enumerate() {
             for (k, row) in self.rows.clone().enumerate() {
                 let Some((place, x)) = coded.at(row).and_then(free) else { continue };
-                self.sums.gradient[place] += x * self.scores[a][k];
+                self.sums.gradient[place] += x * self.scores[a].0[k];
                 for (b, &slot) in slots.iter().enumerate() {
                     let (design, weight) =
-                        (&sweep.designs[slot], x * self.weights[a * slots.len() + b][k]);
+                        (&sweep.designs[slot], x * self.weights[a * slots.len() + b].0[k]);
                     for &(number, column) in &design.dense {
                         let other = self.place(number);
                         self.sums.information.add(place, other, weight * column[row]);
