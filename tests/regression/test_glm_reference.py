@@ -69,7 +69,7 @@ def test_matches_glm_and_mass(name):
     for column in coef:
         # R had to stop early on the aliased model, so its weights are a step behind.
         close(coef[column], expected["coef"][column], 1e-5 if fit.aliased else 1e-6)
-    close(fit.covariance.loc[coef.index, coef.index], expected["vcov"], 1e-6)
+    close(fit.vcov.loc[coef.index, coef.index], expected["vcov"], 1e-6)
     for measure in ("dispersion", "deviance", "null_deviance", "df_residual"):
         close(getattr(fit, measure), expected[measure], 1e-6)
     if name == "kelp_gamma_log":  # R's is not the maximum.
@@ -169,3 +169,15 @@ def test_diagnosis_matches_dharma(name, flagged):
         < 1.3 * distances["max"]
     )
     assert ("overdispersed" in diagnosis.verdict, diagnosis.ok) == (flagged, not flagged)
+
+
+def test_the_wolves_are_drawn_beside_the_fit_to_log_counts():
+    (poisson, _), (logged, expected) = fitted("wolves_poisson"), fitted("wolves_log_lm")
+    assert poisson.coef[["estimate", "se"]].round(3).to_numpy().tolist() == [
+        [1.946, 0.22],
+        [-2.656, 0.969],
+    ]
+    ax = logged.plot(poisson.plot(label="Poisson"), back_transform=True, points=False, label="Logs")
+    starts = [line.get_ydata()[0] for line in ax.lines]
+    close(np.log(starts), [1.945633, expected["coef"]["estimate"][0]], 1e-6)
+    assert ax.get_ylabel() == "pups"

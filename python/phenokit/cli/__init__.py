@@ -9,6 +9,7 @@ import click
 
 from phenokit import __version__
 from phenokit.cli.anova import anova
+from phenokit.cli.glm import glm
 from phenokit.cli.landmarks import convert, gpa
 from phenokit.errors import InputError
 
@@ -21,6 +22,7 @@ def phenokit() -> None:
 
 phenokit.add_command(anova)
 phenokit.add_command(convert)
+phenokit.add_command(glm)
 phenokit.add_command(gpa)
 
 

@@ -1,0 +1,151 @@
+"""From a table in memory to coefficients with their standard errors."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import phenokit as pk
+
+from benches.harness import Inputs, R, Workload
+
+
+def _predictors(n: int, p: int) -> tuple[np.random.Generator, dict[str, Any], np.ndarray]:
+    rng = np.random.default_rng(1)
+    columns = {f"x{i}": rng.normal(size=n) for i in range(p)}
+    return (
+        rng,
+        columns,
+        0.8 + sum((-1) ** i * 0.6 / p**0.5 * x for i, x in enumerate(columns.values())),
+    )
+
+
+def responses(family: str, n: int, p: int) -> Inputs:
+    rng, columns, eta = _predictors(n, p)
+    draws = {
+        "poisson": lambda: rng.poisson(np.exp(eta)),
+        "negative_binomial": lambda: rng.poisson(rng.gamma(2, np.exp(eta) / 2)),
+        "binomial": lambda: rng.random(n) < 1 / (1 + np.exp(-eta)),
+        "gamma": lambda: rng.gamma(2, np.exp(eta) / 2),
+        "gaussian": lambda: rng.normal(eta, np.exp(0.3 * columns["x0"] - 0.2 * columns["x1"])),
+    }
+    return {"y": draws[family]().astype(float), **columns}
+
+
+def grouped(n: int, p: int, levels: int, theta: float = 1e9) -> Inputs:
+    rng, columns, eta = _predictors(n, p)
+    site = rng.permutation(np.arange(n) % levels)
+    mean = np.exp(1 + eta + rng.normal(0, 0.5, levels)[site])
+    names = np.array([f"s{i:05}" for i in range(levels)], object)
+    return {
+        "y": rng.poisson(rng.gamma(theta, mean / theta)).astype(float),
+        **columns,
+        "site": names[site],
+    }
+
+
+def terms(p: int) -> str:
+    return " + ".join(f"x{i}" for i in range(p))
+
+
+def ours(model: str, formula: str, family: str, p: int, inputs: Inputs, **options: Any) -> Any:
+    return getattr(pk, model)(formula, inputs, family, **options).coef["estimate"].iloc[1 : p + 1]
+
+
+def _matrix(inputs: Inputs) -> np.ndarray:
+    return np.array([x for name, x in inputs.items() if name.startswith("x")]).T
+
+
+def glum(family: str, inputs: Inputs) -> Any:
+    """Without standard errors, which would take it longer."""
+    import pandas as pd
+    from glum import GeneralizedLinearRegressor
+
+    x, p = _matrix(inputs), sum(name.startswith("x") for name in inputs)
+    if "site" in inputs:
+        x = pd.DataFrame(x).rename(columns=str).assign(site=pd.Categorical(inputs["site"]))
+    model = GeneralizedLinearRegressor(family=family, alpha=0, drop_first=True)
+    return model.fit(x, inputs["y"]).coef_[:p]
+
+
+def statsmodels(family: str, inputs: Inputs) -> Any:
+    import statsmodels.api as sm
+
+    x = np.column_stack([np.ones(len(inputs["y"])), _matrix(inputs)])
+    model = {"poisson": sm.Poisson, "negative_binomial": sm.NegativeBinomial, "binomial": sm.Logit}
+    return model[family](inputs["y"], x).fit(disp=0, maxiter=200).params[1 : x.shape[1]]
+
+
+def in_r(call: str, p: int, *packages: str) -> R:
+    return R(f"({call})[2:{p + 1}]", "d <- data.frame(mget(ls()))", packages)
+
+
+def plain(name: str, family: str, n: int, p: int, peers: dict[str, Any], target: float) -> Workload:
+    fit = partial(ours, "glm", f"y ~ {terms(p)}", family, p)
+    return Workload(
+        f"glm-{name}",
+        partial(responses, family, n, p),
+        fit,
+        peers,
+        dict.fromkeys(peers, target),
+        2e-3,
+    )
+
+
+def mixed(name: str, n: int, p: int, levels: int, family: str, theirs: str) -> Workload:
+    formula = f"y ~ {terms(p)} + (1 | site)"
+    inputs = partial(grouped, n, p, levels, 1e9 if family == "poisson" else 2)
+    peer = in_r(f"fixef(glmmTMB({formula}, d, {theirs}))$cond", p, "glmmTMB")
+    fit = partial(ours, "glmm", formula, family, p)
+    return Workload(f"glmm-{name}", inputs, fit, {"glmmTMB": peer}, {"glmmTMB": 10}, 2e-3)
+
+
+GAULSS = f"coef(gam(list(y ~ {terms(5)}, ~ {terms(5)}), gaulss(b = 0), d))"
+WORKLOADS = [
+    plain("poisson", "poisson", 1_000_000, 20, {"glum": partial(glum, "poisson")}, 5),
+    plain(
+        "negative-binomial",
+        "negative_binomial",
+        200_000,
+        10,
+        {"statsmodels": partial(statsmodels, "negative_binomial")},
+        5,
+    ),
+    Workload(
+        "glm-dispersion",
+        partial(responses, "gaussian", 100_000, 5),
+        partial(ours, "glm", f"y ~ {terms(5)}", "gaussian", 5, dispersion=f"~ {terms(5)}"),
+        {"mgcv": in_r(GAULSS, 5, "mgcv")},
+        {"mgcv": 5},
+        1e-4,
+    ),
+    plain(
+        "binomial",
+        "binomial",
+        300_000,
+        10,
+        {"glum": partial(glum, "binomial"), "statsmodels": partial(statsmodels, "binomial")},
+        2,
+    ),
+    plain("gamma", "gamma", 300_000, 10, {"glum": partial(glum, "gamma")}, 2),
+    plain(
+        "small",
+        "poisson",
+        200,
+        3,
+        {"R": in_r(f"coef(summary(glm(y ~ {terms(3)}, poisson, d)))", 3)},
+        1,
+    ),
+    plain("ten-million", "poisson", 10_000_000, 5, {}, 0),
+    plain("one-million", "poisson", 1_000_000, 5, {}, 0),
+    Workload(
+        "glm-3000-levels",
+        partial(grouped, 200_000, 5, 3000),
+        partial(ours, "glm", f"y ~ {terms(5)} + site", "poisson", 5),
+        {"glum": partial(glum, "poisson")},
+        {"glum": 2},
+        2e-3,
+    ),
+    mixed("small", 644, 7, 23, "negative_binomial", "nbinom2"),
+    mixed("poisson", 50_000, 5, 500, "poisson", "poisson"),
+    mixed("negative-binomial", 50_000, 5, 500, "negative_binomial", "nbinom2"),
+]

@@ -1,0 +1,87 @@
+"""phenokit glm"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import phenokit as pk
+from phenokit.cli import output
+from phenokit.cli.reading import FILE
+from phenokit.errors import warn
+from phenokit.formula import parse_formula
+
+
+@click.command()
+@click.argument("table", type=FILE)
+@click.option("-f", "--formula", required=True, help='Such as "count ~ habitat + (1 | site)".')
+@click.option("--family", default="gaussian", show_default=True, help="Such as poisson or gamma.")
+@click.option("--link", help="[default: the family's]")
+@click.option("--dispersion", metavar="FORMULA", help='A model of the dispersion, as "~ size".')
+@click.option("--dispersion-link", type=click.Choice(["log", "identity"]), default="log")
+@click.option("--zero-inflation", metavar="FORMULA", help='A model of extra zeros, as "~ 1".')
+@click.option("--hurdle", metavar="FORMULA", help="A model of all the zeros.")
+@click.option("--weights", metavar="COLUMN", help="Precisions, trials or frequencies.")
+@click.option("--id", "id_column", metavar="COLUMN", help="Names the rows.  [default: id]")
+@click.option(
+    "--anova", type=click.Choice(["1", "2", "3"]), help="Give this type of deviance table instead."
+)
+@click.option("--diagnose/--no-diagnose", default=True, help="Check the fit, and say what to try.")
+@click.option(
+    "--format", type=click.Choice(output.FORMATS), help="[default: by extension, or text]"
+)
+@click.option("-o", "--output", "destination", type=FILE, help="Write the table to this file.")
+@click.option("--figure", "--plot", "figure", type=FILE, help="Save a figure as PNG, PDF or SVG.")
+@click.option("--threads", type=int, help="[default: one for each core]")
+def glm(
+    table: Path, formula: str, figure: Path | None, destination: Path | None, **given: Any
+) -> None:
+    """Fit a generalised linear model to TABLE, a CSV, TSV or XLSX file, and check it.
+
+    \b
+    phenokit glm plants.csv --formula "fronds ~ diameter" --family negative_binomial
+    """
+    output.check_outputs([destination, figure], [table])
+    output.check_figure(figure)
+    names = (
+        "family",
+        "link",
+        "dispersion",
+        "dispersion_link",
+        "zero_inflation",
+        "hurdle",
+        "weights",
+    )
+    model = pk.glmm if parse_formula(formula, random=True, offsets=True).random else pk.glm
+    with pk.options(threads=given["threads"]):
+        fit = model(
+            formula, pk.read_table(table, given["id_column"]), **{x: given[x] for x in names}
+        )
+        result = fit.anova(int(given["anova"])) if given["anova"] else fit  # type: ignore[arg-type]
+        diagnosis = _diagnosis(fit) if given["diagnose"] else None
+        if figure is not None:
+            _draw(fit, diagnosis, figure)
+    output.write_result(result, given["format"], destination)
+    if diagnosis is not None:
+        in_text = destination is None and given["format"] in (None, "text")
+        click.echo("\n" * in_text + diagnosis.verdict, err=not in_text)
+
+
+def _diagnosis(fit: Any) -> Any:
+    try:
+        return fit.diagnose()
+    except pk.InputError as error:
+        warn(f"the fit was not checked: {error}")
+        return None
+
+
+def _draw(fit: Any, diagnosis: Any, path: Path) -> None:
+    """The fit over the data, and the quantile residuals."""
+    kinds = ["qq", "residuals"] if diagnosis else []
+    effect = len(fit.coef) > 1 or not kinds
+    drawing, panels = output.new_figure(effect + len(kinds))
+    if effect:
+        fit.plot(panels[0])
+    for ax, kind in zip(panels[int(effect) :], kinds, strict=True):
+        diagnosis.plot(ax, kind=kind)
+    output.save_figure(drawing, path)

@@ -1,0 +1,81 @@
+import re
+
+import numpy as np
+import phenokit as pk
+import pytest
+from phenokit.cli import main
+from regression_cases import counts
+
+RNG = np.random.default_rng(5)
+DATA = counts(n=400)
+MEAN = np.exp(1.5 + 0.7 * DATA.x.to_numpy())
+
+
+@pytest.mark.parametrize(
+    ("family", "y", "verdict"),
+    [
+        ("poisson", RNG.poisson(MEAN), "^No check finds fault"),
+        (
+            "poisson",
+            RNG.negative_binomial(2, 2 / (2 + MEAN)),
+            'overdispersed.*try family="negative_binomial"',
+        ),
+        ("poisson", RNG.negative_binomial(MEAN / 3, 0.25), 'overdispersed.*try family="nbinom1"'),
+        ("quasipoisson", RNG.negative_binomial(MEAN / 3, 0.25), "^No check finds fault"),
+        ("poisson", RNG.poisson(MEAN) * (RNG.random(400) > 0.3), 'zeros.*try zero_inflation="~ 1"'),
+        (
+            "poisson",
+            RNG.binomial(np.ceil(1.5 * MEAN).astype(int), MEAN / np.ceil(1.5 * MEAN)),
+            "underdispersed.*com_poisson",
+        ),
+        ("poisson", RNG.poisson(np.exp(2 - 0.5 * DATA.x**2)), r"curve with x.*poly\(x, 2\)"),
+        ("poisson", RNG.poisson(MEAN) + 40 * (DATA.index == 17), "^Row 17 lies further out"),
+        ("gaussian", RNG.normal(DATA.x, np.exp(DATA.x / 2)), 'grows with x: try dispersion="~ x"'),
+        ("gaussian", RNG.gamma(2, MEAN), 'family="gamma" with link="log"'),
+        ("gamma", RNG.gamma(2, MEAN), "^No check finds fault"),
+        ("binomial", RNG.random(400) < MEAN / (3 + MEAN), "^No check finds fault"),
+    ],
+)
+def test_the_verdict_names_the_fault_and_the_remedy(family, y, verdict):
+    diagnosis = pk.glm("y ~ x", DATA.assign(y=y), family).diagnose()
+    assert re.search(verdict, diagnosis.verdict), diagnosis
+    assert str(diagnosis).endswith(diagnosis.verdict)
+
+
+def test_overdispersed_proportions():
+    data = DATA.assign(
+        k=np.random.default_rng(1).binomial(20, np.random.default_rng(2).beta(2, 3, 400))
+    )
+    formula = "cbind(k, 20 - k) ~ x"
+    assert "beta_binomial" in pk.glm(formula, data, "binomial").diagnose().verdict
+    assert pk.glm(formula, data, "beta_binomial").diagnose().ok
+    assert pk.glm(formula, data, "quasibinomial").diagnose().ok
+
+
+def test_the_plots_show_the_residuals():
+    diagnosis = pk.glm("y ~ x + g", DATA, "poisson").diagnose()
+    qq, _, leverage, variance = diagnosis.figure().axes
+    np.testing.assert_allclose(
+        qq.collections[-1].get_offsets()[:, 1], diagnosis.residuals["quantile"]
+    )
+    assert leverage.collections[0].get_offsets()[:, 0].sum() == pytest.approx(4)
+    assert "Negative binomial: quadratic" in variance.get_legend_handles_labels()[1]
+
+
+def test_the_command(tmp_path, capsys):
+    table, saved, figure = (tmp_path / name for name in ("in.csv", "out.csv", "fit.png"))
+    counts(theta=2).to_csv(table, index=False)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main(["glm", str(table), "--formula", "y ~ x + g", *map(str, arguments)])
+        return stop.value.code, *capsys.readouterr()
+
+    status, printed, _ = run("--family", "poisson")
+    assert (status, "overdispersed" in printed) == (0, True)
+    assert run("--family", "nbinom2", "-o", saved, "--figure", figure)[0] == 0
+    expected = pk.glm("y ~ x + g", counts(theta=2), "nbinom2").coef
+    np.testing.assert_allclose(pk.read_table(saved)[expected.columns], expected, 1e-9)
+    assert figure.read_bytes().startswith(b"\x89PNG")
+    status, _, error = run("--family", "gamma")
+    assert (status, error.count("\n"), "is zero in" in error) == (1, 1, True)
