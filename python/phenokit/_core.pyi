@@ -206,7 +206,6 @@ class NullModel:
     def __init__(
         self,
         data: _Floats,
-        modelled: _Floats,
         covariance: _Floats,
         groups: list[int],
         discarded: _Floats,

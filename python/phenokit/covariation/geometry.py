@@ -14,7 +14,7 @@ from phenokit.errors import InputError
 
 # The models hold several matrices of this many rows and columns, and factorise them many times.
 MAX_COORDINATES = 4000
-SURFACE_NEIGHBOURS = 5
+SURFACE_NEIGHBOURS = 12
 # The weight of Procrustes distance beside bending energy B, in units of 1 / tr B⁺: next to none in
 # geomorph's sliding, and that of `gpa`.
 STIFFENINGS = (1e-6, 0.5)
@@ -49,6 +49,17 @@ def scale_free_kernel(shape: Floats) -> Floats:
     return apart**2 * np.log(np.where(apart > 0, apart, 1))
 
 
+def _surface_frames(near: Floats) -> Floats:
+    """Two tangents and the normal at the origin, of a quadratic through each set of points."""
+    axes = np.linalg.svd(near - near.mean(axis=1, keepdims=True)).Vh
+    spacing = np.linalg.norm(near, axis=2, keepdims=True).mean(axis=1, keepdims=True)
+    u, v, height = np.moveaxis(near @ axes.mT / spacing, 2, 0)
+    weights = (1 + u**2 + v**2 + height**2)[..., np.newaxis] ** -0.5
+    terms = weights * np.stack([np.ones_like(u), u, v, u * u, u * v, v * v], axis=2)
+    slopes = (np.linalg.pinv(terms, 1e-2) @ (weights * height[..., np.newaxis]))[:, 1:3]
+    return np.linalg.svd(axes[:, :2] + slopes * axes[:, 2:]).Vh
+
+
 def _frames(sample: Sample) -> tuple[Floats, Indices]:
     """Orthonormal rows for each landmark, led by its directions of sliding, and their number."""
     shape = sample.space.center
@@ -56,7 +67,7 @@ def _frames(sample: Sample) -> tuple[Floats, Indices]:
     sliding = np.zeros(sample.units, np.int64)
     if sample.surfaces is not None and len(sample.surfaces):
         near = shape[np.argsort(distances(shape)[sample.surfaces])[:, :SURFACE_NEIGHBOURS]]
-        frames[sample.surfaces] = np.linalg.svd(near - near.mean(axis=1, keepdims=True)).Vh
+        frames[sample.surfaces] = _surface_frames(near - near[:, :1])
         sliding[sample.surfaces] = sample.width - 1
     if sample.sliders is not None and len(sample.sliders):
         before, slider, after = sample.sliders.T

@@ -90,6 +90,12 @@ def _shuffled(blocks: list[Sample], permutations: Permutations) -> Floats:
     )
 
 
+def _raised_to(correlations: Floats, observed: Floats) -> Floats:
+    """Each column to the power that makes its first value that of the data as given."""
+    own, wanted = np.log(np.clip([correlations[0], observed], 1e-12, 1 - 1e-12))
+    return np.vstack([observed, correlations[1:] ** (wanted / own)])
+
+
 def _parts_of_one_alignment(x: Any, y: Any) -> bool:
     both = isinstance(x, Alignment) and isinstance(y, Alignment)
     return both and x._align is None and np.array_equal(np.sort(x.size), np.sort(y.size))
@@ -164,14 +170,16 @@ def integration(
     null, model = choose_null(null, common, permutations, ("permutation",))
     discarded = separate_movements(common, factor.codes) if separate else None
     sample = common.without(discarded)
+    parts = [sample.part(np.flatnonzero(factor.codes == code)) for code in range(len(factor.levels))]
     if model is None:
-        units = [np.flatnonzero(factor.codes == code) for code in range(len(factor.levels))]
-        values = _shuffled([sample.part(own) for own in units], permutations)
+        values = _shuffled(parts, permutations)
     else:
         draws = Simulation.of(
             model, factor.codes, permutations, whole_modules=True, discarded=discarded
         )
         values = draws.core.correlations(draws.widths, draws.pattern, draws.schedule)
+        if draws.pattern is None:
+            values = _raised_to(values, _shuffled(parts, Permutations(0))[0])
     return Integration(
         null=values.mean(axis=1),
         _sample=sample,

@@ -116,17 +116,20 @@ def modularity(
         common = given.turned(angle)
     discarded = separate_movements(common, codes) if separate else None
     sample = common.without(discarded)
+    data = of_order_one(sample.values)
     if null == "permutation":
-        schedule = permutations.schedule(sample.units)
-        values = _core.shuffled_ratios(of_order_one(sample.values), labels, schedule)
+        values = _core.shuffled_ratios(data, labels, permutations.schedule(sample.units))
     elif model is None:
         if not sample.superimposed:
             raise InputError("null='contiguous' needs superimposed landmarks")
-        data, shape = of_order_one(sample.values), sample.space.center
-        values = _core.contiguous_ratios(data, labels, shape, permutations.schedule(0))
+        values = _core.contiguous_ratios(data, labels, sample.space.center, permutations.schedule(0))
     else:
         draws = Simulation.of(model, codes, permutations, angle=angle, discarded=discarded)
         values = draws.core.ratios(draws.widths, draws.pattern, draws.schedule)
+        if draws.pattern is None and values[0].all():
+            # Scaled to the ratio of the data as given, which keeps their order.
+            observed = _core.shuffled_ratios(data, labels, Permutations(0).schedule(sample.units))
+            values = values / values[0] * observed
     if not np.isfinite(values).all():
         raise InputError(
             "the covariance ratio is undefined, because a module, given or drawn, has no "

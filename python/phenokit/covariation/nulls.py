@@ -46,9 +46,14 @@ def refuse_blocks(permutations: Permutations, reason: str) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Simulation:
-    """Draws from a model, with the columns gathered by module."""
+    """Draws from a model, with the columns gathered by module.
+
+    Draws and data are both taken through the model's own linear superimposition and sliding. The
+    real ones differ from it a little, which would be enough to bias a comparison with the raw data.
+    """
 
     core: _core.NullModel
+    data: Floats
     widths: list[int]
     # What the geometric null takes from each covariance before it is measured.
     pattern: Floats | None
@@ -76,24 +81,24 @@ class Simulation:
         size = np.abs(rows).max()
         rows = rows / size
         modelled = _core.matmul(rows, fitted._registration.projection.T)
-        if np.sum((rows - modelled) ** 2) > UNEXPLAINED * np.sum(rows**2):
+        unaligned = (rows - modelled) @ fitted._registration.rigid.T
+        if np.sum(unaligned**2) > UNEXPLAINED * np.sum(rows**2):
             warn(
-                "the specimens still differ much in position, size, orientation or the spacing of "
-                f"sliders, which the {model} null does not model; run gpa on just these landmarks"
+                "the specimens still differ much in position, size or orientation, which the "
+                f"{model} null does not model; run gpa on just these landmarks"
             )
         covariance = fitted._expected / size**2
         if angle:
             turn = partial(turned, width=sample.width, angle=angle)
-            rows, modelled, covariance = turn(rows), turn(modelled), turn(turn(covariance).T)
+            modelled, covariance = turn(modelled), turn(turn(covariance).T)
         covariance = covariance[np.ix_(order, order)]
         discarded = np.empty((0, len(order))) if discarded is None else discarded[:, order]
         widths = (np.bincount(codes) * sample.width).tolist()
         groups = widths if whole_modules else [sample.width] * sample.units
-        core = _core.NullModel(
-            rows.take(order, axis=1), modelled.take(order, axis=1), covariance, groups, discarded
-        )
+        data = modelled.take(order, axis=1)
+        core = _core.NullModel(data, covariance, groups, discarded)
         pattern = None
         if model == "geometric":
             kept = np.eye(len(order)) - discarded.T @ discarded
             pattern = kept @ covariance @ kept
-        return cls(core, widths, pattern, permutations.schedule(0))
+        return cls(core, data, widths, pattern, permutations.schedule(0))

@@ -117,7 +117,7 @@ def _searched(sample: Sample, count: int, permutations: Permutations) -> BestPar
         fit_model(sample, "spatial"), np.zeros(sample.units, np.int64), permutations
     )
     null = draws.core.best_ratios(sample.width, count, draws.schedule)[:, 0]
-    labels, _ = _core.best_partition(of_order_one(sample.values), sample.width, count)
+    labels, _ = _core.best_partition(draws.data, sample.width, count)
     first = np.unique(labels, return_index=True)[1]
     return BestPartition(
         null=null,

@@ -153,12 +153,13 @@ def _reflected(rows: Floats, direction: Floats) -> Floats:
     """The rows after Householder's reflection that takes `direction` to the first of them."""
     mirror = direction / np.linalg.norm(direction)
     mirror[0] += np.copysign(1, mirror[0])
-    return rows - np.outer(mirror, mirror @ rows) / abs(mirror[0])
+    return rows - np.outer(mirror, np.einsum("i,ij->j", mirror, rows)) / abs(mirror[0])
 
 
 def _share_a_frame(mean: Floats, deviations: Floats) -> bool:
     """Whether the specimens lie near their mean shape, as superimposed ones do."""
-    return bool(np.linalg.norm(deviations) ** 2 < 0.5 * deviations.size * mean.var(axis=0).mean())
+    scatter = np.einsum("ij,ij->", deviations, deviations) / deviations.size
+    return bool(scatter < 0.5 * mean.var(axis=0).mean())
 
 
 def of_order_one(values: Floats) -> Floats:

@@ -140,14 +140,13 @@ impl NullModel {
     fn new<'py>(
         py: Python<'py>,
         data: PyReadonlyArray2<'py, f64>,
-        modelled: PyReadonlyArray2<'py, f64>,
         covariance: PyReadonlyArray2<'py, f64>,
         groups: Vec<usize>,
         discarded: PyReadonlyArray2<'py, f64>,
     ) -> PyResult<Self> {
-        let [data, modelled, covariance, discarded] =
-            [&data, &modelled, &covariance, &discarded].map(|array| array.as_array());
-        run(py, |_| covariation::NullModel::new(data, modelled, covariance, &groups, discarded))
+        let [data, covariance, discarded] =
+            [&data, &covariance, &discarded].map(|array| array.as_array());
+        run(py, |_| covariation::NullModel::new(data, covariance, &groups, discarded))
             .map(Self)
     }
 

@@ -1,60 +1,75 @@
 //! The leading eigenvector of a positive semidefinite operator, by the method of Lanczos.
 
-use ndarray::{Array1, Array2, ArrayView1, ArrayViewMut1, Axis, s};
+use ndarray::{Array1, aview1};
 
-use crate::linalg::{add_product, product_into};
+use crate::linalg::aligned::padded;
 
 /// The residual at which to stop, relative to the eigenvalue.
-const TOLERANCE: f64 = 1e-12;
+const TOLERANCE: f64 = 1e-10;
 /// Steps before a restart from the best vector so far.
-const MAX_STEPS: usize = 120;
+const MAX_STEPS: usize = 200;
 const MAX_RESTARTS: usize = 20;
 
+pub(super) fn dot(a: &[f64], b: &[f64]) -> f64 {
+    aview1(a).dot(&aview1(b))
+}
+
+fn add_scaled(sum: &mut [f64], scale: f64, vector: &[f64]) {
+    sum.iter_mut().zip(vector).for_each(|(sum, x)| *sum += scale * x);
+}
+
+fn normalize(vector: &mut [f64]) -> f64 {
+    let length = dot(vector, vector).sqrt();
+    let scale = length.recip();
+    vector.iter_mut().for_each(|x| *x *= scale);
+    length
+}
+
 /// A unit eigenvector for the largest eigenvalue. `apply` writes the operator times a vector.
-pub(super) fn leading_eigenvector(
-    size: usize,
-    mut apply: impl FnMut(ArrayView1<'_, f64>, ArrayViewMut1<'_, f64>),
-) -> Array1<f64> {
+///
+/// Vectors are padded with zeros. The basis is left to lose its orthogonality, which happens only
+/// along eigenvectors that have converged, and does the leading one no harm.
+pub(super) fn leading_eigenvector(size: usize, mut apply: impl FnMut(&[f64], &mut [f64])) -> Vec<f64> {
     // Irrational steps: no eigenvector of patterned data is orthogonal to this start.
-    let mut best = Array1::from_shape_fn(size, |i| ((i + 1).pow(2) as f64 * 0.618_033_988_7) % 1.0);
-    best -= 0.4;
-    let most = size.min(MAX_STEPS);
-    let mut basis = Array2::zeros((most + 1, size));
-    let mut overlaps = Array2::zeros((most, 1));
+    let start = |i: u64| (i * i).wrapping_mul(0x9E37_79B9_7F4A_7C15) as f64 / u64::MAX as f64 - 0.4;
+    let (mut best, stride) = ((1..=size as u64).map(start).collect::<Vec<_>>(), padded(size));
+    best.resize(stride, 0.0);
+    normalize(&mut best);
     for _ in 0..MAX_RESTARTS {
-        basis.row_mut(0).assign(&(&best / best.dot(&best).sqrt()));
+        let mut basis = Vec::with_capacity(stride * size.min(48));
+        basis.extend(&best);
         let mut tridiagonal = Tridiagonal::default();
-        let mut next_check = 6;
-        for steps in 1..=most {
-            let (known, mut new) = basis.multi_slice_mut((s![..steps, ..], s![steps..=steps, ..]));
-            apply(known.row(steps - 1), new.row_mut(0));
-            let diagonal = known.row(steps - 1).dot(&new.row(0));
-            new.row_mut(0).scaled_add(-diagonal, &known.row(steps - 1));
+        let mut next_check = 12;
+        for steps in 1..=MAX_STEPS {
+            basis.resize((steps + 1) * stride, 0.0);
+            let (known, new) = basis.split_at_mut(steps * stride);
+            let (earlier, last) = known.split_at((steps - 1) * stride);
+            apply(last, new);
             if let Some(&beside) = tridiagonal.beside.last() {
-                new.row_mut(0).scaled_add(-beside, &known.row(steps - 2));
+                add_scaled(new, -beside, &earlier[earlier.len() - stride..]);
             }
-            // Rounding lets converged directions creep back in.
-            let mut overlaps = overlaps.slice_mut(s![..steps, ..]);
-            product_into(overlaps.view_mut(), known.view(), new.t());
-            add_product(new.view_mut(), -1.0, overlaps.t(), known.view());
-            let length = new.row(0).dot(&new.row(0)).sqrt();
+            let diagonal = dot(last, new);
+            add_scaled(new, -diagonal, last);
+            let length = normalize(new);
             tridiagonal.diagonal.push(diagonal);
-            let exhausted = steps == size || length <= TOLERANCE * tridiagonal.diagonal[0];
-            if exhausted || steps == next_check || steps == most {
+            let exhausted = length <= TOLERANCE * tridiagonal.diagonal[0];
+            if exhausted || [next_check, size, MAX_STEPS].contains(&steps) {
                 let (value, weights) = tridiagonal.leading_pair();
                 let residual = length * weights[steps - 1].abs() / value;
                 let converged = exhausted || residual <= TOLERANCE;
-                if converged || steps == most {
-                    best = (&known * &weights.insert_axis(Axis(1))).sum_axis(Axis(0));
+                if converged || steps == MAX_STEPS {
+                    best.fill(0.0);
+                    let terms = weights.iter().zip(known.chunks(stride));
+                    terms.for_each(|(&weight, vector)| add_scaled(&mut best, weight, vector));
+                    normalize(&mut best);
                     if converged {
                         return best;
                     }
                 }
-                // A step seldom gains a whole digit.
-                next_check += 1 + (residual / TOLERANCE).log10() as usize;
+                // A step seldom gains a whole digit, and a check costs several steps.
+                next_check = steps + 2 + (1.3 * (residual / TOLERANCE).log10()) as usize;
             }
             tridiagonal.beside.push(length);
-            new *= length.recip();
         }
     }
     best

@@ -2,6 +2,7 @@
 //!
 //! Data are centred, with one row a specimen. Pairs of modules run 0-1, 0-2, ..., 1-2, ...
 
+mod block;
 mod lanczos;
 mod nulls;
 mod partitions;

@@ -7,6 +7,7 @@ use faer::{Accum, Par};
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, s};
 use rand_chacha::rand_core::Rng;
 
+use super::block::Block;
 use super::partitions::best_partition;
 use super::pls::correlation;
 use super::ratio::{ModuleSquares, ratios};
@@ -30,22 +31,19 @@ pub struct NullModel {
     observed: Array2<f64>,
     innovations: Array2<f64>,
     factor: Array2<f64>,
-    /// The part of the data that the model does not cover, which every draw keeps.
-    remainder: Array2<f64>,
     groups: Vec<Range<usize>>,
     /// Orthonormal rows: directions that are taken out of all data before they are measured.
     discarded: Array2<f64>,
 }
 
 impl NullModel {
-    /// The rows of `data` are independent with mean zero, and `covariance` describes its part
-    /// `modelled`. The columns fall into groups of `group_widths`.
+    /// The rows of `data` are independent with mean zero, and lie in the range of `covariance`.
+    /// The columns fall into groups of `group_widths`.
     ///
     /// # Errors
     /// The covariance is not positive semidefinite.
     pub fn new(
         data: ArrayView2<'_, f64>,
-        modelled: ArrayView2<'_, f64>,
         covariance: ArrayView2<'_, f64>,
         group_widths: &[usize],
         discarded: ArrayView2<'_, f64>,
@@ -54,12 +52,11 @@ impl NullModel {
         let ridge = RIDGE * covariance.diag().sum() / covariance.nrows() as f64;
         covariance.diag_mut().mapv_inplace(|variance| variance + ridge);
         let factor = cholesky(covariance.view())?;
-        let innovations = solve_lower(factor.view(), modelled.t());
+        let innovations = solve_lower(factor.view(), data.t());
         Ok(Self {
             observed: data.to_owned(),
             innovations: innovations.t().as_standard_layout().into_owned(),
             factor,
-            remainder: &data - &modelled,
             groups: spans(group_widths),
             discarded: orthonormalize(discarded, |_| 1e-8).vectors,
         })
@@ -82,11 +79,10 @@ impl NullModel {
                     }
                 }
             }
-            out.assign(&self.remainder);
             let (full, upper) = (BlockStructure::Rectangular, BlockStructure::TriangularUpper);
             let (a, b) = (as_faer(flipped.view()), as_faer(self.factor.t()));
-            let sum = as_faer_mut(out.view_mut());
-            triangular::matmul(sum, full, Accum::Add, a, full, b, upper, 1.0, Par::Seq);
+            let product = as_faer_mut(out.view_mut());
+            triangular::matmul(product, full, Accum::Replace, a, full, b, upper, 1.0, Par::Seq);
         }
         if !self.discarded.is_empty() {
             let along = matmul(out.view(), self.discarded.t());
@@ -128,8 +124,8 @@ pub fn simulate(
         Measure::BestRatio { .. } => (Vec::new(), 1),
     };
     let blank = || Array2::zeros(model.observed.dim());
-    let workspace = || (blank(), blank(), ModuleSquares::default(), Array2::zeros((0, 0)));
-    type Workspace = (Array2<f64>, Array2<f64>, ModuleSquares, Array2<f64>);
+    let workspace = || (blank(), blank(), ModuleSquares::default(), Block::zeros(0, 0));
+    type Workspace = (Array2<f64>, Array2<f64>, ModuleSquares, Block);
     let evaluate = |draw: &Draw, workspace: &mut Workspace, out: &mut [f64]| {
         let (flipped, data, modules, cross) = workspace;
         model.draw(draw, flipped, data.view_mut());
@@ -139,11 +135,12 @@ pub fn simulate(
         match *measure {
             Measure::Ratios(_) => ratios(modules.of(data, &spans, expected).view(), out),
             Measure::Correlations(_) => {
+                let blocks: Vec<_> = spans.iter().map(|s| Block::new(columns(data, s))).collect();
+                let rows: Vec<u32> = (0..data.nrows() as u32).collect();
                 for (out, (a, b)) in out.iter_mut().zip(pairs(spans.len())) {
                     control.check()?;
-                    let (a, b) = (&spans[a], &spans[b]);
-                    let expected = expected.map(|e| e.slice_move(s![a.clone(), b.clone()]));
-                    *out = correlation(columns(data, a), columns(data, b), expected, cross);
+                    let expected = expected.map(|e| e.slice_move(s![spans[a].clone(), spans[b].clone()]));
+                    *out = correlation((&blocks[a], &rows), (&blocks[b], &rows), expected, cross);
                 }
             }
             Measure::BestRatio { modules, width } => {

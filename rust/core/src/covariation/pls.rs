@@ -1,66 +1,69 @@
 //! The correlation between the first pair of partial least squares scores.
 
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut1, Axis, s};
+use std::ops::Range;
 
-use super::lanczos::leading_eigenvector;
+use ndarray::{Array2, ArrayView2};
+
+use super::block::Block;
+use super::lanczos::{dot, leading_eigenvector};
 use super::pairs;
 use crate::Result;
-use crate::linalg::product_into;
+use crate::linalg::aligned::padded;
 use crate::resample::{Draw, Schedule, run_each};
 use crate::runtime::Control;
 
 /// What the products with vectors cost in all, in passes of a matrix product over as many entries.
-const SEARCH_COST: usize = 180;
+const SEARCH_COST: usize = 300;
 
-fn multiply(out: ArrayViewMut1<'_, f64>, matrix: ArrayView2<'_, f64>, vector: ArrayView1<'_, f64>) {
-    product_into(out.insert_axis(Axis(1)), matrix, vector.insert_axis(Axis(1)));
+/// A block, and the order in which to take its rows.
+pub(super) type Ordered<'a> = (&'a Block, &'a [u32]);
+
+fn blank(length: usize) -> Vec<f64> {
+    vec![0.0; padded(length)]
 }
 
-fn times(matrix: ArrayView2<'_, f64>, vector: ArrayView1<'_, f64>) -> Array1<f64> {
-    let mut out = Array1::zeros(matrix.nrows());
-    multiply(out.view_mut(), matrix, vector);
-    out
+fn scores(block: &Block, axis: &[f64]) -> Vec<f64> {
+    let mut scores = blank(block.rows);
+    block.times(axis, &mut scores);
+    scores
+}
+
+/// `out = xᵀy vector`, without that matrix.
+fn across((x, x_rows): Ordered<'_>, (y, y_rows): Ordered<'_>, vector: &[f64], out: &mut [f64]) {
+    let (scores, mut moved) = (scores(y, vector), blank(x.rows));
+    x_rows.iter().zip(y_rows).for_each(|(&a, &b)| moved[a as usize] = scores[b as usize]);
+    x.transposed_times(None, &mut moved, out);
 }
 
 /// The leading singular value of `xᵀy − expected`, over the lengths of its two sets of scores.
 ///
 /// `cross` is scratch memory, which grows as needed.
 pub(super) fn correlation(
-    x: ArrayView2<'_, f64>,
-    y: ArrayView2<'_, f64>,
+    x: Ordered<'_>,
+    y: Ordered<'_>,
     expected: Option<ArrayView2<'_, f64>>,
-    cross: &mut Array2<f64>,
+    cross: &mut Block,
 ) -> f64 {
-    let (n, p, q) = (x.nrows(), x.ncols(), y.ncols());
-    if q > p {
-        return correlation(y.view(), x.view(), expected.as_ref().map(|e| e.t()), cross);
-    }
-    let (left, right);
-    if expected.is_none() && SEARCH_COST * n * (p + q) < p * q * (n + SEARCH_COST) {
-        let across = |v: ArrayView1<'_, f64>| times(x.t(), times(y, v).view());
-        right = leading_eigenvector(q, |v, out| {
-            multiply(out, y.t(), times(x, across(v).view()).view());
+    let (n, p, q) = (x.0.rows, x.0.columns, y.0.columns);
+    let mut left = blank(p);
+    let right;
+    if expected.is_none() && SEARCH_COST * n * (p + q) < p * q * (n + SEARCH_COST / 2) {
+        right = leading_eigenvector(q, |vector, out| {
+            across(x, y, vector, &mut left);
+            across(y, x, &left, out);
         });
-        left = across(right.view());
+        across(x, y, &right, &mut left);
     } else {
-        if cross.nrows() < p || cross.ncols() < q {
-            *cross = Array2::zeros((p.max(cross.nrows()), q.max(cross.ncols())));
-        }
-        let mut cross = cross.slice_mut(s![..p, ..q]);
-        product_into(cross.view_mut(), x.t(), y);
+        cross.set_cross(x.0, x.1, y.0, y.1);
         if let Some(expected) = expected {
-            cross -= &expected;
+            cross.view_mut().scaled_add(-1.0, &expected);
         }
-        let mut between = Array1::zeros(p);
-        right = leading_eigenvector(q, |v, out| {
-            multiply(between.view_mut(), cross.view(), v);
-            multiply(out, cross.t(), between.view());
-        });
-        left = times(cross.view(), right.view());
+        right = leading_eigenvector(q, |v, out| cross.transposed_times(Some(v), &mut left, out));
+        cross.times(&right, &mut left);
     }
-    let (first, second) = (times(x, left.view()), times(y, right.view()));
-    let lengths = first.dot(&first).sqrt() * second.dot(&second).sqrt();
-    if lengths > 0.0 { left.dot(&left) / lengths } else { 0.0 }
+    let (first, second) = (scores(x.0, &left), scores(y.0, &right));
+    let lengths = dot(&first, &first).sqrt() * dot(&second, &second).sqrt();
+    if lengths > 0.0 { dot(&left, &left) / lengths } else { 0.0 }
 }
 
 /// The correlation for each pair of blocks, with the rows of its first block rearranged.
@@ -72,25 +75,17 @@ pub(super) fn correlation(
 pub fn permuted_correlations(
     blocks: &[ArrayView2<'_, f64>],
     schedule: &Schedule,
-    range: std::ops::Range<usize>,
+    range: Range<usize>,
     control: &Control,
 ) -> Result<Array2<f64>> {
-    let workspace = || {
-        let moved = blocks[..blocks.len() - 1].iter().map(|block| Array2::zeros(block.dim()));
-        (moved.collect(), Array2::zeros((0, 0)))
-    };
-    type Workspace = (Vec<Array2<f64>>, Array2<f64>);
-    let evaluate = |draw: &Draw, (moved, cross): &mut Workspace, out: &mut [f64]| {
-        for (moved, block) in moved.iter_mut().zip(blocks) {
-            for (mut row, &from) in moved.outer_iter_mut().zip(&draw.rows) {
-                row.assign(&block.row(from as usize));
-            }
-        }
+    let blocks: Vec<Block> = blocks.iter().copied().map(Block::new).collect();
+    let unmoved: Vec<u32> = (0..schedule.rows() as u32).collect();
+    let evaluate = |draw: &Draw, cross: &mut Block, out: &mut [f64]| {
         for (out, (a, b)) in out.iter_mut().zip(pairs(blocks.len())) {
             control.check()?;
-            *out = correlation(moved[a].view(), blocks[b], None, cross);
+            *out = correlation((&blocks[a], &draw.rows), (&blocks[b], &unmoved), None, cross);
         }
         Ok(())
     };
-    run_each(schedule, range, pairs(blocks.len()).count(), workspace, evaluate, control)
+    run_each(schedule, range, pairs(blocks.len()).count(), || Block::zeros(0, 0), evaluate, control)
 }

@@ -3,6 +3,7 @@
 //! faer always runs sequentially. Where work is shared among threads it is cut into blocks that
 //! depend on the matrices alone, so the thread count cannot change the rounding.
 
+pub(crate) mod aligned;
 mod factor;
 mod orthonormal;
 mod product;

@@ -6,7 +6,8 @@ use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
 
 use super::cells::Cells;
 use super::operator::Operator;
-use super::panels::{Aligned, PANEL, Panels, Rows, padded};
+use super::panels::{PANEL, Panels, Rows};
+use crate::linalg::aligned::{Aligned, padded};
 use super::trajectory::compare_trajectories;
 use super::{Groupings, Model};
 use crate::linalg::{add_product, matmul};
