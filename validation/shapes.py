@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -83,6 +83,23 @@ NOISES: dict[Noise, str] = {
 }
 
 
+@cache
+def _template(name: str, slides: bool) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The mean shape, and its sliders if they are to slide."""
+    if name in ("ellipse", "helix"):
+        angles = (np.arange(16) + 0.5) * np.pi / 8
+        points = np.column_stack([3 * np.cos(angles), np.sin(angles), angles / 3])
+        points = points[:, : 2 + (name == "helix")]
+        points -= points.mean(axis=0)
+        return points / np.linalg.norm(points), {}
+    sliding = {}
+    if slides:
+        sliding["curves"] = pk.read_sliders(REAL / f"{name}_sliders.csv")
+        if (surface := REAL / f"{name}_surface.csv").exists():
+            sliding["surfaces"] = np.loadtxt(surface, int, skiprows=1) - 1
+    return pk.gpa(pk.read_landmarks(REAL / f"{name}.tps")).mean, sliding
+
+
 @dataclass(frozen=True)
 class Scenario:
     shape: str
@@ -90,37 +107,25 @@ class Scenario:
     n: int = 50
     criterion: str | None = None
     modules: int = 2
+    tree: str | None = None
 
     def __str__(self) -> str:
         slid = {None: "", "procrustes": ", slid by distance"}.get(self.criterion, ", slid")
         several = f", {self.modules} modules" if self.modules > 2 else ""
-        return f"{self.shape}, n = {self.n}, {NOISES[self.noise]}{slid}{several}"
-
-    @cached_property
-    def template(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The mean shape, and its sliders if they are to slide."""
-        if self.shape in ("ellipse", "helix"):
-            angles = (np.arange(16) + 0.5) * np.pi / 8
-            points = np.column_stack([3 * np.cos(angles), np.sin(angles), angles / 3])
-            points = points[:, : 2 + (self.shape == "helix")]
-            points -= points.mean(axis=0)
-            return points / np.linalg.norm(points), {}
-        sliding = {}
-        if self.criterion:
-            sliding["curves"] = pk.read_sliders(REAL / f"{self.shape}_sliders.csv")
-            if (surface := REAL / f"{self.shape}_surface.csv").exists():
-                sliding["surfaces"] = np.loadtxt(surface, int, skiprows=1) - 1
-        return pk.gpa(pk.read_landmarks(REAL / f"{self.shape}.tps")).mean, sliding
+        tree = f", {self.tree} tree" if self.tree else ""
+        return f"{self.shape}, n = {self.n}, {NOISES[self.noise]}{slid}{several}{tree}"
 
     @property
     def labels(self) -> np.ndarray:
         """Equal stretches along the first axis."""
-        along = self.template[0][:, 0]
+        along = _template(self.shape, False)[0][:, 0]
         return np.argsort(np.argsort(along)) * self.modules // len(along)
 
-    def aligned(self, rng: np.random.Generator, effect: str | None = None) -> pk.Alignment:
+    def sample(
+        self, rng: np.random.Generator, effect: str | None = None
+    ) -> tuple[pk.Alignment, pk.Tree | None]:
         """With an `effect`, a factor moves each module ("modular") or the whole ("integrated")."""
-        shape, sliding = self.template
+        shape, sliding = _template(self.shape, bool(self.criterion))
         root = self.noise(rng, shape)
         if effect:
             parts = np.eye(self.modules)[self.labels] if effect == "modular" else np.ones((1, 1))
@@ -130,6 +135,10 @@ class Scenario:
             root = np.hstack([root, share * loadings.reshape(shape.size, -1)])
         # Sliders must not change places.
         spread = DISTANCE_TO_MEAN / (2 if sliding else 1) / np.linalg.norm(root)
-        deviations = rng.normal(0, spread, (self.n, root.shape[1])) @ root.T
-        coords = shape + deviations.reshape(self.n, *shape.shape)
-        return pk.gpa(coords, **sliding, criterion=self.criterion or "bending_energy")
+        normals, tree = rng.normal(size=(self.n, root.shape[1])), None
+        if self.tree:
+            tree = pk.simulate_tree(self.n, self.tree, seed=int(rng.integers(2**31)))
+            normals = np.linalg.cholesky(tree.covariance()) @ normals
+        coords = shape + spread * (normals @ root.T).reshape(self.n, *shape.shape)
+        landmarks = pk.Landmarks(coords, tree.tips if tree else None)
+        return pk.gpa(landmarks, **sliding, criterion=self.criterion or "bending_energy"), tree

@@ -34,8 +34,8 @@ class PartialLeastSquares(PairedAxes, CovariationTest):
     def _heading(self) -> str:
         rows = "species on a tree" if self.settings["tree"] else "specimens"
         return (
-            f"Partial least squares of {len(self._scores[0])} {rows}, between "
-            f"{self.x.center.size} and {self.y.center.size} variables\n{self._null_line()}"
+            f"Partial least squares of {len(self._scores[0])} {rows}, in blocks of "
+            f"{self.x.center.size} and {self.y.center.size} columns\n{self._null_line()}"
         )
 
     def _summary(self) -> pd.DataFrame:
@@ -170,7 +170,9 @@ def integration(
     null, model = choose_null(null, common, permutations, ("permutation",))
     discarded = separate_movements(common, factor.codes) if separate else None
     sample = common.without(discarded)
-    parts = [sample.part(np.flatnonzero(factor.codes == code)) for code in range(len(factor.levels))]
+    parts = [
+        sample.part(np.flatnonzero(factor.codes == code)) for code in range(len(factor.levels))
+    ]
     if model is None:
         values = _shuffled(parts, permutations)
     else:

@@ -122,7 +122,9 @@ def modularity(
     elif model is None:
         if not sample.superimposed:
             raise InputError("null='contiguous' needs superimposed landmarks")
-        values = _core.contiguous_ratios(data, labels, sample.space.center, permutations.schedule(0))
+        values = _core.contiguous_ratios(
+            data, labels, sample.space.center, permutations.schedule(0)
+        )
     else:
         draws = Simulation.of(model, codes, permutations, angle=angle, discarded=discarded)
         values = draws.core.ratios(draws.widths, draws.pattern, draws.schedule)

@@ -39,6 +39,9 @@ def draw(scene: Scene, ax: Axes | None, bounds: Floats | None = None) -> Axes:
         getattr(ax, f"set_{name}label")(literal(label))
     if not scene.axis_labels:
         ax.set_axis_off()
+        # The frame is unseen, and would cut the outermost marks of a long shape.
+        for collection in ax.collections:
+            collection.set_clip_on(False)
     _legend(scene, ax)
     return ax
 
@@ -82,9 +85,6 @@ def _frame_space(scene: Scene, ax: Any, bounds: Floats | None) -> None:
         axis.set_major_locator(MaxNLocator(4))
         axis.set_tick_params(labelsize="small")
         axis.labelpad = 12
-    for collection in ax.collections:
-        # Zooming in lets the ends of a long shape pass the square frame.
-        collection.set_clip_on(False)
 
 
 def _legend(scene: Scene, ax: Axes) -> None:

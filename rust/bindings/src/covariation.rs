@@ -146,8 +146,7 @@ impl NullModel {
     ) -> PyResult<Self> {
         let [data, covariance, discarded] =
             [&data, &covariance, &discarded].map(|array| array.as_array());
-        run(py, |_| covariation::NullModel::new(data, covariance, &groups, discarded))
-            .map(Self)
+        run(py, |_| covariation::NullModel::new(data, covariance, &groups, discarded)).map(Self)
     }
 
     fn ratios<'py>(

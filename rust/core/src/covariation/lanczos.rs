@@ -29,7 +29,10 @@ fn normalize(vector: &mut [f64]) -> f64 {
 ///
 /// Vectors are padded with zeros. The basis is left to lose its orthogonality, which happens only
 /// along eigenvectors that have converged, and does the leading one no harm.
-pub(super) fn leading_eigenvector(size: usize, mut apply: impl FnMut(&[f64], &mut [f64])) -> Vec<f64> {
+pub(super) fn leading_eigenvector(
+    size: usize,
+    mut apply: impl FnMut(&[f64], &mut [f64]),
+) -> Vec<f64> {
     // Irrational steps: no eigenvector of patterned data is orthogonal to this start.
     let start = |i: u64| (i * i).wrapping_mul(0x9E37_79B9_7F4A_7C15) as f64 / u64::MAX as f64 - 0.4;
     let (mut best, stride) = ((1..=size as u64).map(start).collect::<Vec<_>>(), padded(size));

@@ -139,7 +139,8 @@ pub fn simulate(
                 let rows: Vec<u32> = (0..data.nrows() as u32).collect();
                 for (out, (a, b)) in out.iter_mut().zip(pairs(spans.len())) {
                     control.check()?;
-                    let expected = expected.map(|e| e.slice_move(s![spans[a].clone(), spans[b].clone()]));
+                    let expected =
+                        expected.map(|e| e.slice_move(s![spans[a].clone(), spans[b].clone()]));
                     *out = correlation((&blocks[a], &rows), (&blocks[b], &rows), expected, cross);
                 }
             }

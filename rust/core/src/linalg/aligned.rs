@@ -46,4 +46,3 @@ impl DerefMut for Aligned {
         &mut self.storage[self.start..]
     }
 }
-

@@ -11,8 +11,8 @@ use ndarray::{Array2, Array3, ArrayView2, ArrayViewMut2, Axis, concatenate, s};
 use super::cells::Cells;
 use super::norms::Norm;
 use super::panels::{PANEL, Panels, Rows};
-use crate::linalg::aligned::{Aligned, padded};
 use super::{Hypothesis, Model};
+use crate::linalg::aligned::{Aligned, padded};
 use crate::linalg::{
     Reflector, gram, matmul, orthonormalize, product_into, semidefinite_factor, sum_of_squares,
 };

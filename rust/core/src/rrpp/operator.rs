@@ -5,8 +5,8 @@ use std::ops::Range;
 use ndarray::{ArrayView2, Axis, s};
 use pulp::{Arch, Simd, WithSimd};
 
-use super::panels::{Rows};
-use crate::linalg::aligned::{padded};
+use super::panels::Rows;
+use crate::linalg::aligned::padded;
 
 /// Output rows whose sums fit in the registers together.
 const MAX_OUTPUTS: usize = 6;
