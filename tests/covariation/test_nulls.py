@@ -1,10 +1,9 @@
 """The null models of superimposed landmarks, on simulations with a known truth."""
 
 import numpy as np
+import phenokit as pk
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-
-import phenokit as pk
 
 ANGLES = (np.arange(12) + 0.5) * np.pi / 6
 RING = np.column_stack([2 * np.cos(ANGLES), np.sin(ANGLES), 0.5 * np.sin(2 * ANGLES)]) / 5.6

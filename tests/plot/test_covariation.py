@@ -1,9 +1,8 @@
 import numpy as np
+import phenokit as pk
 import pytest
 from numpy.testing import assert_allclose
 from specimens import two_species
-
-import phenokit as pk
 
 MODULES = ["$a"] * 3 + ["_b$"] * 5
 
