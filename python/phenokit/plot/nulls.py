@@ -44,5 +44,5 @@ def plot_nulls(
     ax.set_yticks(np.arange(null.shape[1])[::-1] + 0.4, [literal(name) for name in null])
     ax.tick_params(axis="y", length=0)
     ax.margins(x=0.12)
-    ax.set(xlabel=f"{label} (grey: permuted; line: observed)", ylim=(0, null.shape[1]))
+    ax.set(xlabel=f"{label} (grey: null; line: observed)", ylim=(0, null.shape[1]))
     return ax
