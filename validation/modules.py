@@ -76,9 +76,9 @@ def other_nulls() -> str:
     return "\n\n".join(
         [
             "Rejections by the classical shuffle. Only the last two rows have an effect.",
-            _rates(SHUFFLES, [*PLAIN, *REAL[2:4]]),
+            _rates(SHUFFLES, [PLAIN[0], PLAIN[1], PLAIN[5], *REAL[:1]]),
             "Rejections by the other nulls, each of which asks a narrower question.",
-            _rates(OTHERS, [PLAIN[0], PLAIN[1], PLAIN[4], PLAIN[5]]),
+            _rates(OTHERS, [PLAIN[0], PLAIN[5]]),
         ]
     )
 
