@@ -115,6 +115,7 @@ def test_row_order_threads_and_units_change_nothing(test, null):
 def test_modules_are_matched_by_name():
     x = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 4)), columns=list("wxyz"))
     expected = pk.modularity(x, [1, 1, 2, 2]).statistic
+    assert pk.modularity(x, [(1, "a"), (1, "a"), (2, "b"), (2, "b")]).statistic == expected
     assert pk.modularity(x, {"w": 1, "y": 2, "x": 1, "z": 2}).statistic == expected
     assert pk.modularity(x.to_numpy(), pd.Series([1, 2, 1, 2], [0, 2, 1, 3])).statistic == expected
 

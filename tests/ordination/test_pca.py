@@ -125,6 +125,7 @@ def test_landmarks_that_were_never_aligned_get_a_warning():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda: pk.pca(pk.Dataset({"a": [1, 2]})), "whole dataset"),
         (lambda: pk.pca([[1, 2]]), "at least 2 specimens"),
         (lambda: pk.pca([[0.1, 2]] * 3), "does not vary"),
         (lambda: pk.pca([[1, 2], [np.nan, 3]]), "specimen 1, column 0"),

@@ -176,6 +176,8 @@ def as_modules(modules: Any, sample: Sample, least_columns: int = 1) -> Factor:
         raise InputError(
             f"modules must be one label for each of the {count} {unit}s; got {len(modules)}"
         )
+    if isinstance(modules, list | tuple):
+        modules = np.fromiter(modules, object, count)  # A label may itself be a tuple.
     names = sample.labels
     keys = modules.keys() if hasattr(modules, "keys") else ()
     if all(isinstance(key, int | np.integer) for key in keys) and set(keys) == set(range(count)):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit.data import Floats, Ids, Indices, Observations, as_observations, match_ids
+from phenokit.data import Dataset, Floats, Ids, Indices, Observations, as_observations, match_ids
 from phenokit.data.variables import column_labels
 from phenokit.errors import InputError, warn
 from phenokit.shape.alignment import Alignment
@@ -31,6 +31,8 @@ def specimen_index(ids: Ids | None) -> pd.Index | None:
 
 def observe(x: Any, name: str = "x") -> Observations:
     """The numbers of `x`, with a warning if they are landmarks that were never superimposed."""
+    if isinstance(x, Dataset):
+        raise InputError(f"{name} is a whole dataset; pass the alignment, or one of its variables")
     data = as_observations(x, name)
     if isinstance(x, Landmarks):
         centroids = data.values.mean(axis=1, keepdims=True)
