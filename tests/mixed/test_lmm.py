@@ -353,3 +353,14 @@ def test_plots_show_the_fit():
     )
     assert len(paths.plot().collections[0].get_segments()) == 12
     assert fit.plot_effect("x").get_xlabel() == "x"
+
+
+def test_diagnosis_passes_a_right_model_and_finds_an_outlier():
+    data = grouped(3, subjects=60)
+    formula = "y ~ x + (x | subject) + (1 | item)"
+    right = pk.lmm(formula, data).diagnose()
+    data.loc[data.index[5], "y"] += 12
+
+    assert right.ok
+    assert right.residuals["normal"].std() == pytest.approx(1, abs=0.05)
+    assert data.index[5] in pk.lmm(formula, data).diagnose().verdict

@@ -215,3 +215,17 @@ def test_blocks_must_hold_whole_subjects_for_a_test_among_them():
     fit = pk.lmm(FORMULA, repeated())
     with pytest.raises(pk.InputError, match="whole levels of subject"):
         fit.anova(permutations=pk.Permutations(9, blocks=np.arange(80) % 2))
+
+
+def test_a_repeated_factor_is_tested_against_its_interaction_with_the_subjects():
+    data = repeated(times=6, slope_sd=0.3)
+    data["stage"] = np.array(list("abc"))[data["time"].astype(int) // 2]
+    anova = pk.lmm("Y ~ stage + (1 | subject/stage)", data).anova(permutations=9)
+    cells = {name: data[name][::2] for name in ("subject", "stage")}
+    cells["Y"] = data["Y"].reshape(-1, 2, 6).mean(axis=1)
+    exact = pk.lm("Y ~ C(subject) + stage", cells).anova(permutations=0).table["f"]
+
+    assert "stage is tested against subject:stage (38 df)" in repr(anova)
+    assert_allclose(
+        anova.table["f"][["stage", "subject"]], exact[["stage", "C(subject)"]], rtol=1e-6
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from operator import add
 from typing import Any
 
@@ -15,7 +15,7 @@ from phenokit.data import Factor, Floats
 from phenokit.errors import InputError, check_choice, listing, warn
 from phenokit.formula import Term
 from phenokit.formula.terms import contains, term_label
-from phenokit.mixed.parts import Part, as_fixed, parts_of, without
+from phenokit.mixed.parts import Part, as_fixed, is_nested, parts_of, without
 from phenokit.mixed.problem import Estimate, Problem
 from phenokit.mixed.smoother import smoother_sums
 from phenokit.mixed.strata import MAX_UNITS, Sums, Units, information_shares, level_slopes
@@ -62,7 +62,7 @@ class Analysis:
         )
         known = any(g.known for g in self.structure)
         self.unshrunk = replace(self.structure, groupings=plain) if known else self.structure
-        self.fitted = cache(self._fitted)
+        self.fitted = lru_cache(4)(self._fitted)
         self.unshrunk_theta = cache(lambda parts: as_fixed(self.unshrunk, parts).tolist())
         terms = problem.design.terms
         tests = {x: self.hypothesis(adjusted_for(terms, x, type), [x]) for x in terms}
@@ -151,8 +151,8 @@ class Analysis:
             return Line(term_label(term), 0, 0.0, None)
         same = [other for other in others if self.strata[other] == stratum]
         later = self.hypothesis([*reduced, term], same).term
-        design = self.problem.design
-        matrix = self.basis(self.columns[design.positions([term, *same], intercept=False)]).T
+        own = self.columns[self.problem.design.positions([term], intercept=False)]
+        matrix = self.basis(np.vstack([own if test.df > 1 else own[:0], test.term, later])).T
         units = Units(
             self.problem,
             stratum,
@@ -185,11 +185,7 @@ class Analysis:
 
     def random_line(self, part: Part) -> Line:
         factor, whole = self.factor(part), self.whole
-        finer = [
-            x
-            for x in self.parts
-            if self.levels(x) > self.levels(part) and self.factor(x).determines(factor)
-        ]
+        finer = [x for x in self.parts if is_nested(self.structure, x, part)]
         slopes = [x for x in self.parts if x.grouping == part.grouping and part.is_intercept]
         kept = tuple(x for x in whole.parts if x != part and x not in finer + slopes)
         small, large = Submodel(whole.fixed, kept), Submodel(whole.fixed, (*kept, part))

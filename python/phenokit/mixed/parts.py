@@ -42,6 +42,12 @@ def parts_of(structure: RandomStructure) -> list[Part]:
     ]
 
 
+def is_nested(structure: RandomStructure, inner: Part, outer: Part) -> bool:
+    """Whether the levels of one part subdivide those of another."""
+    fine, coarse = (structure.groupings[part.grouping].factor for part in (inner, outer))
+    return len(fine.levels) > len(coarse.levels) and fine.determines(coarse)
+
+
 def _columns(parts: Collection[Part], grouping: int) -> list[int]:
     return [i for part in parts if part.grouping == grouping for i in part.columns]
 

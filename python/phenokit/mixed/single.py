@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
+    from phenokit.regression.diagnosis import Diagnosis
+
 MAX_SIMULATED = 500_000_000
 
 
@@ -330,14 +332,40 @@ class MixedModel(MixedFit, Effects):
 
         problem = self._problem
         n = whole_number("n", n, 1, max(1, MAX_SIMULATED // problem.n))
-        rng = np.random.default_rng(whole_number("seed", seed, 0, 2**64 - 1))
-        noise = np.empty((problem.n, n))
-        noise[canonical_order(self.ids, problem.n)] = rng.standard_normal(noise.shape)
-        noise /= problem.root_weights[:, None]
-        if not conditional:
-            noise += problem.structure.draw(self._theta, n, rng)
+        errors, random = self._draws(n, seed)
+        noise = errors if conditional else errors + random
         mean = self._values(self._rows(problem.frame.data, self._used(conditional)))
         return pd.DataFrame(mean + np.sqrt(self._variance) * noise, problem.frame.index())
+
+    def _draws(self, n: int, seed: int) -> tuple[Floats, Floats]:
+        """New residuals and random parts, in units of the residual SD."""
+        problem = self._problem
+        rng = np.random.default_rng(whole_number("seed", seed, 0, 2**64 - 1))
+        errors = np.empty((problem.n, n))
+        errors[canonical_order(self.ids, problem.n)] = rng.standard_normal(errors.shape)
+        return errors / problem.root_weights[:, None], problem.structure.draw(self._theta, n, rng)
+
+    def diagnose(self, *, seed: int = 0) -> Diagnosis:
+        """Check the residuals for normality, outliers, curvature and unequal spread, as for `glm`.
+
+        Residuals about the predicted effects are too small, and correlated. These are about one
+        draw of the effects given the data, from `seed`, and are neither.
+        """
+        from phenokit.family import Family, Responses, Rows
+        from phenokit.regression.diagnosis import diagnose
+
+        problem, sd = self._problem, np.sqrt(self._variance)
+        roots, y = problem.root_weights, problem.linear.response()[:, 0]
+        errors, random = (sd * roots[:, None] * x for x in self._draws(1, seed))
+        gap = problem.solution.residuals - errors - random
+        errors += problem.core.residuals(problem.solution.basis, self._theta.tolist(), gap)
+        mean = y - errors[:, 0] / roots
+        rows = Rows.of(
+            Family("gaussian", "identity"), mean, np.log(sd / roots), responses=Responses(y)
+        )
+        return diagnose(
+            rows, problem.frame, self._leverage(), 0, self._title("Diagnosis"), seed=seed
+        )
 
     def plot(
         self,

@@ -15,7 +15,7 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Factor, Floats, Indices
 from phenokit.errors import InputError
-from phenokit.mixed.parts import Part, as_fixed
+from phenokit.mixed.parts import Part, as_fixed, is_nested, parts_of
 from phenokit.mixed.problem import Problem
 from phenokit.mixed.structure import Combinations
 from phenokit.resample import Permutations
@@ -92,11 +92,19 @@ class Units:
             blocks = Factor(block[np.unique(self.bins, return_index=True)[1]], blocks.levels)
         self.schedule = replace(permutations, blocks=blocks).schedule(self.count)
         self.rows = self.count * len(part.columns)
+        # Units within the levels of a coarser grouping are compared within them. Bins need not be.
+        self.outer = [
+            other
+            for other in parts_of(problem.weighted)
+            if other.source == part.source
+            and self.count == levels
+            and is_nested(problem.weighted, part, other)
+        ]
 
-    def combinations(self, also: Part | None) -> Combinations:
-        """The units' columns of Z, followed by those of each level of another part."""
+    def combinations(self, others: Sequence[Part]) -> Combinations:
+        """The units' columns of Z, followed by those of each level of other parts."""
         structure, entries, count = self.problem.weighted, [], 0
-        for part in (self.part, also) if also else (self.part,):
+        for part in (self.part, *others):
             own, width = structure.groupings[part.grouping], len(part.columns)
             units = self.bins if part is self.part else np.arange(len(own.positions))
             which = count + units[:, None] * width + np.arange(width)
@@ -119,7 +127,10 @@ class Units:
         """The test of some columns, or of a coarser part, after the `nuisance` basis. The `later`
         columns leave the error too. None if the units cannot test it."""
         core, rows, at = self.problem.core, self.rows, theta.tolist()
-        combinations = self.combinations(tested if isinstance(tested, Part) else None)
+        structure, outer, last = self.problem.weighted, self.outer, []
+        if isinstance(tested, Part):
+            outer, last = [x for x in outer if is_nested(structure, tested, x)], [tested]
+        combinations = self.combinations([*outer, *last])
         information = core.information(nuisance, at, combinations)
         values, vectors = _core.symmetric_eigen(information[:rows, :rows])
         informed = values > NULL_EIGENVALUE * values[0]
@@ -130,14 +141,16 @@ class Units:
             scores = combinations.apply(core.gather(core.residuals(nuisance, at, x)))
             return _core.matmul(root, scores[:rows])
 
-        if isinstance(tested, Part):
-            term = _core.matmul(root, information[:rows, rows:]).T
-        else:
-            term = whitened(tested.T).T
-        added = np.vstack([term, whitened(later.T).T])
-        negligible = 1e-7 * np.linalg.norm(term, axis=1).max()
-        basis, kept = _independent(np.vstack([null * negligible * 1e7, added]), negligible)
-        ranks = [len(null), int(np.searchsorted(kept, len(null) + len(term))), len(basis)]
+        levels = _core.matmul(root, information[:rows, rows:]).T
+        count = sum(len(structure.groupings[x.grouping].positions) * len(x.columns) for x in outer)
+        term = levels[count:] if isinstance(tested, Part) else whitened(tested.T).T
+        size = np.linalg.norm(term, axis=1).max()
+        before = np.vstack([null * size, levels[:count]])
+        basis, kept = _independent(np.vstack([before, term, whitened(later.T).T]), 1e-7 * size)
+        ranks = [
+            *np.searchsorted(kept, [len(before), len(before) + len(term)]).tolist(),
+            len(basis),
+        ]
         if ranks[1] == ranks[0] or ranks[2] == rows:
             return None
         # No permutation changes the mean of the units, so a test of that mean needs signs.
