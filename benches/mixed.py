@@ -51,12 +51,12 @@ def lme4_loop(formula: str, variables: int) -> R:
     return R(code, setup, ("lme4",), variables / LOOPED)
 
 
-def rrpp() -> R:
+def rrpp(draws: int) -> R:
     setup = f"""library(RRPP, lib.loc = {os.environ.get("RRPP_DEV", "")!r})
     d <- rrpp.data.frame(y = y, x = x, subject = factor(subject))"""
     code = """anova(lmm.rrpp(y ~ x, subjects = "subject", type = "intercepts", estimation = "REML",
-    data = d, iter = 999, print.progress = FALSE))$table$Df[1:3]"""
-    return R(code, setup, ())
+    data = d, iter = {draws - 1}, print.progress = FALSE))$table$Df[1:3]"""
+    return R(code, setup, (), 1000 / draws)
 
 
 def _one(name: str, formula: str, size: tuple[int, int, int], target: float) -> Workload:
@@ -72,7 +72,7 @@ def _separate(name: str, formula: str) -> Workload:
 
 
 def _anova(name: str, estimator: str, size: tuple[int, ...]) -> Workload:
-    peers = {"RRPP": rrpp()} if "RRPP_DEV" in os.environ else {}
+    peers = {"RRPP": rrpp(100 if size[0] > 200 else 1000)} if "RRPP_DEV" in os.environ else {}
     return Workload(name, partial(grouped, *size), partial(anova, estimator), peers, {"RRPP": 100})
 
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import phenokit as pk
 
-from validation.harness import Section, Study, markdown_table, replicate
+from validation.harness import LEVEL, Section, Study, fresh_permutations, markdown_table, replicate
 
 ESTIMATORS = ("pooled", "components", "separate", "surrogate")
 SUBJECTS, VARIABLES = 20, 8
-ERROR_SETS = 50
+ERROR_SETS, NULL_SETS, POWER_SETS = 30, 300, 100
 FORMULA = "Y ~ arm + time + (1 | subject)"
 
 
@@ -44,14 +44,33 @@ def fit(data: dict[str, Any], estimator: str) -> Any:
     return pk.lmm(FORMULA, data, estimator=estimator, **few)
 
 
-def by_estimator(
-    spread: float, rng: np.random.Generator, effect: bool, permutations: pk.Permutations
-) -> dict[str, float]:
-    data, found = traits(rng, effect, spread)[0], {}
-    for estimator in ESTIMATORS:
-        p = fit(data, estimator).anova(permutations=permutations, ss="strata").table["p"]
-        found[f"Between subjects, {estimator}"] = p["arm"]
-    return found | {"Within subjects": p["time"]}
+def by_estimator(spread: float, effect: bool, rng: np.random.Generator) -> list[float]:
+    """P between subjects for each estimator, and then P within them, which all share."""
+    data, permutations = traits(rng, effect, spread)[0], fresh_permutations(rng)
+    p = [fit(data, x).anova(permutations=permutations, ss="strata").table["p"] for x in ESTIMATORS]
+    return [*(own["arm"] for own in p), p[0]["time"]]
+
+
+def rejection_table() -> str:
+    rows = []
+    for spread in (16, 1):
+        level, power = (
+            (
+                np.array(replicate(partial(by_estimator, spread, effect), f"{spread} {sets}", sets))
+                <= LEVEL
+            ).mean(axis=0)
+            for effect, sets in [(False, NULL_SETS), (True, POWER_SETS)]
+        )
+        rows.insert(
+            0,
+            [f"{spread}-fold", *(f"{a:.1%} / {b:.0%}" for a, b in zip(level, power, strict=True))],
+        )
+        print(*rows[0], sep=" | ", flush=True)
+    header = ["Range of Λ", *(f"Between, {x}" for x in ESTIMATORS), "Within, all"]
+    return f"""False positives among {NULL_SETS} data sets (chance gives 2.7% to 7.7%) / power among
+{POWER_SETS}, with {VARIABLES} variables. The effect is equally large in every direction.
+
+{markdown_table(header, rows)}"""
 
 
 def slopes(
@@ -127,19 +146,26 @@ def error_table() -> str:
 {table}"""
 
 
+def estimator_study() -> str:
+    return f"""### Estimators of Λ
+
+With {VARIABLES} variables, the components estimator has three components; with 60, its default.
+
+{rejection_table()}
+
+{error_table()}"""
+
+
 SECTION = Section(
     "Mixed models",
     f"""
-{SUBJECTS} subjects in two unequal arms are each seen two to six times. The ratio Λ of subject SD to
-residual SD ranges over the {VARIABLES} variables by the factor shown. With so few variables, the
-components estimator is given three components. Tests within subjects are the same for all.
+Unless stated, {SUBJECTS} subjects in two unequal arms are each seen two to six times, and there are
+{VARIABLES} variables. Λ, the ratio of subject SD to residual SD, ranges over them as shown.
 """,
     [
-        Study("One Λ for all variables", partial(by_estimator, 1)),
-        Study("Λ ranges 16-fold", partial(by_estimator, 16)),
         Study("200 variables, Λ ranges 16-fold; the smaller arm is seen less often", wide),
         Study("Random slopes, Λ ranges 16-fold", slopes),
         Study("16 subjects crossed with 10 items, Λ ranges 16-fold", crossed),
     ],
-    error_table,
+    estimator_study,
 )

@@ -3,12 +3,12 @@
 use std::f64::consts::TAU;
 use std::ops::Range;
 
-use ndarray::{Array2, Array3};
+use ndarray::{Array1, Array2, Array3, Axis};
 use rayon::prelude::*;
 
 use super::profile::{Profile, System, row, row_mut};
 use super::{Model, Responses, SINGULAR, add_scaled};
-use crate::optimize::{Minimum, Objective, Search, accelerate, hessian, minimize};
+use crate::optimize::{Minimum, Objective, Search, accelerate, minimize};
 use crate::runtime::Control;
 use crate::{Error, Result};
 
@@ -174,21 +174,24 @@ impl Model<'_> {
         theta: &[f64],
         control: &Control,
     ) -> Result<Sensitivity> {
-        let mut profile = Profile::new(self, responses, control);
-        let mut seen: Vec<(Vec<f64>, Array2<f64>)> = Vec::new();
-        let mut watched = |x: &[f64], gradient: &mut [f64]| {
-            let deviance = profile.evaluate(x, gradient)?;
-            if deviance.is_finite() {
-                seen.push((x.to_vec(), profile.system.covariance() * profile.variance()));
-            }
-            Ok(deviance)
-        };
-        let hessian = hessian(&mut watched, theta, &Search::default(), control)?;
-        let mut slopes = Array3::zeros((theta.len(), self.fixed.nrows(), self.fixed.nrows()));
-        for (i, (mut slope, ends)) in slopes.outer_iter_mut().zip(seen.chunks_exact(2)).enumerate()
-        {
-            slope.assign(&((&ends[1].1 - &ends[0].1) / (ends[1].0[i] - ends[0].0[i])));
+        let (count, fixed) = (theta.len(), self.fixed.nrows());
+        let mut hessian = Array2::zeros((count, count));
+        let mut slopes = Array3::zeros((count, fixed, fixed));
+        let [mut low, mut high] = [(); 2].map(|()| Profile::new(self, responses, control));
+        for i in 0..count {
+            let step = 1e-4 * (0.1 + theta[i].abs());
+            let beside = |profile: &mut Profile<'_>, step: f64| {
+                let (mut x, mut gradient) = (theta.to_vec(), vec![0.0; count]);
+                x[i] += step;
+                profile.evaluate(&x, &mut gradient)?;
+                Result::Ok((Array1::from(gradient), profile.system.covariance() * profile.variance()))
+            };
+            let (below, above) = rayon::join(|| beside(&mut low, -step), || beside(&mut high, step));
+            let (below, above) = (below?, above?);
+            hessian.row_mut(i).assign(&((above.0 - below.0) / (2.0 * step)));
+            slopes.index_axis_mut(Axis(0), i).assign(&((above.1 - below.1) / (2.0 * step)));
         }
+        let hessian = (&hessian + &hessian.t()) / 2.0;
         Ok(Sensitivity { hessian, slopes })
     }
 }

@@ -57,6 +57,18 @@ impl RandomEffects {
                 for ((out, x), block) in levels.zip(cross.chunks_exact(m * k)) {
                     (0..m).for_each(|a| out[a] += dot(&block[a * k..][..k], x));
                 }
+            } else if m * k == 1 {
+                // Blocks come by column, whose sum can then stay in a register.
+                let mut values = cross.iter();
+                for column in pair.corners.chunk_by(|a, b| a[1] == b[1]) {
+                    let j = column[0][1] as usize;
+                    let (own, mut sum) = (x[j], 0.0);
+                    for (&[i, _], value) in column.iter().zip(&mut values) {
+                        out[i as usize] += value * own;
+                        sum += value * x[i as usize];
+                    }
+                    out[j] += sum;
+                }
             } else {
                 for (&[i, j], block) in pair.corners.iter().zip(cross.chunks_exact(m * k)) {
                     let (i, j) = (i as usize, j as usize);

@@ -77,6 +77,11 @@ impl Pattern {
         self.tail_start() + self.tail * self.tail
     }
 
+    /// The head's columns, up to the last that has entries below its diagonal.
+    fn linked(&self) -> Range<usize> {
+        0..self.columns.last().map_or(0, |&last| last as usize + 1)
+    }
+
     fn entries(&self, column: usize) -> Range<usize> {
         self.starts[column]..self.starts[column + 1]
     }
@@ -156,8 +161,7 @@ impl Pattern {
     pub fn solve<const L: usize>(&self, factor: &[f64], x: &mut [[f64; L]]) {
         let (inverse_diagonal, rest) = factor.split_at(self.head);
         let (multipliers, tail) = rest.split_at(self.rows.len());
-        let entries = || self.rows.iter().zip(&self.columns).zip(multipliers);
-        for ((&row, &column), multiplier) in entries() {
+        for ((&row, &column), multiplier) in self.rows.iter().zip(&self.columns).zip(multipliers) {
             let known = x[column as usize];
             add_scaled(&mut x[row as usize], -multiplier, &known);
         }
@@ -178,9 +182,12 @@ impl Pattern {
             add_scaled(&mut dense[j], -1.0, &later);
             dense[j] = times(column(j)[0].recip(), dense[j]);
         }
-        for ((&row, &column), multiplier) in entries().rev() {
-            let known = x[row as usize];
-            add_scaled(&mut x[column as usize], -multiplier, &known);
+        for j in self.linked().rev() {
+            let mut sum = x[j];
+            for (&row, multiplier) in self.rows[self.entries(j)].iter().zip(&multipliers[self.entries(j)]) {
+                add_scaled(&mut sum, -multiplier, &x[row as usize]);
+            }
+            x[j] = sum;
         }
     }
 
@@ -190,8 +197,7 @@ impl Pattern {
         out.extend_from_slice(factor);
         on_tail(&mut out[self.tail_start()..], self.tail, invert_dense, control)?;
         let mut column = Vec::new();
-        let last = self.columns.last().map_or(0, |&column| column as usize + 1);
-        for j in (0..last).rev().filter(|&j| !self.entries(j).is_empty()) {
+        for j in self.linked().rev().filter(|&j| !self.entries(j).is_empty()) {
             control.check()?;
             let (rows, start) = (&self.rows[self.entries(j)], self.head + self.starts[j]);
             let multipliers = &factor[start..start + rows.len()];
