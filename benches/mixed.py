@@ -54,7 +54,7 @@ def lme4_loop(formula: str, variables: int) -> R:
 def rrpp(draws: int) -> R:
     setup = f"""library(RRPP, lib.loc = {os.environ.get("RRPP_DEV", "")!r})
     d <- rrpp.data.frame(y = y, x = x, subject = factor(subject))"""
-    code = """anova(lmm.rrpp(y ~ x, subjects = "subject", type = "intercepts", estimation = "REML",
+    code = f"""anova(lmm.rrpp(y ~ x, subjects = "subject", type = "intercepts", estimation = "REML",
     data = d, iter = {draws - 1}, print.progress = FALSE))$table$Df[1:3]"""
     return R(code, setup, (), 1000 / draws)
 

@@ -73,25 +73,28 @@ def rejection_table() -> str:
 {markdown_table(header, rows)}"""
 
 
+def fit_slopes(rng: np.random.Generator, effect: bool, ratios: Any) -> Any:
+    data = visits(rng, SUBJECTS)
+    subject, time = data["subject"], data["time"][:, None]
+    own = rng.normal(size=(2, SUBJECTS, len(ratios))) * ratios
+    y = own[0, subject] + 0.3 * own[1, subject, ::-1] * time
+    y += rng.normal(size=y.shape) + effect * (0.2 * time + data["arm"][:, None])
+    return pk.lmm("Y ~ time + arm + (time | subject)", data | {"Y": y})
+
+
 def slopes(
     rng: np.random.Generator, effect: bool, permutations: pk.Permutations
 ) -> dict[str, float]:
-    data = visits(rng, SUBJECTS)
-    subject, time = data["subject"], data["time"][:, None]
-    own = rng.normal(size=(2, SUBJECTS, VARIABLES)) * np.geomspace(0.25, 4, VARIABLES)
-    y = (
-        own[0, subject]
-        + 0.3 * own[1, subject, ::-1] * time
-        + rng.normal(size=(len(time), VARIABLES))
-    )
-    y += effect * (0.2 * time + data["arm"][:, None])
-    model = pk.lmm("Y ~ time + arm + (time | subject)", data | {"Y": y})
-    p, one = model.anova(permutations=permutations).table["p"], model.variable(4).coef["p"]
+    model = fit_slopes(rng, effect, np.geomspace(0.25, 4, VARIABLES))
+    p = model.anova(permutations=permutations).table["p"]
+    return {"Between subjects, pooled": p["arm"], "A term with a random slope": p["time"]}
+
+
+def one_response(rng: np.random.Generator, effect: bool, _: pk.Permutations) -> dict[str, float]:
+    p = fit_slopes(rng, effect, np.ones(1)).coef["p"]
     return {
-        "Between subjects, pooled": p["arm"],
-        "A term with a random slope": p["time"],
-        "One response, between subjects, Satterthwaite": one["arm"],
-        "One response, a term with a random slope, Satterthwaite": one["time"],
+        "Satterthwaite, between subjects": p["arm"],
+        "Satterthwaite, a term with a random slope": p["time"],
     }
 
 
@@ -166,6 +169,7 @@ Unless stated, {SUBJECTS} subjects in two unequal arms are each seen two to six 
         Study("200 variables, Λ ranges 16-fold; the smaller arm is seen less often", wide),
         Study("Random slopes, Λ ranges 16-fold", slopes),
         Study("16 subjects crossed with 10 items, Λ ranges 16-fold", crossed),
+        Study("One response, random slopes", one_response),
     ],
     estimator_study,
 )

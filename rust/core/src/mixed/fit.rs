@@ -184,9 +184,13 @@ impl Model<'_> {
                 let (mut x, mut gradient) = (theta.to_vec(), vec![0.0; count]);
                 x[i] += step;
                 profile.evaluate(&x, &mut gradient)?;
-                Result::Ok((Array1::from(gradient), profile.system.covariance() * profile.variance()))
+                Result::Ok((
+                    Array1::from(gradient),
+                    profile.system.covariance() * profile.variance(),
+                ))
             };
-            let (below, above) = rayon::join(|| beside(&mut low, -step), || beside(&mut high, step));
+            let (below, above) =
+                rayon::join(|| beside(&mut low, -step), || beside(&mut high, step));
             let (below, above) = (below?, above?);
             hessian.row_mut(i).assign(&((above.0 - below.0) / (2.0 * step)));
             slopes.index_axis_mut(Axis(0), i).assign(&((above.1 - below.1) / (2.0 * step)));

@@ -184,7 +184,9 @@ impl Pattern {
         }
         for j in self.linked().rev() {
             let mut sum = x[j];
-            for (&row, multiplier) in self.rows[self.entries(j)].iter().zip(&multipliers[self.entries(j)]) {
+            for (&row, multiplier) in
+                self.rows[self.entries(j)].iter().zip(&multipliers[self.entries(j)])
+            {
                 add_scaled(&mut sum, -multiplier, &x[row as usize]);
             }
             x[j] = sum;
