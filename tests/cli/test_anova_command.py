@@ -82,3 +82,9 @@ def test_bad_input_is_one_line_and_a_failure(run, arguments, message):
     status, out, err = run(*arguments)
     assert (status > 0, out, err.count("\n")) == (True, "", 1)
     assert message in err
+
+
+def test_a_dash_prints_and_options_take_their_usual_spellings(run):
+    usual = run(*JOB, "--type", "II", "--format", "CSV", "-o", "-")
+    assert usual == run(*JOB, "--type", "2", "--format", "csv")
+    assert not Path("-").exists()

@@ -16,7 +16,11 @@ from phenokit.errors import InputError
 @click.option("-d", "--data", type=FILE, help="A CSV, TSV or XLSX table with one row a specimen.")
 @click.option("-f", "--formula", required=True, help='Such as "shape ~ log(size) * species".')
 @click.option("--on", "--id", "on", metavar="COLUMN", help="The table's ids.  [default: id]")
-@click.option("--type", type=click.Choice(["1", "2", "3"]), help="Sums of squares.  [default: 1]")
+@click.option(
+    "--type",
+    type=click.Choice(["1", "2", "3", "I", "II", "III"]),
+    help="Sums of squares.  [default: 1]",
+)
 @click.option("-n", "--permutations", type=int, default=999, show_default=True)
 @click.option("--seed", type=int, help="The default is fixed, so that runs repeat.")
 @click.option("--like-r", is_flag=True, help="Draw the permutations that R's RRPP draws.")
@@ -28,7 +32,9 @@ from phenokit.errors import InputError
 @click.option("--error", nargs=2, multiple=True, metavar="TERM ERROR", help="Name an error term.")
 @click.option("--sliders", type=FILE, help="Semilandmarks to slide: before, slider, after.")
 @click.option(
-    "--format", type=click.Choice(output.FORMATS), help="[default: by extension, or text]"
+    "--format",
+    type=click.Choice(output.FORMATS, case_sensitive=False),
+    help="[default: by extension, or text]",
 )
 @click.option("-o", "--output", "destination", type=FILE, help="Write the table to this file.")
 @click.option("--figure", "--plot", "figure", type=FILE, help="Save a figure as PNG, PDF or SVG.")

@@ -52,7 +52,7 @@ def write_result(result: Any, format: str | None, path: Path | None) -> None:
         text = table_text(result.table, "," if format == "csv" else "\t")
     else:
         text = _json(result) if format == "json" else f"{result}\n"
-    if path is None:
+    if path is None or str(path) == "-":
         return click.echo(text, nl=False)
     return write_text(path, text)
 
