@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit.data.frames import columns_of, has_row_numbers, id_column, index_ids, is_frame
+from phenokit.data.frames import (
+    by_row_numbers,
+    columns_of,
+    has_row_numbers,
+    id_column,
+    index_ids,
+    is_frame,
+)
 from phenokit.data.ids import Ids, as_ids, check_unique, match_ids
 from phenokit.data.selection import positions
 from phenokit.data.square import recognise_distances
@@ -109,12 +117,12 @@ class Dataset:
         """Whether `values` and these rows both come from pandas, numbered by its default index."""
         return self._row_numbers is not None and has_row_numbers(values)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        raise TypeError("it is a whole Dataset; pass one of its variables, or the alignment")
+
     def _in_row_order(self, values: Any, name: str) -> Any:
-        if self._row_numbers is not None and has_row_numbers(values):
-            if values.index.equals(self._row_numbers):
-                return split_ids(values, name)[0]
-            if values.index.is_unique and self._row_numbers.isin(values.index).all():
-                return split_ids(values.loc[self._row_numbers], name)[0]
+        if (followed := by_row_numbers(self._row_numbers, values)) is not None:
+            return split_ids(followed, name)[0]
         return in_order_of(self._ids, self._n, values, name)
 
     def __getitem__(self, key: Any) -> Any:
@@ -146,6 +154,15 @@ class Dataset:
         data = Dataset(variables, ids, withheld=self._withheld)
         data._column_names = self._column_names | data._column_names
         data._row_numbers = self._row_numbers
+        return data
+
+    def snapshot(self, sparing: Container[str]) -> Dataset:
+        """The same data, with its own copy of each one-column variable other than those spared."""
+        data = copy(self)
+        data._variables = {
+            name: read_only(values.copy()) if values.ndim == 1 and name not in sparing else values
+            for name, values in self._variables.items()
+        }
         return data
 
     def assign(self, **variables: Any) -> Dataset:

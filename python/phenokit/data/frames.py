@@ -33,6 +33,23 @@ def has_row_numbers(value: Any) -> bool:
     return is_pandas(value) and value.index.name is None and value.index.dtype.kind == "i"
 
 
+def by_row_numbers(index: Any, values: Any) -> Any:
+    """The rows of `values` that have these row numbers, numbered afresh; None if it lacks any."""
+    if index is None or not has_row_numbers(values):
+        return None
+    if values.index.equals(index):
+        return values.reset_index(drop=True)
+    if values.index.is_unique and index.isin(values.index).all():
+        return values.loc[index].reset_index(drop=True)
+    return None
+
+
+def following_rows(x: Any, values: Any) -> Any:
+    """`values` in the order of `x` if pandas numbers the rows of both; otherwise as they are."""
+    followed = by_row_numbers(x.index if has_row_numbers(x) else None, values)
+    return values if followed is None else followed
+
+
 def as_column(values: Any) -> Any:
     """A NumPy array, or a pandas categorical where the levels have an order of their own."""
     if is_pandas(values) and values.ndim == 1:

@@ -21,7 +21,12 @@ def positions(selection: Any, n: int, names: Sequence[Any] | None, kind: str) ->
     array([2, 0])
     """
     if isinstance(selection, slice):
-        return np.arange(n)[selection]
+        try:
+            return np.arange(n)[selection]
+        except (TypeError, ValueError) as error:
+            raise InputError(f"a slice of {kind}s takes positions; list any ids: {error}") from None
+    if isinstance(selection, set | frozenset):
+        return np.sort(positions(list(selection), n, names, kind))
     chosen = np.atleast_1d(as_column(selection))
     if chosen.ndim != 1:
         raise InputError(f"choose {kind}s with a flat list; got shape {chosen.shape}")

@@ -33,7 +33,7 @@ def split_ids(values: Any, name: str) -> tuple[Any, Ids | None]:
         return _split_frame(values, name)[:2]
     try:
         return as_column(values), index_ids(values)
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a regular array: {error}") from None
 
 
@@ -63,7 +63,15 @@ def in_order_of(ids: Sequence[Any] | None, n: int, values: Any, name: str) -> An
         remedy = "Correct the ids, or pass a plain array in the specimens' order."
         if has_row_numbers(values) and not set(map(id_text, ids)) <= set(map(id_text, own_ids)):
             remedy = f"Index {name} by id, or pass a plain array in the specimens' order."
-        return plain[match_ids(ids, own_ids, ("the specimens", name), remedy=remedy)]
+        rows = match_ids(ids, own_ids, ("the specimens", name), remedy=remedy)
+        # Among spare row numbers, the ids 1, 2, 3 of a file would each find their neighbour's row.
+        numbered = has_row_numbers(values) and own_ids == index_ids(values)
+        if numbered and len(set(rows)) < len(plain) and any(isinstance(x, str) for x in ids):
+            raise InputError(
+                f"the unnamed index of {name} could hold ids or row numbers; index it by id, as in "
+                "table.set_index('id'), or pass a plain array in the specimens' order"
+            )
+        return plain[rows]
     if len(plain) != n:
         raise InputError(f"{name} has {len(plain)} rows, but there are {n} specimens")
     return plain

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import islice, product
 from math import prod
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,7 @@ MAX_EMPTY_CELLS = 1000
 INTERCEPT = "(Intercept)"
 
 _DECIMAL = re.compile(r"\s*[-+]?\d*[.,]\d+\s*")
+_GAPS = ("", "na", "n/a", "nan", "null", "?", "-", ".")
 
 Variables = Mapping[str, Factor | Floats]
 """Each variable of the formula by label: a factor, or a matrix with one row a specimen."""
@@ -38,12 +41,26 @@ def _check_factor(label: str, factor: Factor, declared: bool) -> None:
             f"the factor {label!r} has only one level, {listing(factor.labels)}, in these rows; "
             "remove it from the formula"
         )
+    if declared:
+        return
     words = [level for level in factor.labels if not _DECIMAL.fullmatch(level)]
-    if not declared and 2 * len(words) < len(factor.levels):
-        odd = [word for word in words if not word.strip().lstrip("-").isdecimal()] or factor.labels
+    odd = [word for word in words if not word.strip().lstrip("-").isdecimal()]
+    gaps_only = all(word.strip().casefold() in _GAPS for word in odd)
+    if 2 * len(words) < len(factor.levels) or (odd and gaps_only and len(odd) < len(words) - 1):
         raise InputError(
-            f"{label!r} looks numeric but holds text, such as {listing(odd, 3)}; "
+            f"{label!r} looks numeric but holds text, such as {listing(odd or factor.labels, 3)}; "
             f"convert it to numbers, or write C({label}) for a factor"
+        )
+    spellings = Counter(level.strip() for level in factor.labels)
+    if "" in spellings:
+        raise InputError(
+            f"{label!r} is blank in some rows; use None or NaN for a missing value, "
+            f"or write C({label}) if blank is a level"
+        )
+    if alike := [level for level, count in spellings.items() if count > 1]:
+        raise InputError(
+            f"{label!r} has {listing(alike)} in several forms, which differ in spaces or in being "
+            f"numbers; make them alike, or write C({label}) to keep them apart"
         )
 
 
@@ -297,11 +314,13 @@ def _evaluate(formula: Formula, data: Dataset, learnt: dict[str, Any]) -> Iterat
                 raise InputError(
                     f"{label!r} is of type {value.dtype}; make it numeric, or write C({label})"
                 )
-            if value.dtype == object and all(
-                type(x) in (int, float, np.float64) for x in value.flat
-            ):
+            if value.dtype == object and all(map(_is_number, value.flat)):
                 value = value.astype(np.float64)
         yield label, value
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Number) and not isinstance(value, bool | complex)
 
 
 def _as_factor(label: str, value: Any) -> Factor:

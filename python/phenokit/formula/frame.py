@@ -91,6 +91,11 @@ class ModelFrame:
         return self.data.variable(name_or_values, role)
 
 
+def dot_columns(data: Dataset) -> list[str]:
+    """The columns that a dot in a formula can stand for."""
+    return [name for name in data if name.casefold() != "id"]
+
+
 def is_missing(values: Any) -> NDArray[np.bool_] | bool:
     if (
         isinstance(values, Distances)

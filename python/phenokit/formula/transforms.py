@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Dataset, Factor, Floats, as_factor, as_floats
+from phenokit.data import Dataset, Factor, Floats, as_factor, as_floats, match_ids
 from phenokit.data.ids import id_text
+from phenokit.data.square import Distances
 from phenokit.errors import InputError, listing, unknown
 from phenokit.formula.codings import CODINGS, Coding, Polynomials
 from phenokit.formula.syntax import Call, Chain, Constant, Name, Node, children
@@ -114,17 +115,29 @@ class Evaluator:
             case Constant():
                 return node.value
             case Name(name):
-                return (
-                    _TRUTH[name]
-                    if name in _TRUTH and name not in self.data
-                    else self.data.array(name)
-                )
+                truth = name in _TRUTH and name not in self.data
+                return _TRUTH[name] if truth else self._variable(name)
             case Call():
                 return self._call(node)
         return self._chain(node)
 
+    def _variable(self, name: str) -> Any:
+        """A variable, with any labelled columns in the order in which they were first seen."""
+        values, columns = self.data.array(name), self.data.column_names(name)
+        if values.ndim != 2 or isinstance(values, Distances):
+            return values
+        first = self.learnt.setdefault(f"columns of `{name}`", columns)
+        if first is None or columns is None or first == columns:
+            return values
+        sides = (f"the fitted columns of {name!r}", "the new ones")
+        return values[:, match_ids(first, columns, sides, remedy="Label both alike.")]
+
     def numbers(self, node: Node) -> Floats:
         value = self(node)
+        if isinstance(value, Distances):
+            raise InputError(
+                f"the distance matrix {node} must be the whole response; transform it beforehand"
+            )
         if isinstance(value, Coded) or hasattr(value, "categories"):
             raise InputError(f"{node} is a factor, but a number is needed here")
         return as_floats(value, repr(str(node))).reshape(np.shape(value))
@@ -132,8 +145,10 @@ class Evaluator:
     def _chain(self, chain: Chain) -> Any:
         (operator, operand), *more = chain.rest
         if operator in ("==", "!=") and not more:
-            equal = np.asarray(self(chain.first), object) == np.asarray(self(operand), object)
-            return equal == (operator == "==")
+            left, right = (np.asarray(self(side), object) for side in (chain.first, operand))
+            if left.ndim and right.ndim and left.shape != right.shape:
+                raise InputError(f"the variables in {chain} differ in shape")
+            return (left == right) == (operator == "==")
         result = self.numbers(chain.first)
         for operator, operand in chain.rest:
             if operator not in _ARITHMETIC:
@@ -166,7 +181,8 @@ class Evaluator:
         function = getattr(self, f"_{name}", self._elementwise)
         try:
             inspect.signature(function).bind(call, *arguments, **keywords)
-            if np.ndim(arguments[0]) == 0 and name in (*_LEARNING, "cbind"):
+            columns = arguments if name == "cbind" else arguments[:1]
+            if name in (*_LEARNING, "cbind") and not min(map(np.ndim, columns), default=0):
                 raise TypeError("it needs a column")
             return function(call, *arguments, **keywords)
         except (TypeError, IndexError) as error:

@@ -9,6 +9,7 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Factor, Floats, Observations, as_factor, in_order_of
+from phenokit.data.frames import following_rows
 from phenokit.errors import InputError, listing
 from phenokit.ordination.principal import centered, component_count
 from phenokit.ordination.result import Ordination
@@ -153,7 +154,7 @@ def _as_groups(groups: Any, data: Observations) -> Factor:
 
 def _ordinate(x: Any, groups: Any, canonical: bool, components: int | None) -> GroupOrdination:
     data = observe(x)
-    factor = _as_groups(groups, data)
+    factor = _as_groups(following_rows(x, groups), data)
     center, deviations = centered(data)
     reduced, basis, squares = _core.principal_axes(deviations)
     n, kept = reduced.shape

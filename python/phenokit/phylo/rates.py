@@ -10,6 +10,7 @@ import numpy as np
 from phenokit import _core
 from phenokit.covariation.sample import Sample, as_modules
 from phenokit.data import Factor, Floats, as_factor, canonical_order, in_order_of
+from phenokit.data.frames import following_rows
 from phenokit.errors import InputError, check_choice, listing
 from phenokit.phylo.species import Species, column_squares
 from phenokit.resample import (
@@ -119,7 +120,7 @@ def evolutionary_rates(
         raise InputError("blocks apply only where species are permuted among groups")
     if modules is None:
         kind = "groups"
-        labels = in_order_of(species.ids, len(species), groups, kind)
+        labels = in_order_of(species.ids, len(species), following_rows(x, groups), kind)
         factor = as_factor(labels, kind).complete(kind, species.ids)
     else:
         kind, sample = "modules", Sample.of(indexed_by_species(x, tree.tips))

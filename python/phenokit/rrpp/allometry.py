@@ -67,7 +67,7 @@ class Allometry(TermTests):
             values - values.mean(axis=0) for values in (problem.response(), problem.fitted())
         )
         slope, design = self.slopes.to_numpy()[0], problem.design
-        if (self._size,) in design.terms:
+        if (self._size,) in design.terms and not problem.curvature(self._size):
             own = problem.solution.kept == design.positions([(self._size,)], intercept=False)
             slope = problem.solution.coefficients[own][0] if own.any() else slope
         simple = Solution.of(
@@ -165,8 +165,10 @@ def allometry(
     factor = _default_groups(problem) if groups is None else problem.factor(groups, "groups")
     x, indicators = np.asarray(design.variables[label]), np.eye(len(factor.levels))[factor.codes]
     x = x - x.mean()
+    # Beside its own square, size would get the slope at a size of zero.
+    of_size = {label, *problem.curvature(label)}
     others = design.matrix()[
-        :, design.positions((t for t in design.terms if label not in t), intercept=False)
+        :, design.positions(filter(of_size.isdisjoint, design.terms), intercept=False)
     ]
     matrix = np.hstack([np.ones_like(x), others, indicators, x, x * indicators[:, 1:]])
     grouping = np.vstack([design.groupings(), factor.codes.astype(np.uint32)])

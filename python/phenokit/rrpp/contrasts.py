@@ -9,7 +9,7 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Factor, Floats
 from phenokit.errors import InputError, listing
-from phenokit.formula import Design, Term, parse_formula
+from phenokit.formula import Design, Formula, Term, parse_formula
 from phenokit.formula.terms import contains
 from phenokit.resample import Permutations
 from phenokit.rrpp.problem import Problem
@@ -69,10 +69,19 @@ class Contrasts:
         )
 
 
-def _given_null(problem: Problem, stratum: Stratum, null: str) -> tuple[Floats, str]:
+def _parsed_null(problem: Problem, null: str) -> Formula:
     if not isinstance(null, str):
         raise InputError(f"null must be a fit or a formula; got {type(null).__name__}")
-    formula = parse_formula(null if "~" in null else f"~ {null}")
+    text = null if "~" in null else f"~ {null}"
+    formula = parse_formula(text)
+    if formula.terms != parse_formula(text, problem.design.formula.predictor_columns).terms:
+        raise InputError(f"the dot in the null model {null!r} is ambiguous; spell its terms out")
+    return formula
+
+
+def _given_null(problem: Problem, stratum: Stratum, null: str | Formula) -> tuple[Floats, str]:
+    formula = null if isinstance(null, Formula) else _parsed_null(problem, null)
+    null = null.text if isinstance(null, Formula) else null
     responses = [list(map(str, x.responses)) for x in (formula, problem.design.formula)]
     if responses[0] and responses[0] != responses[1]:
         raise InputError(f"the null model {null!r} has another response; use the same one")
@@ -97,7 +106,7 @@ def contrasts(
     rows: Floats,
     what: str,
     differing: list[Term],
-    null: str | None,
+    null: str | Formula | None,
     error: str | None,
     permutations: Permutations,
 ) -> Contrasts:

@@ -11,7 +11,8 @@ import numpy as np
 
 from phenokit.data import Floats, Ids
 from phenokit.errors import InputError, listing
-from phenokit.formula.frame import describe_dropped
+from phenokit.formula import Formula, parse_formula
+from phenokit.formula.frame import describe_dropped, dot_columns
 from phenokit.resample import Effect, Permutations, as_permutations
 from phenokit.result import Result
 from phenokit.rrpp.allometry import Allometry, allometry
@@ -303,7 +304,7 @@ class LinearModel(Result):
             For the `upper` limit and the letters.
         """
         title, draws = self._title("Pairwise tests"), as_permutations(permutations)
-        factor = self._problem.factor(groups, "groups")
+        factor = self._problem.factor(groups, "groups", modelled=statistic != "variance")
         if statistic == "variance":
             if any(argument is not None for argument in (null, slopes, error)):
                 raise InputError("a test of variances takes no null, slopes or error")
@@ -381,14 +382,14 @@ class LinearModel(Result):
         title, draws = self._title("Allometry"), as_permutations(permutations)
         return allometry(self._problem, title, size, groups, draws)
 
-    def _null(self, null: LinearModel | str | None) -> str | None:
+    def _null(self, null: LinearModel | str | None) -> str | Formula | None:
         if not isinstance(null, LinearModel):
             return null
         if null._problem.n != self._problem.n or set(null.ids or ()) != set(self.ids or ()):
             raise InputError(
                 f"the null model {null.formula!r} was fitted to other rows; use the same"
             )
-        return null.formula
+        return parse_formula(null.formula, dot_columns(null._problem.frame.data))
 
     def plot(
         self, ax: Axes | None = None, *, kind: Literal["residuals", "leverage", "qq"] = "residuals"

@@ -5,17 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Dataset, Floats, as_dataset
+from phenokit.data import Dataset, Floats, as_dataset, check_unique
 from phenokit.data.ids import id_text
 from phenokit.data.square import split_square
 from phenokit.errors import InputError, warn
 from phenokit.formula import Formula, ModelFrame, Term, model_frame, parse_formula
+from phenokit.formula.frame import dot_columns
 from phenokit.formula.syntax import Call, Name
 from phenokit.formula.transforms import columns_used
 from phenokit.rrpp.fit import LinearModel, design_faults
 from phenokit.rrpp.phylogenetic import named_by_tips, tree_whitening
 from phenokit.rrpp.problem import Problem
 from phenokit.tree import Tree
+from phenokit.tree.names import species_column
 from phenokit.whiten import IDENTITY, Covariance, Weights, Whitening
 
 
@@ -41,6 +43,10 @@ def _covariance_ids(labels: Any, data: Dataset) -> Any:
             if len(texts) == len(data) and texts <= known:
                 return tuple(values)
     if data.ids is None:
+        # A column that names only some of the rows is misspelt, and matching it says where.
+        if (column := species_column(data, labels)) is not None:
+            check_unique(data.array(column), f"the column {column!r}, which names the rows of cov")
+            return tuple(data.array(column))
         warn("cov has labels but the data have no ids, so they are taken to be in the same order")
     return data.ids
 
@@ -116,7 +122,7 @@ def lm(
         raise InputError("give tree, cov or weights, but only one; see tree.covariance()")
     if cov is not None and weights is not None:
         raise InputError("give cov or weights, not both; weights are a diagonal cov of 1 / weights")
-    parsed = parse_formula(formula, [name for name in data if name.casefold() != "id"])
+    parsed = parse_formula(formula, dot_columns(data))
     subject_term = None
     if subjects is not None:
         parsed, subject_term = _with_subjects(parsed, subjects)
@@ -124,6 +130,9 @@ def lm(
         raise InputError(f"{formula!r} has neither terms nor an intercept; use ~ 1 for the mean")
     weights = None if weights is None else data.variable(weights, "weights")
     frame, response = model_frame(parsed, data, [] if weights is None else [weights])
+    # The fit looks up groups and blocks later, when the user's arrays may have changed.
+    responses = {name for node in parsed.responses for name in columns_used(node)}
+    frame = replace(frame, data=frame.data.snapshot(sparing=responses))
     whitening = _whitening(frame, cov, weights)
     if tree is not None:
         whitening = tree_whitening(tree, transform, data, frame, response, subjects)

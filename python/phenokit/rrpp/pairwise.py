@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit.data import Factor, Floats
-from phenokit.errors import InputError, check_choice
-from phenokit.formula import Response
+from phenokit.errors import InputError, check_choice, listing
+from phenokit.formula import Formula, Response
 from phenokit.resample import Permutations, check_confidence, describe_permutations, pairwise_table
 from phenokit.result import Result
 from phenokit.rrpp.contrasts import contrasts, terms_telling_apart
@@ -122,7 +122,7 @@ def pairwise(
     problem: Problem,
     heading: str,
     groups: Factor,
-    null: str | None,
+    null: str | Formula | None,
     permutations: Permutations,
     statistic: str,
     slopes: str | None,
@@ -138,6 +138,11 @@ def pairwise(
     compared = "least-squares means"
     if slopes is not None:
         covariate = problem.covariate(slopes)
+        if curved := problem.curvature(covariate):
+            raise InputError(
+                f"{listing(curved)} makes the slope on {covariate} change along it; "
+                "compare slopes in a model without that term"
+            )
         rows = problem.typical_rows({covariate: 1.0}) - problem.typical_rows({covariate: 0.0})
         what, differing = "slope", [term for term in differing if covariate in term]
         compared = f"slopes on {covariate}"

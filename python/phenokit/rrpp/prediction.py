@@ -115,7 +115,7 @@ def predict(
     if len(data) == 0:
         raise InputError("there are no new rows to predict")
     index = problem.frame.index() if new is None else pd.Index(data.ids or range(len(data)))
-    rows = design.matrix(design.variables_of(data), len(data))
+    rows = design.matrix(None if new is None else design.variables_of(data), len(data))
     combinations = solution.checked_combinations(rows, index, "the prediction for row")
     fit = _core.matmul(combinations, solution.effects)
     if confidence is None:

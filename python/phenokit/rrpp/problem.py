@@ -96,17 +96,30 @@ class Problem:
             coordinates[(matrix == 1).all(axis=0), 1:] = 0
         return coordinates
 
-    def factor(self, groups: Any, role: str) -> Factor:
-        """Groups, from a column's name, several names to cross, a term, or one label a row."""
+    def factor(self, groups: Any, role: str, *, modelled: bool = False) -> Factor:
+        """Groups, from a column's name, several names to cross, a term, or one label a row.
+
+        Groups whose means are `modelled` cannot be a covariate, which is held at its mean.
+        """
         if isinstance(groups, str) and ":" in groups and groups not in self.frame.data:
             groups = groups.split(":")
         if isinstance(groups, list | tuple) and self._are_names(groups):
-            crossed = self.factor(groups[0], role)
+            crossed = self.factor(groups[0], role, modelled=modelled)
             for name in groups[1:]:
-                crossed = crossed.cross(self.factor(name, role))
+                crossed = crossed.cross(self.factor(name, role, modelled=modelled))
             return crossed
+        if modelled and isinstance(groups, str) and self._is_covariate(groups):
+            raise InputError(
+                f"{groups!r} is a number in {self.design.formula.text!r}, so its values have no "
+                f"means of their own; write C({groups}) in the formula to make them groups"
+            )
         name = repr(groups) if isinstance(groups, str) else role
         return as_factor(self.frame.variable(groups, role), name).complete(name, self.ids)
+
+    def _is_covariate(self, column: str) -> bool:
+        nodes = self.design.formula.variables.items()
+        made_of_it = {label for label, node in nodes if column in columns_used(node)}
+        return bool(made_of_it) and made_of_it.isdisjoint(self.design.factors)
 
     def _are_names(self, items: list[Any] | tuple[Any, ...]) -> bool:
         texts = bool(items) and all(isinstance(item, str) for item in items)
@@ -150,6 +163,13 @@ class Problem:
                 + (f"; choose from {listing(numeric)}" if numeric else ", which has none")
             )
         return found[0]
+
+    def curvature(self, covariate: str) -> list[str]:
+        """The other numeric variables made of a covariate's own columns, such as its square."""
+        nodes = self.design.formula.variables
+        own = set(columns_used(nodes[covariate]))
+        numeric = (k for k in nodes if k != covariate and k not in self.design.factors)
+        return [label for label in numeric if set(columns_used(nodes[label])) == own]
 
     def typical_rows(self, held: Mapping[str, float] | None = None) -> Floats:
         """The design matrix with each covariate at its mean, or at the value in `held`."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from phenokit.data import Factor, Floats, Indices
 from phenokit.errors import InputError, listing, whole_number
+from phenokit.formula import Formula
 from phenokit.resample import Permutations, check_confidence, describe_permutations, pairwise_table
 from phenokit.result import Result
 from phenokit.rrpp.contrasts import contrasts, terms_telling_apart
@@ -91,7 +92,7 @@ def trajectories(
     heading: str,
     groups: Any,
     points: Any,
-    null: str | None,
+    null: str | Formula | None,
     permutations: Permutations,
     confidence: float,
 ) -> Trajectories:
@@ -99,7 +100,7 @@ def trajectories(
 
     check_confidence(confidence)
     problem, response = problem.whitened_for(permutations), problem.frame.response
-    factor, specimens = problem.factor(groups, "groups"), problem.response()
+    factor, specimens = problem.factor(groups, "groups", modelled=True), problem.response()
     differing, count = terms_telling_apart(problem, factor), len(factor.levels)
     if points is None and not response.is_shape:
         raise InputError(
@@ -116,7 +117,7 @@ def trajectories(
         cells, names = factor, tuple(str(step + 1) for step in range(steps))
         specimens, codes = specimens.reshape(problem.n * steps, -1), np.repeat(factor.codes, steps)
     else:
-        along = problem.factor(points, "points")
+        along = problem.factor(points, "points", modelled=True)
         cells, names, codes = _cells(factor, along), along.labels, factor.codes
         differing = [term for term in terms_telling_apart(problem, along) if term in differing]
     if count < 2:
