@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
+from numbers import Integral
 from typing import Any
 
 
@@ -90,7 +91,7 @@ def naming_specimens(ids: Sequence[Any] | None) -> Iterator[None]:
 
 def whole_number(argument: str, value: Any, least: int, greatest: int) -> int:
     """Refuse a setting that is not a whole number within these bounds."""
-    whole = hasattr(value, "__index__") and not isinstance(value, bool)
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
     if not (whole and least <= operator.index(value) <= greatest):
         raise InputError(
             f"{argument} must be a whole number from {least} to {greatest:,}; got {value!r}"

@@ -108,7 +108,7 @@ def test_selections_and_whole_datasets():
     assert data[{"c", "a"}].ids == ("a", "c")
     with pytest.raises(pk.InputError, match="takes positions"):
         data["a":"b"]
-    with pytest.raises(pk.InputError, match="whole Dataset"):
+    with pytest.raises(pk.InputError, match="whole dataset"):
         pk.pca(data)
 
 
@@ -134,3 +134,16 @@ def test_a_square_does_not_move_slopes_to_a_size_of_zero(table):
     np.testing.assert_allclose(*slopes)
     with pytest.raises(pk.InputError, match="change along it"):
         curved.pairwise("group", slopes="size")
+
+
+def test_row_numbers_are_not_taken_for_numbered_tips(table):
+    tree = pk.simulate_tree(12, seed=1)
+    tree = tree.rename({tip: str(i) for i, tip in enumerate(tree.tips)})
+    data = table.drop(columns="id").assign(species=tree.tips[::-1])
+    ordered, shuffled = (pk.lm("y ~ a", x, tree=tree).coef for x in (data, data.sort_values("b")))
+    np.testing.assert_allclose(shuffled, ordered)
+
+
+def test_an_array_is_no_count():
+    with pytest.raises(pk.InputError, match="whole number"):
+        pk.Permutations(np.eye(3))

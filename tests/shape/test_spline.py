@@ -63,3 +63,8 @@ def test_partial_warps_give_the_published_slope_of_integration():
     table = np.log(pk.partial_warps(read("ratland")).table)
     slope = np.polyfit(table["energy"], table["variance"], 1)[0]
     assert_allclose(slope, cases("covariation")["global_integration"]["slope"], rtol=1e-5)
+
+
+def test_partial_warps_draw_their_table():
+    warps = pk.partial_warps(np.random.default_rng(0).normal(10 * np.eye(6, 2), 0.1, (9, 6, 2)))
+    assert_allclose(warps.plot().lines[0].get_xydata(), warps.table)

@@ -82,6 +82,12 @@ class Dataset:
         """The id of each row, if the rows have any."""
         return self._ids
 
+    @property
+    def own_ids(self) -> Ids | None:
+        """The ids, unless they are only the row numbers that pandas keeps after a sort."""
+        numbered = self._row_numbers is not None and self._ids == as_ids(self._row_numbers)
+        return None if numbered else self._ids
+
     def keys(self) -> list[str]:
         """The names of the variables."""
         return list(self._variables)
@@ -116,9 +122,6 @@ class Dataset:
     def shares_row_numbers(self, values: Any) -> bool:
         """Whether `values` and these rows both come from pandas, numbered by its default index."""
         return self._row_numbers is not None and has_row_numbers(values)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        raise TypeError("it is a whole Dataset; pass one of its variables, or the alignment")
 
     def _in_row_order(self, values: Any, name: str) -> Any:
         if (followed := by_row_numbers(self._row_numbers, values)) is not None:

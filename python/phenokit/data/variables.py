@@ -33,7 +33,7 @@ def split_ids(values: Any, name: str) -> tuple[Any, Ids | None]:
         return _split_frame(values, name)[:2]
     try:
         return as_column(values), index_ids(values)
-    except (TypeError, ValueError) as error:
+    except ValueError as error:
         raise InputError(f"{name} must be a regular array: {error}") from None
 
 

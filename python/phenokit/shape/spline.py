@@ -18,6 +18,7 @@ from phenokit.shape.procrustes import gpa
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
 
 def one_shape(shape: Any, name: str) -> Floats:
@@ -136,6 +137,15 @@ class PartialWarps(Result):
 
         variance = np.square(self.scores).sum(axis=(0, 2)) / max(len(self.scores) - 1, 1)
         return pd.DataFrame({"energy": self.energies, "variance": variance}).rename_axis("warp")
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw each warp's variance against its bending energy, on logarithmic axes."""
+        from phenokit.plot.style import MAIN, axes
+
+        ax, table = axes(ax), self.table
+        ax.loglog(table["energy"], table["variance"], "o", color=MAIN)
+        ax.set(xlabel="Bending energy (broad to local)", ylabel="Variance of the partial warp")
+        return ax
 
     def _heading(self) -> str:
         return f"Partial warps of {len(self.scores)} specimens"

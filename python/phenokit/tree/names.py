@@ -15,10 +15,10 @@ def _spaced(labels: Sequence[Any]) -> set[str]:
 
 def species_column(data: Dataset, tips: Sequence[str]) -> str | None:
     """The column that names the tips, unless the rows' ids do so at least as well."""
-    if set(tips) == set(data.ids or ()):
+    if set(tips) == set(data.own_ids or ()):
         return None
     names = _spaced(tips)
-    by_ids = len(names & _spaced(data.ids or ()))
+    by_ids = len(names & _spaced(data.own_ids or ()))
     columns = {name: data.array(name) for name in data}
     found = {
         name: len(names & _spaced(values))
