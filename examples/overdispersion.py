@@ -13,7 +13,7 @@ rng = np.random.default_rng(3)
 diameter = rng.uniform(10, 90, 120)
 plants = {
     "diameter": diameter,
-    "fronds": 1 + rng.poisson(rng.gamma(3, np.exp(1.5 + 0.027 * diameter) / 3)),
+    "fronds": rng.poisson(rng.gamma(3, np.exp(1.5 + 0.027 * diameter) / 3)).clip(1),
 }
 formula = "fronds ~ diameter"
 

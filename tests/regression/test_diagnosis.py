@@ -1,4 +1,6 @@
 import re
+import runpy
+from pathlib import Path
 
 import numpy as np
 import phenokit as pk
@@ -79,3 +81,12 @@ def test_the_command(tmp_path, capsys):
     assert figure.read_bytes().startswith(b"\x89PNG")
     status, _, error = run("--family", "gamma")
     assert (status, error.count("\n"), "is zero in" in error) == (1, 1, True)
+
+
+def test_the_example(tmp_path, monkeypatch, capsys):
+    example = Path(__file__).resolve().parents[2] / "examples" / "overdispersion.py"
+    monkeypatch.setattr("sys.argv", [str(example), str(tmp_path / "tour.pdf")])
+    runpy.run_path(str(example))
+    printed = capsys.readouterr().out
+    assert "overdispersed" in printed
+    assert "No check finds fault with the negative binomial" in printed

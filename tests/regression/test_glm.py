@@ -172,6 +172,17 @@ def test_coded_factors_give_what_dense_ones_do(monkeypatch):
         assert_allclose(ours, theirs, 1e-5, 1e-7)
 
 
+def test_a_long_column_is_copied_and_checked():
+    x = np.tile([0.0, 1.0], 300_000)
+    data = {"y": 2 + 2 * x, "x": x}
+    fit = pk.glm("y ~ x", data, "poisson")
+    x[-1] = np.inf
+    assert_allclose(fit.ratios(method="wald")["ratio"], 2)
+    assert fit.leverage.sum() == pytest.approx(2)
+    with pytest.raises(pk.InputError, match="599999 is infinite"):
+        pk.glm("y ~ x", data, "poisson")
+
+
 def test_twenty_thousand_levels():
     site = np.arange(60_000) // 3
     y = 1 + np.random.default_rng(4).poisson(4, len(site))

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from phenokit import _core
 from phenokit.data import Dataset, Factor, Floats, Indices, as_factor, as_floats, check_finite
 from phenokit.data.square import Distances
 from phenokit.data.variables import column_labels
@@ -26,6 +27,7 @@ from phenokit.formula.transforms import Coded, Evaluator
 MAX_COLUMNS = 20_000
 MAX_ENTRIES = 1_000_000_000
 MAX_EMPTY_CELLS = 1000
+PARALLEL_COPY = 500_000
 INTERCEPT = "(Intercept)"
 
 _DECIMAL = re.compile(r"\s*[-+]?\d*[.,]\d+\s*")
@@ -328,8 +330,12 @@ def _as_factor(label: str, value: Any) -> Factor:
 
 
 def _as_matrix(label: str, value: Any, data: Dataset) -> Floats:
-    matrix = as_floats(value, repr(label)).reshape(len(data), -1).copy()
-    check_finite(matrix, label, data.ids)
+    # A fit keeps a copy, so that later changes to the user's arrays cannot reach it.
+    given = as_floats(value, repr(label)).reshape(len(data), -1)
+    matrix = np.empty(given.shape)
+    if given.size < PARALLEL_COPY or not _core.copy_finite(given, matrix):
+        check_finite(given, label, data.ids)
+        matrix[:] = given
     return matrix
 
 

@@ -104,5 +104,7 @@ def plot_diagnosis(residuals: pd.DataFrame, rows: Rows, kind: str, ax: Axes | No
     if kind == "residuals":
         ax.legend(frameon=False, fontsize="small", loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
     elif ax.get_legend_handles_labels()[0]:
-        ax.legend(frameon=False, fontsize="small")
+        ax.legend(
+            frameon=False, fontsize="small", loc="best" if kind == "leverage" else "upper left"
+        )
     return ax

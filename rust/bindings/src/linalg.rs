@@ -1,4 +1,4 @@
-use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray2};
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray2, PyReadwriteArray2};
 use phenokit_core::linalg;
 use pyo3::prelude::*;
 
@@ -27,7 +27,18 @@ fn symmetric_eigen<'py>(
     Ok((eigen.values.into_pyarray(py), eigen.vectors.into_pyarray(py)))
 }
 
+#[pyfunction]
+fn copy_finite(
+    py: Python<'_>,
+    values: PyReadonlyArray2<'_, f64>,
+    mut out: PyReadwriteArray2<'_, f64>,
+) -> PyResult<bool> {
+    let (values, out) = (values.as_slice()?, out.as_slice_mut()?);
+    run(py, |_| Ok(linalg::copy_finite(values, out)))
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(copy_finite, module)?)?;
     module.add_function(wrap_pyfunction!(matmul, module)?)?;
     module.add_function(wrap_pyfunction!(symmetric_eigen, module)?)
 }

@@ -11,6 +11,7 @@ mod reflector;
 
 use faer::{MatMut, MatRef};
 use ndarray::{Array2, ArrayView2, ArrayViewMut2};
+use rayon::prelude::*;
 
 pub use factor::{
     Eigen, Svd, cholesky, semidefinite_factor, solve, solve_lower, svd, symmetric_eigen,
@@ -38,6 +39,19 @@ pub fn as_faer_mut<'a>(mut a: ArrayViewMut2<'a, f64>) -> MatMut<'a, f64> {
 /// A row-major copy of a faer matrix.
 pub fn from_faer(a: MatRef<'_, f64>) -> Array2<f64> {
     Array2::from_shape_fn(a.shape(), |(i, j)| a[(i, j)])
+}
+
+/// Copies in parallel, and tells whether every value is finite. The lengths must agree.
+pub fn copy_finite(values: &[f64], out: &mut [f64]) -> bool {
+    // Each thread's share is whole pages, which it is the first to touch.
+    const SHARE: usize = 1 << 18;
+    let copy = |(out, values): (&mut [f64], &[f64])| {
+        out.iter_mut().zip(values).fold(true, |finite, (out, &x)| {
+            *out = x;
+            finite & x.is_finite()
+        })
+    };
+    out.par_chunks_mut(SHARE).zip(values.par_chunks(SHARE)).map(copy).reduce(|| true, |a, b| a & b)
 }
 
 /// The squared Frobenius norm.
