@@ -42,6 +42,8 @@ def comparisons(between: float, rng: np.random.Generator, effect: bool, _: pk.Pe
     for test in (pk.integration, pk.modularity):
         for like_r in (False, True):
             seeds = [fresh_permutations(rng).seed for _ in samples]
+            if test is pk.modularity and not like_r:
+                continue  # Its comparison is the same either way.
             draws = [pk.Permutations(99, seed=seed, like_r=like_r) for seed in seeds]
             found = [test(x, MODULES, permutations=d) for x, d in zip(samples, draws, strict=True)]
             results[f"Compare {test.__name__}{', like R' * like_r}"] = pk.compare_effects(found)

@@ -75,7 +75,7 @@ def _rates(tests: Any, cases: list[Scenario]) -> str:
 def other_nulls() -> str:
     return "\n\n".join(
         [
-            "Rejections by the classical shuffle. Only the last two rows have an effect.",
+            "Rejections by the classical shuffle. A modular or integrated row has an effect.",
             _rates(SHUFFLES, [PLAIN[0], PLAIN[1], PLAIN[5], *REAL[:1]]),
             "Rejections by the other nulls, each of which asks a narrower question.",
             _rates(OTHERS, [PLAIN[0], PLAIN[5]]),

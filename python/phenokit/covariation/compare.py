@@ -82,8 +82,8 @@ def compare_effects(*results: Any, **named: Any) -> EffectComparison:
     plainly. They may be of `pls` and `integration`, `modularity`, `phylo_signal` or
     `eigenvalue_variance`, and must share their kind of null.
 
-    Two effect sizes differ by |Z₁ − Z₂|/√2. If all were made with `like_r=True`, each Z is instead
-    weighted by the spread of its own transformed null, as in geomorph.
+    Two effect sizes differ by |Z₁ − Z₂|/√2. For modularity, and if all were made with
+    `like_r=True`, each Z is instead weighted by the spread of its transformed null, as in geomorph.
     """
     import pandas as pd
 
@@ -97,7 +97,9 @@ def compare_effects(*results: Any, **named: Any) -> EffectComparison:
     z = np.array([result.z for result in given])
     se = np.array([getattr(result, "se", 1.0) for result in given])
     like_r = all(result.settings.get("like_r") for result in given)
-    weights = np.array([effect_sizes(r.null).spread[0] for r in given]) if like_r else 1.0
+    # Null ratios lie near 1, where Box-Cox scales agree; for correlations they do not.
+    weighted = like_r or kinds == {"CR"}
+    weights = np.array([effect_sizes(r.null).spread[0] for r in given]) if weighted else 1.0
     table = two_sample_z(z * weights, se * weights, list(by_name))
     effects = {"statistic": [result.statistic for result in given], "z": z, "se": se}
     return EffectComparison(
