@@ -10,9 +10,9 @@ build: .venv/.built
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet "maturin>=1.9,<2"
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --no-build-isolation --editable ".[dev]"
-	touch $@
+	touch $@ && touch .venv/.built
 
-.venv/.built: .venv/.installed $(SOURCES)
+.venv/.built: $(SOURCES) | .venv/.installed
 	VIRTUAL_ENV="$(CURDIR)/.venv" $(BIN)/maturin develop --release --skip-install --quiet
 	touch $@
 

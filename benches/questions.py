@@ -123,19 +123,20 @@ R_CODE = {
     "replicates = 'session', iter = iter, print.progress = FALSE)$AOV$SNR[1:2]",
 }
 R_SETUP = (
-    f"{R_DATA}; d$subject <- subject; d$group <- group; d$session <- session; iter <- 999;"
+    f"{R_DATA}; d$subject <- subject; d$group <- group; d$session <- session;"
     "g <- geomorph.data.frame(y = y, size = size, species = species, sex = sex)"
 )
 
-WORKLOADS = [
-    Workload(
-        f"{ours.__name__.replace('_', '-')}-{name}",
-        partial(repeated, *size),
-        ours,
-        {"R": R(code, R_SETUP, ("RRPP", "geomorph"))},
-        {"R": 200 if ours is pairwise and name == "typical" else 30},
-        tolerance=1e-4,
-    )
-    for ours, code in R_CODE.items()
-    for name, size in SIZES.items()
-]
+# On the typical input these take R minutes, so it does a fifth of the permutations, unscaled.
+SHORTENED = (slopes, trajectories, manova, compare, subjects, symmetry, measurement_error)
+
+
+def workload(ours: Any, size: str) -> Workload:
+    iterations = 199 if size == "typical" and ours in SHORTENED else 999
+    peer = R(R_CODE[ours], f"{R_SETUP}; iter <- {iterations}", ("RRPP", "geomorph"))
+    target = 200 if ours is pairwise and size == "typical" else 30
+    name = f"{ours.__name__.replace('_', '-')}-{size}"
+    return Workload(name, partial(repeated, *SIZES[size]), ours, {"R": peer}, {"R": target}, 1e-4)
+
+
+WORKLOADS = [workload(ours, size) for ours in R_CODE for size in SIZES]
