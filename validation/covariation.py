@@ -1,5 +1,6 @@
 """Covariation among traits, and comparisons of effects."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -36,17 +37,17 @@ def traits(
     }
 
 
-def comparisons(between: float, rng: np.random.Generator, effect: bool, _: pk.Permutations) -> Any:
+def comparisons(
+    between: float, like_r: bool, rng: np.random.Generator, effect: bool, _: Any
+) -> Any:
     samples = [_traits(rng, 50, 0.6, between + shift) for shift in (0, 0.3 * effect)]
-    results = {"Compare Vrel": pk.compare_effects(*map(pk.eigenvalue_variance, samples))}
-    for test in (pk.integration, pk.modularity):
-        for like_r in (False, True):
-            seeds = [fresh_permutations(rng).seed for _ in samples]
-            if test is pk.modularity and not like_r:
-                continue  # Its comparison is the same either way.
-            draws = [pk.Permutations(99, seed=seed, like_r=like_r) for seed in seeds]
-            found = [test(x, MODULES, permutations=d) for x, d in zip(samples, draws, strict=True)]
-            results[f"Compare {test.__name__}{', like R' * like_r}"] = pk.compare_effects(found)
+    results = {}
+    if not like_r:
+        results["Compare Vrel"] = pk.compare_effects(*map(pk.eigenvalue_variance, samples))
+    for test in (pk.integration,) if like_r else (pk.integration, pk.modularity):
+        draws = [replace(fresh_permutations(rng), like_r=like_r) for _ in samples]
+        found = [test(x, MODULES, permutations=d) for x, d in zip(samples, draws, strict=True)]
+        results[f"Compare {test.__name__}"] = pk.compare_effects(found)
     return {name: result.table["p"].item() for name, result in results.items()}
 
 
@@ -55,8 +56,8 @@ SECTION = Section(
     """
 Twelve traits lie in three modules. On a tree they evolve by Brownian motion. A comparison has two
 samples of 50 from one population, with correlation 0.6 within modules; for power, the correlation
-between modules is 0.3 higher in the second. Once modules are integrated, Z varies by more than the
-comparison assumes.
+between modules is 0.3 higher in the second. Once modules are integrated, Z varies by more than
+geomorph's comparison assumes.
 """,
     [
         Study("32 specimens", partial(traits, None)),
@@ -65,8 +66,9 @@ comparison assumes.
             for s in ("balanced", "ladder", "random")
         ),
         *(
-            Study(f"correlation {r} between modules", partial(comparisons, r), valid=not r)
+            Study(f"correlation {r} between modules", partial(comparisons, r, False))
             for r in (0.0, 0.25)
         ),
+        Study("correlation 0.25, `like_r=True`", partial(comparisons, 0.25, True), valid=False),
     ],
 )

@@ -206,13 +206,32 @@ def test_compare_effects_takes_results_in_any_form():
 
     result = pk.compare_effects(weak=weak, strong=strong, again=weak)
 
-    assert_allclose(result.table["z"], np.array([1, 0, 1]) * (strong.z - weak.z) / np.sqrt(2))
+    gap = (strong.z - weak.z) / np.hypot(strong.se, weak.se)
+    assert_allclose(result.table["z"], np.array([1, 0, 1]) * gap)
     assert result.table.loc["weak:strong", "p_adjusted"] == 3 * result.table["p"].min() < 0.05
     for other in (pk.compare_effects(weak, strong), pk.compare_effects([weak, strong])):
         assert other.table["p"].item() == result.table["p"].iloc[0]
     first, second = pk.eigenvalue_variance(x), pk.eigenvalue_variance(x[:20].cumsum(axis=1))
     expected = abs(first.z - second.z) / np.sqrt(1 / 57 + 1 / 17)
     assert_allclose(pk.compare_effects(first, second).table["z"], expected)
+
+
+def test_the_error_of_a_pls_effect_covers_its_spread_among_samples():
+    def sample(seed):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(100, 2))
+        return pk.pls(x, 0.5 * x + rng.normal(size=x.shape), permutations=199)
+
+    results = [sample(seed) for seed in range(30)]
+    assert min(result.se for result in results) >= 1
+    assert np.mean([result.se for result in results]) > 0.9 * np.std([r.z for r in results])
+
+
+def test_pls_pairs_two_frames_of_one_table_by_their_row_numbers():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 4)).cumsum(axis=1))
+    x, y = table[[0, 1]], table[[2, 3]]
+    assert pk.pls(x, y.sort_values(2)).statistic == pytest.approx(pk.pls(x, y).statistic)
+    assert pk.pls(x.sort_values(0), y).statistic == pytest.approx(pk.pls(x, y).statistic)
 
 
 X = np.random.default_rng(0).normal(size=(8, 4))

@@ -82,7 +82,8 @@ def compare_effects(*results: Any, **named: Any) -> EffectComparison:
     plainly. They may be of `pls` and `integration`, `modularity`, `phylo_signal` or
     `eigenvalue_variance`, and must share their kind of null.
 
-    Two effect sizes differ by |Z₁ − Z₂|/√2. For modularity, and if all were made with
+    Two effect sizes differ by |Z₁ − Z₂| over its standard error. That of one Z is 1, or for a PLS
+    correlation the larger of 1 and a jackknife's. For modularity, and if all were made with
     `like_r=True`, each Z is instead weighted by the spread of its transformed null, as in geomorph.
     """
     import pandas as pd
@@ -95,8 +96,9 @@ def compare_effects(*results: Any, **named: Any) -> EffectComparison:
         if len(found) > 1:
             raise InputError(f"the results must share one {what}; got {listing(sorted(found))}")
     z = np.array([result.z for result in given])
-    se = np.array([getattr(result, "se", 1.0) for result in given])
     like_r = all(result.settings.get("like_r") for result in given)
+    plain = like_r and kinds == {"r-PLS"}
+    se = np.array([1.0 if plain else getattr(result, "se", 1.0) for result in given])
     # Null ratios lie near 1, where Box-Cox scales agree; for correlations they do not.
     weighted = like_r or kinds == {"CR"}
     weights = np.array([effect_sizes(r.null).spread[0] for r in given]) if weighted else 1.0

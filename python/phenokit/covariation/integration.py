@@ -14,9 +14,10 @@ from phenokit.covariation.models import NullCovariance
 from phenokit.covariation.nulls import Simulation, choose_null
 from phenokit.covariation.result import CovariationTest, ModuleTest
 from phenokit.covariation.sample import Sample, as_modules, of_order_one
-from phenokit.data import Floats, Indices, check_unique, match_ids
+from phenokit.data import Floats, Indices, canonical_order, check_unique, match_ids
+from phenokit.data.frames import following_rows
 from phenokit.errors import InputError, unknown, warn
-from phenokit.resample import Permutations, as_permutations
+from phenokit.resample import Permutations, as_permutations, effect_sizes
 from phenokit.shape.alignment import Alignment
 
 if TYPE_CHECKING:
@@ -24,12 +25,20 @@ if TYPE_CHECKING:
 
     from phenokit.tree import Tree
 
+JACKKNIFE_GROUPS = 25
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PartialLeastSquares(PairedAxes, CovariationTest):
     """The axes of two blocks, and a test of the correlation between their first scores."""
 
+    _blocks: tuple[Sample, Sample]
     _name = "r-PLS"
+
+    @property
+    def se(self) -> float:
+        """The standard error of `z` from one sample of specimens to another."""
+        return _z_error(list(self._blocks), self.null)
 
     def _heading(self) -> str:
         rows = "species on a tree" if self.settings["tree"] else "specimens"
@@ -47,6 +56,12 @@ class Integration(ModuleTest):
     """The mean, over pairs of modules, of the correlation between their first PLS scores."""
 
     _name = "r-PLS"
+
+    @property
+    def se(self) -> float:
+        """The standard error of `z` from one sample of specimens to another."""
+        codes = range(len(self._modules.levels))
+        return _z_error([self._sample.part(self._units(code)) for code in codes], self.null)
 
     def axes(self, *pair: Any) -> PairedAxes:
         """The axes of two modules, given by their labels; by default, of the first two."""
@@ -90,6 +105,28 @@ def _shuffled(blocks: list[Sample], permutations: Permutations) -> Floats:
     )
 
 
+def _z_error(blocks: list[Sample], null: Floats) -> float:
+    """A grouped jackknife of the correlation, carried through the transform that gives Z.
+
+    Z has a standard error of 1 under the null alone: with a real effect it varies more.
+    """
+    n = len(blocks[0])
+    count = min(n, JACKKNIFE_GROUPS)
+    # Every so many rows in the order of the ids make a group, so the rows' own order is irrelevant.
+    group = np.argsort(canonical_order(blocks[0].ids, n)) % count
+    matrices = [of_order_one(reduced(block.values)[0]) for block in blocks]
+    estimates = []
+    for kept in (group != left_out for left_out in range(count)):
+        centred = [matrix[kept] - matrix[kept].mean(axis=0) for matrix in matrices]
+        observed = Permutations(0).schedule(int(kept.sum()))
+        estimates.append(_core.permuted_correlations(centred, observed).mean())
+    z, _, spread, power = (values[0] for values in effect_sizes(null))
+    if not spread > 0 or null[0] <= 0:
+        return 1.0
+    slope = null[0] ** (power - 1) / spread * (1 - (1 + z**2) / len(null))
+    return max(1.0, float(slope * np.sqrt((count - 1) * np.var(estimates))))
+
+
 def _raised_to(correlations: Floats, observed: Floats) -> Floats:
     """Each column to the power that makes its first value that of the data as given."""
     own, wanted = np.log(np.clip([correlations[0], observed], 1e-12, 1 - 1e-12))
@@ -117,7 +154,7 @@ def pls(
         Of the rows of `x`.
     """
     permutations = as_permutations(permutations)
-    first, second = Sample.of(x, tree), Sample.of(y, tree, "y")
+    first, second = Sample.of(x, tree), Sample.of(following_rows(x, y), tree, "y")
     if first.ids is not None and second.ids is not None and first.ids != second.ids:
         check_unique(first.ids, "x")
         second = second.rows(match_ids(first.ids, second.ids, ("x", "y"), allow_spare=False))
@@ -132,6 +169,7 @@ def pls(
         )
     return PartialLeastSquares(
         **PairedAxes._between(first, second, ("x", "y")),
+        _blocks=(first, second),
         null=_shuffled([first, second], permutations)[:, 0],
         settings={"null": "permutation", "tree": tree is not None} | permutations.settings,
     )
