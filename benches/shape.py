@@ -27,8 +27,8 @@ def shells(n: int, p: int, missing: int = 0) -> Inputs:
     return {"coords": coords}
 
 
-def total_ss(inputs: Inputs, **options: Any) -> Any:
-    aligned = pk.gpa(inputs["coords"], **options)
+def total_ss(inputs: Inputs, fit: Any = pk.gpa, **options: Any) -> Any:
+    aligned = fit(inputs["coords"], **options)
     return np.einsum("ijk,ijk", aligned.coords, aligned.coords) - len(aligned) * np.sum(
         aligned.mean**2
     )
@@ -67,6 +67,8 @@ WORKLOADS = [
         "gpa-slide-small", partial(shells, 20, 60), nine_passes, gpagen(SLIDING), {"geomorph": 2}
     ),
     Workload("gpa-slide-large", partial(shells, 300, 2000 + FIXED), slide),
+    Workload("gpa-weighted", partial(shells, 2000, 100), partial(total_ss, fit=pk.weighted_gpa)),
+    Workload("gpa-resistant", partial(shells, 200, 100), partial(total_ss, fit=pk.resistant_gpa)),
     Workload(
         "missing", partial(shells, 300, 100, 100), filled, {"geomorph": MISSING}, {"geomorph": 2}
     ),

@@ -84,7 +84,7 @@ NOISES: dict[Noise, str] = {
 
 
 @cache
-def _template(name: str, slides: bool) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def template(name: str, slides: bool) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The mean shape, and its sliders if they are to slide."""
     if name in ("ellipse", "helix"):
         angles = (np.arange(16) + 0.5) * np.pi / 8
@@ -118,14 +118,14 @@ class Scenario:
     @property
     def labels(self) -> np.ndarray:
         """Equal stretches along the first axis."""
-        along = _template(self.shape, False)[0][:, 0]
+        along = template(self.shape, False)[0][:, 0]
         return np.argsort(np.argsort(along)) * self.modules // len(along)
 
     def sample(
         self, rng: np.random.Generator, effect: str | None = None
     ) -> tuple[pk.Alignment, pk.Tree | None]:
         """With an `effect`, a factor moves each module ("modular") or the whole ("integrated")."""
-        shape, sliding = _template(self.shape, bool(self.criterion))
+        shape, sliding = template(self.shape, bool(self.criterion))
         root = self.noise(rng, shape)
         if effect:
             parts = np.eye(self.modules)[self.labels] if effect == "modular" else np.ones((1, 1))

@@ -48,6 +48,7 @@ from phenokit.shape.procrustes import gpa
 from phenokit.shape.registration import bookstein, fix_angle
 from phenokit.shape.screening import Outliers, flip_mirrored, outliers
 from phenokit.shape.spline import PartialWarps, bending_energy, partial_warps, warp
+from phenokit.shape.weighted import WeightedAlignment, resistant_gpa, weighted_gpa
 from phenokit.tree import Tree, simulate_tree
 
 __all__ = [
@@ -75,6 +76,7 @@ __all__ = [
     "PhyloSignal",
     "Tree",
     "TreeOrdination",
+    "WeightedAlignment",
     "ancestral_states",
     "bending_energy",
     "between_group_pca",
@@ -117,11 +119,13 @@ __all__ = [
     "read_table",
     "read_tree",
     "read_trees",
+    "resistant_gpa",
     "simulate_tree",
     "sliders_along",
     "spatial_null",
     "symmetry",
     "warp",
+    "weighted_gpa",
     "write_landmarks",
     "write_table",
     "write_tree",

@@ -124,8 +124,11 @@ class Registration:
             np.linalg.pinv(removed @ constraints.T, 1e-12).T @ constraints
             for constraints in _constraints(sample, rigid, tangents)
         ]
-        amounts = min(candidates, key=lambda c: np.linalg.norm(sample.values @ c.T @ removed))
+        values = sample.values if sample.weighting is None else sample.without(rigid).values
+        amounts = min(candidates, key=lambda c: np.linalg.norm(values @ c.T @ removed))
         projection = np.eye(shape.size) - removed.T @ amounts
+        if sample.weighting is not None:
+            projection = _core.matmul(sample.weighting.projection(rigid), projection)
         directions = frames.reshape(-1, sample.width)[~slides]
         return cls(projection, rigid, sample.width - sliding, directions, movements[~slides])
 

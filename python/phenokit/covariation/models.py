@@ -139,7 +139,10 @@ def fit_model(sample: Sample, model: str) -> NullCovariance:
     registration = Registration.of(sample)
     known: dict[str, Any] = {"model": model, "_sample": sample, "_registration": registration}
     if model == "geometric":
-        pattern = _core.matmul(registration.projection, registration.projection.T)
+        if sample.weighting is None:
+            pattern = _core.matmul(registration.projection, registration.projection.T)
+        else:
+            pattern = sample.weighting.of_noise(registration.projection)
         scale = float(np.sum(sample.values**2) / (len(sample) - 1) / np.trace(pattern))
         return GeometricNull(**known, scale=scale, _expected=scale * pattern)
     kernels = _decay_kernels if model == "spatial" else _self_similar_kernels

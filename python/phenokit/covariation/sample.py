@@ -13,6 +13,7 @@ from phenokit.errors import InputError, listing
 from phenokit.ordination.principal import centered
 from phenokit.ordination.space import Space, observe
 from phenokit.shape.alignment import Alignment
+from phenokit.shape.weighting import Weighting
 from phenokit.tree import Tree, check_tree
 from phenokit.tree.covariance import TipCovariance, one_row_a_tip
 from phenokit.tree.names import indexed_by_species
@@ -39,6 +40,7 @@ class Sample:
     superimposed: bool
     sliders: Indices | None
     surfaces: Indices | None
+    weighting: Weighting | None = None
 
     @classmethod
     def of(cls, x: Any, tree: Tree | None = None, name: str = "x") -> Sample:
@@ -64,7 +66,8 @@ class Sample:
         slid = [
             getattr(x, kind, None) if superimposed else None for kind in ("sliders", "surfaces")
         ]
-        return cls(data.ids, space, deviations, values, intercept, labels, superimposed, *slid)
+        sample = cls(data.ids, space, deviations, values, intercept, labels, superimposed, *slid)
+        return replace(sample, weighting=getattr(x, "_weighting", None))
 
     def __len__(self) -> int:
         return len(self.values)

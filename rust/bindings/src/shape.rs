@@ -1,9 +1,12 @@
 use ndarray::ArrayView3;
-use numpy::{IntoPyArray, PyArray3, PyReadonlyArray2, PyReadonlyArray3};
-use phenokit_core::shape::{
-    self, Carrier, Cause, Criterion, GpaOptions, SlideOptions, Sliders, Spline, Superimposition,
-    TriangleMesh,
+use numpy::{
+    IntoPyArray, PyArray3, PyArrayDyn, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3,
 };
+use phenokit_core::shape::{
+    self, Carrier, Cause, Covariance, Criterion, Gauge, GpaOptions, SlideOptions, Sliders, Spline,
+    Structure, Superimposition, TriangleMesh, Weights,
+};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::linalg::{Matrix, Vector};
@@ -41,6 +44,97 @@ fn align_to<'py>(
 ) -> PyResult<Fit<'py>> {
     let (coords, reference) = (coords.as_array(), reference.as_array());
     Ok(export(py, run(py, |control| shape::align_to(coords, reference, project, control))?))
+}
+
+/// The name of a structure to estimate, or a covariance in one of its forms.
+#[derive(FromPyObject)]
+enum Weighting<'py> {
+    Estimated(String),
+    Variances(PyReadonlyArray1<'py, f64>),
+    Directions(PyReadonlyArray3<'py, f64>),
+    Full(PyReadonlyArray2<'py, f64>),
+    Separable(PyReadonlyArray2<'py, f64>, PyReadonlyArray2<'py, f64>),
+}
+
+impl Weighting<'_> {
+    fn weights(&self) -> PyResult<Weights> {
+        Ok(Weights::Given(match self {
+            Self::Estimated(name) => {
+                return Ok(Weights::Estimated(match name.as_str() {
+                    "variances" => Structure::Variances,
+                    "directions" => Structure::Directions,
+                    "landmarks" => Structure::Landmarks,
+                    "separable" => Structure::Separable,
+                    "full" => Structure::Full,
+                    _ => return Err(PyValueError::new_err(format!("unknown structure {name}"))),
+                }));
+            }
+            Self::Variances(x) => Covariance::Variances(x.as_array().to_owned()),
+            Self::Directions(x) => Covariance::Directions(x.as_array().to_owned()),
+            Self::Full(x) => Covariance::Full(x.as_array().to_owned()),
+            Self::Separable(a, b) => {
+                Covariance::Separable(a.as_array().to_owned(), b.as_array().to_owned())
+            }
+        }))
+    }
+}
+
+type Factors<'py> = Vec<Bound<'py, PyArrayDyn<f64>>>;
+type WeightedFit<'py> = (Coords<'py>, (Matrix<'py>, Matrix<'py>, bool), Factors<'py>, usize, bool);
+
+#[pyfunction]
+fn weighted_gpa<'py>(
+    py: Python<'py>,
+    coords: PyReadonlyArray3<'py, f64>,
+    weighting: Weighting<'py>,
+    max_iterations: usize,
+) -> PyResult<WeightedFit<'py>> {
+    let (coords, weights) = (coords.as_array(), weighting.weights()?);
+    let fit = run(py, |control| shape::weighted_gpa(coords, weights, max_iterations, control))?;
+    let factors = match fit.covariance {
+        Covariance::Variances(x) => vec![x.into_dyn()],
+        Covariance::Directions(x) => vec![x.into_dyn()],
+        Covariance::Full(x) => vec![x.into_dyn()],
+        Covariance::Separable(a, b) => vec![a.into_dyn(), b.into_dyn()],
+    };
+    let factors = factors.into_iter().map(|x| x.into_pyarray(py)).collect();
+    let Gauge { reference, readings, isotropic } = fit.gauge;
+    let gauge = (reference.into_pyarray(py), readings.into_pyarray(py), isotropic);
+    Ok((fit.coords.into_pyarray(py), gauge, factors, fit.iterations, fit.converged))
+}
+
+#[pyfunction]
+fn weighted_fit<'py>(
+    py: Python<'py>,
+    coords: PyReadonlyArray3<'py, f64>,
+    reference: PyReadonlyArray2<'py, f64>,
+    readings: PyReadonlyArray2<'py, f64>,
+    isotropic: bool,
+) -> PyResult<Coords<'py>> {
+    let (reference, readings) = (reference.as_array().to_owned(), readings.as_array().to_owned());
+    let (coords, gauge) = (coords.as_array(), Gauge { reference, readings, isotropic });
+    Ok(run(py, |control| gauge.fit(coords, control))?.into_pyarray(py))
+}
+
+#[pyfunction]
+fn resistant_gpa<'py>(
+    py: Python<'py>,
+    coords: PyReadonlyArray3<'py, f64>,
+    max_iterations: usize,
+) -> PyResult<(Coords<'py>, Matrix<'py>, usize, bool)> {
+    let coords = coords.as_array();
+    let fit = run(py, |control| shape::resistant_gpa(coords, max_iterations, control))?;
+    Ok((fit.coords.into_pyarray(py), fit.reference.into_pyarray(py), fit.iterations, fit.converged))
+}
+
+#[pyfunction]
+fn resistant_fit<'py>(
+    py: Python<'py>,
+    coords: PyReadonlyArray3<'py, f64>,
+    reference: PyReadonlyArray2<'py, f64>,
+) -> PyResult<Coords<'py>> {
+    let (coords, reference) = (coords.as_array(), reference.as_array());
+    Ok(run(py, |control| shape::resistant_fit(coords, reference, control))?.into_pyarray(py))
 }
 
 /// The rows of `curves`, the surface points, whether by bending energy, iterations and tolerance.
@@ -194,6 +288,10 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(resample_polylines, module)?)?;
     module.add_function(wrap_pyfunction!(gpa, module)?)?;
     module.add_function(wrap_pyfunction!(align_to, module)?)?;
+    module.add_function(wrap_pyfunction!(weighted_gpa, module)?)?;
+    module.add_function(wrap_pyfunction!(weighted_fit, module)?)?;
+    module.add_function(wrap_pyfunction!(resistant_gpa, module)?)?;
+    module.add_function(wrap_pyfunction!(resistant_fit, module)?)?;
     module.add_function(wrap_pyfunction!(slide, module)?)?;
     module.add_function(wrap_pyfunction!(tangent_passes, module)?)?;
     module.add_function(wrap_pyfunction!(mirrored_specimens, module)?)?;

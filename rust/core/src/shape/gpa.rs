@@ -14,7 +14,7 @@ use crate::runtime::Control;
 use crate::{Error, Result};
 
 /// Coordinates that one task handles.
-const BLOCK: usize = 1 << 14;
+pub(super) const BLOCK: usize = 1 << 14;
 /// Movement of the unit-size mean in one round, below which it has converged.
 const TOLERANCE: f64 = 1e-12;
 /// A mirror image must fit this many times better, in squared distance, to be called one.
@@ -77,7 +77,7 @@ pub(super) fn check_dimensions(coords: ArrayView3<'_, f64>) -> Result<()> {
 }
 
 /// An order of specimens by their coordinates alone.
-fn by_content(a: &[f64], b: &[f64]) -> Ordering {
+pub(super) fn by_content(a: &[f64], b: &[f64]) -> Ordering {
     a.iter().zip(b).map(|(a, b)| a.total_cmp(b)).find(|x| x.is_ne()).unwrap_or(Ordering::Equal)
 }
 

@@ -6,16 +6,20 @@ mod outliers;
 mod planar;
 mod point;
 mod polyline;
+mod resistant;
 mod rotation;
 mod slide;
 mod spline;
+mod weighted;
 
 pub use gpa::{GpaOptions, Superimposition, align_to, gpa, mirrored_specimens};
 pub use missing::{estimate_by_mirroring, estimate_by_regression, estimate_by_spline};
 pub use outliers::{Cause, Screening, screen};
 pub use polyline::{Polyline, resample_polylines};
+pub use resistant::{ResistantFit, resistant_fit, resistant_gpa};
 pub use rotation::{fit_rotation, mean_shape, standardize};
 pub use slide::{
     Carrier, Criterion, Passes, Slid, SlideOptions, Sliders, TriangleMesh, slide, tangent_passes,
 };
 pub use spline::{Spline, bending_energy_matrix};
+pub use weighted::{Covariance, Gauge, Structure, WeightedFit, Weights, weighted_gpa};

@@ -53,7 +53,7 @@ fn quantile(values: impl Iterator<Item = f64>, share: f64) -> f64 {
     low + place.fract() * (above.iter().copied().reduce(f64::min).unwrap_or(low) - low)
 }
 
-fn median(values: impl Iterator<Item = f64>) -> f64 {
+pub(super) fn median(values: impl Iterator<Item = f64>) -> f64 {
     quantile(values, 0.5)
 }
 

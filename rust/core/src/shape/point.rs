@@ -82,6 +82,12 @@ pub(super) fn cross_products(a: &[Point], b: &[Point]) -> Turn {
     a.iter().zip(b).fold([[0.0; 3]; 3], |sum, (a, &b)| from_fn(|i| plus(sum[i], a[i], b)))
 }
 
+/// The inverse of the transpose. It is not finite if the matrix is singular.
+pub(super) fn inverse_transpose(&[a, b, c]: &Turn) -> Turn {
+    let factor = 1.0 / dot(a, cross(b, c));
+    [cross(b, c), cross(c, a), cross(a, b)].map(|row| scaled(row, factor))
+}
+
 pub(super) fn as_matrix(points: &[Point], dimensions: usize) -> Array2<f64> {
     Array2::from_shape_fn((points.len(), dimensions), |(j, a)| points[j][a])
 }

@@ -133,6 +133,20 @@ pub fn standardize(points: ArrayView2<'_, f64>) -> (Array2<f64>, f64) {
     (if size > 0.0 { centred / size } else { centred }, size)
 }
 
+/// A configuration centred, at unit size, and turned onto the centred `frame`.
+pub(super) fn in_frame(
+    points: ArrayView2<'_, f64>,
+    frame: ArrayView2<'_, f64>,
+) -> Result<Array2<f64>> {
+    let shape = standardize(points).0;
+    Ok(matmul(shape.view(), fit_rotation(shape.view(), frame, false)?.view()))
+}
+
+/// `I + first G + second G²`, where `x G` is `axis × x`. Every rotation has this form.
+pub(super) fn about_axis(axis: Point, first: f64, second: f64) -> Turn {
+    IDENTITY.map(|x| plus(plus(x, first, cross(axis, x)), second, cross(axis, cross(axis, x))))
+}
+
 /// Superimpose a few configurations of any dimension, giving them and their unit-size mean.
 ///
 /// For landmarks, [`gpa`](super::gpa) is much faster.
