@@ -4,7 +4,9 @@ SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.t
 
 .PHONY: build demo test lint bench validate
 
-build: .venv/.built
+# In two steps, because installing builds too.
+build: .venv/.installed
+	@$(MAKE) --no-print-directory --silent .venv/.built
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -12,7 +14,7 @@ build: .venv/.built
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --no-build-isolation --editable ".[dev]"
 	touch $@ && touch .venv/.built
 
-.venv/.built: $(SOURCES) | .venv/.installed
+.venv/.built: $(SOURCES)
 	VIRTUAL_ENV="$(CURDIR)/.venv" $(BIN)/maturin develop --release --skip-install --quiet
 	touch $@
 
