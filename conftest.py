@@ -1,3 +1,4 @@
+import signal
 import sys
 
 import matplotlib
@@ -14,3 +15,9 @@ def close_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def interruptible():
+    # A run in a shell's background inherits an ignored SIGINT, and tests of Ctrl-C would never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
