@@ -93,3 +93,10 @@ def test_a_failed_write_leaves_the_old_file(save, tmp_path):
     assert [one.read_text() for one in tmp_path.iterdir()] == ["old"]
     with pytest.raises(pk.InputError, match="folder does not exist"):
         pk.write_landmarks(np.ones((1, 2, 2)), tmp_path / "no" / "a.tps")
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx"])
+def test_ids_that_look_like_a_spreadsheet_s_quoting_come_back(tmp_path, name):
+    ids = ('="', '="01"', "'=a")
+    pk.write_landmarks(pk.Landmarks(np.arange(12).reshape(3, 2, 2), ids), tmp_path / name)
+    assert pk.read_landmarks(tmp_path / name).ids == ids

@@ -106,6 +106,8 @@ def is_missing(values: Any) -> NDArray[np.bool_] | bool:
         return False
     if values.dtype == np.float64 and not np.isnan(values.min()):
         return False
+    if values.dtype.kind == "f" and not np.isnan(values.min()):
+        return False
     import pandas as pd
 
     missing = np.asarray(pd.isna(values))

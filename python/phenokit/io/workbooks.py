@@ -25,8 +25,8 @@ def _cell_text(value: Any) -> str:
         value = value.date()
     if isinstance(value, bool):
         return str(value).upper()
-    if isinstance(value, str) and value.startswith("'") and FORMULA.match(value):
-        return f"'{value}"  # In a workbook the apostrophe is real, so it must outlast its removal.
+    if isinstance(value, str) and value.startswith(("'", '="')) and FORMULA.match(value):
+        return f"'{value}"  # In a workbook these marks are text, and must outlast their removal.
     return "" if value is None else str(value)
 
 

@@ -5,9 +5,9 @@ use faer::linalg::householder::{
 };
 use faer::linalg::solvers::Qr;
 use faer::{Conj, Par};
-use ndarray::{ArrayView2, ArrayViewMut2};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 
-use super::{as_faer, as_faer_mut};
+use super::{as_faer, as_faer_mut, from_faer};
 
 /// An orthogonal change of variables that brings some directions into the leading columns.
 pub struct Reflector(Qr<f64>);
@@ -16,6 +16,11 @@ impl Reflector {
     /// Afterwards the `r` rows of `directions` are zero beyond their first `r` columns.
     pub fn new(directions: ArrayView2<'_, f64>) -> Self {
         Self(as_faer(directions.t()).qr())
+    }
+
+    /// The directions of the new leading variables, one a column.
+    pub fn leading_axes(&self) -> Array2<f64> {
+        from_faer(self.0.compute_thin_Q().as_ref())
     }
 
     /// Change the variables of every row, on this thread.

@@ -14,7 +14,8 @@ use super::panels::{PANEL, Panels, Rows};
 use super::{Hypothesis, Model};
 use crate::linalg::aligned::{Aligned, padded};
 use crate::linalg::{
-    Reflector, gram, matmul, orthonormalize, product_into, semidefinite_factor, sum_of_squares,
+    Reflector, add_product, gram, matmul, orthonormalize, product_into, semidefinite_factor,
+    sum_of_squares,
 };
 use crate::resample::{self, Draw, Schedule, Statistic};
 use crate::runtime::Control;
@@ -80,18 +81,25 @@ struct SumsOfSquares {
 fn narrowed(
     residuals: ArrayView2<'_, f64>,
     reflector: &Reflector,
-    width: usize,
     control: &Control,
 ) -> Result<Array2<f64>> {
-    let n = residuals.nrows();
-    let mut turned = residuals.to_owned();
-    let blocks = turned.axis_chunks_iter_mut(Axis(0), 32).into_par_iter();
-    blocks.try_for_each(|block| control.check().map(|()| reflector.apply(block)))?;
-    let (head, tail) = turned.view().split_at(Axis(1), width);
+    let (n, p) = residuals.dim();
+    let axes = reflector.leading_axes();
+    let head = matmul(residuals, axes.view());
+    // A strip of the tail stays in cache from its making to its use.
+    let strip = (2_000_000_000 / (n * n)).clamp(64, 256);
+    let products_from = |&first: &usize| {
+        let columns = first..p.min(first + strip);
+        let mut tail = residuals.slice(s![.., columns.clone()]).to_owned();
+        add_product(tail.view_mut(), -1.0, head.view(), axes.slice(s![columns, ..]).t());
+        gram(tail.view())
+    };
     let mut products = Array2::zeros((n, n));
-    for columns in tail.axis_chunks_iter(Axis(1), (4_000_000_000 / (n * n)).max(64)) {
+    let firsts: Vec<usize> = (0..p).step_by(strip).collect();
+    for wave in firsts.chunks((400_000 / (n * n)).max(1)) {
         control.check()?;
-        products += &gram(columns);
+        let parts: Vec<_> = wave.par_iter().map(products_from).collect();
+        parts.iter().for_each(|part| products += part);
     }
     let tail = control.abandonable(move || semidefinite_factor(products.view()))?;
     Ok(concatenate![Axis(1), head, tail])
@@ -116,7 +124,7 @@ impl SumsOfSquares {
         // Decided for a typical run, so that no value depends on the number of permutations.
         let saving = 1000 * plan.cost() * (p - width).saturating_sub(n);
         if let Some(reflector) = reflector.take_if(|_| saving > n * n * (p + n) / 2) {
-            turned = narrowed(model.residuals, &reflector, width, control)?.into();
+            turned = narrowed(model.residuals, &reflector, control)?.into();
         }
         let turn = |rows: Range<usize>| {
             let mut block = turned.slice(s![rows, ..]).to_owned();
