@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 Inputs = Mapping[str, Any]
-SECONDS_OF_REPEATS = 0.5
+SECONDS_OF_REPEATS = 1.0
 MAX_REPEATS = 25
 
 
