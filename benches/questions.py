@@ -128,7 +128,7 @@ R_SETUP = (
 )
 
 # On the typical input these take R minutes, so it does a fifth of the permutations, unscaled.
-SHORTENED = (slopes, trajectories, manova, compare, subjects, symmetry, measurement_error)
+SHORTENED = (slopes, trajectories, manova, compare)
 
 
 def workload(ours: Any, size: str) -> Workload:
