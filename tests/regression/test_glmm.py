@@ -51,6 +51,15 @@ def test_matches_glmmtmb(name):
         close(fit.covariances[group], expected["random_cov"][group]["cov"], 1e-5)
 
 
+@pytest.mark.parametrize("name", ["salamanders_poisson", "cbpp_binomial"])
+def test_matches_lme4(name):
+    (formula, family, options), case = CASES[name], reference("glmm")[f"{name}_lme4"]
+    fit, expected = pk.glmm(formula, table(case["data"]), family, **options), case["results"]
+    close(fit.coef["estimate"], expected["coef"]["estimate"], 1e-5)
+    close(fit.coef["se"], expected["coef"]["se"], 1e-4)
+    close(fit.loglik, expected["loglik"], 1e-7)
+
+
 def test_the_likelihood_and_its_profile_are_the_laplace_approximations():
     data = grouped(groups=8)
     fit, z = pk.glmm("y ~ x + (1 | site)", data, "poisson"), np.eye(8)[data.site]
