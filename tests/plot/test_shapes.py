@@ -118,3 +118,11 @@ def test_the_ends_of_an_axis_share_one_colour_scale():
 def test_bad_input_is_explained(call, message):
     with pytest.raises(pk.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("kind", ["vectors", "grid", "wireframe"])
+def test_a_difference_fits_in_its_figure(kind):
+    shape = np.random.default_rng(0).normal(0, 0.1, (8, 2))
+    figure = pk.plot_difference(shape, 1.1 * shape[:, ::-1], kind=kind, links=[[0, 1]]).figure
+    figure.canvas.draw()
+    assert (figure.get_tightbbox().size <= 1.1 * figure.get_size_inches()).all()

@@ -123,6 +123,7 @@ def test_both_print_plot_pickle_and_ignore_the_order_of_rows():
         assert "Total" in str(result)
         assert result.plot().has_data()
         assert result.plot(kind="null").has_data()
+    assert first[0].plot(magnify=4).get_title() == "From original to mirrored, magnified 4×"
     assert first[0].plot(kind="fluctuating").has_data()
     assert pk.lm("symmetric ~ asymmetry", first[0]).df_residual == 8
 

@@ -42,6 +42,8 @@ def draw(scene: Scene, ax: Axes | None, bounds: Floats | None = None) -> Axes:
         # The frame is unseen, and would cut the outermost marks of a long shape.
         for collection in ax.collections:
             collection.set_clip_on(False)
+            # Unclipped arrows report a vast extent, which breaks the layout and a tight save.
+            collection.set_in_layout(False)
     _legend(scene, ax)
     return ax
 

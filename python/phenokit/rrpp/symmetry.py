@@ -94,6 +94,7 @@ class Symmetry(TermTests):
         `style` goes to `plot_difference` for the first, and to `plot_shapes` for the components.
         """
         from phenokit.plot.shapes import plot_difference, plot_shapes
+        from phenokit.plot.style import literal
 
         check_choice("kind", kind, ("directional", "fluctuating", "symmetric", "null"))
         if kind == "null" or term is not None:
@@ -106,7 +107,12 @@ class Symmetry(TermTests):
         longest = np.linalg.norm(first - second, axis=1).max()
         magnify = max(1, round(0.1 * np.ptp(first) / longest)) if longest > 1e-9 else 1
         defaults: dict[str, Any] = {"kind": "vectors", "names": self.sides, "magnify": magnify}
-        return plot_difference(first, second, ax, **(defaults | style))
+        style = defaults | style
+        drawn = plot_difference(first, second, ax, **style)
+        if not style.get("interactive"):
+            direction = f"From {self.sides[0]} to {self.sides[1]}"
+            drawn.set_title(literal(f"{direction}, magnified {style['magnify']:g}×"))
+        return drawn
 
 
 def _test(
