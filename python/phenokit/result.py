@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -31,7 +32,7 @@ def _format_number(value: float) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(ABC):
     """The base of all results.
 
     A subclass is a `@dataclass(frozen=True, eq=False, repr=False)` with `_heading` and `_summary`.
@@ -64,9 +65,9 @@ class Result:
             mutable = (dict, pandas.DataFrame, pandas.Series) if pandas else dict
             return value.copy() if isinstance(value, mutable) else read_only(value)
 
+    @abstractmethod
     def _heading(self) -> str:
         """A line or a few that say what was done."""
-        raise NotImplementedError
 
     def _summary(self) -> pd.DataFrame | None:
         """The table to print under the heading."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -44,12 +45,13 @@ def _held(grid: Grid) -> str:
     return "".join(f"\n{note}" for note in notes + [f"At {', '.join(fixed)}"] * bool(fixed))
 
 
-class Effects:
+class Effects(ABC):
     """Marginal means, contrasts and effect plots, for a result that has a `_predictor`."""
 
     @property
+    @abstractmethod
     def _predictor(self) -> Predictor:
-        raise NotImplementedError
+        """The estimates and the design that predictions come from."""
 
     def _grid(self, by: Sequence[str], at: Mapping[str, Any] | None) -> Grid:
         return Grid(self._predictor.frame.data, self._predictor.designs, by, at)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from phenokit.data import Floats, Ids, Indices, as_dataset, canonical_order
-from phenokit.effects import Effects, Predictor, Scale, Table
+from phenokit.data import Floats, Ids, Indices
+from phenokit.effects import Effects, Scale, Table
 from phenokit.effects.contrasts import RATIOS
 from phenokit.errors import (
     ConvergenceWarning,
@@ -26,19 +25,15 @@ from phenokit.formula.terms import contains
 from phenokit.regression.deviance import comparisons, deviance_table
 from phenokit.regression.diagnosis import Diagnosis, diagnose
 from phenokit.regression.estimation import Estimation
-from phenokit.regression.model import GIVEN_OFFSET, Model, Options
-from phenokit.regression.prediction import FamilyPredictor
+from phenokit.regression.model import Model, Options
+from phenokit.regression.prediction import FamilyPredictor, Part, prediction_table
 from phenokit.regression.profiles import Profiler, Profiles
+from phenokit.regression.simulation import MAX_SEED, simulated_responses
 from phenokit.result import Result
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
-
-MAX_SEED = 2**64 - 1
-MAX_SIMULATED = 1_000_000_000
-
-Part = Literal["mean", "conditional", "zero", "dispersion"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -322,45 +317,7 @@ class GeneralizedLinearModel(Effects, Profiles, Result):
         offset : array, optional
             Needed if the fit's `offset=` was an array.
         """
-        return self._predict(self._predictor, new, se, scale, part, confidence, offset)
-
-    def _predict(
-        self,
-        predictor: FamilyPredictor,
-        new: Any,
-        se: bool,
-        scale: Scale,
-        part: Part,
-        confidence: float,
-        offset: Any,
-    ) -> pd.DataFrame | pd.Series:
-        check_choice("scale", scale, ("response", "link"))
-        sides = {
-            name: slot
-            for name, slot in (("zero", ZERO), ("dispersion", DISPERSION))
-            if self._estimation.part(slot).names
-        }
-        check_choice("part, for this model,", part, ("mean", "conditional", *sides))
-        needs_offset = new is not None and GIVEN_OFFSET in predictor.frame.data
-        if needs_offset != (offset is not None):
-            raise InputError(
-                "give offset= when the fit had an array as its offset, and there are new data"
-            )
-        if needs_offset:
-            data = as_dataset(new)
-            values = np.full(len(data), offset) if np.isscalar(offset) else offset
-            new = data.assign(**{GIVEN_OFFSET: data.variable(values, "offset")})
-        points = predictor.new_data(new)
-        if part in sides:
-            columns = predictor.side(
-                sides[part], points, len(points.data), scale == "link", confidence
-            )
-        elif part == "conditional" and scale == "response":
-            columns = Predictor.response(predictor, points, confidence)
-        else:
-            columns = predictor.evaluate(points, scale, confidence)
-        table = points.frame(columns)
-        return table if se else table["fit"]
+        return prediction_table(self._predictor, new, se, scale, part, confidence, offset)
 
     def anova(self, type: Literal[1, 2, 3] = 1) -> Table:
         """Analysis of deviance for the terms of the mean.
@@ -403,27 +360,7 @@ class GeneralizedLinearModel(Effects, Profiles, Result):
 
         A response given as `cbind(successes, failures)` comes back as the successes.
         """
-        return self._simulate(self._draws, n, seed)
-
-    def _simulate(
-        self, draw: Callable[[Indices, int, int], Floats], n: int, seed: int
-    ) -> pd.DataFrame:
-        import pandas as pd
-
-        estimation, frame = self._estimation, self._estimation.model.frame
-        if estimation.model.family.quasi:
-            raise InputError(
-                "a quasi-likelihood has no distribution to draw from; "
-                'use family="nbinom1" for counts or "beta_binomial" for proportions'
-            )
-        n = whole_number("n", n, 1, max(1, MAX_SIMULATED // estimation.likelihood.rows))
-        order = canonical_order(frame.data.ids, estimation.likelihood.rows)
-        values = np.empty((len(order), n))
-        values[order] = draw(order, n, whole_number("seed", seed, 0, MAX_SEED)).T
-        if len(frame.response.columns) == 2:
-            responses = estimation.likelihood.responses
-            values = np.rint(values * (responses.size * responses.used)[:, None])
-        return pd.DataFrame(values, frame.index())
+        return simulated_responses(self._estimation, self._draws, n, seed)
 
     def _draws(self, order: Indices, n: int, seed: int) -> Floats:
         return self._estimation.rows.take(order).simulate(n, seed)

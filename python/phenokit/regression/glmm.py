@@ -15,9 +15,11 @@ from phenokit.family import MEAN, Rows, as_family
 from phenokit.mixed import components
 from phenokit.mixed.likelihood_tests import boundary_p, without_each_part
 from phenokit.mixed.structure import Random, RandomStructure
-from phenokit.regression.fit import GeneralizedLinearModel, Part
+from phenokit.regression.fit import GeneralizedLinearModel
 from phenokit.regression.laplace import Conditional, MixedLikelihood, MixedPredictor, MixedSolution
 from phenokit.regression.model import Model, Options, specify
+from phenokit.regression.prediction import Part, prediction_table
+from phenokit.regression.simulation import simulated_responses
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -171,11 +173,13 @@ class GeneralizedMixedModel(GeneralizedLinearModel):
         An unseen level gets effects of zero, and adds their whole variance to `se`.
         """
         predictor = self._with_random(random) if self._structure.chosen(random) else self._predictor
-        return self._predict(predictor, new, se, scale, part, confidence, offset)
+        return prediction_table(predictor, new, se, scale, part, confidence, offset)
 
     def simulate(self, n: int = 1, *, seed: int = 0, conditional: bool = False) -> pd.DataFrame:
         """As for `glm`. Each has new random effects, unless `conditional` keeps the modes."""
-        return self._simulate(self._draws if conditional else self._new_draws, n, seed)
+        return simulated_responses(
+            self._estimation, self._draws if conditional else self._new_draws, n, seed
+        )
 
     def _new_draws(self, order: Indices, n: int, seed: int) -> Floats:
         fixed = self._predictor.linear(self._predictor.new_data(None)).estimate

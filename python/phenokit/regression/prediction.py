@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from phenokit.data import Floats
-from phenokit.effects import Linear, Points, Predictor
+from phenokit.data import Floats, as_dataset
+from phenokit.effects import Linear, Points, Predictor, Scale
 from phenokit.effects.predictor import through_link
+from phenokit.errors import InputError, check_choice
 from phenokit.family import DISPERSION, MEAN, SLOTS, ZERO, Rows, apply_link, invert_link
 from phenokit.formula import Design
 from phenokit.regression.estimation import Estimation
+from phenokit.regression.model import GIVEN_OFFSET
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Part = Literal["mean", "conditional", "zero", "dispersion"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,3 +90,40 @@ class FamilyPredictor(Predictor):
         return through_link(
             "identity" if direct else "logit" if slot == ZERO else "log", linear, confidence
         )
+
+
+def prediction_table(
+    predictor: FamilyPredictor,
+    new: Any,
+    se: bool,
+    scale: Scale,
+    part: Part,
+    confidence: float,
+    offset: Any,
+) -> pd.DataFrame | pd.Series:
+    """What the `predict` of a fit returns."""
+    check_choice("scale", scale, ("response", "link"))
+    sides = {
+        name: slot
+        for name, slot in (("zero", ZERO), ("dispersion", DISPERSION))
+        if predictor.estimation.part(slot).names
+    }
+    check_choice("part, for this model,", part, ("mean", "conditional", *sides))
+    needs_offset = new is not None and GIVEN_OFFSET in predictor.frame.data
+    if needs_offset != (offset is not None):
+        raise InputError(
+            "give offset= when the fit had an array as its offset, and there are new data"
+        )
+    if needs_offset:
+        data = as_dataset(new)
+        values = np.full(len(data), offset) if np.isscalar(offset) else offset
+        new = data.assign(**{GIVEN_OFFSET: data.variable(values, "offset")})
+    points = predictor.new_data(new)
+    if part in sides:
+        columns = predictor.side(sides[part], points, len(points.data), scale == "link", confidence)
+    elif part == "conditional" and scale == "response":
+        columns = Predictor.response(predictor, points, confidence)
+    else:
+        columns = predictor.evaluate(points, scale, confidence)
+    table = points.frame(columns)
+    return table if se else table["fit"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -112,12 +113,13 @@ class Profile(Result):
         return self.table
 
 
-class Profiles:
+class Profiles(ABC):
     """Intervals, profiles and surfaces, for a result that has a `_profiler`."""
 
     @property
+    @abstractmethod
     def _profiler(self) -> Profiler:
-        raise NotImplementedError
+        """What refits the model with parameters held."""
 
     @property
     def _main_terms(self) -> Sequence[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
@@ -28,7 +29,7 @@ def constant_within(groups: Indices, first: Indices, columns: Mapping[str, Any])
     return kept
 
 
-class Specimens:
+class Specimens(ABC):
     """The methods that `Landmarks` and `Alignment` share."""
 
     if TYPE_CHECKING:
@@ -84,8 +85,9 @@ class Specimens:
         """The coordinates, if their lengths are in the same unit for all specimens."""
         return self.coords
 
+    @abstractmethod
     def _averaged(self, members: list[Indices], ids: Ids, columns: dict[str, Any]) -> Self:
-        raise NotImplementedError
+        """One specimen for each group of `members`."""
 
     def _frame(self, values: Floats, columns: Any) -> pd.DataFrame:
         import pandas as pd
