@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -36,6 +36,15 @@ def options(*, threads: int | None = None, progress: bool | None = None) -> Iter
     finally:
         _progress.reset(outer_progress)
         _threads.reset(outer_threads)
+
+
+def distribute(work: Callable[..., Any], count: int, *arguments: Any) -> Any:
+    """The rows of `count` independent items, such as bootstraps or chains, as one array.
+
+    `work(*arguments, start, stop)` gives one row for each item of that range, and a row depends
+    only on the arguments and its number. `work` and the arguments must pickle.
+    """
+    return work(*arguments, 0, count)
 
 
 def _someone_is_watching() -> bool:
