@@ -11,6 +11,9 @@ _Indices = NDArray[np.int64]
 
 __version__: str
 
+# posterior
+def summarise_draws(draws: _Floats, confidence: float) -> tuple[_Floats, list[str]]: ...
+
 # linalg
 
 def copy_finite(values: _Floats, out: _Floats) -> bool: ...

@@ -27,6 +27,7 @@ from phenokit.phylo.ancestors import Ancestors, ancestral_states
 from phenokit.phylo.rates import EvolutionaryRates, evolutionary_rates
 from phenokit.phylo.signal import PhyloSignal, phylo_signal
 from phenokit.plot.shapes import plot_difference, plot_shapes
+from phenokit.posterior import Posterior
 from phenokit.regression.diagnosis import Diagnosis
 from phenokit.regression.fit import GeneralizedLinearModel
 from phenokit.regression.glm import glm
@@ -74,6 +75,7 @@ __all__ = [
     "PartialWarps",
     "Permutations",
     "PhyloSignal",
+    "Posterior",
     "Tree",
     "TreeOrdination",
     "WeightedAlignment",

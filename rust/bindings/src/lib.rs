@@ -9,6 +9,7 @@ mod linalg;
 mod mixed;
 mod ordination;
 mod phylo;
+mod posterior;
 mod regression;
 mod resample;
 mod rrpp;
@@ -33,5 +34,6 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     tree::register(module)?;
     mixed::register(module)?;
     phylo::register(module)?;
+    posterior::register(module)?;
     Ok(())
 }

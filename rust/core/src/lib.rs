@@ -12,6 +12,7 @@ pub mod mixed;
 pub mod optimize;
 pub mod ordination;
 pub mod phylo;
+pub mod posterior;
 pub mod regression;
 pub mod resample;
 pub mod rrpp;
