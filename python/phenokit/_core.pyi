@@ -270,3 +270,24 @@ class RandomEffects:
         schedule: Schedule,
         flip: bool,
     ) -> _Floats: ...
+
+# discriminant
+
+def class_moments(
+    data: _Floats, classes: list[int]
+) -> tuple[_Floats, _Floats, _Floats, _Floats]: ...
+def class_distances(data: _Floats, centers: _Floats, roots: _Floats) -> _Floats: ...
+
+class PartitionSearch:
+    def __init__(
+        self,
+        listed: NDArray[np.uint16] | None,
+        ordinal: bool,
+        counts: list[float],
+        penalty: float,
+        equal_variance: bool,
+    ) -> None: ...
+    def verdicts(
+        self, means: _Floats, squares: _Floats
+    ) -> tuple[NDArray[np.uint16], _Floats, _Floats, _Floats, _Floats, _Floats]: ...
+    def weights(self, means: _Floats, squares: _Floats) -> _Floats: ...

@@ -1,5 +1,8 @@
 """The names that `phenokit` offers."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from phenokit.comparison import compare_models
 from phenokit.covariation.compare import compare_effects
 from phenokit.covariation.integration import integration, pls
@@ -52,6 +55,17 @@ from phenokit.shape.spline import PartialWarps, bending_energy, partial_warps, w
 from phenokit.shape.weighted import WeightedAlignment, resistant_gpa, weighted_gpa
 from phenokit.tree import Tree, simulate_tree
 
+if TYPE_CHECKING:
+    from phenokit.discriminant.multida import MultiDA
+else:
+
+    def __getattr__(name):
+        # scikit-learn takes a second to import, so its classifiers wait until they are used.
+        if name in ("MultiDA",):
+            return getattr(import_module(f"phenokit.discriminant.{name.lower()}"), name)
+        raise AttributeError(name)
+
+
 __all__ = [
     "Alignment",
     "Ancestors",
@@ -69,6 +83,7 @@ __all__ = [
     "MaximumLikelihood",
     "Mesh",
     "MixedModel",
+    "MultiDA",
     "MultivariateMixedModel",
     "Ordination",
     "Outliers",

@@ -3,6 +3,7 @@
 use pyo3::prelude::*;
 
 mod covariation;
+mod discriminant;
 mod family;
 mod io;
 mod linalg;
@@ -25,6 +26,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     regression::register(module)?;
     io::register(module)?;
     covariation::register(module)?;
+    discriminant::register(module)?;
     linalg::register(module)?;
     resample::register(module)?;
     rrpp::register(module)?;

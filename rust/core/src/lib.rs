@@ -4,6 +4,7 @@
 //! on the current rayon pool, and no result depends on that pool's size.
 
 pub mod covariation;
+pub mod discriminant;
 mod error;
 pub mod family;
 pub mod io;

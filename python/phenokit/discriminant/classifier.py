@@ -1,0 +1,94 @@
+"""What the two classifiers share."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from phenokit.data import Floats
+from phenokit.discriminant.inputs import Classes, Features, as_classes, as_features
+from phenokit.errors import InputError
+from phenokit.result import Result
+
+
+class Classifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
+    """A generative classifier: a density for each class, and Bayes' rule."""
+
+    _log_priors: Floats
+    _classes: Classes
+
+    @abstractmethod
+    def _log_densities(self, features: Features) -> Floats:
+        """For each row and class, up to a constant of the row."""
+
+    @abstractmethod
+    def summary(self) -> Result:
+        """What the fit found."""
+
+    def _remember(self, features: Features, classes: Classes | None) -> None:
+        """Forget any earlier fit, and set the attributes that scikit-learn expects."""
+        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
+            delattr(self, name)
+        self._columns = features.columns
+        self.n_features_in_ = features.values.shape[1]
+        names = features.columns.names
+        if names is not None and set(map(type, names)) == {str}:
+            self.feature_names_in_ = np.array(names, object)
+        if classes is not None:
+            self._classes = classes
+            self.classes_ = classes.levels
+            self.priors_ = np.exp(self._log_priors)
+
+    def _features(self, X: Any) -> Features:
+        check_is_fitted(self)
+        return as_features(X, self._columns, type(self).__name__)
+
+    def _log_posteriors(self, features: Features) -> Floats:
+        densities = self._log_densities(features)
+        if not (finite := np.isfinite(densities).all(axis=1)).all():
+            features.check_finite(allow_missing=self.__sklearn_tags__().input_tags.allow_nan)
+            row = int(np.argmin(finite))
+            place = features.place(row, int(np.nanargmax(np.abs(features.values[row]))))
+            raise InputError(f"{place} is too far from the training data; check its units")
+        return log_softmax(densities + self._log_priors, axis=1)
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithm of `predict_proba`."""
+        return self._log_posteriors(self._features(X))
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Each row's probability of each class, in the order of `classes_`.
+
+        If both `X` and the training data have column names, columns are matched by name, and any
+        others are ignored.
+        """
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> Any:
+        """The most probable class of each row."""
+        best = self.predict_log_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_table(self, X: Any) -> pd.DataFrame:
+        """The `predicted` class and each class's probability, indexed by the ids of `X`."""
+        features = self._features(X)
+        logs = self._log_posteriors(features)
+        names = [f"p_{label}" for label in self._classes.labels]
+        index = None if features.ids is None else pd.Index(features.ids, name="id")
+        table = pd.DataFrame(np.exp(logs), index, names)
+        table.insert(0, "predicted", self.classes_[logs.argmax(axis=1)])
+        return table
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are classified correctly. `y` is matched to `X` by id."""
+        features = self._features(X)
+        predicted = self.classes_[self._log_posteriors(features).argmax(axis=1)]
+        truth = as_classes(y, X, features, least=1)
+        return float(np.average(truth.levels[truth.codes] == predicted, weights=sample_weight))
+
+    def __str__(self) -> str:
+        return repr(self.summary()) if hasattr(self, "n_features_in_") else repr(self)

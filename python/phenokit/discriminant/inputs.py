@@ -1,0 +1,231 @@
+"""Features and classes at the door, in every form that scikit-learn or phenokit passes them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+from sklearn.utils import check_array, column_or_1d
+
+from phenokit.data import Floats, Ids, Indices, in_order_of
+from phenokit.data.frames import following_rows, has_row_numbers, index_ids, is_frame, is_pandas
+from phenokit.data.ids import as_ids, id_text
+from phenokit.data.variables import column_labels
+from phenokit.errors import InputError, listing, nearest
+
+MAX_CLASSES = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """What is known of the features besides their values."""
+
+    shape: tuple[int, ...]
+    """Of one specimen."""
+    names: tuple[Any, ...] | None
+
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        if self.names is None and len(self.shape) == 1:
+            return tuple(range(self.shape[0]))
+        return self.names or column_labels(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """One row a specimen, in any memory layout. The values may not be finite."""
+
+    values: Floats
+    columns: Columns
+    ids: Ids | None
+
+    def place(self, row: int, column: int) -> str:
+        specimen = int(row) if self.ids is None else self.ids[row]
+        return f"column {self.columns.labels[column]!r}, specimen {specimen!r}"
+
+    def check_finite(self, *, allow_missing: bool = False) -> None:
+        bad = np.isinf(self.values) if allow_missing else ~np.isfinite(self.values)
+        if bad.any():
+            row, column = divmod(int(np.argmax(bad)), bad.shape[1])
+            problem = "is infinite; correct it"
+            if np.isnan(self.values[row, column]):
+                problem = "is missing (NaN); fill it in, or use GenDA, which allows missing cells"
+            raise InputError(f"{self.place(row, column)} {problem}")
+
+
+def _by_name(frame: pd.DataFrame, names: tuple[Any, ...]) -> pd.DataFrame:
+    positions = frame.columns.get_indexer(pd.Index(names))
+    if (positions < 0).any():
+        lacking = [name for name, at in zip(names, positions, strict=True) if at < 0]
+        guess = nearest(lacking[0], frame.columns.difference(pd.Index(names), sort=False)[:2000])
+        raise InputError(
+            f"X lacks the columns {listing(lacking)}, which the model was fitted with; "
+            + (f"is {guess!r} meant to be {lacking[0]!r}?" if guess else "add or rename them")
+        )
+    return frame.iloc[:, positions]
+
+
+def _as_pandas(table: Any) -> pd.DataFrame:
+    if is_pandas(table):
+        return table
+    if isinstance(table, Mapping):
+        try:
+            return pd.DataFrame(table)
+        except ValueError as error:
+            raise InputError(f"X must hold columns of one length: {error}") from None
+    import narwhals as nw
+
+    frame = nw.from_native(table, eager_only=True)
+    if all(dtype.is_numeric() for dtype in frame.schema.dtypes()):
+        return pd.DataFrame(frame.to_numpy(), columns=frame.columns, copy=False)
+    return pd.DataFrame({name: frame[name].to_numpy() for name in frame.columns})
+
+
+def _from_frame(frame: pd.DataFrame, wanted: tuple[Any, ...] | None) -> Features:
+    names, ids = tuple(frame.columns.tolist()), index_ids(frame)
+    if not frame.columns.is_unique:
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise InputError(f"X has several columns named {listing(repeated)}; rename them")
+    for key in ("id", "ID", "Id"):
+        if key in frame.columns:
+            ids = as_ids(frame[key]) if ids is None or has_row_numbers(frame) else ids
+            frame = frame.drop(columns=key)
+            names = tuple(frame.columns.tolist())
+    if wanted is not None and names != wanted:
+        frame, names = _by_name(frame, wanted), wanted
+    dtypes = frame.dtypes.to_numpy()
+    if any(dtype.kind not in "biuf" for dtype in set(dtypes)):
+        text = [x for x, it in zip(names, dtypes, strict=True) if it.kind not in "biuf"]
+        allowed = ("boolean", "integer", "floating", "mixed-integer-float", "empty")
+        if text := [x for x in text if pd.api.types.infer_dtype(frame[x]) not in allowed]:
+            raise InputError(
+                f"X must have numeric columns only, but {listing(text)} are not; drop them, or "
+                "code them as 0 and 1 with pandas.get_dummies"
+            )
+    if not all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in set(dtypes)):
+        frame = frame.astype("Float64")
+        return Features(frame.to_numpy(float, na_value=np.nan), Columns((len(names),), names), ids)
+    return Features(frame.to_numpy(float), Columns((len(names),), names), ids)
+
+
+def _from_array(x: Any) -> Features:
+    ids = x.ids if hasattr(x, "coords") else None
+    if isinstance(x, list) and x and all(hasattr(one, "coords") for one in x):
+        # scikit-learn splits an alignment into folds one specimen at a time.
+        ids = None if x[0].ids is None else tuple(name for one in x for name in one.ids)
+        x = np.concatenate([one.coords for one in x])
+    if isinstance(x, np.ma.MaskedArray):
+        x = np.ma.filled(x.astype(np.float64), np.nan)
+    try:
+        values = check_array(x, dtype=np.float64, ensure_all_finite=False, allow_nd=True)
+    except ValueError as error:
+        raise InputError(f"X must be a table of numbers, one row a specimen. {error}") from None
+    return Features(values.reshape(len(values), -1), Columns(values.shape[1:], None), ids)
+
+
+def as_features(x: Any, fitted: Columns | None = None, owner: str = "") -> Features:
+    """Read `x`. Its columns are matched to those `fitted`: by name, if both have names."""
+    if is_frame(x) or (isinstance(x, Mapping) and not issparse(x)):
+        features = _from_frame(_as_pandas(x), fitted.names if fitted else None)
+    else:
+        features = _from_array(x)
+    if features.values.size == 0:
+        raise InputError(f"X has no values: its shape is {features.values.shape}")
+    features = replace(features, values=np.require(features.values, requirements="A"))
+    if fitted is None:
+        return features
+    shape, expected = features.columns.shape, int(np.prod(fitted.shape))
+    if features.values.shape[1] != expected:
+        raise InputError(
+            f"X has {features.values.shape[1]} features, but {owner} is expecting {expected} "
+            "features as input"
+        )
+    if len(shape) > 1 and len(fitted.shape) > 1 and shape != fitted.shape:
+        raise InputError(f"each specimen must have the shape {fitted.shape}; got {shape}")
+    return replace(features, columns=fitted)
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """Each row's position among the sorted `levels`."""
+
+    codes: Indices
+    levels: Any
+    order: Indices
+    """The levels' positions, in a categorical's own order if they have one."""
+    name: str
+
+    @property
+    def counts(self) -> Indices:
+        return np.bincount(self.codes)
+
+    @property
+    def labels(self) -> list[str]:
+        return [id_text(level) for level in self.levels.tolist()]
+
+
+def as_classes(y: Any, x: Any, features: Features, least: int = 2) -> Classes:
+    """The class of each row of `x`, matched by id if both carry ids."""
+    if is_frame(y) and y.shape[1] == 1:
+        y = y[y.columns[0]]
+    name = getattr(y, "name", None)
+    if has_row_numbers(y) and has_row_numbers(x):
+        y = following_rows(x, y)
+    values = in_order_of(features.ids, len(features.values), y, "y")
+    categories = getattr(values, "categories", None)
+    try:
+        values = column_or_1d(np.asarray(values), warn=True)
+    except ValueError as error:
+        raise InputError(f"y must have one class for each row: {error}") from None
+    absent = pd.isna(values) | (np.isinf(values) if values.dtype.kind == "f" else False)
+    if absent.any():
+        row = int(np.argmax(absent))
+        raise InputError(
+            f"y has no class (NaN or infinity) for specimen "
+            f"{row if features.ids is None else features.ids[row]!r}; fill it in or drop the row"
+        )
+    if values.dtype.kind == "O" and not all(isinstance(value, str) for value in values):
+        if any(isinstance(value, str) for value in values):
+            raise InputError("y mixes text and numbers; make its labels all of one kind")
+        values = np.array(values.tolist())
+    if values.dtype.kind == "f" and (values != np.round(values)).any():
+        raise InputError("Unknown label type: y is continuous, but must name each row's class")
+    levels, codes = np.unique(values, return_inverse=True)
+    if len(levels) < least:
+        raise InputError(f"y has one class, {listing(levels.tolist())}; at least two are needed")
+    if len(levels) > MAX_CLASSES:
+        raise InputError(f"y has {len(levels):,} classes, and the limit is {MAX_CLASSES:,}")
+    ranks = range(len(levels)) if categories is None else categories.get_indexer(levels)
+    return Classes(codes, levels, np.argsort(ranks), "class" if name is None else str(name))
+
+
+def log_priors(priors: Any, classes: Classes) -> Floats:
+    """The log of each class's prior probability."""
+    if priors is None:
+        return np.log(classes.counts / len(classes.codes))
+    if isinstance(priors, str) and priors == "equal":
+        return np.full(len(classes.levels), -np.log(len(classes.levels)))
+    try:
+        shares = np.array(by_class(priors, classes, "priors"), float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f'priors must be "equal" or a number for each class: {error}') from None
+    if not (shares.ndim == 1 and np.isfinite(shares).all() and (shares > 0).all()):
+        raise InputError(f"priors must be positive numbers; got {priors!r}")
+    return np.log(shares / shares.sum())
+
+
+def by_class(values: Any, classes: Classes, name: str) -> Sequence[Any]:
+    """One value for each class: by name from a mapping or series, or else in sorted order."""
+    if isinstance(values, Mapping | pd.Series):
+        named = {id_text(label): value for label, value in values.items()}
+        if lacking := [label for label in classes.labels if label not in named]:
+            raise InputError(f"{name} lacks the classes {listing(lacking)}")
+        return [named[label] for label in classes.labels]
+    if len(values) != len(classes.levels):
+        raise InputError(
+            f"{name} has {len(values)} entries, but the classes are {listing(classes.labels)}"
+        )
+    return list(values)

@@ -1,0 +1,13 @@
+//! multiDA (Romanes, Ormerod and Yang 2020): each feature weighs the partitions of the classes.
+//!
+//! The data are reduced once to [`Moments`]. The weighted sum of a feature's log densities over all
+//! partitions is one quadratic for each class, so prediction does not depend on their number.
+
+mod candidates;
+mod lattice;
+mod moments;
+mod search;
+
+pub use candidates::Candidates;
+pub use moments::{Moments, distances, moments};
+pub use search::{Search, Verdicts};

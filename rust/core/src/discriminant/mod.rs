@@ -1,0 +1,4 @@
+//! Classifiers: independent features that group the classes (multiDA), and a latent-variable model
+//! of mixed columns (genDA).
+
+pub mod grouping;
