@@ -112,8 +112,8 @@ def _from_frame(frame: pd.DataFrame, wanted: tuple[Any, ...] | None) -> Features
 
 
 def _from_array(x: Any) -> Features:
-    ids = x.ids if hasattr(x, "coords") else None
-    if isinstance(x, list) and x and all(hasattr(one, "coords") for one in x):
+    ids = getattr(x, "ids", None)
+    if isinstance(x, list) and x and all(hasattr(one, "ids") for one in x):
         # scikit-learn splits an alignment into folds one specimen at a time.
         ids = None if x[0].ids is None else tuple(name for one in x for name in one.ids)
         x = np.concatenate([one.coords for one in x])
