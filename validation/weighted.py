@@ -10,7 +10,7 @@ import phenokit as pk
 from validation import shapes
 from validation.harness import Section, Study, markdown_table, replicate
 
-SETS, SPECIMENS, MANY = 10, 50, 200
+SETS, SPECIMENS, MANY = 30, 50, 200
 FITS: dict[str, Callable[[np.ndarray], pk.Alignment]] = {
     "gpa": pk.gpa,
     **{
@@ -72,20 +72,25 @@ def anova(
     return {f"anova after {fit}": p(fit) for fit in fits}
 
 
-def modularity(
+def modules(
     noise: shapes.Noise, rng: np.random.Generator, effect: bool, draws: pk.Permutations
 ) -> dict[str, float]:
     coords, variances = simulate(rng, "ellipse", noise)
     labels = shapes.Scenario("ellipse", noise).labels
-    loadings = rng.normal(0, 0.6, coords.shape[1:]) * np.sqrt(variances)[:, None]
-    coords += effect * rng.normal(size=(SPECIMENS, 2, 1))[:, labels] * loadings
-    aligned = pk.weighted_gpa(coords)
-    return {
-        f"modularity ({null}) after variances": pk.modularity(
-            aligned, labels, null=null, permutations=draws
-        ).p
-        for null in ("spatial", "geometric")
-    }
+    loadings = effect * rng.normal(0, 0.6, coords.shape[1:]) * np.sqrt(variances)[:, None]
+    factors = rng.normal(size=(SPECIMENS, 2, 1))
+    results = {}
+    for fit in ("variances", "resistant"):
+        for test, parts in (pk.modularity, labels), (pk.integration, 0 * labels):
+            if effect or test is pk.modularity:
+                aligned = FITS[fit](coords + factors[:, parts] * loadings)
+                nulls = {"spatial": pk.spatial_null(aligned)}
+                if fit == "variances" and noise is shapes.unequal:
+                    nulls["geometric"] = pk.geometric_null(aligned)
+            for name, null in nulls.items():
+                found = test(aligned, labels, null=null, permutations=draws)
+                results[f"{test.__name__} ({name}) after {fit}"] = found.p
+    return results
 
 
 def errors(name: str, noise: shapes.Noise, rng: np.random.Generator) -> tuple[list[float], ...]:
@@ -140,7 +145,8 @@ SECTION = Section(
     [
         Study("ellipse, Pinocchio", partial(anova, "ellipse", pinocchio)),
         Study("helix, exponential decay", partial(anova, "helix", shapes.exponential)),
-        Study("ellipse, unequal variances", partial(modularity, shapes.unequal)),
+        Study("ellipse, unequal variances", partial(modules, shapes.unequal)),
+        Study("ellipse, Pinocchio and decay", partial(modules, correlated_pinocchio)),
     ],
     recovery,
 )

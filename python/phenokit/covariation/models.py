@@ -146,13 +146,16 @@ def fit_model(sample: Sample, model: str) -> NullCovariance:
         scale = float(np.sum(sample.values**2) / (len(sample) - 1) / np.trace(pattern))
         return GeometricNull(**known, scale=scale, _expected=scale * pattern)
     kernels = _decay_kernels if model == "spatial" else _self_similar_kernels
-    covariance, scaled, converged = _core.fit_spatial(
+    fits = _core.fit_spatial(
         _core.matmul(sample.contrasts(), registration.basis.T),
         registration.counts.tolist(),
         registration.directions,
         registration.rigid @ registration.basis.T,
         kernels(sample.space.center),
     )
+    # Both forms have the same parameters. Any bias towards the first makes integration liberal.
+    scaled = fits[1][1] < fits[0][1]
+    covariance, _, converged = fits[scaled]
     if not converged:
         warn(f"the fit of the {model} null did not converge", ConvergenceWarning)
     return NullCovariance(

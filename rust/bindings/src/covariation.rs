@@ -107,12 +107,12 @@ fn fit_spatial<'py>(
     directions: PyReadonlyArray2<'py, f64>,
     removed: PyReadonlyArray2<'py, f64>,
     kernels: PyReadonlyArray3<'py, f64>,
-) -> PyResult<(Matrix<'py>, bool, bool)> {
+) -> PyResult<[(Matrix<'py>, f64, bool); 2]> {
     let (directions, removed) = (directions.as_array(), removed.as_array());
     let coordinates = Coordinates { counts: &counts, directions, removed };
     let (data, kernels) = (data.as_array(), kernels.as_array());
-    let fit = run(py, |control| covariation::fit_spatial(data, coordinates, kernels, control))?;
-    Ok((fit.covariance.into_pyarray(py), fit.scaled, fit.converged))
+    let fits = run(py, |control| covariation::fit_spatial(data, coordinates, kernels, control))?;
+    Ok(fits.map(|fit| (fit.covariance.into_pyarray(py), fit.deviance, fit.converged)))
 }
 
 #[pyclass(frozen, module = "phenokit._core")]

@@ -44,12 +44,12 @@ pub struct Coordinates<'a> {
 pub struct SpatialFit {
     /// Among the columns, before superimposition.
     pub covariance: Array2<f64>,
-    /// Whether the second form was chosen.
-    pub scaled: bool,
+    /// Twice the negative log-likelihood, penalised, up to a constant that both forms share.
+    pub deviance: f64,
     pub converged: bool,
 }
 
-/// Fit both forms by restricted maximum likelihood, and keep the better.
+/// Fit both forms by restricted maximum likelihood.
 ///
 /// The rows of `data` are independent with mean zero. `kernels` are `(kernels, landmarks, landmarks)`.
 ///
@@ -60,7 +60,7 @@ pub fn fit_spatial(
     coordinates: Coordinates<'_>,
     kernels: ArrayView3<'_, f64>,
     control: &Control,
-) -> Result<SpatialFit> {
+) -> Result<[SpatialFit; 2]> {
     let removed = orthonormalize(coordinates.removed, |_| 1e-8).vectors;
     let mut kept = data.to_owned();
     add_product(kept.view_mut(), -1.0, matmul(data, removed.t()).view(), removed.view());
@@ -102,13 +102,7 @@ pub fn fit_spatial(
     };
     let scaled = Model { scaled: true, ..shared.clone() };
     let (first, second) = rayon::join(|| shared.fit(control), || scaled.fit(control));
-    let (first, second) = (first?, second?);
-    // In smooth data the second form fits more noise, so it must pay Akaike's price for its scales.
-    let scales: usize = coordinates.counts.iter().map(|count| count * (count + 1) / 2).sum();
-    let price = 2.0 * scales as f64 / shared.specimens;
-    let (_, mut best) = if second.0 + price < first.0 { second } else { first };
-    best.covariance *= variance;
-    Ok(best)
+    Ok([first?, second?].map(|fit| SpatialFit { covariance: fit.covariance * variance, ..fit }))
 }
 
 #[derive(Clone)]
@@ -142,18 +136,15 @@ struct Parts {
 }
 
 impl Model {
-    /// The penalised deviance and the fit.
-    fn fit(&self, control: &Control) -> Result<(f64, SpatialFit)> {
+    fn fit(&self, control: &Control) -> Result<SpatialFit> {
         let entries: usize = self.blocks.iter().map(|block| block.len().pow(2)).sum();
         let start = Array1::zeros(self.steps.len() + entries);
         let objective = |at: ArrayView1<'_, f64>| self.deviance(&self.parts(at));
         let found =
             minimize(objective, start, 2.0 * TOLERANCE / self.specimens, MAX_STEPS, control)?;
         let covariance = self.covariance(&self.parts(found.position.view()));
-        Ok((
-            found.value,
-            SpatialFit { covariance, scaled: self.scaled, converged: found.converged },
-        ))
+        let deviance = found.value * self.specimens;
+        Ok(SpatialFit { covariance, deviance, converged: found.converged })
     }
 
     fn parts(&self, parameters: ArrayView1<'_, f64>) -> Parts {
