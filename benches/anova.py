@@ -67,5 +67,6 @@ WORKLOADS = [
     workload("100-species", partial(specimens, 1000, 300, 100)),
     workload("5000-rows", partial(specimens, 5000, 300)),
     Workload("anova-100000-permutations", partial(specimens, 500, 300, 10, 99_999), ours),
+    Workload("anova-million-permutations", partial(specimens, 500, 300, 10, 999_999), ours),
     Workload("anova-million-rows", partial(specimens, 1_000_000, 60, 10, 99), ours),
 ]

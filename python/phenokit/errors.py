@@ -30,6 +30,10 @@ class NotPositiveDefiniteError(InputError):
         return f"the matrix is not positive definite, from row {self.args[0]} on"
 
 
+class CheckpointError(InputError):
+    """A checkpoint cannot serve this run."""
+
+
 class DataWarning(UserWarning):
     """The analysis went ahead, but something in the data deserves a look."""
 

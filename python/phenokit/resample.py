@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec
 
 import numpy as np
 
 from phenokit import _core
 from phenokit.data import Dataset, Factor, Floats, Indices, as_factor, canonical_order, in_order_of
 from phenokit.errors import InputError, check_choice, whole_number
+from phenokit.runtime import distribute
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,6 +21,7 @@ DEFAULT_SEED = 0
 MAX_PERMUTATIONS = 100_000_000
 
 Effect = Literal["box-cox", "log"]
+_Arguments = ParamSpec("_Arguments")
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,26 @@ class Permutations:
 
 def as_permutations(permutations: int | Permutations) -> Permutations:
     return permutations if isinstance(permutations, Permutations) else Permutations(permutations)
+
+
+def resampled(
+    statistic: Callable[_Arguments, Floats], *args: _Arguments.args, **kwargs: _Arguments.kwargs
+) -> Floats:
+    """Call a function of the core that takes a schedule, and gives a row for each of its draws.
+
+    Every such call goes through here, which gives it the executor and the checkpoint in force.
+    """
+    (schedule,) = (x for x in args if isinstance(x, _core.Schedule))
+    if schedule.count == 1:
+        return statistic(*args, **kwargs)
+    return distribute(_some_draws, schedule.count, statistic, args, kwargs)
+
+
+def _some_draws(
+    statistic: Callable[..., Floats], args: Any, kwargs: Any, start: int, stop: int
+) -> Floats:
+    part = (x.part(start, stop) if isinstance(x, _core.Schedule) else x for x in args)
+    return statistic(*part, **kwargs)
 
 
 def describe_permutations(settings: Any) -> str:

@@ -117,7 +117,7 @@ def test_ctrl_c_stops_a_run_of_hours_and_the_next_one_works():
 def test_the_progress_bar_shows_where_someone_watches(
     progress, notebook, shown, capsys, monkeypatch
 ):
-    monkeypatch.setattr("phenokit.runtime.QUIET_SECONDS", -1)
+    monkeypatch.setattr("phenokit.runtime.progress.QUIET_SECONDS", -1)
     if notebook:
         monkeypatch.setitem(sys.modules, "ipykernel", sys)
     with pk.options(progress=progress):

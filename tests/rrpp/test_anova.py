@@ -380,3 +380,18 @@ def test_bad_input_is_named(formula, changes, options, message):
 def test_bad_settings_are_named(options, message):
     with pytest.raises(pk.InputError, match=message):
         pk.lm(FORMULA, DATA).anova(**options)
+
+
+@pytest.mark.parametrize("p", [8, 13, 37])
+def test_tall_data_which_are_read_in_place_match_the_definition(p):
+    data = simulated(100_000, p)
+    fit = pk.lm("y ~ x + a", data)
+    null, design, y = fit.anova(permutations=2).null, fit.design_matrix.to_numpy(), data["y"]
+    basis = np.linalg.qr(design)[0].T
+    for term, (first, last) in enumerate([(1, 2), (2, 4)]):
+        fitted = basis[:first].T @ (basis[:first] @ y)
+        for number, rows in enumerate(pk.Permutations(2).draws(len(y))):
+            sample = fitted + (y - fitted)[rows]
+            ss = np.sum((basis @ sample) ** 2, axis=1)
+            error = (np.sum(sample**2) - ss.sum()) / fit.df_residual
+            assert_allclose(np.asarray(null)[number, term], ss[first:last].mean() / error, 1e-8)

@@ -8,6 +8,7 @@ import click
 import phenokit as pk
 from phenokit.cli import output
 from phenokit.cli.reading import FILE, landmark_options, read_landmarks
+from phenokit.cli.running import running, running_options
 from phenokit.errors import InputError
 
 
@@ -38,7 +39,7 @@ from phenokit.errors import InputError
 )
 @click.option("-o", "--output", "destination", type=FILE, help="Write the table to this file.")
 @click.option("--figure", "--plot", "figure", type=FILE, help="Save a figure as PNG, PDF or SVG.")
-@click.option("--threads", type=int, help="[default: one for each core]")
+@running_options
 @landmark_options
 def anova(landmarks: str | None, data: Path | None, figure: Path | None, **given: Any) -> None:
     """Align LANDMARKS and test a linear model by permutation.
@@ -50,13 +51,14 @@ def anova(landmarks: str | None, data: Path | None, figure: Path | None, **given
     phenokit anova skulls.tps --data specimens.csv --formula "shape ~ log(size) * species"
     """
     output.check_outputs(
-        [given["destination"], figure], [landmarks, data, given["sliders"], given["tree"]]
+        [given["destination"], figure, given["checkpoint"]],
+        [landmarks, data, given["sliders"], given["tree"]],
     )
     output.check_figure(figure)
     permutations = pk.Permutations(
         given["permutations"], seed=given["seed"], blocks=given["blocks"], like_r=given["like_r"]
     )
-    with pk.options(threads=given["threads"]):
+    with running(given):
         aligned, dataset = _read(landmarks, data, given)
         rows = {name: given[name] for name in ("transform", "weights", "subjects")}
         fit = pk.lm(

@@ -17,7 +17,7 @@ from phenokit.covariation.sample import Sample, as_modules, of_order_one
 from phenokit.data import Floats, Indices, canonical_order, check_unique, match_ids
 from phenokit.data.frames import following_rows
 from phenokit.errors import InputError, unknown, warn
-from phenokit.resample import Permutations, as_permutations, effect_sizes
+from phenokit.resample import Permutations, as_permutations, effect_sizes, resampled
 from phenokit.shape.alignment import Alignment
 
 if TYPE_CHECKING:
@@ -100,8 +100,8 @@ class Integration(ModuleTest):
 
 def _shuffled(blocks: list[Sample], permutations: Permutations) -> Floats:
     schedule = permutations.schedule(len(blocks[0]), blocks[0].ids)
-    return _core.permuted_correlations(
-        [of_order_one(reduced(b.values)[0]) for b in blocks], schedule
+    return resampled(
+        _core.permuted_correlations, [of_order_one(reduced(b.values)[0]) for b in blocks], schedule
     )
 
 
@@ -119,7 +119,7 @@ def _z_error(blocks: list[Sample], null: Floats) -> float:
     for kept in (group != left_out for left_out in range(count)):
         centred = [matrix[kept] - matrix[kept].mean(axis=0) for matrix in matrices]
         observed = Permutations(0).schedule(int(kept.sum()))
-        estimates.append(_core.permuted_correlations(centred, observed).mean())
+        estimates.append(resampled(_core.permuted_correlations, centred, observed).mean())
     z, _, spread, power = (values[0] for values in effect_sizes(null))
     if not spread > 0 or null[0] <= 0:
         return 1.0
@@ -217,7 +217,7 @@ def integration(
         draws = Simulation.of(
             model, factor.codes, permutations, whole_modules=True, discarded=discarded
         )
-        values = draws.core.correlations(draws.widths, draws.pattern, draws.schedule)
+        values = resampled(draws.core.correlations, draws.widths, draws.pattern, draws.schedule)
         if draws.pattern is None:
             values = _raised_to(values, _shuffled(parts, Permutations(0))[0])
     return Integration(

@@ -15,7 +15,7 @@ from phenokit.covariation.result import ModuleTest
 from phenokit.covariation.sample import Sample, as_modules, of_order_one
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
-from phenokit.resample import Permutations, as_permutations, check_confidence
+from phenokit.resample import Permutations, as_permutations, check_confidence, resampled
 
 if TYPE_CHECKING:
     from phenokit.tree import Tree
@@ -47,7 +47,9 @@ class Modularity(ModuleTest):
         sample = self._measured
         schedule = as_permutations(permutations).schedule(len(sample), sample.ids, bootstrap=True)
         codes = self._modules.codes.tolist()
-        return _core.bootstrap_ratios(of_order_one(sample.values), codes, schedule).mean(axis=1)
+        return resampled(_core.bootstrap_ratios, of_order_one(sample.values), codes, schedule).mean(
+            axis=1
+        )
 
     def interval(
         self, confidence: float = 0.95, permutations: int | Permutations | None = None
@@ -118,19 +120,21 @@ def modularity(
     sample = common.without(discarded)
     data = of_order_one(sample.values)
     if null == "permutation":
-        values = _core.shuffled_ratios(data, labels, permutations.schedule(sample.units))
+        values = resampled(_core.shuffled_ratios, data, labels, permutations.schedule(sample.units))
     elif model is None:
         if not sample.superimposed:
             raise InputError("null='contiguous' needs superimposed landmarks")
-        values = _core.contiguous_ratios(
-            data, labels, sample.space.center, permutations.schedule(0)
+        values = resampled(
+            _core.contiguous_ratios, data, labels, sample.space.center, permutations.schedule(0)
         )
     else:
         draws = Simulation.of(model, codes, permutations, angle=angle, discarded=discarded)
-        values = draws.core.ratios(draws.widths, draws.pattern, draws.schedule)
+        values = resampled(draws.core.ratios, draws.widths, draws.pattern, draws.schedule)
         if draws.pattern is None and values[0].all():
             # Scaled to the ratio of the data as given, which keeps their order.
-            observed = _core.shuffled_ratios(data, labels, Permutations(0).schedule(sample.units))
+            observed = resampled(
+                _core.shuffled_ratios, data, labels, Permutations(0).schedule(sample.units)
+            )
             values = values / values[0] * observed
     if not np.isfinite(values).all():
         raise InputError(

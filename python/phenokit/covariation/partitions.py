@@ -15,7 +15,7 @@ from phenokit.covariation.sample import Sample, as_modules, of_order_one
 from phenokit.covariation.structure import relevant_dimensions
 from phenokit.data import Factor, Indices
 from phenokit.errors import InputError, whole_number
-from phenokit.resample import Permutations, as_permutations
+from phenokit.resample import Permutations, as_permutations, resampled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -100,7 +100,9 @@ def _ranked(
     if relevant == 0:
         raise InputError("the variables do not covary, so all partitions score the same")
     schedule = permutations.schedule(sample.units)
-    drawn = _core.partition_scores(data, factor.codes.tolist(), relevant, fixed_sizes, schedule)
+    drawn = resampled(
+        _core.partition_scores, data, factor.codes.tolist(), relevant, fixed_sizes, schedule
+    )
     scores = drawn[:, 0] * np.abs(sample.values).max() ** 2 / (len(sample) - 1)
     settings = {"null": "permutation", "tree": sample.intercept is not None}
     return PartitionRank(
@@ -116,7 +118,7 @@ def _searched(sample: Sample, count: int, permutations: Permutations) -> BestPar
     draws = Simulation.of(
         fit_model(sample, "spatial"), np.zeros(sample.units, np.int64), permutations
     )
-    null = draws.core.best_ratios(sample.width, count, draws.schedule)[:, 0]
+    null = resampled(draws.core.best_ratios, sample.width, count, draws.schedule)[:, 0]
     labels, _ = _core.best_partition(draws.data, sample.width, count)
     first = np.unique(labels, return_index=True)[1]
     return BestPartition(

@@ -19,7 +19,7 @@ from phenokit.mixed.parts import Part, as_fixed, is_nested, parts_of, without
 from phenokit.mixed.problem import Estimate, Problem
 from phenokit.mixed.smoother import smoother_sums
 from phenokit.mixed.strata import MAX_UNITS, Sums, Units, information_shares, level_slopes
-from phenokit.resample import Permutations, describe_permutations, effect_sizes
+from phenokit.resample import Permutations, describe_permutations, effect_sizes, resampled
 from phenokit.rrpp.anova import Anova, anova_table, f_p_values
 from phenokit.rrpp.hypotheses import TYPE_NAMES, Hypothesis, adjusted_for
 from phenokit.rrpp.solution import sum_of_squares
@@ -124,8 +124,14 @@ class Analysis:
         models = dict.fromkeys([reduced, full, error])
         smoothers = [(x.fixed, self.unshrunk_theta(x.parts)) for x in models]
         schedule = self.problem.linear.schedule(self.permutations, within=within)
-        sums = self.unshrunk.core.permuted(
-            self.problem.solution.basis, residuals, None, smoothers, schedule, False
+        sums = resampled(
+            self.unshrunk.core.permuted,
+            self.problem.solution.basis,
+            residuals,
+            None,
+            smoothers,
+            schedule,
+            False,
         )
         return Sums(
             sums[:, 3] - sums[:, 1], sums[:, 0] - sums[:, -2], high - low, self.problem.n - top
@@ -215,8 +221,14 @@ class Analysis:
         ]
         schedule = self.problem.linear.schedule(self.permutations, within=self.finest(others))
         residuals = self.fitted(self.whole)[0]
-        sums = self.problem.core.permuted(
-            self.problem.solution.basis, residuals, None, smoothers, schedule, False
+        sums = resampled(
+            self.problem.core.permuted,
+            self.problem.solution.basis,
+            residuals,
+            None,
+            smoothers,
+            schedule,
+            False,
         )
         df = self.problem.n - rank
         return Line(

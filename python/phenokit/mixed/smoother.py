@@ -11,7 +11,7 @@ from phenokit.mixed.parts import parts_of
 from phenokit.mixed.problem import Problem
 from phenokit.mixed.strata import Sums
 from phenokit.mixed.structure import lower_factor
-from phenokit.resample import Permutations
+from phenokit.resample import Permutations, resampled
 from phenokit.rrpp.hypotheses import Hypothesis, adjusted_for
 
 Smoother = tuple[Floats, list[float]]
@@ -53,8 +53,14 @@ def smoother_sums(
         residuals = problem.core.residuals(_core.matmul(reduced_fit[0], basis), reduced_fit[1], y)
         schedule = problem.linear.schedule(permutations, within=within)
         last = [] if full[1] == complete and len(full[0]) == len(whole) else [(whole, complete)]
-        sums = problem.core.permuted(
-            basis, residuals, y - residuals, [reduced_fit, full, *last], schedule, False
+        sums = resampled(
+            problem.core.permuted,
+            basis,
+            residuals,
+            y - residuals,
+            [reduced_fit, full, *last],
+            schedule,
+            False,
         )
         lengths = sums[:, 1::2] - sums[:, 2::2]
         error = sums[:, 0] - 2 * sums[:, -2] + lengths[:, -1]

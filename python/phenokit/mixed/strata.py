@@ -18,7 +18,7 @@ from phenokit.errors import InputError
 from phenokit.mixed.parts import Part, as_fixed, is_nested, parts_of
 from phenokit.mixed.problem import Problem
 from phenokit.mixed.structure import Combinations
-from phenokit.resample import Permutations
+from phenokit.resample import Permutations, resampled
 
 # More levels than this are merged into bins of like ones, which costs almost no power.
 UNITS = 400
@@ -159,8 +159,14 @@ class Units:
         smoothers: list[tuple[Floats, list[float]]] = [
             (np.eye(rank, len(basis)), []) for rank in ranks
         ]
-        sums = _core.RandomEffects(rows, []).permuted(
-            basis, whitened(y), None, smoothers, self.schedule, flip
+        sums = resampled(
+            _core.RandomEffects(rows, []).permuted,
+            basis,
+            whitened(y),
+            None,
+            smoothers,
+            self.schedule,
+            flip,
         )
         return Sums(
             sums[:, 3] - sums[:, 1], sums[:, 0] - sums[:, 5], ranks[1] - ranks[0], rows - ranks[2]

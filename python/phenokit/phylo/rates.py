@@ -18,6 +18,7 @@ from phenokit.resample import (
     as_permutations,
     describe_permutations,
     pairwise_table,
+    resampled,
 )
 from phenokit.significance import NullTest
 from phenokit.tree import Tree
@@ -169,11 +170,13 @@ def _group_sums(
         expected = np.ones(n) if permutations.like_r else 1 - leverages
         order = np.argsort(species.tips) if permutations.like_r else None
         schedule = permutations.schedule(n, species.ids, order=order)
-        return _core.permuted_rates(squares / expected, expected, groups.codes, schedule)
+        return resampled(_core.permuted_rates, squares / expected, expected, groups.codes, schedule)
     factor = _equalised(whitened) if permutations.like_r else whitened
     eigenvalues = _core.principal_axes(factor)[2] / (n - 1)
     shares = np.bincount(groups.codes, leverages).astype(np.float64)
-    sums = _core.simulated_group_rates(groups.counts, shares, eigenvalues, permutations.schedule(1))
+    sums = resampled(
+        _core.simulated_group_rates, groups.counts, shares, eigenvalues, permutations.schedule(1)
+    )
     sums[0] = np.bincount(groups.codes, squares)
     return sums
 
@@ -187,8 +190,12 @@ def _module_sums(
     if null == "permutation":
         rows, labels = np.divmod(np.arange(n * count), count)
         schedule = replace(permutations, blocks=Factor(rows, tuple(range(n)))).schedule(n * count)
-        return _core.permuted_rates(
-            (squares / sizes).ravel(), sizes[labels].astype(np.float64), labels, schedule
+        return resampled(
+            _core.permuted_rates,
+            (squares / sizes).ravel(),
+            sizes[labels].astype(np.float64),
+            labels,
+            schedule,
         )
     observed = squares.sum(axis=0)
     if permutations.like_r:
@@ -200,7 +207,9 @@ def _module_sums(
     factor = (axes * np.sqrt(variances / (n - 1))).T
     blocks = [_narrowed(factor[:, modules.codes == module]) for module in range(count)]
     labels = np.repeat(np.arange(count), [block.shape[1] for block in blocks])
-    sums = _core.simulated_module_rates(np.hstack(blocks), labels, n - 1, permutations.schedule(1))
+    sums = resampled(
+        _core.simulated_module_rates, np.hstack(blocks), labels, n - 1, permutations.schedule(1)
+    )
     if permutations.like_r:
         # geomorph's simulated rates grow with the size of the module; its observed ones do not.
         sums *= sizes / sizes.mean()

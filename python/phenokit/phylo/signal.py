@@ -19,6 +19,7 @@ from phenokit.resample import (
     describe_permutations,
     effect_sizes,
     p_values,
+    resampled,
 )
 from phenokit.result import Result
 from phenokit.significance import NullTest
@@ -258,7 +259,7 @@ class PhyloSignal(NullTest):
 
     def _matrices(self, tips: _core.TreeCovariance, basis: Floats) -> Floats:
         schedule = self._permutations.schedule(len(basis), self._species.ids)
-        return _core.signal_null(tips, basis, True, schedule)
+        return resampled(_core.signal_null, tips, basis, True, schedule)
 
     def _heading(self) -> str:
         return (
@@ -297,7 +298,7 @@ def phylo_signal(x: Any, tree: Tree, *, permutations: int | Permutations = 999) 
     if deviations.shape[1] > WIDE * len(species):
         deviations = _core.principal_axes(deviations)[0]
     schedule = permutations.schedule(len(species), species.ids)
-    ratios = _core.signal_null(tips.core, deviations, False, schedule)[:, 0]
+    ratios = resampled(_core.signal_null, tips.core, deviations, False, schedule)[:, 0]
     return PhyloSignal(
         null=ratios / _brownian_ratio(tree, tips),
         _species=species,

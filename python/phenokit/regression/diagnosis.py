@@ -15,6 +15,7 @@ from phenokit.family import MEAN, Family, Responses, Rows
 from phenokit.formula import ModelFrame
 from phenokit.regression.advice import Check, advise
 from phenokit.result import Result
+from phenokit.runtime import distribute
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -154,7 +155,8 @@ def _simulated_checks(
     skew = np.zeros(1)
     if family.traits.dispersion is None and family.zeros == "plain":
         skew = inverse_sd * (1 if family.name == "poisson" else (1 - 2 * rows.mean) / size)
-    spread, zeros = _core.family_summaries(rows, [rows.mean, inverse_sd, skew], simulations, seed).T
+    moments = [rows.mean, inverse_sd, skew]
+    spread, zeros = distribute(_core.family_summaries, simulations, rows, moments, seed).T
     if tests_spread:
         residuals = (rows.responses.y - rows.mean) * inverse_sd
         left = rows.count - df

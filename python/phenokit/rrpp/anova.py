@@ -13,7 +13,14 @@ from phenokit.data import Floats
 from phenokit.errors import InputError, check_choice, listing, warn
 from phenokit.formula import Term
 from phenokit.formula.terms import term_label
-from phenokit.resample import Effect, Permutations, describe_permutations, effect_sizes, p_values
+from phenokit.resample import (
+    Effect,
+    Permutations,
+    describe_permutations,
+    effect_sizes,
+    p_values,
+    resampled,
+)
 from phenokit.result import Result
 from phenokit.rrpp.hypotheses import TYPE_NAMES, Hypothesis, TermTest, term_tests
 from phenokit.rrpp.problem import Problem
@@ -110,7 +117,7 @@ def permuted_f(
     solution: Solution, hypotheses: list[Hypothesis], schedule: _core.Schedule
 ) -> tuple[Floats, Floats]:
     """The sum of squares and the F of each hypothesis (column) in each draw (row)."""
-    ss, rss = np.moveaxis(_core.anova(solution, hypotheses, schedule), -1, 0)
+    ss, rss = np.moveaxis(resampled(_core.anova, solution, hypotheses, schedule), -1, 0)
     with np.errstate(divide="ignore", invalid="ignore"):
         return ss, (ss / [test.df for test in hypotheses]) / (rss / solution.df_residual)
 

@@ -9,7 +9,7 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Floats, as_floats
 from phenokit.errors import InputError, check_choice, unknown
-from phenokit.resample import Permutations, describe_permutations, effect_sizes, p_values
+from phenokit.resample import Permutations, describe_permutations, effect_sizes, p_values, resampled
 from phenokit.rrpp.anova import TermTests, permuted_f
 from phenokit.rrpp.hypotheses import Hypothesis, TermTest, term_tests
 from phenokit.rrpp.manova import in_components, permuted_statistic
@@ -53,7 +53,7 @@ def _like_r(problem: Problem, test: TermTest, column: int, draws: Permutations) 
     null = np.eye(solution.rank)[solution.kept != column]
     combination = solution.combinations(np.eye(len(solution.columns))[[column]])
     schedule = stratum_of(problem, test, draws).schedule
-    return _core.refit(solution, null, combination, "lengths", schedule)[:, 0]
+    return resampled(_core.refit, solution, null, combination, "lengths", schedule)[:, 0]
 
 
 def coefficient_tests(

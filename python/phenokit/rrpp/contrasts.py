@@ -11,7 +11,7 @@ from phenokit.data import Factor, Floats
 from phenokit.errors import InputError, listing
 from phenokit.formula import Design, Formula, Term, parse_formula
 from phenokit.formula.terms import contains
-from phenokit.resample import Permutations
+from phenokit.resample import Permutations, resampled
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import Solution, sum_of_squares
 from phenokit.rrpp.strata import Stratum, among_rows, among_units
@@ -42,10 +42,14 @@ class Contrasts:
         """The measure in every draw."""
         solution, schedule = self.stratum.solution, self.stratum.schedule
         if self.like_r:
-            return _core.refit(solution, self.null, self.combinations, measure, schedule)
-        values = _core.refit(self._calibrated(), self.null, self.combinations, measure, schedule)
+            return resampled(_core.refit, solution, self.null, self.combinations, measure, schedule)
+        values = resampled(
+            _core.refit, self._calibrated(), self.null, self.combinations, measure, schedule
+        )
         observed = Permutations(0).schedule(len(solution.residuals))
-        values[:1] = _core.refit(solution, self.null, self.combinations, measure, observed)
+        values[:1] = resampled(
+            _core.refit, solution, self.null, self.combinations, measure, observed
+        )
         return values
 
     def _calibrated(self) -> Solution:

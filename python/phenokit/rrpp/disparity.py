@@ -10,7 +10,13 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Factor, Floats, Indices
 from phenokit.errors import InputError, listing
-from phenokit.resample import Permutations, check_confidence, describe_permutations, pairwise_table
+from phenokit.resample import (
+    Permutations,
+    check_confidence,
+    describe_permutations,
+    pairwise_table,
+    resampled,
+)
 from phenokit.rrpp.pairwise import Pairwise
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import Solution, sum_of_squares
@@ -66,7 +72,7 @@ def permuted_means(values: Floats, groups: Factor, schedule: _core.Schedule) -> 
     grouping = groups.codes[None].astype(np.uint32)
     solution = Solution.of(indicators, values[:, None], IDENTITY, grouping, intercept=False)
     combinations = solution.combinations(np.eye(count))
-    return _core.refit(solution, np.zeros((0, count)), combinations, "values", schedule)
+    return resampled(_core.refit, solution, np.zeros((0, count)), combinations, "values", schedule)
 
 
 def _corrected_squares(problem: Problem, groups: Factor) -> tuple[Floats, Floats]:

@@ -8,7 +8,7 @@ from phenokit import _core
 from phenokit.data import Floats
 from phenokit.errors import check_choice
 from phenokit.formula.terms import term_label
-from phenokit.resample import Permutations, describe_permutations, effect_sizes, p_values
+from phenokit.resample import Permutations, describe_permutations, effect_sizes, p_values, resampled
 from phenokit.rrpp.anova import TermTests, describe_errors, warn_of_untestable
 from phenokit.rrpp.hypotheses import TYPE_NAMES, Hypothesis, term_tests
 from phenokit.rrpp.likelihood import components
@@ -29,7 +29,9 @@ def permuted_statistic(
     solution: Solution, hypothesis: Hypothesis, schedule: _core.Schedule, statistic: str
 ) -> Floats:
     """One value a draw. For Wilks' lambda it is the negative logarithm."""
-    return _core.manova(solution, hypothesis, schedule)[:, list(STATISTICS).index(statistic)]
+    return resampled(_core.manova, solution, hypothesis, schedule)[
+        :, list(STATISTICS).index(statistic)
+    ]
 
 
 def in_components(problem: Problem, solution: Solution, count: int | None = None) -> Solution:

@@ -12,7 +12,7 @@ from phenokit import _core
 from phenokit.data import Dataset, Floats, as_dataset
 from phenokit.errors import InputError
 from phenokit.formula import Response
-from phenokit.resample import Permutations, check_confidence
+from phenokit.resample import Permutations, check_confidence, resampled
 from phenokit.result import Result
 from phenokit.rrpp.problem import Problem
 
@@ -139,8 +139,8 @@ def predict(
     values[0], tails = fit, [(1 - confidence) / 2, (1 + confidence) / 2]
     step = max(1, VALUES_AT_ONCE // (fit.shape[1] * (permutations.n + 1)))
     for chosen in (slice(first, first + step) for first in range(0, len(fit), step)):
-        draws = _core.refit(
-            solution, np.eye(solution.rank), combinations[chosen], "values", schedule
+        draws = resampled(
+            _core.refit, solution, np.eye(solution.rank), combinations[chosen], "values", schedule
         )
         draws = draws.reshape(len(draws), *fit[chosen].shape)
         draws[0] = fit[chosen]

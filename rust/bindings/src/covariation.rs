@@ -1,6 +1,7 @@
 use numpy::{IntoPyArray, PyReadonlyArray2, PyReadonlyArray3};
 use phenokit_core::covariation::{self, Coordinates, Measure};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 use crate::linalg::Matrix;
 use crate::resample::Schedule;
@@ -116,7 +117,7 @@ fn fit_spatial<'py>(
 }
 
 #[pyclass(frozen, module = "phenokit._core")]
-struct NullModel(covariation::NullModel);
+struct NullModel(covariation::NullModel, Py<PyTuple>);
 
 impl NullModel {
     fn simulate<'py>(
@@ -137,16 +138,18 @@ impl NullModel {
 #[pymethods]
 impl NullModel {
     #[new]
-    fn new<'py>(
-        py: Python<'py>,
-        data: PyReadonlyArray2<'py, f64>,
-        covariance: PyReadonlyArray2<'py, f64>,
-        groups: Vec<usize>,
-        discarded: PyReadonlyArray2<'py, f64>,
-    ) -> PyResult<Self> {
+    #[pyo3(signature = (*arguments))]
+    fn new(py: Python<'_>, arguments: Bound<'_, PyTuple>) -> PyResult<Self> {
+        let (data, covariance, groups, discarded): (PyReadonlyArray2<'_, f64>, _, Vec<usize>, _) =
+            arguments.extract()?;
         let [data, covariance, discarded] =
             [&data, &covariance, &discarded].map(|array| array.as_array());
-        run(py, |_| covariation::NullModel::new(data, covariance, &groups, discarded)).map(Self)
+        let model = run(py, |_| covariation::NullModel::new(data, covariance, &groups, discarded))?;
+        Ok(Self(model, arguments.unbind()))
+    }
+
+    fn __getnewargs__(&self) -> &Py<PyTuple> {
+        &self.1
     }
 
     fn ratios<'py>(

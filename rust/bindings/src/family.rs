@@ -149,12 +149,14 @@ fn family_summaries<'py>(
     py: Python<'py>,
     rows: Rows<'py>,
     moments: [Values<'py>; 3],
-    count: usize,
     seed: u64,
+    start: usize,
+    stop: usize,
 ) -> PyResult<Matrix<'py>> {
     let rows = rows.to_core()?;
     let moments = [per_row(&moments[0])?, per_row(&moments[1])?, per_row(&moments[2])?];
-    Ok(run(py, |control| rows.simulate_summaries(moments, count, seed, control))?.into_pyarray(py))
+    let values = run(py, |control| rows.simulate_summaries(moments, start..stop, seed, control));
+    Ok(values?.into_pyarray(py))
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -2,7 +2,7 @@ use ndarray::{Array2, ArrayView1, ArrayView2, Axis, stack};
 use numpy::{IntoPyArray, PyArray3, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3};
 use phenokit_core::mixed::{self, Fit, Method, Model, Responses};
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyTuple};
 use rayon::prelude::*;
 
 use crate::linalg::{Matrix, Vector};
@@ -89,14 +89,21 @@ fn joined(fits: &[Fit], part: fn(&Fit) -> &Array2<f64>) -> Array2<f64> {
 
 /// `Z` and the pattern of `Λ`. In the methods, `basis` is `Xᵀ` with orthonormal rows.
 #[pyclass(frozen, module = "phenokit._core")]
-pub struct RandomEffects(pub mixed::RandomEffects);
+pub struct RandomEffects(pub mixed::RandomEffects, Py<PyTuple>);
 
 #[pymethods]
 impl RandomEffects {
     #[new]
-    fn new(py: Python<'_>, rows: usize, groupings: Vec<Grouping<'_>>) -> PyResult<Self> {
+    #[pyo3(signature = (*arguments))]
+    fn new(py: Python<'_>, arguments: Bound<'_, PyTuple>) -> PyResult<Self> {
+        let (rows, groupings): (usize, Vec<Grouping<'_>>) = arguments.extract()?;
         let groupings = groupings.iter().map(Grouping::to_core).collect();
-        run(py, |control| mixed::RandomEffects::new(rows, groupings, control)).map(Self)
+        let effects = run(py, |control| mixed::RandomEffects::new(rows, groupings, control))?;
+        Ok(Self(effects, arguments.unbind()))
+    }
+
+    fn __getnewargs__(&self) -> &Py<PyTuple> {
+        &self.1
     }
 
     /// Where each grouping starts in a vector of effects.

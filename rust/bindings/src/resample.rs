@@ -1,44 +1,60 @@
 use std::ops::Range;
+use std::sync::Arc;
 
 use ndarray::Array2;
 use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
 use phenokit_core::resample::{self, Draw, Generator, Scheme, Transform};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 use crate::linalg::{Matrix, Vector};
 use crate::runtime::{run, translate};
 
-/// A schedule, and how many of its draws to take after the observed arrangement.
+/// A schedule, and which of its draws to take.
 #[pyclass(frozen, module = "phenokit._core")]
 pub struct Schedule {
-    pub schedule: resample::Schedule,
-    permutations: usize,
+    pub schedule: Arc<resample::Schedule>,
+    range: Range<usize>,
+    arguments: Py<PyTuple>,
 }
 
 impl Schedule {
     pub fn range(&self) -> Range<usize> {
-        0..self.permutations + 1
+        self.range.clone()
     }
 }
 
 #[pymethods]
 impl Schedule {
     #[new]
-    fn new(
-        rows: PyReadonlyArray1<'_, i64>,
-        block_sizes: Vec<usize>,
-        permutations: usize,
-        seed: u64,
-        like_r: bool,
-        bootstrap: bool,
-    ) -> PyResult<Self> {
+    #[pyo3(signature = (*arguments))]
+    fn new(arguments: Bound<'_, PyTuple>) -> PyResult<Self> {
+        let (rows, block_sizes, permutations, seed, like_r, bootstrap) =
+            arguments
+                .extract::<(PyReadonlyArray1<'_, i64>, Vec<usize>, usize, u64, bool, bool)>()?;
         let mut rows = rows.as_array().into_iter().map(|&row| row as u32);
         let blocks =
             block_sizes.into_iter().map(|size| rows.by_ref().take(size).collect()).collect();
         let generator = if like_r { Generator::R } else { Generator::Native };
         let scheme = if bootstrap { Scheme::Bootstrap } else { Scheme::Permute };
         let schedule = resample::Schedule::new(blocks, seed, generator, scheme);
-        Ok(Self { schedule: schedule.map_err(translate)?, permutations })
+        let schedule = Arc::new(schedule.map_err(translate)?);
+        Ok(Self { schedule, range: 0..permutations + 1, arguments: arguments.unbind() })
+    }
+
+    fn __getnewargs__(&self) -> &Py<PyTuple> {
+        &self.arguments
+    }
+
+    #[getter]
+    fn count(&self) -> usize {
+        self.range.len()
+    }
+
+    /// Only the draws numbered from `start` up to `stop`. Such a part cannot be unpickled.
+    fn part(&self, py: Python<'_>, start: usize, stop: usize) -> Self {
+        let (schedule, arguments) = (Arc::clone(&self.schedule), PyTuple::empty(py).unbind());
+        Self { schedule, range: start..stop, arguments }
     }
 
     fn draws<'py>(&self, py: Python<'py>) -> PyResult<Matrix<'py>> {
@@ -79,6 +95,7 @@ fn effect_sizes<'py>(
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("MAX_VALUES", resample::MAX_VALUES)?;
     module.add_class::<Schedule>()?;
     module.add_function(wrap_pyfunction!(p_values, module)?)?;
     module.add_function(wrap_pyfunction!(effect_sizes, module)?)

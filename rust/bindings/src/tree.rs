@@ -1,6 +1,7 @@
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2};
 use phenokit_core::tree::{self, Covariance, Likelihood, Model, Tree};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 use crate::linalg::{Matrix, Vector};
 use crate::runtime::{run, translate};
@@ -142,18 +143,22 @@ fn estimate_transform<'py>(
 }
 
 #[pyclass(frozen, module = "phenokit._core")]
-pub struct TreeCovariance(pub Covariance);
+pub struct TreeCovariance(pub Covariance, Py<PyTuple>);
 
 #[pymethods]
 impl TreeCovariance {
     #[new]
-    fn new(
-        branches: BorrowedBranches<'_>,
-        tips: PyReadonlyArray1<'_, i64>,
-        scales: PyReadonlyArray1<'_, f64>,
-    ) -> PyResult<Self> {
+    #[pyo3(signature = (*arguments))]
+    fn new(arguments: Bound<'_, PyTuple>) -> PyResult<Self> {
+        let (branches, tips, scales): (BorrowedBranches<'_>, _, PyReadonlyArray1<'_, f64>) =
+            arguments.extract()?;
         let (tree, scales) = (from_branches(&branches)?, scales.as_array().to_owned());
-        Covariance::new(tree, positions(&tips), scales).map(Self).map_err(translate)
+        let covariance = Covariance::new(tree, positions(&tips), scales).map_err(translate)?;
+        Ok(Self(covariance, arguments.unbind()))
+    }
+
+    fn __getnewargs__(&self) -> &Py<PyTuple> {
+        &self.1
     }
 
     fn log_determinant(&self) -> f64 {

@@ -1,5 +1,7 @@
 //! A family applied to many rows.
 
+use std::ops::Range;
+
 use ndarray::parallel::prelude::*;
 use ndarray::{Array2, Axis};
 use rand_chacha::ChaCha8Rng;
@@ -123,19 +125,21 @@ impl Rows<'_> {
     pub fn simulate_summaries(
         &self,
         [mean, inverse_sd, skew]: [PerRow<'_>; 3],
-        simulations: usize,
+        simulations: Range<usize>,
         seed: u64,
         control: &Control,
     ) -> Result<Array2<f64>> {
-        control.expect(simulations);
-        let mut out = Array2::zeros((simulations, 2));
-        out.outer_iter_mut().into_par_iter().enumerate().try_for_each(|(number, mut out)| {
-            self.each_draw(stream(seed, number), control, |row, y| {
-                let residual = (y - mean.at(row)) * inverse_sd.at(row);
-                out[0] += residual * (residual - skew.at(row));
-                out[1] += f64::from(y == 0.0);
-            })
-        })?;
+        control.expect(simulations.len());
+        let mut out = Array2::zeros((simulations.len(), 2));
+        out.outer_iter_mut().into_par_iter().zip(simulations).try_for_each(
+            |(mut out, number)| {
+                self.each_draw(stream(seed, number), control, |row, y| {
+                    let residual = (y - mean.at(row)) * inverse_sd.at(row);
+                    out[0] += residual * (residual - skew.at(row));
+                    out[1] += f64::from(y == 0.0);
+                })
+            },
+        )?;
         Ok(out)
     }
 }

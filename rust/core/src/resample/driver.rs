@@ -9,7 +9,7 @@ use crate::runtime::Control;
 use crate::{Error, Result};
 
 /// The most values that one run keeps: 16 GB.
-const MAX_VALUES: usize = 2_000_000_000;
+pub const MAX_VALUES: usize = 2_000_000_000;
 
 /// Numbers computed from rearranged data.
 ///
@@ -61,15 +61,7 @@ pub fn run<S: Statistic>(
     let batch = statistic.batch().max(1);
     control.expect(count);
 
-    let mut shared = schedule.shared_stream();
-    if let Some(stream) = shared.as_mut() {
-        let (mut skipped, mut pool) = (schedule.blank_draw(), Vec::new());
-        for number in 0..range.start {
-            control.check()?;
-            skipped.number = number;
-            schedule.fill(&mut skipped, Some(stream), &mut pool);
-        }
-    }
+    let (shared, end) = (schedule.shared_stream(range.start, control)?, range.start + count);
     let batches = values.axis_chunks_iter_mut(Axis(0), batch).zip(range.step_by(batch));
     let queue = Mutex::new((Some(batches), shared));
     let lock = || queue.lock().unwrap_or_else(PoisonError::into_inner);
@@ -97,6 +89,9 @@ pub fn run<S: Statistic>(
     };
     let workers = rayon::current_num_threads().min(count.div_ceil(batch));
     (0..workers).into_par_iter().with_max_len(1).try_for_each(|_| work())?;
+    if let Some(stream) = lock().1.take() {
+        schedule.bookmark(end, stream);
+    }
     Ok(values)
 }
 

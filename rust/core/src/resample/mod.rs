@@ -8,7 +8,7 @@ mod r_stream;
 mod schedule;
 mod summary;
 
-pub use driver::{Statistic, run, run_each};
+pub use driver::{MAX_VALUES, Statistic, run, run_each};
 pub use r_stream::RStream;
 pub use schedule::{Draw, Generator, Schedule, Scheme};
 pub use summary::{EffectSize, Transform, adjusted_p_values, effect_sizes, p_values};

@@ -1,7 +1,11 @@
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
 use super::RStream;
+use crate::runtime::Control;
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,6 +30,8 @@ pub struct Schedule {
     seed: u64,
     generator: Generator,
     scheme: Scheme,
+    /// R's stream where earlier ranges ended, so that a run in pieces reads through it only once.
+    bookmarks: Arc<Mutex<BTreeMap<usize, RStream>>>,
 }
 
 /// One rearrangement: row `i` of the new data is row `rows[i]` of the original.
@@ -78,13 +84,14 @@ impl Schedule {
         if !blocks.iter().flatten().all(&mut first_sight) {
             return Err(Error::Input("the blocks must list each row exactly once".into()));
         }
-        Ok(Self { blocks, rows, seed, generator, scheme })
+        Ok(Self { blocks, rows, seed, generator, scheme, bookmarks: Arc::default() })
     }
 
     /// Unrestricted permutations of `rows` rows.
     pub fn free(rows: u32, seed: u64) -> Self {
         let (blocks, rows) = (vec![(0..rows).collect()], rows as usize);
-        Self { blocks, rows, seed, generator: Generator::Native, scheme: Scheme::Permute }
+        let (generator, scheme) = (Generator::Native, Scheme::Permute);
+        Self { blocks, rows, seed, generator, scheme, bookmarks: Arc::default() }
     }
 
     pub fn rows(&self) -> usize {
@@ -95,9 +102,30 @@ impl Schedule {
         Draw { number: 0, rows: vec![0; self.rows], seed: self.seed }
     }
 
-    /// The stream that draws must be taken from in turn, if the generator has only one.
-    pub(super) fn shared_stream(&self) -> Option<RStream> {
-        (self.generator == Generator::R).then(|| RStream::new(self.seed as u32))
+    /// The stream that draws must be taken from in turn, if the generator has only one, as it
+    /// stands before draw `first`.
+    pub(super) fn shared_stream(&self, first: usize, control: &Control) -> Result<Option<RStream>> {
+        if self.generator != Generator::R {
+            return Ok(None);
+        }
+        let bookmarks = self.bookmarks.lock().unwrap_or_else(PoisonError::into_inner);
+        let (reached, mut stream) = match bookmarks.range(..=first).next_back() {
+            Some((&reached, stream)) => (reached, stream.clone()),
+            None => (0, RStream::new(self.seed as u32)),
+        };
+        drop(bookmarks);
+        let (mut skipped, mut pool) = (self.blank_draw(), Vec::new());
+        for number in reached..first {
+            control.check()?;
+            skipped.number = number;
+            self.fill(&mut skipped, Some(&mut stream), &mut pool);
+        }
+        Ok(Some(stream))
+    }
+
+    /// Remember the shared stream as it stands before draw `next`.
+    pub(super) fn bookmark(&self, next: usize, stream: RStream) {
+        self.bookmarks.lock().unwrap_or_else(PoisonError::into_inner).insert(next, stream);
     }
 
     pub(super) fn fill(&self, draw: &mut Draw, shared: Option<&mut RStream>, pool: &mut Vec<u32>) {

@@ -2,6 +2,7 @@
 //!
 //! A null model's residuals are `E + QD`. The variables are turned so that all terms' `D` are zero
 //! outside a few leading columns, the head. In the rest, the tail, all terms share their residuals.
+//! Tall data are all head, and are read where they lie.
 
 use std::ops::Range;
 
@@ -12,7 +13,7 @@ use super::cells::Cells;
 use super::norms::Norm;
 use super::panels::{PANEL, Panels, Rows};
 use super::{Hypothesis, Model};
-use crate::linalg::aligned::{Aligned, padded};
+use crate::linalg::aligned::{Aligned, LINE, padded};
 use crate::linalg::{
     Reflector, add_product, gram, matmul, orthonormalize, product_into, semidefinite_factor,
     sum_of_squares,
@@ -25,6 +26,8 @@ use crate::{Error, Result};
 const ROUNDING: f64 = 1e-13;
 /// The most values that separate heads may take, if they outgrow the data.
 const MAX_SEPARATE: usize = 8_000_000;
+/// From this many rows on no panel fits in a cache, so a packed copy would only cost memory.
+const TALL: usize = 100_000;
 
 /// How the permuted residuals turn into sums of squares.
 struct Plan {
@@ -61,17 +64,36 @@ impl Plan {
 }
 
 /// The leading `width` columns of every term's residuals.
-struct Head {
+struct Head<'a> {
     width: usize,
+    /// `E` itself, if it is not copied. The panels then hold only `Q`.
+    in_place: Option<Rows<'a>>,
     /// Either each term's `E + QD` side by side or, where that costs more, `E` and `Q`.
     panels: Panels,
     /// In the second case, each term's `[I; D]`.
     recipes: Option<Vec<Array2<f64>>>,
 }
 
-struct SumsOfSquares {
+impl Head<'_> {
+    /// The column at which the panels start.
+    fn offset(&self) -> usize {
+        self.in_place.map_or(0, |rows| padded(rows.columns))
+    }
+
+    fn columns(&self) -> usize {
+        self.offset() + self.panels.columns()
+    }
+
+    /// Each panel, after the position of its first column.
+    fn iter(&self) -> impl Iterator<Item = (usize, Rows<'_>)> {
+        let packed = self.panels.iter().map(|(first, panel)| (self.offset() + first, panel));
+        self.in_place.into_iter().flat_map(Rows::overlapping_panels).chain(packed)
+    }
+}
+
+struct SumsOfSquares<'a> {
     plan: Plan,
-    head: Head,
+    head: Head<'a>,
     tail: Panels,
     /// Of each term's null residuals.
     totals: Vec<f64>,
@@ -105,15 +127,61 @@ fn narrowed(
     Ok(concatenate![Axis(1), head, tail])
 }
 
-impl SumsOfSquares {
-    fn new(model: &Model<'_>, hypotheses: &[Hypothesis], control: &Control) -> Result<Self> {
+/// The sum of squares of each term's null residuals, from its `[I; D]`.
+fn totals(model: &Model<'_>, recipes: &[Array2<f64>]) -> Vec<f64> {
+    let residual = sum_of_squares(model.residuals);
+    let left_over = |recipe: &Array2<f64>| sum_of_squares(recipe.slice(s![recipe.ncols().., ..]));
+    recipes.iter().map(|recipe| residual + left_over(recipe)).collect()
+}
+
+impl<'a> SumsOfSquares<'a> {
+    fn new(model: &Model<'a>, hypotheses: &[Hypothesis], control: &Control) -> Result<Self> {
         let plan = Plan::cheapest(model, hypotheses);
         control.check()?;
         let (rank, (n, p)) = (model.basis.nrows(), model.residuals.dim());
         let beyond: Vec<_> =
             hypotheses.iter().map(|test| model.beyond(test.null_model())).collect();
-        let views: Vec<_> = beyond.iter().map(|matrix| matrix.view()).collect();
-        let stacked = concatenate(Axis(0), &views).expect("all are in the fit's coordinates");
+        let beyond: Vec<_> = beyond.iter().map(|matrix| matrix.view()).collect();
+        let cheap_recipes = beyond.len() * plan.cells.sums.outputs() * (p + rank) < plan.cost();
+        match model.residuals.to_slice() {
+            Some(values) if n >= TALL && p >= LINE.max(rank) && cheap_recipes => Self::in_place(
+                plan,
+                model,
+                Rows { values, stride: p, columns: p },
+                &beyond,
+                control,
+            ),
+            _ => Self::packed(plan, model, &beyond, control),
+        }
+    }
+
+    fn in_place(
+        plan: Plan,
+        model: &Model<'_>,
+        residuals: Rows<'a>,
+        beyond: &[ArrayView2<'_, f64>],
+        control: &Control,
+    ) -> Result<Self> {
+        let (basis, width) = (model.basis.t(), residuals.columns);
+        let identity = Array2::eye(padded(width)).slice_move(s![.., ..width]);
+        let recipe =
+            |&beyond| concatenate![Axis(0), identity, Model::left_over(beyond, model.effects)];
+        let recipes: Vec<Array2<f64>> = beyond.iter().map(recipe).collect();
+        let totals = totals(model, &recipes);
+        let basis_rows = |rows| basis.slice(s![rows, ..]).to_owned();
+        let panels = Panels::from_rows(basis.dim(), basis_rows, control)?;
+        let head = Head { width, in_place: Some(residuals), panels, recipes: Some(recipes) };
+        Ok(Self { plan, head, tail: Panels::default(), totals })
+    }
+
+    fn packed(
+        plan: Plan,
+        model: &Model<'_>,
+        views: &[ArrayView2<'_, f64>],
+        control: &Control,
+    ) -> Result<Self> {
+        let (rank, (n, p)) = (model.basis.nrows(), model.residuals.dim());
+        let stacked = concatenate(Axis(0), views).expect("all are in the fit's coordinates");
         let tested = orthonormalize(stacked.view(), |_| 1e-13).vectors;
         let mut effects = matmul(tested.view(), model.effects);
         let width = effects.nrows().min(p);
@@ -139,9 +207,7 @@ impl SumsOfSquares {
             concatenate![Axis(0), Array2::eye(width), Model::left_over(beyond, effects.view())]
         };
         let recipes: Vec<Array2<f64>> = views.iter().map(|&beyond| recipe(beyond)).collect();
-        let residual = sum_of_squares(model.residuals);
-        let total = |recipe: &Array2<f64>| residual + sum_of_squares(recipe.slice(s![width.., ..]));
-        let totals = recipes.iter().map(total).collect();
+        let totals = totals(model, &recipes);
         let shared = |rows: Range<usize>| {
             let basis = model.basis.slice(s![.., rows.clone()]);
             concatenate![Axis(1), turn(rows).slice(s![.., ..width]), basis.t()]
@@ -152,16 +218,13 @@ impl SumsOfSquares {
         let too_large = separate > width + rank && n * separate > MAX_SEPARATE.max(n * p);
         let head = if too_large || shared_cost < sums.cost() * separate {
             let panels = Panels::from_rows((n, width + rank), shared, control)?;
-            Head { width, panels, recipes: Some(recipes) }
+            Head { width, in_place: None, panels, recipes: Some(recipes) }
         } else {
             let views: Vec<_> = recipes.iter().map(|matrix| matrix.view()).collect();
             let recipes = concatenate(Axis(1), &views).expect("the recipes have one shape");
             let separately = |rows| matmul(shared(rows).view(), recipes.view());
-            Head {
-                width,
-                panels: Panels::from_rows((n, separate), separately, control)?,
-                recipes: None,
-            }
+            let panels = Panels::from_rows((n, separate), separately, control)?;
+            Head { width, in_place: None, panels, recipes: None }
         };
         Ok(Self { plan, head, tail, totals })
     }
@@ -174,7 +237,7 @@ struct Workspace {
     scratch: Aligned,
 }
 
-impl Statistic for SumsOfSquares {
+impl Statistic for SumsOfSquares<'_> {
     type Workspace = Workspace;
 
     fn width(&self) -> usize {
@@ -182,7 +245,7 @@ impl Statistic for SumsOfSquares {
     }
 
     fn batch(&self) -> usize {
-        let (head, tail) = (self.head.panels.columns(), self.tail.columns());
+        let (head, tail) = (self.head.columns(), self.tail.columns());
         // Even a long panel is read from memory once a batch, so long batches pay on tall data.
         let by_time = 400_000_000 / (self.plan.cost() * padded(head + tail).max(50)).max(1);
         let by_cache = 40_000 / (self.plan.cells.sums.outputs() * head).max(1);
@@ -191,7 +254,7 @@ impl Statistic for SumsOfSquares {
 
     fn workspace(&self) -> Workspace {
         let sums = self.plan.cells.sums.outputs();
-        let head = || Aligned::zeros(sums * padded(self.head.panels.columns()));
+        let head = || Aligned::zeros(sums * padded(self.head.columns()));
         Workspace {
             inputs: vec![Vec::new(); self.batch()],
             heads: (0..self.batch()).map(|_| head()).collect(),
@@ -224,8 +287,8 @@ impl Statistic for SumsOfSquares {
                 }
             }
         }
-        let (count, columns) = (cells.sums.outputs(), head.panels.columns());
-        for (first, panel) in head.panels.iter() {
+        let (count, columns) = (cells.sums.outputs(), head.columns());
+        for (first, panel) in head.iter() {
             for (inputs, heads) in inputs.iter().zip(heads.iter_mut()) {
                 cells.sums.apply_rearranged(inputs, panel, &mut heads[first..], padded(columns));
             }

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use ndarray::{Array1, Array2, ArrayView2};
+use ndarray::{Array1, Array2, ArrayView2, s};
 
+use super::panels::Panels;
 use super::refit::PermutedProduct;
 use super::{Hypothesis, Model};
 use crate::linalg::{
@@ -59,7 +60,9 @@ pub fn manova(
             "the residuals' covariance is singular; use fewer components".into(),
         ));
     }
-    let product = PermutedProduct::new(model.basis, white.t(), model.groupings, control)?;
+    let white_rows = |rows| white.t().slice(s![rows, ..]).to_owned();
+    let panels = Panels::from_rows(white.t().dim(), white_rows, control)?;
+    let product = PermutedProduct::new(model.basis, panels, model.groupings);
     let evaluate = |draw: &Draw, workspace: &mut _, out: &mut [f64]| {
         let roots = eigenvalues(product.of(draw, workspace).view(), hypothesis.term())?;
         for root in roots.into_iter().filter(|&root| root > 10.0 * RIDGE) {

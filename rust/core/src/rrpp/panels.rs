@@ -29,8 +29,20 @@ impl<'a> Rows<'a> {
     pub fn slice(self, columns: Range<usize>) -> Self {
         Self { values: &self.values[columns.start..], stride: self.stride, columns: columns.len() }
     }
+
+    /// Panels of whole cache lines, each after its first column, for unpadded rows of at least one
+    /// line. The last overlaps the one before it, so that nothing is read past a row's end.
+    pub fn overlapping_panels(self) -> impl Iterator<Item = (usize, Self)> {
+        let whole = if self.columns < PANEL { self.columns / LINE * LINE } else { 0 };
+        let rest = panel_columns(self.columns - whole);
+        let rest =
+            rest.map(move |range| whole + range.end - padded(range.len())..whole + range.end);
+        let ranges = (whole > 0).then_some(0..whole).into_iter().chain(rest);
+        ranges.map(move |range| (range.start, self.slice(range)))
+    }
 }
 
+#[derive(Default)]
 pub(super) struct Panels {
     panels: Vec<Aligned>,
     columns: usize,

@@ -30,12 +30,7 @@ pub(super) struct Workspace {
 }
 
 impl PermutedProduct {
-    pub fn new(
-        left: ArrayView2<'_, f64>,
-        right: ArrayView2<'_, f64>,
-        groupings: Groupings<'_>,
-        control: &Control,
-    ) -> Result<Self> {
+    pub fn new(left: ArrayView2<'_, f64>, right: Panels, groupings: Groupings<'_>) -> Self {
         let sparse = Cells::sparse(left, groupings).map(|cells| {
             let mut mix = Operator::default();
             mix.extend(cells.coordinates.view());
@@ -45,8 +40,7 @@ impl PermutedProduct {
             Some((cells, mix)) if cells.sums.cost() + mix.cost() < left.len() => (cells, Some(mix)),
             _ => (Cells::dense(left), None),
         };
-        let block = |rows| right.slice(s![rows, ..]).to_owned();
-        Ok(Self { cells, mix, right: Panels::from_rows(right.dim(), block, control)? })
+        Self { cells, mix, right }
     }
 
     pub fn workspace(&self) -> Workspace {
@@ -188,11 +182,14 @@ pub fn refit(
     {
         return Err(Error::Input(format!("the values are not {groups} paths of {points} points")));
     }
-    let mut residuals = model.residuals.to_owned();
-    add_product(residuals.view_mut(), 1.0, model.basis.t(), left_over.view());
+    let null_residuals = |rows: Range<usize>| {
+        let mut block = model.residuals.slice(s![rows.clone(), ..]).to_owned();
+        add_product(block.view_mut(), 1.0, model.basis.slice(s![.., rows]).t(), left_over.view());
+        block
+    };
+    let residuals = Panels::from_rows(model.residuals.dim(), null_residuals, control)?;
     let left = matmul(combinations, model.basis);
-    let product = PermutedProduct::new(left.view(), residuals.view(), model.groupings, control)?;
-    drop(residuals);
+    let product = PermutedProduct::new(left.view(), residuals, model.groupings);
 
     let evaluate = |draw: &Draw, scratch: &mut (Workspace, Array2<f64>), out: &mut [f64]| {
         let (workspace, vectors) = scratch;

@@ -1,0 +1,153 @@
+"""The file that keeps the finished rows of runs. `docs/clusters.md` describes its format."""
+
+import json
+import os
+import shutil
+import threading
+import time
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phenokit._core import __version__
+from phenokit.errors import CheckpointError, InputError
+from phenokit.runtime.paths import atomic_write
+
+FORMAT = "phenokit-checkpoint"
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+MAX_MANIFEST_BYTES = 100_000_000
+# The most of a run's time that goes into rewriting the file.
+WRITING_SHARE = 0.05
+REMEDY = "give another path, or delete the file to start afresh"
+_DAMAGE = (
+    EOFError,
+    KeyError,
+    MemoryError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+class Checkpoint:
+    """The runs of one `with` block, each known by the fingerprint of all that it depends on.
+
+    A new run may join the file only once the block has met every run in it. Otherwise the block
+    does something else than the one that wrote the file.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+            raise CheckpointError(
+                f"cannot write {path}: its folder does not exist, or is read-only"
+            )
+        if path.exists() and not path.is_file():
+            raise CheckpointError(f"checkpoint must name a file, which {path} is not")
+        self._counts = self._read_manifest() if path.exists() and path.stat().st_size else {}
+        self._unmet = set(self._counts)
+        self._unsaved: dict[str, NDArray[Any]] = {}
+        self._next_write = 0.0
+        self._lock = threading.RLock()
+
+    def resume(self, run: str, count: int) -> NDArray[Any] | None:
+        """The leading rows that are known already, of a run of `count`."""
+        with self._lock:
+            if run not in self._counts:
+                if self._unmet:
+                    raise CheckpointError(
+                        f"the checkpoint {self.path} is from other data or settings (or from "
+                        f"another kind of processor, which rounds differently); {REMEDY}"
+                    )
+                return None
+            self._unmet.discard(run)
+            if run in self._unsaved:
+                return self._unsaved[run]
+            with self._archive() as archive, archive.open(f"{run}.npy") as member:
+                rows = np.lib.format.read_array(member, allow_pickle=False)
+                if member.read(1) or len(rows) > count:
+                    raise ValueError("more than the run's rows")
+                return rows
+
+    def record(self, run: str, count: int, rows: NDArray[Any]) -> None:
+        """Keep a run's leading rows, which must not change until it has all `count`."""
+        with self._lock:
+            self._counts[run], self._unsaved[run] = count, rows
+            try:
+                if time.monotonic() >= self._next_write:
+                    self.flush()
+            finally:
+                if len(rows) == count and run in self._unsaved:
+                    self._unsaved[run] = rows.copy()
+
+    def flush(self) -> None:
+        with self._lock:
+            if not self._unsaved:
+                return
+            started = time.monotonic()
+            with atomic_write(self.path) as temporary, temporary.open("wb") as file:
+                self._write(file)
+                file.flush()
+                # Or a power cut could leave the new name on a file that is still empty.
+                os.fsync(file.fileno())
+            self._unsaved.clear()
+            self._next_write = started + (time.monotonic() - started) / WRITING_SHARE
+
+    def _write(self, file: IO[bytes]) -> None:
+        with zipfile.ZipFile(file, "w") as new:
+            if saved := [run for run in self._counts if run not in self._unsaved]:
+                with self._archive() as old:
+                    for name in (f"{run}.npy" for run in saved):
+                        with old.open(name) as source, new.open(name, "w", force_zip64=True) as to:
+                            shutil.copyfileobj(source, to)
+            for run, rows in self._unsaved.items():
+                with new.open(f"{run}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, rows, allow_pickle=False)
+            versions = {"format": FORMAT, "version": FORMAT_VERSION, "phenokit": __version__}
+            new.writestr(MANIFEST, json.dumps(versions | {"runs": self._counts}, indent=2))
+
+    def _read_manifest(self) -> dict[str, int]:
+        with self._archive() as archive, archive.open(MANIFEST) as member:
+            manifest = json.loads(member.read(MAX_MANIFEST_BYTES))
+            if manifest["format"] != FORMAT:
+                raise ValueError("another format")
+            if manifest["version"] != FORMAT_VERSION:
+                raise CheckpointError(
+                    f"the checkpoint {self.path} has format version {manifest['version']}, and "
+                    f"this phenokit reads version {FORMAT_VERSION}; {REMEDY}"
+                )
+            if manifest["phenokit"] != __version__:
+                raise CheckpointError(
+                    f"the checkpoint {self.path} is from phenokit {manifest['phenokit']}, whose "
+                    f"numbers may differ from those of {__version__}; {REMEDY}"
+                )
+            return dict(manifest["runs"])
+
+    @contextmanager
+    def _archive(self) -> Iterator[zipfile.ZipFile]:
+        try:
+            archive = zipfile.ZipFile(self.path)
+        except (OSError, ValueError, RuntimeError, zipfile.BadZipFile):
+            raise self._unreadable() from None
+        try:
+            with archive:
+                yield archive
+        except InputError:
+            raise
+        except _DAMAGE:
+            raise self._unreadable() from None
+
+    def _unreadable(self) -> InputError:
+        return CheckpointError(
+            f"{self.path} is not a checkpoint, or it is damaged or cannot be read; it was left as "
+            "it is. Give another path"
+        )
