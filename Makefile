@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
 
-.PHONY: build demo test lint bench validate
+.PHONY: build demo test lint docs bench validate wheels
 
 # In two steps, because installing builds too.
 build: .venv/.installed
@@ -31,9 +31,16 @@ lint: build
 	$(BIN)/mypy
 	cargo fmt --check
 	PYO3_PYTHON="$(CURDIR)/$(BIN)/python" cargo clippy --workspace --all-targets -- --deny warnings
+	RUSTDOCFLAGS="--deny warnings" cargo doc --no-deps --package phenokit-core
+
+docs: build
+	$(BIN)/sphinx-build --fail-on-warning --quiet docs site/html
 
 bench: build
 	$(BIN)/python -m benches $(WORKLOADS)
+
+wheels: build
+	$(BIN)/python packaging/check_installs.py
 
 validate: build
 	$(BIN)/python -m validation $(STUDIES)

@@ -43,6 +43,11 @@ class ModelComparison(Result):
         permutation `z` and `p`.
     best : str
         The model with the lowest AIC.
+
+    References
+    ----------
+    Sakamoto, Y., Ishiguro, M. and Kitagawa, G. (1986). Akaike Information Criterion Statistics. D.
+    Reidel.
     """
 
     table: pd.DataFrame

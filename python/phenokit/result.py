@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit._core import __version__
+from phenokit.citation import citation_of
+from phenokit.plain import plain, public_attributes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,6 +66,19 @@ class Result(ABC):
             pandas = sys.modules.get("pandas")
             mutable = (dict, pandas.DataFrame, pandas.Series) if pandas else dict
             return value.copy() if isinstance(value, mutable) else read_only(value)
+
+    @property
+    def citation(self) -> str:
+        """The works that describe the method, and then the software, one a line."""
+        return citation_of(type(self), self.version)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every public attribute, and the class's name as `"type"`, in a form that JSON can hold.
+
+        A frame becomes the arguments of `pandas.DataFrame`, and a series those of `pandas.Series`.
+        A missing number becomes None, and an infinite one the text `"Infinity"` or `"-Infinity"`.
+        """
+        return plain({"type": type(self).__name__} | public_attributes(self))
 
     @abstractmethod
     def _heading(self) -> str:

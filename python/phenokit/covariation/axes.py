@@ -35,6 +35,11 @@ class PairedAxes(Result):
     x, y : Ordination
         Each block on its own axes, with `.loadings`, `.shape_at()`, `.extremes()`, `.plot_axis()`
         and `.transform()`. With a tree, their scores are in the units of the data.
+
+    References
+    ----------
+    Rohlf, F. J. and Corti, M. (2000). Use of two-block partial least-squares to study covariation
+    in shape. Systematic Biology 49, 740–753.
     """
 
     x: Ordination

@@ -30,6 +30,11 @@ class EffectComparison(Result):
         One row a pair: `z`, its two-sided `p`, and Holm's `p_adjusted`.
     effects : DataFrame
         One row an analysis: its `statistic`, its effect size `z`, and the `se` of that.
+
+    References
+    ----------
+    Adams, D. C. and Collyer, M. L. (2016). On the comparison of the strength of morphological
+    integration across morphometric datasets. Evolution 70, 2623–2631.
     """
 
     table: pd.DataFrame

@@ -53,7 +53,13 @@ class PartialLeastSquares(PairedAxes, CovariationTest):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Integration(ModuleTest):
-    """The mean, over pairs of modules, of the correlation between their first PLS scores."""
+    """The mean, over pairs of modules, of the correlation between their first PLS scores.
+
+    References
+    ----------
+    Rohlf, F. J. and Corti, M. (2000). Use of two-block partial least-squares to study covariation
+    in shape. Systematic Biology 49, 740–753.
+    """
 
     _name = "r-PLS"
 

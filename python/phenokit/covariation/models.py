@@ -40,6 +40,11 @@ class NullCovariance(Result):
     ----------
     model : {"geometric", "spatial", "self_similar"}
     converged : bool
+
+    References
+    ----------
+    Bookstein, F. L. (2015). Integration, disintegration, and self-similarity: characterizing the
+    scales of shape variation in landmark data. Evolutionary Biology 42, 395–426.
     """
 
     model: str

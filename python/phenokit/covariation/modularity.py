@@ -26,6 +26,11 @@ class Modularity(ModuleTest):
     """The mean, over pairs of modules, of the covariance between them relative to that within.
 
     Modules make it small, so P is the lower tail, and a more negative Z is a stronger effect.
+
+    References
+    ----------
+    Adams, D. C. (2016). Evaluating modularity in morphometric data: challenges with the RV
+    coefficient and a new test measure. Methods in Ecology and Evolution 7, 565–572.
     """
 
     # The sample as it was measured, after its turn.

@@ -37,6 +37,11 @@ class EigenvalueVariance(Result):
         The conventional standard error of `z`, 1/√(n − 3).
     eigenvalues : ndarray
         Those that are not null.
+
+    References
+    ----------
+    Conaway, M. A. and Adams, D. C. (2022). An effect size for comparing the strength of
+    morphological integration across studies. Evolution 76, 2244–2259.
     """
 
     statistic: float
@@ -117,6 +122,11 @@ class GlobalIntegration(Result):
         The slope of variation that is alike at all scales, −1 in 2D. Integration is steeper.
     warps : DataFrame
         One row a partial warp: `bending_energy variance`.
+
+    References
+    ----------
+    Bookstein, F. L. (2015). Integration, disintegration, and self-similarity: characterizing the
+    scales of shape variation in landmark data. Evolutionary Biology 42, 395–426.
     """
 
     slope: float

@@ -38,6 +38,11 @@ class PartitionRank(CovariationTest):
         How many eigenvalues a score sums.
     partitions : ndarray of shape (draws, landmarks)
         The module of each landmark for each value of `null`, counted from 0.
+
+    References
+    ----------
+    Burns, M. D., Collyer, M. L. and Sidlauskas, B. L. (2023). Evolution,
+    doi:10.1093/evolut/qpac070.
     """
 
     relevant: int
@@ -68,6 +73,11 @@ class BestPartition(CovariationTest):
     ----------
     modules : ndarray
         The module of each landmark, counted from 0 in order of appearance.
+
+    References
+    ----------
+    Adams, D. C. (2016). Evaluating modularity in morphometric data: challenges with the RV
+    coefficient and a new test measure. Methods in Ecology and Evolution 7, 565–572.
     """
 
     modules: Indices

@@ -48,14 +48,16 @@ class Sample:
         data = observe(x, name)
         if len(data) < LEAST_SPECIMENS:
             raise InputError(f"{name} needs at least {LEAST_SPECIMENS} specimens; got {len(data)}")
-        center, deviations = centered(data, name)
+        # Sums run in the order of the ids, since a fitted null magnifies any change of rounding.
+        order = canonical_order(data.ids, len(data))
+        center, deviations = centered(replace(data, values=data.values[order]), name)
         space = Space.of(x, data, center)
         superimposed = space.has_landmarks and (
             isinstance(x, Alignment) or _share_a_frame(space.center, deviations)
         )
         values, intercept = deviations, None
         if tree is not None:
-            covariance = TipCovariance.of(tree, one_row_a_tip(tree, data.ids))
+            covariance = TipCovariance.of(tree, one_row_a_tip(tree, data.ids)[order])
             both = covariance.symmetric(np.column_stack([deviations, np.ones(len(data))]))
             values, intercept = both[:, :-1], both[:, -1]
             shift = intercept @ values / (intercept @ intercept)
@@ -66,8 +68,9 @@ class Sample:
         slid = [
             getattr(x, kind, None) if superimposed else None for kind in ("sliders", "surfaces")
         ]
-        sample = cls(data.ids, space, deviations, values, intercept, labels, superimposed, *slid)
-        return replace(sample, weighting=getattr(x, "_weighting", None))
+        sample = cls(None, space, deviations, values, intercept, labels, superimposed, *slid)
+        weighting = getattr(x, "_weighting", None)
+        return replace(sample.rows(np.argsort(order)), ids=data.ids, weighting=weighting)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -107,11 +110,12 @@ class Sample:
 
     def rows(self, rows: Indices) -> Sample:
         """The specimens in another order."""
+        deviations = self.deviations[rows]
         return replace(
             self,
             ids=None if self.ids is None else tuple(self.ids[row] for row in rows),
-            deviations=self.deviations[rows],
-            values=self.values[rows],
+            deviations=deviations,
+            values=deviations if self.values is self.deviations else self.values[rows],
             intercept=None if self.intercept is None else self.intercept[rows],
         )
 

@@ -47,6 +47,11 @@ class ModuleMap(Result):
         Those of ten equal bins over the range of the entries off the diagonal.
     table : DataFrame
         Their mean within each module and between each two.
+
+    References
+    ----------
+    Burns, M. D., Collyer, M. L. and Sidlauskas, B. L. (2023). Evolution,
+    doi:10.1093/evolut/qpac070.
     """
 
     matrix: pd.DataFrame
@@ -123,6 +128,11 @@ class ModuleEigenanalysis(Result):
     table : DataFrame
         One row a matrix: the `proportion` of variance in the relevant dimensions, and `krzanowski`,
         the agreement of their space with the total's, from 0 to 1.
+
+    References
+    ----------
+    Burns, M. D., Collyer, M. L. and Sidlauskas, B. L. (2023). Evolution,
+    doi:10.1093/evolut/qpac070.
     """
 
     eigenvalues: pd.DataFrame

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+from phenokit.citation import citation_of
 from phenokit.effects.contrasts import contrast_table
 from phenokit.effects.points import Grid
 from phenokit.effects.predictor import Predictor, Scale
@@ -23,6 +24,12 @@ class Table(Result):
 
     table: pd.DataFrame
     heading: str
+    _model: type = Result
+
+    @property
+    def citation(self) -> str:
+        """That of the model which the table describes."""
+        return citation_of(self._model, self.version)
 
     def _heading(self) -> str:
         return self.heading
@@ -90,7 +97,10 @@ class Effects(ABC):
         heading = f"Marginal means of {self._predictor.label}, on the scale of the {scale}"
         settings = {"scale": scale, "confidence": confidence}
         return Table(
-            table.rename(columns={"fit": "estimate"}), heading + _held(grid), settings=settings
+            table.rename(columns={"fit": "estimate"}),
+            heading + _held(grid),
+            type(self),
+            settings=settings,
         )
 
     def contrasts(
@@ -134,7 +144,10 @@ class Effects(ABC):
         scale = "" if predictor.link == "identity" else f", on the {predictor.link} scale"
         heading = f"Contrasts of {predictor.label}{scale}; P adjusted by {adjust.title()}'s method"
         return Table(
-            table, heading + _held(grid), settings={"adjust": adjust, "confidence": confidence}
+            table,
+            heading + _held(grid),
+            type(self),
+            settings={"adjust": adjust, "confidence": confidence},
         )
 
     def plot_effect(

@@ -37,6 +37,14 @@ class Rows:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MixedFit(Result):
+    """What the mixed models of one response and of many share.
+
+    References
+    ----------
+    Bates, D., Mächler, M., Bolker, B. and Walker, S. (2015). Fitting linear mixed-effects models
+    using lme4. Journal of Statistical Software 67, 1–48.
+    """
+
     _problem: Problem
     _estimate: Estimate
 

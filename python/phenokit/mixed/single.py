@@ -270,7 +270,10 @@ class MixedModel(MixedFit, Effects):
             )
         heading = f"{title}\nType {TYPE_NAMES[number]} {method}"
         return Table(
-            table, heading, settings={"formula": self.formula, "type": number, "test": test}
+            table,
+            heading,
+            self.__class__,
+            settings={"formula": self.formula, "type": number, "test": test},
         )
 
     def random_tests(self) -> Table:
@@ -281,7 +284,10 @@ class MixedModel(MixedFit, Effects):
         """
         heading = self._title("Likelihood-ratio tests of the random effects")
         return Table(
-            random_ratio_tests(self._problem, self.loglik), heading, settings=self.settings
+            random_ratio_tests(self._problem, self.loglik),
+            heading,
+            type(self),
+            settings=self.settings,
         )
 
     def predict(

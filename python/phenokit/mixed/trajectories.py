@@ -35,6 +35,11 @@ class SubjectTrajectories(Result):
     subjects : tuple of str
     points : ndarray
         The values of the predictor.
+
+    References
+    ----------
+    Bates, D., Mächler, M., Bolker, B. and Walker, S. (2015). Fitting linear mixed-effects models
+    using lme4. Journal of Statistical Software 67, 1–48.
     """
 
     values: Floats

@@ -39,6 +39,14 @@ class TreeOrdination(Ordination):
     Attributes
     ----------
     tree : Tree
+
+    References
+    ----------
+    Revell, L. J. (2009). Size-correction and principal components for interspecific comparative
+    studies. Evolution 63, 3258–3268.
+
+    Collyer, M. L. and Adams, D. C. (2021). Phylogenetically aligned component analysis. Methods in
+    Ecology and Evolution 12, 359–372.
     """
 
     tree: Tree

@@ -37,6 +37,10 @@ class Ordination(Result):
         The ids of the specimens.
     total_variance : float
         The variance of all components, those not kept included.
+
+    References
+    ----------
+    Mardia, K. V., Kent, J. T. and Bibby, J. M. (1979). Multivariate Analysis. Academic Press.
     """
 
     method: str

@@ -22,7 +22,13 @@ PRINTED_NODES, PRINTED_VARIABLES = 10, 6
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Ancestors(Result):
-    """The estimated state of each ancestor, in the order of `tree.ancestor_nodes`, root first."""
+    """The estimated state of each ancestor, in the order of `tree.ancestor_nodes`, root first.
+
+    References
+    ----------
+    Schluter, D., Price, T., Mooers, A. Ø. and Ludwig, D. (1997). Likelihood of ancestor states in
+    adaptive radiation. Evolution 51, 1699–1711.
+    """
 
     _species: Species
     _deviations: Floats

@@ -37,6 +37,11 @@ class EvolutionaryRates(NullTest):
     ----------
     overall : float
         The rate of all species and variables together.
+
+    References
+    ----------
+    Adams, D. C. (2014). Quantifying and comparing phylogenetic evolutionary rates for shape and
+    other high-dimensional phenotypic data. Systematic Biology 63, 166–177.
     """
 
     overall: float

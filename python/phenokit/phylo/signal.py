@@ -48,6 +48,11 @@ class SignalEffect(NullTest):
         The value of Pagel's λ that scaled the tree.
     components : int
         How many components of the data the likelihood is of.
+
+    References
+    ----------
+    Collyer, M. L., Baken, E. K. and Adams, D. C. (2022). A standardized effect size for evaluating
+    and comparing the strength of phylogenetic signal. Methods in Ecology and Evolution 13, 367–382.
     """
 
     lambda_: float
@@ -65,7 +70,13 @@ class SignalEffect(NullTest):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SignalEigen(Result):
-    """The directions of greatest and least phylogenetic signal (Mitteroecker and others 2025)."""
+    """The directions of greatest and least phylogenetic signal (Mitteroecker and others 2025).
+
+    References
+    ----------
+    Mitteroecker, P., Collyer, M. L. and Adams, D. C. (2024). Exploring phylogenetic signal in
+    multivariate phenotypes by maximizing Blomberg's K. Systematic Biology.
+    """
 
     _species: Species
     _eigenvalues: Floats
@@ -139,7 +150,13 @@ class SignalEigen(Result):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PhyloSignal(NullTest):
-    """Multivariate K, which is near 1 under Brownian motion and smaller with less signal."""
+    """Multivariate K, which is near 1 under Brownian motion and smaller with less signal.
+
+    References
+    ----------
+    Adams, D. C. (2014). A generalized K statistic for estimating phylogenetic signal from shape and
+    other high-dimensional multivariate data. Systematic Biology 63, 685–697.
+    """
 
     _species: Species
     _permutations: Permutations

@@ -46,6 +46,11 @@ class Diagnosis(Result):
         and whether it is an `outlier`.
     verdict : str
         What is wrong, and which model to try.
+
+    References
+    ----------
+    Dunn, P. K. and Smyth, G. K. (1996). Randomized quantile residuals. Journal of Computational and
+    Graphical Statistics 5, 236–244.
     """
 
     table: pd.DataFrame

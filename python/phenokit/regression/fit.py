@@ -38,7 +38,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GeneralizedLinearModel(Effects, Profiles, Result):
-    """A fitted generalised linear model, from `glm`."""
+    """A fitted generalised linear model, from `glm`.
+
+    References
+    ----------
+    McCullagh, P. and Nelder, J. A. (1989). Generalized Linear Models. Chapman and Hall.
+    """
 
     _estimation: Estimation
 
@@ -343,7 +348,10 @@ class GeneralizedLinearModel(Effects, Profiles, Result):
         tests = comparisons(estimation.model.frame.design.terms, type)
         table = deviance_table(estimation, tests, estimation.scale)
         return Table(
-            table, self._title(f"Analysis of deviance, type {type}"), settings={"type": type}
+            table,
+            self._title(f"Analysis of deviance, type {type}"),
+            self.__class__,
+            settings={"type": type},
         )
 
     def drop1(self) -> Table:
@@ -353,7 +361,7 @@ class GeneralizedLinearModel(Effects, Profiles, Result):
             test for test in comparisons(terms, 3) if sum(contains(x, test[0]) for x in terms) == 1
         ]
         table = deviance_table(estimation, tests, estimation.deviance / max(self.df_residual, 1))
-        return Table(table, self._title("Single terms dropped"))
+        return Table(table, self._title("Single terms dropped"), type(self))
 
     def simulate(self, n: int = 1, *, seed: int = 0) -> pd.DataFrame:
         """New responses for the fitted rows, one simulation a column.

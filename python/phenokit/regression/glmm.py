@@ -32,6 +32,11 @@ class GeneralizedMixedModel(GeneralizedLinearModel):
 
     Fitted values, residuals and the deviance include the random effects. Marginal means, contrasts
     and effect plots are those of a group whose random effects are zero.
+
+    References
+    ----------
+    Kristensen, K., Nielsen, A., Berg, C. W., Skaug, H. and Bell, B. M. (2016). TMB: automatic
+    differentiation and Laplace approximation. Journal of Statistical Software 70, 1–21.
     """
 
     @property
@@ -141,7 +146,9 @@ class GeneralizedMixedModel(GeneralizedLinearModel):
             rows[label] = [df, loglik, gain, boundary_p(gain, df)]
         table = pd.DataFrame.from_dict(rows, "index", columns=["df", "loglik", "statistic", "p"])
         return Table(
-            table.rename_axis("term"), self._title("Likelihood-ratio tests of the random effects")
+            table.rename_axis("term"),
+            self._title("Likelihood-ratio tests of the random effects"),
+            type(self),
         )
 
     def _with_random(self, random: Random) -> MixedPredictor:

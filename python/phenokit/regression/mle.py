@@ -74,6 +74,10 @@ class MaximumLikelihood(Profiles, Result):
     converged : bool
     n_observations : int or None
         The number of terms that the function returned, unless it returned their sum.
+
+    References
+    ----------
+    Venables, W. N. and Ripley, B. D. (2002). Modern Applied Statistics with S. Springer.
     """
 
     loglik: float

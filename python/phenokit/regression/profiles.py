@@ -91,6 +91,10 @@ class Profile(Result):
         Where the maximum is.
     cutoff : float
         The deviance that bounds the confidence interval or region.
+
+    References
+    ----------
+    Venables, W. N. and Ripley, B. D. (2002). Modern Applied Statistics with S. Springer.
     """
 
     table: pd.DataFrame

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
@@ -72,7 +71,7 @@ class Search:
             }
         else:
             settings = {"method": "BFGS", "jac": "3-point", "options": {"gtol": 1e-6}}
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        with np.errstate(all="ignore"):
             found = minimize(lambda z: min(self(moved(z)) - here, WALL), corners[0], **settings)
         return moved(found.x) if found.fun < 0 else x
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Dataset, Factor, Floats, as_floats
+from phenokit.data import Dataset, Factor, Floats, Ids, as_floats
 from phenokit.errors import InputError, listing, unknown
 from phenokit.formula.transforms import Evaluator, columns_used
 from phenokit.resample import Permutations, describe_permutations, effect_sizes
@@ -44,6 +44,11 @@ class Allometry(TermTests):
         An ANOVA of the common slope within groups, and of separate slopes beyond it.
     slopes : DataFrame
         The common slope, then each group's own; NaN where a group has one size only.
+
+    References
+    ----------
+    Drake, A. G. and Klingenberg, C. P. (2008). The pace of morphological change: historical
+    transformation of skull shape in St Bernard dogs. Proceedings of the Royal Society B 275, 71–76.
     """
 
     slopes: pd.DataFrame
@@ -84,6 +89,11 @@ class Allometry(TermTests):
             "size_shape": _first_scores(np.column_stack([y, x])),
         }
         return pd.DataFrame(columns, problem.frame.index())
+
+    @property
+    def ids(self) -> Ids | None:
+        """The specimens of `corrected`."""
+        return self._problem.frame.data.ids
 
     @property
     def corrected(self) -> Any:

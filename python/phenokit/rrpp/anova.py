@@ -44,6 +44,11 @@ class TermTests(Result):
     null : DataFrame
         The statistic behind P and Z, with one column a test and one row a permutation. Row 0 is
         the observed arrangement.
+
+    References
+    ----------
+    Collyer, M. L., Sekora, D. J. and Adams, D. C. (2015). A method for analysis of phenotypic
+    change for phenotypes described by high-dimensional data. Heredity 115, 357–365.
     """
 
     table: pd.DataFrame

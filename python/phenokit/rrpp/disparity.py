@@ -42,6 +42,11 @@ class Disparity(Pairwise):
     ----------
     variance : Series
         Each group's mean squared residual length or, if partial, its part of the whole.
+
+    References
+    ----------
+    Foote, M. (1993). Contributions of individual taxa to overall morphological disparity.
+    Paleobiology 19, 403–419.
     """
 
     _squares: Floats

@@ -34,7 +34,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearModel(Result):
-    """A fitted linear model, from `lm`."""
+    """A fitted linear model, from `lm`.
+
+    References
+    ----------
+    Collyer, M. L., Sekora, D. J. and Adams, D. C. (2015). A method for analysis of phenotypic
+    change for phenotypes described by high-dimensional data. Heredity 115, 357–365.
+
+    Adams, D. C. and Collyer, M. L. (2018). Phylogenetic ANOVA: group-clade aggregation, biological
+    challenges, and a refined permutation procedure. Evolution 72, 1204–1215.
+    """
 
     _problem: Problem
 

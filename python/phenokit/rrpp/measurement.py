@@ -47,6 +47,11 @@ class MeasurementError(TermTests):
         `consistency`, which forgives systematic error.
     icc_by_dimension : DataFrame
         The same as eigenvalues, from the most repeatable combination of variables to the least.
+
+    References
+    ----------
+    Collyer, M. L. and Adams, D. C. (2024). Interrogating random and systematic measurement error in
+    morphometric data. Evolutionary Biology.
     """
 
     icc: pd.Series

@@ -67,6 +67,11 @@ class Pairwise(Result):
         What was compared: each group's least-squares mean, slope or variance.
     null : DataFrame
         The statistic of each pair in each permutation; row 0 is observed.
+
+    References
+    ----------
+    Collyer, M. L., Sekora, D. J. and Adams, D. C. (2015). A method for analysis of phenotypic
+    change for phenotypes described by high-dimensional data. Heredity 115, 357–365.
     """
 
     table: pd.DataFrame

@@ -34,6 +34,11 @@ class Prediction(Result):
         Shapes if the response was a shape.
     table : DataFrame
         The same four as columns, with one row for each new row and variable.
+
+    References
+    ----------
+    Collyer, M. L., Sekora, D. J. and Adams, D. C. (2015). A method for analysis of phenotypic
+    change for phenotypes described by high-dimensional data. Heredity 115, 357–365.
     """
 
     _values: Floats

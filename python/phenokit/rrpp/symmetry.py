@@ -49,6 +49,11 @@ class Symmetry(TermTests):
     index : DataFrame
         The Procrustes distance between each individual's sides, as it is (`asymmetry`) and without
         the average difference (`fluctuating`). The first is 0 for a symmetric individual.
+
+    References
+    ----------
+    Klingenberg, C. P., Barluenga, M. and Meyer, A. (2002). Shape analysis of symmetric structures:
+    quantifying variation among individuals and asymmetry. Evolution 56, 1909–1920.
     """
 
     size_table: pd.DataFrame | None

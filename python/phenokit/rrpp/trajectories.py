@@ -39,6 +39,11 @@ class Trajectories(Result):
     groups, points : tuple of str
     null : DataFrame
         Each row of the table in each permutation; row 0 is observed.
+
+    References
+    ----------
+    Adams, D. C. and Collyer, M. L. (2009). A general framework for the analysis of phenotypic
+    trajectories in evolutionary studies. Evolution 63, 1143–1154.
     """
 
     table: pd.DataFrame

@@ -41,6 +41,14 @@ class Alignment(Specimens, Result):
         The landmarks after sliding, in each specimen's digitised frame.
     objective : ndarray or None
         What sliding minimised, at the start and after each iteration.
+
+    References
+    ----------
+    Rohlf, F. J. and Slice, D. (1990). Extensions of the Procrustes method for the optimal
+    superimposition of landmarks. Systematic Zoology 39, 40–59.
+
+    Bookstein, F. L. (1997). Landmark methods for forms without landmarks: morphometrics of group
+    differences in outline shape. Medical Image Analysis 1, 225–243.
     """
 
     coords: Floats

@@ -42,6 +42,11 @@ class Outliers(Result):
         As in the landmarks.
     links : ndarray or None
         The lines of a wireframe.
+
+    References
+    ----------
+    Dryden, I. L. and Mardia, K. V. (2016). Statistical Shape Analysis, with Applications in R,
+    second edition. Wiley.
     """
 
     distance: Floats

@@ -116,6 +116,11 @@ class PartialWarps(Result):
         Their eigenvalues.
     reference : ndarray
     ids : tuple or None
+
+    References
+    ----------
+    Bookstein, F. L. (1989). Principal warps: thin-plate splines and the decomposition of
+    deformations. IEEE Transactions on Pattern Analysis and Machine Intelligence 11, 567–585.
     """
 
     scores: Floats

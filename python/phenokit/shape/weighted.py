@@ -29,6 +29,11 @@ class WeightedAlignment(Alignment):
     """An `Alignment` from `weighted_gpa` or `resistant_gpa`.
 
     A selection of its landmarks is a plain `Alignment`.
+
+    References
+    ----------
+    Theobald, D. L. and Wuttke, D. S. (2006). Empirical Bayes hierarchical models for regularizing
+    maximum likelihood estimation in the matrix Gaussian Procrustes problem. PNAS 103, 18521–18527.
     """
 
     _weighting: Weighting

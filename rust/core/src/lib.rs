@@ -2,6 +2,18 @@
 //!
 //! Rows are specimens, and coordinates are `(specimens, landmarks, dimensions)`. Parallel work runs
 //! on the current rayon pool, and no result depends on that pool's size.
+//!
+//! Long calls take a [`runtime::Control`], through which another thread can follow or cancel them.
+//! Bad input gives an [`Error`].
+//!
+//! # Example
+//!
+//! `cargo run --release --example align_and_test` aligns shapes with [`shape::gpa`], and tests them
+//! with [`rrpp::anova`]:
+//!
+//! ```no_run
+#![doc = include_str!("../examples/align_and_test.rs")]
+//! ```
 
 pub mod covariation;
 pub mod discriminant;

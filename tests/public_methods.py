@@ -1,0 +1,216 @@
+"""One call of every public method, on inputs that can be given in several equivalent ways."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import phenokit as pk
+import polars as pl
+
+MODULES = [0] * 4 + [1] * 4
+PAIRS = [[1, 7], [2, 6], [3, 5]]
+TRAITS = [f"t{i}" for i in range(6)]
+FACTORS = {"f": TRAITS[:3], "g": TRAITS[3:]}
+
+
+@dataclass
+class Study:
+    """The same specimens, whatever the order of rows, the memory layout or the kind of frame."""
+
+    n: int = 48
+    shuffled: bool = False
+    layout: str = "C"
+    polars: bool = False
+    draws: int = 19
+    # Each array or frame that was handed out, and a copy of it.
+    given: list = field(default_factory=list)
+
+    def _order(self, seed):
+        return np.random.default_rng(seed).permutation(self.n) if self.shuffled else np.s_[:]
+
+    def _handed_out(self, value):
+        self.given.append(
+            (value, value.clone() if isinstance(value, pl.DataFrame) else value.copy())
+        )
+        return value
+
+    def array(self, values):
+        if self.layout == "strided":
+            return self._handed_out(np.repeat(values[::-1], 2, axis=0)[::-2])
+        return self._handed_out(np.array(values, order=self.layout))
+
+    def frame(self, columns, seed):
+        columns = {"id": np.array(self.ids)} | columns
+        columns = {name: self.array(x[self._order(seed)]) for name, x in columns.items()}
+        return self._handed_out(
+            pl.DataFrame(columns) if self.polars else pd.DataFrame(columns, copy=False)
+        )
+
+    @cached_property
+    def tree(self):
+        return pk.simulate_tree(self.n, seed=1)
+
+    @cached_property
+    def ids(self):
+        return sorted(self.tree.tips)
+
+    @cached_property
+    def columns(self):
+        rng, rows = np.random.default_rng(2), np.arange(self.n)
+        x, factors = rng.uniform(0, 2, self.n), rng.normal(size=(2, self.n))
+        factors[1] += 0.5 * factors[0]
+        site = rng.normal(0, 1, self.n // 6)[rows % (self.n // 6)]
+        return {
+            "x": x,
+            "y": np.sin(2 * x) + site + rng.normal(0, 0.4, self.n),
+            "count": rng.poisson(np.exp(1 + 0.5 * x + 0.5 * site)),
+            "group": np.array(["a", "b", "c"])[rows // 4 % 3],
+            "site": np.char.add("site", (rows % (self.n // 6)).astype(str)),
+            "animal": np.char.add("animal", (rows // 2).astype(str)),
+            "session": np.array(["first", "second"])[rows % 2],
+        } | {name: factors[i // 3] + rng.normal(0, 0.6, self.n) for i, name in enumerate(TRAITS)}
+
+    @cached_property
+    def table(self):
+        return self.frame(self.columns, 3)
+
+    @cached_property
+    def traits(self):
+        return self.frame({name: self.columns[name] for name in TRAITS}, 4)
+
+    @cached_property
+    def groups(self):
+        return pd.Series(self.columns["group"], self.ids, name="group").iloc[self._order(5)]
+
+    @cached_property
+    def coords(self):
+        rng, angles = np.random.default_rng(6), np.arange(8) * np.pi / 4
+        coords = np.column_stack([2 * np.cos(angles), np.sin(angles)])
+        coords = coords + rng.normal(0, 0.05, (self.n, 8, 2))
+        coords[self.columns["group"] == "b", 2, 1] += 0.2
+        return coords * rng.uniform(1, 2, (self.n, 1, 1)) + rng.normal(0, 3, (self.n, 1, 2))
+
+    def digitised(self, coords):
+        order = self._order(7)
+        return pk.Landmarks(self.array(coords[order]), np.array(self.ids)[order].tolist())
+
+    @cached_property
+    def landmarks(self):
+        return self.digitised(self.coords)
+
+    @property
+    def damaged(self):
+        coords = self.coords.copy()
+        coords[3, 2], coords[5, :, 0] = np.nan, -coords[5, :, 0]
+        return self.digitised(coords)
+
+    @cached_property
+    def aligned(self):
+        return pk.gpa(self.landmarks)
+
+    @cached_property
+    def data(self):
+        return self.aligned.join(self.table, on="id")
+
+    @cached_property
+    def fit(self):
+        return pk.lm("shape ~ log(size) + group", self.data)
+
+    @property
+    def test(self):
+        return {"permutations": self.draws}
+
+
+def _normal(s):
+    y = s.array(s.columns["y"])
+    return pk.mle(lambda mean, sd: -np.log(sd) - ((y - mean) / sd) ** 2 / 2, {"mean": 0, "sd": 1})
+
+
+def _counts(s):
+    return pk.glm("count ~ x + group", s.table, family="negative_binomial")
+
+
+def _mixed(s):
+    return pk.lmm("y ~ x + (1 | site)", s.table)
+
+
+def _mixed_shapes(s):
+    return pk.lmm("shape ~ group + (1 | site)", s.data)
+
+
+def _compared_effects(s):
+    first = pk.modularity(s.aligned, MODULES, **s.test)
+    return pk.compare_effects(a=first, b=pk.modularity(s.aligned, [0, 1] * 4, **s.test))
+
+
+# A name is that of the public function, and then anything that tells its cases apart.
+CASES = {
+    "ancestral_states": lambda s: pk.ancestral_states(s.aligned, s.tree),
+    "between_group_pca": lambda s: pk.between_group_pca(s.aligned, s.groups),
+    "bookstein": lambda s: pk.bookstein(s.landmarks, baseline=[0, 4]),
+    "compare_effects": _compared_effects,
+    "compare_models": lambda s: pk.compare_models(pk.lm("shape ~ group", s.data), s.fit, **s.test),
+    "concatenate": lambda s: pk.concatenate([s.landmarks[s.ids[9:]], s.landmarks[s.ids[:9]]]),
+    "cva": lambda s: pk.cva(s.aligned, s.groups),
+    "eigenvalue_variance": lambda s: pk.eigenvalue_variance(s.traits),
+    "estimate_missing": lambda s: pk.estimate_missing(pk.flip_mirrored(s.damaged)),
+    "evolutionary_rates": lambda s: pk.evolutionary_rates(
+        s.aligned, s.tree, groups=s.groups, **s.test
+    ),
+    "fix_angle": lambda s: pk.fix_angle(s.landmarks, joint=0, arms=(2, 6), moving=[6, 7]),
+    "flip_mirrored": lambda s: pk.flip_mirrored(s.damaged),
+    "geometric_null": lambda s: pk.geometric_null(s.aligned),
+    "glm": _counts,
+    "glm.anova": lambda s: _counts(s).anova(),
+    "glm.diagnose": lambda s: _counts(s).diagnose(),
+    "glm.marginal_means": lambda s: _counts(s).marginal_means("group"),
+    "glmm": lambda s: pk.glmm("count ~ x + (1 | site)", s.table, family="poisson"),
+    "global_integration": lambda s: pk.global_integration(s.aligned),
+    "gpa": lambda s: s.aligned,
+    "gpa.sliding": lambda s: pk.gpa(s.landmarks, curves=pk.sliders_along(range(4))),
+    "integration": lambda s: pk.integration(s.aligned, MODULES, **s.test),
+    "k_modules": lambda s: pk.k_modules(s.aligned, 2, **s.test),
+    "k_modules.rank": lambda s: pk.k_modules(s.aligned, MODULES, **s.test),
+    "lm": lambda s: s.fit,
+    "lm.allometry": lambda s: s.fit.allometry(**s.test),
+    "lm.anova": lambda s: s.fit.anova(type=2, **s.test),
+    "lm.coefficients": lambda s: s.fit.test_coefficients(**s.test),
+    "lm.disparity": lambda s: s.fit.disparity("group", **s.test),
+    "lm.manova": lambda s: s.fit.manova(**s.test),
+    "lm.pairwise": lambda s: s.fit.pairwise("group", **s.test),
+    "lm.predict": lambda s: s.fit.predict(
+        {"size": [5.0], "group": ["a"]}, confidence=0.9, **s.test
+    ),
+    "lm.trajectories": lambda s: pk.lm("shape ~ group * session", s.data).trajectories(
+        "group", "session", **s.test
+    ),
+    "lm.tree": lambda s: pk.lm("shape ~ x", s.data, tree=s.tree).anova(**s.test),
+    "lmm": _mixed,
+    "lmm.anova": lambda s: _mixed(s).anova(),
+    "lmm.shapes": _mixed_shapes,
+    "lmm.shapes.anova": lambda s: _mixed_shapes(s).anova(**s.test),
+    "measurement_error": lambda s: pk.measurement_error(
+        s.aligned, "animal", "session", data=s.table, **s.test
+    ),
+    "mle": _normal,
+    "modularity": lambda s: pk.modularity(s.aligned, MODULES, tree=s.tree, **s.test),
+    "module_eigenanalysis": lambda s: pk.module_eigenanalysis(s.aligned, MODULES),
+    "module_map": lambda s: pk.module_map(s.aligned, MODULES),
+    "outliers": lambda s: pk.outliers(s.landmarks),
+    "partial_warps": lambda s: pk.partial_warps(s.aligned),
+    "pca": lambda s: pk.pca(s.traits),
+    "pca.tree": lambda s: pk.pca(s.aligned, tree=s.tree, gls=True),
+    "phylo_signal": lambda s: pk.phylo_signal(s.traits, s.tree, **s.test),
+    "phylo_signal.effect": lambda s: pk.phylo_signal(s.aligned, s.tree, **s.test).effect_size(),
+    "phylo_signal.eigen": lambda s: pk.phylo_signal(s.traits, s.tree, **s.test).eigen(),
+    "pls": lambda s: pk.pls(s.aligned, s.traits, **s.test),
+    "resistant_gpa": lambda s: pk.resistant_gpa(s.landmarks),
+    "simulate_tree": lambda s: s.tree,
+    "spatial_null": lambda s: pk.spatial_null(s.aligned),
+    "symmetry": lambda s: pk.symmetry(s.landmarks, pairs=PAIRS, **s.test),
+    "weighted_gpa": lambda s: pk.weighted_gpa(s.landmarks),
+}
+# These return no result: a file, a figure, a plain array or a setting.
+WITHOUT_RESULTS = {"bending_energy", "options", "sliders_along", "warp"}
+PREFIXES_WITHOUT_RESULTS = ("plot_", "read_", "write_")
