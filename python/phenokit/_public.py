@@ -22,6 +22,10 @@ from phenokit.io.writing import write_landmarks
 from phenokit.mixed.lmm import lmm
 from phenokit.mixed.many import MultivariateMixedModel
 from phenokit.mixed.single import MixedModel
+from phenokit.network.averaging import AveragedNetwork, bootstrap_network, consensus_network
+from phenokit.network.intervention import Intervention
+from phenokit.network.learning import fit_network, learn_network
+from phenokit.network.result import Network
 from phenokit.ordination.groups import GroupOrdination, between_group_pca, cva
 from phenokit.ordination.phylogenetic import TreeOrdination
 from phenokit.ordination.principal import pca
@@ -67,6 +71,13 @@ else:
 
 
 __all__ = [
+    "AveragedNetwork",
+    "bootstrap_network",
+    "consensus_network",
+    "Intervention",
+    "fit_network",
+    "learn_network",
+    "Network",
     "Alignment",
     "Ancestors",
     "ConvergenceWarning",

@@ -8,6 +8,7 @@ mod family;
 mod io;
 mod linalg;
 mod mixed;
+mod network;
 mod ordination;
 mod phylo;
 mod posterior;
@@ -30,6 +31,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     linalg::register(module)?;
     resample::register(module)?;
     rrpp::register(module)?;
+    network::register(module)?;
     whiten::register(module)?;
     shape::register(module)?;
     ordination::register(module)?;

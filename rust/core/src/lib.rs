@@ -22,6 +22,7 @@ pub mod family;
 pub mod io;
 pub mod linalg;
 pub mod mixed;
+pub mod network;
 pub mod optimize;
 pub mod ordination;
 pub mod phylo;

@@ -25,6 +25,7 @@ mod tails;
 mod tweedie;
 
 pub use link::Link;
+pub(crate) use random::uniform;
 pub use real::{Dual, Jet, Real};
 
 /// With mean μ. The dispersion's predictor is the log of the parameter named here.

@@ -11,4 +11,5 @@ mod summary;
 pub use driver::{MAX_VALUES, Statistic, run, run_each};
 pub use r_stream::RStream;
 pub use schedule::{Draw, Generator, Schedule, Scheme};
+pub(crate) use schedule::{below, shuffle, stream};
 pub use summary::{EffectSize, Transform, adjusted_p_values, effect_sizes, p_values};

@@ -42,7 +42,7 @@ pub struct Draw {
     seed: u64,
 }
 
-fn stream(seed: u64, number: usize) -> ChaCha8Rng {
+pub(crate) fn stream(seed: u64, number: usize) -> ChaCha8Rng {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
     rng.set_stream(number as u64);
     rng
@@ -56,13 +56,19 @@ impl Draw {
 }
 
 /// Lemire's unbiased method, written out so that no upgrade of a library can change a P value.
-fn below(rng: &mut ChaCha8Rng, bound: u32) -> u32 {
+pub(crate) fn below(rng: &mut ChaCha8Rng, bound: u32) -> u32 {
     loop {
         let product = u64::from(rng.next_u32()) * u64::from(bound);
         let low = product as u32;
         if low >= bound || low >= bound.wrapping_neg() % bound {
             return (product >> 32) as u32;
         }
+    }
+}
+
+pub(crate) fn shuffle<T>(rng: &mut ChaCha8Rng, items: &mut [T]) {
+    for last in 1..items.len() {
+        items.swap(last, below(rng, last as u32 + 1) as usize);
     }
 }
 

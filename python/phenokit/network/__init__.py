@@ -1,0 +1,1 @@
+"""Gaussian Bayesian networks: structure, its uncertainty, and interventions."""

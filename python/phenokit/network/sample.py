@@ -1,0 +1,144 @@
+"""The traits that a network is learnt from, reduced to their means and cross-products."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Dataset, Floats, Ids, Indices, as_dataset, as_floats, canonical_order
+from phenokit.data.frames import is_frame
+from phenokit.data.variables import split_ids
+from phenokit.errors import InputError, listing, unknown, warn
+from phenokit.formula.frame import describe_dropped
+
+MAX_TRAITS = 2000
+MIN_ROWS = 4
+SINGULAR = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Traits in an order of their own, which their names, units and given order do not change."""
+
+    names: tuple[str, ...]
+    shown: Indices
+    """The position in `names` of each column of the user's data."""
+    rows: int
+    means: Floats
+    scatter: Floats
+    dropped: Ids
+
+    def position(self, trait: Any) -> int:
+        if str(trait) not in self.names:
+            raise unknown("trait", trait, self.names)
+        return self.names.index(str(trait))
+
+    @property
+    def spreads(self) -> Floats:
+        return np.sqrt(np.diag(self.scatter) / (self.rows - 1))
+
+    def regression(self, traits: Any, on: Indices) -> tuple[Floats, Floats, Floats]:
+        """Slopes, residual variances, and the inverse of the predictors' cross-products."""
+        unit = np.outer(self.spreads[on], self.spreads[on])
+        inverse = np.linalg.inv(self.scatter[np.ix_(on, on)] / unit) / unit
+        products = self.scatter[traits][..., on]
+        slopes = products @ inverse
+        left = np.diag(self.scatter)[traits] - (slopes * products).sum(axis=-1)
+        return slopes, np.maximum(left, 0) / (self.rows - len(on) - 1), inverse
+
+    def check_rank(self) -> None:
+        """Refuse a trait that others determine. With few rows, only copies of one trait count."""
+        lengths = np.sqrt(np.diag(self.scatter))
+        correlations = self.scatter / lengths / lengths[:, None]
+        if self.rows <= len(self.names):
+            copies = np.argwhere(np.tril(1 - correlations**2 < SINGULAR, -1))
+            involved = copies[0] if len(copies) else np.array([], int)
+        else:
+            try:
+                if np.diag(np.linalg.cholesky(correlations)).min() ** 2 > SINGULAR:
+                    return
+            except np.linalg.LinAlgError:
+                pass
+            weights = np.abs(_core.symmetric_eigen(correlations)[1][:, -1])
+            involved = np.flatnonzero(weights > 1e-3 * weights.max())
+        if len(involved):
+            names = [self.names[i] for i in self.shown if i in involved]
+            raise InputError(
+                f"the correlation matrix is singular: one of {listing(names, 12)} is a linear "
+                "combination of the rest; drop one of them"
+            )
+
+
+def _table(data: Any) -> tuple[Floats, Ids | None, list[str]]:
+    if isinstance(data, Mapping | Dataset):
+        dataset = as_dataset(data)
+        if wide := [name for name in dataset if dataset.array(name).ndim > 1]:
+            raise InputError(f"each trait must be one column, but {listing(wide)} are not")
+        data = dataset.to_frame()
+    values, ids = split_ids(data, "data")
+    values = as_floats(values, "data")
+    if values.ndim != 2 or not 2 <= values.shape[1] <= MAX_TRAITS:
+        raise InputError(
+            f"data must be a table of 2 to {MAX_TRAITS:,} traits, one a column; "
+            f"got shape {values.shape}"
+        )
+    names = [str(name) for name in (data.columns if is_frame(data) else range(values.shape[1]))]
+    if len(names) > values.shape[1]:
+        names = [name for name in names if name.casefold() != "id"]
+    return values, ids, names
+
+
+def _complete_rows(values: Floats, ids: Ids | None, names: list[str]) -> tuple[Floats, Ids]:
+    labels = range(len(values)) if ids is None else ids
+    dropped: Ids = ()
+    if not np.isfinite(values).all():
+        if len(infinite := np.argwhere(np.isinf(values))):
+            row, column = infinite[0]
+            raise InputError(f"{names[column]!r} is infinite in row {labels[row]!r}; correct it")
+        gaps = np.isnan(values)
+        if empty := [name for name, lost in zip(names, gaps.all(axis=0), strict=True) if lost]:
+            raise InputError(f"the traits {listing(empty)} have no values; drop them")
+        dropped = tuple(labels[row] for row in np.flatnonzero(gaps.any(axis=1)).tolist())
+        values = values[~gaps.any(axis=1)]
+    if len(values) < MIN_ROWS:
+        raise InputError(
+            f"a network needs at least {MIN_ROWS} complete rows, and there are {len(values)}; "
+            "add rows, or drop the traits with most gaps"
+        )
+    if dropped:
+        warn(describe_dropped(dropped))
+    return values, dropped
+
+
+def read_sample(data: Any) -> tuple[Sample, Floats]:
+    """The sample, and its centred rows."""
+    values, ids, names = _table(data)
+    values, dropped = _complete_rows(values, ids, names)
+    by_name = canonical_order(names, len(names))
+    means, centred = _core.center(values.take(by_name, axis=1))
+    scatter = _core.matmul(centred.T, centred)
+    scatter = (scatter + scatter.T) / 2
+    lengths = np.sqrt(np.diag(scatter))
+    if extreme := [names[i] for i in by_name[~np.isfinite(lengths)]]:
+        raise InputError(f"the values of {listing(extreme)} are too large to square; rescale them")
+    is_constant = lengths <= 1e-14 * np.sqrt(len(values)) * np.abs(means)
+    if constant := [names[i] for i in by_name[is_constant]]:
+        raise InputError(f"the traits {listing(constant)} are constant; drop them")
+    # Searches break ties by position, so positions come from the data: the most connected first.
+    connection = ((scatter / lengths / lengths[:, None]) ** 2).sum(axis=0)
+    order = np.argsort(-connection.round(8), kind="stable")
+    columns = by_name[order]
+    sample = Sample(
+        tuple(names[i] for i in columns),
+        np.argsort(columns),
+        len(values),
+        means[order],
+        scatter[np.ix_(order, order)],
+        dropped,
+    )
+    sample.check_rank()
+    return sample, centred.take(order, axis=1)

@@ -1,0 +1,138 @@
+use ndarray::Array2;
+use numpy::{IntoPyArray, PyArray2, PyReadonlyArray2};
+use phenokit_core::network::{self, Algorithm, Criterion, Graph, Knowledge, Learner, Scorer};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::linalg::{Matrix, Vector};
+use crate::runtime::run;
+
+type Marks<'py> = Bound<'py, PyArray2<bool>>;
+
+fn graph(marks: &PyReadonlyArray2<'_, bool>) -> Graph {
+    let marks = marks.as_array();
+    Graph::from_fn(marks.nrows(), |from, to| marks[[from, to]])
+}
+
+fn marks<'py>(py: Python<'py>, graph: &Graph) -> Marks<'py> {
+    let shape = (graph.nodes(), graph.nodes());
+    Array2::from_shape_fn(shape, |(from, to)| graph.has(from, to)).into_pyarray(py)
+}
+
+/// Read from `phenokit.network.settings.Criterion`.
+#[derive(FromPyObject)]
+struct Scoring {
+    penalty: f64,
+    prior: Option<(f64, f64)>,
+}
+
+impl Scoring {
+    fn criterion(&self) -> Criterion {
+        match self.prior {
+            Some((mean_weight, df)) => Criterion::Bge { mean_weight, df },
+            None => Criterion::Penalised { penalty: self.penalty },
+        }
+    }
+}
+
+/// Read from `phenokit.network.settings.Search`.
+#[derive(FromPyObject)]
+struct Search<'py> {
+    algorithm: String,
+    criterion: Scoring,
+    allowed: PyReadonlyArray2<'py, bool>,
+    required: PyReadonlyArray2<'py, bool>,
+    max_parents: usize,
+    restarts: usize,
+    alpha: f64,
+    seed: u64,
+}
+
+impl Search<'_> {
+    fn learner(&self, rows: usize) -> PyResult<Learner> {
+        let algorithm = match self.algorithm.as_str() {
+            "hc" => Algorithm::HillClimbing,
+            "tabu" => Algorithm::Tabu,
+            "mmhc" => Algorithm::Mmhc,
+            "rsmax2" => Algorithm::Rsmax2,
+            "pc_stable" => Algorithm::PcStable,
+            "exact" => Algorithm::Exact,
+            other => return Err(PyValueError::new_err(format!("unknown algorithm {other}"))),
+        };
+        let (allowed, required) = (graph(&self.allowed), graph(&self.required));
+        let knowledge = Knowledge { allowed, required, max_parents: self.max_parents };
+        let criterion = self.criterion.criterion();
+        Ok(Learner::new(algorithm, criterion, knowledge, self.restarts, self.alpha, rows))
+    }
+}
+
+#[pyfunction]
+fn network_learn<'py>(
+    py: Python<'py>,
+    scatter: PyReadonlyArray2<'py, f64>,
+    rows: usize,
+    search: Search<'py>,
+) -> PyResult<(Marks<'py>, Marks<'py>)> {
+    let (scatter, learner, seed) = (scatter.as_array(), search.learner(rows)?, search.seed);
+    let order: Vec<usize> = (0..scatter.nrows()).rev().collect();
+    let learnt = run(py, |control| learner.learn(scatter, &order, seed, control))?;
+    Ok((marks(py, &learnt.dag), marks(py, &learnt.pattern)))
+}
+
+#[pyfunction]
+fn network_bootstrap<'py>(
+    py: Python<'py>,
+    data: PyReadonlyArray2<'py, f64>,
+    search: Search<'py>,
+    start: usize,
+    stop: usize,
+) -> PyResult<Matrix<'py>> {
+    let data = data.as_array();
+    let (learner, seed) = (search.learner(data.nrows())?, search.seed);
+    let codes = run(py, |control| network::bootstrap(data, &learner, seed, start..stop, control))?;
+    Ok(codes.into_pyarray(py))
+}
+
+#[pyfunction]
+fn network_scores<'py>(
+    py: Python<'py>,
+    scatter: PyReadonlyArray2<'py, f64>,
+    rows: usize,
+    criterion: Scoring,
+    dag: PyReadonlyArray2<'py, bool>,
+) -> Vector<'py> {
+    let scorer = Scorer::new(scatter.as_array(), rows, criterion.criterion());
+    scorer.node_scores(&graph(&dag).parents()).into_pyarray(py)
+}
+
+#[pyfunction]
+fn network_class<'py>(
+    py: Python<'py>,
+    dag: PyReadonlyArray2<'py, bool>,
+    allowed: PyReadonlyArray2<'py, bool>,
+) -> Marks<'py> {
+    marks(py, &graph(&dag).equivalence_class(&graph(&allowed)))
+}
+
+#[pyfunction]
+fn network_effects<'py>(
+    py: Python<'py>,
+    scatter: PyReadonlyArray2<'py, f64>,
+    pattern: PyReadonlyArray2<'py, bool>,
+    equivalent: bool,
+    targets: Vec<(usize, f64)>,
+) -> PyResult<(Vector<'py>, Vector<'py>, bool)> {
+    let (scatter, pattern) = (scatter.as_array(), graph(&pattern));
+    let range =
+        run(py, |control| network::effect_range(scatter, &pattern, equivalent, &targets, control))?;
+    Ok((range.lowest.into_pyarray(py), range.highest.into_pyarray(py), range.complete))
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("NETWORK_PAIRS_PER_VALUE", network::PAIRS_PER_VALUE)?;
+    module.add_function(wrap_pyfunction!(network_learn, module)?)?;
+    module.add_function(wrap_pyfunction!(network_bootstrap, module)?)?;
+    module.add_function(wrap_pyfunction!(network_scores, module)?)?;
+    module.add_function(wrap_pyfunction!(network_class, module)?)?;
+    module.add_function(wrap_pyfunction!(network_effects, module)?)
+}
