@@ -35,7 +35,9 @@ def _search(name: str, algorithm: str, size: tuple[int, int], target: float) -> 
     # Searches end on different local optima, and PC's graph need not have a score.
     peer = R(f"score({algorithm}(d), d)", AS_FRAME, ("bnlearn",))
     ours = partial(learn, algorithm, {"restarts": 0})
-    return Workload(name, partial(traits, *size), ours, {"bnlearn": peer}, {"bnlearn": target}, 0.01)
+    return Workload(
+        name, partial(traits, *size), ours, {"bnlearn": peer}, {"bnlearn": target}, 0.01
+    )
 
 
 def pc_edges(inputs: Inputs) -> int:

@@ -26,7 +26,9 @@ def chain(rng: np.random.Generator, effect: bool, _: pk.Permutations) -> dict[st
     c += b + 0.4 * effect * a
     found = {}
     for algorithm in ("pc_stable", "exact"):
-        network = pk.learn_network({"a": a, "b": b, "c": c}, algorithm, required=[("a", "b"), ("b", "c")])
+        network = pk.learn_network(
+            {"a": a, "b": b, "c": c}, algorithm, required=[("a", "b"), ("b", "c")]
+        )
         found[f"an edge, by {algorithm}"] = float("a" not in network.parents["c"])
     return found
 
@@ -38,7 +40,9 @@ def _pairs(network: pk.Network, directed: bool) -> set:
 
 
 def recovered(rng: np.random.Generator) -> list[list[float]]:
-    slopes = np.triu(rng.random((TRAITS, TRAITS)) < 3 / TRAITS, 1) * rng.uniform(0.3, 0.8, (TRAITS, TRAITS))
+    slopes = np.triu(rng.random((TRAITS, TRAITS)) < 3 / TRAITS, 1) * rng.uniform(
+        0.3, 0.8, (TRAITS, TRAITS)
+    )
     slopes *= rng.choice([-1, 1], slopes.shape)
     x = rng.normal(size=(400, TRAITS)) @ np.linalg.inv(np.eye(TRAITS) - slopes)
     truth = pk.fit_network(np.argwhere(slopes), x, causal=True)
@@ -57,11 +61,15 @@ def covered(rng: np.random.Generator) -> list[bool]:
     a, b, c = rng.normal(size=(3, 100))
     b += 0.8 * a
     c += 0.7 * b - 0.3 * a
-    network = pk.fit_network([("a", "b"), ("b", "c"), ("a", "c")], {"a": a, "b": b, "c": c}, causal=True)
+    network = pk.fit_network(
+        [("a", "b"), ("b", "c"), ("a", "c")], {"a": a, "b": b, "c": c}, causal=True
+    )
     effects = [network.intervene("a"), network.intervene("b", how="select")]
     truths = [0.8 * 0.7 - 0.3, 0.7 - 0.3 * 0.8 / 1.64]
     rows = [effect.table.loc["c"] for effect in effects]
-    return [abs(r["change"] - truth) < 1.96 * r["se"] for r, truth in zip(rows, truths, strict=True)]
+    return [
+        abs(r["change"] - truth) < 1.96 * r["se"] for r, truth in zip(rows, truths, strict=True)
+    ]
 
 
 def recovery() -> str:
@@ -73,11 +81,12 @@ def recovery() -> str:
     header = ["Search", "True edges found", "Found edges false", "Directed edges wrong", "Best BIC"]
     setting, selecting = np.mean(replicate(covered, "network effects", 1000), axis=0)
     return (
-        f"{SETS} random networks of {TRAITS} traits and about 16 edges, each with 400 rows. A directed "
-        "edge is wrong if it is false or reversed.\n\n"
+        f"{SETS} random networks of {TRAITS} traits and about 16 edges, each with 400 rows. "
+        "A directed edge is wrong if it is false or reversed.\n\n"
         + markdown_table(header, rows)
-        + f"\n\nOn 1,000 sets of 100 rows with the graph known, 95% intervals of `intervene` covered "
-        f"the effect of setting a trait in {setting:.1%}, and of selecting on one in {selecting:.1%}."
+        + "\n\nOn 1,000 sets of 100 rows with the graph known, 95% intervals of `intervene` "
+        f"covered the effect of setting a trait in {setting:.1%}, and of selecting on one in "
+        f"{selecting:.1%}."
     )
 
 

@@ -13,6 +13,11 @@ from phenokit.covariation.partitions import k_modules
 from phenokit.covariation.structure import module_eigenanalysis, module_map
 from phenokit.data import Dataset
 from phenokit.errors import ConvergenceWarning, DataWarning, InputError
+from phenokit.genomics.accuracy import CrossValidation
+from phenokit.genomics.bayesian import BayesianGblup, bayesian_gblup
+from phenokit.genomics.kinship import decorrelate
+from phenokit.genomics.relationship import genomic_relationship, pedigree_relationship
+from phenokit.genomics.reml import Gblup, gblup
 from phenokit.io.indices import read_links, read_sliders
 from phenokit.io.landmarks import read_landmarks
 from phenokit.io.meshes import read_mesh
@@ -71,24 +76,22 @@ else:
 
 
 __all__ = [
-    "AveragedNetwork",
-    "bootstrap_network",
-    "consensus_network",
-    "Intervention",
-    "fit_network",
-    "learn_network",
-    "Network",
     "Alignment",
     "Ancestors",
+    "AveragedNetwork",
+    "BayesianGblup",
     "ConvergenceWarning",
+    "CrossValidation",
     "DataWarning",
     "Dataset",
     "Diagnosis",
     "EvolutionaryRates",
+    "Gblup",
     "GeneralizedLinearModel",
     "GeneralizedMixedModel",
     "GroupOrdination",
     "InputError",
+    "Intervention",
     "Landmarks",
     "LinearModel",
     "MaximumLikelihood",
@@ -96,6 +99,7 @@ __all__ = [
     "MixedModel",
     "MultiDA",
     "MultivariateMixedModel",
+    "Network",
     "Ordination",
     "Outliers",
     "PartialWarps",
@@ -106,18 +110,25 @@ __all__ = [
     "TreeOrdination",
     "WeightedAlignment",
     "ancestral_states",
+    "bayesian_gblup",
     "bending_energy",
     "between_group_pca",
     "bookstein",
+    "bootstrap_network",
     "compare_effects",
     "compare_models",
     "concatenate",
+    "consensus_network",
     "cva",
+    "decorrelate",
     "eigenvalue_variance",
     "estimate_missing",
     "evolutionary_rates",
+    "fit_network",
     "fix_angle",
     "flip_mirrored",
+    "gblup",
+    "genomic_relationship",
     "geometric_null",
     "glm",
     "glmm",
@@ -125,6 +136,7 @@ __all__ = [
     "gpa",
     "integration",
     "k_modules",
+    "learn_network",
     "lm",
     "lmm",
     "measurement_error",
@@ -136,6 +148,7 @@ __all__ = [
     "outliers",
     "partial_warps",
     "pca",
+    "pedigree_relationship",
     "phylo_signal",
     "plot_difference",
     "plot_shapes",

@@ -2,13 +2,14 @@
 
 import difflib
 import inspect
+import math
 import operator
 import os
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 
@@ -101,3 +102,20 @@ def whole_number(argument: str, value: Any, least: int, greatest: int) -> int:
             f"{argument} must be a whole number from {least} to {greatest:,}; got {value!r}"
         )
     return operator.index(value)
+
+
+def number_within(argument: str, value: Any, low: float, high: float = math.inf) -> float:
+    """Refuse a setting that is not strictly between these bounds."""
+    if not (isinstance(value, Real) and low < float(value) < high):
+        bounds = f"above {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+        raise InputError(f"{argument} must be a number {bounds}; got {value!r}")
+    return float(value)
+
+
+def number_from(argument: str, value: Any, least: float, greatest: float) -> float:
+    """Refuse a setting that is not a number within these bounds, or at one."""
+    if not (isinstance(value, Real) and least <= float(value) <= greatest):
+        raise InputError(
+            f"{argument} must be a number from {least:g} to {greatest:g}; got {value!r}"
+        )
+    return float(value)

@@ -37,7 +37,9 @@ def test_only_the_seed_changes_the_strengths(algorithm):
     data, options = random_data(8, 70, seed=1), {"algorithm": algorithm, "replicates": 40}
     expected = pk.bootstrap_network(data, **options).strengths
     with pk.options(threads=1):
-        assert_frame_equal(pk.bootstrap_network(data.iloc[::-1, ::-1], **options).strengths, expected)
+        assert_frame_equal(
+            pk.bootstrap_network(data.iloc[::-1, ::-1], **options).strengths, expected
+        )
     assert not pk.bootstrap_network(data, seed=1, **options).strengths.equals(expected)
 
 
@@ -58,10 +60,17 @@ def test_consensus_keeps_what_all_share():
     assert consensus.intervene("a").undetermined == ("e",)
     assert len(consensus.plot(labels="strength").texts) == 10
 
-    given = [[("a", "c"), ("c", "d"), ("a", "e")], [("a", "c"), ("d", "c")], [("a", "c"), ("c", "d")]]
+    given = [
+        [("a", "c"), ("c", "d"), ("a", "e")],
+        [("a", "c"), ("d", "c")],
+        [("a", "c"), ("c", "d")],
+    ]
     networks = [pk.fit_network(arcs, data, causal=True) for arcs in given]
     edges = pk.consensus_network(networks).edges
-    assert edges[["from", "to", "directed"]].to_numpy().tolist() == [["a", "c", True], ["c", "d", False]]
+    assert edges[["from", "to", "directed"]].to_numpy().tolist() == [
+        ["a", "c", True],
+        ["c", "d", False],
+    ]
     assert_allclose(edges["direction"], [1, 2 / 3])
     assert len(pk.consensus_network(networks, agreement=0.3).edges) == 3
 

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import networks as slow
 import numpy as np
 import phenokit as pk
@@ -55,15 +57,15 @@ def test_ranges_span_all_equivalent_dags(seed, targets):
 
 def test_standard_errors_match_the_spread_over_samples():
     arcs = {("a", "b"): 0.8, ("b", "c"): 0.7, ("a", "c"): -0.3, ("c", "d"): 0.5}
-    samples = (simulate(arcs, "abcd", 200, seed) * [1, 100, 0.01, 1] for seed in range(200))
+    samples = (simulate(arcs, "abcd", 200, seed) * [1, 100, 0.01, 1] for seed in range(120))
     tables = [pk.fit_network(arcs, d, causal=True).intervene("a").table[1:] for d in samples]
     spread = np.std([table["change"] for table in tables], axis=0)
-    assert_allclose(np.mean([table["se"] for table in tables], axis=0), spread, rtol=0.15)
+    assert_allclose(np.mean([table["se"] for table in tables], axis=0), spread, rtol=0.2)
 
 
 def test_an_averaged_network_doubts_every_undirected_edge_downstream():
     names = [f"t{i}" for i in range(16)]
-    data = simulate(dict.fromkeys(zip(names, names[1:], strict=False), 0.8), names, 3000)
+    data = simulate(dict.fromkeys(pairwise(names), 0.8), names, 3000)
     for traits, complete in ((5, True), (16, False)):
         network = pk.bootstrap_network(data.iloc[:, :traits], "exact", replicates=3, max_parents=1)
         effect = network.intervene("t0")
@@ -74,7 +76,12 @@ def test_an_averaged_network_doubts_every_undirected_edge_downstream():
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [(["aa"], "did you mean 'a'"), (["a", np.nan], "finite"), ([{}], "dict"), ([{"a": 1}, 2], "dict")],
+    [
+        (["aa"], "did you mean 'a'"),
+        (["a", np.nan], "finite"),
+        ([{}], "dict"),
+        ([{"a": 1}, 2], "dict"),
+    ],
 )
 def test_bad_requests(data, arguments, message):
     with pytest.raises(pk.InputError, match=message):

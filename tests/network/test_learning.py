@@ -1,6 +1,7 @@
 import pickle
 import signal
 import threading
+from itertools import pairwise
 
 import networks as slow
 import numpy as np
@@ -129,12 +130,12 @@ def test_required_and_forbidden_edges_are_obeyed(data, algorithm):
 
 def test_more_than_64_traits_and_more_traits_than_rows():
     names = [f"t{i}" for i in range(70)]
-    chain = dict.fromkeys(zip(names, names[1:], strict=False), 0.8)
+    chain = dict.fromkeys(pairwise(names), 0.8)
     data = simulate(chain, names, 500)
     found = arcs_of(pk.learn_network(data, restarts=20).edges)
     assert slow.is_acyclic(found)
     assert skeleton(chain) <= skeleton(found)
-    with pytest.raises(pk.InputError, match="singular.*max_parents"):
+    with pytest.raises(pk.InputError, match=r"singular.*max_parents"):
         pk.learn_network(data[:40])
     for options in ({"max_parents": 2}, {"algorithm": "mmhc"}, {"algorithm": "pc"}):
         network = pk.learn_network(data[:40], restarts=20, **options)

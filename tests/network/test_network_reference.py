@@ -23,7 +23,9 @@ def table(name):
 
 @cache
 def case(name, kind):
-    cases = json.loads(shared("reference", "latent", "rice.json" if name == "rice" else "bn.json").read_text())
+    cases = json.loads(
+        shared("reference", "latent", "rice.json" if name == "rice" else "bn.json").read_text()
+    )
     key = f"{name}_{kind}" if name != "rice" else kind if kind in cases else f"bn_{kind}"
     return cases[key]["results"]
 
@@ -76,13 +78,21 @@ def test_bge_and_constraints():
     marks = table("marks")
     assert pk.learn_network(marks, "hc", score="bge").score >= case("marks", "hc_bge")["bge"] - 1e-5
     forbidden = [("ALG", "ANL"), ("ANL", "ALG")]
-    network = pk.learn_network(marks, "hc", required=[("STAT", "MECH")], forbidden=forbidden, max_parents=2)
+    network = pk.learn_network(
+        marks, "hc", required=[("STAT", "MECH")], forbidden=forbidden, max_parents=2
+    )
     assert network.score >= case("marks", "hc_constrained")["bic"] - 1e-5
 
 
 @pytest.mark.parametrize(
     ("name", "algorithm"),
-    [("marks", "hc"), ("marks", "tabu"), ("hs", "hc"), ("gauss", "hc"), *(("rice", a) for a in SEARCHES)],
+    [
+        ("marks", "hc"),
+        ("marks", "tabu"),
+        ("hs", "hc"),
+        ("gauss", "hc"),
+        *(("rice", a) for a in SEARCHES),
+    ],
 )
 def test_bootstrap_strengths(name, algorithm):
     expected = case(name, f"boot_{algorithm}")

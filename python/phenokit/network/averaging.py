@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from phenokit import _core
 from phenokit.data import Floats
-from phenokit.errors import InputError, listing, whole_number
+from phenokit.errors import InputError, listing, number_from, whole_number
 from phenokit.network.result import Network
 from phenokit.network.sample import Sample, read_sample
 from phenokit.network.settings import ALGORITHMS, Marks, Search, algorithm_name
@@ -70,7 +69,9 @@ class AveragedNetwork(Network):
                 raise InputError("only a consensus of bootstrapped networks has a threshold")
             again = [n.at_threshold(threshold) for n in self.networks if isinstance(n, type(self))]
             return _consensus(again, self.settings["agreement"])
-        dag, pattern = _average(self._strength, self._direction, _share("threshold", threshold))
+        dag, pattern = _average(
+            self._strength, self._direction, number_from("threshold", threshold, 0, 1)
+        )
         settings = {**self.settings, "threshold": threshold}
         return replace(self, _dag=dag, _pattern=pattern, settings=settings)
 
@@ -81,12 +82,6 @@ class AveragedNetwork(Network):
         if self.networks:
             return super()._heading()
         return f"{super()._heading()}\nEdges of strength above {self.settings['threshold']:g}"
-
-
-def _share(argument: str, value: Any) -> float:
-    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
-        raise InputError(f"{argument} must be a share from 0 to 1; got {value!r}")
-    return float(value)
 
 
 def _assemble(
@@ -178,7 +173,7 @@ def bootstrap_network(
         seed=seed,
     )
     replicates = whole_number("replicates", replicates, 1, MAX_REPLICATES)
-    threshold = _share("threshold", threshold)
+    threshold = number_from("threshold", threshold, 0, 1)
     rows = centred[np.lexsort(centred.T)]
     strength, direction = _tally(distribute(_replicates, replicates, rows, search), rows.shape[1])
     return AveragedNetwork(
@@ -215,7 +210,7 @@ def _consensus(networks: Sequence[Network], agreement: float) -> AveragedNetwork
     strength = strengths.mean(axis=0)
     direction = (strengths * directions).mean(axis=0) / np.where(strength > 0, strength, 1)
     kept = joined.any(axis=0) & (joined.mean(axis=0) >= agreement)
-    somewhere = marks.any(axis=0)
+    somewhere = marks.sum(axis=0) > 0
     dag, pattern = _assemble(kept, somewhere & ~somewhere.T, strength, direction)
     share = "all" if agreement == 1 else f"at least {agreement:.0%}"
     names = [network.settings.get("algorithm", "given") for network in networks]
@@ -251,7 +246,7 @@ def consensus_network(
         Passed to `bootstrap_network`, such as `replicates`, `threshold` and `seed`. Here
         `restarts` is 20 by default, lest the weakest search leave clear directions undetermined.
     """
-    agreement = _share("agreement", agreement)
+    agreement = number_from("agreement", agreement, 0, 1)
     items = list(data.values()) if isinstance(data, Mapping) else data
     items = [items] if isinstance(items, Network) else items
     if isinstance(items, list | tuple) and any(isinstance(item, Network) for item in items):

@@ -114,7 +114,9 @@ def intervene(
     shifts, complete = values - sample.means[targets], True
     if how == "set":
         moves = list(zip(targets.tolist(), shifts.tolist(), strict=True))
-        lowest, highest, complete = _core.network_effects(sample.scatter, pattern, equivalent, moves)
+        lowest, highest, complete = _core.network_effects(
+            sample.scatter, pattern, equivalent, moves
+        )
         errors = fits.effect_errors(targets, shifts, sample.spreads)
     else:
         if len(targets) > sample.rows - 2:
@@ -136,7 +138,7 @@ def intervene(
         "determined": determined,
     }
     names = sample.names
-    blamed = [] if determined.all() else _open_edges(pattern, targets, equivalent)
+    blamed: Any = [] if determined.all() else _open_edges(pattern, targets, equivalent)
     given = dict(zip((names[i] for i in targets), values.tolist(), strict=True))
     return Intervention(
         pd.DataFrame(columns, pd.Index(names, name="trait")).iloc[sample.shown],

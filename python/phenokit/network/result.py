@@ -44,7 +44,7 @@ class Network(Result):
     _dag: Marks
     _pattern: Marks
     _equivalent: bool
-    """Whether the pattern is a class of equivalent DAGs, and not just edges of unknown direction."""
+    """Whether the pattern is a class of equivalent DAGs, not just edges of unknown direction."""
     _origin: str
 
     @property

@@ -11,13 +11,13 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Dataset, Floats, Ids, Indices, as_dataset, as_floats, canonical_order
 from phenokit.data.frames import is_frame
+from phenokit.data.rank import SINGULAR, check_not_singular
 from phenokit.data.variables import split_ids
 from phenokit.errors import InputError, listing, unknown, warn
 from phenokit.formula.frame import describe_dropped
 
 MAX_TRAITS = 2000
 MIN_ROWS = 4
-SINGULAR = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,25 +52,12 @@ class Sample:
 
     def check_rank(self) -> None:
         """Refuse a trait that others determine. With few rows, only copies of one trait count."""
+        if self.rows > len(self.names):
+            return check_not_singular(self.scatter, self.names)
         lengths = np.sqrt(np.diag(self.scatter))
         correlations = self.scatter / lengths / lengths[:, None]
-        if self.rows <= len(self.names):
-            copies = np.argwhere(np.tril(1 - correlations**2 < SINGULAR, -1))
-            involved = copies[0] if len(copies) else np.array([], int)
-        else:
-            try:
-                if np.diag(np.linalg.cholesky(correlations)).min() ** 2 > SINGULAR:
-                    return
-            except np.linalg.LinAlgError:
-                pass
-            weights = np.abs(_core.symmetric_eigen(correlations)[1][:, -1])
-            involved = np.flatnonzero(weights > 1e-3 * weights.max())
-        if len(involved):
-            names = [self.names[i] for i in self.shown if i in involved]
-            raise InputError(
-                f"the correlation matrix is singular: one of {listing(names, 12)} is a linear "
-                "combination of the rest; drop one of them"
-            )
+        for pair in np.argwhere(np.tril(1 - correlations**2 < SINGULAR, -1)):
+            check_not_singular(correlations[np.ix_(pair, pair)], [self.names[i] for i in pair])
 
 
 def _table(data: Any) -> tuple[Floats, Ids | None, list[str]]:
@@ -100,7 +87,7 @@ def _complete_rows(values: Floats, ids: Ids | None, names: list[str]) -> tuple[F
             row, column = infinite[0]
             raise InputError(f"{names[column]!r} is infinite in row {labels[row]!r}; correct it")
         gaps = np.isnan(values)
-        if empty := [name for name, lost in zip(names, gaps.all(axis=0), strict=True) if lost]:
+        if empty := [names[i] for i in np.flatnonzero(gaps.all(axis=0))]:
             raise InputError(f"the traits {listing(empty)} have no values; drop them")
         dropped = tuple(labels[row] for row in np.flatnonzero(gaps.any(axis=1)).tolist())
         values = values[~gaps.any(axis=1)]

@@ -6,14 +6,13 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from phenokit.data.frames import columns_of, is_frame
-from phenokit.errors import InputError, check_choice, whole_number
+from phenokit.errors import InputError, check_choice, number_within, whole_number
 from phenokit.network.sample import Sample
 
 Marks = NDArray[np.bool_]
@@ -30,14 +29,6 @@ ALGORITHMS = {
 ALIASES = {"hill_climbing": "hc", "pc": "pc_stable"}
 SCORES = {"bic": "BIC", "aic": "AIC", "bge": "BGe", "loglik": "Log-likelihood"}
 MAX_RESTARTS = 10**8
-
-
-def number_within(argument: str, value: Any, low: float, high: float = math.inf) -> float:
-    """Refuse a setting that is not strictly between these bounds."""
-    if not (isinstance(value, Real) and low < float(value) < high):
-        bounds = f"above {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
-        raise InputError(f"{argument} must be a number {bounds}; got {value!r}")
-    return float(value)
 
 
 @dataclass(frozen=True)
@@ -96,7 +87,10 @@ def check_acyclic(sample: Sample, arcs: Marks, name: str) -> None:
 
 def _knowledge(sample: Sample, required: Any, forbidden: Any) -> tuple[Marks, Marks]:
     """The arcs that are allowed, and the pairs that must be joined."""
-    wanted, barred = as_marks(sample, required, "required"), as_marks(sample, forbidden, "forbidden")
+    wanted, barred = (
+        as_marks(sample, required, "required"),
+        as_marks(sample, forbidden, "forbidden"),
+    )
     allowed = ~(barred | (wanted.T & ~wanted) | np.eye(len(wanted), dtype=bool))
     if len(clashes := np.argwhere(wanted & ~allowed & ~allowed.T)):
         start, end = (sample.names[i] for i in clashes[0])

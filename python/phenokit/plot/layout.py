@@ -37,7 +37,9 @@ def _spaced(wanted: Floats, widths: Floats) -> Floats:
 
 def _crossings(x: Floats, steps: Sequence[Sequence[Arc]]) -> int:
     return sum(
-        (x[a] - x[c]) * (x[b] - x[d]) < 0 for own in steps for (a, b), (c, d) in combinations(own, 2)
+        (x[a] - x[c]) * (x[b] - x[d]) < 0
+        for own in steps
+        for (a, b), (c, d) in combinations(own, 2)
     )
 
 

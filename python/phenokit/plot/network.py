@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 from matplotlib.path import Path
 from matplotlib.text import Text
+from matplotlib.transforms import Bbox
 
 from phenokit.data import Floats
 from phenokit.effects.estimates import critical_value
@@ -35,6 +36,10 @@ def _curve(start: Any, bends: Floats, end: Any) -> Floats:
     return np.vstack([start, np.hstack([controls, joints]).reshape(-1, 2)])
 
 
+def _holds(box: Bbox, point: Any) -> bool:
+    return box.contains(*point)
+
+
 def _route(ax: Axes, bends: Floats, ends: tuple[Text, Text], *points: Any, **_: Any) -> Path:
     """A line from one label's edge to the other's, in pixels, whatever the figure's size."""
     vertices = _curve(points[0], ax.transData.transform(bends), points[1])
@@ -42,8 +47,8 @@ def _route(ax: Axes, bends: Floats, ends: tuple[Text, Text], *points: Any, **_: 
     for label, outside in zip(ends, (1, 0), strict=True):
         margin = 0.6 * float(label.get_fontsize()) * ax.figure.dpi / 72
         box = label.get_window_extent().padded(margin)
-        if box.count_contains(path.vertices[[0, -1]]) == 1:
-            path = split_path_inout(path, lambda xy, box=box: box.contains(*xy))[outside]
+        if box.count_contains(np.asarray(path.vertices)[[0, -1]]) == 1:
+            path = split_path_inout(path, partial(_holds, box))[outside]
     return path
 
 
@@ -67,9 +72,13 @@ def _places(
     return points, bends, widths
 
 
-def _frame(ax: Axes | None, points: Floats, widths: Floats, bends: list[Floats]) -> tuple[Axes, float]:
+def _frame(
+    ax: Axes | None, points: Floats, widths: Floats, bends: list[Floats]
+) -> tuple[Axes, float]:
     """Axes that hold the layout, and the font size at which its labels fit."""
-    x = np.concatenate([points[:, 0] - widths / 2, points[:, 0] + widths / 2, *(b[:, 0] for b in bends)])
+    x = np.concatenate(
+        [points[:, 0] - widths / 2, points[:, 0] + widths / 2, *(b[:, 0] for b in bends)]
+    )
     depth = points[:, 1].max()
     needed = np.array([np.ptp(x) * UNIT_LETTERS * LETTER_WIDTH, (depth + 0.8) * LAYER_HEIGHT])
     own_figure, ax = ax is None, axes(ax)
@@ -78,7 +87,7 @@ def _frame(ax: Axes | None, points: Floats, widths: Floats, bends: list[Floats])
         ax.figure.figure.set_size_inches(*inches)
     ax.set(xlim=(x.min(), x.max()), ylim=(depth + 0.4, -0.4))
     ax.set_axis_off()
-    room = ax.get_window_extent().size * 72 / ax.figure.dpi
+    room = np.array(ax.get_window_extent().size) * 72 / ax.figure.dpi
     return ax, min(FONT_SIZE, 1.1 * (room / needed).min())
 
 
@@ -92,7 +101,9 @@ def plot_network(
             f"{len(edges)} edges are too many to draw, the limit being {MAX_EDGES}; "
             "choose a part of to_networkx()"
         )
-    arcs = [(names.index(a), names.index(b)) for a, b in zip(edges["from"], edges["to"], strict=True)]
+    arcs = [
+        (names.index(a), names.index(b)) for a, b in zip(edges["from"], edges["to"], strict=True)
+    ]
     points, bends, widths = _places(names, arcs)
     ax, size = _frame(ax, points, widths, bends)
     box = {"boxstyle": "round,pad=0.4,rounding_size=0.6", "fc": "#F4F4F4", "ec": "#444444"}
@@ -101,7 +112,9 @@ def plot_network(
         ax.text(x, y, literal(name), size=size, bbox=box | {"lw": size / 12}, **centred)
         for name, (x, y) in zip(names, points, strict=True)
     ]
-    for (a, b), via, weight, edge in zip(arcs, bends, weights, edges.to_dict("records"), strict=True):
+    for (a, b), via, weight, edge in zip(
+        arcs, bends, weights, edges.to_dict("records"), strict=True
+    ):
         arrow = FancyArrowPatch(
             tuple(points[a]),
             tuple(points[b]),

@@ -5,6 +5,7 @@ use pyo3::prelude::*;
 mod covariation;
 mod discriminant;
 mod family;
+mod genomics;
 mod io;
 mod linalg;
 mod mixed;
@@ -31,6 +32,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     linalg::register(module)?;
     resample::register(module)?;
     rrpp::register(module)?;
+    genomics::register(module)?;
     network::register(module)?;
     whiten::register(module)?;
     shape::register(module)?;

@@ -19,6 +19,7 @@ pub mod covariation;
 pub mod discriminant;
 mod error;
 pub mod family;
+pub mod genomics;
 pub mod io;
 pub mod linalg;
 pub mod mixed;

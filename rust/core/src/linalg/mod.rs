@@ -18,7 +18,7 @@ pub use factor::{
     symmetric_eigenvalues,
 };
 pub use orthonormal::{Basis, complement, orthonormalize};
-pub use product::{add_product, gram, lower_gram_into, matmul, product_into};
+pub use product::{add_lower_gram, add_product, gram, lower_gram_into, matmul, product_into};
 pub use reflector::Reflector;
 
 /// The same matrix, as faer sees it.

@@ -4,6 +4,8 @@ use ndarray::parallel::prelude::*;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
 
 use super::{as_faer, as_faer_mut};
+use crate::Result;
+use crate::runtime::Control;
 
 /// Multiplications below which a block is not worth handing to another thread.
 const BLOCK_WORK: usize = 1 << 20;
@@ -74,12 +76,58 @@ pub fn gram(a: ArrayView2<'_, f64>) -> Array2<f64> {
     out
 }
 
+/// Add `a aᵀ` to the lower triangle of `out`, in parallel, in tiles between which it can stop.
+///
+/// # Errors
+/// Cancellation.
+pub fn add_lower_gram(
+    mut out: ArrayViewMut2<'_, f64>,
+    a: ArrayView2<'_, f64>,
+    control: &Control,
+) -> Result<()> {
+    const DEPTH: usize = 4096;
+    let n = a.nrows();
+    if n <= 192 || n * n * a.ncols() <= 1 << 28 {
+        return a.axis_chunks_iter(Axis(1), DEPTH).try_for_each(|a| {
+            lower_gram_to(out.view_mut(), Accum::Add, a);
+            control.check()
+        });
+    }
+    let (top, bottom) = a.split_at(Axis(0), n / 2);
+    let (upper, lower) = out.split_at(Axis(0), n / 2);
+    let (mut square, last) = lower.split_at(Axis(1), n / 2);
+    let first = upper.slice_move(s![.., ..n / 2]);
+    let tile = |(mut out, rows): (ArrayViewMut2<'_, f64>, ArrayView2<'_, f64>)| {
+        let pieces =
+            rows.axis_chunks_iter(Axis(1), DEPTH).zip(top.axis_chunks_iter(Axis(1), DEPTH));
+        pieces.into_iter().try_for_each(|(rows, columns)| {
+            multiply(out.view_mut(), Accum::Add, 1.0, rows, columns.t());
+            control.check()
+        })
+    };
+    let tiles = square.axis_chunks_iter_mut(Axis(0), 640).into_par_iter();
+    let (between, (first, last)) = rayon::join(
+        || tiles.zip(bottom.axis_chunks_iter(Axis(0), 640)).try_for_each(tile),
+        || {
+            rayon::join(
+                || add_lower_gram(first, top, control),
+                || add_lower_gram(last, bottom, control),
+            )
+        },
+    );
+    between.and(first).and(last)
+}
+
 /// The lower triangle of `a aᵀ`, on this thread. The rest of `out` stays as it is.
 pub fn lower_gram_into(out: ArrayViewMut2<'_, f64>, a: ArrayView2<'_, f64>) {
+    lower_gram_to(out, Accum::Replace, a);
+}
+
+fn lower_gram_to(out: ArrayViewMut2<'_, f64>, accumulate: Accum, a: ArrayView2<'_, f64>) {
     let (a, full) = (as_faer(a), BlockStructure::Rectangular);
     let (out, lower) = (as_faer_mut(out), BlockStructure::TriangularLower);
     let b = a.transpose();
-    triangular::matmul(out, lower, Accum::Replace, a, full, b, full, 1.0, Par::Seq);
+    triangular::matmul(out, lower, accumulate, a, full, b, full, 1.0, Par::Seq);
 }
 
 /// Two half-size triangles cost what the square between them does, so the split is even.

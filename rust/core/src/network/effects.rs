@@ -77,7 +77,8 @@ impl Ways<'_> {
 
     fn try_at_random(&mut self, graph: &Graph, edges: &mut [(usize, usize)]) -> Result<()> {
         // Edges lean away from the targets, by more or less, or else long paths would never occur.
-        let (mut rng, mut outward) = (stream(0, 0), Vec::from_iter(self.targets.iter().map(|t| t.0)));
+        let (mut rng, mut outward) =
+            (stream(0, 0), Vec::from_iter(self.targets.iter().map(|t| t.0)));
         let mut place = vec![usize::MAX; graph.nodes()];
         outward.iter().for_each(|&target| place[target] = 0);
         for done in 0..graph.nodes() {

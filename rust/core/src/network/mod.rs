@@ -111,8 +111,7 @@ impl Learner {
         let scorer = Scorer::new(scatter, self.rows, self.criterion);
         let tests = Tests { scatter, critical: &self.critical, control };
         let search = |knowledge: &Knowledge, tabu: bool| {
-            let plan =
-                climb::Plan { tabu, restarts: self.restarts, order, seed };
+            let plan = climb::Plan { tabu, restarts: self.restarts, order, seed };
             climb::search(&scorer, knowledge, &plan, control)
         };
         let within = |skeleton: Graph| {

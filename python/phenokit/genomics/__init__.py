@@ -1,0 +1,1 @@
+"""Relationship matrices, and breeding values by GBLUP."""

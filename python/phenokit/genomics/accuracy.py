@@ -1,0 +1,147 @@
+"""The accuracy of genomic prediction, by cross-validation over lines."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from numbers import Number
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit.data import Factor, Floats, as_factor
+from phenokit.errors import InputError, listing, whole_number
+from phenokit.genomics.problem import aliased_columns
+from phenokit.genomics.records import Records
+from phenokit.result import Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+    from phenokit.genomics.result import GenomicModel
+
+MIN_HELD_OUT = 3
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation(Result):
+    """Predictions for lines whose records were all withheld.
+
+    Attributes
+    ----------
+    table : DataFrame
+        One row a trait. `predictive_ability` is the folds' mean correlation of predictions with
+        records, less their fixed effects, and `se` its standard error among the folds. `accuracy`
+        divides it by the root of the records' genetic share, to estimate the correlation with the
+        true breeding values. `slope`, of records on predictions, is 1 if their spread is right.
+    by_fold : DataFrame
+        The correlation for each fold and trait.
+    predicted, observed : DataFrame
+        One row a record: its line's prediction, and the record less the full fit's fixed effects.
+
+    References
+    ----------
+    Legarra, A., Robert-Granié, C., Manfredi, E. and Elsen, J.-M. (2008). Performance of genomic
+    selection in mice. Genetics 180, 611-618.
+    """
+
+    table: pd.DataFrame
+    by_fold: pd.DataFrame
+    predicted: pd.DataFrame
+    observed: pd.DataFrame
+
+    @property
+    def accuracy(self) -> Any:
+        """That column of the table; a float for one trait."""
+        column = self.table["accuracy"]
+        return float(column.iloc[0]) if len(column) == 1 else column
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """The records against their predictions."""
+        from phenokit.plot.genomics import plot_cross_validation
+
+        abilities = self.table["predictive_ability"]
+        return plot_cross_validation(self.predicted, self.observed, abilities, ax)
+
+    def _heading(self) -> str:
+        return f"Cross-validation of {len(self.observed)} records in {len(self.by_fold)} folds"
+
+    def _summary(self) -> pd.DataFrame:
+        return self.table
+
+
+def _folds(records: Records, folds: Any, seed: int) -> Factor:
+    lines, line = np.unique(records.lines, return_inverse=True)
+    if isinstance(folds, Number):
+        count = whole_number("folds", folds, 2, max(2, len(lines) // MIN_HELD_OUT))
+        rng = np.random.default_rng(whole_number("seed", seed, 0, 2**64 - 1))
+        return Factor((rng.permutation(len(lines)) % count)[line], tuple(range(count)))
+    found = as_factor(records.data.variable(folds, "folds"), "folds")[records.rows]
+    found.complete("the fold", [(records.labels or range(lines[-1] + 1))[i] for i in records.lines])
+    if len(found.levels) < 2 or found.counts.min() < MIN_HELD_OUT:
+        raise InputError(f"there must be at least 2 folds, each of {MIN_HELD_OUT} records or more")
+    if len(
+        split := np.unique(records.lines[found.codes != found.codes[np.searchsorted(line, line)]])
+    ):
+        names = [records.labels[i] if records.labels else i for i in split]
+        raise InputError(f"the lines {listing(names)} are in several folds; keep each in one")
+    return found
+
+
+def _products(predicted: Floats, observed: Floats) -> Floats:
+    """For each trait, the centred sums of squares of both, and their sum of products."""
+    seen = ~np.isnan(observed)
+    counts = seen.sum(axis=0)
+    x, y = (np.where(seen, own, 0) for own in (predicted, observed))
+    x, y = (seen * (own - own.sum(axis=0) / np.maximum(counts, 1)) for own in (x, y))
+    return np.array([x * x, y * y, x * y]).sum(axis=1) * (counts >= MIN_HELD_OUT)
+
+
+def cross_validate(fit: GenomicModel, folds: Any, seed: int) -> CrossValidation:
+    import pandas as pd
+
+    records, lines = fit._records, len(fit._records.kinship.matrix)
+    groups = _folds(records, folds, seed)
+    observed = records.values - records.design @ fit._means[lines:]
+    predicted, products = np.empty_like(observed), []
+    for code, label in enumerate(groups.labels):
+        held = groups.codes == code
+        rest = records.take(~held)
+        # A level that occurs only in this fold has no effect to estimate from the others.
+        kept = np.setdiff1d(np.arange(len(rest.terms)), aliased_columns(rest.design))
+        rest = replace(rest, design=rest.design[:, kept], terms=tuple(rest.terms[i] for i in kept))
+        try:
+            predicted[held] = fit._refit(rest)._means[records.lines[held]]
+        except InputError as error:
+            raise InputError(f"without fold {label}, {error}") from None
+        products.append(_products(predicted[held], observed[held]))
+    spreads, totals, shared = np.moveaxis(np.array(products), 1, 0)
+    traits = pd.Index(records.traits, name="trait")
+    with np.errstate(divide="ignore", invalid="ignore"):
+        by_fold = pd.DataFrame(
+            shared / np.sqrt(spreads * totals), pd.Index(groups.levels, name="fold"), traits
+        )
+        # Inbred lines vary by twice the genetic variance, and relatives by less than strangers.
+        related = records.kinship.matrix[np.ix_(records.lines, records.lines)]
+        basis = np.linalg.qr(records.design)[0]
+        spread = (np.trace(related) - (related @ basis * basis).sum()) / (
+            len(basis) - basis.shape[1]
+        )
+        genetic = spread * fit.variances["genetic"]
+        share = genetic / (genetic + fit.variances["residual"])
+        table = {
+            "predictive_ability": by_fold.mean(),
+            "se": by_fold.sem(),
+            "accuracy": by_fold.mean() / np.sqrt(share.where(share > 0)),
+            "slope": shared.sum(axis=0) / spreads.sum(axis=0),
+        }
+    order = np.argsort(records.rows)
+    names = [(records.labels or range(lines))[line] for line in records.lines[order]]
+    index = pd.Index(names, name="id", tupleize_cols=False)
+    return CrossValidation(
+        pd.DataFrame(table, traits),
+        by_fold,
+        pd.DataFrame(predicted[order], index, traits),
+        pd.DataFrame(observed[order], index, traits),
+        settings={"folds": len(groups.levels), "seed": seed},
+    )

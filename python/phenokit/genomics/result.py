@@ -1,0 +1,242 @@
+"""What a GBLUP gives, however it was fitted."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit.data import Floats, Ids
+from phenokit.effects.estimates import critical_value
+from phenokit.errors import InputError, check_choice, unknown
+from phenokit.formula.frame import describe_dropped
+from phenokit.genomics.accuracy import CrossValidation, cross_validate
+from phenokit.genomics.kinship import decorrelate
+from phenokit.genomics.records import Records
+from phenokit.result import Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GenomicModel(Result):
+    """Variance components and breeding values.
+
+    For one trait, the heritability is a float and the breeding values are a Series. For several,
+    they are a Series and a frame.
+
+    Attributes
+    ----------
+    parameters : DataFrame
+        `estimate se lower upper` for each covariance, heritability and correlation, with names
+        such as `genetic_correlation[height,yield]`.
+    converged : bool
+    """
+
+    parameters: pd.DataFrame
+    converged: bool
+    _records: Records
+    _means: Floats
+    """One row a line of the kinship, and then one a fixed effect; one column a trait."""
+    _errors: Floats
+
+    @abstractmethod
+    def _refit(self, records: Records) -> GenomicModel:
+        """The same model on other records."""
+
+    @property
+    def traits(self) -> tuple[str, ...]:
+        return self._records.traits
+
+    @property
+    def n(self) -> int:
+        """The number of rows with a record."""
+        return len(self._records.values)
+
+    @property
+    def dropped(self) -> Ids:
+        """The ids, or else the positions, of the records that lacked a predictor."""
+        return self._records.dropped
+
+    def _matrix(self, kind: str, column: str = "estimate") -> pd.DataFrame:
+        import pandas as pd
+
+        table, offset = self.parameters, -int(kind.endswith("correlation"))
+        matrix = np.eye(len(self.traits)) * (column != "se")
+        below = np.tril_indices(len(matrix), offset)
+        matrix[below] = matrix.T[below] = table[column][table.index.str.startswith(f"{kind}[")]
+        return pd.DataFrame(matrix, pd.Index(self.traits, name="trait"), list(self.traits))
+
+    @property
+    def genetic_covariance(self) -> pd.DataFrame:
+        """Σu: the breeding values have this covariance times the kinship."""
+        return self._matrix("genetic_covariance")
+
+    @property
+    def residual_covariance(self) -> pd.DataFrame:
+        return self._matrix("residual_covariance")
+
+    @property
+    def genetic_correlation(self) -> pd.DataFrame:
+        """The traits' genetic correlations. Their uncertainty is in `parameters`."""
+        return self._matrix("genetic_correlation")
+
+    @property
+    def residual_correlation(self) -> pd.DataFrame:
+        return self._matrix("residual_correlation")
+
+    @property
+    def variances(self) -> pd.DataFrame:
+        """One row a trait: `genetic residual heritability`, and the last one's `se lower upper`."""
+        shares = self.parameters.loc[[f"heritability[{trait}]" for trait in self.traits]]
+        table = shares.set_axis(self.genetic_covariance.index)
+        table.insert(0, "genetic", np.diag(self.genetic_covariance))
+        table.insert(1, "residual", np.diag(self.residual_covariance))
+        return table.rename(columns={"estimate": "heritability"})
+
+    @property
+    def heritability(self) -> Any:
+        """σ²u / (σ²u + σ²e), whatever the diagonal of the kinship."""
+        shares = self.variances["heritability"]
+        return float(shares.iloc[0]) if len(shares) == 1 else shares
+
+    def _by_line(self, values: Floats) -> pd.DataFrame:
+        import pandas as pd
+
+        labels, shown = self._records.labels, self._records.kinship.shown
+        index = labels and pd.Index([labels[i] for i in shown], name="id", tupleize_cols=False)
+        return pd.DataFrame(values[shown], index, list(self.traits))
+
+    def _squeezed(self, values: Floats) -> Any:
+        table = self._by_line(values)
+        return table.iloc[:, 0] if len(self.traits) == 1 else table
+
+    @property
+    def breeding_values(self) -> Any:
+        """The prediction for every line of the kinship, with records or not, in its order."""
+        return self._squeezed(self._means)
+
+    @property
+    def breeding_value_se(self) -> Any:
+        """The root of the prediction error variance, or the posterior standard deviation."""
+        return self._squeezed(self._errors)
+
+    @property
+    def _reliabilities(self) -> Floats:
+        prior = np.outer(np.diag(self._records.kinship.matrix), np.diag(self.genetic_covariance))
+        errors = self._errors[: len(prior)] ** 2
+        return np.clip(1 - np.divide(errors, prior, out=np.ones_like(prior), where=prior > 0), 0, 1)
+
+    @property
+    def reliability(self) -> Any:
+        """The share of each breeding value's variance that its prediction explains."""
+        return self._squeezed(self._reliabilities)
+
+    def _position(self, trait: str | None) -> int:
+        if trait is None and len(self.traits) > 1:
+            raise InputError(f"name one of the traits, as in trait={self.traits[0]!r}")
+        if trait is not None and trait not in self.traits:
+            raise unknown("trait", trait, self.traits)
+        return 0 if trait is None else self.traits.index(trait)
+
+    def ranking(self, trait: str | None = None) -> pd.DataFrame:
+        """The lines from the highest breeding value down: `estimate se lower upper reliability
+        records`. The limits are a normal approximation."""
+        own, records = self._position(trait), self._records
+        margins = critical_value(np.inf, self.settings["confidence"]) * self._errors
+        counts = np.zeros(self._means.shape, int)
+        np.add.at(counts, records.lines, ~np.isnan(records.values))
+        columns = {
+            "se": self._errors,
+            "lower": self._means - margins,
+            "upper": self._means + margins,
+            "reliability": self._reliabilities,
+            "records": counts,
+        }
+        table = self._by_line(self._means).iloc[:, own].to_frame("estimate")
+        table = table.assign(**{k: x[records.kinship.shown, own] for k, x in columns.items()})
+        return table.sort_values("estimate", ascending=False, kind="stable")
+
+    @property
+    def coef(self) -> pd.DataFrame:
+        """The fixed effects, `estimate se`, by term; or by trait and term if there are several."""
+        import pandas as pd
+
+        lines, terms = len(self._records.kinship.matrix), self._records.terms
+        index = pd.MultiIndex.from_product([self.traits, terms], names=["trait", "term"])
+        columns = {"estimate": self._means[lines:].T.ravel(), "se": self._errors[lines:].T.ravel()}
+        return pd.DataFrame(columns, index.droplevel(0) if len(self.traits) == 1 else index)
+
+    def decorrelated(self, *, root: str = "symmetric") -> pd.DataFrame:
+        """The breeding values of the lines with records, freed of their genomic dependence.
+
+        This is the table for `learn_network`. See `decorrelate`.
+        """
+        import pandas as pd
+
+        kinship, table = self._records.kinship, self._by_line(self._means)
+        recorded = np.isin(kinship.shown, self._records.lines)
+        table, lines = table[recorded].rename_axis("id"), kinship.shown[recorded]
+        matrix = pd.DataFrame(kinship.matrix[np.ix_(lines, lines)], table.index, table.index)
+        return decorrelate(table, matrix, root=root)
+
+    def cross_validate(self, folds: Any = 5, *, seed: int = 0) -> CrossValidation:
+        """How well lines without any record are predicted. Each fold is a whole new fit.
+
+        Parameters
+        ----------
+        folds : int, str or sequence
+            The number of random folds of lines; or each row's fold, as a column's name or values.
+        seed : int
+            Seeds the random folds.
+        """
+        return cross_validate(self, folds, seed)
+
+    def plot(
+        self, ax: Axes | None = None, *, kind: str | None = None, trait: str | None = None
+    ) -> Axes:
+        """Draw the genetic correlations, or for one trait the ranked breeding values.
+
+        Parameters
+        ----------
+        kind : {"correlation", "heritability", "breeding_values"}, optional
+        trait : str, optional
+            Whose breeding values to draw.
+        """
+        from phenokit.plot import genomics
+
+        ranked = len(self.traits) == 1 or trait is not None
+        kind = kind or ("breeding_values" if ranked else "correlation")
+        check_choice("kind", kind, ("correlation", "heritability", "breeding_values"))
+        level = self.settings["confidence"]
+        if kind == "heritability":
+            return genomics.plot_heritabilities(self.variances, level, ax)
+        if kind == "breeding_values":
+            name = self.traits[self._position(trait)]
+            return genomics.plot_ranking(self.ranking(trait), name, level, ax)
+        if len(self.traits) == 1:
+            raise InputError('correlations need several traits, as in "height + yield ~ 1"')
+        tables = [
+            self._matrix("genetic_correlation", own) for own in ("estimate", "lower", "upper")
+        ]
+        return genomics.plot_correlations(tables, level, ax)
+
+    def _describe(self, method: str, *notes: str) -> str:
+        records = self._records
+        lines, recorded = len(records.kinship.matrix), len(set(records.lines.tolist()))
+        counts = f"{self.n} records of {recorded} lines"
+        if gaps := int(np.isnan(records.values).sum()):
+            counts += f", with {gaps} missing cells"
+        if lines > recorded:
+            counts += f"; {lines - recorded} more lines are predicted without records"
+        dropped = describe_dropped(self.dropped) if self.dropped else ""
+        return "\n".join(filter(None, [f"{method}: {records.formula}", counts, dropped, *notes]))
+
+    def _summary(self) -> pd.DataFrame:
+        names = self.parameters.index
+        shown = ("heritability[", "genetic_correlation[") if len(self.traits) > 1 else ("",)
+        return self.parameters[names.str.startswith(shown)].rename_axis(None)

@@ -1,0 +1,113 @@
+use numpy::{IntoPyArray, PyReadonlyArray2, PyReadwriteArray2};
+use phenokit_core::genomics::{self, InverseWishart, Markers, Records, Targets};
+use phenokit_core::linalg;
+use pyo3::prelude::*;
+
+use crate::linalg::{Matrix, Vector};
+use crate::posterior::Chains;
+use crate::runtime::run;
+
+/// Read from `phenokit.genomics.problem.Problem`.
+#[derive(FromPyObject)]
+struct Problem<'py> {
+    spectrum: Vec<f64>,
+    contrasts: PyReadonlyArray2<'py, f64>,
+    gap_weights: PyReadonlyArray2<'py, f64>,
+    gaps: Vec<Vec<usize>>,
+    cross: PyReadonlyArray2<'py, f64>,
+    variances: [Vec<f64>; 2],
+    direct: PyReadonlyArray2<'py, f64>,
+}
+
+impl Problem<'_> {
+    fn parts(&self) -> (Records<'_>, Targets<'_>) {
+        let records = Records {
+            spectrum: &self.spectrum,
+            contrasts: self.contrasts.as_array(),
+            gap_weights: self.gap_weights.as_array(),
+            gaps: &self.gaps,
+        };
+        let (cross, direct) = (self.cross.as_array(), self.direct.as_array());
+        (
+            records,
+            Targets { cross, variances: self.variances.each_ref().map(Vec::as_slice), direct },
+        )
+    }
+}
+
+#[pyfunction]
+fn gblup_reml<'py>(
+    py: Python<'py>,
+    problem: Problem<'py>,
+) -> PyResult<([Matrix<'py>; 5], f64, bool)> {
+    let (records, targets) = problem.parts();
+    let fit = run(py, |control| genomics::reml(&records, &targets, control))?;
+    let [genetic, residual] = fit.covariances;
+    let arrays = [genetic, residual, fit.information, fit.predictions, fit.error_variances];
+    Ok((arrays.map(|array| array.into_pyarray(py)), fit.loglik, fit.converged))
+}
+
+#[pyfunction]
+fn gblup_sample<'py>(
+    py: Python<'py>,
+    problem: Problem<'py>,
+    priors: [(f64, PyReadonlyArray2<'py, f64>); 2],
+    chains: Chains,
+) -> PyResult<Matrix<'py>> {
+    let (records, targets) = problem.parts();
+    let priors =
+        priors.map(|(df, scale)| InverseWishart { df, scale: scale.as_array().to_owned() });
+    let rows =
+        run(py, |control| genomics::sample(records, targets, &priors, &chains.into(), control));
+    Ok(rows?.into_pyarray(py))
+}
+
+/// An eigendecomposition that Ctrl-C can stop.
+#[pyfunction]
+fn kinship_eigen<'py>(
+    py: Python<'py>,
+    kinship: PyReadonlyArray2<'py, f64>,
+) -> PyResult<(Vector<'py>, Matrix<'py>)> {
+    let kinship = kinship.as_array().to_owned();
+    let eigen =
+        run(py, |control| control.abandonable(move || linalg::symmetric_eigen(kinship.view())))?;
+    Ok((eigen.values.into_pyarray(py), eigen.vectors.into_pyarray(py)))
+}
+
+#[pyfunction]
+fn add_markers(
+    py: Python<'_>,
+    mut sums: PyReadwriteArray2<'_, f64>,
+    mut counts: PyReadwriteArray2<'_, f64>,
+    options: (f64, bool, f64, f64),
+) -> PyResult<(usize, f64)> {
+    let (ploidy, standardise, min_frequency, max_missing) = options;
+    let options = Markers { ploidy, standardise, min_frequency, max_missing };
+    let (sums, counts) = (sums.as_array_mut(), counts.as_array_mut());
+    run(py, |control| genomics::add_markers(sums, counts, options, control))
+}
+
+#[pyfunction]
+fn mirror_relationship(py: Python<'_>, mut sums: PyReadwriteArray2<'_, f64>, divisor: f64) {
+    let sums = sums.as_array_mut();
+    py.detach(|| genomics::mirror(sums, divisor));
+}
+
+#[pyfunction]
+fn pedigree_relationship(
+    py: Python<'_>,
+    parents: Vec<[Option<usize>; 2]>,
+    order: Vec<usize>,
+) -> PyResult<Matrix<'_>> {
+    Ok(run(py, |control| genomics::pedigree_relationship(&parents, &order, control))?
+        .into_pyarray(py))
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(gblup_reml, module)?)?;
+    module.add_function(wrap_pyfunction!(gblup_sample, module)?)?;
+    module.add_function(wrap_pyfunction!(kinship_eigen, module)?)?;
+    module.add_function(wrap_pyfunction!(add_markers, module)?)?;
+    module.add_function(wrap_pyfunction!(mirror_relationship, module)?)?;
+    module.add_function(wrap_pyfunction!(pedigree_relationship, module)?)
+}

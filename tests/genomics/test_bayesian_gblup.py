@@ -1,0 +1,109 @@
+import pickle
+import signal
+import threading
+
+import numpy as np
+import pandas as pd
+import phenokit as pk
+import pytest
+from breeding import dense, population
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import invwishart
+
+
+@pytest.mark.parametrize("traits", [["a"], ["a", "b"]])
+def test_posterior_matches_importance_sampling_from_the_prior(traits):
+    data, kinship, _ = population(14, 10, seed=1, gaps=0.2)
+    data, size = data[2:].assign(b=2 * data.b), len(traits)
+    scales = 5 * np.array([[[1, 0.3], [0.3, 2]], [[1, -0.4], [-0.4, 3]]])[:, :size, :size]
+    priors = {
+        "genetic_scale": scales[0],
+        "residual_scale": scales[1],
+        "genetic_df": 8,
+        "residual_df": 7,
+    }
+    fit = pk.bayesian_gblup(f"{' + '.join(traits)} ~ x", data, kinship, priors=priors, draws=3000)
+
+    rng, design = np.random.default_rng(0), np.column_stack([np.ones(12), data.x])
+    draws = [
+        invwishart(df, scale).rvs(4000, rng).reshape(-1, size, size)
+        for df, scale in zip((8, 7), scales, strict=True)
+    ]
+    given = (data[traits].to_numpy(), design, kinship.to_numpy(), np.arange(2, 14))
+    loglik, *parts = map(
+        np.array, zip(*(dense(*given, *own) for own in zip(*draws, strict=True)), strict=True)
+    )
+    weights = np.exp(loglik - loglik.max())
+
+    def mean(values):
+        return np.average(values, 0, weights)
+
+    assert_allclose(fit.genetic_covariance, mean(draws[0]), rtol=0.06, atol=0.04)
+    assert_allclose(fit.residual_covariance, mean(draws[1]), rtol=0.06, atol=0.04)
+    found = [(fit.breeding_values, fit.breeding_value_se), fit.coef.T.values]
+    for (estimate, error), (centres, spreads) in zip(found, (parts[:2], parts[2:]), strict=True):
+        assert_allclose(np.squeeze(estimate), mean(centres).squeeze(), atol=0.05)
+        spread = np.sqrt(mean(spreads**2 + centres**2) - mean(centres) ** 2)
+        assert_allclose(np.squeeze(error), spread.squeeze(), rtol=0.04)
+
+
+def test_many_records_agree_with_reml_and_mix_well():
+    data, kinship, _ = population(300, 100, seed=2, gaps=0.1)
+    fit, reml = (f("a + b + c ~ x + site", data, kinship) for f in (pk.bayesian_gblup, pk.gblup))
+    assert fit.converged
+    assert fit.posterior.ess_bulk.min() > 1000
+    assert (abs(fit.parameters - reml.parameters)["estimate"] < 0.6 * reml.parameters["se"]).all()
+    assert_allclose(fit.breeding_values, reml.breeding_values, atol=0.15)
+    assert_allclose(fit.heritability["b"], fit.posterior["heritability[b]"].mean())
+    assert "R-hat" in repr(pickle.loads(pickle.dumps(fit)))
+
+
+def test_only_the_seed_changes_the_draws():
+    data, kinship, _ = population(50, 30, seed=3, gaps=0.1)
+    options = {"chains": 2, "draws": 800}
+    expected = pk.bayesian_gblup("a + b ~ x", data, kinship, **options)
+    with pk.options(threads=1):
+        found = pk.bayesian_gblup("a + b ~ x", data[::-1], kinship.iloc[::-1], **options)
+    assert_array_equal(found.posterior.draws, expected.posterior.draws)
+    assert_array_equal(found.breeding_values[::-1], expected.breeding_values)
+    other = pk.bayesian_gblup("a + b ~ x", data, kinship, seed=1, **options)
+    assert (other.posterior.draws != expected.posterior.draws).all()
+    assert len(expected.cross_validate(2).by_fold) == 2
+
+
+def test_default_priors_follow_unusual_units():
+    data, kinship, _ = population(80, 30, seed=4)
+    expected = pk.bayesian_gblup("a + b ~ x", data, kinship, standardize=True)
+    fit = pk.bayesian_gblup("a + b ~ x", data.assign(a=data.a * 1e4, b=data.b / 1e4), kinship)
+    assert "standardised" in repr(fit)
+    assert_allclose(
+        fit.parameters["estimate"][-4:], expected.parameters["estimate"][-4:], atol=0.02
+    )
+    assert "standardize=True" in repr(pk.bayesian_gblup("I(a / 10) ~ x", data, kinship))
+
+
+def test_labelled_scales_short_runs_and_bad_priors():
+    data, kinship, _ = population(40, 30, seed=5)
+    scale = pd.DataFrame([[2e4, 0], [0, 1e4]], ["b", "a"], ["b", "a"])
+    with pytest.warns(pk.ConvergenceWarning):
+        fit = pk.bayesian_gblup(
+            "a + b ~ 1", data, kinship, draws=20, priors={"genetic_scale": scale, "genetic_df": 1e4}
+        )
+    assert not fit.converged
+    assert_allclose(fit.variances["genetic"], [1, 2], rtol=0.02)
+    for priors, message in [
+        ({"genetic_df": 1}, "above 1"),
+        ({"df": 4}, "genetic_scale"),
+        ({"residual_scale": [[1, 2], [2, 1]]}, "positive definite"),
+        ({"residual_scale": np.eye(3)}, "each of the 2 traits"),
+        ({"residual_scale": -1}, "above 0"),
+    ]:
+        with pytest.raises(pk.InputError, match=message):
+            pk.bayesian_gblup("a + b ~ 1", data, kinship, priors=priors)
+
+
+def test_ctrl_c_stops_the_chains():
+    data, kinship, _ = population(40, 30)
+    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        pk.bayesian_gblup("a ~ 1", data, kinship, warmup=10**9)
