@@ -80,6 +80,13 @@ class Study:
         return self.frame({name: self.columns[name] for name in TRAITS}, 4)
 
     @cached_property
+    def kinship(self):
+        counts = np.random.default_rng(8).binomial(2, 0.4, (self.n, 60))
+        counts[:, :30] = np.digitize(self.columns["t0"][:, None] + counts[:, :30], [0, 1.5])
+        markers = {f"m{i}": column for i, column in enumerate(counts.T)}
+        return pk.genomic_relationship(self.frame(markers, 9))
+
+    @cached_property
     def groups(self):
         return pd.Series(self.columns["group"], self.ids, name="group").iloc[self._order(5)]
 
@@ -147,19 +154,27 @@ def _compared_effects(s):
 # A name is that of the public function, and then anything that tells its cases apart.
 CASES = {
     "ancestral_states": lambda s: pk.ancestral_states(s.aligned, s.tree),
+    "bayesian_gblup": lambda s: pk.bayesian_gblup(
+        "t0 + t1 ~ x", s.table, s.kinship, chains=2, draws=500, warmup=200 + s.draws
+    ),
     "between_group_pca": lambda s: pk.between_group_pca(s.aligned, s.groups),
     "bookstein": lambda s: pk.bookstein(s.landmarks, baseline=[0, 4]),
+    "bootstrap_network": lambda s: pk.bootstrap_network(s.traits, replicates=s.draws),
     "compare_effects": _compared_effects,
     "compare_models": lambda s: pk.compare_models(pk.lm("shape ~ group", s.data), s.fit, **s.test),
     "concatenate": lambda s: pk.concatenate([s.landmarks[s.ids[9:]], s.landmarks[s.ids[:9]]]),
+    "consensus_network": lambda s: pk.consensus_network(s.traits, replicates=s.draws),
     "cva": lambda s: pk.cva(s.aligned, s.groups),
     "eigenvalue_variance": lambda s: pk.eigenvalue_variance(s.traits),
     "estimate_missing": lambda s: pk.estimate_missing(pk.flip_mirrored(s.damaged)),
     "evolutionary_rates": lambda s: pk.evolutionary_rates(
         s.aligned, s.tree, groups=s.groups, **s.test
     ),
+    "fit_network": lambda s: pk.fit_network([("t0", "t1"), ("t2", "t1")], s.traits),
     "fix_angle": lambda s: pk.fix_angle(s.landmarks, joint=0, arms=(2, 6), moving=[6, 7]),
     "flip_mirrored": lambda s: pk.flip_mirrored(s.damaged),
+    "gblup": lambda s: pk.gblup("t0 + t1 ~ x", s.table, s.kinship),
+    "gblup.cross_validate": lambda s: pk.gblup("t0 ~ x", s.table, s.kinship).cross_validate(3),
     "geometric_null": lambda s: pk.geometric_null(s.aligned),
     "glm": _counts,
     "glm.anova": lambda s: _counts(s).anova(),
@@ -172,6 +187,8 @@ CASES = {
     "integration": lambda s: pk.integration(s.aligned, MODULES, **s.test),
     "k_modules": lambda s: pk.k_modules(s.aligned, 2, **s.test),
     "k_modules.rank": lambda s: pk.k_modules(s.aligned, MODULES, **s.test),
+    "learn_network": lambda s: pk.learn_network(s.traits, restarts=s.draws),
+    "learn_network.intervene": lambda s: pk.learn_network(s.traits, "exact").intervene("t0"),
     "lm": lambda s: s.fit,
     "lm.allometry": lambda s: s.fit.allometry(**s.test),
     "lm.anova": lambda s: s.fit.anova(type=2, **s.test),
@@ -212,5 +229,13 @@ CASES = {
     "weighted_gpa": lambda s: pk.weighted_gpa(s.landmarks),
 }
 # These return no result: a file, a figure, a plain array or a setting.
-WITHOUT_RESULTS = {"bending_energy", "options", "sliders_along", "warp"}
+WITHOUT_RESULTS = {
+    "bending_energy",
+    "decorrelate",
+    "genomic_relationship",
+    "options",
+    "pedigree_relationship",
+    "sliders_along",
+    "warp",
+}
 PREFIXES_WITHOUT_RESULTS = ("plot_", "read_", "write_")
