@@ -11,6 +11,7 @@ from phenokit import __version__
 from phenokit.cli.anova import anova
 from phenokit.cli.glm import glm
 from phenokit.cli.landmarks import convert, gpa
+from phenokit.cli.report import report
 from phenokit.errors import InputError
 
 
@@ -24,6 +25,7 @@ phenokit.add_command(anova)
 phenokit.add_command(convert)
 phenokit.add_command(glm)
 phenokit.add_command(gpa)
+phenokit.add_command(report)
 
 
 def _report(kind: str, message: object) -> None:

@@ -7,31 +7,15 @@ import click
 
 import phenokit as pk
 from phenokit.cli import output
-from phenokit.cli.reading import FILE, landmark_options, read_landmarks
-from phenokit.cli.running import running, running_options
-from phenokit.errors import InputError
+from phenokit.cli.analysis import analyse, analysis_options, input_files
+from phenokit.cli.reading import FILE
+from phenokit.cli.running import running
+from phenokit.cli.script import Script
 
 
 @click.command()
 @click.argument("landmarks", required=False)
-@click.option("-d", "--data", type=FILE, help="A CSV, TSV or XLSX table with one row a specimen.")
-@click.option("-f", "--formula", required=True, help='Such as "shape ~ log(size) * species".')
-@click.option("--on", "--id", "on", metavar="COLUMN", help="The table's ids.  [default: id]")
-@click.option(
-    "--type",
-    type=click.Choice(["1", "2", "3", "I", "II", "III"]),
-    help="Sums of squares.  [default: 1]",
-)
-@click.option("-n", "--permutations", type=int, default=999, show_default=True)
-@click.option("--seed", type=int, help="The default is fixed, so that runs repeat.")
-@click.option("--like-r", is_flag=True, help="Draw the permutations that R's RRPP draws.")
-@click.option("--blocks", metavar="COLUMN", help="Permute within these groups only.")
-@click.option("--tree", type=FILE, help="A Newick or NEXUS tree, for phylogenetic least squares.")
-@click.option("--transform", type=click.Choice(["lambda", "ou", "eb"]), help="Estimate this model.")
-@click.option("--weights", metavar="COLUMN", help="Each row's precision.")
-@click.option("--subjects", metavar="COLUMN", help="What the rows are repeated measures of.")
-@click.option("--error", nargs=2, multiple=True, metavar="TERM ERROR", help="Name an error term.")
-@click.option("--sliders", type=FILE, help="Semilandmarks to slide: before, slider, after.")
+@analysis_options
 @click.option(
     "--format",
     type=click.Choice(output.FORMATS, case_sensitive=False),
@@ -39,9 +23,7 @@ from phenokit.errors import InputError
 )
 @click.option("-o", "--output", "destination", type=FILE, help="Write the table to this file.")
 @click.option("--figure", "--plot", "figure", type=FILE, help="Save a figure as PNG, PDF or SVG.")
-@running_options
-@landmark_options
-def anova(landmarks: str | None, data: Path | None, figure: Path | None, **given: Any) -> None:
+def anova(destination: Path | None, figure: Path | None, **given: Any) -> None:
     """Align LANDMARKS and test a linear model by permutation.
 
     LANDMARKS is a file, a folder or a pattern. The formula can use `shape`, `size` and the columns
@@ -50,34 +32,14 @@ def anova(landmarks: str | None, data: Path | None, figure: Path | None, **given
     \b
     phenokit anova skulls.tps --data specimens.csv --formula "shape ~ log(size) * species"
     """
-    output.check_outputs(
-        [given["destination"], figure, given["checkpoint"]],
-        [landmarks, data, given["sliders"], given["tree"]],
-    )
+    output.check_outputs([destination, figure, given["checkpoint"]], input_files(given))
     output.check_figure(figure)
-    permutations = pk.Permutations(
-        given["permutations"], seed=given["seed"], blocks=given["blocks"], like_r=given["like_r"]
-    )
+    script = Script()
     with running(given):
-        aligned, dataset = _read(landmarks, data, given)
-        rows = {name: given[name] for name in ("transform", "weights", "subjects")}
-        fit = pk.lm(
-            given["formula"], dataset, tree=given["tree"] and pk.read_tree(given["tree"]), **rows
-        )
-        result = fit.anova(given["type"], permutations, error=dict(given["error"]) or None)
+        analyse(script, given)
         if figure is not None:
-            _draw(aligned, fit, result, figure)
-    output.write_result(result, given["format"], given["destination"])
-
-
-def _read(landmarks: str | None, data: Path | None, given: dict[str, Any]) -> tuple[Any, Any]:
-    if landmarks is None:
-        if data is None:
-            raise InputError("give a landmark file, a table with --data, or both")
-        return None, pk.read_table(data, given["on"])
-    points = read_landmarks(landmarks, given)
-    aligned = pk.gpa(points, curves=given["sliders"] and pk.read_sliders(given["sliders"]))
-    return aligned, aligned if data is None else aligned.join(pk.read_table(data), on=given["on"])
+            _draw(script.get("aligned"), script["fit"], script["anova"], figure)
+    output.write_result(script["anova"], given["format"], destination)
 
 
 def _draw(aligned: Any, fit: Any, result: Any, path: Path) -> None:

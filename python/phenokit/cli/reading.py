@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-import phenokit as pk
+from phenokit.cli.script import Script
 from phenokit.io.landmarks import RaggedWarning
 
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -35,21 +35,24 @@ def landmark_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def read_landmarks(source: Any, given: dict[str, Any]) -> Any:
-    """The landmarks, as the options of `landmark_options` ask."""
+def read_landmarks(source: Any, given: dict[str, Any], script: Script | None = None) -> Any:
+    """The landmarks, as the options of `landmark_options` ask; in `script`, as `landmarks`."""
+    script = script or Script()
     if given["unscaled"] and given["scale"] is not None:
         raise click.UsageError("give --scale or --unscaled, not both")
     counts = (given["resample"] or "").split(",")
     if given["resample"] is not None and not all(n.strip().isdecimal() for n in counts):
         raise click.UsageError("--resample takes whole numbers, such as 20 or 20,35")
     names = ("n_dims", "id_column", "landmark_column", "missing", "match")
-    scale = not given["unscaled"] if given["scale"] is None else given["scale"]
+    options = {name: given[name] for name in names}
+    options["scale"] = False if given["unscaled"] else given["scale"]
     with warnings.catch_warnings():
         if given["drop_empty"] or given["resample"]:
             warnings.simplefilter("ignore", RaggedWarning)
-        landmarks = pk.read_landmarks(source, scale=scale, **{name: given[name] for name in names})
+        script.call("landmarks", "pk.read_landmarks", source, **options)
     if given["drop_empty"]:
-        landmarks = landmarks.drop_empty()
-    if given["resample"] is None:
-        return landmarks
-    return landmarks.resample_curves(list(map(int, counts)) if counts[1:] else int(counts[0]))
+        script.call("landmarks", "landmarks.drop_empty")
+    if given["resample"] is not None:
+        points = list(map(int, counts)) if counts[1:] else int(counts[0])
+        script.call("landmarks", "landmarks.resample_curves", points)
+    return script["landmarks"]

@@ -62,7 +62,7 @@ class Dataset:
         self._ids = None if ids is None else as_ids(ids)
         first = next((np.shape(values) for values, _ in split.values()), ())
         self._n = len(self._ids) if self._ids is not None else first[0] if first else 0
-        self._withheld = dict(withheld or {})
+        self._withheld = {k: why for k, why in (withheld or {}).items() if k not in split}
         numbered = [x.index for x in variables.values() if has_row_numbers(x) and len(x) == self._n]
         self._row_numbers: pd.Index | None = numbered[0] if numbered and own_rows else None
         self._variables: dict[str, Any] = {}
@@ -196,7 +196,7 @@ class Dataset:
 
     def join_rows(self, other: Dataset, rows: Any, on: str | None) -> Dataset:
         """Add the variables of `other`, whose column `on` matched `rows` to these specimens."""
-        clashes = [name for name in other if name in self and name != on]
+        clashes = [name for name in other if name in self._variables and name != on]
         if clashes:
             raise InputError(
                 f"the table's columns {listing(clashes)} would replace variables of the same "

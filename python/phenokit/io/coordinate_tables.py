@@ -23,15 +23,11 @@ from phenokit.io.headers import (
 from phenokit.io.long_tables import read_long, read_slicer_table
 from phenokit.io.request import NotLandmarksError, Request
 from phenokit.io.tables import find_column, name_columns
+from phenokit.shape.alignment import LOST_SIZE
 from phenokit.shape.landmarks import Landmarks, centroid_sizes
 
 if TYPE_CHECKING:
     import pandas as pd
-
-LOST_SIZE = (
-    "these Procrustes coordinates have lost their size, and the file has no column of centroid "
-    "sizes; export it with one, or take the sizes from a column of your table"
-)
 
 
 def _id_column(columns: Columns, others: list[int]) -> int | None:

@@ -7,11 +7,12 @@ import numpy as np
 
 from phenokit.errors import InputError
 from phenokit.io import digitisers, morphologika, nts, slicer, stereomorph, tps
-from phenokit.io.coordinate_tables import LOST_SIZE, read_grid_landmarks
+from phenokit.io.coordinate_tables import read_grid_landmarks
 from phenokit.io.files import decode, with_newlines
 from phenokit.io.grid import text_grid
 from phenokit.io.request import NotLandmarksError, Request
 from phenokit.io.workbooks import is_workbook, workbook_grid
+from phenokit.shape.alignment import LOST_SIZE
 from phenokit.shape.landmarks import Landmarks, centroid_sizes
 
 _SNIFFED = 20_000

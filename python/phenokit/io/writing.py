@@ -8,7 +8,7 @@ import numpy as np
 
 from phenokit.data import check_finite, check_unique
 from phenokit.errors import InputError, check_choice, warn
-from phenokit.io.coordinate_tables import LOST_SIZE, coordinate_table
+from phenokit.io.coordinate_tables import coordinate_table
 from phenokit.io.files import PathLike, as_path, write_text
 from phenokit.io.morphologika import morphologika_text
 from phenokit.io.names import fitted
@@ -16,7 +16,7 @@ from phenokit.io.nts import nts_text
 from phenokit.io.slicer import json_text
 from phenokit.io.tables import table_text, write_table
 from phenokit.io.tps import tps_text
-from phenokit.shape.alignment import Alignment
+from phenokit.shape.alignment import LOST_SIZE, Alignment
 from phenokit.shape.landmarks import Landmarks
 
 _TEXTS = {"tps": tps_text, "nts": nts_text, "morphologika": morphologika_text, "slicer": json_text}

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit.data import Dataset, Floats, Ids, Indices
+from phenokit.data import Dataset, Floats, Ids, Indices, check_finite
 from phenokit.data.selection import positions
 from phenokit.errors import InputError
 from phenokit.result import Result
@@ -17,6 +18,32 @@ from phenokit.shape.specimens import Specimens
 
 if TYPE_CHECKING:
     import pandas as pd
+
+LOST_SIZE = (
+    "these Procrustes coordinates have lost their size, and the file has no column of centroid "
+    "sizes; export it with one, or take the sizes from a column of your table"
+)
+# The share of their variation that aligned specimens may have in position, size and orientation.
+UNALIGNED = 1e-3
+
+
+def is_aligned(x: Any) -> bool:
+    """Whether specimens are superimposed at unit size, and projected onto a tangent space."""
+    coords = x.coords
+    if not (np.abs(coords) < 2).all():
+        return False
+    mean = coords.mean(axis=0)
+    if abs(np.sum(mean**2) - 1) > 0.05 or np.abs(mean.mean(axis=0)).max() > 1e-3:
+        return False
+    axes = np.eye(mean.shape[1])
+    movements = [mean, *(np.broadcast_to(axis, mean.shape) for axis in axes)]
+    movements += [mean @ (np.outer(a, b) - np.outer(b, a)) for a, b in combinations(axes, 2)]
+    basis = np.linalg.qr(np.reshape(movements, (len(movements), -1)).T)[0]
+    deviations = (coords - mean).reshape(len(coords), -1)
+    variation = np.sum(deviations**2)
+    # Projection adds a specimen's squared distance from the pole to its squared size.
+    projected = np.sum(coords**2) - len(coords) > variation / 2
+    return bool(projected and np.sum((deviations @ basis) ** 2) < UNALIGNED * variation)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,6 +104,19 @@ class Alignment(Specimens, Result):
         details = {name: getattr(x, name) for name in carried} | details
         return cls(coords, size if x.size is None else x.size, **details)
 
+    @classmethod
+    def as_given(cls, landmarks: Any) -> Alignment:
+        """Take `Landmarks` that are superimposed already, such as a saved alignment, as they are.
+
+        `gpa` would scale them to unit size and project them a second time, which shrinks each
+        squared distance from the mean by that same share of itself.
+        """
+        check_finite(landmarks.coords, "the landmarks", landmarks.ids)
+        if landmarks.size is not None:
+            return cls.of(landmarks, landmarks.coords, landmarks.size)
+        unknown = np.full(len(landmarks), np.nan)
+        return cls.of(landmarks, landmarks.coords, unknown, size_problem=LOST_SIZE)
+
     @property
     def mean(self) -> Floats:
         """The mean shape, of shape (landmarks, dimensions)."""
@@ -94,8 +134,8 @@ class Alignment(Specimens, Result):
         """
         if self._align is None:
             raise InputError(
-                "this selection of landmarks was not aligned on its own; transform the whole "
-                "specimens and then select, or run gpa on the selection"
+                "this set of landmarks was not aligned on its own, but selected or taken as given; "
+                "transform the whole specimens and then select, or run gpa on this set"
             )
         return self._align(x, **carriers)
 

@@ -1,0 +1,90 @@
+"""From files to an ANOVA: the steps and options that `anova` and `report` share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from phenokit.cli.reading import FILE, landmark_options, read_landmarks
+from phenokit.cli.running import running_options
+from phenokit.cli.script import Name, Script
+from phenokit.errors import InputError
+from phenokit.io.landmarks import files_of
+from phenokit.shape.alignment import is_aligned
+
+_OPTIONS = [
+    click.option("-d", "--data", type=FILE, help="A CSV, TSV or XLSX table, one row a specimen."),
+    click.option("-f", "--formula", required=True, help='Such as "shape ~ log(size) * species".'),
+    click.option("--on", "--id", "on", metavar="COLUMN", help="The table's ids.  [default: id]"),
+    click.option(
+        "--type",
+        type=click.Choice(["1", "2", "3", "I", "II", "III"]),
+        help="Sums of squares.  [default: 1]",
+    ),
+    click.option("-n", "--permutations", type=int, default=999, show_default=True),
+    click.option("--seed", type=int, help="The default is fixed, so that runs repeat."),
+    click.option("--like-r", is_flag=True, help="Draw the permutations that R's RRPP draws."),
+    click.option("--blocks", metavar="COLUMN", help="Permute within these groups only."),
+    click.option("--tree", type=FILE, help="Newick or NEXUS, for phylogenetic least squares."),
+    click.option(
+        "--transform", type=click.Choice(["lambda", "ou", "eb"]), help="Estimate this model."
+    ),
+    click.option("--weights", metavar="COLUMN", help="Each row's precision."),
+    click.option("--subjects", metavar="COLUMN", help="What the rows are repeated measures of."),
+    click.option("--error", nargs=2, multiple=True, metavar="TERM ERROR", help="An error term."),
+    click.option("--sliders", type=FILE, help="Semilandmarks to slide: before, slider, after."),
+    click.option("--exclude", multiple=True, metavar="ID", help="Leave out this specimen."),
+    click.option("--estimate-missing", is_flag=True, help="Fill in missing landmarks by spline."),
+    running_options,
+    landmark_options,
+]
+
+
+def analysis_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)  # type: ignore[operator]
+    return command
+
+
+def input_files(given: dict[str, Any]) -> list[Any]:
+    landmarks = [] if given["landmarks"] is None else files_of([given["landmarks"]])
+    return [*landmarks, given["data"], given["sliders"], given["tree"]]
+
+
+def analyse(script: Script, given: dict[str, Any]) -> None:
+    """Give `script` the values `fit`, `permutations` and `anova`, and those that lead to them."""
+    draws = {"seed": given["seed"], "blocks": given["blocks"], "like_r": given["like_r"] or None}
+    permutations = script.call("permutations", "pk.Permutations", given["permutations"], **draws)
+    data = _table(script, given) if given["landmarks"] is None else _shapes(script, given)
+    tree = given["tree"] and script.call("tree", "pk.read_tree", given["tree"])
+    rows = {name: given[name] for name in ("transform", "weights", "subjects")}
+    script.call("fit", "pk.lm", given["formula"], data, tree=tree, **rows)
+    kind = int(given["type"]) if (given["type"] or "").isdecimal() else given["type"]
+    error = dict(given["error"]) or None
+    script.call("anova", "fit.anova", type=kind, permutations=permutations, error=error)
+
+
+def _table(script: Script, given: dict[str, Any]) -> Name:
+    if given["data"] is None:
+        raise InputError("give a landmark file, a table with --data, or both")
+    if given["exclude"] or given["estimate_missing"]:
+        raise InputError("--exclude and --estimate-missing apply to a landmark file; give one")
+    return script.call("data", "pk.read_table", given["data"], id=given["on"])
+
+
+def _shapes(script: Script, given: dict[str, Any]) -> Name:
+    read_landmarks(given["landmarks"], given, script)
+    points = Name("landmarks")
+    if given["exclude"]:
+        script.call("landmarks", "landmarks.drop", list(given["exclude"]))
+    if given["estimate_missing"]:
+        points = script.call("completed", "pk.estimate_missing", points)
+    if given["sliders"] is None and is_aligned(script[points.name]):
+        aligned = script.call("aligned", "pk.Alignment.as_given", points)
+    else:
+        curves = given["sliders"] and script.call("sliders", "pk.read_sliders", given["sliders"])
+        aligned = script.call("aligned", "pk.gpa", points, curves=curves)
+    if given["data"] is None:
+        return aligned
+    table = script.call("table", "pk.read_table", given["data"])
+    return script.call("data", "aligned.join", table, on=given["on"])

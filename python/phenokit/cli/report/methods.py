@@ -1,0 +1,84 @@
+"""The paragraph of methods: only what was done, with its settings."""
+
+from collections.abc import Iterator
+
+from phenokit.cli.report.study import Study
+from phenokit.rrpp.hypotheses import TYPE_NAMES
+
+REFERENCES = {
+    "Bookstein 1997": "Bookstein, F. L. 1997. Landmark methods for forms without landmarks: "
+    "morphometrics of group differences in outline shape. Medical Image Analysis 1: 225–243.",
+    "Collyer and Adams 2018": "Collyer, M. L. and D. C. Adams. 2018. RRPP: An R package for "
+    "fitting linear models to high-dimensional data using residual randomization. Methods in "
+    "Ecology and Evolution 9: 1772–1779.",
+    "Rohlf and Slice 1990": "Rohlf, F. J. and D. E. Slice. 1990. Extensions of the Procrustes "
+    "method for the optimal superimposition of landmarks. Systematic Zoology 39: 40–59.",
+}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _shapes(study: Study) -> Iterator[str]:
+    aligned = study["aligned"]
+    n, landmarks, dimensions = aligned.coords.shape
+    yield f"We analysed {landmarks} landmarks in {dimensions} dimensions on {n:,} specimens."
+    if excluded := set(study.given["exclude"]):
+        yield f"We had excluded {counted(len(excluded), 'other specimen')}."
+    if study.given["resample"]:
+        yield f"Curves were resampled to {study.given['resample']} evenly spaced points."
+    if missing := int(study.estimated.sum()):
+        yield f"We estimated {counted(missing, 'missing landmark')} by thin-plate spline."
+    if study.came_aligned:
+        yield "The coordinates were superimposed already, and were used as they are."
+    else:
+        yield (
+            "Specimens were superimposed by generalised Procrustes analysis (Rohlf and Slice "
+            "1990), and projected onto the tangent space at their mean."
+        )
+    if aligned.slid is not None:
+        yield "Semilandmarks slid so as to minimise bending energy (Bookstein 1997)."
+    yield "Variation in shape was summarised by principal components."
+
+
+def _model(study: Study) -> Iterator[str]:
+    fit, given, settings = study["fit"], study.given, study["anova"].settings
+    yield f"We fitted the linear model {fit.formula} by {fit.settings['method']}."
+    if fit.dropped:
+        yield f"It left out {counted(len(fit.dropped), 'specimen')} for lack of a value."
+    if given["weights"]:
+        yield f"Specimens were weighted by {given['weights']}."
+    if given["subjects"]:
+        yield f"Specimens with the same {given['subjects']} were treated as repeated measures."
+    squares = f"type {TYPE_NAMES[settings['type']]} sums of squares"
+    if not settings["permutations"]:
+        yield f"We computed {squares}, without tests."
+        return
+    within = f" within {given['blocks']}" if given["blocks"] else ""
+    source = ", drawn as in the R package RRPP" if given["like_r"] else ""
+    yield (
+        f"Terms were tested with {squares}, by randomising the residuals of reduced models "
+        f"(RRPP; Collyer and Adams 2018) in {counted(settings['permutations'], 'permutation')}"
+        f"{within} (seed {settings['seed']}{source}). Effect sizes (Z) are standard deviates of F "
+        "after a Box-Cox transformation."
+    )
+    for term, error in given["error"]:
+        yield f"The error term for {term} was {error}."
+    for name, test in study.tests.items():
+        yield (
+            f"Levels of {name} were compared by the distances between their least-squares means, "
+            f"under the null model ~ {test.settings['null']}."
+        )
+    if study.tests:
+        yield "Pairwise P values were adjusted by the maximum statistic over a factor's pairs."
+
+
+def paragraph(study: Study) -> str:
+    software = f"All analyses used phenokit {study['fit'].version}."
+    return " ".join([*_shapes(study), *_model(study), software])
+
+
+def references(study: Study) -> list[str]:
+    text = paragraph(study)
+    return [reference for cited, reference in REFERENCES.items() if cited in text]
