@@ -24,6 +24,12 @@ from phenokit.io.meshes import read_mesh
 from phenokit.io.tables import read_table, write_table
 from phenokit.io.trees import read_tree, read_trees, write_tree
 from phenokit.io.writing import write_landmarks
+from phenokit.latent.bayesian import BayesianFactors, bayesian_cfa
+from phenokit.latent.confirmatory import ConfirmatoryFactors, cfa
+from phenokit.latent.exploratory import ExploratoryFactors, efa
+from phenokit.latent.parallel import parallel_analysis
+from phenokit.latent.priors import FactorPriors
+from phenokit.latent.screening import correlation_map, kmo
 from phenokit.mixed.lmm import lmm
 from phenokit.mixed.many import MultivariateMixedModel
 from phenokit.mixed.single import MixedModel
@@ -80,6 +86,8 @@ __all__ = [
     "Ancestors",
     "AveragedNetwork",
     "BayesianGblup",
+    "BayesianFactors",
+    "ConfirmatoryFactors",
     "ConvergenceWarning",
     "CrossValidation",
     "DataWarning",
@@ -87,6 +95,8 @@ __all__ = [
     "Diagnosis",
     "EvolutionaryRates",
     "Gblup",
+    "ExploratoryFactors",
+    "FactorPriors",
     "GeneralizedLinearModel",
     "GeneralizedMixedModel",
     "GroupOrdination",
@@ -121,6 +131,17 @@ __all__ = [
     "consensus_network",
     "cva",
     "decorrelate",
+    "bayesian_cfa",
+    "bending_energy",
+    "between_group_pca",
+    "bookstein",
+    "cfa",
+    "compare_effects",
+    "compare_models",
+    "concatenate",
+    "correlation_map",
+    "cva",
+    "efa",
     "eigenvalue_variance",
     "estimate_missing",
     "evolutionary_rates",
@@ -137,6 +158,7 @@ __all__ = [
     "integration",
     "k_modules",
     "learn_network",
+    "kmo",
     "lm",
     "lmm",
     "measurement_error",
@@ -146,6 +168,7 @@ __all__ = [
     "module_map",
     "options",
     "outliers",
+    "parallel_analysis",
     "partial_warps",
     "pca",
     "pedigree_relationship",

@@ -11,6 +11,7 @@ import numpy as np
 
 from phenokit.data import Floats
 from phenokit.errors import InputError
+from phenokit.latent.confirmatory import check_same_traits
 from phenokit.mixed.many import MultivariateMixedModel
 from phenokit.mixed.single import MixedModel
 from phenokit.regression.comparison import check_comparable, telling_apart
@@ -135,6 +136,7 @@ def _reported_criteria(fits: Mapping[str, Any]) -> list[dict[str, float]]:
         raise InputError(
             f"the models differ in their rows ({counts}); fit all to the same complete rows"
         )
+    check_same_traits(fits.values())
     check_comparable(fits)
     return [
         {"parameters": fit.n_parameters, "loglik": fit.loglik, "aic": fit.aic}

@@ -7,6 +7,7 @@ mod discriminant;
 mod family;
 mod genomics;
 mod io;
+mod latent;
 mod linalg;
 mod mixed;
 mod network;
@@ -41,5 +42,6 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     mixed::register(module)?;
     phylo::register(module)?;
     posterior::register(module)?;
+    latent::register(module)?;
     Ok(())
 }

@@ -21,6 +21,7 @@ mod error;
 pub mod family;
 pub mod genomics;
 pub mod io;
+pub mod latent;
 pub mod linalg;
 pub mod mixed;
 pub mod network;

@@ -33,7 +33,12 @@ impl<'a> Centred<'a> {
     }
 
     pub fn rhat(&self) -> f64 {
-        (self.pooled / self.within).sqrt()
+        // What centring leaves of chains that never move is rounding.
+        if self.within < 1e-20 * self.pooled {
+            f64::INFINITY
+        } else {
+            (self.pooled / self.within).sqrt()
+        }
     }
 
     /// By Geyer's initial monotone sequence.

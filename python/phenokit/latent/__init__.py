@@ -1,0 +1,1 @@
+"""Factor analysis: exploratory, confirmatory and Bayesian."""

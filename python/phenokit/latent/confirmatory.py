@@ -1,0 +1,310 @@
+"""Confirmatory factor analysis by maximum likelihood."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit.data import Floats
+from phenokit.errors import ConvergenceWarning, InputError, check_choice, listing, warn
+from phenokit.latent.estimation import Maximum, maximise
+from phenokit.latent.identification import check_identified, undetermined
+from phenokit.latent.indices import chi_square_indices, describe_fit, standardised_residuals
+from phenokit.latent.model import FACTOR, INTERCEPT, RESIDUAL, Model, read_model
+from phenokit.latent.result import SCORES, Scorer
+from phenokit.latent.solution import ConfirmatoryFit, parameter_table, solution_fields
+from phenokit.latent.traits import Traits, as_correlation, is_regular, read_traits
+from phenokit.resample import check_confidence
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConfirmatoryFactors(ConfirmatoryFit):
+    """The result of `cfa`.
+
+    Attributes
+    ----------
+    loadings, standardized_loadings, uniquenesses, factor_correlation, scores, dropped, converged
+        As in every factor model.
+    parameters : DataFrame
+        One row a term: `lhs op rhs estimate se statistic p lower upper standardized
+        standardized_se`.
+    factor_covariance, residual_covariance, intercepts
+        The estimates as matrices, in the traits' units.
+    loglik, aic, bic : float
+    fit_indices : Series
+        `chisq`, `df`, `p`, `cfi`, `tli`, `rmsea` with its 90% interval, `srmr`, `aic` and `bic`.
+    residuals : DataFrame
+        Observed less implied covariances, divided by the observed standard deviations.
+    heywood : tuple of str
+        The traits and factors whose variance would be negative.
+    admissible : bool
+        False if the estimates hold such a variance, or impossible correlations, or if the data do
+        not determine them.
+
+    References
+    ----------
+    Jöreskog, K. G. (1969). A general approach to confirmatory maximum likelihood factor analysis.
+    Psychometrika 34, 183-202.
+    """
+
+    fit_indices: pd.Series[float]
+    residuals: pd.DataFrame
+    heywood: tuple[str, ...]
+    _faults: tuple[str, ...]
+    _scorer: Scorer
+
+    @property
+    def admissible(self) -> bool:
+        return not self._faults
+
+    @property
+    def loglik(self) -> float:
+        return float(self.fit_indices["loglik"])
+
+    @property
+    def aic(self) -> float:
+        return float(self.fit_indices["aic"])
+
+    @property
+    def bic(self) -> float:
+        return float(self.fit_indices["bic"])
+
+    @property
+    def n_parameters(self) -> int:
+        return int(self.fit_indices["n_parameters"])
+
+    @property
+    def formula(self) -> str:
+        """Each factor's traits, in lavaan's notation."""
+        loadings = self.parameters.query("op == '=~'").groupby("lhs", sort=False)["rhs"]
+        return "; ".join(f"{factor} =~ {' + '.join(traits)}" for factor, traits in loadings)
+
+    def predict(self, data: Any, *, scores: str | None = None) -> pd.DataFrame:
+        """The factor scores of any rows, of the fit's own kind unless `scores` names another."""
+        table = Traits.read(data, self._scorer.traits)
+        return self._scorer(table, scores or self.settings["scores"])
+
+    def _heading(self) -> str:
+        title = "Confirmatory factor analysis by maximum likelihood"
+        lines = [title + ("" if self.converged else "; NOT CONVERGED"), self._data]
+        lines.append(describe_fit(dict(self.fit_indices)))
+        return "\n".join(lines + [f"IMPROPER SOLUTION: {fault}" for fault in self._faults])
+
+    def _summary(self) -> pd.DataFrame:
+        return self.parameters[["estimate", "se", "p", "standardized"]]
+
+
+def check_same_traits(fits: Collection[Any]) -> None:
+    """Refuse to compare a factor model with any fit but another of the same cells."""
+    own = [fit for fit in fits if isinstance(fit, ConfirmatoryFactors)]
+    traits = {frozenset(fit.loadings.index) for fit in own}
+    ceilings = np.array([fit.fit_indices["saturated_loglik"] for fit in own])
+    is_same = np.allclose(ceilings, ceilings[:1], rtol=1e-8, equal_nan=True)
+    if own and not (len(own) == len(fits) and len(traits) == 1 and is_same):
+        raise InputError(
+            "a factor model compares only with others of the same traits and rows; keep a trait "
+            "without its loading by writing 0*trait"
+        )
+
+
+def _standard_errors(
+    model: Model, table: Traits, found: Maximum, offset: Floats
+) -> tuple[Floats, Floats, Any]:
+    """Those of the entries and of the standardised ones, and the entries that have none."""
+    at = model.parameters(found.entries)
+    inner = np.setdiff1d(np.arange(len(at)), model.parameter[found.held])
+    information = table.sample.information(model.layout, at, table.has_gaps)[np.ix_(inner, inner)]
+    flat = np.isin(model.parameter, inner[undetermined(information)])
+    if flat.any():
+        return np.where(model.free, np.nan, 0.0), np.full(len(flat), np.nan), flat
+    scale = np.sqrt(np.diag(information))
+    # Each row of a root of the covariance is a step; the squared changes sum to the variance.
+    steps = np.zeros((len(inner), len(at)))
+    steps[:, inner] = np.linalg.inv(np.linalg.cholesky(as_correlation(information))) / scale
+    moved = model.entries(at + 1e-6 * steps)
+    standardized = model.standardized(np.vstack([model.entries(at), moved]) + offset)
+    se = np.append(np.linalg.norm(steps, axis=0), 0.0)[model.parameter] * abs(model.value)
+    with np.errstate(invalid="ignore"):
+        relative = np.linalg.norm(standardized[1:] - standardized[0], axis=0) / 1e-6
+    return np.where(found.held, np.nan, se), np.where(found.held, np.nan, relative), flat
+
+
+def _faults(model: Model, found: Maximum, flat: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names with a Heywood case, and all that makes the solution improper."""
+    negative = found.held | (model.is_variance & (found.entries < 0))
+    heywood = tuple(term[0] for term, bad in zip(model.terms, negative, strict=True) if bad)
+    faults = []
+    if heywood:
+        outcome = "would be negative, and is held at 0" if found.held.any() else "is negative"
+        faults.append(f"the variance of {listing(heywood)} {outcome} (a Heywood case)")
+    matrices = model.matrices(found.entries)
+    for part, kind in ((RESIDUAL, "residuals"), (FACTOR, "factors")):
+        matrix = matrices[part].copy()
+        np.fill_diagonal(matrix, np.maximum(np.diag(matrix), 1e-12))
+        correlation = as_correlation(matrix)
+        if not is_regular(correlation, -1e-8):
+            weights = abs(np.linalg.eigh(correlation)[1][:, 0])
+            names = np.array(model.factors if part == FACTOR else model.traits)[weights > 0.2]
+            faults.append(
+                f"the {kind} of {listing(names.tolist())} have impossible correlations (their "
+                "matrix is not positive definite)"
+            )
+    if flat.any():
+        faults.append(
+            f"the data do not determine {model.where(flat)}, so there are no standard errors"
+        )
+    return heywood, tuple(faults)
+
+
+def _fit_indices(model: Model, table: Traits, found: Maximum) -> tuple[dict[str, float], Floats]:
+    """The indices, and the standardised residual covariances."""
+    mean, covariance, saturated = table.saturated
+    n, p, counts = table.n, len(mean), np.diag(table.overlap)
+    # Traits that are never seen together have no covariance to fit.
+    pairs = np.triu(table.overlap > 0)
+    df = int(pairs.sum()) + p * table.has_gaps - model.n_parameters
+    independent = counts.sum() * (1 + np.log(2 * np.pi))
+    chisq = float(np.maximum(found.deviance - saturated, 0))
+    indices = chi_square_indices(chisq, df, independent - saturated, int(pairs.sum()) - p, n)
+    residuals = standardised_residuals(covariance, model.covariance(found.entries))
+    residuals[(table.overlap == 0) | np.isnan(saturated)] = np.nan
+    misses = residuals[pairs]
+    if table.has_gaps:
+        shifts = (mean - found.entries[model.part == INTERCEPT]) / np.sqrt(np.diag(covariance))
+        misses = np.append(misses, shifts)
+    jacobian, size = float(counts @ np.log(table.units[1])), model.n_parameters
+    loglik = -found.deviance / 2 - jacobian
+    indices |= {"srmr": np.sqrt(np.mean(misses**2)), "loglik": loglik}
+    indices |= {"saturated_loglik": -saturated / 2 - jacobian, "n_parameters": size}
+    return indices | {"aic": 2 * (size - loglik), "bic": size * np.log(n) - 2 * loglik}, residuals
+
+
+def cfa(
+    model: Any,
+    data: Any,
+    *,
+    identify: str = "marker",
+    orthogonal: bool = False,
+    missing: str = "fiml",
+    scores: str = "regression",
+    bounded: bool = True,
+    confidence: float = 0.95,
+) -> ConfirmatoryFactors:
+    """Fit and test a model of which traits measure which factors.
+
+    Parameters
+    ----------
+    model : dict or str
+        Each factor's traits, as `{"size": ["length", "width", "mass"]}`, or lavaan's text, as
+        `"size =~ length + width + mass"`. A dict from traits to numbers, or None, fixes loadings.
+    data : frame, dict or Dataset
+        One row an individual. Columns outside the model are ignored.
+    identify : {"marker", "variance"}
+        Fix each factor's first loading at 1, or its variance.
+    orthogonal : bool
+        Whether the factors are uncorrelated, where the model does not say otherwise.
+    missing : {"fiml", "listwise"}
+        Use every observed cell, or the complete rows alone.
+    scores : {"regression", "bartlett", "tenberge"}
+    bounded : bool
+        Whether variances are kept at or above zero. Either way, one that would be negative is
+        named in a warning and in `.heywood`.
+    confidence : float
+        The level of the parameters' Wald intervals.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> values = np.repeat(rng.normal(size=(300, 2)), 3, axis=1) + rng.normal(size=(300, 6))
+    >>> fit = cfa("f =~ a + b + c; g =~ x + y + z", dict(zip("abcxyz", values.T)))
+    >>> int(fit.fit_indices["df"])
+    8
+    """
+    import pandas as pd
+    from scipy.special import ndtr, ndtri
+
+    check_choice("missing", missing, ("fiml", "listwise"))
+    check_choice("scores", scores, SCORES)
+    check_confidence(confidence)
+    written = read_model(model, identify, orthogonal)
+    table = read_traits(data, written.traits, missing)
+    centre, sd = table.units
+    is_intercept = written.part == INTERCEPT
+    if not table.has_gaps:
+        written = written.refixed(written.free & ~is_intercept, written.value * ~is_intercept)
+    if not written.free.any():
+        raise InputError("the model fixes every parameter, which leaves nothing to fit")
+    standard, units, _ = written.in_standard_units(sd)
+    _, covariance, saturated = table.saturated
+    if np.isnan(saturated):
+        if not table.has_gaps:
+            table.moments(missing)
+        warn(f"{table.n} rows with these gaps are too few to test the fit; drop emptier traits")
+    check_identified(standard, table.sample)
+    correlation = (
+        np.nan_to_num(table.pairwise) if np.isnan(saturated) else as_correlation(covariance)
+    )
+    found = maximise(standard, table.sample, correlation, bounded)
+
+    offset = np.where(is_intercept, (centre / sd)[written.row % len(sd)], 0.0)
+    se, standardized_se, flat = _standard_errors(standard, table, found, offset)
+    heywood, faults = _faults(standard, found, flat)
+    if not found.converged:
+        warn(
+            "the factor model did not converge; simplify it, or check its traits",
+            ConvergenceWarning,
+        )
+    if faults:
+        warn(
+            f"improper solution: {'; '.join(faults)}. The model may not suit these traits: drop "
+            "near copies, merge factors or add residual covariances, or use bayesian_cfa"
+        )
+    estimate, se = (
+        np.where(written.free, (found.entries + offset) * units, written.value),
+        se * units,
+    )
+    estimate[is_intercept] = ((found.entries + offset) * units)[is_intercept]
+    standardized = standard.standardized(found.entries + offset)
+    statistic, reach = estimate / np.where(se > 0, se, np.nan), ndtri((1 + confidence) / 2) * se
+    columns = {
+        "estimate": estimate,
+        "se": se,
+        "statistic": statistic,
+        "p": 2 * ndtr(-abs(statistic)),
+    }
+    columns |= {"lower": estimate - reach, "upper": estimate + reach}
+    columns |= {"standardized": standardized, "standardized_se": standardized_se}
+    indices, residuals = _fit_indices(standard, table, found)
+    loadings, _, factor, intercepts = written.matrices(estimate)
+    implied = standard.covariance(found.entries)
+    scorer = Scorer(
+        written.traits,
+        written.factors,
+        intercepts,
+        sd,
+        loadings / sd[:, None],
+        factor,
+        implied,
+        implied,
+    )
+    settings = {"identify": identify, "orthogonal": orthogonal, "missing": missing}
+    return ConfirmatoryFactors(
+        **solution_fields(written, estimate, standardized),
+        parameters=parameter_table(written, columns, table.has_gaps | ~is_intercept),
+        scores=scorer(table, scores),
+        dropped=table.dropped,
+        converged=found.converged,
+        fit_indices=pd.Series(indices),
+        residuals=pd.DataFrame(residuals, written.traits, written.traits),
+        heywood=heywood,
+        _faults=faults,
+        _data=table.describe(),
+        _scorer=scorer,
+        settings=settings | {"scores": scores, "bounded": bounded, "confidence": confidence},
+    )

@@ -1,0 +1,271 @@
+"""Exploratory factor analysis."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Floats
+from phenokit.errors import (
+    ConvergenceWarning,
+    InputError,
+    check_choice,
+    listing,
+    warn,
+    whole_number,
+)
+from phenokit.latent.indices import chi_square_indices, describe_fit
+from phenokit.latent.result import SCORES, FactorFit, Scorer, check_cutoff, solution_frames
+from phenokit.latent.traits import MAX_TRAITS, Traits, as_correlation, read_traits
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+METHODS = ("minres", "ml")
+ROTATIONS = ("oblimin", "promax", "varimax", "none")
+LEAST_UNIQUENESS = 0.005
+STARTS = 6
+CUTOFF = 0.3
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ExploratoryFactors(FactorFit):
+    """The result of `efa`. Its loadings are the pattern matrix, and are standardised.
+
+    Attributes
+    ----------
+    loadings, uniquenesses, communalities, factor_correlation, scores, dropped, converged
+        As in every factor model.
+    variance : DataFrame
+        For each factor, the sum of squared loadings `ss`, its `proportion` of all variance and
+        the `cumulative` one. Correlated factors share what they explain together.
+    fit_indices : Series
+        `chisq` with Bartlett's correction, `df`, `p`, `cfi`, `tli`, `rmsea` with its 90% interval,
+        `srmr` and `bic`.
+    heywood : tuple of str
+        The traits whose uniqueness is held at its bound of 0.005.
+
+    References
+    ----------
+    Jöreskog, K. G. (1967). Some contributions to maximum likelihood factor analysis.
+    Psychometrika 32, 443-482.
+
+    Harman, H. H. and Jones, W. H. (1966). Factor analysis by minimizing residuals (minres).
+    Psychometrika 31, 351-368.
+    """
+
+    variance: pd.DataFrame
+    fit_indices: pd.Series[float]
+    heywood: tuple[str, ...]
+    _scorer: Scorer
+
+    @property
+    def structure(self) -> pd.DataFrame:
+        """The correlation of each trait with each factor."""
+        return self.loadings @ self.factor_correlation
+
+    def predict(self, data: Any, *, scores: str | None = None) -> pd.DataFrame:
+        """The factor scores of any rows, of the fit's own kind unless `scores` names another."""
+        table = Traits.read(data, self._scorer.traits)
+        return self._scorer(table, scores or self.settings["scores"])
+
+    def to_cfa(
+        self, cutoff: float = CUTOFF, *, cross_loadings: bool = True
+    ) -> dict[str, list[str]]:
+        """A model for `cfa` or `bayesian_cfa`, of the loadings at least `cutoff` in size.
+
+        Each factor starts with its clearest positive trait, which will set its scale and sign.
+        Traits that reach the cut-off nowhere are left out, and so, with a warning, are factors
+        that keep fewer than two traits.
+
+        Parameters
+        ----------
+        cutoff : float
+        cross_loadings : bool
+            If false, a trait joins only the factor that it loads on most.
+        """
+        loadings = self.loadings
+        values = loadings.to_numpy()
+        kept = abs(values) >= check_cutoff(cutoff)
+        if not cross_loadings:
+            kept &= np.arange(values.shape[1]) == abs(values).argmax(axis=1)[:, None]
+        model = {}
+        for k, name in enumerate(loadings.columns):
+            own = np.flatnonzero(kept[:, k])
+            own = own[np.argsort(-abs(values[own, k]), kind="stable")].tolist()
+            if len(own) >= 2:
+                marker = min(own, key=lambda j: (kept[j].sum() > 1, values[j, k] < 0))
+                model[name] = [
+                    loadings.index[j] for j in [marker, *(j for j in own if j != marker)]
+                ]
+        if not model:
+            raise InputError(f"no factor has two loadings of {cutoff:g} or more; lower the cutoff")
+        if lost := [name for name in loadings.columns if name not in model]:
+            warn(f"the factors {listing(lost)} keep fewer than two traits, and are left out")
+        return model
+
+    def _default_cutoff(self) -> float:
+        return CUTOFF
+
+    def _heading(self) -> str:
+        settings = self.settings
+        lines = [
+            f"Exploratory factor analysis by {settings['method']}, rotation {settings['rotation']}"
+            + ("" if self.converged else "; NOT CONVERGED"),
+            self._data,
+            describe_fit(dict(self.fit_indices)),
+        ]
+        if self.heywood:
+            lines.append(f"Uniqueness held at its bound (Heywood case): {listing(self.heywood)}")
+        return "\n".join(lines)
+
+    def _summary(self) -> pd.DataFrame:
+        return self.loadings.assign(uniqueness=self.uniquenesses).round(3) + 0.0
+
+
+def _degrees_of_freedom(p: int, q: int) -> int:
+    return ((p - q) ** 2 - p - q) // 2
+
+
+def _rotated(loadings: Floats, rotation: str) -> tuple[Floats, Floats, bool]:
+    """Rotated factors with positive sums, from the one that explains most."""
+    correlation, converged = np.eye(loadings.shape[1]), True
+    if rotation != "none" and loadings.shape[1] > 1:
+        loadings, correlation, converged = _core.rotate_factors(loadings, rotation)
+    signs = np.where(loadings.sum(axis=0) < 0, -1.0, 1.0)
+    order = np.argsort(-_explained(loadings, correlation), kind="stable")
+    if rotation == "none":
+        order = np.sort(order)
+    correlation = as_correlation(correlation) * np.outer(signs, signs) + 0.0
+    return (loadings * signs)[:, order], correlation[np.ix_(order, order)], converged
+
+
+def _explained(loadings: Floats, correlation: Floats) -> Floats:
+    return np.diag(correlation @ loadings.T @ loadings)
+
+
+def _fit_indices(
+    table: Traits, moments: tuple[Floats, Floats], implied: Floats, q: int, missing: str
+) -> dict[str, float]:
+    (mean, covariance), p = moments, len(implied)
+    correlation, sd = as_correlation(covariance), np.sqrt(np.diag(covariance))
+    if table.has_gaps and missing == "fiml":
+        # The likelihood of the observed cells knows how much the gaps have cost.
+        models = (implied * np.outer(sd, sd), np.diag(sd**2))
+        misfits = [table.sample.deviance(mean, it) - table.saturated[2] for it in models]
+        n, (misfit, baseline) = float(table.n), np.array(misfits) / table.n
+    else:
+        n, baseline = 1 / np.mean(1 / table.overlap), -np.linalg.slogdet(correlation)[1]
+        misfit = (
+            np.linalg.slogdet(implied)[1]
+            + baseline
+            + np.trace(np.linalg.solve(implied, correlation))
+            - p
+        )
+    size, df = n - 1 - (2 * p + 5) / 6, _degrees_of_freedom(p, q)
+    chisq = max(size - 2 * q / 3, 0) * max(misfit, 0)
+    indices = chi_square_indices(chisq, df, size * baseline, p * (p - 1) // 2, n - 1)
+    srmr = np.sqrt(np.mean((correlation - implied)[np.triu_indices(p)] ** 2))
+    return indices | {"srmr": srmr, "bic": chisq - df * np.log(n)}
+
+
+def efa(
+    data: Any,
+    n_factors: int,
+    method: str = "minres",
+    rotation: str | None = "oblimin",
+    *,
+    traits: Iterable[str] | None = None,
+    scores: str = "regression",
+    missing: str = "fiml",
+) -> ExploratoryFactors:
+    """Find the few factors that account for the correlations among many traits.
+
+    Parameters
+    ----------
+    data : frame, dict, Dataset or array
+        One row an individual. Units do not matter.
+    n_factors : int
+        `parallel_analysis` suggests a number.
+    method : {"minres", "ml"}
+        Least squared residual correlations, or maximum likelihood.
+    rotation : {"oblimin", "promax", "varimax", "none"}
+        The first two let the factors correlate.
+    traits : list of str, optional
+        The columns to use. By default, all but `id`.
+    scores : {"regression", "bartlett", "tenberge"}
+        The most accurate scores, unbiased ones, or ones that correlate as the factors do.
+    missing : {"fiml", "pairwise", "listwise"}
+        Correlations by maximum likelihood from all observed cells, from the rows that have each
+        pair, or from the complete rows.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> values = np.repeat(rng.normal(size=(300, 2)), 3, axis=1) + rng.normal(size=(300, 6))
+    >>> fit = efa(dict(zip("abcxyz", values.T)), 2)
+    >>> sorted(sorted(traits) for traits in fit.to_cfa(0.3).values())
+    [['a', 'b', 'c'], ['x', 'y', 'z']]
+    """
+    import pandas as pd
+
+    rotation = "none" if rotation is None else rotation
+    check_choice("method", method, METHODS)
+    check_choice("rotation", rotation, ROTATIONS)
+    check_choice("scores", scores, SCORES)
+    q = whole_number("n_factors", n_factors, 1, MAX_TRAITS)
+    table = read_traits(data, traits, missing)
+    p = len(table.names)
+    if q > (most := sum(_degrees_of_freedom(p, k) >= 0 for k in range(1, p))):
+        raise InputError(
+            f"the model is not identified: {p} traits determine at most {most} factors, not {q}; "
+            "lower n_factors, or add traits"
+        )
+    mean, covariance = table.moments(missing)
+    correlation = as_correlation(covariance)
+    unrotated, unique, extracted = _core.extract_factors(correlation, q, method == "ml", STARTS)
+    if (found := int(((unrotated**2).sum(axis=0) > 1e-8).sum())) < q:
+        raise InputError(f"{found} factors account for all correlation; lower n_factors from {q}")
+    loadings, between, rotated = _rotated(unrotated, rotation)
+    if not (extracted and rotated):
+        step = "rotation" if extracted else "extraction"
+        warn(f"the {step} of factors did not converge; try fewer factors", ConvergenceWarning)
+    bound = unique <= LEAST_UNIQUENESS * (1 + 1e-9)
+    if bound.any():
+        warn(
+            f"the uniqueness of {table.where(bound)} is held at {LEAST_UNIQUENESS}, short of a "
+            "negative variance (a Heywood case); drop near copies of traits, or fit fewer factors"
+        )
+
+    factors = tuple(f"F{k + 1}" for k in range(q))
+    implied = unrotated @ unrotated.T + np.diag(unique)
+    centre, sd = table.units
+    unit = sd * np.sqrt(np.diag(covariance) * table.n / (table.n - 1))
+    scorer = Scorer(
+        table.names, factors, centre + sd * mean, unit, loadings, between, correlation, implied
+    )
+    ss = _explained(loadings, between)
+    return ExploratoryFactors(
+        **solution_frames(table.names, factors, loadings, loadings, unique, between),
+        scores=scorer(table, scores),
+        dropped=table.dropped,
+        converged=extracted and rotated,
+        variance=pd.DataFrame(
+            {"ss": ss, "proportion": ss / p, "cumulative": ss.cumsum() / p}, factors
+        ),
+        fit_indices=pd.Series(_fit_indices(table, (mean, covariance), implied, q, missing)),
+        heywood=tuple(name for name, held in zip(table.names, bound, strict=True) if held),
+        _data=table.describe(),
+        _scorer=scorer,
+        settings={
+            "n_factors": q,
+            "method": method,
+            "rotation": rotation,
+            "scores": scores,
+            "missing": missing,
+        },
+    )

@@ -1,0 +1,161 @@
+"""What all fitted factor models share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Floats, Ids
+from phenokit.errors import InputError, check_choice
+from phenokit.latent.traits import Traits, is_regular
+from phenokit.result import Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+SCORES = ("regression", "bartlett", "tenberge")
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """Scores rows from a model for `(traits - centre) / unit`, whose mean is zero.
+
+    `covariance` is that of the traits, and `implied` the model's own version of it.
+    """
+
+    traits: tuple[str, ...]
+    factors: tuple[str, ...]
+    centre: Floats
+    unit: Floats
+    loadings: Floats
+    factor_covariance: Floats
+    covariance: Floats
+    implied: Floats
+
+    def __call__(self, table: Traits, method: str) -> pd.DataFrame:
+        import pandas as pd
+
+        check_choice("the kind of scores", method, SCORES)
+        sample = _core.TraitSample((table.values - self.centre) / self.unit)
+        origin = np.zeros(len(self.traits))
+        if method == "bartlett":
+            scores = sample.bartlett_scores(origin, self.implied, self.loadings)
+        else:
+            scores = _core.matmul(sample.residuals(origin, self.covariance), self._weights(method))
+        return pd.DataFrame(scores, table.index, self.factors)
+
+    def _weights(self, method: str) -> Floats:
+        if method == "regression":
+            structure = self.loadings @ self.factor_covariance
+            return np.linalg.solve(self.covariance, structure).astype(np.float64)
+        sd = np.sqrt(np.diag(self.factor_covariance))
+        root = _power(self.factor_covariance / np.outer(sd, sd), 0.5)
+        pattern = self.loadings * sd @ root
+        weights = np.linalg.solve(self.covariance, pattern)
+        return weights @ _power(pattern.T @ weights, -0.5) @ root * sd
+
+
+def _power(matrix: Floats, exponent: float) -> Floats:
+    if not is_regular(matrix):
+        raise InputError("ten Berge's scores need factors that are distinct; use regression scores")
+    values, vectors = _core.symmetric_eigen(matrix)
+    return vectors * values**exponent @ vectors.T
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FactorFit(Result):
+    """A fitted factor model.
+
+    Attributes
+    ----------
+    loadings, standardized_loadings : DataFrame
+        One row a trait and one column a factor. Standardised, both have unit variance.
+    uniquenesses : Series
+        The share of each trait's variance that the factors leave.
+    factor_correlation : DataFrame
+    scores : DataFrame
+        One row an individual, indexed as the data were.
+    dropped : tuple
+        The rows that were left out for their missing values.
+    converged : bool
+    """
+
+    loadings: pd.DataFrame
+    standardized_loadings: pd.DataFrame
+    uniquenesses: pd.Series[float]
+    factor_correlation: pd.DataFrame
+    scores: pd.DataFrame
+    dropped: Ids
+    converged: bool
+    _data: str
+
+    @property
+    def n_observations(self) -> int:
+        """The number of rows used."""
+        return len(self.scores)
+
+    @property
+    def communalities(self) -> pd.Series[float]:
+        """The share of each trait's variance that the factors explain."""
+        return (1 - self.uniquenesses).rename("communality")
+
+    def _residual_correlations(self) -> list[tuple[str, str, float]]:
+        return []
+
+    def _default_cutoff(self) -> float:
+        return 0.0
+
+    def plot(
+        self, ax: Axes | None = None, *, kind: str = "loadings", cutoff: float | None = None
+    ) -> Axes:
+        """Draw the standardised solution.
+
+        Parameters
+        ----------
+        ax : matplotlib axes, optional
+        kind : {"loadings", "path"}
+            A heat map, or a path diagram.
+        cutoff : float, optional
+            Smaller loadings get no number and no arrow. By default 0.3 in an exploratory model,
+            and 0 in a confirmatory one.
+        """
+        from phenokit.plot import latent
+
+        check_choice("kind", kind, ("loadings", "path"))
+        cutoff = check_cutoff(self._default_cutoff() if cutoff is None else cutoff)
+        if kind == "loadings":
+            return latent.plot_loadings(self.standardized_loadings, cutoff, ax)
+        residuals = self._residual_correlations()
+        return latent.plot_paths(
+            self.standardized_loadings, self.factor_correlation, residuals, cutoff, ax
+        )
+
+
+def check_cutoff(cutoff: Any) -> float:
+    if not (isinstance(cutoff, int | float) and 0 <= cutoff <= 1):
+        raise InputError(f"cutoff must be a number from 0 to 1; got {cutoff!r}")
+    return float(cutoff)
+
+
+def solution_frames(
+    traits: tuple[str, ...],
+    factors: tuple[str, ...],
+    loadings: Floats,
+    standardized: Floats,
+    uniquenesses: Floats,
+    correlation: Floats,
+) -> dict[str, Any]:
+    """The fields of a `FactorFit` that hold the solution."""
+    import pandas as pd
+
+    rows, columns = pd.Index(traits), pd.Index(factors)
+    return {
+        "loadings": pd.DataFrame(loadings, rows, columns),
+        "standardized_loadings": pd.DataFrame(standardized, rows, columns),
+        "uniquenesses": pd.Series(uniquenesses, rows, name="uniqueness"),
+        "factor_correlation": pd.DataFrame(correlation, columns, columns),
+    }
