@@ -49,13 +49,17 @@ def loglik(rows, loadings, factor, residual, mean):
     return total / 2
 
 
-def slow_posterior(rows, identify, size=1000):
+def slow_posterior(rows, identify, size=200):
     """Many Metropolis chains on the marginal likelihood, with proposals from the prior."""
     rng = np.random.default_rng(0)
     state, kept = prior_draws(identify, size, rng), []
     current = loglik(rows, *state)
-    for _ in range(35):
+    for _ in range(220):
         for i, part in enumerate(prior_draws(identify, size, rng)):
+            # The priors of different traits are independent, but for the two that covary.
+            renewed = (rng.random((size, 5)) < 0.4)[:, [0, 1, 2, 3, 1, 4]]
+            if i != 1:
+                part = np.where(renewed.T, part.T, state[i].T).T
             proposed = loglik(rows, *state[:i], part, *state[i + 1 :])
             taken = np.log(rng.random(size)) < proposed - current
             state[i][taken], current[taken] = part[taken], proposed[taken]
@@ -64,7 +68,7 @@ def slow_posterior(rows, identify, size=1000):
         draws |= {"f~~g": factor[:, 0, 1], "g~~g": factor[:, 1, 1], "a~1": mean[:, 0]}
         draws |= {"a~~a": residual[:, 0, 0], "w~~w": residual[:, 3, 3], "b~~x": residual[:, 1, 4]}
         kept.append(pd.DataFrame(draws))
-    return pd.concat(kept[20:])
+    return pd.concat(kept[70:])
 
 
 @pytest.mark.parametrize("identify", ["marker", "variance"])

@@ -200,3 +200,10 @@ def test_bad_settings_are_named():
         pk.efa(data.corr(), 2)
     with pytest.raises(pk.InputError, match="linearly dependent"):
         pk.parallel_analysis(data.assign(k=data["a"]))
+
+
+def test_a_matrix_variable_gives_one_trait_a_column():
+    data = simulate()
+    fit = pk.efa(pk.Dataset({"t": data.to_numpy()}, data.index), 2)
+    assert list(fit.loadings.index) == [f"t{j}" for j in range(8)]
+    assert_allclose(fit.scores, pk.efa(data, 2).scores, atol=1e-6)

@@ -100,6 +100,12 @@ def _sorted_by_value(table: Traits) -> Traits:
     return replace(table, values=values[order], index=table.index[order])
 
 
+def _default_thin(table: Traits) -> int:
+    """Factors of few traits mix slowly, but their sweeps are cheap."""
+    p, incomplete = len(table.names), int((~table.seen.all(axis=1)).sum())
+    return min(max(10_000 // (p * (p + incomplete)), 5), 20)
+
+
 def _is_standardizing(standardize: bool | None, has_priors: bool, table: Traits) -> bool:
     check_choice("standardize", standardize, (None, True, False))
     centre, sd = table.units
@@ -139,7 +145,7 @@ def bayesian_cfa(
     chains: int = 4,
     draws: int = 1000,
     warmup: int = 500,
-    thin: int = 5,
+    thin: int | None = None,
     seed: int = 0,
     confidence: float = 0.95,
 ) -> BayesianFactors:
@@ -160,7 +166,8 @@ def bayesian_cfa(
         both of its directions, and keeps the most probable. "random" scatters the chains, to
         show whether there are other modes.
     chains, draws, warmup, thin : int
-        Each chain discards `warmup` sweeps, then keeps `draws`, one every `thin` sweeps.
+        Each chain discards `warmup` sweeps, then keeps `draws`, one every `thin` sweeps: by
+        default 5, or up to 20 in a model so small that sweeps cost little.
     seed : int
     confidence : float
         The probability within the parameters' intervals.
@@ -180,11 +187,12 @@ def bayesian_cfa(
     """
     check_choice("missing", missing, ("fiml", "listwise"))
     check_confidence(confidence)
-    sampling, chosen = Sampling(chains, draws, warmup, thin, seed), as_priors(priors)
+    chosen = as_priors(priors)
     written = read_model(model, identify, orthogonal)
     given = read_traits(data, written.traits, missing)
     table = _sorted_by_value(given)
     centre, sd = table.units
+    sampling = Sampling(chains, draws, warmup, _default_thin(table) if thin is None else thin, seed)
     table.refuse_dependence(table.pairwise)
     standard, units, factor_units = written.in_standard_units(sd)
     standardize = _is_standardizing(standardize, priors is not None, table)

@@ -47,7 +47,8 @@ def _columns(data: Any, wanted: list[str] | None) -> tuple[dict[str, Any], pd.In
     columns: dict[str, Any] = {}
     for name in dataset:
         values = dataset.array(name)
-        if values.ndim == 2 and (labels := dataset.column_names(name)):
+        if values.ndim == 2:
+            labels = dataset.column_names(name) or [f"{name}{j}" for j in range(values.shape[1])]
             columns |= dict(zip(labels, values.T, strict=True)) | {
                 label: dataset.array(label) for label in labels if label in dataset
             }

@@ -140,15 +140,21 @@ def _arrows(ax: Axes, values: Any, shown: Any, heights: Any, size: float) -> Non
     rows, factors = np.nonzero(shown)
     along = np.linspace(0.35, 0.9, 12)
     taken = heights[factors] + np.outer(along, rows - heights[factors])
+    placed: list[tuple[float, float]] = []
     for i, (j, k) in enumerate(zip(rows.tolist(), factors.tolist(), strict=True)):
         line = _line_style(values[j, k])
-        ax.plot([FACTOR_X, BEND_X, -0.04], [heights[k], j, j], zorder=1, **line)
-        ax.plot(-0.025, j, marker=">", markersize=4, color=line["color"])
+        ax.plot([FACTOR_X, BEND_X], [heights[k], j], zorder=1, **line)
         if k == abs(values[j]).argmax():
+            ax.plot([BEND_X, -0.04], [j, j], zorder=1, **line)
+            ax.plot(-0.025, j, marker=">", markersize=4, color=line["color"])
             _label(ax, -0.17, j, values[j, k], size)
             continue
-        # Other numbers go where their line is farthest from the rest.
-        best = abs(np.delete(taken, i, axis=1) - taken[:, [i]]).min(axis=1).argmax()
+        # Other numbers go where their line is farthest from the other lines and numbers.
+        room = abs(np.delete(taken, i, axis=1) - taken[:, [i]]).min(axis=1)
+        for x, y in placed:
+            room[(abs(along - x) < 0.25) & (abs(taken[:, i] - y) < 0.8)] -= 1
+        best = room.argmax()
+        placed.append((along[best], taken[best, i]))
         _label(ax, FACTOR_X + along[best] * (BEND_X - FACTOR_X), taken[best, i], values[j, k], size)
 
 
