@@ -48,6 +48,11 @@ from phenokit.plot.shapes import plot_difference, plot_shapes
 from phenokit.posterior import Posterior
 from phenokit.regression.diagnosis import Diagnosis
 from phenokit.regression.fit import GeneralizedLinearModel
+from phenokit.regression.gam.fields import Penalty, neighbour_graph, random_walk, trait_dendrogram
+from phenokit.regression.gam.fit import AdditiveModel
+from phenokit.regression.gam.model import gam
+from phenokit.regression.gam.scoring import Scores, crps
+from phenokit.regression.gam.trends import simulate_trends
 from phenokit.regression.glm import glm
 from phenokit.regression.glmm import GeneralizedMixedModel, glmm
 from phenokit.regression.mle import MaximumLikelihood, mle
@@ -82,6 +87,7 @@ else:
 
 
 __all__ = [
+    "AdditiveModel",
     "Alignment",
     "Ancestors",
     "AveragedNetwork",
@@ -113,9 +119,11 @@ __all__ = [
     "Ordination",
     "Outliers",
     "PartialWarps",
+    "Penalty",
     "Permutations",
     "PhyloSignal",
     "Posterior",
+    "Scores",
     "Tree",
     "TreeOrdination",
     "WeightedAlignment",
@@ -129,6 +137,7 @@ __all__ = [
     "compare_models",
     "concatenate",
     "consensus_network",
+    "crps",
     "cva",
     "decorrelate",
     "bayesian_cfa",
@@ -150,6 +159,7 @@ __all__ = [
     "flip_mirrored",
     "gblup",
     "genomic_relationship",
+    "gam",
     "geometric_null",
     "glm",
     "glmm",
@@ -166,6 +176,7 @@ __all__ = [
     "modularity",
     "module_eigenanalysis",
     "module_map",
+    "neighbour_graph",
     "options",
     "outliers",
     "parallel_analysis",
@@ -176,6 +187,7 @@ __all__ = [
     "plot_difference",
     "plot_shapes",
     "pls",
+    "random_walk",
     "read_landmarks",
     "read_links",
     "read_mesh",
@@ -185,9 +197,11 @@ __all__ = [
     "read_trees",
     "resistant_gpa",
     "simulate_tree",
+    "simulate_trends",
     "sliders_along",
     "spatial_null",
     "symmetry",
+    "trait_dendrogram",
     "warp",
     "weighted_gpa",
     "write_landmarks",

@@ -8,7 +8,6 @@ import click
 import phenokit as pk
 from phenokit.cli import output
 from phenokit.cli.reading import FILE
-from phenokit.errors import warn
 from phenokit.formula import parse_formula
 
 
@@ -58,21 +57,11 @@ def glm(
             formula, pk.read_table(table, given["id_column"]), **{x: given[x] for x in names}
         )
         result = fit.anova(int(given["anova"])) if given["anova"] else fit  # type: ignore[arg-type]
-        diagnosis = _diagnosis(fit) if given["diagnose"] else None
+        diagnosis = output.diagnosis_of(fit) if given["diagnose"] else None
         if figure is not None:
             _draw(fit, diagnosis, figure)
     output.write_result(result, given["format"], destination)
-    if diagnosis is not None:
-        in_text = destination is None and given["format"] in (None, "text")
-        click.echo("\n" * in_text + diagnosis.verdict, err=not in_text)
-
-
-def _diagnosis(fit: Any) -> Any:
-    try:
-        return fit.diagnose()
-    except pk.InputError as error:
-        warn(f"the fit was not checked: {error}")
-        return None
+    output.write_verdict(diagnosis, given["format"], destination)
 
 
 def _draw(fit: Any, diagnosis: Any, path: Path) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from phenokit.errors import InputError
+from phenokit.errors import InputError, warn
 from phenokit.io.files import atomic_write, write_text
 from phenokit.io.tables import table_text, write_table
 
@@ -55,6 +55,22 @@ def write_result(result: Any, format: str | None, path: Path | None) -> None:
     if path is None or str(path) == "-":
         return click.echo(text, nl=False)
     return write_text(path, text)
+
+
+def diagnosis_of(fit: Any) -> Any:
+    """The fit's checks, or None with a warning if it cannot be checked."""
+    try:
+        return fit.diagnose()
+    except InputError as error:
+        warn(f"the fit was not checked: {error}")
+        return None
+
+
+def write_verdict(diagnosis: Any, format: str | None, path: Path | None) -> None:
+    """After a printed table, or else on standard error, where it cannot spoil a file."""
+    if diagnosis is not None:
+        in_text = path is None and format in (None, "text")
+        click.echo("\n" * in_text + diagnosis.verdict, err=not in_text)
 
 
 def new_figure(panels: int) -> tuple[Any, Any]:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import reduce
+from itertools import compress
+from operator import or_
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +20,7 @@ from phenokit.errors import InputError, listing, warn
 from phenokit.formula.design import Design
 from phenokit.formula.syntax import Name
 from phenokit.formula.terms import Formula
-from phenokit.formula.transforms import Evaluator
+from phenokit.formula.transforms import Evaluator, columns_used
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -141,12 +144,18 @@ def _response(formula: Formula, data: Dataset) -> tuple[Floats, Response]:
 
 
 def model_frame(
-    formula: Formula, data: Dataset, also: Iterable[Any] = (), *, sparse: bool = False
+    formula: Formula,
+    data: Dataset,
+    also: Iterable[Any] = (),
+    *,
+    sparse: bool = False,
+    predicting: bool = False,
 ) -> tuple[ModelFrame, Floats]:
     """The frame, and the response as a matrix.
 
     A row is dropped if it lacks a value in a column of the formula, or in one of `also`. Missing
-    landmarks are an error instead, since they can be estimated.
+    landmarks are an error instead, since they can be estimated. A model that is `predicting` the
+    rows without a response does not warn of those.
     """
     missing, given = np.zeros(len(data), bool), len(data)
     for values in [*map(data.array, formula.columns), *also]:
@@ -159,8 +168,16 @@ def model_frame(
             "a model needs more complete rows"
         )
     if dropped:
+        unusable = missing
+        if predicting:
+            gaps = (is_missing(data.array(name)) for name in formula.predictor_columns)
+            unanswered = (
+                is_missing(data.array(x)) for node in formula.responses for x in columns_used(node)
+            )
+            unusable = reduce(or_, gaps, missing & ~np.asarray(reduce(or_, unanswered, False)))
+        if unusable.any():
+            warn(describe_dropped(tuple(compress(dropped, unusable[missing]))))
         data = data[kept]
-        warn(describe_dropped(dropped))
     matrix, response = _response(formula, data)
     design = Design.of(formula, data, sparse=sparse)
     return ModelFrame(data, design, response, kept, given, dropped), matrix

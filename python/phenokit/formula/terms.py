@@ -36,6 +36,13 @@ class Formula:
     intercept: bool
     random: tuple[RandomTerm, ...] = field(default=(), kw_only=True)
     offsets: tuple[Node, ...] = field(default=(), kw_only=True)
+    smooths: tuple[Call, ...] = field(default=(), kw_only=True)
+
+    @property
+    def _predictors(self) -> list[Node]:
+        by = [value for call in self.smooths for name, value in call.keywords if name == "by"]
+        smoothed = (node for call in self.smooths for node in call.arguments)
+        return [*smoothed, *by, *self.variables.values(), *self.offsets]
 
     @property
     def random_columns(self) -> list[str]:
@@ -44,11 +51,11 @@ class Formula:
 
     @property
     def predictor_columns(self) -> list[str]:
-        return _columns([*self.variables.values(), *self.offsets])
+        return _columns(self._predictors)
 
     @property
     def columns(self) -> list[str]:
-        fixed = _columns([*self.responses, *self.variables.values(), *self.offsets])
+        fixed = _columns([*self.responses, *self._predictors])
         return list(dict.fromkeys([*fixed, *self.random_columns]))
 
 
@@ -89,6 +96,7 @@ class _Expansion:
         self.intercept = True
         self.random: list[RandomTerm] = []
         self.offsets: list[Node] = []
+        self.smooths: list[Call] = []
 
     def expand(self, node: Node, removing: bool = False) -> _Terms:
         match node:
@@ -101,6 +109,11 @@ class _Expansion:
                 if removing or keywords or len(arguments) != 1:
                     raise InputError(f"add an offset as in + offset(log(effort)); got {node}")
                 self.offsets += [x for x in arguments if x not in self.offsets]
+                return []
+            case Call("s" | "te" | "ti"):
+                if removing:
+                    raise InputError(f"{node} cannot be subtracted; leave it out instead")
+                self.smooths += [node] * (node not in self.smooths)
                 return []
             case Constant(value=0 | 1):
                 self.intercept = bool(node.value) != removing
@@ -139,6 +152,8 @@ class _Expansion:
                 return left + right
             case "-":
                 return [term for term in left if term not in right]
+            case _ if (not left or not right) and self.smooths:
+                raise InputError(f"{operator!r} cannot join a smooth; use by=, te() or ti()")
             case _ if not left or not right:
                 raise InputError(
                     f"both sides of {operator!r} must be terms; put arithmetic inside I(...)"
@@ -177,6 +192,8 @@ def _random_terms(effects: Node, groups: Node, correlated: bool) -> list[RandomT
         or right.random
         or left.offsets
         or right.offsets
+        or left.smooths
+        or right.smooths
         or not right.terms
         or not (left.terms or left.intercept)
     ):
@@ -204,12 +221,17 @@ def _responses(node: Node | None) -> tuple[Node, ...]:
 
 
 def parse_formula(
-    text: str, columns: Collection[str] = (), *, random: bool = False, offsets: bool = False
+    text: str,
+    columns: Collection[str] = (),
+    *,
+    random: bool = False,
+    offsets: bool = False,
+    smooths: bool = False,
 ) -> Formula:
     """Expand a formula. A dot stands for those of `columns` that the response does not use.
 
     With `random` it may hold terms such as `(x | g)`, whose groupings a dot leaves out as well.
-    With `offsets` it may hold `offset(x)`.
+    With `offsets` it may hold `offset(x)`, and with `smooths` `s()`, `te()` and `ti()`.
 
     >>> [term_label(term) for term in parse_formula("y ~ a/b + (c + d)^2 - d").terms]
     ['a', 'c', 'a:b', 'c:d']
@@ -220,8 +242,14 @@ def parse_formula(
         raise InputError(
             f"this model takes no offset; subtract {formula.offsets[0]} from the response instead"
         )
+    if formula.smooths and not smooths:
+        raise InputError(f"the smooth {formula.smooths[0]} needs an additive model: gam")
     if not formula.random:
         return formula
+    if smooths:
+        raise InputError(
+            f'in gam, write {formula.random[0]} as s({formula.random[0].group}, bs="re")'
+        )
     if not random:
         raise InputError(f"the random effect {formula.random[0]} needs a mixed model: lmm or glmm")
     groups = _columns(node for term in formula.random for node in term.by)
@@ -237,8 +265,14 @@ def _formula(
     rank = {label: position for position, label in enumerate(expansion.variables)}
     terms = tuple(tuple(sorted(term, key=rank.__getitem__)) for term in found)
     used = frozenset().union(*found)
-    if both := used.intersection(map(str, responses)):
+    smoothed = {str(node) for call in expansion.smooths for node in call.arguments}
+    if both := (used | smoothed).intersection(map(str, responses)):
         raise InputError(f"{min(both)!r} is both the response and a predictor; remove one")
     variables = {label: node for label, node in expansion.variables.items() if label in used}
     formula = Formula(text, responses, terms, variables, expansion.intercept)
-    return replace(formula, random=tuple(expansion.random), offsets=tuple(expansion.offsets))
+    return replace(
+        formula,
+        random=tuple(expansion.random),
+        offsets=tuple(expansion.offsets),
+        smooths=tuple(expansion.smooths),
+    )

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from phenokit.data import Floats
 from phenokit.errors import ConvergenceWarning, warn
+from phenokit.family import Rows
 from phenokit.formula import Term
 from phenokit.formula.terms import contains, term_label
 from phenokit.regression.estimation import Estimation
@@ -66,3 +68,12 @@ def deviance_table(estimation: Estimation, tests: list[Comparison], scale: float
     else:
         columns["p"] = chdtrc(tested, deviance)
     return pd.DataFrame(columns, pd.Index([term_label(term) for term, _ in tests], name="term"))
+
+
+def residual_table(rows: Rows, pearson: Floats, index: pd.Index) -> pd.DataFrame:
+    """Each row's `response`, `pearson` and `deviance` residual."""
+    import pandas as pd
+
+    squares = rows.deviance() * rows.responses.weight if rows.family.zeros == "plain" else np.nan
+    columns = {"response": rows.responses.y - rows.mean, "pearson": pearson}
+    return pd.DataFrame(columns | {"deviance": np.copysign(np.sqrt(squares), pearson)}, index)

@@ -22,7 +22,7 @@ from phenokit.errors import (
 from phenokit.family import DISPERSION, MEAN, SHAPE, ZERO, Rows, invert_link
 from phenokit.formula.frame import describe_dropped
 from phenokit.formula.terms import contains
-from phenokit.regression.deviance import comparisons, deviance_table
+from phenokit.regression.deviance import comparisons, deviance_table, residual_table
 from phenokit.regression.diagnosis import Diagnosis, diagnose
 from phenokit.regression.estimation import Estimation
 from phenokit.regression.model import Model, Options
@@ -234,12 +234,8 @@ class GeneralizedLinearModel(Effects, Profiles, Result):
     def residuals(self) -> pd.DataFrame:
         """`response`, `pearson` and `deviance` residuals. Quantile residuals are in `diagnose`."""
         estimation = self._estimation
-        rows, pearson = estimation.rows, estimation.pearson_residuals
-        squares = (
-            rows.deviance() * rows.responses.weight if rows.family.zeros == "plain" else np.nan
-        )
-        table = self._by_row(rows.responses.y - rows.mean, "response").to_frame()
-        return table.assign(pearson=pearson, deviance=np.copysign(np.sqrt(squares), pearson))
+        index = estimation.model.frame.index()
+        return residual_table(estimation.rows, estimation.pearson_residuals, index)
 
     @property
     def _leverage(self) -> Floats:
@@ -368,7 +364,7 @@ class GeneralizedLinearModel(Effects, Profiles, Result):
 
         A response given as `cbind(successes, failures)` comes back as the successes.
         """
-        return simulated_responses(self._estimation, self._draws, n, seed)
+        return simulated_responses(self._estimation.model, self._draws, n, seed)
 
     def _draws(self, order: Indices, n: int, seed: int) -> Floats:
         return self._estimation.rows.take(order).simulate(n, seed)

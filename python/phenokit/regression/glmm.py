@@ -185,7 +185,7 @@ class GeneralizedMixedModel(GeneralizedLinearModel):
     def simulate(self, n: int = 1, *, seed: int = 0, conditional: bool = False) -> pd.DataFrame:
         """As for `glm`. Each has new random effects, unless `conditional` keeps the modes."""
         return simulated_responses(
-            self._estimation, self._draws if conditional else self._new_draws, n, seed
+            self._estimation.model, self._draws if conditional else self._new_draws, n, seed
         )
 
     def _new_draws(self, order: Indices, n: int, seed: int) -> Floats:

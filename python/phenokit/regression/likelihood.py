@@ -123,7 +123,9 @@ class Likelihood:
         if self.family.name == "ordered_beta":
             levels[SHAPE] = -2.0
         if self.columns[DISPERSION].width:
-            level = _dispersion(self.family, rough.at(solution).with_predictor(DISPERSION, 0.0))
+            level = moment_dispersion(
+                self.family, rough.at(solution).with_predictor(DISPERSION, 0.0)
+            )
             levels[DISPERSION] = (
                 level ** (1 / self.family.traits.power)
                 if self.family.linear_dispersion
@@ -148,7 +150,7 @@ def _simpler(family: Family) -> str:
     return family.name if family.traits.support in ("real", "positive") else "binomial"
 
 
-def _dispersion(family: Family, rows: Rows) -> float:
+def moment_dispersion(family: Family, rows: Rows) -> float:
     """A moment estimate of the family's dispersion parameter, from the simpler family's fit."""
     total = rows.total(np.ones(rows.count))
     squares = rows.deviance() if family.name == "lognormal" else rows.pearson() ** 2

@@ -178,14 +178,16 @@ def specify(
     offset: Any,
     *,
     random: bool = False,
+    smooths: bool = False,
 ) -> Model:
     family = _family(family_name, options)
     _, dispersion, _, zero_inflation, hurdle = options
     data = as_dataset(data)
     taken = {given for given in (weights, offset) if isinstance(given, str)}
     others = [name for name in data if name.casefold() != "id" and name not in taken]
-    mean = parse_formula(formula, others, random=random, offsets=True)
-    if not (mean.terms or mean.intercept or mean.random or mean.offsets or offset is not None):
+    mean = parse_formula(formula, others, random=random, offsets=True, smooths=smooths)
+    others_given = mean.random or mean.smooths or mean.offsets or offset is not None
+    if not (mean.terms or mean.intercept or others_given):
         raise InputError(f"{formula!r} has neither terms nor an intercept; use ~ 1 for the mean")
     if offset is not None:
         if not isinstance(offset, str):
@@ -206,7 +208,7 @@ def specify(
     also = [data.array(name) for side in formulas.values() for name in side.columns]
     if weights is not None:
         also.append(weights := data.variable(weights, "weights"))
-    frame, values = model_frame(mean, data, also, sparse=True)
+    frame, values = model_frame(mean, data, also, sparse=True, predicting=smooths)
     label = formula.partition("~")[0].strip()
     if values.shape[1] == 2 and "cbind" not in label and len(mean.responses) > 1:
         raise InputError(

@@ -12,7 +12,7 @@ from phenokit.effects import Linear, Points, Predictor, Scale
 from phenokit.effects.predictor import through_link
 from phenokit.errors import InputError, check_choice
 from phenokit.family import DISPERSION, MEAN, SLOTS, ZERO, Rows, apply_link, invert_link
-from phenokit.formula import Design
+from phenokit.formula import Design, ModelFrame
 from phenokit.regression.estimation import Estimation
 from phenokit.regression.model import GIVEN_OFFSET
 
@@ -92,6 +92,20 @@ class FamilyPredictor(Predictor):
         )
 
 
+def with_offset(frame: ModelFrame, new: Any, offset: Any) -> Any:
+    """New data, with the offset that a fit was given as an array."""
+    needs_offset = new is not None and GIVEN_OFFSET in frame.data
+    if needs_offset != (offset is not None):
+        raise InputError(
+            "give offset= when the fit had an array as its offset, and there are new data"
+        )
+    if needs_offset:
+        data = as_dataset(new)
+        values = np.full(len(data), offset) if np.isscalar(offset) else offset
+        new = data.assign(**{GIVEN_OFFSET: data.variable(values, "offset")})
+    return new
+
+
 def prediction_table(
     predictor: FamilyPredictor,
     new: Any,
@@ -109,16 +123,7 @@ def prediction_table(
         if predictor.estimation.part(slot).names
     }
     check_choice("part, for this model,", part, ("mean", "conditional", *sides))
-    needs_offset = new is not None and GIVEN_OFFSET in predictor.frame.data
-    if needs_offset != (offset is not None):
-        raise InputError(
-            "give offset= when the fit had an array as its offset, and there are new data"
-        )
-    if needs_offset:
-        data = as_dataset(new)
-        values = np.full(len(data), offset) if np.isscalar(offset) else offset
-        new = data.assign(**{GIVEN_OFFSET: data.variable(values, "offset")})
-    points = predictor.new_data(new)
+    points = predictor.new_data(with_offset(predictor.frame, new, offset))
     if part in sides:
         columns = predictor.side(sides[part], points, len(points.data), scale == "link", confidence)
     elif part == "conditional" and scale == "response":

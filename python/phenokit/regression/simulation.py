@@ -9,7 +9,7 @@ import numpy as np
 
 from phenokit.data import Floats, Indices, canonical_order
 from phenokit.errors import InputError, whole_number
-from phenokit.regression.estimation import Estimation
+from phenokit.regression.model import Model
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,22 +19,22 @@ MAX_SIMULATED = 1_000_000_000
 
 
 def simulated_responses(
-    estimation: Estimation, draw: Callable[[Indices, int, int], Floats], n: int, seed: int
+    model: Model, draw: Callable[[Indices, int, int], Floats], n: int, seed: int
 ) -> pd.DataFrame:
     """One simulation a column. `draw(order, n, seed)` gives them for the rows in that order."""
     import pandas as pd
 
-    frame = estimation.model.frame
-    if estimation.model.family.quasi:
+    frame = model.frame
+    if model.family.quasi:
         raise InputError(
             "a quasi-likelihood has no distribution to draw from; "
             'use family="nbinom1" for counts or "beta_binomial" for proportions'
         )
-    n = whole_number("n", n, 1, max(1, MAX_SIMULATED // estimation.likelihood.rows))
-    order = canonical_order(frame.data.ids, estimation.likelihood.rows)
+    n = whole_number("n", n, 1, max(1, MAX_SIMULATED // model.likelihood.rows))
+    order = canonical_order(frame.data.ids, model.likelihood.rows)
     values = np.empty((len(order), n))
     values[order] = draw(order, n, whole_number("seed", seed, 0, MAX_SEED)).T
     if len(frame.response.columns) == 2:
-        responses = estimation.likelihood.responses
+        responses = model.likelihood.responses
         values = np.rint(values * (responses.size * responses.used)[:, None])
     return pd.DataFrame(values, frame.index())

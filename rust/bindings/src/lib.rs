@@ -6,6 +6,7 @@ mod covariation;
 mod discriminant;
 mod family;
 mod genomics;
+mod gam;
 mod io;
 mod latent;
 mod linalg;
@@ -27,6 +28,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     family::register(module)?;
     regression::register(module)?;
+    gam::register(module)?;
     io::register(module)?;
     covariation::register(module)?;
     discriminant::register(module)?;

@@ -8,6 +8,11 @@ use crate::{Error, Result};
 
 /// A function to minimise. Parameters should have a scale near one.
 pub trait Objective {
+    /// Whether [`Objective::curvature`] is the Hessian itself, which the search then never amends.
+    const EXACT_CURVATURE: bool = false;
+    /// The most that one step may change a parameter.
+    const LONGEST_STEP: f64 = f64::INFINITY;
+
     /// The value at `x`, with its gradient. Outside the function's domain, return infinity.
     ///
     /// # Errors
@@ -113,14 +118,15 @@ impl Search<'_> {
     }
 
     /// The first point along `step`, ever nearer, that improves on `from`.
-    fn along(
+    fn along<F: Objective>(
         &self,
-        objective: &mut impl Objective,
+        objective: &mut F,
         from: &Point,
         step: &Array1<f64>,
         control: &Control,
     ) -> Result<Option<Point>> {
-        let reach = from.x.iter().zip(step).map(|(x, step)| step.abs() / (2.0 + 2.0 * x.abs()));
+        let longest = |x: f64| (2.0 + 2.0 * x.abs()).min(F::LONGEST_STEP);
+        let reach = from.x.iter().zip(step).map(|(&x, step)| step.abs() / longest(x));
         let mut length = 1.0 / reach.fold(1.0, f64::max);
         for _ in 0..20 {
             control.check()?;
@@ -225,8 +231,8 @@ pub fn hessian(
 ///
 /// # Errors
 /// Those of `objective`, cancellation, or a start outside the domain.
-pub fn minimize(
-    objective: &mut impl Objective,
+pub fn minimize<F: Objective>(
+    objective: &mut F,
     start: &[f64],
     search: &Search<'_>,
     control: &Control,
@@ -240,12 +246,13 @@ pub fn minimize(
     // Iterations for which the objective's own curvature is distrusted, and since differencing.
     let (mut distrusted, mut age) = (false, 0);
     while trace.len() <= search.max_iterations {
-        let stale = age > 10 + 2 * start.len();
+        let stale = !F::EXACT_CURVATURE && age > 10 + 2 * start.len();
         distrusted |= stale;
         let own = if distrusted { None } else { objective.curvature() };
         let own = own.filter(|own| own.iter().all(|entry| entry.is_finite()));
         let differenced = own.is_none() && (stale || last.is_none());
         let curvature = match (own, last.take()) {
+            (Some(own), _) if F::EXACT_CURVATURE => own,
             (Some(mut own), Some((before, _))) if before.value - point.value < 0.1 => {
                 learn(&mut own, &before, &point);
                 own
@@ -277,7 +284,7 @@ pub fn minimize(
                 trace.push(next.value);
                 last = Some((std::mem::replace(&mut point, next), curvature));
             }
-            None if differenced => {
+            None if differenced || F::EXACT_CURVATURE => {
                 converged = promised < NEGLIGIBLE_GAIN.max(point.rounding());
                 break;
             }

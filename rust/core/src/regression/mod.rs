@@ -4,6 +4,7 @@ mod arrow;
 mod basis;
 mod design;
 mod fit;
+pub mod gam;
 mod kernel;
 mod laplace;
 mod marginal;

@@ -1,0 +1,136 @@
+"""phenokit gam"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import phenokit as pk
+from phenokit.cli import output
+from phenokit.cli.reading import FILE
+from phenokit.data import as_dataset
+from phenokit.errors import InputError
+from phenokit.formula import parse_formula
+
+
+def _by_column(option: str, items: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in item for item in items):
+        raise click.UsageError(f"{option} takes a column, = and its value")
+    return {name.strip(): value for name, _, value in (item.partition("=") for item in items)}
+
+
+def _numbers(option: str, text: str) -> list[float]:
+    try:
+        return [float(number) for number in text.split(",")]
+    except ValueError:
+        raise click.UsageError(
+            f"{option} takes numbers with commas between; got {text!r}"
+        ) from None
+
+
+def _penalties(formula: str, data: Any, tree: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """Those that the options give, and a random walk for any other numeric `mrf` variable."""
+    from phenokit.regression.gam.recipe import field_levels, tip_variable
+
+    found: dict[str, Any] = {name: pk.read_table(path) for name, path in given["penalty"].items()}
+    found |= {
+        name: pk.neighbour_graph(pk.read_table(path)) for name, path in given["neighbours"].items()
+    }
+    parsed = parse_formula(formula, list(data), offsets=True, smooths=True)
+    levels = {
+        k: x
+        for k, x in field_levels(parsed, as_dataset(data), list(found)).items()
+        if k not in found
+    }
+    if tree is not None:
+        found[tip_variable(levels, tree)] = tree
+    periods = {name: _numbers("--period", text)[0] for name, text in given["period"].items()}
+    for name in (x for x in levels if x not in found):
+        if isinstance(levels[name][0], str):
+            raise InputError(f"{name!r} needs a penalty; give --tree, --neighbours or --penalty")
+        found[name] = pk.random_walk(levels[name], period=periods.pop(name, None))
+    if periods:
+        raise InputError(
+            f'--period needs a numeric variable with bs="mrf"; got {next(iter(periods))!r}'
+        )
+    return found
+
+
+@click.command()
+@click.argument("table", type=FILE)
+@click.option("-f", "--formula", required=True, help='Such as "y ~ s(time) + habitat".')
+@click.option("--family", default="gaussian", show_default=True, help="Such as poisson or gamma.")
+@click.option("--link", help="[default: the family's]")
+@click.option("--tree", type=FILE, help='The penalty of the species\' smooth with bs="mrf".')
+@click.option("--neighbours", multiple=True, metavar="COLUMN=FILE", help="A table of pairs.")
+@click.option(
+    "--penalty", multiple=True, metavar="COLUMN=FILE", help="A labelled precision matrix."
+)
+@click.option("--period", multiple=True, metavar="COLUMN=LENGTH", help="Make a random walk cyclic.")
+@click.option("--knots", multiple=True, metavar="COLUMN=A,B", help="Ends or knots of cr, cc or ps.")
+@click.option("--method", type=click.Choice(["REML", "ML"], case_sensitive=False), default="REML")
+@click.option("--select", is_flag=True, help="Let whole smooths shrink to zero.")
+@click.option("--weights", metavar="COLUMN", help="Precisions, trials or frequencies.")
+@click.option("--id", "id_column", metavar="COLUMN", help="Names the rows.  [default: id]")
+@click.option("--predictions", type=FILE, help="Write the rows with fit, se, lower and upper.")
+@click.option("--new", type=FILE, help="The rows to predict.  [default: all of TABLE]")
+@click.option("--unconditional", is_flag=True, help="Widen bands for the uncertain smoothness.")
+@click.option("--leave-out", metavar="COLUMN", help="Cross-validate over its levels instead.")
+@click.option("--forecast", metavar="COLUMN", help="Cross-validate over its later values instead.")
+@click.option("--diagnose/--no-diagnose", default=True, help="Check the fit, and say what to try.")
+@click.option(
+    "--format", type=click.Choice(output.FORMATS), help="[default: by extension, or text]"
+)
+@click.option("-o", "--output", "destination", type=FILE, help="Write the table to this file.")
+@click.option(
+    "--figure", "--plot", "figure", type=FILE, help="Save the smooths as PNG, PDF or SVG."
+)
+@click.option("--species-figure", type=FILE, help="Save each species' trend beside the tree.")
+@click.option("--threads", type=int, help="[default: one for each core]")
+def gam(table: Path, formula: str, destination: Path | None, **given: Any) -> None:
+    """Fit a generalised additive model to TABLE, a CSV, TSV or XLSX file.
+
+    A numeric variable with bs="mrf" follows a random walk over its values in TABLE.
+
+    \b
+    phenokit gam trends.csv --tree tree.nwk --predictions trends_fit.csv \\
+      -f 'y ~ s(time) + te(time, species, bs="mrf", k=[8, "full"])'
+    """
+    given |= {
+        x: _by_column(f"--{x}", given[x]) for x in ("neighbours", "penalty", "period", "knots")
+    }
+    figures = {"figure": given["figure"], "plot_species": given["species_figure"]}
+    inputs = [
+        table,
+        given["tree"],
+        given["new"],
+        *given["neighbours"].values(),
+        *given["penalty"].values(),
+    ]
+    output.check_outputs([destination, given["predictions"], *figures.values()], inputs)
+    for path in figures.values():
+        output.check_figure(path)
+    if given["new"] and not given["predictions"]:
+        raise click.UsageError("--new needs --predictions, the file to write")
+    data, wide = pk.read_table(table, given["id_column"]), {"unconditional": given["unconditional"]}
+    penalties = _penalties(
+        formula, data, pk.read_tree(given["tree"]) if given["tree"] else None, given
+    )
+    knots = {name: _numbers("--knots", text) for name, text in given["knots"].items()}
+    options = {name: given[name] for name in ("family", "link", "method", "select", "weights")}
+    with pk.options(threads=given["threads"]):
+        fit = pk.gam(formula, data, penalties=penalties, knots=knots, **options)
+        result: Any = fit
+        if given["leave_out"] or given["forecast"]:
+            result = fit.cross_validate(given["leave_out"], time=given["forecast"], **wide)
+        if given["predictions"]:
+            rows = pk.read_table(given["new"]) if given["new"] else data
+            predicted: Any = fit.predict(rows, True, **wide)
+            added = {x + "_predicted" * (x in rows): predicted[x].to_numpy() for x in predicted}
+            pk.write_table(rows.assign(**added), given["predictions"])
+        for name, path in figures.items():
+            if path is not None:
+                output.save_figure(getattr(fit, name)(**wide), path)
+        diagnosis = output.diagnosis_of(fit) if given["diagnose"] else None
+        output.write_result(result, given["format"], destination)
+    output.write_verdict(diagnosis, given["format"], destination)

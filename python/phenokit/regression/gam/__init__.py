@@ -1,0 +1,1 @@
+"""Additive models, whose smooths can borrow strength along a phylogeny."""

@@ -1,0 +1,421 @@
+"""A fitted additive model, and the questions that it answers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from phenokit.data import (
+    Dataset,
+    Floats,
+    Indices,
+    as_dataset,
+    as_factor,
+    as_floats,
+    canonical_order,
+    match_ids,
+)
+from phenokit.effects import Effects, Grid, NewData, Scale, Table
+from phenokit.errors import ConvergenceWarning, InputError, check_choice, warn, whole_number
+from phenokit.family import Responses
+from phenokit.formula.syntax import Name
+from phenokit.regression.diagnosis import Diagnosis, diagnose
+from phenokit.regression.gam.checks import basis_table
+from phenokit.regression.gam.predictor import AdditivePredictor, Evaluated, SmoothGrid
+from phenokit.regression.gam.scoring import (
+    Scores,
+    Scoring,
+    forward_folds,
+    group_folds,
+    predictive,
+    scored_folds,
+)
+from phenokit.regression.gam.summary import AdditiveSummary
+from phenokit.regression.model import GIVEN_OFFSET
+from phenokit.regression.prediction import with_offset
+from phenokit.regression.simulation import MAX_SEED, MAX_SIMULATED, simulated_responses
+from phenokit.resample import Permutations, as_permutations, describe_permutations
+from phenokit.runtime import distribute
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AdditiveModel(Effects, AdditiveSummary):
+    """A fitted generalised additive model, from `gam`.
+
+    References
+    ----------
+    Wood, S. N. (2011). Fast stable restricted maximum likelihood and marginal likelihood estimation
+    of semiparametric generalized linear models. Journal of the Royal Statistical Society B 73:
+    3-36.
+
+    Wood, S. N., Pya, N. and Säfken, B. (2016). Smoothing parameter and model selection for general
+    smooth models. Journal of the American Statistical Association 111: 1548-1563.
+    """
+
+    @cached_property
+    def _predictor(self) -> AdditivePredictor:
+        return AdditivePredictor.of(self._estimation)
+
+    def _grid(self, by: Sequence[str], at: Mapping[str, Any] | None) -> Grid:
+        return SmoothGrid(super()._grid(by, at), self._estimation)
+
+    def _points(self, new: Any, offset: Any) -> NewData:
+        new = with_offset(self._estimation.model.frame, new, offset)
+        return self._predictor.new_data(self._data if new is None else new)
+
+    def predict(
+        self,
+        new: Any = None,
+        se: bool = False,
+        *,
+        scale: Scale = "response",
+        interval: Literal["confidence", "prediction"] = "confidence",
+        confidence: float = 0.95,
+        unconditional: bool = False,
+        offset: Any = None,
+        seed: int = 0,
+    ) -> pd.DataFrame | pd.Series:
+        """Predict new rows, or else all rows of the data, those without a response included.
+
+        Parameters
+        ----------
+        new : frame, dict or Dataset, optional
+            A row that lacks a predictor gives NaN. A group that a random effect or an `fs` smooth
+            has not seen, and a level that only its penalty knows, have their full uncertainty.
+        se : bool
+            Give the frame `fit se lower upper`. `se` is that of the mean.
+        scale : {"response", "link"}
+        interval : {"confidence", "prediction"}
+            For the mean, or for a new response. A fit with weights needs them in `new`.
+        confidence : float
+        unconditional : bool
+            Include the uncertainty of the smoothing parameters.
+        offset : array, optional
+            Needed if the fit's `offset=` was an array.
+        seed : int
+            For prediction intervals, which are simulated unless the model is Gaussian.
+        """
+        check_choice("interval", interval, ("confidence", "prediction"))
+        points, predictor = (
+            self._points(new, offset),
+            replace(self._predictor, unconditional=bool(unconditional and se)),
+        )
+        columns = predictor.evaluate(points, scale, confidence)
+        if interval == "prediction":
+            check_choice("the scale of a prediction interval", scale, ("response",))
+            responses = Responses(np.zeros(len(points.data)), self._sizes(points.data))
+            order, seed = (
+                canonical_order(points.data.ids, len(points.data)),
+                whole_number("seed", seed, 0, MAX_SEED),
+            )
+            found = predictive(
+                self._estimation, predictor.linear(points), responses, confidence, seed, order
+            )
+            columns["lower"], columns["upper"] = found[1:3]
+        table = points.frame(columns)
+        return table if se or interval == "prediction" else table["fit"]
+
+    def _sizes(self, data: Dataset) -> Floats:
+        """The trials or precisions of new responses."""
+        given, name = self._estimation.problem.responses.size, self._recipe.weights
+        if (given == given[0]).all():
+            return given[:1]
+        if name is None or name not in data or len(self._predictor.frame.response.columns) > 1:
+            raise InputError(
+                "a prediction interval needs each new row's trials or precision; fit with "
+                "weights= naming a column, and put that column in the new data"
+            )
+        sizes = as_floats(data.array(name), repr(name))
+        if not (np.isfinite(sizes) & (sizes > 0)).all():
+            raise InputError(f"a prediction interval needs a positive {name!r} in every row")
+        return sizes
+
+    def predict_terms(
+        self, new: Any = None, se: bool = False, *, unconditional: bool = False
+    ) -> pd.DataFrame:
+        """Each term's contribution to the linear predictor, one a column.
+
+        With the intercept and any offset, they add up to it. With `se`, the result has the two
+        blocks of columns `["fit"]` and `["se"]`.
+        """
+        import pandas as pd
+
+        points = self._points(new, 0.0 if new is not None and GIVEN_OFFSET in self._data else None)
+        terms = Evaluated.of(self._estimation, points.data).contributions(
+            bool(unconditional and se)
+        )
+        if not terms:
+            raise InputError("the model has no terms")
+        fit = points.frame({name: x.estimate for name, x in terms.items()})
+        errors = points.frame({name: x.se for name, x in terms.items()})
+        return pd.concat({"fit": fit, "se": errors}, axis=1) if se else fit
+
+    def sample(
+        self,
+        n: int = 1000,
+        new: Any = None,
+        *,
+        scale: Scale = "response",
+        unconditional: bool = False,
+        offset: Any = None,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """Draws of the mean from its posterior, one a column, for the rows that `predict` gives.
+
+        Each draw is a whole set of curves, so that any function of them, such as a change between
+        two times, has its uncertainty too.
+        """
+        import pandas as pd
+
+        check_choice("scale", scale, ("response", "link"))
+        points, estimation = self._points(new, offset), self._estimation
+        n = whole_number(
+            "n", n, 1, max(1, MAX_SIMULATED // 4 // (len(points.index) + estimation.layout.width))
+        )
+        seed = whole_number("seed", seed, 0, MAX_SEED)
+        draws = Evaluated.of(estimation, points.data).draws(n, seed, bool(unconditional))
+        if scale == "response":
+            draws = estimation.distributions(draws.ravel(), self.scale).mean.reshape(draws.shape)
+        values = np.full((len(points.index), n), np.nan)
+        values[points.complete] = draws.T
+        return pd.DataFrame(values, points.index)
+
+    def simulate(self, n: int = 1, *, seed: int = 0) -> pd.DataFrame:
+        """New responses for the fitted rows at the estimates, one simulation a column."""
+        return simulated_responses(self._estimation.model, self._draws, n, seed)
+
+    def _draws(self, order: Indices, n: int, seed: int) -> Floats:
+        return self._estimation.rows.take(order).simulate(n, seed)
+
+    def _numeric(self, data: Dataset) -> Dataset:
+        """With a response of two labels as the numbers that the fit gave them."""
+        match self._predictor.frame.design.formula.responses:
+            case (Name(name),) if name in data and data.array(name).dtype.kind in "OUS":
+                own, fitted = (as_factor(x.array(name), repr(name)) for x in (data, self._data))
+                codes = match_ids(own.labels, fitted.labels, (repr(name), "the fit"), remedy="")
+                numbers = np.array(
+                    fitted.levels
+                    if isinstance(fitted.levels[0], bool)
+                    else range(len(fitted.levels)),
+                    float,
+                )
+                if self._estimation.family.traits.support == "trials":
+                    return data.assign(**{name: np.append(numbers[codes], np.nan)[own.codes]})
+        return data
+
+    def score(
+        self,
+        new: Any,
+        *,
+        truth: str | None = None,
+        by: str | None = None,
+        confidence: float = 0.95,
+        unconditional: bool = False,
+        offset: Any = None,
+        seed: int = 0,
+    ) -> Scores:
+        """The CRPS, log score and coverage of the predictions for new rows.
+
+        Parameters
+        ----------
+        new : frame, dict or Dataset
+            With the predictors, the response, and the weights if the fit has any. Rows that lack
+            a value are left out.
+        truth : str, optional
+            A column of true means, as a simulation has. The distribution of the mean is then
+            scored against it, with no noise added.
+        by : str, optional
+            Summarise within each level of this column.
+        confidence, unconditional, offset, seed
+            As in `predict`.
+        """
+        points = self._points(new, offset)
+        scoring = Scoring(
+            self._recipe,
+            truth,
+            confidence,
+            bool(unconditional),
+            whole_number("seed", seed, 0, MAX_SEED),
+        )
+        data = self._numeric(points.data)
+        rows = scoring.usable(self._estimation, data)
+        groups = None
+        if by is not None:
+            own = as_factor(data.array(by), repr(by))[rows].complete(repr(by))
+            groups = np.array(own.labels, object)[own.codes]
+        index = points.index[points.complete[rows]]
+        return scoring.result(
+            scoring(self._estimation, data[rows]), index, groups, self._title("Scores")
+        )
+
+    def cross_validate(
+        self,
+        by: str | None = None,
+        *,
+        time: str | None = None,
+        folds: int | None = None,
+        horizon: int | None = None,
+        truth: str | None = None,
+        confidence: float = 0.95,
+        unconditional: bool = False,
+        seed: int = 0,
+    ) -> Scores:
+        """Refit without whole species, or without the later times, and score what was left out.
+
+        Parameters
+        ----------
+        by : str, optional
+            The column whose levels are left out: one at a time, or in 10 random folds if there
+            are more than 20.
+        time : str, optional
+            Instead, the column whose later values are forecast from all earlier ones.
+        folds : int, optional
+            For `time`, 3 by default.
+        horizon : int, optional
+            The distinct times that each fold forecasts; by default a tenth of them.
+        truth, confidence, unconditional, seed
+            As in `score`.
+        """
+        if (by is None) == (time is None) or (by is not None and horizon is not None):
+            raise InputError('give either by="species", or time="year" with any horizon')
+        seed, data = whole_number("seed", seed, 0, MAX_SEED), self._numeric(self._data)
+        scoring = Scoring(self._recipe, truth, confidence, bool(unconditional), seed)
+        rows = self._estimation.model.frame.kept[self._estimation.problem.responses.used]
+        if len(np.setdiff1d(rows, scoring.usable(self._estimation, data))):
+            raise InputError(f"{truth!r} is missing in some of the fitted rows; fill it in")
+        if by is not None:
+            splits, groups = group_folds(data, rows, by, folds, seed)
+        else:
+            splits, groups = forward_folds(data, rows, str(time), horizon, folds)
+        padded = distribute(scored_folds, len(splits), scoring, data, splits)
+        if failed := int((padded[:, 0, -1] == 0).sum()):
+            warn(
+                f"the fits of {failed} of the {len(splits)} folds did not converge",
+                ConvergenceWarning,
+            )
+        values = np.vstack(
+            [x[: len(scored), :-1] for x, (_, scored) in zip(padded, splits, strict=True)]
+        )
+        index = self._points(None, None).index[np.concatenate([scored for _, scored in splits])]
+        what = f"levels of {by}" if by is not None else f"later {time}"
+        return scoring.result(
+            values, index, groups, self._title(f"Cross-validation over {what}, {len(splits)} folds")
+        )
+
+    def check_basis(self, permutations: int | Permutations = 999) -> Table:
+        """Whether each smooth's `k` is large enough.
+
+        Returns
+        -------
+        Table
+            Its `.table` has the `size` of each basis, its `edf`, the `k_index`, which is below 1
+            where neighbouring residuals are alike, its permutation `p`, and `raise_k`: whether
+            that is significant in a smooth that uses most of its basis.
+        """
+        draws, residuals = as_permutations(permutations), self.residuals
+        own = residuals["deviance" if np.isfinite(self.deviance) else "pearson"].to_numpy()
+        heading = f"{self._title('Basis sizes')}\n{describe_permutations(draws.settings)}"
+        return Table(basis_table(self._estimation, own, draws), heading, settings=draws.settings)
+
+    def diagnose(self, *, simulations: int | None = None, seed: int = 0) -> Diagnosis:
+        """Check the model by its quantile residuals, as for `glm`, and check its basis sizes."""
+        estimation, seed = self._estimation, whole_number("seed", seed, 0, MAX_SEED)
+        frame = estimation.model.frame
+        smoothed = {
+            k: x[:, None] for k, x in estimation.variables.items() if isinstance(x, np.ndarray)
+        }
+        design = replace(frame.design, variables=smoothed | dict(frame.design.variables))
+        found = diagnose(
+            estimation.rows,
+            replace(frame, design=design),
+            estimation.leverage,
+            self.edf,
+            self._title("Diagnosis"),
+            scale=self.scale,
+            simulations=simulations,
+            seed=seed,
+        )
+        verdict, sizes = found.verdict, self.check_basis(Permutations(199, seed=seed)).table
+        if any(option in verdict for option in ("dispersion=", "zero_inflation=", "hurdle=")):
+            verdict += " Models of the dispersion and of the zeros are fitted by glm, not gam."
+        if small := sizes.index[sizes["raise_k"]].tolist():
+            verdict += (
+                f" Neighbouring residuals are alike along {', '.join(small)}: try doubling k."
+            )
+        return replace(found, verdict=verdict)
+
+    def plot(
+        self,
+        ax: Axes | None = None,
+        *,
+        term: str | int = 0,
+        confidence: float = 0.95,
+        unconditional: bool = False,
+        residuals: bool = False,
+    ) -> Axes:
+        """Draw one smooth, on the scale of the link.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+        term : str or int
+            Its name or position in `smooths`.
+        confidence : float
+        unconditional : bool
+            Include the uncertainty of the smoothing parameters.
+        residuals : bool
+            Add partial residuals to the curve of one variable.
+        """
+        from phenokit.plot.gam import plot_smooth
+
+        return plot_smooth(self._estimation, term, ax, confidence, unconditional, residuals)
+
+    def figure(self, **options: Any) -> Figure:
+        """All the smooths, one a panel. The options are those of `plot`."""
+        from phenokit.plot.gam import plot_smooths
+
+        return plot_smooths(self, len(self._estimation.layout.parts), options)
+
+    def plot_species(
+        self,
+        x: str | None = None,
+        by: str | None = None,
+        *,
+        new: Any = None,
+        species: Sequence[Any] | None = None,
+        tree: Any = None,
+        truth: str | None = None,
+        confidence: float = 0.95,
+        unconditional: bool = False,
+    ) -> Figure:
+        """A panel for each species, with its predicted trend and band, beside the tree.
+
+        Parameters
+        ----------
+        x, by : str, optional
+            The columns of the time and the species. By default, the first that are smoothed.
+        new : frame, optional
+            The rows to draw; by default the fit's data. Each species is predicted at every `x`.
+        species : list, optional
+            Up to 60 to draw; by default all, those that only the tree knows included.
+        tree : Tree, optional
+            By default the species' penalty, if that is a tree.
+        truth : str, optional
+            A column of true means, to draw as well.
+        confidence, unconditional
+            As in `predict`.
+        """
+        from phenokit.plot.trends import plot_species
+
+        predictor = replace(self._predictor, unconditional=bool(unconditional))
+        data = self._numeric(self._data if new is None else as_dataset(new))
+        return plot_species(predictor, data, x, by, species, tree, truth, confidence)

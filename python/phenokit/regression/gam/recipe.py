@@ -1,0 +1,107 @@
+"""From a formula, data and penalties to a fitted model."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from phenokit.data import Dataset, as_factor
+from phenokit.data.ids import id_text
+from phenokit.errors import InputError, listing
+from phenokit.family import MEAN
+from phenokit.formula.transforms import Coded, Evaluator
+from phenokit.regression.gam.estimation import Estimation
+from phenokit.regression.gam.fields import Penalty
+from phenokit.regression.gam.layout import lay_out
+from phenokit.regression.gam.smooths import Draft
+from phenokit.regression.gam.terms import SmoothTerm, read_term, smooth_variables
+from phenokit.regression.model import Options, specify
+from phenokit.tree import Tree
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """All that a fit needs but its rows. `weights` and `offset` name columns."""
+
+    formula: str
+    family: str
+    link: str | None
+    penalties: Mapping[str, Tree | Penalty]
+    knots: Mapping[str, Any]
+    restricted: bool
+    select: bool
+    weights: str | None
+    offset: str | None
+
+    def fit(self, data: Dataset) -> Estimation:
+        options = Options(self.link, None, "log", None, None)
+        model = specify(
+            self.formula, data, self.family, options, self.weights, self.offset, smooths=True
+        )
+        design, rows = model.frame.design, model.frame.data
+        evaluate = Evaluator(rows, design.learnt)
+        terms = [read_term(call, evaluate, self.penalties) for call in design.formula.smooths]
+        _check_used("penalties", self.penalties, terms, ("mrf",))
+        _check_used("knots", self.knots, terms, ("cr", "cc", "ps"))
+        variables = smooth_variables(terms, rows, design.learnt)
+        drafts = []
+        for term in terms:
+            ordered = term.by_factor and getattr(
+                evaluate(term.nodes[str(term.by)]), "ordered", False
+            )
+            drafts.append(Draft.of(term, variables, self.penalties, self.knots, ordered))
+        columns = model.likelihood.columns[MEAN]
+        layout, matrix = lay_out(columns, design.intercept, drafts, variables, self.select)
+        counts = Counter(part.name for part in layout.parts)
+        if repeated := [name for name, count in counts.items() if count > 1]:
+            raise InputError(
+                f"the formula has {listing(repeated)} more than once; to smooth a column in two "
+                "ways, write it as I(x), or as C(x) for a factor, in one of them"
+            )
+        return Estimation.of(model, layout, matrix, variables, self.restricted)
+
+
+def _check_used(
+    argument: str, given: Mapping[str, Any], terms: Sequence[SmoothTerm], bases: tuple[str, ...]
+) -> None:
+    margins = ((term, x) for term in terms for x in term.margins if x.basis in bases)
+    names = dict.fromkeys(y for term, x in margins for y in (x.labels[0], term.column(x.labels[0])))
+    if spare := [name for name in given if name not in names]:
+        raise InputError(
+            f"{argument} has {listing(spare)}, which no smooth with bs={listing(bases)} uses"
+            + (f"; those use {listing(names)}" if names else "")
+        )
+
+
+def field_levels(formula: Any, data: Dataset, linked: Sequence[str]) -> dict[str, tuple[Any, ...]]:
+    """The levels of each variable that has the basis mrf, in all the rows."""
+    evaluate, levels = Evaluator(data, {}), {}
+    for term in (read_term(call, evaluate, linked) for call in formula.smooths):
+        for label in (margin.labels[0] for margin in term.margins if margin.basis == "mrf"):
+            with np.errstate(all="ignore"):
+                value = evaluate(term.nodes[label])
+            own = value.factor if isinstance(value, Coded) else as_factor(value, repr(label))
+            levels[term.column(label) if term.column(label) in linked else label] = own.levels
+    return levels
+
+
+def tip_variable(levels: Mapping[str, tuple[Any, ...]], tree: Tree) -> str:
+    """The variable whose levels a tree is about."""
+    tips = set(tree.tips)
+    shares = {name: np.mean([id_text(x) in tips for x in own]) for name, own in levels.items()}
+    texts = [name for name, own in levels.items() if isinstance(own[0], str)]
+    best = [x for x in shares if shares[x] > 0] or texts or list(shares)
+    if len(best) != 1:
+        raise InputError(
+            'a tree needs one smooth of the species with bs="mrf"; '
+            + (
+                f"it could belong to {listing(best)}, so give it as a penalty"
+                if best
+                else "there is none"
+            )
+        )
+    return best[0]

@@ -1,0 +1,332 @@
+use ndarray::{Array2, ArrayView1};
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
+use phenokit_core::family::SLOTS;
+use phenokit_core::regression::gam;
+use pyo3::prelude::*;
+
+use crate::family::{Family, Responses, Values, per_row};
+use crate::linalg::{Matrix, Vector};
+use crate::resample::Schedule;
+use crate::runtime::run;
+
+type Table<'py> = PyReadonlyArray2<'py, f64>;
+type Indices<'py> = PyReadonlyArray1<'py, i64>;
+/// Starts, and values stored row by row.
+type Strip<'py> = (Indices<'py>, Table<'py>);
+type Parts<T> = (T, T, T);
+
+fn strip<'a>((starts, values): &'a Strip<'_>) -> PyResult<gam::Strip<'a>> {
+    if !values.is_c_contiguous() {
+        return Err(pyo3::exceptions::PyValueError::new_err("a strip must be stored row by row"));
+    }
+    Ok(gam::Strip::new(starts.as_slice()?, values.as_slice()?, values.shape()[1]))
+}
+
+fn owned(table: &Table<'_>) -> Array2<f64> {
+    table.as_array().as_standard_layout().into_owned()
+}
+
+fn cross((free, mixed, blocks): &Parts<Table<'_>>) -> gam::Cross {
+    gam::Cross { free: owned(free), mixed: owned(mixed), blocks: owned(blocks) }
+}
+
+fn parts(py: Python<'_>, cross: gam::Cross) -> Parts<Matrix<'_>> {
+    [cross.free, cross.mixed, cross.blocks].map(|part| part.into_pyarray(py)).into()
+}
+
+/// `phenokit.regression.gam.matrix.Matrix`.
+#[derive(FromPyObject)]
+struct Design<'py> {
+    dense: Strip<'py>,
+    blocks: Vec<(Vec<Strip<'py>>, usize, Option<Table<'py>>)>,
+    grouped: Strip<'py>,
+    in_forest: usize,
+}
+
+impl Design<'_> {
+    fn to_core(&self) -> PyResult<gam::Design<'_>> {
+        let blocks = self.blocks.iter().map(|(strips, raw, transform)| {
+            let strips = strips.iter().map(strip).collect::<PyResult<_>>()?;
+            Ok(gam::Block {
+                strips,
+                raw: *raw,
+                transform: transform.as_ref().map(|it| it.as_array()),
+            })
+        });
+        let (rows, blocks) = (self.dense.1.shape()[0], blocks.collect::<PyResult<_>>()?);
+        Ok(gam::Design::new(
+            rows,
+            strip(&self.dense)?,
+            blocks,
+            strip(&self.grouped)?,
+            self.in_forest,
+        ))
+    }
+}
+
+/// `phenokit.regression.gam.layout.Strengths`.
+#[derive(FromPyObject)]
+struct Penalties<'py> {
+    diagonal: Table<'py>,
+    ridge: Table<'py>,
+    branch: Table<'py>,
+    parents: Indices<'py>,
+    stiffness: Values<'py>,
+    is_level: PyReadonlyArray1<'py, bool>,
+    constraints: Table<'py>,
+}
+
+impl Penalties<'_> {
+    fn to_core(&self) -> gam::Penalties {
+        let forest = gam::Forest {
+            parents: self.parents.as_array().iter().map(|&up| usize::try_from(up).ok()).collect(),
+            stiffness: self.stiffness.as_array().to_vec(),
+            is_level: self.is_level.as_array().to_vec(),
+        };
+        let [diagonal, ridge, branch, constraints] =
+            [&self.diagonal, &self.ridge, &self.branch, &self.constraints].map(owned);
+        gam::Penalties { diagonal, ridge, branch, forest, constraints }
+    }
+}
+
+/// `phenokit.regression.gam.estimation.Problem`.
+#[derive(FromPyObject)]
+struct Problem<'py> {
+    matrix: Design<'py>,
+    strengths: Penalties<'py>,
+    offset: Values<'py>,
+    family: Family,
+    responses: Responses<'py>,
+    quasi: bool,
+    constants: [f64; SLOTS],
+    parameters: Vec<(usize, (f64, f64))>,
+    scale_power: f64,
+    lambdas: Vec<f64>,
+    precedence: Vec<usize>,
+    restricted: bool,
+}
+
+#[derive(IntoPyObject)]
+struct Fit<'py> {
+    coefficients: Vector<'py>,
+    lambdas: Vector<'py>,
+    constants: [f64; SLOTS],
+    predictor: Vector<'py>,
+    criterion: f64,
+    hessian: Matrix<'py>,
+    sensitivity: Matrix<'py>,
+    bounded: Vec<bool>,
+    null: Vec<Vec<(usize, f64)>>,
+    cross: Option<Parts<Matrix<'py>>>,
+    weights: Vector<'py>,
+    iterations: usize,
+    converged: bool,
+}
+
+#[pyfunction]
+fn fit_additive<'py>(py: Python<'py>, problem: Problem<'py>) -> PyResult<Fit<'py>> {
+    let parameters =
+        problem.parameters.iter().map(|&(slot, bounds)| gam::Parameter { slot, bounds });
+    let model = gam::Model {
+        design: problem.matrix.to_core()?,
+        penalties: &problem.strengths.to_core(),
+        offset: per_row(&problem.offset)?,
+        family: problem.family.to_core()?,
+        responses: problem.responses.to_core()?,
+        quasi: problem.quasi,
+        constants: problem.constants,
+        parameters: parameters.collect(),
+        scale_power: problem.scale_power,
+        lambdas: problem.lambdas.clone(),
+        precedence: problem.precedence.clone(),
+        restricted: problem.restricted,
+    };
+    let fit = run(py, |control| gam::fit(&model, control))?;
+    Ok(Fit {
+        coefficients: fit.coefficients.into_pyarray(py),
+        lambdas: fit.lambdas.into_pyarray(py),
+        constants: fit.constants,
+        predictor: fit.predictor.into_pyarray(py),
+        criterion: fit.criterion,
+        hessian: fit.hessian.into_pyarray(py),
+        sensitivity: fit.sensitivity.into_pyarray(py),
+        bounded: fit.bounded,
+        null: fit.null,
+        cross: fit.cross.map(|cross| parts(py, cross)),
+        weights: fit.weights.into_pyarray(py),
+        iterations: fit.iterations,
+        converged: fit.converged,
+    })
+}
+
+#[pyfunction]
+fn additive_cross<'py>(
+    py: Python<'py>,
+    matrix: Design<'py>,
+    weights: Values<'py>,
+) -> PyResult<Parts<Matrix<'py>>> {
+    let (design, weights) = (matrix.to_core()?, weights.as_slice()?);
+    Ok(parts(py, run(py, |control| design.cross(weights, control))?))
+}
+
+/// The predictor for each row of `coefficients`.
+#[pyfunction]
+fn additive_times<'py>(
+    py: Python<'py>,
+    matrix: Design<'py>,
+    coefficients: Table<'py>,
+) -> PyResult<Matrix<'py>> {
+    let (design, coefficients) = (matrix.to_core()?, coefficients.as_array());
+    let values = run(py, |control| {
+        let mut out = Array2::zeros((coefficients.nrows(), design.rows()));
+        for (mut out, coefficients) in out.rows_mut().into_iter().zip(coefficients.rows()) {
+            control.check()?;
+            out.assign(&ArrayView1::from(&design.times(coefficients)));
+        }
+        Ok(out)
+    });
+    Ok(values?.into_pyarray(py))
+}
+
+#[pyfunction]
+fn additive_transposed<'py>(
+    py: Python<'py>,
+    matrix: Design<'py>,
+    values: Values<'py>,
+) -> PyResult<Vector<'py>> {
+    let (design, values) = (matrix.to_core()?, values.as_slice()?);
+    Ok(run(py, |_| Ok(design.transposed_times(values)))?.into_pyarray(py))
+}
+
+#[pyfunction]
+fn additive_forms<'py>(
+    py: Python<'py>,
+    matrix: Design<'py>,
+    middle: Parts<Table<'py>>,
+) -> PyResult<Vector<'py>> {
+    let (design, middle) = (matrix.to_core()?, cross(&middle));
+    Ok(run(py, |control| design.quadratic_forms(&middle, control))?.into_pyarray(py))
+}
+
+#[pyclass(frozen, module = "phenokit._core")]
+struct AdditivePosterior {
+    penalties: gam::Penalties,
+    lambdas: Vec<f64>,
+    posterior: gam::Posterior,
+}
+
+#[pymethods]
+impl AdditivePosterior {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        strengths: Penalties<'_>,
+        lambdas: Vec<f64>,
+        products: Parts<Table<'_>>,
+        held: Vec<usize>,
+    ) -> PyResult<Self> {
+        let (penalties, cross) = (strengths.to_core(), cross(&products));
+        let posterior =
+            run(py, |control| gam::Posterior::new(&penalties, &lambdas, &cross, &held, control))?;
+        Ok(Self { penalties, lambdas, posterior })
+    }
+
+    fn solve<'py>(&self, py: Python<'py>, x: Table<'py>) -> PyResult<Matrix<'py>> {
+        let x = x.as_array();
+        Ok(run(py, |_| Ok(self.posterior.solve(x)))?.into_pyarray(py))
+    }
+
+    fn selected<'py>(&self, py: Python<'py>) -> PyResult<Parts<Matrix<'py>>> {
+        Ok(parts(py, run(py, |_| Ok(self.posterior.selected()))?))
+    }
+
+    /// Each penalty's trace with the prior's covariance and with the posterior's, and the pairs.
+    fn traces<'py>(&self, py: Python<'py>) -> PyResult<(Vector<'py>, Vector<'py>, Matrix<'py>)> {
+        let (prior, own) = run(py, |control| {
+            let own = self.posterior.penalty_traces(&self.penalties, &self.lambdas, control)?;
+            Ok((self.penalties.prior(&self.lambdas, control)?.1, own))
+        })?;
+        Ok((
+            prior.singles.into_pyarray(py),
+            own.singles.into_pyarray(py),
+            own.pairs.into_pyarray(py),
+        ))
+    }
+
+    fn penalty_sizes<'py>(&self, py: Python<'py>, coefficients: Values<'py>) -> Vector<'py> {
+        self.penalties.sizes(&self.lambdas, coefficients.as_array()).into_pyarray(py)
+    }
+
+    fn draws<'py>(&self, py: Python<'py>, shifts: Table<'py>, seed: u64) -> PyResult<Matrix<'py>> {
+        let shifts = shifts.as_array();
+        let draws = run(py, |control| {
+            self.posterior.draws(&self.penalties, &self.lambdas, shifts, seed, control)
+        });
+        Ok(draws?.into_pyarray(py))
+    }
+}
+
+#[pyfunction]
+fn b_splines<'py>(
+    py: Python<'py>,
+    x: Values<'py>,
+    knots: Vec<f64>,
+    degree: usize,
+) -> PyResult<(Bound<'py, PyArray1<i64>>, Vector<'py>)> {
+    let x = x.as_slice()?;
+    let (starts, values) = run(py, |_| Ok(gam::b_splines(x, &knots, degree)))?;
+    Ok((starts.into_pyarray(py), values.into_pyarray(py)))
+}
+
+#[pyfunction]
+fn radial_eigen<'py>(
+    py: Python<'py>,
+    knots: Table<'py>,
+    power: usize,
+    count: usize,
+) -> PyResult<(Vector<'py>, Matrix<'py>)> {
+    let radial = gam::Radial { knots: knots.as_array(), power };
+    let eigen = run(py, |control| radial.leading(count, control))?;
+    Ok((eigen.values.into_pyarray(py), eigen.vectors.into_pyarray(py)))
+}
+
+#[pyfunction]
+fn radial_sums<'py>(
+    py: Python<'py>,
+    knots: Table<'py>,
+    power: usize,
+    points: Table<'py>,
+    weights: Table<'py>,
+) -> PyResult<Matrix<'py>> {
+    let (radial, points, weights) =
+        (gam::Radial { knots: knots.as_array(), power }, points.as_array(), weights.as_array());
+    Ok(run(py, |control| radial.sums(points, weights, control))?.into_pyarray(py))
+}
+
+#[pyfunction]
+fn neighbour_differences<'py>(
+    py: Python<'py>,
+    residuals: Values<'py>,
+    pairs: Vec<Indices<'py>>,
+    draws: &Schedule,
+) -> PyResult<Matrix<'py>> {
+    let residuals = residuals.as_slice()?;
+    let pairs = pairs.iter().map(|pairs| pairs.as_slice()).collect::<Result<Vec<_>, _>>()?;
+    let values = run(py, |control| {
+        gam::neighbour_differences(residuals, &pairs, &draws.schedule, draws.range(), control)
+    });
+    Ok(values?.into_pyarray(py))
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<AdditivePosterior>()?;
+    module.add_function(wrap_pyfunction!(fit_additive, module)?)?;
+    module.add_function(wrap_pyfunction!(additive_cross, module)?)?;
+    module.add_function(wrap_pyfunction!(additive_times, module)?)?;
+    module.add_function(wrap_pyfunction!(additive_transposed, module)?)?;
+    module.add_function(wrap_pyfunction!(additive_forms, module)?)?;
+    module.add_function(wrap_pyfunction!(b_splines, module)?)?;
+    module.add_function(wrap_pyfunction!(radial_eigen, module)?)?;
+    module.add_function(wrap_pyfunction!(radial_sums, module)?)?;
+    module.add_function(wrap_pyfunction!(neighbour_differences, module)?)
+}

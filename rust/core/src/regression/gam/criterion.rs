@@ -1,0 +1,202 @@
+//! The search for smoothing parameters, whatever the likelihood.
+
+use ndarray::{Array1, Array2, s};
+
+use super::posterior::Direction;
+use super::{Cross, Penalties, Posterior};
+use crate::optimize::{Objective, Search, minimize};
+use crate::runtime::Control;
+use crate::{Error, Result};
+
+/// The bounds of a smoothing parameter's coordinate: λ from 1e-17 to 1e8 times its ceiling.
+const RANGE: (f64, f64) = (1e-4, 20.0);
+
+/// The negative log marginal likelihood, in each log λ and then the family's parameters.
+#[derive(Debug, Clone)]
+pub(super) struct Evaluation {
+    pub at: Vec<f64>,
+    pub value: f64,
+    pub gradient: Array1<f64>,
+    pub hessian: Array2<f64>,
+    pub coefficients: Array1<f64>,
+    /// The derivative of the coefficients in each parameter, one a column.
+    pub sensitivity: Array2<f64>,
+}
+
+pub(super) trait Criterion {
+    /// [`Error::NotPositiveDefinite`] and [`Error::NoConvergence`] mean "not here".
+    fn evaluate(&mut self, at: &[f64]) -> Result<Evaluation>;
+}
+
+/// Which coefficients the marginal likelihood integrates over.
+#[derive(Clone, Copy)]
+pub(super) struct Integral<'a> {
+    pub penalties: &'a Penalties,
+    pub aliased: &'a [usize],
+    /// REML also integrates over the unpenalised coefficients.
+    pub restricted: bool,
+    pub control: &'a Control,
+}
+
+impl Integral<'_> {
+    pub fn posterior(&self, lambdas: &[f64], cross: &Cross) -> Result<Posterior> {
+        Posterior::new(self.penalties, lambdas, cross, self.aliased, self.control)
+    }
+
+    /// The posterior of the integrated coefficients, unless they are all.
+    pub fn narrowed(&self, lambdas: &[f64], cross: &Cross) -> Result<Option<Posterior>> {
+        let held = (!self.restricted).then(|| self.penalties.unpenalised());
+        held.map(|held| Posterior::new(self.penalties, lambdas, cross, &held, self.control))
+            .transpose()
+    }
+
+    pub fn flat_dimensions(&self) -> f64 {
+        let flat = self.penalties.unpenalised().len() - self.aliased.len();
+        if self.restricted { flat as f64 } else { 0.0 }
+    }
+
+    /// Half of `ln |H| − ln |S|`, with its derivatives along `directions`, the penalties' first.
+    /// The second derivative of the cross-products is left to the caller.
+    pub fn volume(
+        &self,
+        posterior: &Posterior,
+        lambdas: &[f64],
+        directions: &[Direction<'_>],
+    ) -> Result<(f64, Array1<f64>, Array2<f64>)> {
+        let (m, penalties, control) = (lambdas.len(), self.penalties, self.control);
+        let (prior_volume, prior) = penalties.prior(lambdas, control)?;
+        let own = posterior.traces(penalties, directions, control)?;
+        let bending = if directions.iter().any(|(_, cross)| cross.is_some()) {
+            posterior.penalty_traces(penalties, lambdas, control)?.singles
+        } else {
+            own.singles.slice(s![..m]).to_owned()
+        };
+        let (mut gradient, mut hessian) = (own.singles, -own.pairs);
+        gradient.slice_mut(s![..m]).scaled_add(-1.0, &prior.singles);
+        hessian.slice_mut(s![..m, ..m]).scaled_add(1.0, &prior.pairs);
+        (0..m).for_each(|j| hessian[[j, j]] += bending[j] - prior.singles[j]);
+        Ok(((posterior.log_determinant - prior_volume) / 2.0, gradient / 2.0, hessian / 2.0))
+    }
+}
+
+/// One λ = `ceiling / sinh² x`, where the ceiling is the λ that halves the smoothest component.
+///
+/// Below the ceiling, x is log λ in other units. Above it the criterion is linear in 1 / λ, so an
+/// infinite λ is an ordinary minimum at x = 0, which Newton's method reaches in a few steps.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Smoothing {
+    pub ceiling: f64,
+    pub start: f64,
+    pub fixed: bool,
+}
+
+impl Smoothing {
+    /// Start where the penalty halves its coefficients on average.
+    pub fn new(penalties: &Penalties, j: usize, cross: &Cross, given: f64) -> Self {
+        if given > 0.0 {
+            return Self { ceiling: given, start: given, fixed: true };
+        }
+        let (forest, k) = (&penalties.forest, penalties.channels());
+        let free = cross.free.diag().into_iter().zip(penalties.diagonal.row(j));
+        let grouped = (0..cross.blocks.nrows()).map(|i| {
+            let (node, channel) = (i / k, i % k);
+            let branch = penalties.branch[[j, channel]] * forest.stiffness[node];
+            (cross.blocks[[i, channel]], penalties.ridge[[j, channel]] + branch)
+        });
+        let halving: Vec<f64> = (free.map(|(&data, &strength)| (data, strength)).chain(grouped))
+            .filter(|&(data, strength)| data > 0.0 && strength > 0.0)
+            .map(|(data, strength)| data / strength)
+            .collect();
+        let Some(most) = halving.iter().copied().reduce(f64::max) else {
+            return Self { ceiling: 1.0, start: 1.0, fixed: true };
+        };
+        let kept = |lambda: f64| halving.iter().map(|x| x / (x + lambda)).sum::<f64>();
+        let mut start = most;
+        while kept(start) < 0.5 * halving.len() as f64 && start > 1e-14 * most {
+            start /= 2.0;
+        }
+        // A tree of height 1 is slackest where whole clades move together.
+        let whole = |i: usize| penalties.branch[[j, i]] > 0.0;
+        let channel_total = |i: usize| cross.blocks.slice(s![i..;k, i]).sum();
+        let clades =
+            (0..k).filter(|&i| whole(i)).map(|i| channel_total(i) / penalties.branch[[j, i]]);
+        Self { ceiling: clades.fold(most, f64::max), start, fixed: false }
+    }
+
+    fn coordinate(&self) -> f64 {
+        (self.ceiling / self.start).sqrt().asinh()
+    }
+}
+
+struct Coordinates<'a, C> {
+    criterion: &'a mut C,
+    smoothing: &'a [Smoothing],
+    last: Option<(Evaluation, Array2<f64>)>,
+}
+
+impl<C> Coordinates<'_, C> {
+    fn parameters(&self, x: &[f64]) -> Vec<f64> {
+        let log_lambda = |j: usize, it: &Smoothing| it.ceiling.ln() - 2.0 * x[j].sinh().ln();
+        (0..x.len()).map(|j| self.smoothing.get(j).map_or(x[j], |it| log_lambda(j, it))).collect()
+    }
+}
+
+impl<C: Criterion> Objective for Coordinates<'_, C> {
+    const EXACT_CURVATURE: bool = true;
+    const LONGEST_STEP: f64 = 2.0;
+
+    fn evaluate(&mut self, x: &[f64], gradient: &mut [f64]) -> Result<f64> {
+        let found = match self.criterion.evaluate(&self.parameters(x)) {
+            Err(Error::NotPositiveDefinite { .. } | Error::NoConvergence(_)) => {
+                return Ok(f64::INFINITY);
+            }
+            found => found?,
+        };
+        let m = self.smoothing.len();
+        let slope = |j: usize| if j < m { -2.0 / x[j].tanh() } else { 1.0 };
+        let shape = found.hessian.dim();
+        let mut hessian =
+            Array2::from_shape_fn(shape, |(i, j)| found.hessian[[i, j]] * slope(i) * slope(j));
+        (0..m).for_each(|j| hessian[[j, j]] += 2.0 * found.gradient[j] / x[j].sinh().powi(2));
+        (0..x.len()).for_each(|j| gradient[j] = found.gradient[j] * slope(j));
+        Ok(self.last.insert((found, hessian)).0.value)
+    }
+
+    fn curvature(&mut self) -> Option<Array2<f64>> {
+        self.last.as_ref().map(|(_, hessian)| hessian.clone())
+    }
+}
+
+pub(super) struct Optimum {
+    pub evaluation: Evaluation,
+    /// Whether each parameter is fixed or at a bound.
+    pub bounded: Vec<bool>,
+    pub iterations: usize,
+    pub converged: bool,
+}
+
+/// `others` holds the start and the bounds of each of the family's parameters.
+pub(super) fn search(
+    criterion: &mut impl Criterion,
+    smoothing: &[Smoothing],
+    others: &[(f64, (f64, f64))],
+    tolerance: f64,
+    control: &Control,
+) -> Result<Optimum> {
+    let own = smoothing.iter().map(|it| {
+        let x = it.coordinate();
+        if it.fixed { (x, (x, x)) } else { (x.max(0.2), RANGE) }
+    });
+    let (start, bounds): (Vec<f64>, Vec<_>) = own.chain(others.iter().copied()).unzip();
+    let mut objective = Coordinates { criterion, smoothing, last: None };
+    let settings = Search { bounds: &bounds, tolerance, max_iterations: 200 };
+    let minimum = minimize(&mut objective, &start, &settings, control)?;
+    let at = objective.parameters(&minimum.x);
+    let evaluation = match objective.last {
+        Some((last, _)) if last.at == at => last,
+        _ => criterion.evaluate(&at)?,
+    };
+    let bounded = minimum.x.iter().zip(&bounds).map(|(x, (low, high))| x <= low || x >= high);
+    let (iterations, converged) = (minimum.trace.len() - 1, minimum.converged);
+    Ok(Optimum { evaluation, bounded: bounded.collect(), iterations, converged })
+}

@@ -1,0 +1,323 @@
+//! A design matrix of dense columns and of strips: a few neighbouring entries in each row.
+
+use std::ops::Range;
+
+use faer::linalg::matmul::triangular::{self, BlockStructure};
+use faer::{Accum, Par};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, s};
+use rayon::prelude::*;
+
+use super::Cross;
+use crate::Result;
+use crate::linalg::{as_faer, as_faer_mut, matmul, product_into};
+use crate::runtime::Control;
+
+/// Rows that stay in cache while every pair of strips visits them.
+const TILE: usize = 256;
+const SHARE: usize = 16 * TILE;
+const MAX_SUMS: usize = 8;
+/// The most entries in all partial sums together.
+const MAX_SUMMED: usize = 32_000_000;
+
+/// Runs a loop, with the widths of cubic splines as constants that the compiler can unroll.
+macro_rules! with_widths {
+    ($first:expr, $second:expr, |$height:ident, $width:ident| $body:block) => {
+        match ($first, $second) {
+            (_, 0) => {}
+            (4, 4) => {
+                let ($height, $width) = (4, 4);
+                $body
+            }
+            (4, 1) => {
+                let ($height, $width) = (4, 1);
+                $body
+            }
+            ($height, $width) => $body,
+        }
+    };
+}
+
+/// `width` neighbouring entries in each row.
+#[derive(Debug, Clone, Copy)]
+pub struct Strip<'a> {
+    /// The column of each row's first entry. Empty if that is always the first.
+    starts: &'a [i64],
+    values: &'a [f64],
+    width: usize,
+    offset: usize,
+}
+
+impl<'a> Strip<'a> {
+    pub fn new(starts: &'a [i64], values: &'a [f64], width: usize) -> Self {
+        Self { starts, values, width, offset: 0 }
+    }
+
+    #[inline(always)]
+    fn at(&self, row: usize) -> (usize, &'a [f64]) {
+        let start = self.starts.get(row).map_or(0, |&start| start as usize);
+        (self.offset + start, &self.values[row * self.width..][..self.width])
+    }
+
+    fn tile(&self, rows: &Range<usize>) -> ArrayView2<'a, f64> {
+        let values = &self.values[rows.start * self.width..rows.end * self.width];
+        ArrayView2::from_shape((rows.len(), self.width), values).expect("whole rows")
+    }
+
+    /// `out += Σ weight a bᵀ`, where a row of `out` has `stride` entries.
+    fn add_outer(
+        &self,
+        other: &Self,
+        rows: &Range<usize>,
+        weights: &[f64],
+        out: &mut [f64],
+        stride: usize,
+    ) {
+        with_widths!(self.width, other.width, |height, width| {
+            for (row, weight) in rows.clone().zip(weights) {
+                let ((top, a), (left, b)) = (self.at(row), other.at(row));
+                for (i, a) in a[..height].iter().enumerate() {
+                    let out = &mut out[(top + i) * stride + left..][..width];
+                    let a = a * weight;
+                    out.iter_mut().zip(&b[..width]).for_each(|(out, b)| *out += a * b);
+                }
+            }
+        });
+    }
+
+    /// `out += scale aᵀ matrix b` for each row.
+    fn add_forms(
+        &self,
+        other: &Self,
+        rows: &Range<usize>,
+        scale: f64,
+        matrix: &Array2<f64>,
+        out: &mut [f64],
+    ) {
+        let (stride, matrix) = (matrix.ncols(), matrix.as_slice().expect("row by row"));
+        with_widths!(self.width, other.width, |height, width| {
+            for (row, out) in rows.clone().zip(out.iter_mut()) {
+                let ((top, a), (left, b)) = (self.at(row), other.at(row));
+                let line = |i: usize| dot(&matrix[(top + i) * stride + left..][..width], b);
+                *out += scale * (0..height).map(|i| a[i] * line(i)).sum::<f64>();
+            }
+        });
+    }
+}
+
+#[inline(always)]
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(&b[..a.len()]).map(|(a, b)| a * b).sum()
+}
+
+fn tiles(rows: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    let end = rows.end;
+    rows.step_by(size).map(move |start| start..end.min(start + size))
+}
+
+/// The sum of some strips over `raw` columns, times a transform.
+#[derive(Debug, Clone)]
+pub struct Block<'a> {
+    pub strips: Vec<Strip<'a>>,
+    pub raw: usize,
+    pub transform: Option<ArrayView2<'a, f64>>,
+}
+
+/// Some raw columns, their coefficients, and the transform between them.
+type Part<'a> = (Range<usize>, Range<usize>, Option<ArrayView2<'a, f64>>);
+
+/// Products are summed over the sparse raw columns, and only then transformed.
+#[derive(Debug, Clone)]
+pub struct Design<'a> {
+    rows: usize,
+    dense: Strip<'a>,
+    strips: Vec<Strip<'a>>,
+    parts: Vec<Part<'a>>,
+    /// Each row's entries for its own node of the forest.
+    grouped: Strip<'a>,
+    raw: usize,
+    free: usize,
+    in_forest: usize,
+}
+
+impl<'a> Design<'a> {
+    /// `grouped` has its starts among the `in_forest` coefficients of the forest.
+    pub fn new(
+        rows: usize,
+        dense: Strip<'a>,
+        blocks: Vec<Block<'a>>,
+        grouped: Strip<'a>,
+        in_forest: usize,
+    ) -> Self {
+        let (mut raw, mut free) = (dense.width, dense.width);
+        let (mut strips, mut parts) = (vec![], vec![(0..raw, 0..free, None)]);
+        for block in blocks {
+            let width = block.transform.map_or(block.raw, |transform| transform.ncols());
+            strips.extend(block.strips.iter().map(|&strip| Strip { offset: raw, ..strip }));
+            parts.push((raw..raw + block.raw, free..free + width, block.transform));
+            (raw, free) = (raw + block.raw, free + width);
+        }
+        Self { rows, dense, strips, parts, grouped, raw, free, in_forest }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// `T x`, from coefficients to raw columns; or else `Tᵀ x`.
+    fn transformed(&self, x: ArrayView2<'_, f64>, to_raw: bool) -> Array2<f64> {
+        let mut out = Array2::zeros((if to_raw { self.raw } else { self.free }, x.ncols()));
+        for (raw, own, transform) in self.parts.iter().cloned() {
+            let (from, to) = if to_raw { (own, raw) } else { (raw, own) };
+            let (from, mut to) = (x.slice(s![from, ..]), out.slice_mut(s![to, ..]));
+            match transform {
+                None => to.assign(&from),
+                Some(t) => to.assign(&matmul(if to_raw { t } else { t.reversed_axes() }, from)),
+            }
+        }
+        out
+    }
+
+    fn transformed_cross(&self, cross: &Cross, to_raw: bool) -> Cross {
+        let half = self.transformed(cross.free.view(), to_raw);
+        let mixed = self.transformed(cross.mixed.t(), to_raw);
+        Cross {
+            free: self.transformed(half.t(), to_raw),
+            mixed: mixed.t().as_standard_layout().into_owned(),
+            blocks: cross.blocks.as_standard_layout().into_owned(),
+        }
+    }
+
+    /// Every strip, with the forest's placed after the raw columns.
+    fn every_strip(&self) -> impl Iterator<Item = Strip<'a>> {
+        let grouped = Strip { offset: self.raw, ..self.grouped };
+        [self.dense, grouped].into_iter().chain(self.strips.clone()).filter(|it| it.width > 0)
+    }
+
+    /// `X β`.
+    pub fn times(&self, coefficients: ArrayView1<'_, f64>) -> Vec<f64> {
+        let (free, grouped) = coefficients.split_at(Axis(0), self.free);
+        let raw = self.transformed(free.insert_axis(Axis(1)), true);
+        let raw: Vec<f64> = raw.iter().chain(&grouped).copied().collect();
+        let mut out = vec![0.0; self.rows];
+        out.par_chunks_mut(SHARE).enumerate().for_each(|(share, out)| {
+            for strip in self.every_strip() {
+                for (row, out) in (share * SHARE..).zip(out.iter_mut()) {
+                    let (start, values) = strip.at(row);
+                    *out += dot(values, &raw[start..]);
+                }
+            }
+        });
+        out
+    }
+
+    /// Ranges of rows to sum apart, when each sum has `size` entries and a row adds `work` to it.
+    fn shares(&self, size: usize, work: usize) -> Vec<Range<usize>> {
+        let worthwhile = (self.rows * work / (20 * size + 1)).min(MAX_SUMMED / (size + 1));
+        let count = worthwhile.min(self.rows / SHARE).clamp(1, MAX_SUMS);
+        tiles(0..self.rows, self.rows.div_ceil(count).max(1)).collect()
+    }
+
+    /// `Xᵀ v`.
+    pub fn transposed_times(&self, v: &[f64]) -> Array1<f64> {
+        let size = self.raw + self.in_forest;
+        let sum = |rows: Range<usize>| {
+            let mut out = vec![0.0; size];
+            for strip in self.every_strip() {
+                for row in rows.clone() {
+                    let ((start, values), v) = (strip.at(row), v[row]);
+                    out[start..].iter_mut().zip(values).for_each(|(out, x)| *out += x * v);
+                }
+            }
+            Array1::from(out)
+        };
+        let sums: Vec<_> = self.shares(size, 4).into_par_iter().map(sum).collect();
+        let total = sums.iter().fold(Array1::zeros(size), |total, sum| total + sum);
+        let (raw, grouped) = total.view().split_at(Axis(0), self.raw);
+        let free = self.transformed(raw.insert_axis(Axis(1)), false);
+        free.iter().chain(&grouped).copied().collect()
+    }
+
+    /// In `free`, one of each pair of entries and half of the diagonal.
+    fn half_cross(&self, rows: Range<usize>, weights: &[f64], control: &Control) -> Result<Cross> {
+        let (d, k) = (self.dense.width, self.grouped.width);
+        let mut sum = Cross::zeros(self.raw, self.in_forest, k);
+        for tile in tiles(rows, TILE) {
+            control.check()?;
+            let weights = &weights[tile.clone()];
+            let halves: Vec<f64> = weights.iter().map(|weight| weight / 2.0).collect();
+            let x = self.dense.tile(&tile);
+            let weighted = &x * &ArrayView1::from(weights).insert_axis(Axis(1));
+            let (full, lower) = (BlockStructure::Rectangular, BlockStructure::TriangularLower);
+            let out = as_faer_mut(sum.free.slice_mut(s![..d, ..d]));
+            let (a, b) = (as_faer(x.t()), as_faer(weighted.view()));
+            triangular::matmul(out, lower, Accum::Add, a, full, b, full, 1.0, Par::Seq);
+            let [free, mixed, blocks] = [&mut sum.free, &mut sum.mixed, &mut sum.blocks]
+                .map(|part| part.as_slice_mut().expect("row by row"));
+            for (i, strip) in self.strips.iter().enumerate() {
+                strip.add_outer(strip, &tile, &halves, free, self.raw);
+                for other in self.strips[..i].iter().chain([&self.dense]) {
+                    strip.add_outer(other, &tile, weights, free, self.raw);
+                }
+            }
+            if k > 0 {
+                let own = Strip { starts: &[], ..self.grouped };
+                self.grouped.add_outer(&own, &tile, weights, blocks, k);
+                for other in self.strips.iter().chain([&self.dense]) {
+                    self.grouped.add_outer(other, &tile, weights, mixed, self.raw);
+                }
+            }
+        }
+        sum.free.diag_mut().slice_mut(s![..d]).mapv_inplace(|x| x / 2.0);
+        Ok(sum)
+    }
+
+    /// `Xᵀ W X`, for weights of either sign.
+    ///
+    /// # Errors
+    /// Cancellation.
+    pub fn cross(&self, weights: &[f64], control: &Control) -> Result<Cross> {
+        let size = (self.raw + self.in_forest) * (self.raw + self.grouped.width);
+        let entries: usize = self.every_strip().map(|strip| strip.width).sum();
+        let shares = self.shares(size, entries * entries).into_par_iter();
+        let sums = shares.map(|rows| self.half_cross(rows, weights, control));
+        let mut sums = sums.collect::<Result<Vec<_>>>()?;
+        let mut total = sums
+            .pop()
+            .unwrap_or_else(|| Cross::zeros(self.raw, self.in_forest, self.grouped.width));
+        sums.iter().for_each(|sum| total.add(sum));
+        total.free = &total.free + &total.free.t();
+        Ok(self.transformed_cross(&total, false))
+    }
+
+    /// `xᵀ M x` for each row.
+    ///
+    /// # Errors
+    /// Cancellation.
+    pub fn quadratic_forms(&self, matrix: &Cross, control: &Control) -> Result<Vec<f64>> {
+        let (matrix, d) = (self.transformed_cross(matrix, true), self.dense.width);
+        let mut out = vec![0.0; self.rows];
+        out.par_chunks_mut(TILE).enumerate().try_for_each(|(number, out)| {
+            let tile = number * TILE..number * TILE + out.len();
+            let (x, mut product) = (self.dense.tile(&tile), Array2::zeros((out.len(), d)));
+            product_into(product.view_mut(), x, matrix.free.slice(s![..d, ..d]));
+            for ((out, x), product) in out.iter_mut().zip(x.rows()).zip(product.rows()) {
+                *out = x.dot(&product);
+            }
+            for (i, strip) in self.strips.iter().enumerate() {
+                strip.add_forms(strip, &tile, 1.0, &matrix.free, out);
+                for other in self.strips[..i].iter().chain([&self.dense]) {
+                    strip.add_forms(other, &tile, 2.0, &matrix.free, out);
+                }
+            }
+            if self.grouped.width > 0 {
+                let own = Strip { starts: &[], ..self.grouped };
+                self.grouped.add_forms(&own, &tile, 1.0, &matrix.blocks, out);
+                for other in self.strips.iter().chain([&self.dense]) {
+                    self.grouped.add_forms(other, &tile, 2.0, &matrix.mixed, out);
+                }
+            }
+            control.check()
+        })?;
+        Ok(out)
+    }
+}

@@ -1,0 +1,134 @@
+//! The penalties of a model, and the linear constraints on its coefficients.
+
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, s};
+
+/// The nodes that a factor's levels belong to. Each comes after its parent.
+#[derive(Debug, Clone)]
+pub struct Forest {
+    /// A node without a parent hangs from zero.
+    pub parents: Vec<Option<usize>>,
+    /// One over the length of the branch to each node.
+    pub stiffness: Vec<f64>,
+    /// The other nodes are ancestors, which are integrated out.
+    pub is_level: Vec<bool>,
+}
+
+/// Each matrix of strengths has one row a penalty. A channel is one coefficient of every node.
+#[derive(Debug, Clone)]
+pub struct Penalties {
+    /// On the square of each free coefficient.
+    pub diagonal: Array2<f64>,
+    /// On the squares of each channel's levels.
+    pub ridge: Array2<f64>,
+    /// On each channel's squared changes along branches.
+    pub branch: Array2<f64>,
+    pub forest: Forest,
+    /// Rows whose products with the coefficients are zero. Each holds penalised coefficients only,
+    /// either of the forest or else free ones that no other row holds.
+    pub constraints: Array2<f64>,
+}
+
+/// A weighted sum of a model's penalties.
+#[derive(Debug, Clone)]
+pub(super) struct Penalty {
+    pub diagonal: Array1<f64>,
+    pub ridge: Array1<f64>,
+    pub branch: Array1<f64>,
+}
+
+impl Penalties {
+    pub fn count(&self) -> usize {
+        self.diagonal.nrows()
+    }
+
+    pub(super) fn free(&self) -> usize {
+        self.diagonal.ncols()
+    }
+
+    pub(super) fn channels(&self) -> usize {
+        self.ridge.ncols()
+    }
+
+    pub(super) fn width(&self) -> usize {
+        self.free() + self.forest.parents.len() * self.channels()
+    }
+
+    pub(super) fn unpenalised(&self) -> Vec<usize> {
+        (0..self.free()).filter(|&i| self.diagonal.column(i).iter().all(|&x| x == 0.0)).collect()
+    }
+
+    pub(super) fn sum(&self, lambdas: &[f64]) -> Penalty {
+        let lambdas = ArrayView1::from(lambdas);
+        let [diagonal, ridge, branch] =
+            [&self.diagonal, &self.ridge, &self.branch].map(|part| lambdas.dot(part));
+        Penalty { diagonal, ridge, branch }
+    }
+
+    /// `λ xᵀ S x` for each penalty.
+    pub fn sizes(&self, lambdas: &[f64], x: ArrayView1<'_, f64>) -> Array1<f64> {
+        self.each(lambdas).iter().map(|penalty| penalty.value(&self.forest, x)).collect()
+    }
+
+    /// Each penalty times its λ, which is also the sum's derivative in log λ.
+    pub(super) fn each(&self, lambdas: &[f64]) -> Vec<Penalty> {
+        let one = |(j, &lambda): (usize, &f64)| {
+            let [diagonal, ridge, branch] =
+                [&self.diagonal, &self.ridge, &self.branch].map(|part| &part.row(j) * lambda);
+            Penalty { diagonal, ridge, branch }
+        };
+        lambdas.iter().enumerate().map(one).collect()
+    }
+}
+
+impl Penalty {
+    pub fn reaches_forest(&self) -> bool {
+        self.ridge.iter().chain(&self.branch).any(|&x| x != 0.0)
+    }
+
+    pub fn multiply(&self, forest: &Forest, x: ArrayView2<'_, f64>) -> Array2<f64> {
+        let (free, k, r) = (self.diagonal.len(), self.ridge.len(), x.ncols());
+        let mut out = Array2::zeros(x.dim());
+        let top = &x.slice(s![..free, ..]) * &self.diagonal.view().insert_axis(Axis(1));
+        out.slice_mut(s![..free, ..]).assign(&top);
+        if !self.reaches_forest() {
+            return out;
+        }
+        let x = x.as_standard_layout();
+        let x = &x.as_slice().expect("row by row")[free * r..];
+        let bottom = &mut out.as_slice_mut().expect("row by row")[free * r..];
+        for (node, parent) in forest.parents.iter().enumerate() {
+            for channel in 0..k {
+                let ridge = if forest.is_level[node] { self.ridge[channel] } else { 0.0 };
+                let stiffness = self.branch[channel] * forest.stiffness[node];
+                for column in 0..r {
+                    let at = |node: usize| (node * k + channel) * r + column;
+                    let pull = stiffness * (x[at(node)] - parent.map_or(0.0, |up| x[at(up)]));
+                    bottom[at(node)] += pull + ridge * x[at(node)];
+                    if let Some(up) = *parent {
+                        bottom[at(up)] -= pull;
+                    }
+                }
+            }
+        }
+        out
+    }
+
+    pub fn times(&self, forest: &Forest, x: ArrayView1<'_, f64>) -> Array1<f64> {
+        self.multiply(forest, x.insert_axis(Axis(1))).remove_axis(Axis(1))
+    }
+
+    /// `xᵀ S x` as a sum of squares, which short branches cannot make cancel.
+    pub fn value(&self, forest: &Forest, x: ArrayView1<'_, f64>) -> f64 {
+        let (free, k) = (self.diagonal.len(), self.ridge.len());
+        let mut sum: f64 = self.diagonal.iter().zip(x).map(|(s, x)| s * x * x).sum();
+        for (node, parent) in forest.parents.iter().enumerate() {
+            for channel in 0..k {
+                let at = |node: usize| x[free + node * k + channel];
+                let change = at(node) - parent.map_or(0.0, at);
+                sum += self.branch[channel] * forest.stiffness[node] * change * change;
+                sum += f64::from(forest.is_level[node]) * self.ridge[channel] * at(node).powi(2);
+            }
+        }
+        sum
+    }
+}
