@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import phenokit as pk
 
+from benches.genomics import least_size
 from benches.harness import Inputs, R, Workload, time_python, time_r
 
 JAGS_DRAWS = 2000
@@ -60,10 +61,6 @@ def cfa(inputs: Inputs) -> Any:
     return np.append(fit.loglik, fit.parameters["se"].iloc[1:3])
 
 
-def least_size(posterior: pk.Posterior) -> float:
-    return min(posterior.ess_bulk.min(), posterior.ess_tail.min())
-
-
 def sample(inputs: Inputs) -> float:
     start = dict(zip(inputs["frame"], inputs["signs"], strict=True))
     return least_size(pk.bayesian_cfa(inputs["model"], inputs["frame"], start=start).posterior)
@@ -71,6 +68,7 @@ def sample(inputs: Inputs) -> float:
 
 PSYCH = R(
     "c(fa.parallel(y, n.iter = 100, plot = FALSE)$ncomp, fa(y, q)$uniquenesses)",
+    "options(mc.cores = 1)  # Forked workers fight the BLAS threads, and are slower.",
     packages=("psych", "GPArotation"),
 )
 FACTANAL = R(
@@ -90,7 +88,8 @@ JAGS = R(
       .RNG.name = "base::Mersenne-Twister", .RNG.seed = 1)
     chain <- jags.model(textConnection(code), given, start, n.adapt = 0, quiet = TRUE)
     update(chain, 200, progress.bar = "none")
-    as.matrix(coda.samples(chain, c("lambda", "nu", "tau", "K"), {JAGS_DRAWS}, progress.bar = "none"))""",
+    watched <- c("lambda", "nu", "tau", "K")
+    as.matrix(coda.samples(chain, watched, {JAGS_DRAWS}, progress.bar = "none"))""",
     """code <- sprintf("model {
       for (i in 1:%d) {
         f[i, 1:length(zero)] ~ dmnorm(zero, K)

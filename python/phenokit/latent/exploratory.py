@@ -227,14 +227,20 @@ def efa(
         )
     mean, covariance = table.moments(missing)
     correlation = as_correlation(covariance)
-    unrotated, unique, extracted = _core.extract_factors(correlation, q, method == "ml", STARTS)
+    for starts in (1, STARTS):
+        unrotated, unique, extracted = _core.extract_factors(correlation, q, method == "ml", starts)
+        implied = unrotated @ unrotated.T + np.diag(unique)
+        indices = _fit_indices(table, (mean, covariance), implied, q, missing)
+        bound = unique <= LEAST_UNIQUENESS * (1 + 1e-9)
+        # Where only noise is left, no other start has anything to gain.
+        if extracted and not bound.any() and indices["p"] > 0.01:
+            break
     if (found := int(((unrotated**2).sum(axis=0) > 1e-8).sum())) < q:
         raise InputError(f"{found} factors account for all correlation; lower n_factors from {q}")
     loadings, between, rotated = _rotated(unrotated, rotation)
     if not (extracted and rotated):
         step = "rotation" if extracted else "extraction"
         warn(f"the {step} of factors did not converge; try fewer factors", ConvergenceWarning)
-    bound = unique <= LEAST_UNIQUENESS * (1 + 1e-9)
     if bound.any():
         warn(
             f"the uniqueness of {table.where(bound)} is held at {LEAST_UNIQUENESS}, short of a "
@@ -242,7 +248,6 @@ def efa(
         )
 
     factors = tuple(f"F{k + 1}" for k in range(q))
-    implied = unrotated @ unrotated.T + np.diag(unique)
     centre, sd = table.units
     unit = sd * np.sqrt(np.diag(covariance) * table.n / (table.n - 1))
     scorer = Scorer(
@@ -257,7 +262,7 @@ def efa(
         variance=pd.DataFrame(
             {"ss": ss, "proportion": ss / p, "cumulative": ss.cumsum() / p}, factors
         ),
-        fit_indices=pd.Series(_fit_indices(table, (mean, covariance), implied, q, missing)),
+        fit_indices=pd.Series(indices),
         heywood=tuple(name for name, held in zip(table.names, bound, strict=True) if held),
         _data=table.describe(),
         _scorer=scorer,

@@ -38,15 +38,15 @@ class Model:
     def free(self) -> Any:
         return self.parameter >= 0
 
-    @property
+    @cached_property
     def n_parameters(self) -> int:
         return int(self.parameter.max()) + 1
 
-    @property
+    @cached_property
     def is_variance(self) -> Any:
         return ((self.part == RESIDUAL) | (self.part == FACTOR)) & (self.row == self.column)
 
-    @property
+    @cached_property
     def is_shared(self) -> Any:
         """Whether an entry's parameter also serves another."""
         return self.free & (np.bincount(self.parameter + 1)[self.parameter + 1] > 1)
@@ -82,7 +82,12 @@ class Model:
 
     def loadings_of(self, factor: int) -> Indices:
         """The entries that are this factor's loadings."""
-        return np.flatnonzero((self.part == LOADING) & (self.column == factor))
+        return self._loadings[factor]
+
+    @cached_property
+    def _loadings(self) -> list[Indices]:
+        columns = np.where(self.part == LOADING, self.column, -1)
+        return [np.flatnonzero(columns == k) for k in range(len(self.factors))]
 
     def markers_of(self, factor: int) -> Indices:
         """Those of them that are fixed."""
@@ -204,7 +209,7 @@ def _merged(terms: list[Term]) -> list[Term]:
             added = {k: value for k, value in added.items() if value is not None}
             if term.is_plain or any(getattr(old, k) not in (None, v) for k, v in added.items()):
                 raise InputError(f"the model has {term.left} {term.operator} {term.right} twice")
-            term = replace(old, freed=old.freed or term.freed, **added)
+            term = old._replace(freed=old.freed or term.freed, **added)
         if term.freed and term.value is not None:
             raise InputError(f"{term.left} {term.operator} {term.right} is both free and fixed")
         merged[key] = term
@@ -250,16 +255,16 @@ def read_model(model: Any, identify: str, orthogonal: bool) -> Model:
             j, k = traits[term.right], factors[term.left]
             is_marker = k not in indicators and identify == "marker" and not term.freed
             cells[LOADING, j, k] = (
-                replace(term, value=1.0) if is_marker and term.value is None else term
+                term._replace(value=1.0) if is_marker and term.value is None else term
             )
             indicators.setdefault(k, []).append(j)
     # The only indicator of a factor is that factor, unless the model gives it an error.
     uses = np.bincount([j for own in indicators.values() for j in own])
     alone = {own[0] for own in indicators.values() if len(own) == 1 and uses[own[0]] == 1}
     for j in traits.values():
-        cells[RESIDUAL, j, j] = replace(blank, value=0.0) if j in alone else blank
+        cells[RESIDUAL, j, j] = blank._replace(value=0.0) if j in alone else blank
     for k in factors.values():
-        cells[FACTOR, k, k] = replace(blank, value=1.0) if identify == "variance" else blank
+        cells[FACTOR, k, k] = blank._replace(value=1.0) if identify == "variance" else blank
     if not orthogonal:
         cells |= {(FACTOR, *pair): blank for pair in combinations(factors.values(), 2)}
     for term in terms:
@@ -267,7 +272,7 @@ def read_model(model: Any, identify: str, orthogonal: bool) -> Model:
             part, names = (FACTOR, factors) if term.left in factors else (RESIDUAL, traits)
             row, column = sorted((names[term.left], names[term.right]))
             if part == FACTOR and row == column and not term.freed and term.value is None:
-                term = replace(term, value=cells[part, row, column].value)
+                term = term._replace(value=cells[part, row, column].value)
             cells[part, row, column] = term
     cells |= {(INTERCEPT, j, j): blank for j in traits.values()}
     return _numbered(tuple(traits), tuple(factors), cells)

@@ -124,6 +124,12 @@ class SamplingAdequacy(Result):
     dropped: Ids
     _data: str
 
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw each trait's measure beside the overall one."""
+        from phenokit.plot.latent import plot_adequacy
+
+        return plot_adequacy(self.table["kmo"], self.overall, ax)
+
     def __float__(self) -> float:
         return self.overall
 

@@ -45,7 +45,8 @@ def parameter_table(model: Model, columns: dict[str, Floats], shown: Any) -> pd.
 
     terms = dict(zip(("lhs", "op", "rhs"), np.array(model.terms, object).T, strict=True))
     index = pd.Index(np.array(model.names, object)[shown], name="parameter")
-    return pd.DataFrame({name: values[shown] for name, values in (terms | columns).items()}, index)
+    kept = {name: values[shown] for name, values in (terms | columns).items()}
+    return pd.DataFrame(kept, index, copy=False)
 
 
 def solution_fields(model: Model, estimate: Floats, standardized: Floats) -> dict[str, Any]:

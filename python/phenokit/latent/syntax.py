@@ -3,10 +3,9 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
 from itertools import islice
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from phenokit.errors import InputError
 
@@ -24,8 +23,7 @@ _NUMBER = re.compile(r"-?(\d++\.?+\d*+|\.\d++)([eE][-+]?\d++)?")
 Token = tuple[str, str]
 
 
-@dataclass(frozen=True)
-class Term:
+class Term(NamedTuple):
     """`left =~ right` is a loading, and `left ~~ right` a variance or covariance."""
 
     left: str
@@ -148,21 +146,21 @@ def _statement(tokens: list[Token]) -> Iterator[Term]:
         terms.append(term)
     for piece in _split(left, "+"):
         name_on_left = _name(piece)
-        yield from (replace(term, left=name_on_left) for term in terms)
+        yield from (term._replace(left=name_on_left) for term in terms)
 
 
 def _modified(term: Term, tokens: list[Token]) -> Term:
     text = "".join(text for _, text in tokens)
     if text == "NA":
-        return replace(term, freed=True)
+        return term._replace(freed=True)
     is_start = text.startswith("start(")
     number = text.removeprefix("start") if is_start else text
     number = number[1:-1] if number.startswith("(") and number.endswith(")") else number
     is_one_word = sum(kind != "mark" for kind, _ in tokens) == 1 + is_start
     if is_one_word and _NUMBER.fullmatch(number) and math.isfinite(value := float(number)):
-        return replace(term, start=value) if is_start else replace(term, value=value)
+        return term._replace(start=value) if is_start else term._replace(value=value)
     if len(tokens) == 1 and text[0].isalpha():
-        return replace(term, label=text)
+        return term._replace(label=text)
     raise InputError(
         f"{text[:40]!r} cannot stand before *; use a number, NA, a label or start(number)"
     )

@@ -66,6 +66,21 @@ def plot_correlations(correlation: pd.DataFrame, linkage: Any, ax: Axes | None) 
     return ax
 
 
+def plot_adequacy(measures: pd.Series[float], overall: float, ax: Axes | None) -> Axes:
+    """One dot a trait, the least adequate at the bottom."""
+    measures, p = measures.sort_values(), len(measures)
+    ax = _sized(ax, 5, min(1.6 + 0.16 * p, 20))
+    ax.plot(measures.to_numpy(), range(p), "o", color=MAIN, markersize=4)
+    ax.axvline(overall, color=MAIN, linewidth=1, label=f"Overall, {overall:.2f}")
+    ax.axvline(0.5, color=MUTED, linestyle="--", linewidth=1, label="Least acceptable")
+    shown = list(measures.index) if p <= MAX_LABELS else []
+    ax.set_yticks(range(len(shown)), map(literal, shown), fontsize=_font_size(p))
+    ax.grid(axis="y", color="0.92")
+    ax.set(xlim=(0, 1), ylim=(-0.7, p - 0.3), xlabel="Kaiser-Meyer-Olkin measure")
+    ax.legend(frameon=False, loc="upper left")
+    return ax
+
+
 def plot_screes(
     kinds: Mapping[str, tuple[pd.DataFrame, int]], confidence: float, ax: Axes | None
 ) -> Axes:

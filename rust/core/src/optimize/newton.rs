@@ -2,7 +2,8 @@
 
 use ndarray::{Array1, Array2};
 
-use crate::linalg::symmetric_eigen;
+use crate::linalg::{cholesky, symmetric_eigen};
+use crate::posterior::small;
 use crate::runtime::Control;
 use crate::{Error, Result};
 
@@ -155,6 +156,13 @@ struct Step {
 /// quicker than a library's setup.
 pub(crate) fn solve_positive(mut a: Array2<f64>, mut b: Array1<f64>) -> Option<Array1<f64>> {
     let size = b.len();
+    if size > 40 {
+        let lower = cholesky(a.t()).ok()?;
+        let (lower, solved) = (lower.as_slice()?, b.as_slice_mut()?);
+        small::solve_lower(lower, solved);
+        small::solve_transposed(lower, solved);
+        return Some(b);
+    }
     for j in 0..size {
         let pivot = Some(a[[j, j]]).filter(|&pivot| pivot > 0.0)?;
         for i in j + 1..size {
@@ -194,8 +202,9 @@ fn learn(hessian: &mut Array2<f64>, from: &Point, to: &Point) {
     let (change, expected) = (&to.gradient - &from.gradient, hessian.dot(&step));
     let (found, assumed) = (change.dot(&step), expected.dot(&step));
     if assumed > 0.0 && found > 1e-8 * assumed {
-        for ((i, j), entry) in hessian.indexed_iter_mut() {
-            *entry += change[i] * change[j] / found - expected[i] * expected[j] / assumed;
+        for (i, mut row) in hessian.outer_iter_mut().enumerate() {
+            row.scaled_add(change[i] / found, &change);
+            row.scaled_add(-expected[i] / assumed, &expected);
         }
     }
 }
