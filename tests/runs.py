@@ -45,6 +45,12 @@ def modularity(d, draws, null):
     return pk.modularity(d.shapes, d.halves, null=null, permutations=draws)
 
 
+def chains(d):
+    formula = f"{d.traits.columns[0]} ~ 1"
+    fit = pk.bayesian_gblup(formula, d.traits, d.tree.covariance(), chains=5, draws=2000)
+    return fit.breeding_values
+
+
 GROUPS, MODULES = np.arange(24) % 2, [0, 0, 0, 1, 1, 1]
 TESTS = {
     "anova": lambda d, n: d.fit.anova(2, n).null,
@@ -85,6 +91,8 @@ TESTS = {
     "best partition": lambda d, n: pk.k_modules(d.shapes, 2, permutations=n).null,
     "mixed": lambda d, n: mixed(d, n, "y ~ visit + x + (1 | subject)"),
     "mixed strata": lambda d, n: mixed(d, n, "y ~ visit + arm + (visit | subject)"),
+    "network": lambda d, n: pk.bootstrap_network(d.traits, replicates=n.n).edges["strength"],
+    "chains": lambda d, n: chains(d),
     "diagnosis": lambda d, n: (
         pk.glm("count ~ x", d.table, family="poisson").diagnose(simulations=299).table["p"]
     ),
@@ -140,11 +148,12 @@ def shared_squares(data, start, stop):
     return squares(start, stop)
 
 
-def killing_once(folder, victim, statistic, start, stop):
-    """`statistic`, whose process dies the first time that it meets the item `victim`."""
+def killing_once(folder, victim, others, statistic, start, stop):
+    """`statistic`, whose process dies with `others` when it first meets the item `victim`."""
     if start <= victim < stop and not notes(folder, "killed"):
         note(folder, "killed")
-        os.kill(os.getpid(), signal.SIGKILL)
+        for process in [*set(others) - {os.getpid()}, os.getpid()]:
+            os.kill(process, signal.SIGKILL)
     return statistic(start, stop)
 
 

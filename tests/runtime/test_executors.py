@@ -6,6 +6,7 @@ import pickle
 import signal
 import sys
 import threading
+import time
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -92,6 +93,17 @@ def test_data_reach_each_worker_once(executor, tmp_path):
     assert sorted(runs.notes(tmp_path, "arrived")) == sorted(set(runs.notes(tmp_path, "worked")))
 
 
+def test_dask_cannot_drop_the_data_between_pieces(dask, tmp_path, monkeypatch):
+    def dropping_replicas(job, done, total):
+        time.sleep(0.05)  # The workers fall idle.
+        dask.amm.run_once()
+
+    monkeypatch.setattr("phenokit.runtime.Job.update", dropping_replicas)
+    with pk.options(executor=dask):
+        distribute(runs.shared_squares, 1000, runs.Traveller(tmp_path))
+    assert len(runs.notes(tmp_path, "arrived")) == 2
+
+
 def test_large_data_raise_no_warning_from_dask(dask, recwarn):
     with pk.options(executor=dask):
         assert len(distribute(runs.strides_of, 3, [np.ones((1500, 1000))])) == 3
@@ -126,10 +138,14 @@ def test_arrays_keep_their_layout(processes):
 
 
 @posix_only
-@pytest.mark.parametrize("like_r", [False, True])
-def test_a_worker_killed_in_mid_run_changes_nothing(dask, like_r, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("like_r", "all_die"), [(True, False), (False, True)])
+def test_workers_killed_in_mid_run_change_nothing(dask, like_r, all_die, tmp_path, monkeypatch):
+    others = list(dask.run(os.getpid).values()) if all_die else []
+
     def with_a_death(work, count, *arguments):
-        return distribute(runs.killing_once, count, tmp_path, 3000, partial(work, *arguments))
+        return distribute(
+            runs.killing_once, count, tmp_path, 3000, others, partial(work, *arguments)
+        )
 
     fit, draws = runs.inputs().fit, pk.Permutations(9999, like_r=like_r)
     expected = fit.anova(permutations=draws).null
