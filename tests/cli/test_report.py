@@ -112,6 +112,7 @@ def test_the_page_says_what_was_wrong_and_what_was_done(page):
         "type II sums of squares",
         "99 permutations (seed 5)",
         "Rohlf, F. J.",
+        "Collyer, M. L.",
     ):
         assert fact in text
     assert "Bookstein" not in text

@@ -5,16 +5,6 @@ from collections.abc import Iterator
 from phenokit.cli.report.study import Study
 from phenokit.rrpp.hypotheses import TYPE_NAMES
 
-REFERENCES = {
-    "Bookstein 1997": "Bookstein, F. L. 1997. Landmark methods for forms without landmarks: "
-    "morphometrics of group differences in outline shape. Medical Image Analysis 1: 225–243.",
-    "Collyer and Adams 2018": "Collyer, M. L. and D. C. Adams. 2018. RRPP: An R package for "
-    "fitting linear models to high-dimensional data using residual randomization. Methods in "
-    "Ecology and Evolution 9: 1772–1779.",
-    "Rohlf and Slice 1990": "Rohlf, F. J. and D. E. Slice. 1990. Extensions of the Procrustes "
-    "method for the optimal superimposition of landmarks. Systematic Zoology 39: 40–59.",
-}
-
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
@@ -59,7 +49,7 @@ def _model(study: Study) -> Iterator[str]:
     source = ", drawn as in the R package RRPP" if given["like_r"] else ""
     yield (
         f"Terms were tested with {squares}, by randomising the residuals of reduced models "
-        f"(RRPP; Collyer and Adams 2018) in {counted(settings['permutations'], 'permutation')}"
+        f"(RRPP; Collyer and others 2015) in {counted(settings['permutations'], 'permutation')}"
         f"{within} (seed {settings['seed']}{source}). Effect sizes (Z) are standard deviates of F "
         "after a Box-Cox transformation."
     )
@@ -80,5 +70,6 @@ def paragraph(study: Study) -> str:
 
 
 def references(study: Study) -> list[str]:
-    text = paragraph(study)
-    return [reference for cited, reference in REFERENCES.items() if cited in text]
+    """Of the works that the results cite, those whose first author the paragraph names."""
+    text, works = paragraph(study), f"{study['aligned'].citation}\n{study['anova'].citation}"
+    return [work for work in works.splitlines() if work.partition(",")[0] in text]
