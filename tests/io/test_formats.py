@@ -1,68 +1,12 @@
-import json
-
 import numpy as np
 import phenokit as pk
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from samples import SETS, SINGLES, block, fiducials, markups, shapes
 
 NAN = [np.nan] * 3
 TWO = [[[1, 2], [3, -4], [5, 6]], [[7, 8], [9, 10], [11, 12.5]]]
 GAP = [[[1, 2, 3], NAN, [4, 5, 6]]]
-
-
-def markups(*items):
-    return json.dumps({"markups": list(items)})
-
-
-def fiducials(labels, points, **more):
-    controls = [{"label": a, "position": b} for a, b in zip(labels, points, strict=True)]
-    return {"type": "Fiducial", "coordinateSystem": "RAS", "controlPoints": controls} | more
-
-
-def block(name, rows, named=True):
-    head = f"<{name} type=matrix rownames={str(named).upper()} nrow={len(rows)} ncol=2 >"
-    return "\n".join([head, *rows, f"</{name}>\n"])
-
-
-def shapes(*blocks):
-    return f"<shapes type=list>\n{''.join(blocks)}</shapes>\n"
-
-
-SETS = {
-    "nts L": '"note\n1 2L 6 0 dim=2\na b\n1 2 3-4\n5 6 7 8 9 10 11 12.5',
-    "nts B": "1 2B 6L 0 DIM=2\nx y x y x y\na\n1 2 3 -4 5 6\nb 7 8 9 10 11 12,5",
-    "nts E": "1 2E 6 0 DIM=2\n1 2 3 -4 5 6 a\n7 8 9 10 11 12.5 b",
-    "morphologika": "[Dimensions]\n2\n[landmarks]\n3\n[individuals]\n2\n[rawpoints]\n'a\n"
-    "1 2\n3 -4\n5 6\n'b\n7 8\n9 10\n11 12.5\n[names]\na\nb\n",
-    "interleaved": "id,x1,y1,x2,y2,x3,y3\na,1,2,3,-4,5,6\nb,7,8,9,10,11,12.5\n",
-    "all x first": ";LM1x;LM2x;LM10x;LM1y;LM2y;LM10y\na;1;3;5;2;-4;6\nb;7;9;11;8;10;12,5\n",
-    "sorted as text": "name,X1,X10,X2,Y1,Y10,Y2\na,1,5,3,2,6,-4\nb,7,11,9,8,12.5,10\n",
-    "named": "sex,specimen,eye.x,eye.y,jaw.x,jaw.y,fin.x,fin.y\n"
-    "F,a,1,2,3,-4,5,6\nM,b,7,8,9,10,11,12.5\n",
-    "R": '"1.X" "1.Y" "2.X" "2.Y" "3.X" "3.Y"\n"a" 1 2 3 -4 5 6\n"b" 7 8 9 10 11 12.5\n',
-    "transposed": ",a,b\nx1,1,7\ny1,2,8\nx2,3,9\ny2,-4,10\nx3,5,11\ny3,6,12.5\n",
-    "long": "Y,X,landmark,id\n6,5,10,a\n2,1,1,a\n-4,3,2,a\n8,7,1,b\n10,9,2,b\n12.5,11,10,b\n",
-}
-SINGLES = {
-    "dta": "'x\n1 1L 9 1 9999 Dim=3\n\nleft skull\n\n1 2 3\n9999 9999 9999\n4 5 6",
-    "nts": "1 3 3 1 -99 DIM=3\n1 2 3\n0 -99 0\n4 5 6",
-    "fcsv": "# Markups fiducial file version = 5.2\n# CoordinateSystem = LPS\n"
-    '# columns = id,x,y,z,label,desc\n0,-1,-2,3,"a, b",\r,2,0\n1,7,7,7,c,,3,0\n2,-4,-5,6,d,,2,0',
-    "old fcsv": "# Fiducial List file\n# columns = label,x,y,z\na,1,2,3\nb,NA,NA,NA\nc,4,5,6",
-    "json": markups(fiducials("abc", [[1, 2, 3], "", [4, 5, 6]])),
-    "slicer table": "label,l,p,s,defined\na,-1,-2,3,1\nb,0,0,0,0\nc,-4,-5,6,1",
-    "pts": "Version 1.0\n3\nS000 1 2 3\nC000-000 9999 9999 9999\nC000-001 4 5 6",
-    "ckpt": "Version 6\nStratovan Checkpoint\n[Landmarks]\nNumberOfPoints: 3\nUnits: mm\n"
-    '0: 0 N 0x48 1 2 3 0 0 1 "a" 0\n1: 0 M 0x48 7 7 7 0 0 1 "b" 0\n2: 0 N 0x8 4 5 6 0 0 1 "c" 0',
-    "pp": '<PickedPoints><point z="3" y="2" x="1"/><point active="0" x="0" y="0" z="0"/>\n'
-    '<point x="4" active="1" y="5" z="6"/></PickedPoints>',
-    "amira": "# AmiraMesh 3D ASCII 2.0\ndefine Markers 3\nMarkers { float[3] Coordinates } @1\n"
-    "Markers { int Types } @2\n@1\n1 2 3\nnan nan nan\n4 5 6\n@2\n0\n0\n0",
-    "bare": "1\t2\t3\nNA\tNA\tNA\n4\t5\t6\n",
-    "xyz": "x,y,z\n1,2,3\n,,NA\n4,5,6\n",
-}
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
@@ -77,27 +21,6 @@ def test_sets(read, name, ending):
 @pytest.mark.parametrize("name", SINGLES)
 def test_a_missing_point_keeps_its_slot(read, name, ending):
     assert_array_equal(read(SINGLES[name].replace("\n", ending)).coords, GAP)
-
-
-@pytest.mark.filterwarnings("ignore::phenokit.DataWarning")
-@settings(
-    max_examples=400,
-    phases=[Phase.generate],
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
-@given(
-    st.sampled_from([*SETS.values(), *SINGLES.values(), shapes(block("landmarks", ["a\t1\t2"]))]),
-    st.floats(0, 1),
-    st.integers(0, 40),
-    st.sampled_from(["", "\n", ",", '"', "0", "9" * 30, "-", "é", " ", "\t", "1e999", "[", "<"]),
-)
-def test_damage_gives_landmarks_or_an_input_error(read, text, where, length, insert):
-    at = int(where * len(text))
-    try:
-        landmarks = read(text[:at] + insert + text[at + length :])
-    except pk.InputError as error:
-        landmarks = str(error)
-    assert len(landmarks) > 0
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,7 @@ FORMATS: dict[str, tuple[re.Pattern[str], Callable[[str, Request], Landmarks]]] 
 }
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _with_stated_size(landmarks: Landmarks) -> Landmarks:
     """Coordinates that have lost their size take it from a field, where there is one."""
     fields = landmarks._fields
@@ -55,9 +56,8 @@ def _with_stated_size(landmarks: Landmarks) -> Landmarks:
         return landmarks
     best = min(found, key=lambda match: (bool(match["log"]), not match["full"], not match["short"]))
     try:
-        with np.errstate(over="ignore"):
-            values = np.array(fields[best[0]], dtype=np.float64)
-            size = np.exp(values) if best["log"] else values
+        values = np.array(fields[best[0]], dtype=np.float64)
+        size = np.exp(values) if best["log"] else values
     except (TypeError, ValueError):
         return landmarks
     own = centroid_sizes(landmarks.coords)

@@ -12,7 +12,7 @@ SPECIMEN = ("specimen", "spec", "individual", "indiv", "ind", "sample", "image",
 LANDMARK = ("landmark", "lm", "lmk", "ldk", "point", "pt", "marker")
 
 _GAP = r"[\s._:-]"
-_UNIT = re.compile(r"\s*[(\[]\w{1,6}[)\]]$")
+_UNIT = re.compile(r"(?<!\s)\s*+[(\[]\w{1,6}[)\]]$")
 # The spellings of one coordinate, and whether a column that fits one must have its fellows.
 _SPELLINGS = [
     (re.compile(pattern, re.IGNORECASE), strict)
@@ -26,7 +26,8 @@ _SPELLINGS = [
     )
 ]
 _AXIS = re.compile(
-    rf"(?:(?:coord|pos)[a-z]*?{_GAP}?)?([xyz])(?:{_GAP}?(?:coord[a-z]*|pos[a-z]*|pts|mm|px))?", re.I
+    rf"(?:(?:coord|pos)[a-z]{{0,20}}?{_GAP}?)?([xyz])(?:{_GAP}?(?:coord[a-z]*|pos[a-z]*|pts|mm|px))?",
+    re.I,
 )
 
 

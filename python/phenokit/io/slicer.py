@@ -40,7 +40,7 @@ def in_ras(points: Floats, frame: str) -> Floats:
 
 
 def read_fcsv(text: str, request: Request) -> Landmarks:
-    lines = numbered_lines(with_newlines(re.sub(r"\r+(?=,)", "", text)))
+    lines = numbered_lines(with_newlines(re.sub(r"(?<!\r)\r++(?=,)", "", text)))
     comments = [line.strip('"#, ').replace('"', "") for _, line in lines if "#" in line[:2]]
     settings = {
         key.strip().lower(): v.strip() for key, _, v in (c.partition("=") for c in comments)
@@ -58,7 +58,7 @@ def read_fcsv(text: str, request: Request) -> Landmarks:
         except csv.Error as error:
             raise InputError(f"line {number}: {error}") from None
         row = dict(zip(names, map(str.strip, cells), strict=False))
-        if len(cells) < min(len(names), 5):
+        if len(cells) < min(len(names), 5) or not row.keys() >= set("xyz"):
             raise InputError(f"line {number}: the row is cut short; restore the file")
         unheaded = [cell.strip() for cell in cells[len(names) :]]
         # An unquoted comma in a description shifts the status, so it is counted from the end.

@@ -36,6 +36,7 @@ def _blanked(points: Floats) -> Floats:
     return points
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def centroid_sizes(coords: Floats) -> Floats:
     """Each specimen's centroid size, over the landmarks that it has."""
     present = np.maximum((~np.isnan(coords)).sum(axis=1, keepdims=True), 1)
