@@ -59,3 +59,25 @@ def multida_by_definition(x, y, new, partitions, penalty, equal):
     means, spreads = np.moveaxis(densities, 1, 0)
     logs = [np.einsum("vj,vkj->k", weights, norm.logpdf(row, means, spreads)) for row in new]
     return weights, softmax(logs + np.log(np.bincount(y)), axis=1)
+
+
+def mixed_columns(families, rows, classes=2, latent=1, seed=0, loading=0.6, row_sd=0):
+    """A frame from genDA's model, its classes, and the true means and loadings."""
+    rng = np.random.default_rng(seed)
+    y, width = np.arange(rows) % classes, len(families)
+    means = rng.normal(0, 0.5, (classes, width)) + [name != "bernoulli" for name in families]
+    loadings = (
+        rng.choice([-1, 1], (width, latent)) * rng.uniform(0.6, 1.4, (width, latent)) * loading
+    )
+    effects = rng.normal(0, row_sd, rows)
+    etas = means[y] + rng.normal(size=(rows, latent)) @ loadings.T + effects[:, None]
+    draws = {
+        "gaussian": lambda eta: rng.normal(eta, 0.5),
+        "lognormal": lambda eta: rng.lognormal(eta, 0.5),
+        "poisson": lambda eta: rng.poisson(np.exp(eta)),
+        "negative_binomial": lambda eta: rng.poisson(rng.gamma(3, np.exp(eta) / 3)),
+        "zip": lambda eta: rng.poisson(np.exp(eta)) * (rng.random(rows) > 0.3),
+        "bernoulli": lambda eta: rng.random(rows) < 1 / (1 + np.exp(-eta)),
+    }
+    columns = {f"{name}{j}": draws[name](etas[:, j]) for j, name in enumerate(families)}
+    return pd.DataFrame(columns, dtype=float), y, (means, loadings, effects)

@@ -76,12 +76,13 @@ from phenokit.shape.weighted import WeightedAlignment, resistant_gpa, weighted_g
 from phenokit.tree import Tree, simulate_tree
 
 if TYPE_CHECKING:
+    from phenokit.discriminant.genda import GenDA
     from phenokit.discriminant.multida import MultiDA
 else:
 
     def __getattr__(name):
         # scikit-learn takes a second to import, so its classifiers wait until they are used.
-        if name in ("MultiDA",):
+        if name in ("GenDA", "MultiDA"):
             return getattr(import_module(f"phenokit.discriminant.{name.lower()}"), name)
         raise AttributeError(name)
 
@@ -103,6 +104,7 @@ __all__ = [
     "ExploratoryFactors",
     "FactorPriors",
     "Gblup",
+    "GenDA",
     "GeneralizedLinearModel",
     "GeneralizedMixedModel",
     "GroupOrdination",

@@ -15,7 +15,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-MODELS = [pk.MultiDA(), pk.MultiDA(equal_variance=False)]
+MODELS = [
+    pk.MultiDA(),
+    pk.MultiDA(equal_variance=False),
+    pk.GenDA(),
+    pk.GenDA(common_covariance=False),
+]
 
 
 @pytest.fixture(params=MODELS, ids=repr)
@@ -42,6 +47,8 @@ def test_columns_are_matched_by_name(model, specimens):
     assert_array_equal(model.predict_proba(x.iloc[:, ::-1].assign(note="text")), expected)
     assert_array_equal(model.predict_proba(pl.DataFrame(x.iloc[:, ::-1].to_dict("list"))), expected)
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(x), expected)
+    with pytest.warns(UserWarning, match="same order"):
+        assert_array_equal(model.predict_proba(x.to_numpy()), expected)
     with pytest.raises(pk.InputError, match="lacks the columns 'c'"):
         model.predict(x.rename(columns={"c": "C"}))
 

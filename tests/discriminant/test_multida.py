@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import phenokit as pk
@@ -166,12 +168,17 @@ def test_layout_and_threads_change_no_bit():
 
 
 def test_the_plot_has_a_density_for_each_group():
+    def densities(ax):
+        return sum(len(line.get_xdata()) > 100 for line in ax.lines)
+
     x, y = grouped(4, 60, 10)
     fit = pk.MultiDA().fit(pd.DataFrame(x).add_prefix("$g"), y)
     ax = fit.plot(rank=2)
-    assert len(ax.get_legend().get_texts()) == fit.table["groups"].iloc[1]
+    labels = [label.get_text() for label in ax.get_yticklabels()]
+    assert labels == re.split(" [<=] ", fit.table["grouping"].iloc[1])
+    assert densities(ax) == fit.table["groups"].iloc[1]
     assert ax.get_xlabel() == "\\" + fit.table.index[1]
-    assert len(fit.plot(rank=10).get_legend().get_texts()) == 1
+    assert densities(fit.plot(rank=10)) == 1
     with pytest.raises(pk.InputError, match="did you mean"):
         fit.plot(feature="g3")
 

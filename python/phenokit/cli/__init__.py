@@ -10,6 +10,7 @@ import click
 from phenokit import __version__
 from phenokit.cli.anova import anova
 from phenokit.cli.gam import gam
+from phenokit.cli.classify import classify
 from phenokit.cli.glm import glm
 from phenokit.cli.landmarks import convert, gpa
 from phenokit.cli.report import report
@@ -23,6 +24,7 @@ def phenokit() -> None:
 
 
 phenokit.add_command(anova)
+phenokit.add_command(classify)
 phenokit.add_command(convert)
 phenokit.add_command(gam)
 phenokit.add_command(glm)

@@ -10,11 +10,11 @@ import pandas as pd
 from scipy.sparse import issparse
 from sklearn.utils import check_array, column_or_1d
 
-from phenokit.data import Floats, Ids, Indices, in_order_of
+from phenokit.data import Dataset, Floats, Ids, Indices, in_order_of
 from phenokit.data.frames import following_rows, has_row_numbers, index_ids, is_frame, is_pandas
 from phenokit.data.ids import as_ids, id_text
 from phenokit.data.variables import column_labels
-from phenokit.errors import InputError, listing, nearest
+from phenokit.errors import InputError, listing, nearest, warn
 
 MAX_CLASSES = 1000
 
@@ -85,6 +85,8 @@ def _as_pandas(table: Any) -> pd.DataFrame:
 
 
 def _from_frame(frame: pd.DataFrame, wanted: tuple[Any, ...] | None) -> Features:
+    if frame.columns.nlevels > 1:
+        frame = frame.set_axis([".".join(map(str, parts)) for parts in frame.columns], axis=1)
     names, ids = tuple(frame.columns.tolist()), index_ids(frame)
     if not frame.columns.is_unique:
         repeated = [name for name, count in Counter(names).items() if count > 1]
@@ -128,6 +130,8 @@ def _from_array(x: Any) -> Features:
 
 def as_features(x: Any, fitted: Columns | None = None, owner: str = "") -> Features:
     """Read `x`. Its columns are matched to those `fitted`: by name, if both have names."""
+    if isinstance(x, Dataset):
+        raise InputError("X is a whole Dataset; pass its features, such as data['shape']")
     if is_frame(x) or (isinstance(x, Mapping) and not issparse(x)):
         features = _from_frame(_as_pandas(x), fitted.names if fitted else None)
     else:
@@ -145,6 +149,12 @@ def as_features(x: Any, fitted: Columns | None = None, owner: str = "") -> Featu
         )
     if len(shape) > 1 and len(fitted.shape) > 1 and shape != fitted.shape:
         raise InputError(f"each specimen must have the shape {fitted.shape}; got {shape}")
+    if features.columns.names is None and fitted.names and isinstance(fitted.names[0], str):
+        warn(
+            f"X does not have valid feature names, but {owner} was fitted with feature names; "
+            "its columns are taken to be in the same order",
+            UserWarning,
+        )
     return replace(features, columns=fitted)
 
 

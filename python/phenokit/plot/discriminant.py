@@ -32,9 +32,8 @@ def plot_feature(
         z = np.linspace(-3.5, 3.5, 141)
         x = evidence.center[row] + scale * mean + width * z
         density = np.exp(-(z**2) / 2) / (width * np.sqrt(2 * np.pi))
-        label = literal(", ".join(evidence.labels[k] for k in group))
         ax.fill_between(x, density, color=color, alpha=0.22, linewidth=0)
-        ax.plot(x, density, color=color, label=label)
+        ax.plot(x, density, color=color)
         for k in group:
             height = -step * (len(ticks) + 1)
             ticks[height] = literal(evidence.labels[k])
@@ -43,9 +42,8 @@ def plot_feature(
     ax.axhline(0, color="black", linewidth=0.6)
     ax.set_yticks(list(ticks), list(ticks.values()))
     ax.tick_params(axis="y", length=0)
-    ax.set_ylim(min(ticks) - 0.8 * step, 1.3 * peak)
-    ax.set_ylabel("Fitted density", y=1 - 0.65 * peak / np.ptp(ax.get_ylim()))
+    ax.set_ylim(min(ticks) - 0.8 * step, 1.08 * peak)
+    ax.set_ylabel("Fitted density", y=1 - 0.54 * peak / np.ptp(ax.get_ylim()))
     ax.set_xlabel(literal(name if isinstance(name, str) else f"Feature {name}"))
     ax.set_title(f"Weight of this grouping: {evidence.weights[row]:.4f}", fontsize="medium")
-    ax.legend(frameon=False, fontsize="small", loc="upper center", ncols=min(len(blocks), 3))
     return ax

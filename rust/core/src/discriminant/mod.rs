@@ -2,3 +2,4 @@
 //! of mixed columns (genDA).
 
 pub mod grouping;
+pub mod variational;

@@ -1,4 +1,4 @@
-//! multiDA (Romanes, Ormerod and Yang 2020): each feature weighs the partitions of the classes.
+//! multiDA (Romanes, Ormerod and Yang 2018): each feature weighs the partitions of the classes.
 //!
 //! The data are reduced once to [`Moments`]. The weighted sum of a feature's log densities over all
 //! partitions is one quadratic for each class, so prediction does not depend on their number.

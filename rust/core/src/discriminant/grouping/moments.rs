@@ -28,16 +28,18 @@ pub struct Moments {
 #[inline(always)]
 fn for_each_row(strip: ArrayView2<'_, f64>, mut visit: impl FnMut(usize, &[f64])) {
     let in_place = strip.ncols() == 1 || strip.strides()[1] == 1;
-    let mut copy = Array2::zeros((if in_place { 0 } else { ROWS }, strip.ncols()));
+    // The padding keeps the copied rows from all falling in one set of the cache.
+    let (width, stride) = (strip.ncols(), strip.ncols() + LANES);
+    let mut copy = vec![0.0; if in_place { 0 } else { ROWS * stride }];
     for (chunk, rows) in strip.axis_chunks_iter(Axis(0), ROWS).enumerate() {
         if !in_place {
-            for (j, column) in rows.columns().into_iter().enumerate() {
-                column.iter().enumerate().for_each(|(i, &x)| copy[[i, j]] = x);
+            for j in 0..width {
+                (0..rows.nrows()).for_each(|i| copy[i * stride + j] = rows[[i, j]]);
             }
         }
-        for i in 0..rows.nrows() {
-            let row = if in_place { rows.row(i) } else { copy.row(i) };
-            visit(chunk * ROWS + i, row.as_slice().expect("the row is contiguous"));
+        for (i, row) in rows.outer_iter().enumerate() {
+            let own = row.to_slice().filter(|_| in_place);
+            visit(chunk * ROWS + i, own.unwrap_or_else(|| &copy[i * stride..][..width]));
         }
     }
 }

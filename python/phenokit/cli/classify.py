@@ -1,0 +1,192 @@
+"""phenokit classify"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import numpy as np
+
+import phenokit as pk
+from phenokit.cli import output
+from phenokit.cli.reading import FILE
+from phenokit.data.ids import id_text
+from phenokit.errors import InputError, listing
+from phenokit.io.tables import find_column
+from phenokit.result import Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_OWN_OPTIONS = {
+    "multida": ("penalty", "equal_variance", "partitions"),
+    "genda": ("families", "n_latent", "common_covariance", "row_effects"),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Predictions(Result):
+    """Each row's predicted class and probabilities.
+
+    References
+    ----------
+    Romanes, S. E., Ormerod, J. T. and Yang, J. Y. H. (2018). Diagonal discriminant analysis with
+    feature selection for high dimensional data. arXiv:1807.01422.
+
+    Hui, F. K. C., Warton, D. I., Ormerod, J. T., Haapaniemi, V. and Taskinen, S. (2017).
+    Variational approximations for generalized linear latent variable models. Journal of
+    Computational and Graphical Statistics 26, 35-43.
+    """
+
+    table: pd.DataFrame
+
+    def _heading(self) -> str:
+        return f"Predicted classes of {len(self.table):,} rows"
+
+    def __repr__(self) -> str:
+        return f"{self._heading()}\n\n{self.table.to_string(float_format='{:.4f}'.format)}"
+
+
+@click.command()
+@click.argument("table", type=FILE)
+@click.option(
+    "--class", "--target", "target", default="class", metavar="COLUMN", help="[default: class]"
+)
+@click.option(
+    "--method",
+    type=click.Choice(list(_OWN_OPTIONS), case_sensitive=False),
+    default="genda",
+    show_default=True,
+)
+@click.option("--predict", type=FILE, help="Classify this table's rows, and give those instead.")
+@click.option("--cv", type=click.IntRange(2), metavar="FOLDS", help="Report the held-out error.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="Of the folds.")
+@click.option("--id", "id_column", metavar="COLUMN", help="Names the rows.  [default: id]")
+@click.option("--drop", multiple=True, metavar="COLUMN", help="No feature; may be repeated.")
+@click.option("--equal-priors", is_flag=True, help="Not the classes' shares of the rows.")
+@click.option("--penalty", help="multida: ebic, bic or a number.  [default: ebic]")
+@click.option("--equal-variance/--unequal-variance", default=None, help="multida  [default: equal]")
+@click.option("--partitions", help="multida: exhaustive, one_vs_rest or ordinal.")
+@click.option(
+    "--family", "families", multiple=True, metavar="[COLUMN=]NAME", help="genda; may be repeated."
+)
+@click.option("--n-latent", type=click.IntRange(0), help="genda  [default: from the data]")
+@click.option(
+    "--common-covariance/--separate-covariance", default=None, help="genda  [default: common]"
+)
+@click.option("--row-effects", is_flag=True, default=None, help="genda")
+@click.option(
+    "--format", type=click.Choice(output.FORMATS), help="[default: by extension, or text]"
+)
+@click.option("-o", "--output", "destination", type=FILE, help="Write the table to this file.")
+@click.option("--figure", "--plot", "figure", type=FILE, help="Save a figure as PNG, PDF or SVG.")
+@click.option("--threads", type=int, help="[default: one for each core]")
+def classify(
+    table: Path, predict: Path | None, figure: Path | None, destination: Path | None, **given: Any
+) -> None:
+    """Learn the classes in TABLE, a CSV, TSV or XLSX file, from its other columns.
+
+    genda suits correlated columns of mixed types, and multida very many, of which few matter.
+
+    \b
+    phenokit classify plants.csv --class species --cv 5 --predict unknown.csv -o named.csv
+    phenokit classify genes.csv --class tumour --method multida
+    """
+    output.check_outputs([destination, figure], [table, predict])
+    output.check_figure(figure)
+    data = _read(table, given["id_column"])
+    columns = list(data.columns)
+    target, *dropped = (columns[find_column(columns, x)] for x in (given["target"], *given["drop"]))
+    x, y = data.drop(columns=[target, *dropped]), data[target]
+    text = [name for name, dtype in x.dtypes.items() if dtype.kind not in "biuf"]
+    if text and x.index.name is None and x[text[0]].is_unique and x.columns[0] == text[0]:
+        x = x.set_index(text.pop(0))
+        y.index = x.index
+    if text:
+        raise InputError(f"{listing(text)} must be numbers; correct them, or use --drop or --id")
+    model, notes = _model(given, list(x.columns)), []
+    with pk.options(threads=given["threads"]):
+        result = model.fit(x, y).summary()
+        if given["cv"]:
+            wrong = _held_out_mistakes(model, x, y, given["cv"], given["seed"])
+            notes.append(_errors(f"{given['cv']}-fold cross-validation", wrong))
+        if predict is not None:
+            new = _read(predict, given["id_column"])
+            if x.index.name in new.columns:
+                new = new.set_index(x.index.name)
+            result = Predictions(
+                model.predict_table(new).rename_axis("id"), settings=result.settings
+            )
+            if target in new and (known := new[target].notna().to_numpy()).any():
+                pairs = zip(result.table["predicted"][known], new[target][known], strict=True)
+                notes.append(_errors(predict.name, [id_text(a) != id_text(b) for a, b in pairs]))
+        if figure is not None:
+            _draw(model, figure)
+    output.write_result(result, given["format"], destination)
+    in_text = destination is None and given["format"] in (None, "text")
+    if notes:
+        click.echo("\n" * in_text + "\n".join(notes), err=not in_text)
+
+
+def _read(path: Path, id_column: str | None) -> pd.DataFrame:
+    data = pk.read_table(path, id_column)
+    named = [name for name in data.columns if name.casefold() == "id"]
+    return data.set_index(named[0]) if named and id_column is None else data
+
+
+def _model(given: dict[str, Any], columns: list[str]) -> Any:
+    method = given["method"]
+    chosen = {x: given[x] for xs in _OWN_OPTIONS.values() for x in xs if given[x] not in (None, ())}
+    if foreign := [name for name in chosen if name not in _OWN_OPTIONS[method]]:
+        raise click.UsageError(f"--method {method} has no {foreign[0].replace('_', ' ')} to set")
+    if "penalty" in chosen and not chosen["penalty"].isalpha():
+        chosen["penalty"] = click.FLOAT(chosen["penalty"])
+    if "families" in chosen:
+        pairs = [entry.rpartition("=")[::2] for entry in chosen["families"]]
+        rest = dict(pairs).get("", "auto")
+        named = {columns[find_column(columns, column)]: name for column, name in pairs if column}
+        chosen["families"] = [named.get(column, rest) for column in columns]
+    estimator = pk.MultiDA if method == "multida" else pk.GenDA
+    return estimator(**chosen, priors="equal" if given["equal_priors"] else None)
+
+
+def _held_out_mistakes(model: Any, x: pd.DataFrame, y: pd.Series, folds: int, seed: int) -> Any:
+    """Stratified, even where a class has fewer rows than there are folds."""
+    from sklearn.base import clone
+
+    from phenokit.data import as_factor, canonical_order
+
+    if folds > len(y):
+        raise InputError(f"--cv {folds} needs that many rows, and the table has {len(y)}")
+    order = canonical_order(None if x.index.name is None else list(x.index), len(y))
+    order = np.random.default_rng(seed).permutation(order)
+    order = order[np.argsort(as_factor(y.to_numpy(), "class").codes[order], kind="stable")]
+    wrong = np.zeros(len(y), bool)
+    for fold in range(folds):
+        held = np.isin(np.arange(len(y)), order[fold::folds])
+        wrong[held] = clone(model).fit(x[~held], y[~held]).predict(x[held]) != y[held].to_numpy()
+    return wrong
+
+
+def _errors(source: str, wrong: Any) -> str:
+    return f"{source}: {sum(wrong):,} of {len(wrong):,} rows misclassified ({np.mean(wrong):.1%})"
+
+
+def _draw(model: Any, path: Path) -> None:
+    """multiDA's three best features, or genDA's correlations."""
+    if isinstance(model, pk.MultiDA):
+        drawing, panels = output.new_figure(min(3, max(1, model.n_significant_)))
+        for rank, ax in enumerate(panels, 1):
+            model.plot(ax, rank=rank)
+    elif model.common_covariance:
+        drawing, panels = output.new_figure(1)
+        model.plot(panels[0])
+    else:
+        from phenokit.plot.latent_variables import grid_of_maps
+
+        drawing, _ = output.new_figure(1)
+        drawing.clear()
+        model.plot(grid_of_maps(drawing, len(model.classes_)))
+    output.save_figure(drawing, path)

@@ -1,0 +1,445 @@
+"""Discriminant analysis and ordination of mixed columns, by a latent-variable model."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp
+from sklearn.base import TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from phenokit import _core
+from phenokit.data import Floats, Indices
+from phenokit.data.ids import id_text
+from phenokit.discriminant import variational
+from phenokit.discriminant.classifier import Classifier
+from phenokit.discriminant.encoding import Encoding
+from phenokit.discriminant.inputs import Features, as_classes, as_features, log_priors
+from phenokit.discriminant.solution import Component, LatentSummary
+from phenokit.discriminant.variational import Model, Outset
+from phenokit.errors import (
+    ConvergenceWarning,
+    InputError,
+    check_choice,
+    listing,
+    unknown,
+    warn,
+    whole_number,
+)
+
+MAX_LATENT = 200
+# The entries of all rows' posterior covariances, where they differ.
+MAX_ENTRIES = 250_000_000
+MAX_CORRELATED = 5000
+# A class with this many rows has a say of its own in the number of latent variables.
+LARGE_CLASS = 20
+
+
+def _check_number(argument: str, value: Any) -> None:
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1e6:
+        raise InputError(f"{argument} must be a number from 0 to 1,000,000; got {value!r}")
+
+
+class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
+    """Classify by correlated columns of mixed types or, without classes, ordinate them.
+
+    Given a specimen's class and its standard normal latent variables u, its columns are
+    independent. Each has a family of its own, with linear predictor mean[class] + loadings · u. The
+    fit maximises a variational lower bound on the likelihood. Cells may be missing. The model is a
+    scikit-learn classifier, and `print` shows its `summary`.
+
+    Parameters
+    ----------
+    families : str, list or dict
+        "gaussian", "lognormal", "poisson", "negative_binomial", "zero_inflated_poisson" or
+        "bernoulli": one for all columns, one for each, or some by name. Those left as "auto" are
+        chosen from the data, and take any finite value at prediction.
+    n_latent : int or "auto"
+        The number of latent variables, from 0. By default it is chosen by cross-validation within
+        the training data, or is 2 if there are no classes.
+    common_covariance : bool
+        Whether the classes share loadings and dispersions, as in LDA, or not, as in QDA.
+    row_effects : bool
+        Add a normal effect of each specimen to all its predictors, such as for sampling effort.
+    standard_errors : bool
+        Compute them for `coefficients`, for up to 5,000 parameters.
+    shrinkage : float
+        Multiplies the strength of the priors on means, loadings and dispersions, which follow each
+        column's scale. Zero maximises the bound alone.
+    pooling : float
+        With separate covariances, the other classes together count as this many rows in the
+        covariance of each. Zero fits every class alone.
+    priors : "equal", dict or sequence, optional
+        The classes' probabilities before the columns are seen. By default, their shares of rows.
+    max_iter : int
+        The most cycles, each of three sweeps over rows and columns.
+    tol : float
+        The fit has converged when a sweep moves no standardised parameter by more than this.
+
+    Attributes
+    ----------
+    classes_, priors_ : ndarray
+    families_ : pandas.Series
+        Each column's family, or "constant" for one that is left out.
+    n_latent_, n_iter_ : int
+    converged_ : bool
+    bound_ : float
+        The lower bound on the log-likelihood of the training rows, given their classes.
+    means_ : pandas.DataFrame
+        Features × classes, on the scale of the link: identity, log or logit.
+    loadings_ : pandas.DataFrame
+        Features × latent variables on that scale, with zeros above the diagonal. With separate
+        covariances its columns, and those of the next, are grouped by class.
+    dispersions_ : pandas.Series or DataFrame
+        The standard deviation (of the logs, for a log-normal), the negative binomial's r, or the
+        share of extra zeros.
+    scores_ : pandas.DataFrame
+        The training rows' posterior means of the latent variables.
+    row_effects_ : pandas.Series
+        Those of the row effects, if there are any.
+
+    References
+    ----------
+    Hui, F. K. C., Warton, D. I., Ormerod, J. T., Haapaniemi, V. and Taskinen, S. (2017).
+    Variational approximations for generalized linear latent variable models. Journal of
+    Computational and Graphical Statistics 26, 35-43.
+
+    Examples
+    --------
+    >>> X = pd.DataFrame({"spots": [0, 2, 1, 9, 7, 12], "winged": [0, 0, 1, 1, 1, 0]})
+    >>> model = GenDA().fit(X, list("aaabbb"))
+    >>> model.families_.to_dict()
+    {'spots': 'poisson', 'winged': 'bernoulli'}
+    >>> model.predict(pd.DataFrame({"winged": [1], "spots": [8]})).tolist()
+    ['b']
+    """
+
+    def __init__(
+        self,
+        families: Any = "auto",
+        n_latent: int | str = "auto",
+        common_covariance: bool = True,
+        *,
+        row_effects: bool = False,
+        standard_errors: bool = False,
+        shrinkage: float = 1.0,
+        pooling: float = 10.0,
+        priors: Any = None,
+        max_iter: int = 2000,
+        tol: float = 1e-5,
+    ) -> None:
+        self.families = families
+        self.n_latent = n_latent
+        self.common_covariance = common_covariance
+        self.row_effects = row_effects
+        self.standard_errors = standard_errors
+        self.shrinkage = shrinkage
+        self.pooling = pooling
+        self.priors = priors
+        self.max_iter = max_iter
+        self.tol = tol
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.target_tags.required = False
+        return tags
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : frame, array or Alignment
+            One row a specimen, with NaN in missing cells.
+        y : array_like, optional
+            Each specimen's class. A series is matched to `X` by id. Without it, the fit is an
+            ordination.
+        """
+        for name in ("common_covariance", "row_effects", "standard_errors"):
+            check_choice(name, getattr(self, name), (True, False))
+        for name in ("shrinkage", "pooling", "tol"):
+            _check_number(name, getattr(self, name))
+        whole_number("max_iter", self.max_iter, 1, 10**9)
+        features = as_features(X)
+        classes = None if y is None else as_classes(y, X, features)
+        priors = np.zeros(1) if classes is None else log_priors(self.priors, classes)
+        codes = np.zeros(len(features.values), int) if classes is None else classes.codes
+        encoding = Encoding.learn(features, self.families, codes)
+        values, jacobians = encoding.encode(features)
+        effects = 1 / encoding.link_scale
+        row_unit = float(effects.max())
+        row_effect = (effects / row_unit).tolist() if self.row_effects else None
+        model = Model(encoding.continuous, encoding.discrete, len(priors), 0, row_effect)
+        separate = classes is not None and not self.common_covariance
+        model = replace(model, latent=self._size(model, features, values, codes, separate))
+        if self.standard_errors:
+            variational.check_size_for_errors(model)
+        parts = range(model.classes) if separate else [None]
+        components = [self._component(encoding, model, values, codes, part) for part in parts]
+
+        self._log_priors, self._components, self._encoding = priors, components, encoding
+        self._remember(features, classes)
+        self._settings = self.get_params() | {"n_latent": model.latent}
+        self._codes, self._ids = codes, features.ids
+        self._describe(values, jacobians, row_unit)
+        if not self.converged_:
+            remedy = "raise max_iter" + ", or set shrinkage above 0" * (self.shrinkage == 0)
+            warn(f"GenDA did not converge in {self.max_iter} cycles; {remedy}", ConvergenceWarning)
+        return self
+
+    def _size(
+        self, model: Model, features: Features, values: Floats, codes: Indices, separate: bool
+    ) -> int:
+        if self.n_latent is None or self.n_latent == "auto":
+            if model.classes == 1:
+                return min(2, values.shape[1] - 1)
+            size, counts = variational.choose_size(model, values, codes), np.bincount(codes)
+            if not separate:
+                return size
+            # Opposite correlations cancel when pooled, and a small class supports few factors.
+            for code in np.flatnonzero(counts >= LARGE_CLASS):
+                own = np.zeros(counts[code], int)
+                size = max(size, variational.choose_size(model, values[codes == code], own))
+            return min(size, int(counts.mean() + self.pooling) // 2)
+        size = whole_number('n_latent, unless "auto",', self.n_latent, 0, MAX_LATENT)
+        if size > (width := features.values.shape[1]):
+            raise InputError(f"n_latent={size} exceeds the {width} feature(s) of X; lower it")
+        if len(values) * size**2 > MAX_ENTRIES and (model.discrete or np.isnan(values).any()):
+            most = int(np.sqrt(MAX_ENTRIES / len(values)))
+            raise InputError(
+                f"{len(values):,} rows with discrete or missing cells allow n_latent up to {most}"
+            )
+        return size
+
+    def _component(
+        self, encoding: Encoding, model: Model, values: Floats, codes: Indices, own: int | None
+    ) -> Component:
+        """The model of all classes, or of the class `own`."""
+        weights = np.ones(len(codes))
+        if own is not None and self.pooling == 0:
+            values, weights = values[codes == own], weights[codes == own]
+            model, codes, own = replace(model, classes=1), np.zeros(len(values), int), 0
+        elif own is not None:
+            weights[codes != own] = min(1, self.pooling / (codes != own).sum())
+        outset = Outset(model, values, codes, weights)
+        problem = outset.problem(model.latent, self.shrinkage)
+        found = variational.maximise(problem, outset.start(problem), self.tol, self.max_iter)
+        found, anchors = variational.triangular(found, np.argsort(encoding.columns))
+        errors = None
+        if self.standard_errors:
+            errors = variational.standard_errors(problem, found, anchors)
+        return Component(encoding, found, errors, own)
+
+    def _rows(self, values: Floats, code: int) -> tuple[Floats, Floats]:
+        """The bounds and scores of rows that are taken to be of one class."""
+        component = self._components[code if self._separate else 0]
+        bounds, scores = component.estimates.rows(
+            values, code if component.own is None else component.own
+        )
+        scores[:, component.estimates.model.latent :] *= np.exp(component.estimates.ln_row_sd)
+        return bounds, scores
+
+    def _rows_by_class(self, values: Floats, codes: Indices) -> Floats:
+        """Each row's bound, then its scores and its row effect."""
+        model = self._components[0].estimates.model
+        found = np.zeros((len(values), 1 + model.latent + (model.row_effect is not None)))
+        for code in np.unique(codes).tolist():
+            found[codes == code] = np.column_stack(self._rows(values[codes == code], code))
+        return found
+
+    @property
+    def _separate(self) -> bool:
+        return len(self._components) > 1
+
+    @property
+    def _index(self) -> pd.Index:
+        return pd.Index(self._columns.labels, name="feature")
+
+    def _describe(self, values: Floats, jacobians: Floats, row_unit: float) -> None:
+        components, index = self._components, self._index
+        fits, names = [it.estimates for it in components], components[0].latent_names
+        self.families_ = pd.Series(self._encoding.families, index, name="family")
+        self.n_latent_, self.n_iter_ = len(names), max(fit.cycles for fit in fits)
+        self.converged_ = all(fit.converged for fit in fits)
+        levels = getattr(self, "classes_", ["mean"])
+        self.means_ = pd.DataFrame(np.hstack([it.means for it in components]), index, levels)
+        columns = pd.MultiIndex.from_product([levels, names]) if self._separate else names
+        self.loadings_ = pd.DataFrame(np.hstack([it.loadings for it in components]), index, columns)
+        dispersions = np.column_stack([it.dispersions for it in components])
+        self.dispersions_: pd.DataFrame | pd.Series = (
+            pd.DataFrame(dispersions, index, levels)
+            if self._separate
+            else pd.Series(dispersions[:, 0], index, name="dispersion")
+        )
+        rows = self._rows_by_class(values, self._codes)
+        ids = None if self._ids is None else pd.Index(self._ids, name="id")
+        self.bound_ = float(rows[:, 0].sum() + jacobians.sum())
+        self.scores_ = pd.DataFrame(rows[:, 1 : 1 + len(names)], ids, names)
+        if self.row_effects:
+            self.row_effects_ = pd.Series(rows[:, -1] / row_unit, ids, name="row_effect")
+
+    @property
+    def converged(self) -> bool:
+        """The same as `converged_`."""
+        return self.converged_
+
+    def _bounds(self, values: Floats) -> Floats:
+        classes = range(len(self._log_priors))
+        return np.column_stack([self._rows(values, code)[0] for code in classes])
+
+    def _log_densities(self, features: Features) -> Floats:
+        if not hasattr(self, "classes_"):
+            raise InputError("this fit had no classes, so it predicts none; fit it with y")
+        return self._bounds(self._encoding.encode(features)[0])
+
+    def score_samples(self, X: Any) -> Floats:
+        """A lower bound on each row's log density, over all classes."""
+        features = self._features(X)
+        values, jacobians = self._encoding.encode(features)
+        return logsumexp(self._bounds(values) + self._log_priors, axis=1) + jacobians
+
+    def transform(self, X: Any) -> Floats:
+        """Each row's scores on the latent variables, within its most probable class."""
+        features = self._features(X)
+        codes = np.zeros(len(features.values), int)
+        if hasattr(self, "classes_"):
+            codes = self._log_posteriors(features).argmax(axis=1)
+        rows = self._rows_by_class(self._encoding.encode(features)[0], codes)
+        return rows[:, 1 : 1 + self.n_latent_]
+
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        """The names of the latent variables."""
+        check_is_fitted(self)
+        return np.array(self._components[0].latent_names, object)
+
+    def summary(self) -> LatentSummary:
+        """Each column's family, dispersion and communality."""
+        check_is_fitted(self)
+        shares = [(it.standardised_loadings**2).sum(axis=1) for it in self._components]
+        varies = self._encoding.families != "constant"
+        columns = {
+            "family": self._encoding.families,
+            "chosen": self._encoding.named == "auto",
+            "dispersion": np.median([it.dispersions for it in self._components], axis=0),
+            "communality": np.where(varies, np.median(shares, axis=0), np.nan),
+        }
+        kept = ("n_latent", "common_covariance", "row_effects", "shrinkage", "pooling")
+        return LatentSummary(
+            pd.DataFrame(columns, self._index),
+            len(self._codes),
+            tuple(self._labels),
+            self.bound_,
+            self.converged_,
+            settings={name: self._settings[name] for name in kept},
+        )
+
+    @property
+    def _labels(self) -> list[str]:
+        return self._classes.labels if hasattr(self, "classes_") else []
+
+    def coefficients(self, confidence: float = 0.95) -> pd.DataFrame:
+        """Each feature's intercept, class effects, loadings and dispersion.
+
+        The first class is the baseline; with separate covariances every class has its own rows
+        instead. After `standard_errors=True`, `se`, `lower` and `upper` follow the `estimate`.
+        """
+        check_is_fitted(self)
+        if not self._separate:
+            effects = [f"{self._classes.name}{label}" for label in self._labels[1:]]
+            return self._components[0].coefficients(self._index, effects, confidence)
+        tables = [it.coefficients(self._index, [], confidence) for it in self._components]
+        return pd.concat(tables, keys=self.classes_.tolist(), names=["class"])
+
+    def _component_of(self, group: Any) -> Component:
+        check_is_fitted(self)
+        if group is None and self._separate:
+            raise InputError(
+                f"each class has its own; set group= to one of {listing(self._labels)}"
+            )
+        if group is not None and id_text(group) not in self._labels:
+            raise unknown("class", group, self._labels)
+        return self._components[self._labels.index(id_text(group)) if self._separate else 0]
+
+    def correlations(self, group: Any = None, features: Any = None) -> pd.DataFrame:
+        """The correlations among the columns within a class, on the scales of their links.
+
+        Parameters
+        ----------
+        group : label, optional
+            The class, if they have separate covariances.
+        features : list, optional
+            Up to 5,000 columns. By default, all that vary.
+        """
+        loadings = pd.DataFrame(self._component_of(group).standardised_loadings, self._index)
+        for feature in (
+            x for x in ([] if features is None else features) if x not in loadings.index
+        ):
+            raise unknown("feature", feature, self._columns.labels)
+        loadings = loadings.loc[
+            self.families_ != "constant" if features is None else list(features)
+        ]
+        if len(loadings) > MAX_CORRELATED:
+            raise InputError(f"choose up to {MAX_CORRELATED:,} columns with features=")
+        matrix = _core.matmul(loadings.to_numpy(), loadings.to_numpy().T)
+        np.fill_diagonal(matrix, 1)
+        return pd.DataFrame(matrix, loadings.index, loadings.index)
+
+    def plot(
+        self,
+        ax: Any = None,
+        *,
+        kind: str | None = None,
+        group: Any = None,
+        color: Any = None,
+        arrows: int = 12,
+        features: Any = None,
+    ) -> Any:
+        """Draw the ordination, the loadings or a map of correlations, and return the axes.
+
+        Parameters
+        ----------
+        ax : matplotlib axes, optional
+        kind : {"scores", "loadings", "correlations"}, optional
+            By default the correlations if there are classes, and otherwise the scores, which are
+            turned to their first two principal axes.
+        group : label, optional
+            The class, if they have separate covariances. Without it, every class's correlations are
+            drawn, on an array of axes.
+        color : array_like, optional
+            A group or a number for each specimen of the scores. By default its class.
+        arrows : int
+            How many features to draw among the scores: the longest loadings in each direction.
+        features : list, optional
+            The columns whose correlations to draw.
+        """
+        from phenokit.plot import latent_variables as figures
+
+        check_is_fitted(self)
+        kind = kind or ("correlations" if self._labels else "scores")
+        check_choice("kind", kind, ("scores", "loadings", "correlations"))
+        if kind == "correlations":
+            groups = self._labels if self._separate and group is None else [group]
+            return figures.correlation_maps({x: self.correlations(x, features) for x in groups}, ax)
+        component = self._component_of(group)
+        if self.n_latent_ == 0:
+            raise InputError(f"without latent variables there are no {kind}; raise n_latent")
+        loadings = pd.DataFrame(
+            component.standardised_loadings, self._index, component.latent_names
+        )
+        loadings = loadings[self.families_ != "constant"]
+        if kind == "loadings":
+            return figures.loading_map(loadings, ax)
+        shown = np.full(len(self._codes), True)
+        if group is not None:
+            shown = self._codes == self._labels.index(id_text(group))
+        if color is None and self._labels and group is None:
+            color = np.array(self._labels, object)[self._codes]
+        arrows = whole_number("arrows", arrows, 0, 10**6)
+        return figures.biplot(
+            self.scores_.to_numpy(), self._ids, shown, loadings, color, arrows, ax
+        )
