@@ -9,8 +9,8 @@ import click
 
 from phenokit import __version__
 from phenokit.cli.anova import anova
-from phenokit.cli.gam import gam
 from phenokit.cli.classify import classify
+from phenokit.cli.gam import gam
 from phenokit.cli.glm import glm
 from phenokit.cli.landmarks import convert, gpa
 from phenokit.cli.report import report
