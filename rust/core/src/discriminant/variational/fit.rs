@@ -126,7 +126,7 @@ impl Fit<'_> {
                 for step in [DIFFERENCE, -DIFFERENCE] {
                     let mut moved = at.to_vec();
                     moved[slot] += step;
-                    let gradient = self.gradient(&moved, &mut sites.duplicate(), control)?;
+                    let gradient = self.gradient(&moved, &mut sites.clone(), control)?;
                     row.scaled_add(-0.5 / step, &gradient.select(Axis(0), free));
                 }
                 control.advance(1);

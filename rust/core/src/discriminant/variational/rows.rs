@@ -37,15 +37,12 @@ impl Posterior {
 
 /// For each discrete cell, a weight w and a pull: the row is solved as though it had a Gaussian
 /// cell of precision w at pull / w. They carry a solution over to new parameters. NaN means unknown.
+#[derive(Clone)]
 pub(super) struct Sites(Array2<[f64; 2]>);
 
 impl Sites {
     pub fn unknown(model: &Model, rows: usize) -> Self {
         Self(Array2::from_elem((rows, model.discrete.len()), [f64::NAN; 2]))
-    }
-
-    pub fn duplicate(&self) -> Self {
-        Self(self.0.clone())
     }
 }
 
