@@ -55,6 +55,14 @@ def _present(cells: Sequence[str]) -> set[str]:
     return {text for text in texts if text.casefold() not in _MISSING_NUMBER}
 
 
+def _without(texts: list[str], missing: Collection[str]) -> Any:
+    """An array of text, with None for each of `missing`."""
+    values = np.fromiter(texts, object, len(texts))
+    for code in missing:
+        values[values == code] = None
+    return values
+
+
 class Columns:
     """The columns of a grid, as numbers where they are numbers."""
 
@@ -176,13 +184,12 @@ class Columns:
     def texts(self, column: int) -> list[str]:
         """Each cell's text, with whole numbers that were all saved as `1.0` spelt as `1`."""
         cells = self.cells(column)
-        distinct = set(cells)
-        if all(cell.endswith(".0") and cell[:-2].isdecimal() for cell in distinct):
+        if all(cell.endswith(".0") and cell[:-2].isdecimal() for cell in cells):
             return [cell[:-2] for cell in cells]
-        joined = "".join(distinct)
+        joined = "".join(cells)
         if joined.isascii() and not any(mark in joined for mark in " \t\n'="):
             return cells
-        text_of = {cell: _text(cell) for cell in distinct}
+        text_of = {cell: _text(cell) for cell in set(cells)}
         return [text_of[cell] for cell in cells]
 
     def required(self, column: int) -> list[str]:
@@ -197,14 +204,15 @@ class Columns:
         texts = self.texts(column)
         if all(map(_INTEGER.fullmatch, texts)):
             return np.array(texts).astype(np.int64)
-        return np.array([text or None for text in texts], dtype=object)
+        return _without(texts, {""})
 
     def values(self, column: int) -> Any:
         """Numbers, booleans, or text with None where it is missing."""
         if (numbers := self.numbers(column)) is not None:
             return numbers
         texts, name = self.texts(column), self.names[column]
-        levels, missing = set(texts), self._missing_text
+        counts, missing = Counter(texts), self._missing_text
+        levels = set(counts)
         if {level.casefold() for level in levels} <= {"true", "false"}:
             return np.array([text.casefold() == "true" for text in texts])
         codes = levels - {"", "NA"}
@@ -214,8 +222,8 @@ class Columns:
                 f"column {name!r} holds two-letter codes, so its NA was kept as one; "
                 "read the table with missing=['NA'] or missing=[] to say what is meant"
             )
-        self._check_text(column, Counter(text for text in texts if text not in missing))
-        return np.array([None if text in missing else text for text in texts], dtype=object)
+        self._check_text(column, Counter({k: n for k, n in counts.items() if k not in missing}))
+        return _without(texts, missing & levels)
 
     def _check_text(self, column: int, counts: Counter[str]) -> None:
         """Point out what would silently make a factor of numbers, or two levels of one."""

@@ -165,12 +165,14 @@ def _data_rows(cells: Cells, lines: Indices, filled: Indices, start: int) -> lis
     header = cells.row(start)
     rows = [*range(start + 1, _end_of_data(cells, lines, filled, start))]
     repeatable = not all(map(is_number, header[1:]))
-    rows = [
-        row
-        for row, first in zip(rows, cells.column(rows, 0), strict=True)
-        if not (repeatable and first == header[0] and cells.row(row) == header)
-        and not (first.startswith("#") and (filled[row] == 1 or len(cells.row(row)) < len(header)))
-    ]
+    firsts = cells.column(rows, 0)
+    if header[0] in firsts or "#" in "".join(firsts):
+        rows = [
+            row
+            for row, first in zip(rows, firsts, strict=True)
+            if not (repeatable and first == header[0] and cells.row(row) == header)
+            and not (first[:1] == "#" and (filled[row] == 1 or len(cells.row(row)) < len(header)))
+        ]
     if len(rows) > 1 and _holds_units(cells, rows):
         del rows[0]
     if len(rows) > 2 and _holds_totals(cells, rows, header):
