@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -10,14 +12,11 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Dataset, Factor, Floats, as_observations
 from phenokit.errors import InputError, listing
-from phenokit.formula.terms import term_label
 from phenokit.resample import Permutations, as_permutations, describe_permutations, effect_sizes
-from phenokit.rrpp.anova import TermTests, anova_table, f_p_values, permuted_terms
-from phenokit.rrpp.hypotheses import term_tests
+from phenokit.rrpp.absorbed import explained, over_residual, within
+from phenokit.rrpp.anova import TermTests, anova_table, f_p_values
 from phenokit.rrpp.labels import factor_of, labelled
 from phenokit.rrpp.likelihood import components
-from phenokit.rrpp.lm import lm
-from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import sum_of_squares
 from phenokit.shape.landmarks import Landmarks
 
@@ -25,12 +24,89 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-NAMES = {
-    "subjects": "Subjects",
-    "replicates": "Systematic error",
-    "groups:replicates": "Systematic error:Groups",
-}
+NAMES = ("Subjects", "Systematic error", "Systematic error:Groups")
 ICCS = ("icc", "agreement", "consistency")
+
+
+def _remainder(values: Floats, basis: Floats) -> Floats:
+    return values - _core.matmul(basis.T, _core.matmul(basis, values))
+
+
+@dataclass(frozen=True, eq=False)
+class Repeats:
+    """The model of subjects and replicates, in orthonormal bases of one column a measurement."""
+
+    deviations: Floats
+    subjects: Factor
+    replicates: Factor
+    # The model without subjects; then, within subjects, the replicates and their interaction.
+    pooled: Floats
+    systematic: Floats
+    interaction: Floats
+
+    @classmethod
+    def of(
+        cls, deviations: Floats, subjects: Factor, replicates: Factor, groups: Factor | None = None
+    ) -> Repeats:
+        def indicators(factor: Factor) -> Floats:
+            return np.equal.outer(factor.codes, np.arange(1, len(factor.levels))).astype(float)
+
+        columns = main = indicators(replicates)
+        if groups is not None:
+            crossed = indicators(groups)[:, :, np.newaxis] * main[:, np.newaxis]
+            columns = np.hstack([main, crossed.reshape(len(main), -1)])
+        pooled, _ = _core.span(np.vstack([np.ones(len(main)), columns.T]))
+        basis, kept = _core.span(within(columns, subjects).T)
+        rank = int(np.searchsorted(kept, main.shape[1]))
+        return cls(deviations, subjects, replicates, pooled, basis[:rank], basis[rank:])
+
+    @property
+    def dfs(self) -> list[int]:
+        """Of subjects, replicates, their interaction with groups, and the residuals."""
+        ranks = [len(self.systematic), len(self.interaction)]
+        whole = len(self.subjects.levels) + sum(ranks)
+        return [whole - len(self.pooled), *ranks, len(self.deviations) - whole]
+
+    @cached_property
+    def null_residuals(self) -> list[Floats]:
+        """Those of the model without each of the three terms, and then of the whole model."""
+        centred = within(self.deviations, self.subjects)
+        additive = _remainder(centred, self.systematic)
+        pooled = _remainder(self.deviations, self.pooled)
+        return [pooled, centred, additive, _remainder(additive, self.interaction)]
+
+    def roots(self) -> list[Floats]:
+        """Matrices whose cross-products are those of the three terms and of the residuals."""
+        pooled, centred, additive, residuals = self.null_residuals
+        inner = _core.matmul(self.systematic, centred), _core.matmul(self.interaction, additive)
+        return [pooled - residuals, *inner, residuals]
+
+    def signal_to_noise(self, term: int, schedule: _core.Schedule) -> Floats:
+        """A term's sum of squares over the residual one, in each draw."""
+        residuals, inner = self.null_residuals[term], [self.systematic, self.interaction]
+        # Draws within subjects leave their means at zero.
+        outer: list[Factor | Floats] = [] if term else [self.pooled, self.subjects]
+        sums = explained(residuals, [*inner, *outer], schedule)
+        modelled = sums[0] + sums[1] + (0 if term else sums[3])
+        ss = sums[term - 1] if term else modelled - sums[2]
+        return over_residual(ss, modelled, sum_of_squares(residuals))
+
+    def iccs(self, product: Callable[[Floats], Any]) -> dict[str, tuple[Any, Any]]:
+        """The numerator and denominator of each ICC, from the `product` of each root."""
+        means = (product(root) / df for root, df in zip(self.roots(), self.dfs, strict=True) if df)
+        between, systematic, random = means
+        counts, sessions, df = self.subjects.counts, len(self.replicates.levels), self.dfs[-1]
+        n = counts.sum()
+        # The effective number of replicates, which is their number if all subjects have as many.
+        r = (n - np.sum(counts**2) / n) / (len(counts) - 1)
+        error = ((sessions - 1) * systematic + df * random) / (sessions - 1 + df)
+        consistent = between + (r - 1) * random
+        parts = [
+            (between - error, between + (r - 1) * error),
+            (between - random, consistent + r * sessions * (systematic - random) / n),
+            (between - random, consistent),
+        ]
+        return dict(zip(ICCS, parts, strict=True))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,19 +131,20 @@ class MeasurementError(TermTests):
     """
 
     icc: pd.Series
-    _plain: Problem
+    _plain: Repeats
 
     @property
     def icc_by_dimension(self) -> pd.DataFrame:
         import pandas as pd
 
-        solution = self._plain.solution
-        chosen = components(solution.null_residuals(1), True, solution.df_residual)
-        products = _mean_products(
-            replace(self._plain, solution=solution.in_variables(chosen.projection))
-        )
+        axes = components(self._plain.deviations, True, self._plain.dfs[-1]).projection
+
+        def cross_products(root: Floats) -> Floats:
+            scores = _core.matmul(root, axes)
+            return _core.matmul(scores.T, scores)
+
         columns = {}
-        for name, (signal, whole) in _icc_parts(self._plain, *(x.T @ x for x in products)).items():
+        for name, (signal, whole) in self._plain.iccs(cross_products).items():
             columns[name] = np.sort(np.linalg.eigvals(np.linalg.solve(whole, signal)).real)[::-1]
         return pd.DataFrame(columns).rename_axis("dimension")
 
@@ -84,44 +161,12 @@ class MeasurementError(TermTests):
 
         if kind == "null" or term is not None:
             return super().plot(ax, term=term)
-        factors = self._plain.design.factors
-        return plot_replicates(
-            self._plain.solution.null_residuals(1), factors["subjects"], factors["replicates"], ax
-        )
+        plain = self._plain
+        return plot_replicates(plain.deviations, plain.subjects, plain.replicates, ax)
 
     def _heading(self) -> str:
         iccs = ", ".join(f"{name} {value:.4f}" for name, value in self.icc.items())
         return f"{self._description}\nIntraclass correlations: {iccs}"
-
-
-def _mean_products(problem: Problem) -> list[Floats]:
-    """Roots of the mean cross-products of subjects, replicates and residuals."""
-    solution, tests = problem.solution, term_tests(problem, 2)
-    terms = [
-        _core.matmul(t.hypothesis.term, solution.effects) / np.sqrt(t.hypothesis.df) for t in tests
-    ]
-    return [*terms, solution.residuals / np.sqrt(solution.df_residual)]
-
-
-def _icc_parts(
-    problem: Problem, between: Any, systematic: Any, random: Any
-) -> dict[str, tuple[Any, Any]]:
-    """The numerator and denominator of each ICC, from mean squares or mean cross-products."""
-    counts, sessions = (
-        problem.design.factors["subjects"].counts,
-        len(problem.design.factors["replicates"].levels),
-    )
-    n, subjects, df = counts.sum(), len(counts), problem.solution.df_residual
-    # The effective number of replicates, which is their number if all subjects have as many.
-    r = (n - np.sum(counts**2) / n) / (subjects - 1)
-    within = ((sessions - 1) * systematic + df * random) / (sessions - 1 + df)
-    consistent = between + (r - 1) * random
-    parts = [
-        (between - within, between + (r - 1) * within),
-        (between - random, consistent + r * sessions * (systematic - random) / n),
-        (between - random, consistent),
-    ]
-    return dict(zip(ICCS, parts, strict=True))
 
 
 def _check_design(subjects: Factor, replicates: Factor, groups: Factor | None) -> None:
@@ -143,6 +188,15 @@ def _check_design(subjects: Factor, replicates: Factor, groups: Factor | None) -
         raise InputError(
             f"subjects {listing([subjects.labels[i] for i in mixed])} lie in several groups"
         )
+
+
+def _check_testable(plain: Repeats, df_residual: int) -> None:
+    if plain.dfs[0] == 0 or df_residual <= 0:
+        raise InputError(
+            "no degrees of freedom are left for random error; measure more subjects repeatedly"
+        )
+    if not 0 < sum_of_squares(plain.deviations) < np.inf:
+        raise InputError("the measurements are constant, or too large to square; check their units")
 
 
 def measurement_error(
@@ -184,29 +238,30 @@ def measurement_error(
         if v is not None
     }
     _check_design(factors["subjects"], factors["replicates"], factors.get("groups"))
-    columns = {
-        k: pd.Categorical.from_codes(v.codes, pd.Index(v.labels)) for k, v in factors.items()
-    }
-    rows = Dataset({"y": values.matrix, **columns}, ids)
-    draws = replace(draws, blocks=draws.block_factor(len(values), ids, table))
+    deviations = _core.center(values.matrix)[1]
+    plain = Repeats.of(deviations, factors["subjects"], factors["replicates"])
+    model = plain if groups is None else Repeats.of(deviations, **factors)
+    dfs, sums = model.dfs, [sum_of_squares(root) for root in model.roots()]
+    _check_testable(plain, dfs[-1])
 
-    plain = problem = lm("y ~ subjects + replicates", rows, subjects="subjects")._problem
-    if groups is not None:
-        problem = lm("y ~ subjects + groups * replicates", rows, subjects="subjects")._problem
-    solution = problem.solution
-    tests = [test for test in term_tests(problem, 2) if test.term != ("groups",)]
-    ss, f = permuted_terms(problem, tests, draws)
-    df = np.array([test.hypothesis.df for test in tests])
-    snr, errors = f * df / solution.df_residual, np.append(ss[0, 1:], solution.rss)
-    tested = {"share": np.append(np.nan, errors / errors.sum()), "snr": snr[0]}
+    blocks = draws.block_factor(len(values), ids, table)
+    inner = plain.subjects if blocks is None else blocks.cross(plain.subjects)
+    terms = range(2 + (groups is not None))
+    snr = np.full((draws.n + 1, len(terms)), np.nan)
+    for term in filter(dfs.__getitem__, terms):
+        schedule = replace(draws, blocks=inner if term else blocks).schedule(len(values), ids)
+        snr[:, term] = model.signal_to_noise(term, schedule)
+    ss, df = (np.array([*x[: len(terms)], x[-1]]) for x in (sums, dfs))
+    with np.errstate(invalid="ignore"):
+        tested = {"share": np.append(np.nan, ss[1:] / ss[1:].sum()), "snr": snr[0]}
     result = anova_table(
-        [*(NAMES[term_label(test.term)] for test in tests), "Random error"],
-        [*df, solution.df_residual],
-        [*ss[0], solution.rss],
-        tested | {"z": effect_sizes(snr).z, "p": f_p_values(f)},
-        (problem.n - 1, problem.total),
+        [*NAMES[: len(terms)], "Random error"],
+        df,
+        ss,
+        tested | {"z": effect_sizes(snr).z, "p": f_p_values(snr * df[-1] / df[:-1].clip(1))},
+        (len(values) - 1, sum_of_squares(deviations)),
     )
-    parts = _icc_parts(plain, *map(sum_of_squares, _mean_products(plain)))
+    parts = plain.iccs(sum_of_squares)
     icc = pd.Series({name: signal / whole for name, (signal, whole) in parts.items()}, name="icc")
     description = (
         f"Measurement error: {len(factors['subjects'].levels)} subjects, "

@@ -10,17 +10,16 @@ import numpy as np
 from phenokit.data import Dataset, Factor, Floats, Indices, as_factor
 from phenokit.errors import InputError, check_choice, listing
 from phenokit.resample import Permutations, as_permutations, describe_permutations, effect_sizes
-from phenokit.rrpp.anova import TermTests, anova_table, f_p_values, permuted_f
+from phenokit.rrpp.absorbed import explained, over_residual, within
+from phenokit.rrpp.anova import TermTests, anova_table, f_p_values
 from phenokit.rrpp.disparity import permuted_means
-from phenokit.rrpp.hypotheses import Hypothesis
 from phenokit.rrpp.labels import factor_of, labelled
 from phenokit.rrpp.sides import Sides, matching_sides, object_sides
-from phenokit.rrpp.solution import Solution, sum_of_squares
+from phenokit.rrpp.solution import sum_of_squares
 from phenokit.shape.inputs import as_specimens
 from phenokit.shape.landmarks import Landmarks
 from phenokit.shape.links import drawn_links
 from phenokit.shape.sliding import semilandmarks
-from phenokit.whiten import IDENTITY
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -123,14 +122,17 @@ class Symmetry(TermTests):
 def _test(
     values: Floats, reduced: list[Factor], term: Factor, others: list[Factor], draws: Any
 ) -> Floats:
-    """In each draw, the F of `term` after the `reduced` factors, in a model with `others` too."""
-    factors = [*reduced, term, *others]
-    blocks = [np.ones((len(values), 1)), *(np.eye(len(x.levels))[x.codes][:, 1:] for x in factors)]
-    ends = np.cumsum([block.shape[1] for block in blocks])[len(reduced) :]
-    groupings = np.array([x.codes for x in factors], np.uint32)
-    solution = Solution.of(np.hstack(blocks), values, IDENTITY, groupings)
-    hypothesis = Hypothesis.of(solution.columns, np.arange(ends[0]), np.arange(*ends[:2]))
-    return permuted_f(solution, [hypothesis], draws)[1][:, 0]
+    """In each draw, the F of `term` after the `reduced` factors, in a model with `others` too.
+
+    The design is balanced, so main effects are orthogonal. After two, `term` is their cells.
+    """
+    residuals = within(values - values.mean(axis=0), *reduced)
+    factors = [term, *reduced, *others]
+    sums, dfs = explained(residuals, factors, draws), [len(x.levels) - 1 for x in factors]
+    if len(reduced) == 2:
+        sums[0], dfs[0] = sums[0] - sums[1] - sums[2], dfs[1] * dfs[2]
+    ratio = over_residual(sums[0], np.sum(sums, axis=0), sum_of_squares(residuals))
+    return ratio * (len(values) - 1 - sum(dfs)) / dfs[0]
 
 
 def _paired_f(cells: Floats, dimensions: tuple[int, int], draws: Permutations) -> Floats:
@@ -140,9 +142,9 @@ def _paired_f(cells: Floats, dimensions: tuple[int, int], draws: Permutations) -
     squares = np.concatenate([np.sum((x - x.mean(axis=0)) ** 2, axis=1) for x in parts])
     count, weights = len(cells), np.array(dimensions, np.float64)
     kind = Factor(np.repeat([0, 1], count), (0, 1))
-    within = replace(draws, blocks=Factor(np.tile(np.arange(count), 2), tuple(range(count))))
+    paired = replace(draws, blocks=Factor(np.tile(np.arange(count), 2), tuple(range(count))))
     means = (
-        permuted_means(squares / weights[kind.codes], kind, within.schedule(2 * count)) * weights
+        permuted_means(squares / weights[kind.codes], kind, paired.schedule(2 * count)) * weights
     )
     with np.errstate(divide="ignore", invalid="ignore"):
         return means[:, 0] / means[:, 1]

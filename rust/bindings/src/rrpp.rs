@@ -101,6 +101,22 @@ fn manova<'py>(
     Ok(values?.into_pyarray(py))
 }
 
+#[pyfunction]
+fn explained<'py>(
+    py: Python<'py>,
+    values: PyReadonlyArray2<'py, f64>,
+    groupings: PyReadonlyArray2<'py, u32>,
+    vectors: PyReadonlyArray2<'py, f64>,
+    schedule: &Schedule,
+) -> PyResult<Matrix<'py>> {
+    let (values, groupings, vectors) =
+        (values.as_array(), groupings.as_array(), vectors.as_array());
+    let sums = run(py, |control| {
+        rrpp::explained(values, groupings, vectors, &schedule.schedule, schedule.range(), control)
+    });
+    Ok(sums?.into_pyarray(py))
+}
+
 /// A measure's name, or the numbers of paths and of points on each.
 #[derive(FromPyObject)]
 enum Measure {
@@ -146,6 +162,7 @@ fn refit<'py>(
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(manova, module)?)?;
+    module.add_function(wrap_pyfunction!(explained, module)?)?;
     module.add_function(wrap_pyfunction!(refit, module)?)?;
     module.add_function(wrap_pyfunction!(least_squares, module)?)?;
     module.add_function(wrap_pyfunction!(span, module)?)?;

@@ -7,6 +7,7 @@
 mod anova;
 mod cells;
 mod distances;
+mod explained;
 mod manova;
 mod model;
 mod norms;
@@ -18,6 +19,7 @@ mod trajectory;
 pub use anova::anova;
 pub use cells::Groupings;
 pub use distances::principal_coordinates;
+pub use explained::explained;
 pub use manova::manova;
 pub use model::{Fit, Hypothesis, Model, least_squares, span};
 pub use refit::{Measure, refit};
