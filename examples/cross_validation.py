@@ -40,7 +40,7 @@ def read(path):
 
 
 def classifiers(trees):
-    thresholds = {"shrink_threshold": [None, 0.5, 1, 2, 4]}
+    thresholds = {"shrink_threshold": [None, 1, 2]}
     scaled = {
         "Shrinkage LDA": LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto"),
         "Shrunken centroids": GridSearchCV(NearestCentroid(), thresholds, cv=3),

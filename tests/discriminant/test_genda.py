@@ -275,7 +275,7 @@ def test_an_ordination_draws_itself_and_predicts_nothing():
     fit = pk.GenDA().fit(x)
     ax = fit.plot(color=y, arrows=4)
     assert len(ax.texts) == 4
-    assert sum(len(points.get_offsets()) for points in ax.collections[1:]) == 60
+    assert sum(len(points.get_offsets()) for points in ax.collections[1:3]) == 60
     assert fit.plot(kind="loadings").images[0].get_array().shape == (6, 2)
     assert_allclose(fit.plot(kind="correlations").images[0].get_array(), fit.correlations())
     with pytest.raises(pk.InputError, match="no classes"):

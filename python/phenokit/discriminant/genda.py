@@ -347,6 +347,7 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
 
         The first class is the baseline; with separate covariances every class has its own rows
         instead. After `standard_errors=True`, `se`, `lower` and `upper` follow the `estimate`.
+        A negative binomial's r is biased downwards, because its bound is looser the larger r is.
         """
         check_is_fitted(self)
         if not self._separate:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from numpy.typing import NDArray
@@ -20,7 +21,7 @@ from phenokit.plot.static import draw
 from phenokit.plot.style import MUTED, axes, literal
 
 MOST_LABELS = 30
-ARROW_COLOR = "#555555"
+LABEL_COLOR = "#555555"
 
 
 def biplot(
@@ -70,7 +71,7 @@ def _spread_out(tips: Floats, count: int) -> list[int]:
 
 
 def _name_arrows(ax: Axes, tips: Floats, names: pd.Index, reach: float) -> None:
-    """Names beside the tips, moved apart along each side where they would overlap."""
+    """Names beside the tips, moved apart where they would overlap and tied back by a line."""
     places = 1.05 * tips
     for side in (tips[:, 0] < 0, tips[:, 0] >= 0):
         order = np.flatnonzero(side)[np.argsort(tips[side, 1])]
@@ -78,9 +79,14 @@ def _name_arrows(ax: Axes, tips: Floats, names: pd.Index, reach: float) -> None:
         rising = np.maximum.accumulate(places[order, 1] - steps)
         falling = np.minimum.accumulate((places[order, 1] - steps)[::-1])[::-1]
         places[order, 1] = (rising + falling) / 2 + steps
+    moved = np.abs(places[:, 1] - 1.05 * tips[:, 1]) > 0.02 * reach
+    places[moved, 0] += np.copysign(0.2 * reach, tips[moved, 0])
+    ax.add_collection(
+        LineCollection(list(np.stack([tips, places], 1)[moved]), colors=MUTED, lw=0.6, ls=":")
+    )
     for name, (x, y) in zip(names, places, strict=True):
-        side_name = "left" if x >= 0 else "right"
-        ax.text(x, y, literal(name), ha=side_name, va="center", size=8, color=ARROW_COLOR)
+        align = "left" if x >= 0 else "right"
+        ax.text(x, y, literal(name), ha=align, va="center", size=8, color=LABEL_COLOR)
     ax.update_datalim(places * [1.3, 1.05])
     ax.autoscale_view()
 
