@@ -176,11 +176,24 @@ def specimens():
 
 def fit_formula(path, rng):
     text = path.read_bytes().decode(errors="surrogateescape")
-    if "|" in text:
+    if re.search(r"\b(s|te)\(", text):
+        model = pk.gam
+    elif "|" in text:
         model = pk.glmm if "offset" in text else pk.lmm
     else:
         model = pk.glm if "offset" in text else pk.lm
     assert len(model(text, specimens()).coef) >= 0
+
+
+@cache
+def traits():
+    rng = np.random.default_rng(0)
+    common = rng.normal(size=40)
+    return pk.Dataset({f"t{i}": common + rng.normal(0, 0.5, 40) for i in range(6)})
+
+
+def fit_factors(path, rng):
+    assert len(pk.cfa(path.read_bytes().decode(errors="surrogateescape"), traits()).loadings)
 
 
 LANDMARKS = [*samples.SETS.values(), *samples.SINGLES.values(), *samples.OTHER_LANDMARKS]
@@ -192,6 +205,7 @@ TARGETS = {
     "indices": (text_of(*samples.INDICES), read_indices),
     "trees": (text_of(*samples.TREES), read_trees),
     "formulas": (text_of(*samples.FORMULAS), fit_formula),
+    "factors": (text_of(*samples.FACTOR_MODELS), fit_factors),
 }
 
 

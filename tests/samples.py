@@ -98,3 +98,8 @@ FORMULAS = [
     "x ~ z + (1 + z || a) + (1 | a:b)",
     "n ~ x + offset(log(w)) + (0 + x | a/b)",
 ]
+FORMULAS += ['x ~ s(z, k=4, bs="cr") + b', "x ~ te(z, w, k=[3, 3]) + s(a, bs='re')"]
+FACTOR_MODELS = [
+    "f =~ t0 + t1 + t2\ng =~ t3 + t4\n  + `t5` # the rest\nf ~~ g",
+    "f =~ NA*t0 + a*t1 + a*t2 + start(0.5)*t3; f ~~ 1*f\nt0 + t1 ~~ (-0.1)*t4\nf =~ 1e-1*t4",
+]

@@ -18,6 +18,7 @@ import runs
 from numpy.testing import assert_array_equal
 from phenokit.cli import main
 from phenokit.runtime import distribute, parcel, workers
+from public_methods import CASES, Study
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="signals differ")
 
@@ -63,6 +64,15 @@ def test_every_test_gives_the_bits_of_one_machine(name, executor, monkeypatch):
     with pk.options(executor=executor):
         assert [runs.numbers(name, like_r) for like_r in generators] == expected
     assert len(submitted) > 2
+
+
+@pytest.mark.parametrize("name", ["bayesian_cfa", "parallel_analysis"])
+def test_factor_models_run_on_processes_and_resume(name, processes, tmp_path):
+    expected = CASES[name](Study()).to_dict()
+    for executor in (processes, None):
+        with pk.options(executor=executor, checkpoint=tmp_path / "run.npz"):
+            assert CASES[name](Study()).to_dict() == expected
+        assert (tmp_path / "run.npz").exists()
 
 
 def test_no_call_with_a_schedule_bypasses_the_executor():
