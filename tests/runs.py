@@ -93,6 +93,7 @@ TESTS = {
     "mixed strata": lambda d, n: mixed(d, n, "y ~ visit + arm + (visit | subject)"),
     "network": lambda d, n: pk.bootstrap_network(d.traits, replicates=n.n).edges["strength"],
     "chains": lambda d, n: chains(d),
+    "basis size": lambda d, n: pk.gam("z ~ s(x, k=5)", d.table).check_basis(n).table["p"],
     "diagnosis": lambda d, n: (
         pk.glm("count ~ x", d.table, family="poisson").diagnose(simulations=299).table["p"]
     ),

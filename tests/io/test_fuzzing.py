@@ -36,3 +36,20 @@ def test_a_huge_coordinate_beside_a_stated_size_does_not_overflow(read):
 def test_a_long_run_of_one_thing_is_refused(read, text):
     with pytest.raises(pk.InputError):
         read(text)
+
+
+@pytest.mark.parametrize("value", ["start(1e308)", "1e-320"])
+def test_an_extreme_value_in_a_factor_model_is_refused(value):
+    with pytest.raises(pk.InputError, match="too far from 1"):
+        pk.cfa(f"f =~ {value}*t0 + t1 + t2", fuzzing.traits())
+
+
+@pytest.mark.filterwarnings("ignore::phenokit.DataWarning")
+def test_a_singular_factor_model_gives_no_error_of_numpy():
+    model = "f =~ NA*t0 + a*t1 + a*t2 + start(0.5)*t3 + 0.1*t4; t0 + t1 ~~ (-0.1)*t4"
+    try:
+        fit = pk.cfa(f"{model}; f ~~ {2**63}*f", fuzzing.traits())
+    except pk.InputError:
+        fit = None
+    # Whether the matrix is exactly singular depends on the processor's rounding.
+    assert fit is None or not fit.converged

@@ -45,7 +45,14 @@ class Scorer:
         if method == "bartlett":
             scores = sample.bartlett_scores(origin, self.implied, self.loadings)
         else:
-            scores = _core.matmul(sample.residuals(origin, self.covariance), self._weights(method))
+            try:
+                weights = self._weights(method)
+            except np.linalg.LinAlgError:
+                raise InputError(
+                    "the model's covariance of the traits is singular, so there are no scores; "
+                    "check any fixed values against the traits' scale"
+                ) from None
+            scores = _core.matmul(sample.residuals(origin, self.covariance), weights)
         return pd.DataFrame(scores, table.index, self.factors)
 
     def _weights(self, method: str) -> Floats:

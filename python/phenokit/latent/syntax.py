@@ -11,6 +11,8 @@ from phenokit.errors import InputError
 
 MAX_CHARACTERS = 200_000
 MAX_TERMS = 10_000
+# Beyond this, or its inverse, a change of units overflows.
+MAX_MAGNITUDE = 1e50
 
 _TOKEN = re.compile(
     r"""(?P<end>[\n;]) | (?P<blank>[^\S\n]++|\ufeff|[#!][^\n]*+) | `(?P<quoted>[^`\n]++)`
@@ -51,6 +53,13 @@ def read_terms(model: Any) -> list[Term]:
     )
     if len(terms) > MAX_TERMS:
         raise InputError(f"the model has more than {MAX_TERMS:,} terms")
+    for term in terms:
+        for value in (term.value, term.start):
+            if value and not 1 / MAX_MAGNITUDE <= abs(value) <= MAX_MAGNITUDE:
+                raise InputError(
+                    f"the value {value:g} in {term.left} {term.operator} {term.right} is too far "
+                    "from 1 to compute with; correct it, or change the traits' units"
+                )
     return terms
 
 

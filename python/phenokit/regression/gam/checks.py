@@ -12,7 +12,7 @@ from phenokit.errors import InputError
 from phenokit.regression.gam.estimation import Estimation
 from phenokit.regression.gam.layout import Part
 from phenokit.regression.gam.terms import factor, numbers
-from phenokit.resample import Permutations, p_values
+from phenokit.resample import Permutations, p_values, resampled
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,8 +78,11 @@ def basis_table(estimation: Estimation, residuals: Floats, draws: Permutations) 
     }
     index, p = np.full((2, len(parts)), np.nan)
     if pairs:
-        values = _core.neighbour_differences(
-            residuals[order], list(pairs.values()), draws.schedule(len(order))
+        values = resampled(
+            _core.neighbour_differences,
+            residuals[order],
+            list(pairs.values()),
+            draws.schedule(len(order)),
         )
         index[list(pairs)] = values[0] / max(2 * residuals[used].var(), 1e-300)
         p[list(pairs)] = p_values(-values)
