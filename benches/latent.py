@@ -16,7 +16,7 @@ import phenokit as pk
 from benches.genomics import least_size
 from benches.harness import Inputs, R, Workload, time_python, time_r
 
-JAGS_DRAWS = 2000
+JAGS_DRAWS = 1500
 
 
 def simulated(rows: int, traits: int, factors: int, gaps: float = 0) -> Inputs:
@@ -78,7 +78,7 @@ FACTANAL = R(
 LAVAAN = R(
     """fit <- cfa(model, d, missing = if (anyNA(d)) "ml" else "listwise")
     c(logLik(fit), parTable(fit)$se[2:3])""",
-    "d <- as.data.frame(y)",
+    "y[is.nan(y)] <- NA; d <- as.data.frame(y)",
     ("lavaan",),
 )
 JAGS = R(
@@ -90,7 +90,8 @@ JAGS = R(
     update(chain, 200, progress.bar = "none")
     watched <- c("lambda", "nu", "tau", "K")
     as.matrix(coda.samples(chain, watched, {JAGS_DRAWS}, progress.bar = "none"))""",
-    """code <- sprintf("model {
+    """y[is.nan(y)] <- NA
+    code <- sprintf("model {
       for (i in 1:%d) {
         f[i, 1:length(zero)] ~ dmnorm(zero, K)
         for (j in 1:length(own)) { y[i, j] ~ dnorm(nu[j] + lambda[j] * f[i, own[j]], tau[j]) }

@@ -206,7 +206,7 @@ def bayesian_cfa(
             factor_units / written.in_standard_units(sample_sd)[2],
         )
     prior = core_priors(chosen, standard, *scales)
-    check_identified(standard, table.sample)
+    check_identified(standard, table)
     starts = chain_starts(standard, np.nan_to_num(table.pairwise), start, sampling)
     arguments = (table.standard, standard.layout, prior, starts)
     try:

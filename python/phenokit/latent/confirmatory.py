@@ -118,7 +118,7 @@ def _standard_errors(
 ) -> tuple[Floats, Floats, Any]:
     """Those of the entries and of the standardised ones, and the entries that have none."""
     at = model.parameters(found.entries)
-    inner = np.setdiff1d(np.arange(len(at)), model.parameter[found.held])
+    inner = np.delete(np.arange(len(at)), model.parameter[found.held])
     information = table.sample.information(model.layout, at, table.has_gaps)[np.ix_(inner, inner)]
     flat = np.isin(model.parameter, inner[undetermined(information)])
     if flat.any():
@@ -246,7 +246,7 @@ def cfa(
         if not table.has_gaps:
             table.moments(missing)
         warn(f"{table.n} rows with these gaps are too few to test the fit; drop emptier traits")
-    check_identified(standard, table.sample)
+    check_identified(standard, table)
     correlation = (
         np.nan_to_num(table.pairwise) if np.isnan(saturated) else as_correlation(covariance)
     )
@@ -294,14 +294,15 @@ def cfa(
         implied,
     )
     settings = {"identify": identify, "orthogonal": orthogonal, "missing": missing}
+    fields = solution_fields(written, estimate, standardized)
     return ConfirmatoryFactors(
-        **solution_fields(written, estimate, standardized),
+        **fields,
         parameters=parameter_table(written, columns, table.has_gaps | ~is_intercept),
         scores=scorer(table, scores),
         dropped=table.dropped,
         converged=found.converged,
         fit_indices=pd.Series(indices),
-        residuals=pd.DataFrame(residuals, written.traits, written.traits),
+        residuals=pd.DataFrame(residuals, *fields["residual_covariance"].axes),
         heywood=heywood,
         _faults=faults,
         _data=table.describe(),

@@ -44,7 +44,7 @@ def maximise(
     # search fixes the factor's variance instead, and the result is rescaled.
     loose = [k for k in range(len(model.factors)) if _is_unconstrained(model, k)]
     markers = {k: marker for k in loose for marker in model.markers_of(k)}
-    free, value = model.free, model.value.copy()
+    free, value = model.free.copy(), model.value.copy()
     for k, marker in markers.items():
         swapped = [marker, model.variances(FACTOR)[k]]
         free[swapped], value[swapped] = (True, False), 1.0

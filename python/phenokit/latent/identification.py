@@ -9,7 +9,7 @@ from phenokit.data import Floats
 from phenokit.errors import InputError
 from phenokit.latent.model import FACTOR, INTERCEPT, LOADING, RESIDUAL, Model
 from phenokit.latent.starts import made_regular
-from phenokit.latent.traits import as_correlation, is_regular
+from phenokit.latent.traits import Traits, as_correlation, is_regular
 
 FLAT = 1e-10
 
@@ -26,8 +26,22 @@ def undetermined(information: Floats) -> Any:
     return (abs(vectors[:, values < 2 * FLAT]) > 1e-3).any(axis=1)
 
 
-def check_identified(model: Model, sample: _core.TraitSample) -> None:
+def _has_three_own_traits_each(model: Model) -> bool:
+    """The rule that identifies most models: each factor has a scale, and three own traits."""
+    loadings = model.part == LOADING
+    anchors = model.column[loadings & ~model.free]
+    return bool(
+        np.bincount(model.row[loadings]).max() == 1
+        and np.bincount(model.column[loadings]).min() >= 3
+        and model.is_variance[model.part == RESIDUAL].all()
+        and set(np.flatnonzero(model.free[model.variances(FACTOR)])) <= set(anchors)
+    )
+
+
+def check_identified(model: Model, table: Traits) -> None:
     """Refuse a model whose information is singular at parameters that are in no way special."""
+    if _has_three_own_traits_each(model) and table.overlap.all():
+        return
     size = np.random.default_rng(0).uniform(0.5, 1, len(model.part))
     crowd = np.bincount(np.concatenate([model.row, model.column]))
     between = {
@@ -39,7 +53,7 @@ def check_identified(model: Model, sample: _core.TraitSample) -> None:
         entries = np.where((model.part == part) & ~model.is_variance, values, entries)
     entries[model.variances(FACTOR)] = 1.0
     parameters = made_regular(model, entries)
-    flat = undetermined(sample.information(model.layout, parameters, False))
+    flat = undetermined(table.sample.information(model.layout, parameters, False))
     if not flat.any():
         return
     involved = model.free & flat[model.parameter] & (model.part != INTERCEPT)

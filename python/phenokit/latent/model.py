@@ -34,7 +34,7 @@ class Model:
     value: Floats
     start: Floats
 
-    @property
+    @cached_property
     def free(self) -> Any:
         return self.parameter >= 0
 
@@ -311,7 +311,7 @@ def _numbered(
         own = np.append(model.loadings_of(k), variance)
         if len(own) == 1:
             raise InputError(f"every loading of factor {name!r} is fixed at 0; drop the factor")
-        if (model.free & ~model.is_shared)[own].all():
+        if model.free[own].all() and not model.is_shared[own].any():
             raise InputError(
                 f"the model is not identified: nothing sets the scale of factor {name!r}; fix one "
                 f"of its loadings, or its variance with '{name} ~~ 1*{name}'"

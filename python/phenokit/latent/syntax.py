@@ -155,7 +155,7 @@ def _statement(tokens: list[Token]) -> Iterator[Term]:
         terms.append(term)
     for piece in _split(left, "+"):
         name_on_left = _name(piece)
-        yield from (term._replace(left=name_on_left) for term in terms)
+        yield from (Term(name_on_left, *term[1:]) for term in terms)
 
 
 def _modified(term: Term, tokens: list[Token]) -> Term:
