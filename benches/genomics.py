@@ -22,6 +22,12 @@ def genotypes(lines: int, markers: int) -> Inputs:
     return {"x": np.random.default_rng(1).integers(3, size=(lines, markers), dtype=np.int8)}
 
 
+def with_gaps(lines: int, markers: int) -> Inputs:
+    x = genotypes(lines, markers)["x"].astype(np.float32)
+    x[::7, ::3] = np.nan
+    return {"x": x}
+
+
 def centred(lines: int, markers: int) -> Inputs:
     x = genotypes(lines, markers)["x"].astype(float)
     x -= (means := x.mean(axis=0))
@@ -79,6 +85,7 @@ A_MAT = R("A.mat(x - 1, min.MAF = 0)[1:3, 1:3]", packages=("rrBLUP",))
 
 WORKLOADS = [
     Workload("relationship-large", partial(genotypes, 5000, 50_000), relationship),
+    Workload("relationship-large-gaps", partial(with_gaps, 5000, 50_000), relationship),
     Workload("relationship-large-blas", partial(centred, 5000, 50_000), product),
     Workload(
         "relationship",

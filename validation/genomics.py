@@ -9,7 +9,7 @@ from scipy.stats import chisquare, invwishart
 
 from validation.harness import Section, markdown_table, replicate
 
-CALIBRATIONS, SETS, NETWORKS = 1000, 500, 200
+CALIBRATIONS, SETS, NETWORKS = 500, 500, 200
 DRAWS, BINS = 99, 10
 GENETIC, RESIDUAL = np.array([[0.5, 0.25], [0.25, 0.5]]), np.array([[1, -0.3], [-0.3, 1]])
 
@@ -54,7 +54,7 @@ def covers(fit: pk.Gblup | pk.BayesianGblup, truth: np.ndarray) -> dict[str, flo
 def calibrated(gaps: float, rng: np.random.Generator) -> tuple[dict[str, int], dict[str, float]]:
     genetic, residual = invwishart(2, np.eye(2)).rvs(2, rng)
     data, kinship, truth = simulate(rng, 40, genetic, residual, gaps)
-    options = {"chains": 1, "draws": DRAWS, "thin": 5, "warmup": 100, "standardize": False}
+    options = {"chains": 1, "draws": DRAWS, "thin": 8, "warmup": 250, "standardize": False}
     with catch_warnings(action="ignore", category=pk.ConvergenceWarning):
         fit = pk.bayesian_gblup("y ~ x", data, kinship, seed=int(rng.integers(2**31)), **options)
     truths = true_parameters(genetic, residual).items()
@@ -107,19 +107,15 @@ def coverage() -> str:
 
 def false_edges(rng: np.random.Generator) -> dict[str, float]:
     data, kinship, truth = simulate(rng, 200, np.eye(3) / 2, np.eye(3), 0)
-    fit = pk.gblup("y ~ x", data, kinship)
+    with catch_warnings(action="ignore", category=pk.ConvergenceWarning):
+        fit = pk.bayesian_gblup("y ~ x", data, kinship, chains=1, draws=400, warmup=50)
     tables = {
         "true breeding values": truth,
         "true breeding values, decorrelated": pk.decorrelate(truth, kinship),
         "predictions": fit.breeding_values,
         "predictions, decorrelated": fit.decorrelated(),
     }
-    with_edges = {}
-    for name, table in tables.items():
-        try:
-            with_edges[name] = len(pk.learn_network(table, "exact").edges) / 3
-        except pk.InputError:  # A singular estimate makes the predictions collinear.
-            with_edges[name] = 1
+    with_edges = {k: len(pk.learn_network(x, "exact").edges) / 3 for k, x in tables.items()}
     limits = fit.parameters.filter(like="genetic_correlation", axis=0)
     return with_edges | {
         "intervals of genetic correlations": (limits["lower"] * limits["upper"] > 0).mean()
@@ -129,8 +125,9 @@ def false_edges(rng: np.random.Generator) -> dict[str, float]:
 def networks() -> str:
     found = replicate(false_edges, "genomic networks", NETWORKS)
     return (
-        f"Three genetically independent traits in 200 lines, {NETWORKS} times. Predictions carry "
-        "the error of the estimated correlations, which a network then takes for signal.\n\n"
+        f"Three genetically independent traits in 200 lines, fitted by `bayesian_gblup` {NETWORKS} "
+        "times. Predictions carry the error of the estimated correlations, which a network then "
+        "takes for signal.\n\n"
         + markdown_table(
             ["Judged from", "Pairs falsely joined"],
             [[name, f"{np.mean([own[name] for own in found]):.1%}"] for name in found[0]],

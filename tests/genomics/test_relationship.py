@@ -32,14 +32,17 @@ def vanraden(x, method, min_maf=0, max_missing=1):
     st.sampled_from([1, 0.1]),
 )
 def test_definition_whichever_allele_is_counted(seed, method, min_maf, max_missing):
-    x = counts(seed=seed)
+    x = counts(37, 150, seed, gaps=seed % 2 / 10)
+    x[:9, 3] = np.nan
     for own in (x, 2 - x):
         found = pk.genomic_relationship(own, method, min_maf=min_maf, max_missing=max_missing)
         assert_allclose(found, vanraden(x, method, min_maf, max_missing), atol=1e-12)
 
 
-def test_many_blocks_and_tiles_give_the_same_bits_on_any_threads():
-    x = counts(1400, 1100)
+@pytest.mark.parametrize("gaps", [0, 0.1])
+def test_many_blocks_and_tiles_give_the_same_bits_on_any_threads(gaps):
+    x = counts(1300, 2100, gaps=gaps)
+    x[-1, -1] = 0.3  # One dosage among the calls.
     found = pk.genomic_relationship(x)
     assert_allclose(found, vanraden(x, 1), atol=1e-12)
     assert_array_equal(found, found.T)

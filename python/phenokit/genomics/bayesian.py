@@ -144,7 +144,7 @@ def bayesian_gblup(
     standardize: bool | None = None,
     chains: int = 4,
     draws: int = 1000,
-    warmup: int = 200,
+    warmup: int = 300,
     thin: int = 1,
     seed: int = 0,
     confidence: float = 0.95,

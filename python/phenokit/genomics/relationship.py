@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_LINES = 40_000
-BLOCK = 1024
+BLOCK = 2048
 METHODS = {1: False, 2: True, "vanraden1": False, "vanraden2": True}
 UNKNOWN_PARENT = {"", "0", "na", "nan", "<na>", "none", "null", ".", "-", "?", "unknown"}
 PEDIGREE_COLUMNS = {

@@ -48,7 +48,7 @@ pub(super) fn rows_mut(a: &mut Array2<f64>) -> std::slice::ChunksExactMut<'_, f6
 }
 
 /// `aᵀ`, row-major.
-fn transposed(a: &Array2<f64>) -> Array2<f64> {
+pub(super) fn transposed(a: &Array2<f64>) -> Array2<f64> {
     Array2::from_shape_fn((a.ncols(), a.nrows()), |(i, j)| a[[j, i]])
 }
 

@@ -1,14 +1,17 @@
-//! Hamiltonian Monte Carlo (Neal 2011), with the curvature at the mode as its mass matrix.
+//! Hamiltonian Monte Carlo (Neal 2011). The mass matrix starts as the curvature at the mode, and
+//! the warm-up stretches it wherever the draws spread further than that foretells.
 
-use ndarray::{Array1, Array2, ArrayView1};
+use ndarray::{Array1, Array2, ArrayView1, Axis};
 
-use crate::linalg::symmetric_eigen;
+use crate::linalg::{gram, matmul, symmetric_eigen};
 use crate::optimize::{Search, descent, hessian};
 use crate::posterior::Stream;
 use crate::runtime::Control;
 use crate::{Error, Result};
 
 const ACCEPTANCE: f64 = 0.85;
+const FIRST_WINDOW: usize = 30;
+const LAST_WINDOW: usize = 2000;
 const MAX_STEPS: f64 = 100.0;
 /// The least curvature that the mass matrix assumes, so that no direction is taken for flat.
 const MIN_CURVATURE: f64 = 0.25;
@@ -22,10 +25,14 @@ pub(super) struct Point<T> {
 }
 
 pub(super) struct Hamiltonian {
-    /// One row an axis of the mode's normal approximation, one standard deviation long.
+    /// One row an axis of a normal approximation, one standard deviation long.
     axes: Array2<f64>,
+    /// The rows that measure a position along those axes.
+    gauges: Array2<f64>,
     step: f64,
-    tuned: usize,
+    /// The positions since the axes last changed, and how many are to be gathered.
+    recent: Array2<f64>,
+    window: usize,
 }
 
 impl Hamiltonian {
@@ -45,10 +52,16 @@ impl Hamiltonian {
         };
         let curvature = hessian(&mut objective, &mode.to_vec(), &Search::default(), control)?;
         let eigen = symmetric_eigen(curvature.view())?;
-        let axes = Array2::from_shape_fn(curvature.dim(), |(axis, i)| {
-            eigen.vectors[[i, axis]] / eigen.values[axis].abs().max(MIN_CURVATURE).sqrt()
-        });
-        Ok((Self { axes, step: (mode.len() as f64).powf(-0.25), tuned: 0 }, mode))
+        let spreads = eigen.values.mapv(|value| value.abs().max(MIN_CURVATURE).sqrt().recip());
+        let (directions, spreads) = (eigen.vectors.t(), spreads.insert_axis(Axis(1)));
+        let sampler = Self {
+            axes: (&directions * &spreads).as_standard_layout().into_owned(),
+            gauges: &directions / &spreads,
+            step: (mode.len() as f64).powf(-0.25),
+            recent: Array2::zeros((0, mode.len())),
+            window: FIRST_WINDOW,
+        };
+        Ok((sampler, mode))
     }
 
     fn normals(&self, random: &mut Stream) -> Array1<f64> {
@@ -69,14 +82,41 @@ impl Hamiltonian {
         sum
     }
 
-    /// Follow one trajectory, and move `current` to its end if that is accepted.
+    /// Lengthen the axes along which the recent draws vary more than chance allows.
+    fn stretch(&mut self) -> Result<()> {
+        let (count, size) = self.recent.dim();
+        let mean = self.recent.sum_axis(Axis(0)) / count as f64;
+        let along = matmul(self.gauges.view(), (&self.recent - &mean).t());
+        let eigen = symmetric_eigen((gram(along.view()) / count as f64).view())?;
+        let chance = (1.0 + (size as f64 / count as f64).sqrt()).powi(2);
+        let factors = eigen.values.mapv(|value| if value > chance { value.sqrt() } else { 1.0 });
+        let factors = factors.insert_axis(Axis(1));
+        self.axes = matmul(eigen.vectors.t(), self.axes.view()) * &factors;
+        self.gauges = matmul(eigen.vectors.t(), self.gauges.view()) / &factors;
+        (self.recent, self.window) = (Array2::zeros((0, size)), 2 * count);
+        Ok(())
+    }
+
+    /// Learn from a trajectory that had this `chance` and led to `x`, with `left` more to come.
+    pub fn tune(&mut self, chance: f64, x: ArrayView1<'_, f64>, left: usize) -> Result<()> {
+        let change = (chance - ACCEPTANCE) / (self.recent.nrows() as f64 + 3.0).powf(0.6);
+        self.step = (self.step * change.exp()).min(1.5);
+        if self.recent.nrows() < LAST_WINDOW {
+            self.recent.push_row(x).expect("equal widths");
+        }
+        if self.recent.nrows() == self.window && left >= FIRST_WINDOW {
+            self.stretch()?;
+        }
+        Ok(())
+    }
+
+    /// Follow one trajectory, and move `current` to its end with the chance that is returned.
     pub fn advance<T>(
-        &mut self,
+        &self,
         at: impl Fn(Array1<f64>) -> Option<Point<T>>,
         current: &mut Point<T>,
         random: &mut Stream,
-        warming: bool,
-    ) {
+    ) -> f64 {
         // A quarter turn, π/2, makes a normal's draws independent. Some short steps let a chain
         // into and out of places that curve more than the mode does.
         let longest = self.step * if random.uniform() < 0.1 { 0.4 } else { 1.0 };
@@ -99,10 +139,6 @@ impl Hamiltonian {
         if let Some(end) = end.filter(|_| random.uniform() < chance) {
             *current = end;
         }
-        if warming {
-            self.tuned += 1;
-            let change = (chance - ACCEPTANCE) / (self.tuned as f64 + 2.0).powf(0.6);
-            self.step = (self.step * change.exp()).min(1.5);
-        }
+        chance
     }
 }

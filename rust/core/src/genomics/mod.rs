@@ -5,16 +5,19 @@
 //! makes every entry independent, so the likelihood costs `O(n t²)`.
 
 mod canonical;
+mod density;
 mod hamiltonian;
+mod hard_calls;
 mod relationship;
 mod reml;
 mod sampler;
 
 use ndarray::ArrayView2;
 
+pub use density::InverseWishart;
 pub use relationship::{Markers, add_markers, mirror, pedigree_relationship};
 pub use reml::{Reml, reml};
-pub use sampler::{InverseWishart, sample};
+pub use sampler::sample;
 
 /// The records. A missing cell holds any value, and what is added to it is an unknown.
 #[derive(Debug, Clone, Copy)]

@@ -3,6 +3,7 @@
 use ndarray::parallel::prelude::*;
 use ndarray::{Array2, ArrayViewMut2, Axis, s};
 
+use super::hard_calls;
 use crate::Result;
 use crate::linalg::add_lower_gram;
 use crate::runtime::Control;
@@ -25,7 +26,7 @@ pub struct Markers {
 /// # Errors
 /// Cancellation.
 pub fn add_markers(
-    sums: ArrayViewMut2<'_, f64>,
+    mut sums: ArrayViewMut2<'_, f64>,
     mut counts: ArrayViewMut2<'_, f64>,
     options: Markers,
     control: &Control,
@@ -51,6 +52,12 @@ pub fn add_markers(
             divisor += if options.standardise { 1.0 } else { variance };
             used += 1;
         }
+    }
+    let kept: Vec<bool> = scales.iter().map(|&scale| scale > 0.0).collect();
+    if !options.standardise
+        && hard_calls::add_products(sums.view_mut(), counts.view(), (&means, &kept), control)?
+    {
+        return Ok((used, divisor));
     }
     counts.axis_iter_mut(Axis(0)).into_par_iter().with_min_len(64).for_each(|row| {
         for ((x, mean), scale) in

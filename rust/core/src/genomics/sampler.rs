@@ -1,19 +1,19 @@
 //! The posterior of the covariances, with breeding values and fixed effects integrated out.
 //!
 //! Gibbs sampling crawls here, since the breeding values pin `Σu` far more tightly than the records
-//! do. So the covariances move by Hamiltonian steps, and only the missing cells by Gibbs steps.
+//! do. So the covariances move by Hamiltonian steps, in two charts by turns, and only the missing
+//! cells by Gibbs steps.
 
 use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut3, Axis, s};
-use pulp::Arch;
 
-use super::canonical::{Canonical, combine, factors, rows, rows_mut};
-use super::hamiltonian::{Hamiltonian, Point};
+use super::canonical::combine;
+use super::density::{Chart, Density, Detail, InverseWishart};
+use super::hamiltonian::Hamiltonian;
 use super::{Records, Targets, lower_entries};
+use crate::Result;
 use crate::linalg::product_into;
-use crate::posterior::small::{add_scaled, dot, inverse_from_factor};
 use crate::posterior::{Sampler, Sampling, Stream, run_chains};
 use crate::runtime::Control;
-use crate::{Error, Result};
 
 /// The spread of the predictions among draws is taken from one draw in this many.
 const SPREAD_EVERY: usize = 8;
@@ -21,111 +21,6 @@ const SPREAD_EVERY: usize = 8;
 const BATCH_COLUMNS: usize = 64;
 /// Rounds of finding the mode and drawing the missing cells, which settle the mass matrix.
 const ROUNDS_WITH_GAPS: usize = 4;
-
-/// A density proportional to `|Σ|^(−(df + t + 1)/2) exp(−tr(scale Σ⁻¹)/2)`.
-#[derive(Debug, Clone)]
-pub struct InverseWishart {
-    pub df: f64,
-    pub scale: Array2<f64>,
-}
-
-struct Detail {
-    basis: Canonical,
-    /// The inverse covariance times the data, for each canonical trait.
-    solved: Array2<f64>,
-}
-
-/// The density of the Cholesky factors, with their diagonals as logarithms, given complete data.
-struct Density<'a> {
-    spectrum: &'a [f64],
-    contrasts: Array2<f64>,
-    priors: &'a [InverseWishart; 2],
-}
-
-impl Density<'_> {
-    fn at(&self, x: Array1<f64>) -> Option<Point<Detail>> {
-        let traits = self.contrasts.nrows();
-        let mut factors = factors(x.as_slice()?, traits);
-        factors.iter_mut().for_each(|factor| factor.diag_mut().mapv_inplace(f64::exp));
-        let basis = Canonical::new(factors, self.spectrum)?;
-        let canonical = combine(basis.forward.view(), &self.contrasts);
-        let solved = &canonical * &basis.weights;
-        let mut energy =
-            (basis.ln_determinant + dot(solved.as_slice()?, canonical.as_slice()?)) / 2.0;
-        let slopes = basis.slopes(self.spectrum, solved.as_slice().into_iter());
-        let (mut gradient, mut inverse) = (Vec::new(), Array2::zeros((traits, traits)));
-        for ((factor, slopes), prior) in basis.factors.iter().zip(slopes).zip(self.priors) {
-            inverse_from_factor(factor.as_slice()?, traits, inverse.as_slice_mut()?);
-            let ratio = combine(prior.scale.view(), &inverse);
-            energy += ratio.diag().sum() / 2.0;
-            let slopes = combine((slopes - combine(inverse.view(), &ratio)).view(), factor);
-            for (a, b) in lower_entries(traits) {
-                // The prior's determinant, and the Jacobian of these parameters.
-                let power = prior.df + a as f64;
-                if a == b {
-                    energy += power * x[gradient.len()];
-                }
-                gradient.push(if a == b {
-                    slopes[[a, a]] * factor[[a, a]] + power
-                } else {
-                    slopes[[a, b]]
-                });
-            }
-        }
-        let detail = Detail { basis, solved };
-        energy.is_finite().then(|| Point { x, energy, gradient: gradient.into(), detail })
-    }
-
-    fn point(&self, x: Array1<f64>) -> Result<Point<Detail>> {
-        self.at(x).ok_or(Error::NoConvergence("sampler"))
-    }
-
-    /// Draw each record's missing cells given all else, and note the change in `added`.
-    fn impute(
-        &mut self,
-        records: &Records<'_>,
-        Detail { basis, solved }: &Detail,
-        added: &mut Array2<f64>,
-        random: &mut Stream,
-    ) -> Result<()> {
-        let (forward, mut solved) = (&basis.forward, solved.clone());
-        let (traits, mut weighted) = (solved.nrows(), Array2::zeros(solved.dim()));
-        let (mut own, mut pull) = (vec![0.0; traits], vec![0.0; traits]);
-        Arch::new().dispatch(
-            #[inline(always)]
-            || {
-                for (gap, lacking) in records.gaps.iter().enumerate() {
-                    let shares = records.gap_weights.row(gap).to_slice().expect("row-major");
-                    let each = rows_mut(&mut weighted).zip(rows(&basis.weights)).zip(rows(&solved));
-                    for (j, ((weighted, weights), solved)) in each.enumerate() {
-                        for ((out, weight), share) in weighted.iter_mut().zip(weights).zip(shares) {
-                            *out = weight * share;
-                        }
-                        (own[j], pull[j]) = (dot(weighted, shares), -dot(solved, shares));
-                    }
-                    let over = |term: &dyn Fn(usize) -> f64| (0..traits).map(term).sum::<f64>();
-                    let pairs = lacking.iter().flat_map(|&a| lacking.iter().map(move |&b| (a, b)));
-                    let mut precision: Vec<f64> = pairs
-                        .map(|(a, b)| over(&|j| forward[[j, a]] * forward[[j, b]] * own[j]))
-                        .collect();
-                    let mut change: Vec<f64> =
-                        lacking.iter().map(|&a| over(&|j| forward[[j, a]] * pull[j])).collect();
-                    random.normal_from_precision(&mut precision, &mut change)?;
-                    for (j, (solved, weighted)) in
-                        rows_mut(&mut solved).zip(rows(&weighted)).enumerate()
-                    {
-                        let moved = lacking.iter().zip(&change).map(|(&a, x)| forward[[j, a]] * x);
-                        add_scaled(solved, moved.sum(), weighted);
-                    }
-                    lacking.iter().zip(change).for_each(|(&a, x)| added[[gap, a]] += x);
-                }
-                Ok(())
-            },
-        )?;
-        self.contrasts = combine(basis.back.view(), &(solved / &basis.weights));
-        Ok(())
-    }
-}
 
 /// Sums over the draws of what is known of the targets given each draw.
 struct Predictions {
@@ -212,30 +107,56 @@ struct Chain<'a> {
     records: Records<'a>,
     targets: Targets<'a>,
     density: Density<'a>,
-    hamiltonian: Hamiltonian,
-    current: Point<Detail>,
+    moves: [(Chart, Hamiltonian); 2],
+    current: Detail,
+    warmup_left: usize,
     /// What has been added to each cell of each record with a gap.
     added: Array2<f64>,
     predictions: Predictions,
     draws: usize,
 }
 
+impl Chain<'_> {
+    /// Propose that `Σu` and `Σe` change places. Few records can leave a mode for each of them to
+    /// take all the variance, with a valley between that no trajectory crosses.
+    fn exchange(&mut self, random: &mut Stream) -> Result<()> {
+        let [genetic, residual] = self.current.basis.factors.clone();
+        let here = Chart::Factor.position(&self.current.basis.factors);
+        let bar = self.density.point(Chart::Factor, here)?.energy - random.uniform().ln();
+        let there = self.density.at(Chart::Factor, Chart::Factor.position(&[residual, genetic]));
+        if let Some(point) = there.filter(|point| point.energy < bar) {
+            self.current = point.detail;
+        }
+        Ok(())
+    }
+}
+
 impl Sampler for Chain<'_> {
     fn sweep(&mut self, random: &mut Stream, warming: bool) -> Result<()> {
         if !self.records.gaps.is_empty() {
-            self.density.impute(&self.records, &self.current.detail, &mut self.added, random)?;
-            self.current = self.density.point(self.current.x.clone())?;
+            self.density.impute(&self.records, &self.current, &mut self.added, random)?;
         }
-        self.hamiltonian.advance(|x| self.density.at(x), &mut self.current, random, warming);
+        if random.uniform() < 0.25 {
+            self.exchange(random)?;
+        }
+        self.warmup_left = self.warmup_left.saturating_sub(1);
+        for (chart, hamiltonian) in &mut self.moves {
+            let mut point =
+                self.density.point(*chart, chart.position(&self.current.basis.factors))?;
+            let chance = hamiltonian.advance(|x| self.density.at(*chart, x), &mut point, random);
+            if warming {
+                hamiltonian.tune(chance, point.x.view(), self.warmup_left)?;
+            }
+            self.current = point.detail;
+        }
         Ok(())
     }
 
     fn record(&mut self, draw: &mut [f64], totals: &mut [f64]) {
-        let (traits, covariances) =
-            (self.records.traits(), self.current.detail.basis.covariances());
+        let (traits, covariances) = (self.records.traits(), self.current.basis.covariances());
         let entries = covariances.iter().flat_map(|own| lower_entries(traits).map(|at| own[at]));
         draw.iter_mut().zip(entries).for_each(|(out, entry)| *out = entry);
-        self.predictions.add(&self.targets, &self.current.detail, &self.added);
+        self.predictions.add(&self.targets, &self.current, &self.added);
         if self.predictions.draws == self.draws {
             let out = ArrayViewMut3::from_shape((2, self.targets.cross.nrows(), traits), totals);
             self.predictions.write(&self.targets, out.expect("two moments of each target"));
@@ -264,24 +185,36 @@ pub fn sample<'a>(
         let mut added = Array2::zeros((records.gaps.len(), traits));
         // Each chain looks for the mode from a place of its own, so that R-hat can reveal several.
         let entries = lower_entries(traits).chain(lower_entries(traits));
-        let x =
-            entries.map(|(a, b)| if a == b { 0.7 * random.normal() - 0.5 } else { 0.0 }).collect();
-        let (mut hamiltonian, mut mode) = Hamiltonian::at_mode(|x| density.at(x), x, control)?;
+        let x = entries.map(|(a, b)| if a == b { 0.7 * random.normal() - 0.5 } else { 0.0 });
+        let descend = |density: &Density<'_>, chart: Chart, x: Array1<f64>| {
+            Hamiltonian::at_mode(|x| density.at(chart, x), x, control)
+        };
+        let (mut first, mut mode) = descend(&density, Chart::Factor, x.collect())?;
         for _ in (0..ROUNDS_WITH_GAPS).filter(|_| !records.gaps.is_empty()) {
             for _ in 0..5 {
                 control.check()?;
-                density.impute(
-                    &records,
-                    &density.point(mode.clone())?.detail,
-                    &mut added,
-                    random,
-                )?;
+                let detail = density.point(Chart::Factor, mode.clone())?.detail;
+                density.impute(&records, &detail, &mut added, random)?;
             }
-            (hamiltonian, mode) = Hamiltonian::at_mode(|x| density.at(x), mode, control)?;
+            (first, mode) = descend(&density, Chart::Factor, mode)?;
         }
-        let current = density.point(mode + hamiltonian.scatter(random))?;
-        let (predictions, draws) = (Predictions::new(&records, &targets), sampling.draws);
-        Ok(Chain { records, targets, density, hamiltonian, current, added, predictions, draws })
+        let current = density.point(Chart::Factor, mode + first.scatter(random))?.detail;
+        let x = Chart::Inverse.position(&current.basis.factors);
+        let moves =
+            [(Chart::Factor, first), (Chart::Inverse, descend(&density, Chart::Inverse, x)?.0)];
+        let predictions = Predictions::new(&records, &targets);
+        let Sampling { warmup: warmup_left, draws, .. } = *sampling;
+        Ok(Chain {
+            records,
+            targets,
+            density,
+            moves,
+            current,
+            warmup_left,
+            added,
+            predictions,
+            draws,
+        })
     };
     run_chains(
         sampling,
