@@ -3,8 +3,7 @@
 python examples/rice_pipeline.py [FOLDER [FIGURE.png]]
 
 The analysis is that of Yu et al. (2019), G3 9, 1975-1986. FOLDER holds rice_pheno.csv,
-rice_traits.csv and rice_snps.csv.gz. If it also has rice_G.csv.gz, that matrix from all the markers
-is used. Without a folder, a smaller panel is simulated.
+rice_traits.csv and rice_snps.csv.gz. Without a folder, a smaller panel is simulated.
 """
 
 import sys
@@ -20,8 +19,6 @@ def read_panel(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """The lines' records, each trait's factor and published loading, and the kinship."""
     records = pd.read_csv(folder / "rice_pheno.csv", index_col="id").query("in_paper == 1")
     traits = pd.read_csv(folder / "rice_traits.csv", index_col="code").query("available")
-    if (whole := folder / "rice_G.csv.gz").exists():
-        return records, traits, pd.read_csv(whole, index_col="id")
     markers = pd.read_csv(folder / "rice_snps.csv.gz", index_col="id")
     return records, traits, pk.genomic_relationship(markers, min_maf=0.05)
 
@@ -59,8 +56,10 @@ scores = factors.scores.join(records["subpop"])
 genetics = pk.bayesian_gblup(f"{' + '.join(model)} ~ subpop", scores, kinship)
 print(genetics, end="\n\n")
 
-network = pk.consensus_network(genetics.decorrelated(), threshold=0.85)
-print(network, network.intervene("Flt"), network.intervene("Yid", how="select"), sep="\n\n")
+independent = genetics.decorrelated()
+network = pk.consensus_network(independent, threshold=0.85)
+later = {"Flt": independent["Flt"].std()}
+print(network, network.intervene(later), network.intervene(later, how="select"), sep="\n\n")
 
 figure, panels = plt.subplots(1, 3, figsize=(16, 5), layout="constrained", width_ratios=[2, 3, 3])
 genetics.plot(panels[0], kind="heritability")

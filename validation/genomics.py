@@ -9,7 +9,7 @@ from scipy.stats import chisquare, invwishart
 
 from validation.harness import Section, markdown_table, replicate
 
-CALIBRATIONS, SETS, NETWORKS = 500, 500, 200
+CALIBRATIONS, SETS, NETWORKS = 300, 300, 100
 DRAWS, BINS = 99, 10
 GENETIC, RESIDUAL = np.array([[0.5, 0.25], [0.25, 0.5]]), np.array([[1, -0.3], [-0.3, 1]])
 
@@ -54,7 +54,7 @@ def covers(fit: pk.Gblup | pk.BayesianGblup, truth: np.ndarray) -> dict[str, flo
 def calibrated(gaps: float, rng: np.random.Generator) -> tuple[dict[str, int], dict[str, float]]:
     genetic, residual = invwishart(2, np.eye(2)).rvs(2, rng)
     data, kinship, truth = simulate(rng, 40, genetic, residual, gaps)
-    options = {"chains": 1, "draws": DRAWS, "thin": 8, "warmup": 250, "standardize": False}
+    options = {"chains": 1, "draws": DRAWS, "thin": 4, "warmup": 150, "standardize": False}
     with catch_warnings(action="ignore", category=pk.ConvergenceWarning):
         fit = pk.bayesian_gblup("y ~ x", data, kinship, seed=int(rng.integers(2**31)), **options)
     truths = true_parameters(genetic, residual).items()

@@ -107,3 +107,13 @@ def test_ctrl_c_stops_the_chains():
     threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         pk.bayesian_gblup("a ~ 1", data, kinship, warmup=10**9)
+
+
+def test_chains_cross_between_a_genetic_and_a_residual_mode():
+    data, kinship, _ = population(25, 300, seed=6)
+    # A prior of far too small a scale, and lines that are hardly related, leave the two modes.
+    fit = pk.bayesian_gblup("I(100 * a) ~ 1", data, kinship, standardize=False, draws=2000)
+    shares = fit.posterior[fit.posterior.names[-1]]
+    assert (np.minimum(shares, 1 - shares) < 0.1).mean() > 0.8
+    assert (abs((shares > 0.5).mean(axis=1) - (shares > 0.5).mean()) < 0.1).all()
+    assert 0.05 < (shares > 0.5).mean() < 0.95

@@ -69,6 +69,7 @@ def test_order_units_threads_and_containers_change_nothing(gappy):
             fit.breeding_values.loc[data.index], expected.breeding_values, check_exact=True
         )
     fit = pk.gblup(formula, data.to_dict("list"), kinship.to_numpy())
+    assert "by position" in repr(fit)
     assert_allclose(fit.breeding_values, expected.breeding_values)
     fit = pk.gblup(formula, data.assign(a=data.a * 1e-8, b=data.b * 1e6 + 1e9), kinship * 100)
     assert_allclose(fit.breeding_values / [1e-8, 1e6], expected.breeding_values, atol=1e-6)
@@ -193,6 +194,7 @@ def test_bad_input_is_named(gappy, fit):
             numbered,
             "'entry'.*id=",
         ),
+        ("a ~ 1", data.rename(str.lower).reset_index(names="line"), kinship, "'l0' ~ 'L0'"),
         ("~ x", data, kinship, "needs a response"),
     ]:
         with pytest.raises(pk.InputError, match=message):

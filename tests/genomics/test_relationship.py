@@ -79,7 +79,8 @@ def test_every_form_of_input(tmp_path):
 def test_plink_families_and_faults(tmp_path):
     from bed_reader import to_bed
 
-    path = tmp_path / "x.bed"
+    (folder := tmp_path / "líneas 灯 (2)").mkdir()
+    path = folder / "x.bed"
     to_bed(path, counts(4, gaps=0), {"fid": list("aabb"), "iid": list("1212")})
     assert list(pk.genomic_relationship(path)) == ["a_1", "a_2", "b_1", "b_2"]
     path.write_bytes(path.read_bytes()[:-3])

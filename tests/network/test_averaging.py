@@ -1,4 +1,5 @@
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import networks as slow
 import numpy as np
@@ -89,3 +90,20 @@ def test_bad_requests():
     ]:
         with pytest.raises(pk.InputError, match=message):
             call()
+
+
+def test_averaging_never_turns_an_edge_the_forbidden_way():
+    forbidden = {("b", "a"), ("c", "b"), ("a", "c")}
+    data = simulate({("a", "b"): 0.5, ("b", "c"): 0.5, ("a", "c"): 0.3}, "abc", 60)
+    averaged = pk.bootstrap_network(data, forbidden=forbidden, threshold=0, replicates=50)
+    assert (averaged.strengths["strength"] > 0).all()
+    for network in (averaged, averaged.at_threshold(0)):
+        assert len(network.edges) == 2
+        assert not arcs_of(network.cpdag) & forbidden
+
+
+def test_an_executor_gives_the_same_strengths():
+    data = random_data(6, 50, seed=1)
+    with ThreadPoolExecutor(2) as pool, pk.options(executor=pool):
+        found = pk.bootstrap_network(data, replicates=60).strengths
+    assert_frame_equal(found, pk.bootstrap_network(data, replicates=60).strengths)

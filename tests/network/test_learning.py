@@ -160,6 +160,7 @@ def test_any_table_gives_the_same_network(data):
     [
         ({"g": 0.1}, {}, "'g' are constant"),
         ({"g": lambda d: d.a - 2 * d.e}, {}, "singular: one of 'a', 'e', 'g' is"),
+        ({"a": lambda d: d.a * 1e100}, {}, "'a' are too extreme"),
         ({"g": "text"}, {}, "'g' are not"),
         ({"g": np.nan}, {}, "'g' have no values"),
         ({"g": np.inf}, {}, "'g' is infinite in row 0"),

@@ -94,6 +94,7 @@ class Kinship:
         """The line of each row: by id if both sides have ids, and else by position."""
         if ids is not None and self.ids is not None:
             remedy = "Correct the ids, or drop the lines that are missing from kinship."
+            remedy += " If another column names the lines, give it as id=." * (name == "data")
             return match_ids(ids, self.ids, (name, "kinship"), remedy=remedy)
         if rows != len(self.matrix):
             raise InputError(

@@ -67,15 +67,15 @@ def _line_ids(data: Dataset, column: str | None, kinship: Kinship, used: list[st
         return data.own_ids
     if named := [name for name in data if name.casefold() == "id"]:
         return as_ids(data.array(named[0]))
-    known, likely = set(map(id_text, kinship.ids or ())), {}
+    known, likely, unknown = set(map(id_text, kinship.ids or ())), {}, []
     for name in data:
         if known and name not in used and data.array(name).ndim == 1:
             distinct = set(map(id_text, labels := as_ids(data.array(name))))
-            if (
-                2 * len(distinct & known) > len(distinct)
-                and 2 * len(distinct) > min(len(known), len(data)) ** 0.5
-            ):
+            is_varied = 4 * len(distinct) ** 2 > min(len(known), len(data))
+            if is_varied and 2 * len(distinct & known) > len(distinct):
                 likely[name] = labels
+            elif 2 * len(distinct) > len(data) and isinstance(labels[0], str):
+                unknown.append(labels)
     texts = [name for name, labels in likely.items() if isinstance(labels[0], str)]
     if len(texts) == len(likely) == 1:
         return likely[texts[0]]
@@ -83,7 +83,8 @@ def _line_ids(data: Dataset, column: str | None, kinship: Kinship, used: list[st
         raise InputError(
             f"the lines could be named in {listing(likely)}; choose the column with id="
         )
-    return data.ids
+    # Names that the kinship spells otherwise must fail to match, with their near misses shown.
+    return unknown[0] if unknown else data.ids
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +105,7 @@ class Records:
     rows: Indices
     """Each record's row in `data`."""
     dropped: Ids
+    by_position: bool
 
     @classmethod
     def read(cls, text: str, table: Any, relationships: Any, column: str | None) -> Records:
@@ -137,6 +139,7 @@ class Records:
             data.snapshot(()),
             rows,
             dropped,
+            ids is None or kinship.ids is None,
         )
         return records.take(np.lexsort([*records.design.T, *records.values.T, records.lines]))
 

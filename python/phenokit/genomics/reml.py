@@ -67,8 +67,8 @@ class Gblup(GenomicModel):
 
     def _heading(self) -> str:
         boundary = (
-            "A covariance matrix is singular, as when a variance is 0; standard errors are rough "
-            "there, and bayesian_gblup gives better intervals"
+            "A covariance matrix is singular, as when a variance is 0; standard errors can be far "
+            "too small there, so use bayesian_gblup for intervals"
         )
         return self._describe(
             "GBLUP by REML",

@@ -21,6 +21,11 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
+CAUTION = (
+    "The rows are predicted breeding values, which show many false edges; "
+    "check each against the interval of its genetic correlation"
+)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GenomicModel(Result):
@@ -182,7 +187,9 @@ class GenomicModel(Result):
         recorded = np.isin(kinship.shown, self._records.lines)
         table, lines = table[recorded].rename_axis("id"), kinship.shown[recorded]
         matrix = pd.DataFrame(kinship.matrix[np.ix_(lines, lines)], table.index, table.index)
-        return decorrelate(table, matrix, root=root)
+        independent = decorrelate(table, matrix, root=root)
+        independent.attrs["caution"] = CAUTION
+        return independent
 
     def cross_validate(self, folds: Any = 5, *, seed: int = 0) -> CrossValidation:
         """How well lines without any record are predicted. Each fold is a whole new fit.
@@ -233,6 +240,8 @@ class GenomicModel(Result):
             counts += f", with {gaps} missing cells"
         if lines > recorded:
             counts += f"; {lines - recorded} more lines are predicted without records"
+        if records.by_position:
+            counts += "\nRows were matched to the kinship by position, for want of ids"
         dropped = describe_dropped(self.dropped) if self.dropped else ""
         return "\n".join(filter(None, [f"{method}: {records.formula}", counts, dropped, *notes]))
 

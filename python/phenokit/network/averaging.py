@@ -13,7 +13,7 @@ from phenokit.data import Floats
 from phenokit.errors import InputError, listing, number_from, whole_number
 from phenokit.network.result import Network
 from phenokit.network.sample import Sample, read_sample
-from phenokit.network.settings import ALGORITHMS, Marks, Search, algorithm_name
+from phenokit.network.settings import ALGORITHMS, Marks, Search, algorithm_name, as_marks
 from phenokit.runtime import distribute
 
 if TYPE_CHECKING:
@@ -69,9 +69,9 @@ class AveragedNetwork(Network):
                 raise InputError("only a consensus of bootstrapped networks has a threshold")
             again = [n.at_threshold(threshold) for n in self.networks if isinstance(n, type(self))]
             return _consensus(again, self.settings["agreement"])
-        dag, pattern = _average(
-            self._strength, self._direction, number_from("threshold", threshold, 0, 1)
-        )
+        threshold = number_from("threshold", threshold, 0, 1)
+        barred = as_marks(self._sample, self.settings["forbidden"], "forbidden")
+        dag, pattern = _average(self._strength, self._direction, threshold, barred)
         settings = {**self.settings, "threshold": threshold}
         return replace(self, _dag=dag, _pattern=pattern, settings=settings)
 
@@ -85,15 +85,19 @@ class AveragedNetwork(Network):
 
 
 def _assemble(
-    kept: Marks, directed: Marks, strength: Floats, direction: Floats
+    kept: Marks, directed: Marks, strength: Floats, direction: Floats, barred: Marks
 ) -> tuple[Marks, Marks]:
     """A DAG and its pattern. An edge whose usual direction would close a cycle with stronger edges
-    is turned round and left undirected, since the replicates do not doubt the edge itself."""
+    is turned round and left undirected, since the replicates do not doubt the edge itself; or is
+    dropped, if that other direction is `barred`."""
     usual = (direction > direction.T) | np.triu(direction == direction.T)
     arcs = np.argwhere(kept & (directed | (usual & ~directed.T)))
     dag, pattern = np.zeros_like(kept), kept & ~directed.T
     leads = np.eye(len(kept), dtype=bool)
     for a, b in sorted(map(tuple, arcs), key=lambda x: (~directed[x], -strength[x], -direction[x])):
+        if leads[b, a] and barred[b, a]:
+            pattern[a, b] = False
+            continue
         if leads[b, a]:
             pattern[b, a] = True
             a, b = b, a
@@ -102,9 +106,11 @@ def _assemble(
     return dag, pattern
 
 
-def _average(strength: Floats, direction: Floats, threshold: float) -> tuple[Marks, Marks]:
+def _average(
+    strength: Floats, direction: Floats, threshold: float, barred: Marks
+) -> tuple[Marks, Marks]:
     kept = (strength > threshold) | (strength == 1)
-    return _assemble(kept, direction > DIRECTED, strength, direction)
+    return _assemble(kept, direction > DIRECTED, strength, direction, barred)
 
 
 def _replicates(rows: Floats, search: Search, start: int, stop: int) -> Floats:
@@ -179,7 +185,7 @@ def bootstrap_network(
     return AveragedNetwork(
         sample,
         search.criterion,
-        *_average(strength, direction, threshold),
+        *_average(strength, direction, threshold, ~search.allowed),
         False,
         f"averaged over {replicates} bootstraps of {ALGORITHMS[search.algorithm]}",
         strength,
@@ -211,7 +217,7 @@ def _consensus(networks: Sequence[Network], agreement: float) -> AveragedNetwork
     direction = (strengths * directions).mean(axis=0) / np.where(strength > 0, strength, 1)
     kept = joined.any(axis=0) & (joined.mean(axis=0) >= agreement)
     somewhere = marks.sum(axis=0) > 0
-    dag, pattern = _assemble(kept, somewhere & ~somewhere.T, strength, direction)
+    dag, pattern = _assemble(kept, somewhere & ~somewhere.T, strength, direction, ~somewhere)
     share = "all" if agreement == 1 else f"at least {agreement:.0%}"
     names = [network.settings.get("algorithm", "given") for network in networks]
     return AveragedNetwork(

@@ -119,8 +119,6 @@ def intervene(
         )
         errors = fits.effect_errors(targets, shifts, sample.spreads)
     else:
-        if len(targets) > sample.rows - 2:
-            raise InputError(f"{sample.rows} rows are too few to select on so many traits")
         slopes, variances, inverse = sample.regression(slice(None), targets)
         lowest = highest = slopes @ shifts
         errors = np.sqrt(variances * (shifts @ inverse @ shifts))

@@ -193,7 +193,8 @@ class Network(Result):
             + ("edge" if edges == 1 else "edges")
             + (f", {open_} of undetermined direction" if open_ else ""),
         ]
-        return "\n".join(lines + ([describe_dropped(self.dropped)] if self.dropped else []))
+        lines += [describe_dropped(self.dropped) if self.dropped else "", self._sample.caution]
+        return "\n".join(filter(None, lines))
 
     def _summary(self) -> pd.DataFrame | None:
         edges = self.edges

@@ -10,7 +10,7 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Dataset, Floats, Ids, Indices, as_dataset, as_floats, canonical_order
-from phenokit.data.frames import is_frame
+from phenokit.data.frames import is_frame, is_pandas
 from phenokit.data.rank import SINGULAR, check_not_singular
 from phenokit.data.variables import split_ids
 from phenokit.errors import InputError, listing, unknown, warn
@@ -18,6 +18,7 @@ from phenokit.formula.frame import describe_dropped
 
 MAX_TRAITS = 2000
 MIN_ROWS = 4
+MAX_LENGTH = 1e60
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,8 @@ class Sample:
     means: Floats
     scatter: Floats
     dropped: Ids
+    caution: str
+    """What the source of the table says about its rows."""
 
     def position(self, trait: Any) -> int:
         if str(trait) not in self.names:
@@ -43,6 +46,11 @@ class Sample:
 
     def regression(self, traits: Any, on: Indices) -> tuple[Floats, Floats, Floats]:
         """Slopes, residual variances, and the inverse of the predictors' cross-products."""
+        if len(on) > self.rows - 2:
+            raise InputError(
+                f"{self.rows} rows are too few to regress a trait on {len(on)} others; "
+                "keep fewer edges, or select on fewer traits"
+            )
         unit = np.outer(self.spreads[on], self.spreads[on])
         inverse = np.linalg.inv(self.scatter[np.ix_(on, on)] / unit) / unit
         products = self.scatter[traits][..., on]
@@ -110,8 +118,10 @@ def read_sample(data: Any) -> tuple[Sample, Floats]:
     scatter = _core.matmul(centred.T, centred)
     scatter = (scatter + scatter.T) / 2
     lengths = np.sqrt(np.diag(scatter))
-    if extreme := [names[i] for i in by_name[~np.isfinite(lengths)]]:
-        raise InputError(f"the values of {listing(extreme)} are too large to square; rescale them")
+    # The scores square the cross-products.
+    in_range = (lengths == 0) | ((lengths > 1 / MAX_LENGTH) & (lengths < MAX_LENGTH))
+    if extreme := [names[i] for i in by_name[~in_range]]:
+        raise InputError(f"the values of {listing(extreme)} are too extreme; rescale them")
     is_constant = lengths <= 1e-14 * np.sqrt(len(values)) * np.abs(means)
     if constant := [names[i] for i in by_name[is_constant]]:
         raise InputError(f"the traits {listing(constant)} are constant; drop them")
@@ -126,6 +136,7 @@ def read_sample(data: Any) -> tuple[Sample, Floats]:
         means[order],
         scatter[np.ix_(order, order)],
         dropped,
+        str(data.attrs.get("caution", "")) if is_pandas(data) else "",
     )
     sample.check_rank()
     return sample, centred.take(order, axis=1)

@@ -100,3 +100,12 @@ pub fn pool(threads: usize) -> Result<Arc<ThreadPool>> {
     *cached = Some(CachedPool { process, threads, pool: Arc::clone(&pool) });
     Ok(pool)
 }
+
+/// Run `work`, which must be `#[inline(always)]`, compiled for this processor's widest vectors.
+///
+/// The bound matters. A closure handed straight to pulp is called through a shim, which the
+/// compiler need not inline, and then the closure keeps the baseline instruction set.
+#[inline(always)]
+pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {
+    pulp::Arch::new().dispatch(work)
+}

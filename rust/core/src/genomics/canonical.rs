@@ -1,13 +1,13 @@
 //! The basis of the traits in which both covariance matrices are diagonal.
 
 use ndarray::{Array2, ArrayView2};
-use pulp::Arch;
 
 use super::lower_entries;
 use crate::linalg::symmetric_eigen;
 use crate::posterior::small::{
     add_scaled, cholesky, dot, log_determinant, solve_lower, solve_transposed,
 };
+use crate::runtime::vectorised;
 
 /// Something of the genetic covariance, and the same of the residual one.
 pub(super) type Pair = [Array2<f64>; 2];
@@ -25,7 +25,7 @@ pub(super) fn factors(entries: &[f64], traits: usize) -> Pair {
 /// `a b`, for a small `a` and a `b` with contiguous rows.
 pub(super) fn combine(a: ArrayView2<'_, f64>, b: &Array2<f64>) -> Array2<f64> {
     let mut out = Array2::zeros((a.nrows(), b.ncols()));
-    Arch::new().dispatch(
+    vectorised(
         #[inline(always)]
         || {
             for (out, weights) in rows_mut(&mut out).zip(a.rows()) {
@@ -85,7 +85,7 @@ impl Canonical {
         });
         let mut weights = Array2::zeros((traits, spectrum.len()));
         let mut ln_determinant = spectrum.len() as f64 * log_determinant(lower, traits);
-        Arch::new().dispatch(
+        vectorised(
             #[inline(always)]
             || {
                 for ((row, genetic), residual) in rows_mut(&mut weights).zip(&genetic).zip(residual)
@@ -110,7 +110,7 @@ impl Canonical {
         let (traits, count) = self.weights.dim();
         let mut sums = [0; 2].map(|_| Array2::zeros((traits, traits)));
         let mut scaled = vec![1.0; count];
-        Arch::new().dispatch(
+        vectorised(
             #[inline(always)]
             || {
                 for (j, weights) in rows(&self.weights).enumerate() {

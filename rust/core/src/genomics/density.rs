@@ -1,13 +1,13 @@
 //! The posterior density of the two covariance matrices, given complete records.
 
 use ndarray::{Array1, Array2};
-use pulp::Arch;
 
 use super::canonical::{Canonical, Pair, combine, factors, rows, rows_mut, transposed};
 use super::hamiltonian::Point;
 use super::{Records, lower_entries};
 use crate::posterior::Stream;
 use crate::posterior::small::{add_scaled, dot, inverse_from_factor, solve_transposed};
+use crate::runtime::vectorised;
 use crate::{Error, Result};
 
 /// A density proportional to `|Σ|^(−(df + t + 1)/2) exp(−tr(scale Σ⁻¹)/2)`.
@@ -113,7 +113,7 @@ impl Density<'_> {
         let (forward, mut solved) = (&basis.forward, solved.clone());
         let (traits, mut weighted) = (solved.nrows(), Array2::zeros(solved.dim()));
         let (mut own, mut pull) = (vec![0.0; traits], vec![0.0; traits]);
-        Arch::new().dispatch(
+        vectorised(
             #[inline(always)]
             || {
                 for (gap, lacking) in records.gaps.iter().enumerate() {

@@ -5,14 +5,15 @@
 
 use ndarray::parallel::prelude::*;
 use ndarray::{ArrayView2, ArrayViewMut2, Axis};
-use pulp::Arch;
 
 use crate::Result;
 use crate::posterior::small::dot;
 use crate::runtime::Control;
+use crate::runtime::vectorised;
 
-/// Lines that are compared with one line at once.
-const LANES: usize = 16;
+/// Lines that are compared with one line at once. With few, the compiler unrolls this loop and
+/// vectorises the strided one over the markers instead.
+const LANES: usize = 128;
 /// Rows of the result that a thread takes at once.
 const ROWS: usize = 32;
 
@@ -32,8 +33,8 @@ fn pack(counts: &[f64], used: &[u64]) -> Option<Vec<Word>> {
 }
 
 #[inline(always)]
-fn products(own: &[Word], others: &[[[u64; LANES]; 2]]) -> [i64; LANES] {
-    let mut sums = [0; LANES];
+fn products(own: &[Word], others: &[[[u64; LANES]; 2]], sums: &mut [i64; LANES]) {
+    *sums = [0; LANES];
     for ([homozygous, counted], others) in own.iter().zip(others) {
         for lane in 0..LANES {
             let shared = homozygous & others[0][lane];
@@ -41,7 +42,6 @@ fn products(own: &[Word], others: &[[[u64; LANES]; 2]]) -> [i64; LANES] {
             sums[lane] += i64::from(shared.count_ones()) - 2 * i64::from(opposite.count_ones());
         }
     }
-    sums
 }
 
 /// Add the products of the `used` markers' centred counts to the lower triangle of `sums`. If they
@@ -59,7 +59,7 @@ pub(super) fn add_products(
     let constant = centres.iter().sum::<f64>() + dot(&centres, &centres) / 2.0;
     let line = |row: usize| {
         let counts = counts.row(row).to_slice()?;
-        let words = Arch::new().dispatch(
+        let words = vectorised(
             #[inline(always)]
             || pack(counts, &mask),
         )?;
@@ -80,15 +80,16 @@ pub(super) fn add_products(
     }
     let blocks = sums.axis_chunks_iter_mut(Axis(0), ROWS).into_par_iter().enumerate();
     blocks.with_max_len(1).try_for_each(|(block, mut sums)| {
-        Arch::new().dispatch(
+        vectorised(
             #[inline(always)]
             || {
+                let mut found = [0; LANES];
                 for (row, out) in (block * ROWS..).zip(sums.outer_iter_mut()) {
                     let out = out.into_slice().expect("contiguous rows")[..=row].chunks_mut(LANES);
                     let others = groups.chunks_exact(mask.len()).zip(shifts.chunks(LANES));
                     for (out, (others, theirs)) in out.zip(others) {
-                        let products = products(&lines[row].0, others);
-                        for ((out, product), theirs) in out.iter_mut().zip(products).zip(theirs) {
+                        products(&lines[row].0, others, &mut found);
+                        for ((out, product), theirs) in out.iter_mut().zip(found).zip(theirs) {
                             *out += product as f64 - (shifts[row] + theirs);
                         }
                     }
