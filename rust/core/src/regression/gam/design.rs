@@ -1,4 +1,4 @@
-//! A design matrix of dense columns and of strips: a few neighbouring entries in each row.
+//! A design matrix of dense columns and of strips.
 
 use std::ops::Range;
 
@@ -7,107 +7,17 @@ use faer::{Accum, Par};
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, s};
 use rayon::prelude::*;
 
-use super::Cross;
+use super::{Cross, Strip};
 use crate::Result;
 use crate::linalg::{as_faer, as_faer_mut, matmul, product_into};
 use crate::runtime::Control;
 
-/// Rows that stay in cache while every pair of strips visits them.
+/// Dense rows that stay in cache, and rows of strips that do while every pair visits them.
 const TILE: usize = 256;
 const SHARE: usize = 16 * TILE;
 const MAX_SUMS: usize = 8;
 /// The most entries in all partial sums together.
 const MAX_SUMMED: usize = 32_000_000;
-
-/// Runs a loop, with the widths of cubic splines as constants that the compiler can unroll.
-macro_rules! with_widths {
-    ($first:expr, $second:expr, |$height:ident, $width:ident| $body:block) => {
-        match ($first, $second) {
-            (_, 0) => {}
-            (4, 4) => {
-                let ($height, $width) = (4, 4);
-                $body
-            }
-            (4, 1) => {
-                let ($height, $width) = (4, 1);
-                $body
-            }
-            ($height, $width) => $body,
-        }
-    };
-}
-
-/// `width` neighbouring entries in each row.
-#[derive(Debug, Clone, Copy)]
-pub struct Strip<'a> {
-    /// The column of each row's first entry. Empty if that is always the first.
-    starts: &'a [i64],
-    values: &'a [f64],
-    width: usize,
-    offset: usize,
-}
-
-impl<'a> Strip<'a> {
-    pub fn new(starts: &'a [i64], values: &'a [f64], width: usize) -> Self {
-        Self { starts, values, width, offset: 0 }
-    }
-
-    #[inline(always)]
-    fn at(&self, row: usize) -> (usize, &'a [f64]) {
-        let start = self.starts.get(row).map_or(0, |&start| start as usize);
-        (self.offset + start, &self.values[row * self.width..][..self.width])
-    }
-
-    fn tile(&self, rows: &Range<usize>) -> ArrayView2<'a, f64> {
-        let values = &self.values[rows.start * self.width..rows.end * self.width];
-        ArrayView2::from_shape((rows.len(), self.width), values).expect("whole rows")
-    }
-
-    /// `out += Σ weight a bᵀ`, where a row of `out` has `stride` entries.
-    fn add_outer(
-        &self,
-        other: &Self,
-        rows: &Range<usize>,
-        weights: &[f64],
-        out: &mut [f64],
-        stride: usize,
-    ) {
-        with_widths!(self.width, other.width, |height, width| {
-            for (row, weight) in rows.clone().zip(weights) {
-                let ((top, a), (left, b)) = (self.at(row), other.at(row));
-                for (i, a) in a[..height].iter().enumerate() {
-                    let out = &mut out[(top + i) * stride + left..][..width];
-                    let a = a * weight;
-                    out.iter_mut().zip(&b[..width]).for_each(|(out, b)| *out += a * b);
-                }
-            }
-        });
-    }
-
-    /// `out += scale aᵀ matrix b` for each row.
-    fn add_forms(
-        &self,
-        other: &Self,
-        rows: &Range<usize>,
-        scale: f64,
-        matrix: &Array2<f64>,
-        out: &mut [f64],
-    ) {
-        let (stride, matrix) = (matrix.ncols(), matrix.as_slice().expect("row by row"));
-        with_widths!(self.width, other.width, |height, width| {
-            for (row, out) in rows.clone().zip(out.iter_mut()) {
-                let ((top, a), (left, b)) = (self.at(row), other.at(row));
-                let line = |i: usize| dot(&matrix[(top + i) * stride + left..][..width], b);
-                *out += scale * (0..height).map(|i| a[i] * line(i)).sum::<f64>();
-            }
-        });
-    }
-}
-
-#[inline(always)]
-fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(&b[..a.len()]).map(|(a, b)| a * b).sum()
-}
 
 fn tiles(rows: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     let end = rows.end;
@@ -152,7 +62,7 @@ impl<'a> Design<'a> {
         let (mut strips, mut parts) = (vec![], vec![(0..raw, 0..free, None)]);
         for block in blocks {
             let width = block.transform.map_or(block.raw, |transform| transform.ncols());
-            strips.extend(block.strips.iter().map(|&strip| Strip { offset: raw, ..strip }));
+            strips.extend(block.strips.iter().map(|strip| strip.within(raw..raw + block.raw)));
             parts.push((raw..raw + block.raw, free..free + width, block.transform));
             (raw, free) = (raw + block.raw, free + width);
         }
@@ -189,7 +99,7 @@ impl<'a> Design<'a> {
 
     /// Every strip, with the forest's placed after the raw columns.
     fn every_strip(&self) -> impl Iterator<Item = Strip<'a>> {
-        let grouped = Strip { offset: self.raw, ..self.grouped };
+        let grouped = self.grouped.within(self.raw..self.raw + self.in_forest);
         [self.dense, grouped].into_iter().chain(self.strips.clone()).filter(|it| it.width > 0)
     }
 
@@ -200,12 +110,8 @@ impl<'a> Design<'a> {
         let raw: Vec<f64> = raw.iter().chain(&grouped).copied().collect();
         let mut out = vec![0.0; self.rows];
         out.par_chunks_mut(SHARE).enumerate().for_each(|(share, out)| {
-            for strip in self.every_strip() {
-                for (row, out) in (share * SHARE..).zip(out.iter_mut()) {
-                    let (start, values) = strip.at(row);
-                    *out += dot(values, &raw[start..]);
-                }
-            }
+            let rows = share * SHARE..share * SHARE + out.len();
+            self.every_strip().for_each(|strip| strip.add_times(&rows, &raw, out));
         });
         out
     }
@@ -222,12 +128,7 @@ impl<'a> Design<'a> {
         let size = self.raw + self.in_forest;
         let sum = |rows: Range<usize>| {
             let mut out = vec![0.0; size];
-            for strip in self.every_strip() {
-                for row in rows.clone() {
-                    let ((start, values), v) = (strip.at(row), v[row]);
-                    out[start..].iter_mut().zip(values).for_each(|(out, x)| *out += x * v);
-                }
-            }
+            self.every_strip().for_each(|it| it.add_transposed(&rows, &v[rows.clone()], &mut out));
             Array1::from(out)
         };
         let sums: Vec<_> = self.shares(size, 4).into_par_iter().map(sum).collect();
@@ -241,16 +142,24 @@ impl<'a> Design<'a> {
     fn half_cross(&self, rows: Range<usize>, weights: &[f64], control: &Control) -> Result<Cross> {
         let (d, k) = (self.dense.width, self.grouped.width);
         let mut sum = Cross::zeros(self.raw, self.in_forest, k);
-        for tile in tiles(rows, TILE) {
+        for tile in tiles(rows.clone(), TILE) {
             control.check()?;
             let weights = &weights[tile.clone()];
-            let halves: Vec<f64> = weights.iter().map(|weight| weight / 2.0).collect();
             let x = self.dense.tile(&tile);
+            if let Some(column) = x.as_slice().filter(|_| d == 1) {
+                sum.free[[0, 0]] += column.iter().zip(weights).map(|(x, w)| x * x * w).sum::<f64>();
+                continue;
+            }
             let weighted = &x * &ArrayView1::from(weights).insert_axis(Axis(1));
             let (full, lower) = (BlockStructure::Rectangular, BlockStructure::TriangularLower);
             let out = as_faer_mut(sum.free.slice_mut(s![..d, ..d]));
             let (a, b) = (as_faer(x.t()), as_faer(weighted.view()));
             triangular::matmul(out, lower, Accum::Add, a, full, b, full, 1.0, Par::Seq);
+        }
+        for tile in tiles(rows, SHARE) {
+            control.check()?;
+            let weights = &weights[tile.clone()];
+            let halves: Vec<f64> = weights.iter().map(|weight| weight / 2.0).collect();
             let [free, mixed, blocks] = [&mut sum.free, &mut sum.mixed, &mut sum.blocks]
                 .map(|part| part.as_slice_mut().expect("row by row"));
             for (i, strip) in self.strips.iter().enumerate() {
@@ -260,7 +169,7 @@ impl<'a> Design<'a> {
                 }
             }
             if k > 0 {
-                let own = Strip { starts: &[], ..self.grouped };
+                let own = self.grouped.aligned();
                 self.grouped.add_outer(&own, &tile, weights, blocks, k);
                 for other in self.strips.iter().chain([&self.dense]) {
                     self.grouped.add_outer(other, &tile, weights, mixed, self.raw);
@@ -310,7 +219,7 @@ impl<'a> Design<'a> {
                 }
             }
             if self.grouped.width > 0 {
-                let own = Strip { starts: &[], ..self.grouped };
+                let own = self.grouped.aligned();
                 self.grouped.add_forms(&own, &tile, 1.0, &matrix.blocks, out);
                 for other in self.strips.iter().chain([&self.dense]) {
                     self.grouped.add_forms(other, &tile, 2.0, &matrix.mixed, out);

@@ -1,6 +1,7 @@
 //! From a model to its smoothing parameters and coefficients.
 
 use ndarray::{Array1, Array2, ArrayView1};
+use rayon::prelude::*;
 
 use super::criterion::{Integral, Optimum, Smoothing, search};
 use super::laplace::Laplace;
@@ -94,14 +95,15 @@ impl Model<'_> {
 
     /// Expected weights at unit scale.
     fn working_weights(&self, eta: &[f64]) -> Vec<f64> {
-        let mut at = Predictors(self.constants);
+        let at = Predictors(self.constants);
         let scale = if self.quasi { 1.0 } else { self.precision(at).recip() };
         let weight = |(row, &eta): (usize, &f64)| {
+            let mut at = at;
             at.0[MEAN] = eta;
             let unit = self.family.working_weight(self.responses.size.at(row), &at);
             unit * scale * self.responses.weight.at(row)
         };
-        eta.iter().enumerate().map(weight).collect()
+        eta.par_iter().enumerate().with_min_len(MANY_ROWS).map(weight).collect()
     }
 
     fn less_offset(&self, eta: &[f64]) -> Vec<f64> {

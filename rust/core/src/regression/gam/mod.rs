@@ -18,13 +18,15 @@ mod neighbours;
 mod penalties;
 mod posterior;
 mod splines;
+mod strip;
 mod thin_plate;
 
 pub use cross::Cross;
-pub use design::{Block, Design, Strip};
+pub use design::{Block, Design};
 pub use fit::{Fit, Model, Parameter, fit};
 pub use neighbours::neighbour_differences;
 pub use penalties::{Forest, Penalties};
 pub use posterior::{Posterior, Traces};
 pub use splines::b_splines;
+pub use strip::Strip;
 pub use thin_plate::Radial;
