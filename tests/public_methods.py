@@ -138,6 +138,10 @@ def _counts(s):
     return pk.glm("count ~ x + group", s.table, family="negative_binomial")
 
 
+def _additive(s):
+    return pk.gam('y ~ s(x, k=5) + s(id, bs="mrf") + s(site, bs="re")', s.table, tree=s.tree)
+
+
 def _mixed(s):
     return pk.lmm("y ~ x + (1 | site)", s.table)
 
@@ -177,6 +181,10 @@ CASES = {
     "fit_network": lambda s: pk.fit_network([("t0", "t1"), ("t2", "t1")], s.traits),
     "fix_angle": lambda s: pk.fix_angle(s.landmarks, joint=0, arms=(2, 6), moving=[6, 7]),
     "flip_mirrored": lambda s: pk.flip_mirrored(s.damaged),
+    "gam": _additive,
+    "gam.check_basis": lambda s: _additive(s).check_basis(s.draws),
+    "gam.cross_validate": lambda s: _additive(s).cross_validate("site", folds=2),
+    "gam.diagnose": lambda s: _additive(s).diagnose(),
     "gblup": lambda s: pk.gblup("t0 + t1 ~ x", s.table, s.kinship),
     "gblup.cross_validate": lambda s: pk.gblup("t0 ~ x", s.table, s.kinship).cross_validate(3),
     "geometric_null": lambda s: pk.geometric_null(s.aligned),
@@ -219,6 +227,7 @@ CASES = {
     "modularity": lambda s: pk.modularity(s.aligned, MODULES, tree=s.tree, **s.test),
     "module_eigenanalysis": lambda s: pk.module_eigenanalysis(s.aligned, MODULES),
     "module_map": lambda s: pk.module_map(s.aligned, MODULES),
+    "neighbour_graph": lambda s: pk.neighbour_graph(PAIRS),
     "outliers": lambda s: pk.outliers(s.landmarks),
     "parallel_analysis": lambda s: pk.parallel_analysis(s.traits),
     "partial_warps": lambda s: pk.partial_warps(s.aligned),
@@ -228,19 +237,23 @@ CASES = {
     "phylo_signal.effect": lambda s: pk.phylo_signal(s.aligned, s.tree, **s.test).effect_size(),
     "phylo_signal.eigen": lambda s: pk.phylo_signal(s.traits, s.tree, **s.test).eigen(),
     "pls": lambda s: pk.pls(s.aligned, s.traits, **s.test),
+    "random_walk": lambda s: pk.random_walk(s.table["x"]),
     "resistant_gpa": lambda s: pk.resistant_gpa(s.landmarks),
     "simulate_tree": lambda s: pk.simulate_tree(s.n),
     "spatial_null": lambda s: pk.spatial_null(s.aligned),
     "symmetry": lambda s: pk.symmetry(s.landmarks, pairs=PAIRS, **s.test),
+    "trait_dendrogram": lambda s: pk.trait_dendrogram(s.traits),
     "weighted_gpa": lambda s: pk.weighted_gpa(s.landmarks),
 }
 # These return no result: a file, a figure, a plain array or a setting.
 WITHOUT_RESULTS = {
     "bending_energy",
+    "crps",
     "decorrelate",
     "genomic_relationship",
     "options",
     "pedigree_relationship",
+    "simulate_trends",
     "sliders_along",
     "warp",
 }

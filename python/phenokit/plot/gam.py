@@ -1,4 +1,4 @@
-"""The smooths of an additive model."""
+"""The smooths of an additive model, its penalties and its scores."""
 
 from typing import Any
 
@@ -7,12 +7,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from phenokit.data import Factor, Floats
+from phenokit.data.ids import id_text
 from phenokit.effects import Linear
 from phenokit.errors import InputError, unknown, whole_number
 from phenokit.family import invert_link
 from phenokit.plot.effects import scatter
 from phenokit.plot.style import ACCENT, MAIN, MUTED, PALETTE, axes, literal
 from phenokit.regression.gam.estimation import Estimation
+from phenokit.regression.gam.fields import Penalty
 from phenokit.regression.gam.layout import Part
 from phenokit.regression.gam.margins import Field
 from phenokit.regression.gam.predictor import Evaluated
@@ -230,7 +232,7 @@ def plot_smooth(
             names, seen = cells.labels, np.ones(len(cells.levels), bool)
         else:
             given, seen = first.at(np.arange(len(first.places))), np.isin(first.places, first.seen)
-            names = Factor(np.zeros(0, np.int64), first.levels or ()).labels
+            names = tuple(map(id_text, first.levels or ()))
         linear = _evaluate(estimation, part, given, unconditional)
         _levels(ax, names, linear, confidence, seen, part.smooth.draft.term.kind == "re")
         ax.set_xlabel(literal(", ".join(labels)))
@@ -273,3 +275,36 @@ def plot_smooths(fit: Any, count: int, options: dict[str, Any]) -> Figure:
         ax = fit.plot(figure.add_subplot(rows, columns, term + 1), term=term, **options)
         ax.spines[["top", "right"]].set_visible(False)
     return figure
+
+
+def plot_penalty(penalty: Penalty, ax: Axes | None) -> Axes:
+    """The figure of `Penalty.plot`."""
+    ax, reach = axes(ax), float(np.abs(penalty.values).max())
+    image = ax.imshow(penalty.values, cmap="RdBu_r", vmin=-reach, vmax=reach)
+    shown = range(0, len(penalty.levels), -(-len(penalty.levels) // (MAX_TICKS // 2)))
+    names = [literal(id_text(penalty.levels[i])) for i in shown]
+    ax.set_xticks(shown, names, rotation=90, size="small")
+    ax.set_yticks(shown, names, size="small")
+    ax.figure.colorbar(image, ax=ax, label="Precision")
+    return ax
+
+
+def plot_scores(rows: Any, ax: Axes | None) -> Axes:
+    """The figure of `Scores.plot`."""
+    ax, inside = axes(ax), rows["covered"].to_numpy()
+    fit, observed = rows["fit"].to_numpy(), rows["observed"].to_numpy()
+    ax.vlines(
+        fit,
+        rows["lower"],
+        rows["upper"],
+        "#DDDDDD",
+        linewidth=0.8,
+        zorder=0,
+        rasterized=len(fit) > 5000,
+    )
+    ax.plot(*[[fit.min(), fit.max()]] * 2, color="black", linewidth=0.8)
+    scatter(ax, fit[inside], observed[inside], label=f"inside its interval ({inside.mean():.0%})")
+    scatter(ax, fit[~inside], observed[~inside], ACCENT, label="outside")
+    ax.set(xlabel="Predicted", ylabel="Observed")
+    ax.legend(frameon=False)
+    return ax

@@ -37,6 +37,7 @@ POWERS = (-4.6, 4.6)
 """A Tweedie's power stays between 1.01 and 1.99."""
 OBSERVED = ("nbinom1", "beta_binomial", "ordered_beta")
 """The families whose expected information has no closed form."""
+LEAST_RESIDUAL_DF = 0.5
 UNDETERMINED = 1e4
 """A variance of a row's predictor that only an infinite estimate gives."""
 
@@ -370,6 +371,11 @@ class Estimation:
                 f"The model separates {len(self.separated)} rows ({listing(self.separated)}) "
                 "perfectly, so some estimates are infinite and their errors mean nothing; merge "
                 'levels, or make the factor random with s(factor, bs="re")'
+            )
+        elif self.problem.scale_power and self.df_residual < LEAST_RESIDUAL_DF:
+            notes.append(
+                "The smooths pass through every row, so the noise cannot be estimated and the "
+                "errors are too small; lower k"
             )
         elif not self.solution.converged:
             notes.append(

@@ -19,6 +19,7 @@ from phenokit.tree import Tree
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
 MAX_LEVELS = 10_000
 ROUNDING = 1e-6
@@ -55,6 +56,12 @@ class Penalty(Result):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
         return np.array(self.values, dtype)
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the matrix."""
+        from phenokit.plot.gam import plot_penalty
+
+        return plot_penalty(self, ax)
 
     def _heading(self) -> str:
         return f"Penalty: {self.description} over {len(self.levels)} levels: {listing(self.levels)}"

@@ -324,7 +324,9 @@ class AdditiveModel(Effects, AdditiveSummary):
         draws, residuals = as_permutations(permutations), self.residuals
         own = residuals["deviance" if np.isfinite(self.deviance) else "pearson"].to_numpy()
         heading = f"{self._title('Basis sizes')}\n{describe_permutations(draws.settings)}"
-        return Table(basis_table(self._estimation, own, draws), heading, settings=draws.settings)
+        return Table(
+            basis_table(self._estimation, own, draws), heading, type(self), settings=draws.settings
+        )
 
     def diagnose(self, *, simulations: int | None = None, seed: int = 0) -> Diagnosis:
         """Check the model by its quantile residuals, as for `glm`, and check its basis sizes."""

@@ -160,6 +160,13 @@ class Margin:
         strengths, axes = _core.symmetric_eigen(self._matrix())
         strengths = np.maximum(strengths, 1e-16 * strengths[0])
         strengths[self.size - self.null :] = 0
+        if self.null > 1:
+            # Rounding chose the null space's axes. These start with the constant instead.
+            flat, width = axes[:, -self.null :], self.basis.width
+            plate = isinstance(self.basis, ThinPlate)
+            simplest = np.eye(width)[:, -self.null :] if plate else np.ones((width, 1))
+            raw = flat if self.transform is None else self.transform @ flat
+            flat[:] = flat @ np.linalg.qr(np.linalg.lstsq(raw, simplest)[0], "complete")[0]
         return self.changed(axes, strengths)
 
     def centred(self, variables: Variables) -> Margin:
@@ -182,9 +189,7 @@ class Margin:
         assert not isinstance(turned.penalty, Tree)
         values = turned.values(variables)
         flat = values[:, rank:]
-        level = np.linalg.lstsq(flat, np.ones((len(flat), 1)))[0]
-        ordered = np.linalg.qr(np.hstack([level, np.eye(self.null)[:, ::-1]]))[0]
-        unit = ordered @ np.linalg.inv(np.linalg.qr(flat @ ordered, "r")) * len(flat) ** 0.5
+        unit = np.linalg.inv(np.linalg.qr(flat, "r")) * len(flat) ** 0.5
         change = np.zeros((self.size, self.size))
         change[rank:, rank:] = unit
         change[:rank, :rank] = np.diag(turned.penalty[:rank] ** -0.5)

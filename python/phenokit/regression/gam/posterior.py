@@ -121,6 +121,12 @@ class Posterior:
     def covariance(self, unconditional: bool) -> Cross:
         return self.unconditional if unconditional else self.conditional
 
+    def variances(self, unconditional: bool) -> Floats:
+        """Of each coefficient."""
+        free, _, blocks = self.covariance(unconditional)
+        rows = np.arange(len(blocks))
+        return np.append(free.diagonal(), blocks[rows, rows % max(blocks.shape[1], 1)])
+
     def errors(self, n: int, seed: int, unconditional: bool) -> Floats:
         """Draws of the coefficients less their estimates, one a row."""
         noise = np.random.default_rng([seed, 1]).standard_normal((n, len(self._axes[1]))).T

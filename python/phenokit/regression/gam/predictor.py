@@ -105,9 +105,7 @@ class Evaluated:
             if not len(new):
                 continue
             errors[:, part.unseen] = 0
-            spreads = np.sqrt(
-                posterior.scale * posterior.columns(part.unseen)[part.unseen].diagonal()
-            )
+            spreads = np.sqrt(posterior.variances(unconditional)[part.unseen])
             values = self.matrix.combined(eye_array(rows, format="csr")[new])[
                 :, part.unseen
             ].toarray()

@@ -19,7 +19,7 @@ from phenokit.regression.gam.fields import Penalty
 from phenokit.regression.gam.layout import lay_out
 from phenokit.regression.gam.smooths import Draft
 from phenokit.regression.gam.terms import SmoothTerm, read_term, smooth_variables
-from phenokit.regression.model import Options, specify
+from phenokit.regression.model import Model, Options, specify
 from phenokit.tree import Tree
 
 
@@ -54,6 +54,7 @@ class Recipe:
                 evaluate(term.nodes[str(term.by)]), "ordered", False
             )
             drafts.append(Draft.of(term, variables, self.penalties, self.knots, ordered))
+        _check_repeated(drafts, model)
         columns = model.likelihood.columns[MEAN]
         layout, matrix = lay_out(columns, design.intercept, drafts, variables, self.select)
         counts = Counter(part.name for part in layout.parts)
@@ -63,6 +64,18 @@ class Recipe:
                 "ways, write it as I(x), or as C(x) for a factor, in one of them"
             )
         return Estimation.of(model, layout, matrix, variables, self.restricted)
+
+
+def _check_repeated(drafts: Sequence[Draft], model: Model) -> None:
+    """A Gaussian's noise is already a random effect of each row."""
+    rows = model.likelihood.rows
+    if model.family.name in ("gaussian", "lognormal") and len(model.likelihood.responses.size) == 1:
+        for draft in drafts:
+            if draft.term.kind == "re" and not draft.term.multipliers and draft.size > rows:
+                raise InputError(
+                    f"{draft.term.name} has a level for each row, so it cannot be told from the "
+                    "noise; remove it"
+                )
 
 
 def _check_used(
@@ -77,15 +90,15 @@ def _check_used(
         )
 
 
-def field_levels(formula: Any, data: Dataset, linked: Sequence[str]) -> dict[str, tuple[Any, ...]]:
-    """The levels of each variable that has the basis mrf, in all the rows."""
+def field_levels(formula: Any, data: Dataset, given: Sequence[str]) -> dict[str, tuple[Any, ...]]:
+    """The levels of each variable that is an mrf, or could be one, in all the rows."""
     evaluate, levels = Evaluator(data, {}), {}
-    for term in (read_term(call, evaluate, linked) for call in formula.smooths):
+    for term in (read_term(call, evaluate, data.keys()) for call in formula.smooths):
         for label in (margin.labels[0] for margin in term.margins if margin.basis == "mrf"):
             with np.errstate(all="ignore"):
                 value = evaluate(term.nodes[label])
             own = value.factor if isinstance(value, Coded) else as_factor(value, repr(label))
-            levels[term.column(label) if term.column(label) in linked else label] = own.levels
+            levels[label if label in given else term.column(label)] = own.levels
     return levels
 
 

@@ -23,6 +23,7 @@ from phenokit.result import Result
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
 COLUMNS = ("observed", "fit", "lower", "upper", "crps", "log_score", "covered")
 DRAWS = 2000
@@ -85,6 +86,12 @@ class Scores(Result):
     @property
     def rmse(self) -> float:
         return float(self.table["rmse"].iloc[-1])
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw what was observed against what was predicted, with the intervals."""
+        from phenokit.plot.gam import plot_scores
+
+        return plot_scores(self.rows, ax)
 
     def _heading(self) -> str:
         return self._title

@@ -156,7 +156,7 @@ def _rank(estimation: Estimation, part: Part) -> int:
     return max(int(seen.sum()) - absorbed, 1)
 
 
-def _by_moments(estimation: Estimation, part: Part, edf: float) -> Test:
+def by_moments(estimation: Estimation, part: Part, edf: float) -> Test:
     """The statistic is the fall in penalised deviance. With the other smooths taken as random,
     its weights are the eigenvalues of the part's block of F."""
     posterior, coefficients = estimation.posterior, estimation.solution.coefficients
@@ -188,7 +188,7 @@ def smooth_tests(estimation: Estimation) -> list[Test]:
         elif (others if random else len(part.columns)) <= MAX_EXACT:
             test = _exactly(estimation, part, random)
         else:
-            test = _by_moments(estimation, part, edf)
+            test = by_moments(estimation, part, edf)
         divisor = test.ref_df if np.isfinite(estimation.df) and test.ref_df else 1
         tests.append(test._replace(statistic=test.statistic / divisor))
     return tests

@@ -21,6 +21,8 @@ from phenokit.tree import Tree
 
 SMALL_MATRIX = 100_000
 """With fewer entries, dense columns are quicker than strips."""
+NARROW = 100
+"""Up to this many columns, one product is quicker than picking them apart."""
 
 Storage = Literal["dense", "sparse", "forest"]
 
@@ -115,6 +117,8 @@ class Centring:
     shift: Floats
 
     def __call__(self, columns: Floats) -> Floats:
+        if len(columns) > columns.shape[1] <= NARROW:
+            return _core.matmul(columns, self(np.eye(columns.shape[1])))
         turned = columns[:, self.flat] @ self.rotation
         return np.hstack([columns[:, self.penalised] - turned[:, :1] * self.shift, turned[:, 1:]])
 
@@ -245,7 +249,10 @@ def _centred(smooth: Smooth, sums: Floats) -> Smooth:
     kept, flat = np.flatnonzero(penalised), np.flatnonzero(~penalised)
     if np.linalg.norm(sums[flat]) <= 1e-8 * np.linalg.norm(sums):
         return replace(smooth, constraints=(sums * penalised)[None])
-    rotation, length = np.linalg.qr(sums[flat, None], "complete")
+    # Each other direction is centred in turn, so that one which an earlier term has can go whole.
+    pivot, axes = np.abs(sums[flat]).argmax(), np.eye(len(flat))
+    axes[pivot] -= sums[flat] / sums[flat[pivot]]
+    rotation, length = np.linalg.qr(np.column_stack([sums[flat], np.delete(axes, pivot, axis=1)]))
     centring = Centring(kept, flat, rotation, sums[kept] / length[0, 0])
     strengths = smooth.strengths[:, [*kept, *flat[1:]]]
     transform = smooth.transform

@@ -180,7 +180,11 @@ class AdditiveSummary(Result):
     @property
     def smooths(self) -> pd.DataFrame:
         """`edf ref_df statistic p` of each smooth. The statistic is F if the scale is estimated,
-        and otherwise χ²."""
+        and otherwise χ².
+
+        P takes the smoothness as known. For a tensor on a tree that doubles the false positives,
+        so confirm a borderline one by comparing `reml` with and without the term.
+        """
         return self._smooths
 
     @property

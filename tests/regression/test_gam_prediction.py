@@ -1,0 +1,229 @@
+"""Predictions, draws, scores, checks and figures of additive models."""
+
+import numpy as np
+import pandas as pd
+import phenokit as pk
+import pytest
+from additive_models import PHYLO, curves, trends
+from numpy.testing import assert_allclose, assert_array_equal
+from phenokit.cli import main
+from scipy import integrate, stats
+
+DATA = curves()
+TRENDS, PENALTIES = trends()
+FIT = pk.gam(PHYLO, TRENDS, penalties=PENALTIES)
+
+
+def test_rows_without_a_response_and_levels_that_only_the_penalty_knows_are_predicted():
+    everything = FIT.predict(se=True)
+    assert len(FIT.fitted) == 9 * 18 == len(everything) - len(FIT.dropped)
+    complete = pk.gam(PHYLO, TRENDS.dropna(), penalties=PENALTIES)
+    assert_allclose(complete.predict(TRENDS, True), everything)
+    hidden = TRENDS["species"] == PENALTIES["species"].tips[2]
+    assert everything["se"][hidden].min() > everything["se"][TRENDS["y"].notna()].median()
+
+
+def test_a_missing_predictor_warns_and_gives_nan():
+    with pytest.warns(pk.DataWarning, match="1 row dropped for missing values: 4"):
+        fit = pk.gam(
+            "y ~ s(x)",
+            DATA.assign(x=DATA["x"].mask(DATA.index == 4), y=DATA["y"].mask(DATA.index == 9)),
+        )
+    assert fit.dropped == (4, 9)
+    assert fit.predict().index[fit.predict().isna()].tolist() == [4]
+
+
+def test_an_unseen_group_has_the_variance_among_groups():
+    fit = pk.gam('y ~ s(g, bs="re")', DATA)
+    among = fit.scale / fit.smoothing_parameters.iloc[0]
+    intercept, new = fit.coef.iloc[0], {"g": ["new", "other", "new", "g01"]}
+    expected = [intercept["estimate"], np.sqrt(intercept["se"] ** 2 + among)]
+    assert_allclose(fit.predict(new, True).iloc[0, :2], expected)
+    draws = fit.sample(4000, new).to_numpy()
+    assert_array_equal(draws[0], draws[2])
+    assert np.var(draws[0] - draws[1]) == pytest.approx(2 * among, rel=0.1)
+
+
+@pytest.mark.parametrize("unconditional", [False, True])
+@pytest.mark.parametrize(
+    "formula", [PHYLO, 'y ~ s(step, bs="mrf") + s(time, species, bs="fs", k=6)']
+)
+def test_posterior_draws_have_the_predicted_means_and_errors(formula, unconditional):
+    penalties = PENALTIES if formula == PHYLO else {"step": PENALTIES["step"]}
+    fit = pk.gam(formula, TRENDS, penalties=penalties)
+    predicted = fit.predict(se=True, unconditional=unconditional)
+    draws = fit.sample(30_000, unconditional=unconditional, seed=1)
+    assert (np.abs(draws.mean(axis=1) - predicted["fit"]) < 0.03 * predicted["se"]).all()
+    assert_allclose(draws.std(axis=1), predicted["se"], rtol=0.03)
+
+
+def test_terms_add_up_and_offsets_follow_new_data():
+    fit = pk.gam("count ~ h + w + s(x) + s(z, by=h)", DATA, "poisson", offset=np.log(DATA["w"]))
+    total = fit.predict_terms(DATA).sum(axis=1) + fit.coef["estimate"].iloc[0] + np.log(DATA["w"])
+    assert_allclose(total, fit.predict(scale="link"), atol=1e-10)
+    assert_allclose(fit.predict(DATA[:5], offset=np.log(DATA["w"][:5])), fit.fitted[:5])
+    with pytest.raises(pk.InputError, match="give offset="):
+        fit.predict(DATA)
+
+
+def test_marginal_means_and_contrasts_include_the_smooths():
+    fit = pk.gam("y ~ h + s(x, by=h)", DATA)
+    rows = fit.predict({"h": list("abc"), "x": [0.3] * 3}, True)
+    assert_allclose(fit.marginal_means("h", at={"x": 0.3}).table, rows)
+    pair = fit.contrasts("h", at={"x": 0.3}).table.loc["a - b"]
+    assert_allclose(
+        pair[["estimate", "se"]],
+        [rows["fit"][0] - rows["fit"][1], np.hypot(*rows["se"][:2])],
+        rtol=1e-6,
+    )
+    overall = FIT.marginal_means(at={"time": 5, "step": 5}).table
+    draws = FIT.sample(4000, TRENDS[TRENDS["time"] == 5].dropna()).mean()
+    assert_allclose(overall[["estimate", "se"]].iloc[0], [draws.mean(), draws.std()], rtol=0.04)
+
+
+def test_crps_is_the_integral_that_defines_it():
+    exact = integrate.quad(
+        lambda x: (stats.norm.cdf(x, 1, 2) - (x >= 2.5)) ** 2, -30, 30, points=[2.5]
+    )
+    assert pk.crps(2.5, 1, 2) == pytest.approx(exact[0])
+
+
+def test_gaussian_scores_use_each_rows_weight():
+    fit, new = pk.gam("y ~ s(x)", DATA, weights="w"), curves(50, 1)
+    mean, scores = fit.predict(new, True), fit.score(new, by="h")
+    sd = np.sqrt(mean["se"] ** 2 + fit.scale / new["w"])
+    assert_allclose(scores.rows["log_score"], -stats.norm.logpdf(new["y"], mean["fit"], sd))
+    assert_allclose(
+        scores.table.loc["b", "crps"], pk.crps(new["y"], mean["fit"], sd)[new["h"] == "b"].mean()
+    )
+    assert_allclose(fit.predict(new, interval="prediction")["upper"], scores.rows["upper"])
+
+
+@pytest.mark.parametrize("level", [0, 5])
+def test_scores_of_counts_are_those_of_the_mixture_over_the_posterior(level):
+    rng = np.random.default_rng(0)
+    data = DATA.assign(count=rng.poisson(np.exp(DATA["eta"] + level)))
+    fit, new = (
+        pk.gam('count ~ s(x) + s(z) + s(g, bs="re")', data, "poisson"),
+        data[:6].assign(g="new"),
+    )
+    link, rows = fit.predict(new, True, scale="link"), fit.score(new).rows
+    means = np.exp(stats.norm.ppf((np.arange(1500)[:, None] + 0.5) / 1500, link["fit"], link["se"]))
+    assert_allclose(
+        rows["log_score"], -np.log(stats.poisson.pmf(new["count"], means).mean(axis=0)), atol=0.01
+    )
+    grid = np.arange(30 + 1.5 * max(means.max(), new["count"].max()))[:, None]
+    below = stats.poisson.cdf(grid[:, None], means[7::15]).mean(axis=1)
+    exact = np.square(below - (grid >= new["count"].to_numpy())).sum(axis=0)
+    assert_allclose(rows["crps"], exact, rtol=0.1)
+
+
+def test_true_means_of_counts_and_labelled_outcomes_can_be_scored():
+    data = DATA.assign(mean=np.exp(DATA["eta"] + 1), fate=np.where(DATA["binary"], "lived", "died"))
+    fit = pk.gam('count ~ s(x) + s(z) + s(g, bs="re")', data, "negative_binomial")
+    scores = fit.score(data, truth="mean")
+    assert scores.coverage > 0.85
+    assert np.isfinite(scores.table).all().all()
+    lived = data[data["binary"]][:20]
+    by_label, by_number = (pk.gam(f"{y} ~ s(x)", data, "binomial") for y in ("fate", "binary"))
+    assert_allclose(by_label.score(lived).table, by_number.score(lived).table)
+
+
+def test_cross_validation_refits_without_each_species_or_without_later_times():
+    name, seen = PENALTIES["species"].tips[4], TRENDS.dropna()
+    scores = FIT.cross_validate("species")
+    without = pk.gam(PHYLO, seen[seen["species"] != name], penalties=PENALTIES)
+    assert_allclose(
+        scores.table.loc[name], without.score(seen[seen["species"] == name]).table.iloc[0]
+    )
+    assert sorted(scores.rows.index) == list(seen.index)
+    assert len(FIT.cross_validate("species", folds=3, truth="truth").rows) == len(seen)
+    forward = FIT.cross_validate(time="time", horizon=3, folds=2)
+    earlier = pk.gam(PHYLO, seen[seen["time"] <= 15], penalties=PENALTIES)
+    assert list(forward.table.index) == ["after 12", "after 15", "all"]
+    assert_allclose(forward.table.iloc[1], earlier.score(seen[seen["time"] > 15]).table.iloc[0])
+
+
+def test_a_basis_that_is_too_small_is_found():
+    rng = np.random.default_rng(0)
+    data = DATA.assign(
+        y=np.sin(6 * DATA["x"]) + np.sin(30 * DATA["x"]) / 2 + rng.normal(0, 0.2, 300)
+    )
+    small, large = (pk.gam(f"y ~ s(x, k={k}) + s(z)", data) for k in (6, 30))
+    assert small.check_basis().table["raise_k"].tolist() == [True, False]
+    assert "along s(x): try doubling k" in small.diagnose().verdict
+    assert not large.check_basis().table["raise_k"].any()
+    assert large.diagnose().ok
+    assert large.leverage.sum() == pytest.approx(large.edf)
+    assert large.simulate(200).sub(large.fitted, axis=0).to_numpy().var() == pytest.approx(
+        large.scale, rel=0.03
+    )
+
+
+def test_simulated_trends_are_more_alike_in_close_relatives():
+    tree = pk.Tree.from_newick("((a:0.01,b:0.01):1,(c:0.5,d:0.5):0.51);")
+    data = pk.simulate_trends(tree, 400, noise=0.2, seed=4)
+    wide = data.pivot(index="time", columns="species", values="truth")
+    assert_allclose([wide.mean(), wide.std()], [[0] * 4, [1] * 4], atol=1e-12)
+    assert wide.corr().loc["a", "b"] > 0.9 > wide.corr().loc["a", "c"]
+    assert (data["y"] - data["truth"]).std() == pytest.approx(0.2, rel=0.1)
+
+
+def test_each_kind_of_smooth_is_drawn():
+    formula = 'y ~ h + s(x, by=h) + ti(x, z) + s(g, bs="re") + s(h, g, bs="re")'
+    formula += ' + s(z, g, bs="fs", k=4) + ti(x, z, w, k=3)'
+    fit = pk.gam(formula, DATA)
+    assert sum(ax.get_label() != "<colorbar>" for ax in fit.figure().axes) == 8
+    x, y = fit.plot(term="s(x):hb", residuals=True).lines[-1].get_data()
+    new = DATA.iloc[[0] * len(x)].assign(x=x, h="b")
+    assert_allclose(y, fit.predict_terms(new)["s(x):hb"], atol=1e-10)
+    assert len(FIT.plot(term=1).lines) == 10
+    assert len(pk.gam("y ~ h + s(x, by=h)", DATA).plot_effect("x", by="h").lines) == 3
+
+
+def test_species_panels_show_the_predictions_in_the_order_of_the_tree():
+    tree, *panels = (
+        pk.gam(PHYLO, TRENDS.dropna()[::-1], penalties=PENALTIES).plot_species(truth="truth").axes
+    )
+    tips = PENALTIES["species"].tips
+    assert tuple(ax.get_title() for ax in panels) == tips == tuple(x.get_text() for x in tree.texts)
+    assert_allclose(
+        panels[2].lines[1].get_ydata(), FIT.predict()[TRENDS["species"] == tips[2]][:18], atol=1e-6
+    )
+
+
+def test_the_command_fits_predicts_and_draws(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    TRENDS.to_csv("trends.csv", index=False)
+    pk.write_tree(PENALTIES["species"], "tree.nwk")
+    PENALTIES["species"].precision().to_csv("precision.csv")
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            main(["gam", "trends.csv", "-f", PHYLO, *arguments])
+        return stopped.value.code, *capsys.readouterr()
+
+    status, out, _ = run(
+        "--tree",
+        "tree.nwk",
+        "--predictions",
+        "fit.csv",
+        "--figure",
+        "a.png",
+        "--species-figure",
+        "b.pdf",
+    )
+    assert status == 0
+    assert "a random walk over 20 levels" in out
+    assert_allclose(pd.read_csv("fit.csv")[["fit", "se", "lower", "upper"]], FIT.predict(se=True))
+    assert (tmp_path / "a.png").stat().st_size * (tmp_path / "b.pdf").stat().st_size
+    assert (
+        run("--penalty", "species=precision.csv", "--forecast", "time", "-o", "scores.csv")[0] == 0
+    )
+    assert_allclose(
+        pd.read_csv("scores.csv")["crps"], FIT.cross_validate(time="time").table["crps"], rtol=1e-5
+    )
+    assert run()[::2] == (
+        1,
+        "error: 'species' needs a penalty; give --tree, --neighbours or --penalty\n",
+    )
