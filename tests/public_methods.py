@@ -157,6 +157,8 @@ def _compared_effects(s):
 
 # A name is that of the public function, and then anything that tells its cases apart.
 CASES = {
+    "GenDA": lambda s: pk.GenDA(n_latent=1).fit(s.traits, s.groups),
+    "MultiDA": lambda s: pk.MultiDA(penalty=1).fit(s.aligned, s.groups),
     "ancestral_states": lambda s: pk.ancestral_states(s.aligned, s.tree),
     "bayesian_gblup": lambda s: pk.bayesian_gblup(
         "t0 + t1 ~ x", s.table, s.kinship, chains=2, draws=500, warmup=200 + s.draws

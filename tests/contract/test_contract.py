@@ -5,6 +5,7 @@ import inspect
 import json
 import os
 import pickle
+import re
 import signal
 import sys
 import threading
@@ -20,6 +21,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from phenokit.plain import public_attributes
 from phenokit.result import Result
 from public_methods import CASES, PREFIXES_WITHOUT_RESULTS, WITHOUT_RESULTS, Study
+from sklearn.base import BaseEstimator
 
 every_case = pytest.mark.parametrize("name", CASES)
 
@@ -33,7 +35,10 @@ def plainly(name):
 def numbers(value, path="", ids=None):
     """Each public number of a result by its path, with the rows of specimens sorted by id."""
     known = Study().ids
-    if isinstance(value, Result):
+    if isinstance(value, BaseEstimator):
+        fitted = {name: x for name, x in vars(value).items() if re.fullmatch(r"[a-z]\w*_", name)}
+        yield from numbers(fitted | {"summary": value.summary()}, path)
+    elif isinstance(value, Result):
         own = getattr(value, "ids", getattr(value, "individuals", None))
         for name, item in public_attributes(value).items():
             yield from numbers(item, f"{path}.{name}", own)
@@ -63,6 +68,7 @@ def assert_same_numbers(actual, expected, tolerance):
 
 def test_every_public_function_has_a_case():
     functions = {name for name in pk.__all__ if inspect.isfunction(getattr(pk, name))}
+    functions |= {"GenDA", "MultiDA"}
     expected = {name for name in functions if not name.startswith(PREFIXES_WITHOUT_RESULTS)}
     assert {name.split(".")[0] for name in CASES} == expected - WITHOUT_RESULTS
 
@@ -91,7 +97,8 @@ def test_a_method_cites_its_source_and_then_the_software(name):
     assert all((work[0].isalpha() and "(19" in work) or "(20" in work for work in works)
 
 
-@every_case
+# scikit-learn's conventions govern the classifiers here.
+@pytest.mark.parametrize("name", [name for name in CASES if name.islower()])
 def test_results_cannot_be_changed(name):
     result = plainly(name)
     with pytest.raises(dataclasses.FrozenInstanceError):

@@ -9,9 +9,12 @@ from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from phenokit._core import __version__
+from phenokit.citation import citation_of
 from phenokit.data import Floats
 from phenokit.discriminant.inputs import Classes, Features, as_classes, as_features
 from phenokit.errors import InputError
+from phenokit.plain import plain, public_attributes
 from phenokit.result import Result
 
 
@@ -28,6 +31,19 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     @abstractmethod
     def summary(self) -> Result:
         """What the fit found."""
+
+    @property
+    def citation(self) -> str:
+        """The works that describe the method, and then the software, one a line."""
+        return citation_of(type(self), __version__)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The parameters, the fitted attributes and the summary, as `Result.to_dict` gives them."""
+        summary = self.summary()
+        attributes = {name: x for name, x in vars(self).items() if not name.startswith("_")}
+        attributes |= public_attributes(self)
+        known = {"type": type(self).__name__, "version": __version__, "summary": summary}
+        return plain(known | attributes)
 
     def _remember(self, features: Features, classes: Classes | None) -> None:
         """Forget any earlier fit, and set the attributes that scikit-learn expects."""
