@@ -186,6 +186,26 @@ def rewrite(path, **changes):
             archive.writestr(name, content)
 
 
+def from_a_release_with_other_numbers(path):
+    with np.load(path) as archive:
+        manifest = json.loads(archive["manifest.json"]) | {"phenokit": "0.0.1"}
+        changed = {run: 1.001 * archive[run] for run in manifest["runs"]}
+    with path.open("wb") as file:
+        np.savez(file, **changed)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("manifest.json", json.dumps(manifest))
+
+
+def test_another_releases_file_resumes_if_its_numbers_are_ours(path, computed):
+    with pk.options(checkpoint=path):
+        expected = anova()
+    rewrite(path, phenokit="0.0.1")
+    computed.clear()
+    with pk.options(checkpoint=path):
+        assert_array_equal(anova(), expected)
+    assert computed == []
+
+
 def flip_a_bit(path):
     content = bytearray(path.read_bytes())
     content[1000] ^= 1
@@ -205,7 +225,7 @@ def hide_a_pickle(path):
     ("spoil", "message"),
     [
         (lambda path: rewrite(path, version=2), "format version 2"),
-        (lambda path: rewrite(path, phenokit="0.0.1"), r"phenokit 0\.0\.1"),
+        (from_a_release_with_other_numbers, r"phenokit 0\.0\.1"),
         (lambda path: rewrite(path, runs=3), "not a checkpoint"),
         (lambda path: path.write_text("id,sex\na,F\n"), "not a checkpoint"),
         (lambda path: np.savez(path, mine=np.ones(3)), "not a checkpoint"),

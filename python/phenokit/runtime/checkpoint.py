@@ -7,7 +7,7 @@ import threading
 import time
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -53,6 +53,7 @@ class Checkpoint:
             )
         if path.exists() and not path.is_file():
             raise CheckpointError(f"checkpoint must name a file, which {path} is not")
+        self._first_writer = __version__
         self._counts = self._read_manifest() if path.exists() and path.stat().st_size else {}
         self._unmet = set(self._counts)
         self._unsaved: dict[str, NDArray[Any]] = {}
@@ -77,6 +78,17 @@ class Checkpoint:
                 if member.read(1) or len(rows) > count:
                     raise ValueError("more than the run's rows")
                 return rows
+
+    def confirm(self, rows: NDArray[Any], work: Callable[[int, int], Any]) -> None:
+        """Rows that another release computed count only if this one repeats the last of them."""
+        if self._first_writer == __version__ or not len(rows):
+            return
+        again = np.asarray(work(len(rows) - 1, len(rows)))
+        if again.shape != rows[-1:].shape or not np.allclose(again, rows[-1:], 1e-9, 0, True):
+            raise CheckpointError(
+                f"the checkpoint {self.path} is from phenokit {self._first_writer}, whose numbers "
+                f"for this run differ from those of {__version__}; {REMEDY}"
+            )
 
     def record(self, run: str, count: int, rows: NDArray[Any]) -> None:
         """Keep a run's leading rows, which must not change until it has all `count`."""
@@ -112,7 +124,7 @@ class Checkpoint:
             for run, rows in self._unsaved.items():
                 with new.open(f"{run}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, rows, allow_pickle=False)
-            versions = {"format": FORMAT, "version": FORMAT_VERSION, "phenokit": __version__}
+            versions = {"format": FORMAT, "version": FORMAT_VERSION, "phenokit": self._first_writer}
             new.writestr(MANIFEST, json.dumps(versions | {"runs": self._counts}, indent=2))
 
     def _read_manifest(self) -> dict[str, int]:
@@ -125,11 +137,7 @@ class Checkpoint:
                     f"the checkpoint {self.path} has format version {manifest['version']}, and "
                     f"this phenokit reads version {FORMAT_VERSION}; {REMEDY}"
                 )
-            if manifest["phenokit"] != __version__:
-                raise CheckpointError(
-                    f"the checkpoint {self.path} is from phenokit {manifest['phenokit']}, whose "
-                    f"numbers may differ from those of {__version__}; {REMEDY}"
-                )
+            self._first_writer = str(manifest["phenokit"])
             return dict(manifest["runs"])
 
     @contextmanager

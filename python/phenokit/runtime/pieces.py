@@ -42,6 +42,7 @@ def distribute(work: Callable[..., Any], count: int, *arguments: Any) -> Any:
         run = fingerprint((work, count, arguments))
         record = partial(settings.checkpoint.record, run, count)
         if (known := settings.checkpoint.resume(run, count)) is not None:
+            settings.checkpoint.confirm(known, partial(work, *arguments))
             rows.add(range(len(known)), known)
     if rows.leading < count:
         workers = _workers(settings, partial(work, *arguments))

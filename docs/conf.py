@@ -1,0 +1,63 @@
+"""`make docs` builds the site, and runs the worked examples for their output and figures."""
+
+from collections.abc import Iterator
+
+import phenokit
+from phenokit.result import Result
+from sphinx.application import Sphinx
+
+project = "phenokit"
+release = phenokit.__version__
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+html_theme = "furo"
+html_title = "phenokit"
+html_show_copyright = False
+html_show_sourcelink = False
+
+myst_heading_anchors = 3
+nb_execution_mode = "force"
+nb_execution_in_temp = True
+nb_execution_raise_on_error = True
+nb_execution_timeout = 300
+
+autodoc_typehints = "none"
+autodoc_member_order = "bysource"
+napoleon_google_docstring = False
+napoleon_use_ivar = True
+napoleon_use_rtype = False
+default_role = "code"
+
+
+def _descendants(kind: type) -> Iterator[type]:
+    for child in kind.__subclasses__():
+        yield child
+        yield from _descendants(child)
+
+
+def _reference() -> str:
+    """Every public name, and then the classes that they return."""
+    public = {name: getattr(phenokit, name) for name in phenokit.__all__}
+    classes = {f"phenokit.{name}": kind for name, kind in public.items() if isinstance(kind, type)}
+    for kind in (Result, *_descendants(Result)):
+        if kind not in classes.values() and not kind.__name__.startswith("_"):
+            classes[f"{kind.__module__}.{kind.__name__}"] = kind
+    lines = ["## Functions", "```{eval-rst}"]
+    lines += [
+        f".. autofunction:: phenokit.{n}" for n, x in public.items() if x not in classes.values()
+    ]
+    lines += ["```", "## Classes", "```{eval-rst}"]
+    for path, kind in sorted(classes.items(), key=lambda item: item[1].__name__):
+        # Users never construct most results, so their fields are no signature.
+        signature = "()" if issubclass(kind, Result) and kind is not phenokit.Landmarks else ""
+        inherited = "Result,BaseEstimator,BaseException" if kind is not Result else "object"
+        lines += [f".. autoclass:: {path}{signature}", "   :members:"]
+        lines += [f"   :inherited-members: {inherited}", ""]
+    return "\n".join([*lines, "```"])
+
+
+def setup(app: Sphinx) -> None:
+    def complete(app: Sphinx, page: str, source: list[str]) -> None:
+        if page == "api":
+            source[0] += f"\n{_reference()}\n"
+
+    app.connect("source-read", complete)

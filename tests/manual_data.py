@@ -1,0 +1,175 @@
+"""The files and variables that the manual's fragments take for granted."""
+
+import numpy as np
+import pandas as pd
+import phenokit as pk
+
+N = 48
+MEASURED = ["nasion", "bregma", "lambda", *(f"point{number}" for number in range(3, 12))]
+
+
+def outlines(rng, points, ids, dimensions=2, noise=0.01):
+    angles = np.arange(points) * 2 * np.pi / points
+    ring = np.column_stack([2 * np.cos(angles), np.sin(angles), np.cos(2 * angles)])[:, :dimensions]
+    coords = 10 + ring + rng.normal(0, noise, (len(ids), points, dimensions))
+    return pk.Landmarks(coords * rng.uniform(1, 2, (len(ids), 1, 1)), ids)
+
+
+def specimens(rng, ids):
+    rows = np.arange(len(ids))
+    animal = rng.normal(size=len(ids))[rows // 2]
+    return pd.DataFrame(
+        {
+            "id": ids,
+            "species": np.array(["a", "b", "c"])[rows // 4 % 3],
+            "sex": np.array(["F", "M"])[rows // 12 % 2],
+            "treatment": np.array(["fed", "starved"])[rows // 24],
+            "habitat": np.array(["wet", "dry"])[rows // 6 % 2],
+            "diet": np.array(["seeds", "leaves"])[rows // 8 % 2],
+            "family": [f"family{row // 6}" for row in rows],
+            "site": [f"site{row % 6}" for row in rows],
+            "year": [f"year{row % 5}" for row in rows],
+            "age": rng.uniform(1, 5, len(ids)),
+            "mass": 9 + animal + rows % 5 + rng.normal(0, 0.3, len(ids)),
+            "count": rng.negative_binomial(3, 3 / (3 + 3 * (1 + rows % 6))),
+        }
+        | {
+            name: [f"animal{row // 2}" for row in rows]
+            for name in ("animal", "individual", "specimen")
+        }
+        | {
+            name: np.array(["left", "right"])[rows % 2]
+            for name in ("side", "time", "stage", "session")
+        }
+    )
+
+
+def prepare(page):
+    """Write a page's files in the working folder, and return its variables."""
+    rng = np.random.default_rng(0)
+    ids = [f"skull_{number}" for number in range(N - 1)] + ["s17"]
+    tree = pk.simulate_tree(N, seed=1)
+    tree = tree.rename(dict(zip(tree.tips, ids, strict=True)))
+    points = {"landmarks": 15, "superimposition": 46}.get(page, 12)
+    landmarks = outlines(rng, points, ids, 3 if page == "superimposition" else 2)
+    table = specimens(rng, ids)
+    for name in ("skulls", "jaws", "species", "fossils"):
+        pk.write_landmarks(landmarks, f"{name}.tps")
+    for name in ("species", "salamanders"):
+        pk.write_tree(tree, f"{name}.nwk")
+    table.to_csv("specimens.csv", index=False)
+    table.assign(species=ids).drop(columns="id").to_csv("traits.csv", index=False)
+    table.assign(specimen=ids).drop(columns="id").to_excel("specimens.xlsx", index=False)
+    aligned = pk.gpa(landmarks)
+    data = aligned.join(table, on="id").assign(
+        path=rng.normal(size=(N, 10)), group=table["diet"].array
+    )
+    models = [pk.lm(f"shape ~ {terms}", data) for terms in ("1", "species", "species * sex")]
+    days, subject = np.tile(np.arange(8), 6), np.repeat(np.arange(6), 8)
+    reaction = rng.normal(9, 3, 6)[subject] * days + rng.normal(250, 20, 6)[subject]
+    animals = sorted(set(table["animal"]))
+    variables = dict(zip(("small", "medium", "large"), models, strict=True)) | {
+        "pk": pk,
+        "landmarks": landmarks,
+        "aligned": aligned,
+        "table": table,
+        "data": data,
+        "tree": tree,
+        "fit": models[-1],
+        "components": pk.pca(aligned),
+        "modules": [0] * 6 + [1] * 6,
+        "pairs": [[point, 12 - point] for point in range(1, 6)],
+        "ages": rng.normal(3500, 800, 50),
+        "sleep": {"reaction": reaction + rng.normal(0, 5, N), "days": days, "subject": subject},
+        "snakes": {"HS": rng.normal(size=(N, 3)), "SVL": table["age"], "Region": table["sex"]},
+        "kinship": pd.DataFrame(0.2 + np.eye(len(animals)), animals, animals),
+        "museum": landmarks[:9],
+        "field": landmarks[9:],
+        "coords": outlines(rng, 40, ids).coords,
+        "digitising_variances": rng.uniform(1, 2, points),
+    }
+    variables["prey"] = variables["diet_matrix"] = pd.DataFrame(rng.normal(size=(N, 3)), ids)
+    return variables | PARTICULARS.get(page, lambda *_: {})(rng, variables)
+
+
+def write_text(name, text):
+    with open(name, "w") as file:
+        file.write(text)
+
+
+def _files(rng, known):
+    write_text("sliders.nts", "1 2 3 0\n1 2 3\n2 3 4\n")
+    write_text("links.nts", "1 2 2 0\n1 2\n2 3\n")
+    write_text("pairs.csv", "left,right\n2,12\n3,11\n")
+    return {}
+
+
+def _landmarks(rng, known):
+    def record(name):
+        arcs = [np.column_stack([np.linspace(0, 9, 8), rng.normal(y, 0.1, 8)]) + 5 for y in (2, 4)]
+        parts = [5 + np.eye(3, 2) + rng.normal(0, 0.01, (3, 2)), *arcs]
+        fixed, first, second = ("".join(f"{x} {y}\n" for x, y in part) for part in parts)
+        return f"LM=3\n{fixed}CURVES=2\nPOINTS=8\n{first}POINTS=8\n{second}ID={name}\n"
+
+    write_text("teeth.tps", "".join(map(record, "abcdef")))
+    return {"landmarks": known["landmarks"].replace(labels=[*MEASURED, "a", "b", "c"])}
+
+
+def _ellipsoid(points):
+    from scipy.spatial import ConvexHull
+
+    return pk.Mesh(points, ConvexHull(points).simplices)
+
+
+def _superimposition(rng, known):
+    write_text("sliders.csv", "before,slide,after\n1,2,3\n2,3,4\n")
+    sphere = rng.normal(size=(46, 3))
+    sphere *= [3, 2, 1] / np.linalg.norm(sphere, axis=1, keepdims=True)
+    coords = sphere + rng.normal(0, 0.01, (8, 46, 3))
+    landmarks = pk.Landmarks(coords, list("abcdefgh"), surfaces=range(16, 46))
+    meshes = dict(zip(landmarks.ids, map(_ellipsoid, coords), strict=True))
+    return {"landmarks": landmarks, "meshes": meshes}
+
+
+def _figures(rng, known):
+    import trimesh
+
+    landmarks = outlines(rng, 12, known["aligned"].ids, 3)
+    mesh = _ellipsoid(landmarks[["skull_12"]].coords[0])
+    trimesh.Trimesh(mesh.vertices, mesh.faces).export("skull_12.ply")
+    aligned = pk.gpa(landmarks.replace(links=[[0, 1], [1, 2]]))
+    return {"landmarks": landmarks, "aligned": aligned, "components": pk.pca(aligned)}
+
+
+def _with_species(rng, known):
+    tree = pk.simulate_tree(8, seed=2)
+    animals = np.repeat(known["kinship"].index[:12], 4)
+    return {
+        "data": known["data"].assign(species=np.repeat(tree.tips, 6), animal=np.array(animals)),
+        "tree": tree,
+    }
+
+
+def _phylogenetics(rng, known):
+    ids = known["aligned"].ids
+    pk.write_landmarks(outlines(rng, 11, ids), "species.tps")
+    individuals = specimens(rng, ids).iloc[np.repeat(np.arange(N), 3)]
+    columns = {"diet": individuals["diet"].array, "sex": np.resize(["F", "M"], 3 * N)}
+    shape = pk.gpa(outlines(rng, 11, range(3 * N))).coords
+    individuals = columns | {"species": np.repeat(ids, 3), "shape": shape}
+    return {"individuals": individuals, "table": known["table"].set_index("id")}
+
+
+PARTICULARS = {
+    "files": _files,
+    "landmarks": _landmarks,
+    "superimposition": _superimposition,
+    "figures": _figures,
+    "mixed-models": _with_species,
+    "phylogenetics": _phylogenetics,
+}
+PAGES = {
+    *PARTICULARS,
+    *("cleaning", "covariation", "data", "glm", "linear-models", "nulls", "ordination"),
+    *("permutations", "symmetry", "trees", "README"),
+}
