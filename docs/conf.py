@@ -1,5 +1,6 @@
 """`make docs` builds the site, and runs the worked examples for their output and figures."""
 
+import os
 from collections.abc import Iterator
 
 import phenokit
@@ -19,11 +20,19 @@ nb_execution_mode = "force"
 nb_execution_in_temp = True
 nb_execution_raise_on_error = True
 nb_execution_timeout = 300
+nb_output_stderr = "remove"  # Progress bars.
+# The notebooks inherit this, and any other backend would leave their figures out.
+os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
 
 autodoc_typehints = "none"
+autodoc_default_options = {
+    "exclude-members": "get_metadata_routing, set_output, set_score_request, set_fit_request"
+}
 autodoc_member_order = "bysource"
 napoleon_google_docstring = False
-napoleon_use_ivar = True
+# As fields, the words of a type would link to any attribute of that name.
+napoleon_use_param = False
+napoleon_custom_sections = [("Attributes", "params_style")]
 napoleon_use_rtype = False
 default_role = "code"
 

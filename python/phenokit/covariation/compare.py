@@ -87,7 +87,7 @@ def compare_effects(*results: Any, **named: Any) -> EffectComparison:
     plainly. They may be of `pls` and `integration`, `modularity`, `phylo_signal` or
     `eigenvalue_variance`, and must share their kind of null.
 
-    Two effect sizes differ by |Z₁ − Z₂| over its standard error. That of one Z is 1, or for a PLS
+    Two effect sizes differ by `|Z₁ − Z₂|` over its standard error. That of one Z is 1, or for a PLS
     correlation the larger of 1 and a jackknife's. For modularity, and if all were made with
     `like_r=True`, each Z is instead weighted by the spread of its transformed null, as in geomorph.
     """

@@ -124,7 +124,7 @@ class ModuleEigenanalysis(Result):
     relevant : int
         The leading dimensions in which `total` stands above `independent`.
     cosines : DataFrame
-        For each relevant dimension, |cos| of the angle from the total's axis to each other's.
+        For each relevant dimension, `|cos|` of the angle from the total's axis to each other's.
     table : DataFrame
         One row a matrix: the `proportion` of variance in the relevant dimensions, and `krzanowski`,
         the agreement of their space with the total's, from 0 to 1.

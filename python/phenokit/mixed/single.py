@@ -84,7 +84,7 @@ class MixedModel(MixedFit, Effects):
 
     @property
     def relative_cholesky(self) -> pd.Series:
-        """The lower Cholesky factor of each grouping's covariance over `sigma`², by column."""
+        """The lower Cholesky factor of each grouping's covariance over σ², by column."""
         import pandas as pd
 
         return pd.Series(self._relative_cholesky()[0], self._parameter_names())
