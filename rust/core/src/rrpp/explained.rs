@@ -3,12 +3,11 @@
 use std::ops::Range;
 
 use ndarray::{Array2, ArrayView2};
-use pulp::Arch;
 
 use super::Groupings;
 use super::cells::members;
 use crate::resample::{Draw, Schedule, run_each};
-use crate::runtime::Control;
+use crate::runtime::{Control, vectorised};
 use crate::{Error, Result};
 
 const LANES: usize = 8;
@@ -51,7 +50,7 @@ pub fn explained(
     let evaluate = |draw: &Draw, sum: &mut Vec<f64>, out: &mut [f64]| {
         let row = |i: usize| &values[draw.rows[i] as usize * p..][..p];
         let (by_grouping, by_vector) = out.split_at_mut(groupings.len());
-        Arch::new().dispatch(
+        vectorised(
             #[inline(always)]
             || {
                 for (out, groups) in by_grouping.iter_mut().zip(&groupings) {

@@ -4,13 +4,12 @@ use std::array::from_fn;
 use std::cmp::Ordering;
 
 use ndarray::{Array1, Array2, Array3, ArrayView2, ArrayView3};
-use pulp::Arch;
 use rayon::prelude::*;
 
 use super::planar::{add_turned, inner, load, normalize, products, store};
 use super::point::{IDENTITY, Turn, cross, dot};
 use super::rotation::{agreement, best_reflection, best_turn, compose, singular_frames};
-use crate::runtime::Control;
+use crate::runtime::{Control, vectorised};
 use crate::{Error, Result};
 
 /// Coordinates that one task handles.
@@ -110,7 +109,7 @@ impl<'a, const K: usize> Sample<'a, K> {
         let rows = raw.par_chunks(length).zip(out.par_chunks_mut(length)).enumerate();
         let specimens =
             rows.with_min_len(BLOCK.div_ceil(length)).map(|(position, (raw, shape))| {
-                let size = Arch::new().dispatch(
+                let size = vectorised(
                     #[inline(always)]
                     || load::<K>(raw, shape),
                 );
@@ -132,7 +131,7 @@ impl<'a, const K: usize> Sample<'a, K> {
         let blocks = self.specimens.par_chunks_mut(BLOCK.div_ceil(length).max(16)).map(|block| {
             control.check()?;
             let mut total = vec![0.0; length];
-            Arch::new().dispatch(
+            vectorised(
                 #[inline(always)]
                 || {
                     for specimen in block {
@@ -188,7 +187,7 @@ impl<'a, const K: usize> Sample<'a, K> {
         let length = self.length;
         self.specimens.par_chunks_mut(BLOCK.div_ceil(length)).for_each(|block| {
             let mut turned = vec![0.0; length];
-            Arch::new().dispatch(
+            vectorised(
                 #[inline(always)]
                 || {
                     for specimen in block {

@@ -3,11 +3,9 @@
 //!
 //! Weights come as logs, and a class alone has weight one.
 
-use pulp::Arch;
-
 use super::candidates::{Candidates, Kind, run};
 use crate::Result;
-use crate::runtime::Control;
+use crate::runtime::{Control, vectorised};
 
 /// A block this much lighter than its classes apart counts for nothing.
 const NEGLIGIBLE: f64 = -60.0;
@@ -105,7 +103,7 @@ fn totals<R: Semiring, const L: usize>(
 ) -> Result<Vec<[f64; L]>> {
     let mut totals = vec![[R::ZERO; L]; weights.len()];
     totals[0] = [R::ONE; L];
-    Arch::new().dispatch(
+    vectorised(
         #[inline(always)]
         || {
             for class in 0..weights.len().ilog2() {

@@ -2,10 +2,9 @@
 
 use ndarray::parallel::prelude::*;
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
-use pulp::Arch;
 
 use crate::Result;
-use crate::runtime::Control;
+use crate::runtime::{Control, vectorised};
 
 const COLUMNS: usize = 1024;
 const ROWS: usize = 16;
@@ -65,7 +64,7 @@ pub fn moments(data: ArrayView2<'_, f64>, classes: &[usize], control: &Control) 
         let units = sizes.mapv(|size| if size.is_normal() { 1.0 / size } else { 1.0 }).to_vec();
         let (width, origins) = (units.len(), origins.into_raw_vec_and_offset().0);
         let (mut sums, mut squares) = (vec![0.0; k * width], vec![0.0; k * width]);
-        Arch::new().dispatch(
+        vectorised(
             #[inline(always)]
             || {
                 for_each_row(
@@ -135,7 +134,7 @@ pub fn distances(
     chunks.zip(data.axis_chunks_iter(Axis(0), ROWS)).try_for_each(|(mut out, rows)| {
         for (number, strip) in rows.axis_chunks_iter(Axis(1), COLUMNS).enumerate() {
             control.check()?;
-            Arch::new().dispatch(
+            vectorised(
                 #[inline(always)]
                 || {
                     for_each_row(

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use ndarray::{Array2, ArrayView2};
 
+use crate::runtime::vectorised;
+
 /// Runs a loop, with the widths of cubic splines and indicators as constants that unroll it.
 macro_rules! with_width {
     ($given:expr, |$width:ident| $body:block) => {
@@ -95,7 +97,7 @@ impl<'a> Strip<'a> {
     /// the product do, so each takes whole vector registers and no row waits for the one before.
     fn sums_by_cell(&self, other: &Self, rows: &Range<usize>, weights: &[f64]) -> Vec<[f64; 4]> {
         let mut cells = vec![[0.0; 4]; self.span * other.span * other.width];
-        pulp::Arch::new().dispatch(
+        vectorised(
             #[inline(always)]
             || {
                 with_width!(other.width, |width| {

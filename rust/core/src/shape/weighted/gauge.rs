@@ -3,12 +3,11 @@
 use std::array::from_fn;
 
 use ndarray::{Array2, Array3, ArrayView2, ArrayView3};
-use pulp::Arch;
 use rayon::prelude::*;
 
 use super::{Covariance, Rows, as_row, flat_mut};
 use crate::linalg::{cholesky, gram, matmul, solve, solve_lower, symmetric_eigenvalues};
-use crate::runtime::Control;
+use crate::runtime::{Control, vectorised};
 use crate::shape::gpa::{BLOCK, check_dimensions};
 use crate::shape::planar::{add_turned, inner, products};
 use crate::shape::point::{IDENTITY, Point, Turn, cross, dot, inverse_transpose, point, turned};
@@ -125,7 +124,7 @@ impl Gauge {
         let blocks = blocks.zip(rows.positions.par_chunks(count)).map(|((shapes, out), positions)| {
             control.check()?;
             let mut failed = None;
-            Arch::new().dispatch(
+            vectorised(
                 #[inline(always)]
                 || {
                     let specimens = shapes.chunks(length).zip(out.chunks_mut(length));
