@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import pkgutil
 import shutil
 import subprocess
 import tempfile
@@ -10,6 +11,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +59,13 @@ class Timing:
     megabytes: float | None
     """The process's peak, with its libraries and the input."""
     answer: np.ndarray
+
+
+def workloads() -> list[Workload]:
+    """Those of every module in this folder."""
+    found = pkgutil.iter_modules([str(Path(__file__).parent)])
+    modules = (import_module(f"benches.{m.name}") for m in found if m.name != "__main__")
+    return [workload for module in modules for workload in getattr(module, "WORKLOADS", ())]
 
 
 def _peak_megabytes() -> float | None:
