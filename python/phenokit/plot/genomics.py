@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from phenokit.plot.style import ACCENT, MAIN, MUTED, axes, group_styles, literal
+from phenokit.plot.style import ACCENT, DIVERGING, MAIN, MUTED, axes, group_styles, literal
 
 MAX_WRITTEN_TRAITS = 12
 MAX_NAMED_LINES = 40
@@ -25,7 +25,7 @@ def plot_correlations(tables: Sequence[pd.DataFrame], confidence: float, ax: Axe
     below, size = np.tri(len(estimate), dtype=bool), len(estimate)
     edges = np.arange(size + 1) - 0.5
     shown = np.ma.masked_where(~below, estimate)
-    mesh = ax.pcolormesh(edges, edges, shown, cmap="RdBu", vmin=-1, vmax=1, ec="white", lw=1.5)
+    mesh = ax.pcolormesh(edges, edges, shown, cmap=DIVERGING, vmin=-1, vmax=1, ec="white", lw=1.5)
     cell = min(ax.get_window_extent().size) * 72 / ax.figure.dpi / size
     for row, column in product(range(size), repeat=2):
         if below[row, column] and size < MAX_WRITTEN_TRAITS:

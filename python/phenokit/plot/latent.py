@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit.plot.style import ACCENT, MAIN, MUTED, axes, group_styles, literal
+from phenokit.plot.style import ACCENT, DIVERGING, MAIN, MUTED, axes, group_styles, literal
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-DIVERGING = "RdBu"
 MAX_LABELS = 120
 FACTOR_X, BEND_X = -1.0, -0.3
 

@@ -18,7 +18,7 @@ from phenokit.errors import InputError
 from phenokit.plot.colors import color_groups, variable_name
 from phenokit.plot.scene import Arrows, Layer, Scene
 from phenokit.plot.static import draw
-from phenokit.plot.style import MUTED, axes, literal
+from phenokit.plot.style import DIVERGING, MUTED, axes, literal
 
 MOST_LABELS = 30
 LABEL_COLOR = "#555555"
@@ -92,7 +92,7 @@ def _name_arrows(ax: Axes, tips: Floats, names: pd.Index, reach: float) -> None:
 
 
 def _heat_map(table: pd.DataFrame, ax: Axes, aspect: Any, labelled: bool = True) -> AxesImage:
-    image = ax.imshow(table, "RdBu_r", vmin=-1, vmax=1, aspect=aspect, interpolation="nearest")
+    image = ax.imshow(table, DIVERGING, vmin=-1, vmax=1, aspect=aspect, interpolation="nearest")
     for axis, names in [(ax.xaxis, table.columns), (ax.yaxis, table.index)]:
         places = range(0, len(names) if labelled else 0, -(-len(names) // MOST_LABELS))
         axis.set_ticks(places, [literal(names[place]) for place in places], size=8)

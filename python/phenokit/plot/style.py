@@ -15,6 +15,8 @@ MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 MAIN, ACCENT = PALETTE[:2]
 MUTED = "#999999"
 CONTINUOUS = "viridis"
+# For correlations and loadings: blue is positive, as it is in paths and networks.
+DIVERGING = "RdBu"
 
 
 def axes(ax: Axes | None, **subplot: Any) -> Axes:
