@@ -82,7 +82,7 @@ class BayesianFactors(ConfirmatoryFit):
 
     def predict(self, data: Any) -> pd.DataFrame:
         """The posterior mean scores of any rows."""
-        return self._scorer(Traits.read(data, self._scorer.model.traits))[0]
+        return self._predict(data, self._scorer.model.traits, lambda table: self._scorer(table)[0])
 
     def _heading(self) -> str:
         scale = "standardised traits" if self.settings["standardize"] else "the traits' own units"
@@ -136,6 +136,7 @@ def bayesian_cfa(
     model: Any,
     data: Any,
     *,
+    id: str | None = None,
     priors: FactorPriors | dict[str, Any] | None = None,
     standardize: bool | None = None,
     identify: str = "marker",
@@ -153,7 +154,7 @@ def bayesian_cfa(
 
     Parameters
     ----------
-    model, data, identify, orthogonal, missing
+    model, data, id, identify, orthogonal, missing
         As in `cfa`. Missing cells are sampled.
     priors : FactorPriors or dict, optional
     standardize : bool, optional
@@ -189,11 +190,11 @@ def bayesian_cfa(
     check_confidence(confidence)
     chosen = as_priors(priors)
     written = read_model(model, identify, orthogonal)
-    given = read_traits(data, written.traits, missing)
+    given = read_traits(data, written.traits, missing, id)
     table = _sorted_by_value(given)
     centre, sd = table.units
     sampling = Sampling(chains, draws, warmup, _default_thin(table) if thin is None else thin, seed)
-    table.refuse_dependence(table.pairwise)
+    table.refuse_dependence_of_rows()
     standard, units, factor_units = written.in_standard_units(sd)
     standardize = _is_standardizing(standardize, priors is not None, table)
     scales = (centre, sd, factor_units)
@@ -244,7 +245,8 @@ def bayesian_cfa(
     stride = max(1, min(8, len(entries) // SCORING_DRAWS))
     scorer = PosteriorScorer(standard, entries[::stride].copy(), centre, sd, factor_units)
     scores, score_sd = scorer(given)
-    settings = {"identify": identify, "orthogonal": orthogonal, "missing": missing, "start": start}
+    settings = {"identify": identify, "orthogonal": orthogonal, "missing": missing, "id": id}
+    settings |= {"start": start}
     settings |= {"priors": asdict(chosen), "standardize": standardize, "confidence": confidence}
     return BayesianFactors(
         **solution_fields(written, columns["estimate"], columns["standardized"]),

@@ -87,8 +87,8 @@ class ConfirmatoryFactors(ConfirmatoryFit):
 
     def predict(self, data: Any, *, scores: str | None = None) -> pd.DataFrame:
         """The factor scores of any rows, of the fit's own kind unless `scores` names another."""
-        table = Traits.read(data, self._scorer.traits)
-        return self._scorer(table, scores or self.settings["scores"])
+        kind = scores or self.settings["scores"]
+        return self._predict(data, self._scorer.traits, lambda table: self._scorer(table, kind))
 
     def _heading(self) -> str:
         title = "Confirmatory factor analysis by maximum likelihood"
@@ -189,6 +189,7 @@ def cfa(
     model: Any,
     data: Any,
     *,
+    id: str | None = None,
     identify: str = "marker",
     orthogonal: bool = False,
     missing: str = "fiml",
@@ -205,6 +206,9 @@ def cfa(
         `"size =~ length + width + mass"`. A dict from traits to numbers, or None, fixes loadings.
     data : frame, dict or Dataset
         One row an individual. Columns outside the model are ignored.
+    id : str, optional
+        The column whose values index the scores. They may repeat. By default, the index or the
+        column `id`.
     identify : {"marker", "variance"}
         Fix each factor's first loading at 1, or its variance.
     orthogonal : bool
@@ -233,7 +237,7 @@ def cfa(
     check_choice("scores", scores, SCORES)
     check_confidence(confidence)
     written = read_model(model, identify, orthogonal)
-    table = read_traits(data, written.traits, missing)
+    table = read_traits(data, written.traits, missing, id)
     centre, sd = table.units
     is_intercept = written.part == INTERCEPT
     if not table.has_gaps:
@@ -293,7 +297,7 @@ def cfa(
         implied,
         implied,
     )
-    settings = {"identify": identify, "orthogonal": orthogonal, "missing": missing}
+    settings = {"identify": identify, "orthogonal": orthogonal, "missing": missing, "id": id}
     fields = solution_fields(written, estimate, standardized)
     return ConfirmatoryFactors(
         **fields,

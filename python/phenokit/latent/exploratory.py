@@ -70,8 +70,8 @@ class ExploratoryFactors(FactorFit):
 
     def predict(self, data: Any, *, scores: str | None = None) -> pd.DataFrame:
         """The factor scores of any rows, of the fit's own kind unless `scores` names another."""
-        table = Traits.read(data, self._scorer.traits)
-        return self._scorer(table, scores or self.settings["scores"])
+        kind = scores or self.settings["scores"]
+        return self._predict(data, self._scorer.traits, lambda table: self._scorer(table, kind))
 
     def to_cfa(
         self, cutoff: float = CUTOFF, *, cross_loadings: bool = True
@@ -180,6 +180,7 @@ def efa(
     rotation: str | None = "oblimin",
     *,
     traits: Iterable[str] | None = None,
+    id: str | None = None,
     scores: str = "regression",
     missing: str = "fiml",
 ) -> ExploratoryFactors:
@@ -196,7 +197,10 @@ def efa(
     rotation : {"oblimin", "promax", "varimax", "none"}
         The first two let the factors correlate.
     traits : list of str, optional
-        The columns to use. By default, all but `id`.
+        The columns to use. By default, all but the ids.
+    id : str, optional
+        The column whose values index the scores. They may repeat. By default, the index or the
+        column `id`.
     scores : {"regression", "bartlett", "tenberge"}
         The most accurate scores, unbiased ones, or ones that correlate as the factors do.
     missing : {"fiml", "pairwise", "listwise"}
@@ -218,7 +222,7 @@ def efa(
     check_choice("rotation", rotation, ROTATIONS)
     check_choice("scores", scores, SCORES)
     q = whole_number("n_factors", n_factors, 1, MAX_TRAITS)
-    table = read_traits(data, traits, missing)
+    table = read_traits(data, traits, missing, id)
     p = len(table.names)
     if q > (most := sum(_degrees_of_freedom(p, k) >= 0 for k in range(1, p))):
         raise InputError(
@@ -268,6 +272,7 @@ def efa(
         _scorer=scorer,
         settings={
             "n_factors": q,
+            "id": id,
             "method": method,
             "rotation": rotation,
             "scores": scores,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -109,6 +110,18 @@ class FactorFit(Result):
     def communalities(self) -> pd.Series[float]:
         """The share of each trait's variance that the factors explain."""
         return (1 - self.uniquenesses).rename("communality")
+
+    def _predict(
+        self, data: Any, traits: tuple[str, ...], score: Callable[[Traits], pd.DataFrame]
+    ) -> pd.DataFrame:
+        """One row of scores for each row of `data`: NaN where it has none of the traits."""
+        import pandas as pd
+
+        table = Traits.read(data, traits, self.settings["id"], is_new=True)
+        scores = np.full((table.n, self.scores.shape[1]), np.nan)
+        if (kept := table.seen.any(axis=1)).any():
+            scores[kept] = score(table.without(~kept))
+        return pd.DataFrame(scores, table.index, self.scores.columns)
 
     def _residual_correlations(self) -> list[tuple[str, str, float]]:
         return []

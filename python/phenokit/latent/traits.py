@@ -13,6 +13,7 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Dataset, Floats, Ids, as_dataset, as_floats
 from phenokit.data.frames import has_row_numbers, is_frame, is_pandas
+from phenokit.data.ids import as_ids
 from phenokit.errors import ConvergenceWarning, InputError, check_choice, listing, unknown, warn
 
 if TYPE_CHECKING:
@@ -23,23 +24,29 @@ SINGULAR = 1e-10
 MISSING = ("fiml", "pairwise", "listwise")
 
 
-def _columns(data: Any, wanted: list[str] | None) -> tuple[dict[str, Any], pd.Index]:
-    """The columns by name, and the label of each row."""
+def _has_names(data: Any) -> bool:
+    return is_frame(data) or isinstance(data, Mapping | Dataset) or hasattr(data, "to_dataset")
+
+
+def _columns(
+    data: Any, wanted: list[str] | None, key: str | None
+) -> tuple[dict[str, Any], pd.Index]:
+    """The columns by name, and the label of each row: from the column `key`, if there is one."""
     import pandas as pd
 
-    if not (is_frame(data) or isinstance(data, Mapping | Dataset) or hasattr(data, "to_dataset")):
+    if not _has_names(data):
         values = as_floats(data, "data")
         if values.ndim != 2:
             raise InputError(f"data must be a table, one column a trait; got shape {values.shape}")
         data = pd.DataFrame(values)
     if is_pandas(data) and data.ndim == 2:
         names = list(map(str, data.columns.tolist()))
-        if wanted is not None and set(wanted) < set(names):
-            used = set(wanted)
+        if wanted is not None and set(wanted) < set(names) and key in (None, *names):
+            used = {*wanted, key}
             data = data.loc[:, [name in used or name.casefold() == "id" for name in names]]
             names = list(map(str, data.columns.tolist()))
         is_plain = len(set(names)) == len(names) and "id" not in map(str.casefold, names)
-        if is_plain and set(data.dtypes) == {np.dtype(np.float64)}:
+        if is_plain and key not in names and set(data.dtypes) == {np.dtype(np.float64)}:
             # Taking the frame apart by columns would cost more than the analysis.
             index = data.index if has_row_numbers(data) else data.index.to_flat_index().rename("id")
             return dict(zip(names, data.to_numpy().T, strict=True)), index
@@ -54,6 +61,11 @@ def _columns(data: Any, wanted: list[str] | None) -> tuple[dict[str, Any], pd.In
             }
         else:
             columns[name] = values
+    if key not in columns:
+        named = [name for name in columns if name.casefold() == "id"]
+        key = named[0] if named and dataset.own_ids is None else None
+    if key is not None:
+        return columns, pd.Index(as_ids(columns[key]), name="id", tupleize_cols=False)
     if dataset.ids is None:
         return columns, pd.RangeIndex(len(dataset))
     title = None if dataset.own_ids is None else "id"
@@ -85,18 +97,29 @@ class Traits:
     dropped: Ids
 
     @classmethod
-    def read(cls, data: Any, names: Iterable[Any] | None, *, listwise: bool = False) -> Traits:
-        """The named columns, or all but `id`. Rows that have none of them are dropped."""
+    def read(
+        cls, data: Any, names: Iterable[Any] | None, key: str | None, *, is_new: bool = False
+    ) -> Traits:
+        """Every row of the named columns, or of all but the ids. New rows may lack `key`."""
         wanted = None if names is None else list(map(str, [names] if type(names) is str else names))
-        columns, index = _columns(data, wanted)
-        chosen = [name for name in columns if name.casefold() != "id"] if wanted is None else wanted
+        columns, index = _columns(data, wanted, key)
+        is_index = is_pandas(data) and data.index.name == key
+        if not (key is None or key in columns or is_index or is_new):
+            raise InputError(f"{unknown('column', key, columns)} (id= names the rows' ids)")
+        others = [name for name in columns if name.casefold() != "id" and name != key]
+        chosen = others if wanted is None else wanted
         if not 2 <= len(chosen) <= MAX_TRAITS:
             raise InputError(f"factor analysis takes 2 to {MAX_TRAITS:,} traits; got {len(chosen)}")
         if repeated := [name for name, count in Counter(chosen).items() if count > 1]:
             raise InputError(f"the traits {listing(repeated)} are named more than once")
         if absent := [name for name in chosen if name not in columns]:
-            others = f" (nor {listing(absent[1:])})" if absent[1:] else ""
-            raise InputError(f"{unknown('trait', absent[0], columns)}{others}")
+            if not _has_names(data):
+                raise InputError(
+                    f"data is an array without column names, so the traits {listing(absent)} "
+                    "cannot be found in it; pass a frame or a dict with those names"
+                )
+            more = f" (nor {listing(absent[1:])})" if absent[1:] else ""
+            raise InputError(f"{unknown('trait', absent[0], columns)}{more}")
         numbers = {name: _numbers(columns[name]) for name in chosen}
         if text := [name for name, column in numbers.items() if column is None]:
             remedy = "name the traits with traits=[...]" if wanted is None else "convert them"
@@ -110,13 +133,14 @@ class Traits:
                 f"trait {chosen[column]!r} is infinite in row {listing(index[[row]])}; "
                 "correct the value, or make it missing (NaN)"
             )
-        gaps = np.isnan(values)
-        lost = gaps.any(axis=1) if listwise else gaps.all(axis=1)
-        if listwise and (~lost).sum() < 3 <= len(lost):
-            raise InputError(f"only {(~lost).sum()} rows are complete; use missing='fiml'")
-        if lost.any():
-            return cls(values[~lost], tuple(chosen), index[~lost], tuple(index[lost].tolist()))
         return cls(values, tuple(chosen), index, ())
+
+    def without(self, lost: Any) -> Traits:
+        """The rows outside a mask, with the others as `dropped`."""
+        if not lost.any():
+            return self
+        dropped = tuple(self.index[lost].tolist())
+        return Traits(self.values[~lost], self.names, self.index[~lost], dropped)
 
     @property
     def n(self) -> int:
@@ -220,6 +244,19 @@ class Traits:
                 "totals and shares are; drop one of each such set"
             )
 
+    def refuse_dependence_of_rows(self) -> None:
+        """The same without a correlation matrix at hand, and for any number of rows."""
+        self.refuse_dependence(self.pairwise)
+        if not self.has_gaps or self.n <= len(self.names):
+            return
+        # Pairwise correlations come from different rows, which hides an exact sum.
+        complete = self.standard[self.seen.all(axis=1)]
+        if len(complete) > len(self.names):
+            complete = complete - complete.mean(axis=0)
+            self.refuse_dependence(_core.matmul(complete.T, complete) / len(complete))
+        else:
+            self.refuse_dependence(as_correlation(self.sample.saturated()[1]))
+
     def refuse_unpaired(self) -> None:
         """Name a pair of traits whose correlation the data do not give."""
         if self.has_gaps and np.isnan(self.pairwise).any():
@@ -259,10 +296,16 @@ class Traits:
         return text
 
 
-def read_traits(data: Any, names: Iterable[Any] | None, missing: str) -> Traits:
-    """The traits, without their incomplete rows if `missing` says so."""
+def read_traits(
+    data: Any, names: Iterable[Any] | None, missing: str, key: str | None = None
+) -> Traits:
+    """The traits, without their empty rows, or all incomplete ones if `missing` says so."""
     check_choice("missing", missing, MISSING)
-    return Traits.read(data, names, listwise=missing == "listwise")
+    table, listwise = Traits.read(data, names, key), missing == "listwise"
+    kept = table.seen.all(axis=1) if listwise else table.seen.any(axis=1)
+    if listwise and kept.sum() < 3 <= table.n:
+        raise InputError(f"only {kept.sum()} rows are complete; use missing='fiml'")
+    return table.without(~kept)
 
 
 def as_correlation(covariance: Floats) -> Floats:
