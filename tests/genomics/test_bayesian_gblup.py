@@ -79,7 +79,19 @@ def test_default_priors_follow_unusual_units():
     assert_allclose(
         fit.parameters["estimate"][-4:], expected.parameters["estimate"][-4:], atol=0.02
     )
-    assert "standardize=True" in repr(pk.bayesian_gblup("I(a / 10) ~ x", data, kinship))
+
+
+@pytest.mark.filterwarnings("error")
+def test_units_that_move_the_estimates_are_standardised_or_named():
+    data, kinship, _ = population(150, 30, seed=4)
+    data = data[["a", "b"]] / data[["a", "b"]].std()
+    assert "standard" not in repr(pk.bayesian_gblup("a + b ~ 1", data, kinship))
+    assert pk.bayesian_gblup("a + b ~ 1", data * 0.15, kinship).settings["standardize"]
+    with pytest.warns(UserWarning, match="standardize=True"):
+        fit = pk.bayesian_gblup("a + b ~ 1", data * 0.3, kinship)
+    assert "standardize=True" in repr(fit)
+    chosen = pk.bayesian_gblup("a + b ~ 1", data * 0.3, kinship, standardize=False)
+    assert "standardize=True" in repr(chosen)
 
 
 def test_labelled_scales_short_runs_and_bad_priors():

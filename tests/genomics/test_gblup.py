@@ -69,7 +69,7 @@ def test_order_units_threads_and_containers_change_nothing(gappy):
             fit.breeding_values.loc[data.index], expected.breeding_values, check_exact=True
         )
     fit = pk.gblup(formula, data.to_dict("list"), kinship.to_numpy())
-    assert "by position" in repr(fit)
+    assert "by position" not in repr(fit)
     assert_allclose(fit.breeding_values, expected.breeding_values)
     fit = pk.gblup(formula, data.assign(a=data.a * 1e-8, b=data.b * 1e6 + 1e9), kinship * 100)
     assert_allclose(fit.breeding_values / [1e-8, 1e6], expected.breeding_values, atol=1e-6)
@@ -139,9 +139,12 @@ def test_decorrelation_of_regular_centred_and_singular_kinships(markers, lines, 
     values, own = truth[:lines], kinship.iloc[:lines, :lines]
     found = pk.decorrelate(values, kinship)
     assert len(found) == rows
-    assert_allclose(
-        found.T @ found, values.T.values @ np.linalg.pinv(own, 1e-10) @ values.values, rtol=1e-5
-    )
+    rest = values.loc[found.index]
+    inverse = np.linalg.pinv(own.loc[found.index, found.index], 1e-10)
+    if rows < 60:
+        rest = rest - inverse.sum(axis=0) @ rest.values / inverse.sum()
+    assert_allclose(found.T @ found, rest.T.values @ inverse @ rest.values, rtol=1e-5)
+    assert_allclose(pk.decorrelate(values + 100, kinship), found, atol=1e-8)
     assert_frame_equal(pk.decorrelate(values[::-1], kinship.iloc[::-1]), found[::-1])
     fit = pk.gblup("a ~ 1", (truth + 0.1 * data[["a"]])[:lines], kinship)
     expected = pk.decorrelate(fit.breeding_values[:lines].to_frame(), kinship)
@@ -151,6 +154,8 @@ def test_decorrelation_of_regular_centred_and_singular_kinships(markers, lines, 
         assert_allclose(
             lower @ pk.decorrelate(values, kinship, root="cholesky"), values, atol=1e-10
         )
+        shifted = pk.decorrelate(values + 100, kinship, root="cholesky")
+        assert_allclose(lower @ shifted, rest, atol=1e-8)
     else:
         with pytest.raises(pk.InputError, match="no Cholesky factor"):
             pk.decorrelate(values, kinship, root="cholesky")
@@ -210,3 +215,5 @@ def test_figures(gappy):
     assert_allclose(fit.plot(kind="heritability").lines[0].get_xdata(), fit.heritability)
     drawn = np.concatenate([line.get_ydata() for line in fit.plot(trait="b").lines[1:]])
     assert_allclose(np.sort(drawn), np.sort(fit.breeding_values["b"]))
+    red, _, blue, _ = fit.plot().collections[0].to_rgba(0.8)
+    assert blue > red

@@ -97,7 +97,8 @@ def test_wheat_posterior(name, df):
 def test_rice_from_the_factor_scores_to_the_consensus():
     scores, kinship = table("rice_scores.csv", "reference"), table("rice_G.csv.gz")
     data = scores.join(table("rice_pheno.csv")["subpop"])
-    fit = pk.bayesian_gblup(f"{' + '.join(scores)} ~ subpop", data, kinship)
+    with pytest.warns(UserWarning, match="standardize=True"):
+        fit = pk.bayesian_gblup(f"{' + '.join(scores)} ~ subpop", data, kinship)
     check_posterior(fit, case("rice", "gblup"))
     values = table("rice_breeding_values.csv", "reference")
     gaps = (fit.breeding_values - values).abs() / fit.breeding_value_se

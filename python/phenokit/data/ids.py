@@ -63,14 +63,14 @@ def _comparable(ids: Sequence[Any], others: Sequence[Any]) -> list[str]:
     ]
 
 
-def _loosely(text: str) -> str:
+def loosely(text: str) -> str:
     return _SEPARATORS_AND_PADDING.sub("", _PATH_AND_EXTENSION.sub("", text.casefold()))
 
 
 def _near_misses(lacking: Sequence[str], spare: Sequence[str]) -> str:
-    by_loose_form = {_loosely(text): text for text in spare}
+    by_loose_form = {loosely(text): text for text in spare}
     guesses = {
-        text: by_loose_form.get(_loosely(text)) or nearest(text, spare[:2000])
+        text: by_loose_form.get(loosely(text)) or nearest(text, spare[:2000])
         for text in lacking[:_SHOWN]
     }
     pairs = [f"{text!r} ~ {guess!r}" for text, guess in guesses.items() if guess]

@@ -11,7 +11,7 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Floats, as_floats, match_ids
 from phenokit.data.square import check_symmetric, split_square
-from phenokit.errors import InputError, check_choice, number_within
+from phenokit.errors import InputError, check_choice, number_within, warn
 from phenokit.genomics.parameters import PARTS, lower_triangles, parameter_names, parameters
 from phenokit.genomics.problem import Problem
 from phenokit.genomics.records import Records
@@ -20,9 +20,10 @@ from phenokit.posterior import Posterior, Sampling
 from phenokit.resample import check_confidence
 
 PRIOR_KEYS = [f"{part}_{kind}" for part in PARTS for kind in ("scale", "df")]
-USUAL_SPREADS = (0.1, 3.0)
+# Published analyses put the identity scale on factor scores with spreads down to 0.17.
+USUAL_SPREADS = (0.16, 3.0)
 USUAL_DIAGONALS = (0.3, 4.0)
-SMALL_SPREAD = 0.5
+MATERIAL_SHIFT, MATERIAL_SHARE_OF_SD = 0.05, 0.5
 
 Priors = list[tuple[float, Floats]]
 """The degrees of freedom and the scale matrix of the genetic and of the residual prior."""
@@ -54,18 +55,40 @@ class BayesianGblup(GenomicModel):
     def _refit(self, records: Records) -> BayesianGblup:
         return _fit(records, self._priors, self._sampling, self.settings)
 
+    def _prior_caution(self) -> str:
+        """A note if standardised priors would move a heritability or a correlation materially.
+
+        To first order, a posterior mean moves by its covariance with the change in the log prior.
+        """
+        given = self.settings["priors"]
+        if self.settings["standardize"] or any(key.endswith("scale") for key in given):
+            return ""
+        traits, names = len(self.traits), self.posterior.names
+        draws = self.posterior.draws.reshape(-1, len(names))
+        rows, columns = np.tril_indices(traits)
+        covariances = np.empty((len(draws), 2, traits, traits))
+        triangles = draws[:, : 2 * len(rows)].reshape(len(draws), 2, -1)
+        covariances[..., rows, columns] = covariances[..., columns, rows] = triangles
+        standard = _priors(self._records, given, True)[0]
+        change = np.array(
+            [new[1] - old[1] for new, old in zip(standard, self._priors, strict=True)]
+        )
+        log_ratios = -(np.linalg.inv(covariances) * change).sum(axis=(1, 2, 3)) / 2
+        ratios = draws[:, 2 * len(rows) :]
+        shifts = np.abs((log_ratios - log_ratios.mean()) @ ratios) / len(draws)
+        shifts[shifts < MATERIAL_SHARE_OF_SD * ratios.std(axis=0)] = 0
+        if not shifts.max() > MATERIAL_SHIFT:
+            return ""
+        return (
+            "The default priors suit variances near 1, and in these units they move the estimates, "
+            f"most of all {names[2 * len(rows) + int(shifts.argmax())]}; use standardize=True"
+        )
+
     def _heading(self) -> str:
-        note = ""
-        if self.settings["standardize"]:
-            note = "The priors are for standardised traits"
-        elif (
-            not self.settings["priors"] and np.nanstd(self._records.values, 0).min() < SMALL_SPREAD
-        ):
-            note = (
-                "The default priors suit variances near 1. Some here are far less, so they pull "
-                "correlations towards 0 and heritabilities towards 0.5; try standardize=True"
-            )
-        return self._describe("Bayesian GBLUP", self.posterior.describe(), note)
+        note = "The priors are for standardised traits" * self.settings["standardize"]
+        return self._describe(
+            "Bayesian GBLUP", self.posterior.describe(), note, self._prior_caution()
+        )
 
 
 def _scale(value: Any, traits: tuple[str, ...], name: str) -> Floats:
@@ -162,7 +185,7 @@ def bayesian_gblup(
     standardize : bool, optional
         Whether the priors are for traits of variance 1; estimates are in the traits' units either
         way. By default they are for the traits as given, unless no scale is set and a standard
-        deviation lies outside 0.1 to 3, or the kinship's mean diagonal outside 0.3 to 4.
+        deviation lies outside 0.16 to 3, or the kinship's mean diagonal outside 0.3 to 4.
     chains, draws, warmup, thin : int
         Each chain discards `warmup` sweeps, then keeps `draws`, one every `thin` sweeps.
     seed : int
@@ -171,12 +194,15 @@ def bayesian_gblup(
     -----
     ConvergenceWarning
         If the chains disagree, or are too short.
+    UserWarning
+        If the traits' units make the default priors move the estimates, and `standardize` is unset.
     """
     check_confidence(confidence)
     sampling = Sampling(chains, draws, warmup, thin, seed)
     records = Records.read(formula, data, kinship, id)
-    chosen, standardize = _priors(records, {} if priors is None else priors, standardize)
-    settings = {"formula": formula, "priors": dict(priors or {}), "standardize": standardize}
-    return _fit(
-        records, chosen, sampling, settings | sampling.settings | {"confidence": confidence}
-    )
+    chosen, is_standard = _priors(records, {} if priors is None else priors, standardize)
+    settings = {"formula": formula, "priors": dict(priors or {}), "standardize": is_standard}
+    fit = _fit(records, chosen, sampling, settings | sampling.settings | {"confidence": confidence})
+    if standardize is None and (caution := fit._prior_caution()):
+        warn(caution, UserWarning)
+    return fit

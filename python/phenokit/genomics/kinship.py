@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,16 +18,18 @@ from phenokit.data import (
     canonical_order,
     match_ids,
 )
-from phenokit.data.frames import index_ids, is_pandas
-from phenokit.data.ids import check_unique
+from phenokit.data.frames import has_row_numbers, index_ids, is_frame, is_pandas
+from phenokit.data.ids import check_unique, id_text
 from phenokit.data.square import check_symmetric, split_square
-from phenokit.errors import InputError, check_choice, listing
+from phenokit.errors import InputError, check_choice, listing, warn
 
 if TYPE_CHECKING:
     import pandas as pd
 
 PRECISION = 1e-6
 """The relative rounding that any matrix may have, as if it were held in single precision."""
+CHANCE_MEAN = 3.0
+"""The standard errors within which a mean is taken for that of values whose expectation is 0."""
 
 
 def _rounding(matrix: Floats) -> float:
@@ -72,6 +74,8 @@ class Kinship:
     ids: Ids | None
     shown: Indices
     """The position here of each of the user's rows."""
+    is_frame: bool
+    """A frame without ids still shows the labels 0, 1, 2 and so on."""
 
     @classmethod
     def of(cls, kinship: Any) -> Kinship:
@@ -88,7 +92,44 @@ class Kinship:
         matrix = (matrix + matrix.T) / 2
         ids = None if ids is None else tuple(ids[i] for i in order)
         _check_semidefinite(matrix, ids or range(len(matrix)))
-        return cls(matrix, ids, np.argsort(order))
+        return cls(matrix, ids, np.argsort(order), is_frame(kinship))
+
+    def numbered_for(self, ids: Ids | None, *, insist: bool = False) -> Kinship:
+        """With 0, 1, 2, ... as its ids, if it has none and `ids` are among those or must be."""
+        if self.ids is not None or ids is None:
+            return self
+        numbers = tuple(range(len(self.matrix)))
+        is_among = set(map(id_text, ids)) <= set(map(str, numbers))
+        if insist and not is_among:
+            raise InputError(
+                f"id= names the lines {listing(ids, 3)}, but kinship only numbers its lines from 0 "
+                f"to {numbers[-1]}; label it, as with genomic_relationship(markers, ids=...)"
+            )
+        return replace(self, ids=numbers) if insist or (is_among and self.is_frame) else self
+
+    def check_row_numbers(self, numbers: Ids, name: str) -> None:
+        """Refuse an unnamed index of integers that pandas may have left after a sort or filter."""
+        if self.ids is None:
+            return
+        own, known = set(map(id_text, numbers)), set(map(id_text, self.ids))
+        # Lines that count from 0 are row numbers too, and high numbers cannot be these rows'.
+        if own == known or (own <= known and "0" in known) or min(numbers) >= len(known):
+            return
+        raise InputError(
+            f"the index of {name} ({listing(numbers, 3)}) has no name, and may only hold row "
+            f"numbers, whereas the lines of kinship are {listing(self.ids, 3)}. Index {name} by "
+            "line; for factor scores, give id= to the factor model. If these numbers are the "
+            "lines, say so with .rename_axis('id')"
+        )
+
+    def warn_of_positions(self, table: Any, ids: Ids | None, name: str) -> None:
+        """A frame that has lost its ids is seldom still in the order of a labelled kinship."""
+        if ids is None and self.ids is not None and is_frame(table):
+            warn(
+                f"{name} has no ids, so its rows are taken to be the lines of kinship in order "
+                f"({listing([self.ids[line] for line in self.shown[:3]])}, ...). Index it by line; "
+                "for factor scores, give id= to the factor model"
+            )
 
     def lines_of(self, ids: Ids | None, rows: int, name: str) -> Indices:
         """The line of each row: by id if both sides have ids, and else by position."""
@@ -105,8 +146,20 @@ class Kinship:
         return self.shown
 
 
+def _less_mean(whitened: Floats, ones: Floats) -> tuple[Floats, Floats]:
+    """Whitened values less their generalised least-squares means, and those means' t statistics.
+
+    `ones` is a column of ones, whitened alike.
+    """
+    unit = ones / np.linalg.norm(ones)
+    along = unit @ whitened
+    left = whitened - np.outer(unit, along)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return left, along / np.sqrt((left**2).sum(axis=0) / (len(left) - 1))
+
+
 def independent_rows(values: Floats, matrix: Floats, root: str) -> tuple[Floats, Indices]:
-    """`values` times an inverse root of their relationship matrix, and which rows are left."""
+    """`values` less their means, times an inverse root of `matrix`; and which rows are left."""
     from scipy.linalg import qr, solve_triangular
 
     check_choice("root", root, ("symmetric", "cholesky"))
@@ -119,21 +172,30 @@ def independent_rows(values: Floats, matrix: Floats, root: str) -> tuple[Floats,
                 f"the relationships of these {len(rows)} lines have rank {rank}, so they have no "
                 'Cholesky factor; use root="symmetric"'
             )
-        return solve_triangular(np.linalg.cholesky(matrix), values, lower=True), rows
+        both = np.column_stack([np.ones(len(rows)), values])
+        both = solve_triangular(np.linalg.cholesky(matrix), both, lower=True)
+        centred, statistics = _less_mean(both[:, 1:], both[:, 0])
+        return np.where(np.abs(statistics) > CHANCE_MEAN, centred, both[:, 1:]), rows
     # Centring the markers loses just the mean, which a network estimates in any case.
     if rank < len(rows) - 1:
         rows = np.sort(qr(vectors[:, kept].T, mode="r", pivoting=True)[1][:rank])
         spectrum, vectors = _core.kinship_eigen(matrix[np.ix_(rows, rows)])
         kept = spectrum > 0
-    along = _core.matmul(vectors[:, kept].T, values[rows]) / np.sqrt(spectrum[kept, None])
-    return _core.matmul(vectors[:, kept], along), rows
+    vectors, roots = vectors[:, kept], np.sqrt(spectrum[kept])
+    along = _core.matmul(vectors.T, values[rows] - values[rows].mean(axis=0)) / roots[:, None]
+    ones = vectors.sum(axis=0)
+    # Where the mean is the very dimension that was lost, only rounding is left of the ones.
+    if ones @ ones > PRECISION * len(rows):
+        along = _less_mean(along, ones / roots)[0]
+    return _core.matmul(vectors, along), rows
 
 
 def decorrelate(values: Any, kinship: Any, *, root: str = "symmetric") -> pd.DataFrame:
     """Remove the dependence among relatives from their breeding values, for `learn_network`.
 
-    The rows are multiplied by an inverse root of their relationship matrix. If it lacks more than
-    one dimension, as with clones or few markers, the lines that the others determine are left out.
+    Each trait loses its generalised least-squares mean, and the rows are multiplied by an inverse
+    root of their relationship matrix. If it lacks more than one dimension, as with clones or few
+    markers, the lines that the others determine are left out.
 
     Parameters
     ----------
@@ -142,13 +204,20 @@ def decorrelate(values: Any, kinship: Any, *, root: str = "symmetric") -> pd.Dat
     kinship : frame or array
         It may have more lines.
     root : {"symmetric", "cholesky"}
-        With the Cholesky factor, the result depends on the order of the rows.
+        With the Cholesky factor, the result depends on the order of the rows. A trait whose mean
+        is within 3 standard errors of 0, as that of breeding values is, then gives just L⁻¹U.
     """
     import pandas as pd
 
     given, known = as_observations(values, "values"), Kinship.of(kinship)
     check_unique(given.ids or (), "values")
+    has_id = is_frame(values) and len(values.columns) > len(given.columns)
+    if given.ids is not None and has_row_numbers(values) and not has_id:
+        known.check_row_numbers(given.ids, "values")
+    else:
+        known = known.numbered_for(given.ids)
     lines = known.lines_of(given.ids, len(given), "values")
+    known.warn_of_positions(values, given.ids, "values")
     order = np.arange(len(lines)) if root == "cholesky" else np.argsort(lines)
     matrix = known.matrix[np.ix_(lines[order], lines[order])]
     adjusted, rows = independent_rows(given.matrix[order], matrix, root)

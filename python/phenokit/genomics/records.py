@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from phenokit.data import Dataset, Floats, Ids, Indices, as_dataset, check_finite
-from phenokit.data.ids import as_ids, id_text
+from phenokit.data.ids import as_ids, id_text, loosely
 from phenokit.data.variables import column_labels
 from phenokit.errors import InputError, listing, warn
 from phenokit.formula import Design, Formula, parse_formula
@@ -59,32 +59,48 @@ def _responses(formula: Formula, data: Dataset) -> tuple[Floats, tuple[str, ...]
     return np.hstack(blocks), tuple(names)
 
 
-def _line_ids(data: Dataset, column: str | None, kinship: Kinship, used: list[str]) -> Ids | None:
-    """Whatever names each row's line. A column of ids must never be passed over for positions."""
-    if column is not None:
-        return as_ids(data.array(column))
-    if data.own_ids is not None:
-        return data.own_ids
-    if named := [name for name in data if name.casefold() == "id"]:
-        return as_ids(data.array(named[0]))
-    known, likely, unknown = set(map(id_text, kinship.ids or ())), {}, []
+def _column_of_lines(data: Dataset, known: set[str], used: list[str]) -> Ids | None:
+    """The column that names these lines, or that seems meant to."""
+    likely, misspelt, varied = {}, [], []
+    loose, most = set(map(loosely, known)), min(len(known), len(data))
     for name in data:
-        if known and name not in used and data.array(name).ndim == 1:
-            distinct = set(map(id_text, labels := as_ids(data.array(name))))
-            is_varied = 4 * len(distinct) ** 2 > min(len(known), len(data))
-            if is_varied and 2 * len(distinct & known) > len(distinct):
-                likely[name] = labels
-            elif 2 * len(distinct) > len(data) and isinstance(labels[0], str):
-                unknown.append(labels)
-    texts = [name for name, labels in likely.items() if isinstance(labels[0], str)]
-    if len(texts) == len(likely) == 1:
-        return likely[texts[0]]
-    if likely:
+        if name in used or data.array(name).ndim != 1:
+            continue
+        distinct = set(map(id_text, labels := as_ids(data.array(name))))
+        if 4 * len(distinct) ** 2 <= most:
+            continue
+        if 2 * len(distinct & known) > len(distinct):
+            likely[name] = labels
+        elif _is_text(labels) and 2 * len(set(map(loosely, distinct)) & loose) > len(distinct):
+            misspelt.append(labels)
+        elif _is_text(labels) and 2 * len(distinct) > most:
+            varied.append(labels)
+    if len(likely) > 1 or not all(map(_is_text, likely.values())):
         raise InputError(
             f"the lines could be named in {listing(likely)}; choose the column with id="
         )
     # Names that the kinship spells otherwise must fail to match, with their near misses shown.
-    return unknown[0] if unknown else data.ids
+    return next(iter([*likely.values(), *misspelt, *varied]), None)
+
+
+def _is_text(labels: Ids) -> bool:
+    return any(isinstance(label, str) for label in labels)
+
+
+def _line_ids(
+    data: Dataset, column: str | None, kinship: Kinship, used: list[str]
+) -> tuple[Ids | None, Kinship]:
+    """Whatever names each row's line. A column of ids must never be passed over for positions."""
+    ids = data.own_ids if column is None else as_ids(data.array(column))
+    if ids is None and (named := [name for name in data if name.casefold() == "id"]):
+        ids = as_ids(data.array(named[0]))
+    if ids is None and kinship.ids is not None:
+        ids = _column_of_lines(data, set(map(id_text, kinship.ids)), used)
+    if ids is not None:
+        return ids, kinship.numbered_for(ids, insist=column is not None)
+    if data.ids is not None:
+        kinship.check_row_numbers(data.ids, "data")
+    return data.ids, kinship
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,14 +122,16 @@ class Records:
     """Each record's row in `data`."""
     dropped: Ids
     by_position: bool
+    """Whether just one side had ids, so that they could not be used."""
 
     @classmethod
     def read(cls, text: str, table: Any, relationships: Any, column: str | None) -> Records:
         data, kinship = as_dataset(table), Kinship.of(relationships)
         formula = parse_formula(text, [name for name in dot_columns(data) if name != column])
         values, traits = _responses(formula, data)
-        ids = _line_ids(data, column, kinship, formula.columns)
+        ids, kinship = _line_ids(data, column, kinship, formula.columns)
         lines = kinship.lines_of(ids, len(data), "data")
+        kinship.warn_of_positions(table, ids, "data")
         recorded = ~np.isnan(values).all(axis=1)
         lost = recorded & _any_missing(data, formula.predictor_columns)
         dropped = tuple((ids or range(len(data)))[row] for row in np.flatnonzero(lost).tolist())
@@ -139,7 +157,7 @@ class Records:
             data.snapshot(()),
             rows,
             dropped,
-            ids is None or kinship.ids is None,
+            (ids is None) != (kinship.ids is None),
         )
         return records.take(np.lexsort([*records.design.T, *records.values.T, records.lines]))
 
