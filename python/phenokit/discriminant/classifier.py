@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from phenokit._core import __version__
 from phenokit.citation import citation_of
 from phenokit.data import Floats
-from phenokit.discriminant.inputs import Classes, Features, as_classes, as_features
+from phenokit.discriminant.inputs import Classes, Features, as_classes, as_features, by_row
 from phenokit.errors import InputError
 from phenokit.plain import plain, public_attributes
 from phenokit.result import Result
@@ -100,10 +100,12 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         return table
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows that are classified correctly. `y` is matched to `X` by id."""
+        """The share of rows classified correctly. `y` and the weights are matched to `X` by id."""
         features = self._features(X)
         predicted = self.classes_[self._log_posteriors(features).argmax(axis=1)]
         truth = as_classes(y, X, features, least=1)
+        if sample_weight is not None:
+            sample_weight = by_row(sample_weight, X, features, "sample_weight")
         return float(np.average(truth.levels[truth.codes] == predicted, weights=sample_weight))
 
     def __str__(self) -> str:

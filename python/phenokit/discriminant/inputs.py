@@ -177,14 +177,17 @@ class Classes:
         return [id_text(level) for level in self.levels.tolist()]
 
 
+def by_row(values: Any, x: Any, features: Features, name: str) -> Any:
+    """One value for each row of `x`, matched by id or by pandas' row numbers if both have them."""
+    return in_order_of(features.ids, len(features.values), following_rows(x, values), name)
+
+
 def as_classes(y: Any, x: Any, features: Features, least: int = 2) -> Classes:
     """The class of each row of `x`, matched by id if both carry ids."""
     if is_frame(y) and y.shape[1] == 1:
         y = y[y.columns[0]]
     name = getattr(y, "name", None)
-    if has_row_numbers(y) and has_row_numbers(x):
-        y = following_rows(x, y)
-    values = in_order_of(features.ids, len(features.values), y, "y")
+    values = by_row(y, x, features, "y")
     categories = getattr(values, "categories", None)
     try:
         values = column_or_1d(np.asarray(values), warn=True)
