@@ -253,6 +253,11 @@ def consensus_network(
         `restarts` is 20 by default, lest the weakest search leave clear directions undetermined.
     """
     agreement = number_from("agreement", agreement, 0, 1)
+    if "algorithm" in options:
+        raise InputError(
+            'a consensus takes several algorithms, as in algorithms=["hc", "mmhc"]; '
+            "for a single algorithm=, use bootstrap_network"
+        )
     items = list(data.values()) if isinstance(data, Mapping) else data
     items = [items] if isinstance(items, Network) else items
     if isinstance(items, list | tuple) and any(isinstance(item, Network) for item in items):

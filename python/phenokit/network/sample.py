@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,8 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Dataset, Floats, Ids, Indices, as_dataset, as_floats, canonical_order
-from phenokit.data.frames import is_frame, is_pandas
+from phenokit.data.frames import as_column, is_frame, is_pandas
+from phenokit.data.ids import as_ids
 from phenokit.data.rank import SINGULAR, check_not_singular
 from phenokit.data.variables import split_ids
 from phenokit.errors import InputError, listing, unknown, warn
@@ -68,12 +70,27 @@ class Sample:
             check_not_singular(correlations[np.ix_(pair, pair)], [self.names[i] for i in pair])
 
 
+def _without_repeated_ids(frame: Any) -> Any:
+    """A column `id` is never a trait, even if it fails to tell the rows apart."""
+    for key in [name for name in frame.columns if str(name).casefold() == "id"]:
+        counts = Counter(as_ids(as_column(frame[key])))
+        if repeated := [label for label, count in counts.items() if count > 1]:
+            warn(
+                f"the ids {listing(repeated, 5)} repeat in the column {key!r}, but a network's "
+                "rows must be independent; average each individual's rows first"
+            )
+            frame = frame[[name for name in frame.columns if name != key]]
+    return frame
+
+
 def _table(data: Any) -> tuple[Floats, Ids | None, list[str]]:
     if isinstance(data, Mapping | Dataset):
         dataset = as_dataset(data)
         if wide := [name for name in dataset if dataset.array(name).ndim > 1]:
             raise InputError(f"each trait must be one column, but {listing(wide)} are not")
         data = dataset.to_frame()
+    if is_frame(data):
+        data = _without_repeated_ids(data)
     values, ids = split_ids(data, "data")
     values = as_floats(values, "data")
     if values.ndim != 2 or not 2 <= values.shape[1] <= MAX_TRAITS:

@@ -138,11 +138,13 @@ class Posterior(Result):
                 "summaries are not to be trusted; see .posterior.plot(), and raise warmup and draws"
             )
         sizes = table[["ess_bulk", "ess_tail"]].min(axis=1)
-        sizes = sizes[sizes < MIN_ESS_PER_CHAIN * len(self.draws)].sort_values()
+        needed = MIN_ESS_PER_CHAIN * len(self.draws)
+        sizes = sizes[sizes < needed].sort_values()
         if len(sizes):
             return (
                 f"the effective sample size of {listing(sizes.index, 5)} is as low as "
-                f"{sizes.iloc[0]:.0f}, under {MIN_ESS_PER_CHAIN} a chain; raise draws or thin"
+                f"{int(sizes.iloc[0])} in all, under the {needed} needed ({MIN_ESS_PER_CHAIN} a "
+                "chain); raise draws or thin"
             )
         return None
 
