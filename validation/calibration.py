@@ -21,14 +21,19 @@ def _ranks(simulation: Simulation, rng: np.random.Generator) -> list[int]:
     return [int(np.sum(draws < truth)) for truth, draws in simulation(rng).values()]
 
 
+def rank_checks(ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each column of ranks, the share within the middle 90%, and P for their uniformity."""
+    bins = ranks * BINS // (DRAWS + 1)
+    p = chisquare([(bins == i).sum(axis=0) for i in range(BINS)]).pvalue
+    return ((ranks >= 5) & (ranks <= DRAWS - 5)).mean(axis=0), p
+
+
 def calibration_table(simulations: Mapping[str, Simulation], sets: int) -> str:
     """Each simulation gives, by name, a true value and its `DRAWS` nearly independent draws."""
     rows = []
     for scenario, simulation in simulations.items():
         ranks = np.array(replicate(partial(_ranks, simulation), scenario, sets))
-        bins = ranks * BINS // (DRAWS + 1)
-        p = chisquare([(bins == i).sum(axis=0) for i in range(BINS)]).pvalue
-        covered = ((ranks >= 5) & (ranks <= DRAWS - 5)).mean(axis=0)
+        covered, p = rank_checks(ranks)
         coverage = f"{covered.mean():.1%} ({covered.min():.1%} to {covered.max():.1%})"
         rows.append([scenario, str(len(p)), coverage, f"{min(1, p.min() * len(p)):.2f}"])
         print(*rows[-1], sep=" | ", flush=True)

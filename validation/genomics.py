@@ -5,12 +5,12 @@ from warnings import catch_warnings
 
 import numpy as np
 import phenokit as pk
-from scipy.stats import chisquare, invwishart
+from scipy.stats import invwishart
 
+from validation.calibration import BINS, DRAWS, rank_checks
 from validation.harness import Section, markdown_table, replicate
 
 CALIBRATIONS, SETS, NETWORKS = 300, 300, 100
-DRAWS, BINS = 99, 10
 GENETIC, RESIDUAL = np.array([[0.5, 0.25], [0.25, 0.5]]), np.array([[1, -0.3], [-0.3, 1]])
 
 
@@ -67,11 +67,8 @@ def calibration() -> str:
         ranks, covered = zip(
             *replicate(partial(calibrated, gaps), f"gblup {gaps}", CALIBRATIONS), strict=True
         )
-        column = {}
-        for name in ranks[0]:
-            own = np.array([rank[name] for rank in ranks])
-            p = chisquare(np.bincount(own * BINS // (DRAWS + 1), minlength=BINS)).pvalue
-            column[f"`{name}`"] = f"{np.mean((own >= 5) & (own < 95)):.1%}, P = {p:.2f}"
+        checks = zip(ranks[0], *rank_checks(np.array([[*x.values()] for x in ranks])), strict=True)
+        column = {f"`{name}`": f"{share:.1%}, P = {p:.2f}" for name, share, p in checks}
         column |= {f"{k}, 95%": f"{np.mean([own[k] for own in covered]):.1%}" for k in covered[0]}
         columns.append(column)
     return (
