@@ -31,7 +31,7 @@ lint: build
 	$(BIN)/mypy
 	cargo fmt --check
 	PYO3_PYTHON="$(CURDIR)/$(BIN)/python" cargo clippy --workspace --all-targets -- --deny warnings
-	RUSTDOCFLAGS="--deny warnings" cargo doc --no-deps --package phenokit-core
+	PYO3_PYTHON="$(CURDIR)/$(BIN)/python" RUSTDOCFLAGS="--deny warnings" cargo doc --no-deps --workspace
 
 docs: build
 	$(BIN)/sphinx-build --fail-on-warning --quiet docs site/html

@@ -23,6 +23,8 @@ def test_scores_reach_their_lines(trial):
     data = pd.concat([data[1:], data[5:6].assign(a=4.0)]).sort_values("x")
     expected = heritability(pk.cfa(MODEL, data).scores, kinship, "f")
     lines = data.reset_index(names="line")
+    once = lines.drop_duplicates("line")
+    assert pk.cfa(MODEL, once).scores.index.tolist() == once["line"].tolist()
     for fit in (pk.cfa(MODEL, data.reset_index()), pk.cfa(MODEL, lines, id="line")):
         assert heritability(fit.scores, kinship, "f") == pytest.approx(expected)
     with pytest.warns(pk.DataWarning, match="give id= to the factor model"):

@@ -28,6 +28,16 @@ def _has_names(data: Any) -> bool:
     return is_frame(data) or isinstance(data, Mapping | Dataset) or hasattr(data, "to_dataset")
 
 
+def _naming_column(columns: dict[str, Any]) -> str | None:
+    """The one column whose text tells all rows apart, such as `line`."""
+    found = [
+        name
+        for name, values in columns.items()
+        if all(isinstance(value, str) for value in values) and len(set(values)) == len(values)
+    ]
+    return found[0] if len(found) == 1 else None
+
+
 def _columns(
     data: Any, wanted: list[str] | None, key: str | None
 ) -> tuple[dict[str, Any], pd.Index]:
@@ -43,7 +53,11 @@ def _columns(
         names = list(map(str, data.columns.tolist()))
         if wanted is not None and set(wanted) < set(names) and key in (None, *names):
             used = {*wanted, key}
-            data = data.loc[:, [name in used or name.casefold() == "id" for name in names]]
+            # Any column of text may name the rows.
+            kinds = zip(names, data.dtypes, strict=True)
+            data = data.loc[
+                :, [n in used or n.casefold() == "id" or x.kind == "O" for n, x in kinds]
+            ]
             names = list(map(str, data.columns.tolist()))
         is_plain = len(set(names)) == len(names) and "id" not in map(str.casefold, names)
         if is_plain and key not in names and set(data.dtypes) == {np.dtype(np.float64)}:
@@ -63,7 +77,9 @@ def _columns(
             columns[name] = values
     if key not in columns:
         named = [name for name in columns if name.casefold() == "id"]
-        key = named[0] if named and dataset.own_ids is None else None
+        key = None
+        if dataset.own_ids is None:
+            key = named[0] if named else _naming_column(columns)
     if key is not None:
         return columns, pd.Index(as_ids(columns[key]), name="id", tupleize_cols=False)
     if dataset.ids is None:
