@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from phenokit.data import Floats, Ids, Indices
+from phenokit.data import Floats, Indices
 from phenokit.effects import Effects, Scale, Table
 from phenokit.effects.contrasts import RATIOS
 from phenokit.errors import (
@@ -22,14 +22,14 @@ from phenokit.errors import (
 from phenokit.family import DISPERSION, MEAN, SHAPE, ZERO, Rows, invert_link
 from phenokit.formula.frame import describe_dropped
 from phenokit.formula.terms import contains
-from phenokit.regression.deviance import comparisons, deviance_table, residual_table
+from phenokit.regression.deviance import comparisons, deviance_table
 from phenokit.regression.diagnosis import Diagnosis, diagnose
 from phenokit.regression.estimation import Estimation
 from phenokit.regression.model import Model, Options
 from phenokit.regression.prediction import FamilyPredictor, Part, prediction_table
 from phenokit.regression.profiles import Profiler, Profiles
 from phenokit.regression.simulation import MAX_SEED, simulated_responses
-from phenokit.result import Result
+from phenokit.regression.summary import FamilySummary
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GeneralizedLinearModel(Effects, Profiles, Result):
+class GeneralizedLinearModel(Effects, Profiles, FamilySummary):
     """A fitted generalised linear model, from `glm`.
 
     References
@@ -59,46 +59,15 @@ class GeneralizedLinearModel(Effects, Profiles, Result):
         return fit
 
     @property
-    def formula(self) -> str:
-        return self._estimation.model.frame.design.formula.text
-
-    @property
-    def family(self) -> str:
-        return self._estimation.model.family.name
-
-    @property
-    def link(self) -> str:
-        return self._estimation.model.family.link
-
-    @property
     def converged(self) -> bool:
         """Whether a finite maximum was reached for the coefficients of the mean."""
         return self._estimation.converged
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What was warned of: infinite estimates, aliased columns, a failure to converge."""
-        return tuple(self._estimation.notes)
-
-    @property
-    def ids(self) -> Ids | None:
-        """The ids of the rows that were fitted."""
-        return self._estimation.model.frame.data.ids
-
-    @property
-    def dropped(self) -> Ids:
-        """The ids, or else the positions, of rows left out for a missing value."""
-        return self._estimation.model.frame.dropped
 
     @property
     def aliased(self) -> tuple[str, ...]:
         """The columns that earlier ones determine. Their coefficients are NaN."""
         estimates = self._estimation.estimates
         return tuple(estimates.names[position] for position in estimates.aliased)
-
-    @property
-    def n_observations(self) -> int:
-        return self._estimation.n
 
     @property
     def n_parameters(self) -> int:
@@ -108,19 +77,6 @@ class GeneralizedLinearModel(Effects, Profiles, Result):
     @property
     def df_residual(self) -> int:
         return self._estimation.df_residual
-
-    @property
-    def loglik(self) -> float:
-        """With all its constants. A quasi-likelihood has none, and gives NaN."""
-        return self._estimation.loglik
-
-    @property
-    def aic(self) -> float:
-        return 2 * self.n_parameters - 2 * self.loglik
-
-    @property
-    def bic(self) -> float:
-        return float(np.log(self.n_observations)) * self.n_parameters - 2 * self.loglik
 
     @property
     def deviance(self) -> float:
@@ -221,23 +177,6 @@ class GeneralizedLinearModel(Effects, Profiles, Result):
         return float(estimates["theta"])
 
     @property
-    def response(self) -> pd.Series:
-        """As it was fitted: for the binomial families, proportions."""
-        return self._by_row(self._estimation.likelihood.responses.y, "response")
-
-    @property
-    def fitted(self) -> pd.Series:
-        """The expected response, zeros included."""
-        return self._by_row(self._estimation.rows.mean, "fitted")
-
-    @property
-    def residuals(self) -> pd.DataFrame:
-        """`response`, `pearson` and `deviance` residuals. Quantile residuals are in `diagnose`."""
-        estimation = self._estimation
-        index = estimation.model.frame.index()
-        return residual_table(estimation.rows, estimation.pearson_residuals, index)
-
-    @property
     def _leverage(self) -> Floats:
         return self._estimation.leverage
 
@@ -253,11 +192,6 @@ class GeneralizedLinearModel(Effects, Profiles, Result):
         return self._by_row(
             squares / ((estimation.scale * estimation.rank) or np.nan), "cooks_distance"
         )
-
-    def _by_row(self, values: Floats, name: str) -> pd.Series:
-        import pandas as pd
-
-        return pd.Series(values, self._estimation.model.frame.index(), name=name, copy=True)
 
     @cached_property
     def _predictor(self) -> FamilyPredictor:

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from phenokit.data import Dataset, Floats, Ids
+from phenokit.data import Dataset
 from phenokit.family import DISPERSION, SHAPE
 from phenokit.formula.frame import describe_dropped
-from phenokit.regression.deviance import residual_table
 from phenokit.regression.gam.estimation import Estimation
 from phenokit.regression.gam.recipe import Recipe
 from phenokit.regression.gam.significance import smooth_tests
-from phenokit.result import Result
+from phenokit.regression.summary import FamilySummary
 from phenokit.tree import Tree
 
 if TYPE_CHECKING:
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AdditiveSummary(Result):
+class AdditiveSummary(FamilySummary):
     """The numbers of an `AdditiveModel`.
 
     References
@@ -36,18 +35,6 @@ class AdditiveSummary(Result):
     _data: Dataset
 
     @property
-    def formula(self) -> str:
-        return self._recipe.formula
-
-    @property
-    def family(self) -> str:
-        return self._estimation.family.name
-
-    @property
-    def link(self) -> str:
-        return self._estimation.family.link
-
-    @property
     def converged(self) -> bool:
         return self._estimation.solution.converged and not self._estimation.separated
 
@@ -55,25 +42,6 @@ class AdditiveSummary(Result):
     def iterations(self) -> int:
         """Newton's steps in the smoothing parameters."""
         return self._estimation.solution.iterations
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What was warned of: aliased columns, infinite estimates, a failure to converge."""
-        return tuple(self._estimation.notes)
-
-    @property
-    def ids(self) -> Ids | None:
-        """The ids of the rows that were fitted."""
-        return self._estimation.model.frame.data.ids
-
-    @property
-    def dropped(self) -> Ids:
-        """The ids, or else the positions, of rows not fitted for a missing value."""
-        return self._estimation.model.frame.dropped
-
-    @property
-    def n_observations(self) -> int:
-        return self._estimation.n
 
     @property
     def edf(self) -> float:
@@ -88,19 +56,6 @@ class AdditiveSummary(Result):
     def n_parameters(self) -> float:
         """The edf, corrected for the uncertain smoothness, plus the family's parameters."""
         return self._estimation.n_parameters
-
-    @property
-    def loglik(self) -> float:
-        """At the estimated smooths, with all its constants. NaN for a quasi-likelihood."""
-        return self._estimation.loglik
-
-    @property
-    def aic(self) -> float:
-        return 2 * self.n_parameters - 2 * self.loglik
-
-    @property
-    def bic(self) -> float:
-        return float(np.log(self.n_observations)) * self.n_parameters - 2 * self.loglik
 
     @property
     def criterion(self) -> float:
@@ -241,29 +196,6 @@ class AdditiveSummary(Result):
         if self.family != "negative_binomial":
             raise AttributeError("only a negative binomial has a theta")
         return float(np.exp(self._estimation.solution.constants[DISPERSION]))
-
-    def _by_row(self, values: Floats, name: str) -> pd.Series:
-        import pandas as pd
-
-        return pd.Series(values, self._estimation.model.frame.index(), name=name, copy=True)
-
-    @property
-    def response(self) -> pd.Series:
-        """As it was fitted: for the binomial families, proportions."""
-        return self._by_row(self._estimation.problem.responses.y, "response")
-
-    @property
-    def fitted(self) -> pd.Series:
-        """The expected response of the fitted rows. `predict()` gives all rows."""
-        return self._by_row(self._estimation.rows.mean, "fitted")
-
-    @property
-    def residuals(self) -> pd.DataFrame:
-        """`response`, `pearson` and `deviance` residuals."""
-        estimation = self._estimation
-        return residual_table(
-            estimation.rows, estimation.pearson_residuals, estimation.model.frame.index()
-        )
 
     @property
     def leverage(self) -> pd.Series:
