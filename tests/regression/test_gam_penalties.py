@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import phenokit as pk
+import polars as pl
 import pytest
 from additive_models import PHYLO, curves, trends
 from numpy.testing import assert_allclose
@@ -20,6 +21,62 @@ def test_an_uneven_random_walk_is_brownian_motion_seen_at_those_times():
     dates = pd.Timestamp("2020-01-01") + pd.to_timedelta([0, *times], "D")
     assert_allclose(pk.random_walk(pd.Series(dates)), walk)
     assert pk.random_walk(["spring", "summer", "autumn"]).levels == ("spring", "summer", "autumn")
+
+
+@pytest.mark.parametrize("spell", [lambda day: f"2020-01-{day:02}", str])
+@pytest.mark.parametrize("column", [list, pd.Series, pd.Categorical, pl.Series])
+def test_dates_and_numbers_held_as_text_are_placed_by_value(spell, column):
+    walk = pk.random_walk(column([spell(day) for day in (20, 3, 10, 3)]))
+    assert walk.levels == tuple(map(spell, (3, 10, 20)))
+    assert_allclose(walk, pk.random_walk([3, 10, 20]))
+
+
+def test_a_column_of_other_labels_needs_an_order():
+    column, order = ["mid", "low", "top", "low"], ["top", "mid", "low"]
+    for unordered in (column, pd.Categorical(column), ["03/01/2020", "01/02/2020", "03/01/2020"]):
+        with pytest.raises(pk.InputError, match="ordered list, or an ordered categorical"):
+            pk.random_walk(unordered)
+    for ordered in (pd.Categorical(column, order, True), pl.Series(column, dtype=pl.Enum(order))):
+        assert pk.random_walk(ordered).levels == tuple(order)
+
+
+@pytest.mark.parametrize("kind", ["float64", "float32"])
+def test_fractions_match_their_levels_up_to_rounding(kind):
+    penalties = PENALTIES | {"step": pk.random_walk(np.arange(1, 13) * 0.1)}
+    fit = pk.gam(PHYLO, TRENDS.assign(step=(TRENDS["step"] / 10).astype(kind)), penalties=penalties)
+    assert_allclose(fit.predict(), pk.gam(PHYLO, TRENDS, penalties=PENALTIES).predict(), atol=1e-5)
+    with pytest.raises(pk.InputError, match=r"Only in the column 'step': '0\.30001'"):
+        fit.predict({"time": 3, "step": 0.30001, "species": "t1"})
+    assert pk.random_walk([0.1, 0.3, 3 * 0.1]).levels == (0.1, 0.3)
+
+
+def test_whole_numbers_match_exactly():
+    data, walk = TRENDS.assign(step=TRENDS["step"] * 10**9), np.arange(1, 13) * 10**9 + 1
+    with pytest.raises(pk.InputError, match="do not match"):
+        pk.gam(PHYLO, data, penalties=PENALTIES | {"step": pk.random_walk(walk)})
+
+
+def test_the_tips_of_a_tree_need_no_basis():
+    named = pk.gam('y ~ s(time) + te(time, species, bs=["cr", "mrf"])', TRENDS, tree=TREE)
+    assert_allclose(pk.gam("y ~ s(time) + te(time, species)", TRENDS, tree=TREE).reml, named.reml)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_reference_df_is_the_rank_beside_the_unpenalised_terms(seed):
+    data, penalties = trends(12, 50, seed)
+    formula = 'y ~ s(time) + te(time, species, bs=["cr", "mrf"], k=[6, "full"])'
+    for penalty in (penalties["species"], penalties["species"].precision()):
+        fit = pk.gam(formula, data, penalties={"species": penalty})
+        # Eleven species are observed, and the intercept and the slope in time are absorbed.
+        assert fit.smooths["ref_df"].iloc[1] == 11 * 6 - 2
+
+
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
+def test_a_mean_for_each_level_has_the_null_model_of_an_intercept(family):
+    data = DATA.assign(y=DATA["y"] + 100)
+    cells, usual = (pk.gam(f"y ~ h {x} + s(x)", data, family) for x in ("- 1", ""))
+    assert cells.deviance_explained == pytest.approx(usual.deviance_explained, rel=1e-5)
+    assert pk.gam("y ~ z - 1 + s(x)", data).null_deviance == pytest.approx((data["y"] ** 2).sum())
 
 
 def test_cyclic_and_second_order_walks():
@@ -84,6 +141,7 @@ def changed(matrix, row, column, value):
         (changed(PRECISION, 0, 1, 5), "penalty of 'species' is not symmetric.*'t1' and 't2'"),
         (changed(PRECISION, 0, 0, -1), "penalty of 'species' is indefinite"),
         (changed(PRECISION, 0, 0, np.nan), "penalty of 'species'"),
+        (TREE.covariance(), "a covariance or a similarity.*the tree itself, or the inverse"),
         (TREE.drop(["t5"]), "the tree do not match. Only in the column 'species': 't5'"),
         (TREE.drop(["t3"]), "Only in the column 'species': 't3'"),
         (TREE.rename({"t1": "T 1"}), "Near misses: 't1' ~ 'T 1'"),

@@ -81,6 +81,73 @@ def test_marginal_means_and_contrasts_include_the_smooths():
     assert_allclose(overall[["estimate", "se"]].iloc[0], [draws.mean(), draws.std()], rtol=0.04)
 
 
+def test_a_copy_moves_with_its_column():
+    seen = TRENDS[TRENDS["species"].isin(TRENDS.dropna()["species"])]
+    rows = seen.assign(fit=FIT.predict(seen)).pivot(index="time", columns="species", values="fit")
+    for at in ({"time": 2}, {"step": 2}, {"time": 20}):
+        means = FIT.marginal_means("species", at=at).table["estimate"]
+        assert_allclose(means, rows.loc[next(iter(at.values()))])
+    pair = FIT.contrasts("species", at={"time": 2}).table["estimate"]["t1 - t2"]
+    assert pair == pytest.approx(rows.loc[2, "t1"] - rows.loc[2, "t2"])
+    assert_allclose(FIT.marginal_means("species").table["estimate"], rows[:18].mean())
+    assert_allclose(FIT.marginal_means("time").table["estimate"], rows[:18].mean(axis=1))
+    lines = FIT.plot_effect("time", by="species").lines
+    assert_allclose(np.transpose([line.get_ydata() for line in lines]), rows[:18])
+    with pytest.raises(pk.InputError, match=r"'step' moves with 'time'.*time = '2\.5'"):
+        FIT.marginal_means(at={"time": 2.5})
+    apart = FIT.marginal_means(at={"time": 2.5, "step": 3, "species": "t1"}).table["estimate"]
+    assert_allclose(apart, FIT.predict({"time": 2.5, "step": 3, "species": "t1"}))
+
+
+@pytest.mark.parametrize("recode", [lambda t: t / 10, lambda t: f"week {t}"])
+def test_a_recoded_column_moves_with_its_column(recode):
+    walk = pk.random_walk([recode(t) for t in range(1, 21)])
+    data = TRENDS.assign(step=TRENDS["time"].map(recode))
+    fit = pk.gam(PHYLO, data, penalties=PENALTIES | {"step": walk})
+    ours, copied = (x.marginal_means("species", at={"time": [3, 19]}).table for x in (fit, FIT))
+    assert_allclose(ours, copied, atol=1e-5)
+    with pytest.raises(pk.InputError, match="'step' moves with 'time'"):
+        fit.marginal_means(at={"time": 21})
+
+
+def test_a_trait_of_the_groups_keeps_its_own_effect():
+    data = DATA.assign(mass=DATA.groupby("g")["z"].transform("first"))
+    fit = pk.gam('y ~ mass + s(g, bs="re")', data)
+    step = fit.contrasts("mass", at={"mass": [1, 0]}).table["estimate"]
+    assert_allclose(step, fit.coef["estimate"]["mass"])
+
+
+@pytest.mark.parametrize(
+    ("response", "weights"),
+    [("p", "n"), ("cbind(dead, n - dead)", None), ("cbind(dead, alive)", None)],
+)
+@pytest.mark.parametrize("equal", [True, False])
+def test_prediction_intervals_use_the_trials_of_each_row(response, weights, equal):
+    n = np.full(len(DATA), 8) if equal else DATA["w"] + 5
+    dead = np.random.default_rng(0).binomial(n, 0.3 + 0.4 * DATA["x"])
+    data = DATA.assign(n=n, dead=dead, alive=n - dead, p=dead / n)
+    fit = pk.gam(f"{response} ~ s(x)", data, "binomial", weights=weights)
+    trials = [1, 1000, np.nan]
+    new = {"dead": [0] * 3, "alive": trials} if "alive" in response else {"n": trials}
+    rows = fit.predict(new | {"x": [0.5] * 3}, interval="prediction")
+    limits, (mean, se) = rows[["lower", "upper"]], rows.iloc[0, :2]
+    many = stats.norm.interval(0.95, mean, np.sqrt(se**2 + mean * (1 - mean) / 1000))
+    assert_allclose(limits[:2], [[0, 1], many], atol=0.008)
+    assert limits.iloc[2].notna().all() == equal
+    counts = fit.predict(interval="prediction")["upper"] * n
+    assert_allclose(counts, counts.round())
+    if not equal:
+        with pytest.raises(pk.InputError, match="each new row's trials"):
+            fit.predict({"x": 0.5}, interval="prediction")
+
+
+def test_prediction_intervals_use_new_weights_where_the_fitted_are_equal():
+    fit = pk.gam("y ~ s(x)", DATA.assign(w=2), weights="w")
+    rows = fit.predict({"x": [0.5, 0.5], "w": [1, 50]}, interval="prediction")
+    spread = np.sqrt(rows["se"] ** 2 + fit.scale / np.array([1, 50]))
+    assert_allclose(rows["upper"] - rows["fit"], stats.t.ppf(0.975, fit.df_residual) * spread)
+
+
 def test_crps_is_the_integral_that_defines_it():
     exact = integrate.quad(
         lambda x: (stats.norm.cdf(x, 1, 2) - (x >= 2.5)) ** 2, -30, 30, points=[2.5]

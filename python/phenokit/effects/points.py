@@ -85,7 +85,8 @@ class Grid:
     """Every combination of some columns' values.
 
     Other numeric columns are held at their means. Other factors are averaged over, each level
-    alike, on the scale of the linear predictor.
+    alike, on the scale of the linear predictor. A column in `leaders` is not crossed with its
+    leader, but has one value for each of the leader's. A number in `steps` can take only those.
     """
 
     def __init__(
@@ -96,6 +97,8 @@ class Grid:
         at: Mapping[str, Any] | None = None,
     ) -> None:
         self.factors: dict[str, Factor] = {}
+        self.leaders: dict[str, str] = {}
+        self.steps: dict[str, Floats] = {}
         aliases = {}
         for design in designs:
             for label in design.factors:
@@ -142,7 +145,8 @@ class Grid:
 
     @property
     def averaged(self) -> list[str]:
-        return [name for name, x in self.values.items() if name not in self.by and len(x) > 1]
+        taken = {*self.by, *self.leaders}
+        return [name for name, x in self.values.items() if name not in taken and len(x) > 1]
 
     def _cells(self, others: Sequence[str]) -> Dataset:
         names = [*self.by, *others]
@@ -155,7 +159,10 @@ class Grid:
             zip(names, np.indices(shape).reshape(len(shape), prod(shape)), strict=True)
         )
         first = np.zeros(prod(shape), np.int64)
-        cells = {name: x[positions.get(name, first)] for name, x in self.values.items()}
+        cells = {
+            name: x[positions.get(self.leaders.get(name, name), first)]
+            for name, x in self.values.items()
+        }
         for name in self.factors:
             cells[name] = (
                 cells[name] if isinstance(cells[name][0], str) else np.array(cells[name].tolist())
@@ -166,7 +173,7 @@ class Grid:
         from scipy import sparse
 
         def others(nodes: Sequence[Node]) -> tuple[str, ...]:
-            used = {name for node in nodes for name in columns_used(node)}
+            used = {self.leaders.get(name, name) for node in nodes for name in columns_used(node)}
             return tuple(name for name in self.averaged if name in used)
 
         # Each term is averaged over its own factors only, so their numbers add and do not multiply.

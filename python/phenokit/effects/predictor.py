@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from phenokit.data import Floats
 from phenokit.effects.estimates import Estimates, Linear
-from phenokit.effects.points import NewData, Points
+from phenokit.effects.points import Grid, NewData, Points
 from phenokit.errors import check_choice, warn
 from phenokit.family import invert_link
 from phenokit.formula import Design, ModelFrame
@@ -52,6 +53,9 @@ class Predictor:
     @property
     def label(self) -> str:
         return self.frame.design.formula.text.partition("~")[0].strip()
+
+    def grid(self, by: Sequence[str], at: Mapping[str, Any] | None) -> Grid:
+        return Grid(self.frame.data, self.designs, by, at)
 
     def linear(self, points: Points) -> Linear:
         return self.estimates.apply(*points.rows(self.frame.design))

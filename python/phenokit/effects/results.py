@@ -49,6 +49,7 @@ def _held(grid: Grid) -> str:
         if name not in grid.by and x.shape == (1,)
     ]
     notes = [f"Averaged over {', '.join(grid.averaged)}"] * bool(grid.averaged)
+    notes += [f"{x} moves with {y}" for x, y in grid.leaders.items() if len(grid.values[x]) > 1]
     return "".join(f"\n{note}" for note in notes + [f"At {', '.join(fixed)}"] * bool(fixed))
 
 
@@ -61,7 +62,7 @@ class Effects(ABC):
         """The estimates and the design that predictions come from."""
 
     def _grid(self, by: Sequence[str], at: Mapping[str, Any] | None) -> Grid:
-        return Grid(self._predictor.frame.data, self._predictor.designs, by, at)
+        return self._predictor.grid(by, at)
 
     def marginal_means(
         self,

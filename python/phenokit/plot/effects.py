@@ -14,6 +14,7 @@ from phenokit.formula.syntax import Call
 from phenokit.plot.style import MAIN, axes, group_styles, literal
 
 CURVE_POINTS = 120
+MAX_STEPS = 1000
 MAX_CURVES = 56
 MAX_TICKS = 60
 INVERSES: dict[str, Callable[[Floats], Floats]] = {
@@ -36,7 +37,7 @@ def _grid(
     predictor: Predictor, x: str | None, by: str | None, at: Mapping[str, Any] | None
 ) -> Grid:
     data = predictor.frame.data
-    plain = Grid(data, predictor.designs, [], at)
+    plain = predictor.grid([], at)
     if not plain.values:
         raise InputError("the model has no predictor to draw")
     names = [plain.column(name) for name in ([by] if by else []) + [x or next(iter(plain.values))]]
@@ -49,8 +50,11 @@ def _grid(
             values.mean() + values.std() * np.array([-1, 0, 1]), values.min(), values.max()
         )
         along = np.linspace(values.min(), values.max(), CURVE_POINTS)
+        if (steps := plain.steps.get(name)) is not None:
+            around = np.unique(steps[np.abs(steps - around[:, None]).argmin(axis=1)])
+            along = steps[np.unique(np.linspace(0, len(steps) - 1, MAX_STEPS).round().astype(int))]
         spread[name] = along if name == names[-1] else around
-    grid = Grid(data, predictor.designs, names, spread | dict(at or {}))
+    grid = predictor.grid(names, spread | dict(at or {}))
     if by and grid.shape[0] > MAX_CURVES:
         raise InputError(f"{by!r} has more than {MAX_CURVES} levels; choose some with at=")
     return grid

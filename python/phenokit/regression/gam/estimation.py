@@ -103,6 +103,19 @@ def _scale_power(family: Family) -> float:
     return 1 / family.traits.power if family.traits.scaled or family.name == "tweedie" else 0.0
 
 
+def _spans_constant(columns: Columns) -> bool:
+    """Whether they hold an intercept in another form, as a mean for each level does."""
+    from scipy.sparse import csr_array
+
+    if not columns.width:
+        return False
+    matrix = csr_array(columns.matrix())
+    cross = (matrix.T @ matrix).toarray()
+    sizes = np.sqrt(np.where(cross.diagonal() > 0, cross.diagonal(), 1))
+    nearest = np.linalg.lstsq(cross / sizes / sizes[:, None], matrix.sum(axis=0) / sizes)[0] / sizes
+    return bool(np.abs(matrix @ nearest - 1).max() < 1e-7)
+
+
 def _divisors(layout: Layout, variables: Variables, given_only: bool) -> Floats:
     divisors, known = np.ones(len(layout.strengths.diagonal)), {}
     for part in layout.parts:
@@ -302,7 +315,9 @@ class Estimation:
         columns = {
             slot: Columns.constant(rows.count, rows.predictors[slot][0]) for slot in range(1, SLOTS)
         }
-        if self.model.frame.design.intercept:
+        if self.model.frame.design.intercept or _spans_constant(
+            self.model.likelihood.columns[MEAN]
+        ):
             null = Likelihood.of(self.family, rows.responses, columns | {MEAN: level})
             start = apply_link(self.family.link, rows.mean.mean()) - offset.mean()
             offset = null.climb(start, np.ones(1, bool), restart=True).predictors[MEAN]

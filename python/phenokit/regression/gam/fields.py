@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,8 @@ MAX_LEVELS = 10_000
 ROUNDING = 1e-6
 """A negative eigenvalue within this share of the largest comes from a file's few digits."""
 LEAST_HEIGHT = 1e-3
+SINGLE_ROUNDING, DOUBLE_ROUNDING = 3e-7, 1e-12
+ISO_DATE = re.compile(r"\s*\d{4}-\d\d(-\d\d([T ].*)?)?\s*")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,6 +75,21 @@ def _check_count(count: int, least: int, name: str) -> None:
         raise InputError(f"{name} needs from {least} to {MAX_LEVELS:,} levels; got {count:,}")
 
 
+def _values_of(levels: Ids) -> Floats | None:
+    """Numbers as they are and dates in days, be they held as text. Other labels have none."""
+    import pandas as pd
+
+    try:
+        if all(isinstance(level, str) and ISO_DATE.fullmatch(level) for level in levels):
+            dates = pd.to_datetime([level.strip() for level in levels], format="ISO8601", utc=True)
+            levels = tuple(dates.tz_localize(None))
+        if all(hasattr(level, "toordinal") for level in levels):
+            return np.array(levels, "datetime64[s]").astype(float) / 86400
+        return np.array(levels, float)
+    except (TypeError, ValueError):
+        return None
+
+
 def _places(levels: Any) -> tuple[Ids, Floats]:
     """The distinct levels in order, and where each lies."""
     if isinstance(levels, str | set | frozenset) or not hasattr(levels, "__len__"):
@@ -82,20 +100,25 @@ def _places(levels: Any) -> tuple[Ids, Floats]:
     factor = as_factor(values, "the levels")
     found = tuple(values.categories) if hasattr(values, "categories") else factor.levels
     _check_count(len(found), 2, "a random walk")
-    try:
-        dated = all(hasattr(level, "toordinal") for level in found)
-        places = (
-            np.array(found, "datetime64[s]").astype(float) / 86400
-            if dated
-            else np.array(found, float)
-        )
-    except (TypeError, ValueError):
-        if not hasattr(values, "categories"):
-            found = tuple(found[code] for code in dict.fromkeys(factor.codes.tolist()) if code >= 0)
+    if (places := _values_of(found)) is None:
+        # A polars Enum has an order, though the categorical made from it does not say so.
+        enumerated = hasattr(values, "categories") and type(levels).__module__.startswith("polars")
+        if not (enumerated or getattr(values, "ordered", False)):
+            if factor.counts.max(initial=0) > 1 or len(factor.levels) < len(found):
+                raise InputError(
+                    f"random_walk cannot tell the order of {listing(found)} from a column; give "
+                    "each level once in an ordered list, or an ordered categorical. Dates are "
+                    "read if they are written as 2020-01-31"
+                )
+            found = tuple(factor.levels[code] for code in factor.codes.tolist() if code >= 0)
         return found, np.arange(float(len(found)))
     order = np.argsort(places)
     if not (np.isfinite(places).all() and np.diff(places[order]).all()):
         raise InputError(f"a random walk needs finite, distinct levels; got {listing(found)}")
+    if all(isinstance(level, float) for level in found):
+        # 0.3 and 3 * 0.1 are one level.
+        apart = np.diff(places[order]) > DOUBLE_ROUNDING * np.ptp(places)
+        order = order[np.append(True, apart)]
     return tuple(found[i] for i in order), places[order]
 
 
@@ -107,8 +130,9 @@ def random_walk(
     Parameters
     ----------
     levels : sequence
-        Numbers or dates, at any spacing: a step's variance grows with its length. Other labels are
-        equally spaced, in the order given. Include the levels that are to be forecast.
+        Numbers or dates, at any spacing: a step's variance grows with its length. They may be held
+        as text, with dates as 2020-01-31. Other labels are equally spaced, and come as a list
+        without repeats or as an ordered categorical. Include the levels that are to be forecast.
     order : {1, 2}
         Penalise changes of level, or of slope.
     cyclic : bool
@@ -286,7 +310,31 @@ def as_field(given: Any, variable: str) -> Tree | Penalty:
     _check_count(len(ids), 2, name)
     check_unique(ids, name)
     check_symmetric(values, ids, name)
+    between, rounding = values[~np.eye(len(ids), dtype=bool)], 1e-9 * np.abs(values).max()
+    if values.diagonal().any() and between.min() >= -rounding and between.max() > rounding:
+        raise InputError(
+            f"{name} has positive entries off its diagonal and no negative ones, so it is a "
+            "covariance or a similarity, not a precision; pass the tree itself, or the inverse "
+            "of the matrix"
+        )
     return Penalty(ids, (values + values.T) / 2, "a given precision matrix")
+
+
+def spelt_as(levels: Sequence[Any], known: Sequence[Any]) -> Sequence[Any]:
+    """With each number that is one of `known` but for its rounding replaced by that one."""
+    if not all(isinstance(x, int | float) for side in (levels, known) for x in side):
+        return levels
+    ordered = sorted(known)
+    places, wanted = np.array(ordered, float), np.array(levels, float)
+    nearest = np.searchsorted((places[1:] + places[:-1]) / 2, wanted)
+    gaps, found = np.diff(places, prepend=-np.inf, append=np.inf), places[nearest]
+    limits = np.minimum(
+        SINGLE_ROUNDING * np.abs(found) + DOUBLE_ROUNDING * np.ptp(places),
+        np.minimum(gaps[1:], gaps[:-1])[nearest] / 100,
+    )
+    # Two whole numbers are labels, however near they are.
+    same = (np.abs(wanted - found) <= limits) & ((wanted % 1 != 0) | (found % 1 != 0))
+    return [ordered[i] if near else x for x, i, near in zip(levels, nearest, same, strict=True)]
 
 
 def level_positions(levels: Ids, field: Tree | Penalty, variable: str) -> Any:
@@ -299,7 +347,7 @@ def level_positions(levels: Ids, field: Tree | Penalty, variable: str) -> Any:
         else "Give the penalty every level that is to be fitted or predicted."
     )
     sides = (f"the column {variable!r}", "the tree" if tree else "its penalty")
-    return match_ids(levels, known, sides, remedy=remedy)
+    return match_ids(spelt_as(levels, known), known, sides, remedy=remedy)
 
 
 def flat_directions(field: Penalty, variable: str) -> Floats:

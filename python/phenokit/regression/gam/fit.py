@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -15,17 +15,16 @@ from phenokit.data import (
     Indices,
     as_dataset,
     as_factor,
-    as_floats,
     canonical_order,
     match_ids,
 )
-from phenokit.effects import Effects, Grid, NewData, Scale, Table
+from phenokit.effects import Effects, NewData, Scale, Table
 from phenokit.errors import ConvergenceWarning, InputError, check_choice, warn, whole_number
 from phenokit.family import Responses
 from phenokit.formula.syntax import Name
 from phenokit.regression.diagnosis import Diagnosis, diagnose
 from phenokit.regression.gam.checks import basis_table
-from phenokit.regression.gam.predictor import AdditivePredictor, Evaluated, SmoothGrid
+from phenokit.regression.gam.predictor import AdditivePredictor, Evaluated
 from phenokit.regression.gam.scoring import (
     Scores,
     Scoring,
@@ -34,6 +33,7 @@ from phenokit.regression.gam.scoring import (
     predictive,
     scored_folds,
 )
+from phenokit.regression.gam.sizes import new_sizes
 from phenokit.regression.gam.summary import AdditiveSummary
 from phenokit.regression.model import GIVEN_OFFSET
 from phenokit.regression.prediction import with_offset
@@ -63,10 +63,7 @@ class AdditiveModel(Effects, AdditiveSummary):
 
     @cached_property
     def _predictor(self) -> AdditivePredictor:
-        return AdditivePredictor.of(self._estimation)
-
-    def _grid(self, by: Sequence[str], at: Mapping[str, Any] | None) -> Grid:
-        return SmoothGrid(super()._grid(by, at), self._estimation)
+        return replace(AdditivePredictor.of(self._estimation), data=self._data)
 
     def _points(self, new: Any, offset: Any) -> NewData:
         new = with_offset(self._estimation.model.frame, new, offset)
@@ -95,7 +92,9 @@ class AdditiveModel(Effects, AdditiveSummary):
             Give the frame `fit se lower upper`. `se` is that of the mean.
         scale : {"response", "link"}
         interval : {"confidence", "prediction"}
-            For the mean, or for a new response. A fit with weights needs them in `new`.
+            For the mean, or for a new response. Its trials or precision come from the column of
+            weights, or from the columns of `cbind`; without those, from the fit if all its rows
+            have the same.
         confidence : float
         unconditional : bool
             Include the uncertainty of the smoothing parameters.
@@ -112,7 +111,8 @@ class AdditiveModel(Effects, AdditiveSummary):
         columns = predictor.evaluate(points, scale, confidence)
         if interval == "prediction":
             check_choice("the scale of a prediction interval", scale, ("response",))
-            responses = Responses(np.zeros(len(points.data)), self._sizes(points.data))
+            sizes = new_sizes(self._estimation, self._recipe.weights, points.data)
+            responses = Responses(np.zeros(len(sizes)), np.where(sizes > 0, sizes, 1))
             order, seed = (
                 canonical_order(points.data.ids, len(points.data)),
                 whole_number("seed", seed, 0, MAX_SEED),
@@ -120,24 +120,9 @@ class AdditiveModel(Effects, AdditiveSummary):
             found = predictive(
                 self._estimation, predictor.linear(points), responses, confidence, seed, order
             )
-            columns["lower"], columns["upper"] = found[1:3]
+            columns["lower"], columns["upper"] = np.where(sizes > 0, found[1:3], np.nan)
         table = points.frame(columns)
         return table if se or interval == "prediction" else table["fit"]
-
-    def _sizes(self, data: Dataset) -> Floats:
-        """The trials or precisions of new responses."""
-        given, name = self._estimation.problem.responses.size, self._recipe.weights
-        if (given == given[0]).all():
-            return given[:1]
-        if name is None or name not in data or len(self._predictor.frame.response.columns) > 1:
-            raise InputError(
-                "a prediction interval needs each new row's trials or precision; fit with "
-                "weights= naming a column, and put that column in the new data"
-            )
-        sizes = as_floats(data.array(name), repr(name))
-        if not (np.isfinite(sizes) & (sizes > 0)).all():
-            raise InputError(f"a prediction interval needs a positive {name!r} in every row")
-        return sizes
 
     def predict_terms(
         self, new: Any = None, se: bool = False, *, unconditional: bool = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any
@@ -16,8 +17,10 @@ from phenokit.family import MEAN
 from phenokit.formula import Columns, Design
 from phenokit.formula.syntax import Call
 from phenokit.regression.gam.estimation import Estimation
+from phenokit.regression.gam.fields import Penalty
+from phenokit.regression.gam.grid import TiedGrid
 from phenokit.regression.gam.layout import Part
-from phenokit.regression.gam.margins import Groups
+from phenokit.regression.gam.margins import Field, Groups
 from phenokit.regression.gam.matrix import Matrix
 from phenokit.regression.gam.terms import Variables, factor, levels_of, smooth_variables
 
@@ -133,12 +136,21 @@ class AllEstimates(Estimates):
         return posterior.scale * np.maximum(forms, 0)
 
 
-class SmoothGrid(Grid):
+class SmoothGrid(TiedGrid):
     """A grid whose rows hold the smooths' columns as well."""
 
-    def __init__(self, grid: Grid, estimation: Estimation) -> None:
-        vars(self).update(vars(grid))
-        self.estimation = estimation
+    def __init__(
+        self, predictor: AdditivePredictor, by: Sequence[str], at: Mapping[str, Any] | None
+    ) -> None:
+        self.estimation, data = predictor.estimation, predictor.frame.data
+        penalties = {
+            smooth.draft.term.column(margin.basis.label): margin.basis.source
+            for smooth in self.estimation.layout.smooths
+            for margin in smooth.margins
+            if isinstance(margin.basis, Field) and isinstance(margin.basis.source, Penalty)
+        }
+        rows = predictor.new_data(predictor.data).data
+        super().__init__(data, predictor.designs, by, at, rows, penalties)
 
     def rows(self, design: Design) -> tuple[Any, Floats]:
         from scipy import sparse
@@ -160,6 +172,8 @@ class SmoothGrid(Grid):
 class AdditivePredictor(Predictor):
     estimation: Estimation = field(kw_only=True)
     unconditional: bool = field(default=False, kw_only=True)
+    data: Dataset | None = field(default=None, kw_only=True)
+    """All the rows, where some were not fitted."""
 
     @classmethod
     def of(cls, estimation: Estimation) -> AdditivePredictor:
@@ -186,11 +200,13 @@ class AdditivePredictor(Predictor):
         formula = replace(design.formula, variables=nodes, smooths=())
         return [design, replace(design, formula=formula, variables=factors)]
 
+    def grid(self, by: Sequence[str], at: Mapping[str, Any] | None) -> Grid:
+        return SmoothGrid(self, by, at)
+
     def linear(self, points: Points) -> Linear:
         if isinstance(points, NewData):
             return Evaluated.of(self.estimation, points.data).linear(self.unconditional)
-        assert isinstance(points, Grid)
-        return self.estimates.apply(*SmoothGrid(points, self.estimation).rows(self.frame.design))
+        return super().linear(points)
 
     def response(self, points: Points, confidence: float) -> dict[str, Floats]:
         return self.expected(self.linear(points), confidence)

@@ -14,7 +14,7 @@ from phenokit.regression.gam.matrix import cross_times
 
 MAX_EXACT = 1000
 """A fully penalised smooth with more coefficients is tested by two moments of its statistic."""
-NEGLIGIBLE_WEIGHT = 3e-13
+NEGLIGIBLE_WEIGHT, CERTAIN_WEIGHT = 3e-13, 1e-7
 CONTOUR_STEP = 1 / 16
 
 
@@ -124,7 +124,9 @@ def _exactly(estimation: Estimation, part: Part, random: list[Part]) -> Test:
     root = _core.covariance_root((inverse + inverse.T) / 2, False)
     z = _core.solve_lower(root, estimation.solution.coefficients[own, None])[:, 0]
     weights = np.linalg.eigvalsh(_core.solve_lower(root, _core.solve_lower(root, sampling).T))
-    weights = weights[weights > NEGLIGIBLE_WEIGHT * weights[-1]]
+    # Rounding in a direction that the unpenalised terms absorb can pass for a small weight.
+    rank = max(_rank(estimation, part), int((weights > CERTAIN_WEIGHT * weights[-1]).sum()))
+    weights = weights[weights > NEGLIGIBLE_WEIGHT * weights[-1]][-rank:]
     total = float(z @ z) / max(estimation.scale, 1e-300)
     return Test(len(weights), total, weighted_tail(total, weights, 1, _denominator(estimation)))
 
