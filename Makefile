@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
 
-.PHONY: build demo test lint docs bench validate wheels
+.PHONY: build demo test test-rust test-python lint docs bench validate wheels
 
 # In two steps, because installing builds too.
 build: .venv/.installed
@@ -22,7 +22,12 @@ demo: build
 	$(BIN)/python examples/main_job.py demo
 
 test: build
-	cargo test --release --package phenokit-core
+	@$(MAKE) --no-print-directory --jobs=2 --output-sync test-rust test-python
+
+test-rust:
+	CARGO_PROFILE_DEV_DEBUG=false cargo test --package phenokit-core
+
+test-python:
 	$(BIN)/pytest --quiet
 
 lint: build

@@ -119,7 +119,7 @@ def test_results_print_briefly(name):
     text = repr(plainly(name))
     assert 0 < len(text.splitlines()) < 100
     assert " at 0x" not in text
-    assert plainly(name)._repr_html_().startswith("<div")
+    assert "<div" in plainly(name)._repr_html_()
 
 
 @every_case

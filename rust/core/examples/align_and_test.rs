@@ -14,7 +14,7 @@ const PERMUTATIONS: usize = 999;
 
 /// Noisy ellipses of many sizes and angles. Every second one has a longer snout.
 fn digitise(specimens: usize, snout: f64) -> Array3<f64> {
-    let mut rng = ChaCha8Rng::seed_from_u64(1);
+    let mut rng = ChaCha8Rng::seed_from_u64(2);
     Array3::from_shape_fn((specimens, LANDMARKS, 2), |(specimen, landmark, axis)| {
         let (y, x) = (std::f64::consts::TAU * landmark as f64 / LANDMARKS as f64).sin_cos();
         let x = 2.0 * x + if landmark == 0 && specimen % 2 == 1 { snout } else { 0.0 };
