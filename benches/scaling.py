@@ -1,7 +1,7 @@
 """python -m benches.scaling [PATTERN ...] times every public method at three sizes.
 
 The calls are those of the contract suite, with 999 draws. The last column is the growth in time
-for ten times the specimens: 10 is linear.
+for ten times the specimens: 10 is linear. The cases of `gam` and GBLUP take minutes.
 """
 
 import sys

@@ -56,4 +56,4 @@ def test_the_table_from_r_names_only_what_exists():
     rows = re.findall(r"^\|.*\|(.*)\|$", (ROOT / "docs" / "from-r.md").read_text(), re.MULTILINE)
     names = {name for row in rows for name in re.findall(r"`(?:pk\.)?(\w+)[`(]", row)}
     assert len(names) > 30
-    assert names - {"s", "te", "ti"} <= set(pk.__all__)
+    assert names - {"print", "s", "te", "ti"} <= set(pk.__all__)

@@ -54,7 +54,7 @@ def plot_correlations(correlation: pd.DataFrame, linkage: Any, ax: Axes | None) 
     ax = _sized(ax, side + 1, side + 0.5)
     _heat_map(ax, correlation, "Correlation", "equal")
     ax.tick_params(axis="x", labelrotation=90)
-    nodes = [(float(place), -0.5) for place in np.argsort(leaves_list(linkage))]
+    nodes = [(float(place), -0.5) for place in np.argsort(leaves_list(linkage.copy()))]
     room, forks = 0.15 * p, []
     for first, second, distance, _ in linkage:
         a, b, top = nodes[int(first)], nodes[int(second)], -0.5 - room * distance
