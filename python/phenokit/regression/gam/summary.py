@@ -12,6 +12,7 @@ from phenokit.data import Dataset
 from phenokit.family import DISPERSION, SHAPE
 from phenokit.formula.frame import describe_dropped
 from phenokit.regression.gam.estimation import Estimation
+from phenokit.regression.gam.margins import Field
 from phenokit.regression.gam.recipe import Recipe
 from phenokit.regression.gam.significance import smooth_tests
 from phenokit.regression.summary import FamilySummary
@@ -230,7 +231,12 @@ class AdditiveSummary(FamilySummary):
         measures.append(f"-{self.settings['method']} {self.criterion:.2f}")
         if not self._estimation.family.quasi:
             measures.append(f"AIC {self.aic:.2f}")
-        return f"{self._title('Generalised additive model')}\n{'; '.join(measures)}"
+        lines = [self._title("Generalised additive model"), "; ".join(measures)]
+        tensors = (x.margins for x in self._estimation.layout.smooths if len(x.margins) > 1)
+        bases = (margin.basis for margins in tensors for margin in margins)
+        if any(isinstance(basis, Field) and isinstance(basis.source, Tree) for basis in bases):
+            lines.append("A tensor on a tree has too small a P; check a borderline one by REML")
+        return "\n".join(lines)
 
     def _summary(self) -> pd.DataFrame:
         return self.table
