@@ -18,6 +18,8 @@ from phenokit.runtime.workers import PIECES_A_WORKER, Outcome, Workers, compute
 
 # How often to ask which workers have joined or left.
 CENSUS_SECONDS = 0.5
+# How long to wait for finished rows before asking whether their worker still lives.
+FETCH_SECONDS = 2.0
 # A piece that outlives more workers than this is probably what kills them.
 MAX_DEATHS = 3
 
@@ -113,12 +115,26 @@ class Cluster(Workers):
         return future
 
     def collect(self, future: Any) -> Outcome | None:
-        del self._places[future]
+        place = self._places.pop(future)
         if future in self._withdrawn:
             return None
-        if (outcome := super().collect(future)) is None:
+        if (outcome := self._fetch(future, place)) is None:
             self._take_census()
         return outcome
+
+    def _fetch(self, future: Any, place: str | None) -> Outcome | None:
+        """None if the piece's rows died with their worker: the scheduler may never redo it."""
+        patience = FETCH_SECONDS
+        while True:
+            try:
+                return future.result(timeout=patience)
+            except TimeoutError:
+                if future.status == "error":
+                    raise
+            if future.status != "finished" or (place and place not in self._client.nthreads()):
+                future.cancel()
+                return None
+            patience *= 2
 
     def close(self) -> None:
         if self._client.status == "running":
