@@ -92,7 +92,10 @@ def test_identification_units_and_order_change_no_standardised_value():
     data = simulate(gaps=0.1)
     fit = pk.cfa(MODEL, data)
     rescaled = (data * np.logspace(-6, 6, 8)).iloc[::-1, ::-1].reset_index(names="id")
-    for other in pk.cfa(TEXT, data, identify="variance"), pk.cfa(TEXT, pl.from_pandas(rescaled)):
+    for other in (
+        pk.cfa(TEXT, data, identify="variance"),
+        pk.cfa(TEXT, pl.DataFrame(rescaled.to_dict("list"))),
+    ):
         for column in ("standardized", "standardized_se"):
             assert_allclose(other.parameters[column], fit.parameters[column], atol=1e-5)
         assert other.fit_indices["chisq"] == pytest.approx(fit.fit_indices["chisq"])

@@ -295,7 +295,9 @@ def test_overlapping_smooths_do_not_depend_on_the_order_of_the_rows(formula):
 def test_nothing_depends_on_order_on_kinds_of_label_or_on_units():
     data, penalties = trends()
     fit, tree = pk.gam(PHYLO, data, penalties=penalties), penalties["species"]
-    shuffled = pl.from_pandas(data.sample(frac=1, random_state=0).astype({"step": float}))
+    shuffled = pl.DataFrame(
+        data.sample(frac=1, random_state=0).astype({"step": float}).to_dict("list")
+    )
     matrix = tree.precision().iloc[::-1, np.roll(np.arange(10), 3)] * 7
     walk = pk.random_walk([str(i) for i in range(20, 0, -1)])
     other = pk.gam(PHYLO, shuffled, penalties={"species": matrix, "step": walk})
