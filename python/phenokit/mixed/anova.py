@@ -111,6 +111,14 @@ class Analysis:
         ]
         return self.parts[ranked.index(min(ranked))]
 
+    def _permuted(
+        self, core: Any, residuals: Floats, smoothers: list[Any], within: Factor | None
+    ) -> Floats:
+        """The smoothers' sums of squares in each draw of the rows."""
+        basis = self.problem.solution.basis
+        schedule = self.problem.linear.schedule(self.permutations, within=within)
+        return resampled(core.permuted, basis, residuals, None, smoothers, schedule, False)
+
     def permute_rows(
         self, reduced: Submodel, full: Submodel, error: Submodel, within: Factor | None
     ) -> Sums | None:
@@ -123,16 +131,7 @@ class Analysis:
             return None
         models = dict.fromkeys([reduced, full, error])
         smoothers = [(x.fixed, self.unshrunk_theta(x.parts)) for x in models]
-        schedule = self.problem.linear.schedule(self.permutations, within=within)
-        sums = resampled(
-            self.unshrunk.core.permuted,
-            self.problem.solution.basis,
-            residuals,
-            None,
-            smoothers,
-            schedule,
-            False,
-        )
+        sums = self._permuted(self.unshrunk.core, residuals, smoothers, within)
         return Sums(
             sums[:, 3] - sums[:, 1], sums[:, 0] - sums[:, -2], high - low, self.problem.n - top
         )
@@ -219,17 +218,8 @@ class Analysis:
         smoothers = [
             (self.whole.fixed, as_fixed(self.structure, others, at).tolist()) for at in (None, unit)
         ]
-        schedule = self.problem.linear.schedule(self.permutations, within=self.finest(others))
         residuals = self.fitted(self.whole)[0]
-        sums = resampled(
-            self.problem.core.permuted,
-            self.problem.solution.basis,
-            residuals,
-            None,
-            smoothers,
-            schedule,
-            False,
-        )
+        sums = self._permuted(self.problem.core, residuals, smoothers, self.finest(others))
         df = self.problem.n - rank
         return Line(
             part.label, 0, np.nan, Sums(sums[:, 3] - sums[:, 1], sums[:, 0] - sums[:, 3], df, df)
