@@ -114,8 +114,6 @@ def test_offsets_in_the_formula_or_beside_it():
     assert_allclose(given.predict(data[:5], offset=data.z[:5]), inside.fitted[:5])
     with pytest.raises(pk.InputError, match="give offset="):
         given.predict(data[:5])
-    with pytest.raises(pk.InputError, match="takes no offset"):
-        pk.lm("y ~ x + offset(z)", data)
 
 
 @pytest.mark.parametrize("family", ["poisson", "negative_binomial", "gaussian"])

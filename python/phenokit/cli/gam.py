@@ -48,7 +48,7 @@ def _penalties(
     found |= {
         name: pk.neighbour_graph(pk.read_table(path)) for name, path in given["neighbours"].items()
     }
-    parsed = parse_formula(formula, list(data), offsets=True, smooths=True)
+    parsed = parse_formula(formula, list(data), smooths=True)
     levels = {
         k: x
         for k, x in field_levels(parsed, as_dataset(data), list(found)).items()

@@ -49,7 +49,7 @@ def glm(
         "weights",
     )
     options = {name: given[name] for name in names}
-    model: Any = pk.glmm if parse_formula(formula, random=True, offsets=True).random else pk.glm
+    model: Any = pk.glmm if parse_formula(formula, random=True).random else pk.glm
     if given["reml"]:
         model, options = pk.lmm, _linear_options(options)
     with pk.options(threads=given["threads"]):

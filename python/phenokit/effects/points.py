@@ -129,7 +129,7 @@ class Grid:
                 self.factors[name] = as_factor(values, repr(name))
                 self.values[name] = np.array(self.factors[name].levels, object)
             else:
-                self.values[name] = values.mean(axis=0, keepdims=True)
+                self.values[name] = np.nanmean(values, axis=0, keepdims=True)
         self._aliases = aliases
         self.by = [self.column(name) for name in by]
         if len(set(self.by)) < len(self.by):

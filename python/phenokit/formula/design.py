@@ -20,8 +20,9 @@ from phenokit.data.square import Distances
 from phenokit.data.variables import column_labels
 from phenokit.errors import InputError, listing, nearest, unknown
 from phenokit.formula.codings import Coding
+from phenokit.formula.factors import Coded
 from phenokit.formula.terms import Formula, Term, contains, term_label
-from phenokit.formula.transforms import Coded, Evaluator
+from phenokit.formula.transforms import Evaluator
 
 MAX_COLUMNS = 20_000
 MAX_ENTRIES = 1_000_000_000
@@ -72,13 +73,13 @@ class Design:
 
         A `sparse` one is for use through `Columns`, which sets its own limits of size.
         """
-        learnt: dict[str, Any] = {}
+        learnt = dict(formula.learnt)
         variables: dict[str, Factor | Floats] = {}
         codings, suffixes = {}, {}
         for label, value in _evaluate(formula, data, learnt):
             if isinstance(value, Coded) or value.dtype.kind not in "iuf":
                 declared = isinstance(value, Coded) or hasattr(value, "categories")
-                variables[label] = factor = _as_factor(label, value)
+                variables[label] = factor = _as_factor(label, value).complete(repr(label), data.ids)
                 _check_factor(label, factor, declared)
                 default = Coding("poly" if getattr(value, "ordered", False) else "treatment")
                 codings[label] = getattr(value, "coding", None) or default

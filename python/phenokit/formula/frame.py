@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import compress
 from operator import or_
@@ -18,9 +18,10 @@ from phenokit.data.square import Distances
 from phenokit.data.variables import column_labels, split_ids
 from phenokit.errors import InputError, listing, warn
 from phenokit.formula.design import Design
-from phenokit.formula.syntax import Name
+from phenokit.formula.factors import Coded
+from phenokit.formula.syntax import Name, Node
 from phenokit.formula.terms import Formula
-from phenokit.formula.transforms import Evaluator, columns_used
+from phenokit.formula.transforms import Evaluator, columns_used, has_logic, learns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,6 +77,19 @@ class ModelFrame:
             return pd.Index(self.kept)
         return pd.Index(self.data.ids, name="id", tupleize_cols=False)
 
+    @property
+    def offset(self) -> Floats:
+        """The formula's offset, as a column that adds to every response variable."""
+        return self.design.offset(self.data)[:, None]
+
+    def less_offset(self, response: Floats) -> Floats:
+        """What the terms of a model with an identity link are fitted to."""
+        if not self.design.formula.offsets:
+            return response
+        if self.response.added_constant is not None:
+            raise InputError("distances have no values to take an offset from; make it a term")
+        return response - self.offset
+
     def variable(self, name_or_values: Any, role: str) -> Any:
         """A column, a variable of the formula, or values for the rows before or after dropping."""
         if isinstance(name_or_values, str):
@@ -115,6 +129,38 @@ def is_missing(values: Any) -> NDArray[np.bool_] | bool:
     return np.asarray(missing.reshape(len(missing), -1).any(axis=1))
 
 
+def incomplete_rows(nodes: Iterable[Node], data: Dataset) -> NDArray[np.bool_]:
+    """The rows in which some of these expressions have no value."""
+    missing, needed = np.zeros(len(data), bool), dict[str, None]()
+    for node in nodes:
+        if not has_logic(node):
+            needed |= dict.fromkeys(columns_used(node))
+            continue
+        with np.errstate(all="ignore"):
+            value = Evaluator(data, {})(node)
+        if isinstance(value, Coded):
+            missing |= value.factor.codes < 0
+        elif np.ndim(value) and value.dtype.kind != "f":
+            missing |= is_missing(value)
+        elif np.ndim(value):  # Any other NaN among numbers is an error, not a gap.
+            gaps = reduce(or_, (is_missing(data.array(name)) for name in columns_used(node)))
+            missing |= gaps & is_missing(value)
+    for name in needed:
+        missing |= is_missing(data.array(name))
+    return missing
+
+
+def learnt_from(formula: Formula, data: Dataset) -> Formula:
+    """The formula with its means, knots and levels taken from all the rows, as R takes them."""
+    learnt: dict[str, Any] = {}
+    evaluate = Evaluator(data, learnt)
+    with np.errstate(all="ignore"):
+        for node in filter(learns, [*formula.responses, *formula.right_side]):
+            evaluate(node)
+    random = (replace(x, effects=replace(x.effects, learnt=learnt)) for x in formula.random)
+    return replace(formula, learnt=learnt, random=tuple(random))
+
+
 def _response(formula: Formula, data: Dataset) -> tuple[Floats, Response]:
     if not formula.responses:
         raise InputError(f'the formula needs a response, as in "y {formula.text.strip()}"')
@@ -123,7 +169,7 @@ def _response(formula: Formula, data: Dataset) -> tuple[Floats, Response]:
             points, constant = _core.principal_coordinates(distances.values)
             axes = tuple(f"PCo{axis + 1}" for axis in range(points.shape[1]))
             return points, Response(axes, points.shape[1:], constant)
-    evaluate = Evaluator(data, {})
+    evaluate = Evaluator(data, dict(formula.learnt))
     with np.errstate(all="ignore"):
         blocks = {str(node): evaluate.numbers(node) for node in formula.responses}
     for label, block in blocks.items():
@@ -155,8 +201,8 @@ def model_frame(
     landmarks are an error instead, since they can be estimated. A model that is `predicting` the
     rows without a response does not warn of those.
     """
-    missing, given = np.zeros(len(data), bool), len(data)
-    for values in [*map(data.array, formula.columns), *also]:
+    missing, given = incomplete_rows([*formula.responses, *formula.right_side], data), len(data)
+    for values in also:
         missing |= is_missing(values)
     kept, lost = np.flatnonzero(~missing), np.flatnonzero(missing).tolist()
     dropped = tuple(lost if data.ids is None else (data.ids[row] for row in lost))
@@ -173,9 +219,9 @@ def model_frame(
                 is_missing(data.array(x)) for node in formula.responses for x in columns_used(node)
             )
             unusable = reduce(or_, gaps, missing & ~np.asarray(reduce(or_, unanswered, False)))
-        if unusable.any():
+        if unusable[missing].any():
             warn(describe_dropped(tuple(compress(dropped, unusable[missing]))))
-        data = data[kept]
+        formula, data = learnt_from(formula, data), data[kept]
     matrix, response = _response(formula, data)
     design = Design.of(formula, data, sparse=sparse)
     return ModelFrame(data, design, response, kept, given, dropped), matrix

@@ -5,8 +5,9 @@ Text is parsed to a tree, and never run as code.
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from phenokit.errors import InputError
@@ -17,10 +18,10 @@ MAX_DEPTH = 30
 _TOKEN = re.compile(
     r"""\s*(?:
     (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?(?![\w.]))
-    |(?P<name>[\w.]+)
+    |(?P<name>(?:splines::)?[\w.]+)
     |`(?P<quoted>[^`]+)`
     |(?P<text>"[^"]*"|'[^']*')
-    |(?P<symbol>\*\*|\|\||%in%|[<>=!]=|[-+*/:^~|&<>=(),\[\]])
+    |(?P<symbol>\*\*|\|\||%in%|[<>=!]=|[-+*/:^~|&!<>=(),\[\]])
     |(?P<end>\Z)
     |(?P<stray>.))""",
     re.VERBOSE | re.DOTALL,
@@ -28,6 +29,9 @@ _TOKEN = re.compile(
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 # From the loosest binding to the tightest.
 _LEVELS = (("~",), ("|", "||"), ("&",), COMPARISONS, ("+", "-"), ("*", "/"), ("%in%",), (":",))
+_CONSTANTS: dict[str, float] = {"pi": math.pi}
+_CONSTANTS |= dict.fromkeys(("TRUE", "True", "T"), True)
+_CONSTANTS |= dict.fromkeys(("FALSE", "False", "F"), False)
 _UNSPACED = ("/", ":", "^", "**")
 
 
@@ -50,7 +54,7 @@ class Constant:
 
 @dataclass(frozen=True)
 class Call:
-    """A function call. Parentheses are a call of `(`, a list of `[`, and a sign of `-` or `+`."""
+    """A function call. Parentheses are a call of `(`, a list of `[`, and a sign of itself."""
 
     function: str
     arguments: tuple[Node, ...]
@@ -58,7 +62,7 @@ class Call:
 
     def __str__(self) -> str:
         inner = ", ".join([*map(str, self.arguments), *(f"{k} = {v}" for k, v in self.keywords)])
-        special = {"(": f"({inner})", "[": f"[{inner}]", "-": f"-{inner}", "+": f"+{inner}"}
+        special = {"(": f"({inner})", "[": f"[{inner}]"} | {sign: sign + inner for sign in "-+!"}
         return special.get(self.function, f"{self.function}({inner})")
 
 
@@ -84,6 +88,23 @@ def children(node: Node) -> Iterator[Node]:
     elif isinstance(node, Call):
         yield from node.arguments
         yield from (value for _, value in node.keywords)
+
+
+def with_constants(node: Node, columns: Container[str]) -> Node:
+    """An expression with R's constants in place of their names, unless a column has that name."""
+    match node:
+        case Name(name) if name in _CONSTANTS and name not in columns:
+            return Constant(_CONSTANTS[name], name)
+        case Call(function, arguments, keywords):
+            return Call(
+                function,
+                tuple(with_constants(x, columns) for x in arguments),
+                tuple((keyword, with_constants(x, columns)) for keyword, x in keywords),
+            )
+        case Chain(first, rest):
+            operands = tuple((operator, with_constants(x, columns)) for operator, x in rest)
+            return Chain(with_constants(first, columns), operands)
+    return node
 
 
 class _Parser:
@@ -129,6 +150,8 @@ class _Parser:
         node: Node
         if sign := self.take("-", "+"):
             node = Call(sign, (self.signed(),))
+        elif self.take("!"):  # It binds more loosely than a comparison.
+            node = Call("!", (self.chain(_LEVELS.index(COMPARISONS)),))
         else:
             node = self.atom()
             if power := self.take("^", "**"):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from phenokit.errors import InputError
-from phenokit.formula.syntax import Call, Chain, Constant, Name, Node, parse
+from phenokit.formula.syntax import Call, Chain, Constant, Name, Node, parse, with_constants
 from phenokit.formula.transforms import columns_used
 
 MAX_TERMS = 10_000
@@ -37,6 +38,8 @@ class Formula:
     random: tuple[RandomTerm, ...] = field(default=(), kw_only=True)
     offsets: tuple[Node, ...] = field(default=(), kw_only=True)
     smooths: tuple[Call, ...] = field(default=(), kw_only=True)
+    learnt: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+    """What transforms took from the data before incomplete rows were dropped."""
 
     @property
     def _predictors(self) -> list[Node]:
@@ -45,9 +48,17 @@ class Formula:
         return [*smoothed, *by, *self.variables.values(), *self.offsets]
 
     @property
+    def _random(self) -> list[Node]:
+        return [x for term in self.random for x in (*term.effects.variables.values(), *term.by)]
+
+    @property
+    def right_side(self) -> list[Node]:
+        """Every expression that is evaluated, but for the responses."""
+        return [*self._predictors, *self._random]
+
+    @property
     def random_columns(self) -> list[str]:
-        nodes = (x for term in self.random for x in (*term.effects.variables.values(), *term.by))
-        return _columns(nodes)
+        return _columns(self._random)
 
     @property
     def predictor_columns(self) -> list[str]:
@@ -89,9 +100,15 @@ def _interact(left: _Terms, right: _Terms) -> _Terms:
     return list(dict.fromkeys(a | b for a in left for b in right))
 
 
+def _variable(node: Node, known: Container[str]) -> Node:
+    """A name by itself is always a column."""
+    return node if isinstance(node, Name) else with_constants(node, known)
+
+
 class _Expansion:
-    def __init__(self, others: Collection[str]) -> None:
+    def __init__(self, others: Collection[str], known: Container[str]) -> None:
         self.others = others
+        self.known = known
         self.variables: dict[str, Node] = {}
         self.intercept = True
         self.random: list[RandomTerm] = []
@@ -103,17 +120,20 @@ class _Expansion:
             case Chain(effects, (("|" | "||" as bar, groups),)):
                 if removing:
                     raise InputError(f"({node}) cannot be subtracted; leave it out instead")
-                self.random += _random_terms(effects, groups, correlated=bar == "|")
+                self.random += _random_terms(effects, groups, bar == "|", self.known)
                 return []
             case Call("offset", arguments, keywords):
                 if removing or keywords or len(arguments) != 1:
                     raise InputError(f"add an offset as in + offset(log(effort)); got {node}")
-                self.offsets += [x for x in arguments if x not in self.offsets]
+                offset = _variable(arguments[0], self.known)
+                self.offsets += [offset] * (offset not in self.offsets)
                 return []
             case Call("s" | "te" | "ti"):
                 if removing:
                     raise InputError(f"{node} cannot be subtracted; leave it out instead")
-                self.smooths += [node] * (node not in self.smooths)
+                smooth = with_constants(node, self.known)
+                assert isinstance(smooth, Call)
+                self.smooths += [smooth] * (smooth not in self.smooths)
                 return []
             case Constant(value=0 | 1):
                 self.intercept = bool(node.value) != removing
@@ -131,13 +151,15 @@ class _Expansion:
             case Call("-", (inner,)):
                 self.expand(inner, not removing)
                 return []
+            case Call("!"):
+                raise InputError(f"put {node} inside I(...)")
             case Chain():
                 terms = self.expand(node.first, removing)
                 for operator, operand in node.rest:
                     terms = self.combine(terms, operator, operand, removing)
                     _check_count(len(terms))
                 return list(dict.fromkeys(terms))
-        self.variables.setdefault(str(node), node)
+        self.variables.setdefault(str(node), _variable(node, self.known))
         return [frozenset([str(node)])]
 
     def combine(self, left: _Terms, operator: str, operand: Node, removing: bool) -> _Terms:
@@ -184,9 +206,14 @@ class _Expansion:
         return crossed
 
 
-def _random_terms(effects: Node, groups: Node, correlated: bool) -> list[RandomTerm]:
+def _random_terms(
+    effects: Node, groups: Node, correlated: bool, known: Container[str]
+) -> list[RandomTerm]:
     """One term for each grouping: `a/b` stands for `a` and `a:b`."""
-    left, right = _formula(str(effects), (), effects, ()), _formula("", (), groups, ())
+    left, right = (
+        _formula(str(effects), (), effects, (), known),
+        _formula("", (), groups, (), known),
+    )
     if (
         left.random
         or right.random
@@ -213,8 +240,19 @@ def _responses(node: Node | None) -> tuple[Node, ...]:
             return tuple(x for part in (first, *(x for _, x in rest)) for x in _responses(part))
         case Chain(_, rest) if any(operator == "+" for operator, _ in rest):
             raise InputError(f"in the response, + lists variables; write I({node}) for arithmetic")
-        case Call("cbind" | "(", arguments):
-            return tuple(x for part in arguments for x in _responses(part))
+        case Call("(", (inner,)) if len(_responses(inner)) > 1 and isinstance(inner, Chain):
+            raise InputError(f"write I{node} for a sum, or leave out the parentheses for a list")
+        case Call("(", (inner,)):
+            return _responses(inner)
+        case Call("cbind", arguments, keywords):
+            if keywords:
+                raise InputError(f"the columns of {node} take no names; name them in the data")
+            # Here, as in R, + adds.
+            return tuple(
+                x
+                for part in arguments
+                for x in ((part,) if isinstance(part, Chain) else _responses(part))
+            )
         case Constant(value=str(name)):
             return (Name(name),)
     return (node,)
@@ -225,23 +263,22 @@ def parse_formula(
     columns: Collection[str] = (),
     *,
     random: bool = False,
-    offsets: bool = False,
     smooths: bool = False,
+    data: Container[str] | None = None,
 ) -> Formula:
     """Expand a formula. A dot stands for those of `columns` that the response does not use.
 
     With `random` it may hold terms such as `(x | g)`, whose groupings a dot leaves out as well.
-    With `offsets` it may hold `offset(x)`, and with `smooths` `s()`, `te()` and `ti()`.
+    With `smooths` it may hold `s()`, `te()` and `ti()`. `T`, `F` and `pi` are constants unless
+    `data`, or else `columns`, has them.
 
     >>> [term_label(term) for term in parse_formula("y ~ a/b + (c + d)^2 - d").terms]
     ['a', 'c', 'a:b', 'c:d']
     """
     left, right = parse(text)
-    formula = _formula(text, _responses(left), right, columns)
-    if formula.offsets and not offsets:
-        raise InputError(
-            f"this model takes no offset; subtract {formula.offsets[0]} from the response instead"
-        )
+    known = set(columns) if data is None else data
+    responses = tuple(_variable(node, known) for node in _responses(left))
+    formula = _formula(text, responses, right, columns, known)
     if formula.smooths and not smooths:
         raise InputError(f"the smooth {formula.smooths[0]} needs an additive model: gam")
     if not formula.random:
@@ -253,14 +290,18 @@ def parse_formula(
     if not random:
         raise InputError(f"the random effect {formula.random[0]} needs a mixed model: lmm or glmm")
     groups = _columns(node for term in formula.random for node in term.by)
-    return _formula(text, formula.responses, right, [x for x in columns if x not in groups])
+    return _formula(text, formula.responses, right, [x for x in columns if x not in groups], known)
 
 
 def _formula(
-    text: str, responses: tuple[Node, ...], right: Node, columns: Collection[str]
+    text: str,
+    responses: tuple[Node, ...],
+    right: Node,
+    columns: Collection[str],
+    known: Container[str],
 ) -> Formula:
     taken = set(_columns(responses))
-    expansion = _Expansion([name for name in columns if name not in taken])
+    expansion = _Expansion([name for name in columns if name not in taken], known)
     found = sorted(expansion.expand(right), key=len)
     rank = {label: position for position, label in enumerate(expansion.variables)}
     terms = tuple(tuple(sorted(term, key=rank.__getitem__)) for term in found)

@@ -12,20 +12,19 @@ from phenokit.data.ids import as_ids, id_text, loosely
 from phenokit.data.variables import column_labels
 from phenokit.errors import InputError, listing, warn
 from phenokit.formula import Design, Formula, parse_formula
-from phenokit.formula.frame import describe_dropped, dot_columns, is_missing
+from phenokit.formula.frame import (
+    describe_dropped,
+    dot_columns,
+    incomplete_rows,
+    is_missing,
+    learnt_from,
+)
 from phenokit.formula.syntax import Name
-from phenokit.formula.transforms import Evaluator, columns_used
+from phenokit.formula.transforms import Evaluator
 from phenokit.genomics.kinship import Kinship
 
 MAX_TRAITS = 30
 MAX_RECORDS = 20_000
-
-
-def _any_missing(data: Dataset, columns: Any) -> Any:
-    missing = np.zeros(len(data), bool)
-    for name in columns:
-        missing |= is_missing(data.array(name))
-    return missing
 
 
 def _responses(formula: Formula, data: Dataset) -> tuple[Floats, tuple[str, ...]]:
@@ -35,9 +34,7 @@ def _responses(formula: Formula, data: Dataset) -> tuple[Floats, tuple[str, ...]
     blocks, names = [], list[str]()
     for node in formula.responses:
         seen = (
-            np.ones(len(data), bool)
-            if isinstance(node, Name)
-            else ~_any_missing(data, columns_used(node))
+            np.ones(len(data), bool) if isinstance(node, Name) else ~incomplete_rows([node], data)
         )
         rows = data if seen.all() else data[seen]
         with np.errstate(all="ignore"):
@@ -120,6 +117,7 @@ class Records:
     formula: str
     traits: tuple[str, ...]
     values: Floats
+    """Less the formula's offset."""
     terms: tuple[str, ...]
     design: Floats
     kinship: Kinship
@@ -138,7 +136,7 @@ class Records:
     def read(cls, text: str, table: Any, relationships: Any, column: str | None) -> Records:
         data, kinship = as_dataset(table), Kinship.of(relationships)
         formula = parse_formula(
-            text, [name for name in dot_columns(data) if name != column], random=True
+            text, [name for name in dot_columns(data) if name != column], random=True, data=data
         )
         if formula.random:
             raise InputError(
@@ -150,7 +148,7 @@ class Records:
         kinship.refuse_lost_ids(table, ids, "data")
         recorded = ~np.isnan(values).all(axis=1)
         lines = _lines(kinship, ids, recorded)
-        lost = recorded & _any_missing(data, formula.predictor_columns)
+        lost = recorded & incomplete_rows(formula.right_side, data)
         dropped = tuple((ids or range(len(data)))[row] for row in np.flatnonzero(lost).tolist())
         rows = np.flatnonzero(recorded & ~lost)
         if not 3 <= len(rows) <= MAX_RECORDS:
@@ -160,12 +158,13 @@ class Records:
             )
         if dropped:
             warn(describe_dropped(dropped))
-        design = Design.of(formula, data if len(rows) == len(data) else data[rows])
+        fitted = data if len(rows) == len(data) else data[rows]
+        design = Design.of(formula if fitted is data else learnt_from(formula, data), fitted)
         labels = kinship.ids or ids
         records = cls(
             text,
             traits,
-            values[rows],
+            values[rows] - design.offset(fitted)[:, None],
             design.columns,
             design.matrix(),
             kinship,

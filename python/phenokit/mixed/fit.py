@@ -31,6 +31,7 @@ class Rows:
 
     design: Floats
     x: Floats
+    offset: Floats
     z: Combinations
     unseen: Floats
 
@@ -176,18 +177,18 @@ class MixedFit(Result):
                 f"{(~known).sum()} predictions are NaN: they involve an empty cell "
                 "or an aliased column"
             )
-        return Rows(
-            matrix, x, *problem.structure.on(None if own else data, self._estimate.theta[0], used)
-        )
+        random = problem.structure.on(None if own else data, self._estimate.theta[0], used)
+        return Rows(matrix, x, design.offset(data)[:, None], *random)
 
     def _values(self, rows: Rows) -> Floats:
-        return _core.matmul(rows.x, self._estimate.fixed.T) + rows.z.apply(self._estimate.random)
+        fixed = _core.matmul(rows.x, self._estimate.fixed.T) + rows.offset
+        return fixed + rows.z.apply(self._estimate.random)
 
     def _fitted(self) -> Floats:
         return self._values(self._rows(self._problem.frame.data, self._used(True)))
 
     def _residuals(self) -> Floats:
-        return self._problem.linear.response() - self._fitted()
+        return self._problem.linear.observed() - self._fitted()
 
     def _plot_residuals(self, kind: str, ax: Axes | None) -> Axes:
         from phenokit.plot.diagnostics import plot_residuals

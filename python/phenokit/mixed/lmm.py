@@ -106,6 +106,7 @@ def lmm(
     parsed = parse_formula(formula, dot_columns(data), random=True)
     weights = None if weights is None else data.variable(weights, "weights")
     frame, response = model_frame(parsed, data, [] if weights is None else [weights])
+    response = frame.less_offset(response)
     structure = RandomStructure.of(frame, cov if tree is None else tree)
     if weights is not None:
         weights = Weights.checked(weights[frame.kept], frame.data.ids)

@@ -63,7 +63,7 @@ class MixedModel(MixedFit, Effects):
     @property
     def _predictor(self) -> Predictor:
         return Predictor(
-            self._problem.frame, self._problem.linear.response()[:, 0], self._estimates
+            self._problem.frame, self._problem.linear.observed()[:, 0], self._estimates
         )
 
     @property
@@ -373,7 +373,7 @@ class MixedModel(MixedFit, Effects):
         from phenokit.regression.diagnosis import centred_draw, diagnose
 
         problem, sd = self._problem, np.sqrt(self._variance)
-        roots, y = problem.root_weights, problem.linear.response()[:, 0]
+        roots, y = problem.root_weights, problem.linear.observed()[:, 0]
         errors, random = (sd * roots[:, None] * x for x in self._draws(1, seed))
         gap = problem.solution.residuals - errors - random
         errors += problem.core.residuals(problem.solution.basis, self._theta.tolist(), gap)

@@ -19,8 +19,9 @@ from phenokit.effects import NewData
 from phenokit.errors import InputError, unknown
 from phenokit.formula import Design, ModelFrame
 from phenokit.formula.design import INTERCEPT
+from phenokit.formula.factors import Coded
 from phenokit.formula.terms import RandomTerm, term_label
-from phenokit.formula.transforms import Coded, Evaluator, columns_used
+from phenokit.formula.transforms import Evaluator, columns_used
 from phenokit.mixed.covariances import Known, Precision, by_grouping, known_covariance
 
 MAX_EFFECTS = 30

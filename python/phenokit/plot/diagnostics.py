@@ -25,7 +25,8 @@ def name_most_unusual(ax: Axes, x: Floats, y: Floats, unusual: Floats, names: An
 
 def plot_diagnostics(problem: Problem, kind: str, ax: Axes | None) -> Axes:
     solution, names = problem.solution, problem.frame.index()
-    return plot_residuals(solution.residuals, problem.fitted(), solution.leverage, names, kind, ax)
+    fitted = problem.fitted() + problem.frame.offset
+    return plot_residuals(solution.residuals, fitted, solution.leverage, names, kind, ax)
 
 
 def plot_residuals(

@@ -21,8 +21,10 @@ from phenokit.family import (
     as_responses,
 )
 from phenokit.formula import Columns, Design, Formula, ModelFrame, model_frame, parse_formula
-from phenokit.formula.frame import dot_columns
-from phenokit.formula.syntax import Name
+from phenokit.formula.factors import FACTORS
+from phenokit.formula.frame import dot_columns, learnt_from
+from phenokit.formula.syntax import Call, Name
+from phenokit.formula.transforms import Evaluator
 from phenokit.regression.likelihood import Likelihood, intercept, unit_dispersion
 
 GIVEN_OFFSET = "(offset)"
@@ -95,15 +97,15 @@ class Model:
         return Model(frame, self.designs | {MEAN: design}, likelihood)
 
 
-def _side_formula(argument: str, text: Any, mean: Formula) -> Formula:
+def _side_formula(argument: str, text: Any, mean: Formula, data: Dataset) -> Formula:
     text = "~ 1" if text is True else text
     text = text if "~" in text else f"~ {text}"
-    formula = parse_formula(text, mean.predictor_columns, random=True, offsets=True)
+    formula = parse_formula(text, mean.predictor_columns, random=True, data=data)
     if formula.responses or formula.random or not (formula.terms or formula.intercept):
         raise InputError(
             f'{argument} takes fixed terms and no response, as in "~ 1" or "~ x"; got {text!r}'
         )
-    return formula
+    return learnt_from(formula, data)
 
 
 def _family(name: str, options: Options) -> Family:
@@ -142,17 +144,21 @@ def _family(name: str, options: Options) -> Family:
     return replace(family, linear_dispersion=dispersion_link == "identity")
 
 
-def _outcomes_as_numbers(formula: Formula, data: Dataset) -> Dataset:
+def _outcomes_as_numbers(formula: Formula, data: Dataset) -> tuple[Formula, Dataset]:
     """A binomial response of two labels, with the second as the success."""
     match formula.responses:
         case (Name(name),) if (values := data.array(name)).dtype.kind in "OUS":
             factor = as_factor(values, repr(name))
-            if len(factor.levels) != 2 and not all(isinstance(x, bool) for x in factor.levels):
-                raise InputError(
-                    f"a binomial response needs two outcomes; {name!r} has {listing(factor.labels)}"
-                )
-            return data.assign(**{name: np.where(factor.codes < 0, np.nan, factor.codes)})
-    return data
+        case (Call(function) as call,) if function in FACTORS:
+            name, factor = str(call), Evaluator(data, {})(call).factor
+        case _:
+            return formula, data
+    if len(factor.levels) != 2 and not all(isinstance(x, bool) for x in factor.levels):
+        raise InputError(
+            f"a binomial response needs two outcomes; {name!r} has {listing(factor.labels)}"
+        )
+    outcomes = np.where(factor.codes < 0, np.nan, factor.codes)
+    return replace(formula, responses=(Name(name),)), data.assign(**{name: outcomes})
 
 
 def _check_informative(family: Family, responses: Responses, label: str) -> None:
@@ -187,7 +193,7 @@ def specify(
     data = as_dataset(data)
     taken = {given for given in (weights, offset) if isinstance(given, str)}
     others = [name for name in dot_columns(data) if name not in taken]
-    mean = parse_formula(formula, others, random=random, offsets=True, smooths=smooths)
+    mean = parse_formula(formula, others, random=random, smooths=smooths, data=data)
     others_given = mean.random or mean.smooths or mean.offsets or offset is not None
     if not (mean.terms or mean.intercept or others_given):
         raise InputError(f"{formula!r} has neither terms nor an intercept; use ~ 1 for the mean")
@@ -200,13 +206,13 @@ def specify(
         mean = replace(mean, offsets=(*mean.offsets, Name(offset)))
     formulas = {}
     if dispersion:
-        formulas[DISPERSION] = _side_formula("dispersion", dispersion, mean)
+        formulas[DISPERSION] = _side_formula("dispersion", dispersion, mean, data)
     if zeros := zero_inflation or hurdle:
         formulas[ZERO] = _side_formula(
-            "zero_inflation" if zero_inflation else "hurdle", zeros, mean
+            "zero_inflation" if zero_inflation else "hurdle", zeros, mean, data
         )
     if family.traits.support == "trials":
-        data = _outcomes_as_numbers(mean, data)
+        mean, data = _outcomes_as_numbers(mean, data)
     also = [data.array(name) for side in formulas.values() for name in side.columns]
     if weights is not None:
         also.append(weights := data.variable(weights, "weights"))

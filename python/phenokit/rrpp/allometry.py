@@ -166,6 +166,10 @@ def allometry(
     import pandas as pd
 
     problem, design = problem.whitened_for(permutations), problem.design
+    if design.formula.offsets:
+        raise InputError(
+            "allometry takes a fit without an offset; to test isometry, use test_coefficients"
+        )
     label = _size_label(problem, size)
     factor = _default_groups(problem) if groups is None else problem.factor(groups, "groups")
     x, indicators = np.asarray(design.variables[label]), np.eye(len(factor.levels))[factor.codes]

@@ -32,10 +32,10 @@ def _rows_in(problem: Problem, other: Problem) -> Any:
 def common_components(problems: Mapping[str, Problem], count: int | None) -> Components:
     """The dimensions in which every model has a likelihood, once they are known to share data."""
     (first_name, first), *others = problems.items()
-    response = first.response()
+    response = first.observed()
     rounding = 1e-9 * np.ptp(response, axis=0) + 1e-13 * np.abs(response).max()
     for name, problem in others:
-        other = problem.response()
+        other = problem.observed()
         if (
             other.shape != response.shape
             or (np.abs(other[_rows_in(first, problem)] - response) > rounding).any()
@@ -73,6 +73,16 @@ def criteria(problem: Problem, common: Components) -> dict[str, float]:
     return {"parameters": fit.parameters, "loglik": fit.loglik, "aic": fit.aic, "cov_trace": trace}
 
 
+def _with_offset_of(null: Problem, problem: Problem, name: str) -> Problem:
+    """The same fit with the null model's offset, which its terms must be able to make up for."""
+    theirs = np.broadcast_to(null.frame.offset, (null.n, 1))[_rows_in(problem, null)]
+    if not (difference := problem.frame.offset - theirs).any():
+        return problem
+    problem.coordinates(difference, f"The first model, {name!r},")
+    response = problem.response() + difference
+    return Problem.of(problem.frame, response, problem.whitening, problem.subjects)
+
+
 def nested_tests(problems: Mapping[str, Problem], permutations: Permutations) -> pd.DataFrame:
     """Each later model against the first, whose residuals are permuted."""
     import pandas as pd
@@ -81,7 +91,7 @@ def nested_tests(problems: Mapping[str, Problem], permutations: Permutations) ->
     rows = [{"df_residual": null.solution.df_residual, "rss": null.solution.rss}]
     for name, problem in others:
         design = null.design.matrix()[_rows_in(problem, null)]
-        problem = problem.whitened_for(permutations)
+        problem = _with_offset_of(null, problem, null_name).whitened_for(permutations)
         hypothesis = _against(problem, design, f"The first model, {null_name!r},")
         if hypothesis.df == 0:
             raise InputError(f"{name!r} adds nothing to the first model, {null_name!r}")

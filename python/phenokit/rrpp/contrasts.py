@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -79,7 +79,7 @@ def _parsed_null(problem: Problem, null: str) -> Formula:
     if not isinstance(null, str):
         raise InputError(f"null must be a fit or a formula; got {type(null).__name__}")
     text = null if "~" in null else f"~ {null}"
-    formula = parse_formula(text)
+    formula = parse_formula(text, data=problem.frame.data)
     if formula.terms != parse_formula(text, problem.design.formula.predictor_columns).terms:
         raise InputError(f"the dot in the null model {null!r} is ambiguous; spell its terms out")
     return formula
@@ -91,6 +91,9 @@ def _given_null(problem: Problem, stratum: Stratum, null: str | Formula) -> tupl
     responses = [list(map(str, x.responses)) for x in (formula, problem.design.formula)]
     if responses[0] and responses[0] != responses[1]:
         raise InputError(f"the null model {null!r} has another response; use the same one")
+    if formula.offsets and set(formula.offsets) != set(problem.design.formula.offsets):
+        raise InputError(f"the null model {null!r} has another offset; use the same one")
+    formula = replace(formula, learnt=problem.design.learnt)
     design, name = Design.of(formula, problem.frame.data), formula.text.partition("~")[2].strip()
     if stratum.solution is not problem.solution:
         return _null_of(problem, stratum, [problem.design.term(":".join(t)) for t in design.terms])

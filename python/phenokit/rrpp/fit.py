@@ -143,7 +143,8 @@ class LinearModel(Result):
 
     @property
     def fitted(self) -> pd.DataFrame:
-        return self._by_row(self._problem.fitted(), self._problem.frame.response.columns)
+        frame = self._problem.frame
+        return self._by_row(self._problem.fitted() + frame.offset, frame.response.columns)
 
     @property
     def residuals(self) -> pd.DataFrame:

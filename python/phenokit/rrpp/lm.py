@@ -130,6 +130,7 @@ def lm(
         raise InputError(f"{formula!r} has neither terms nor an intercept; use ~ 1 for the mean")
     weights = None if weights is None else data.variable(weights, "weights")
     frame, response = model_frame(parsed, data, [] if weights is None else [weights])
+    response = frame.less_offset(response)
     # The fit looks up groups and blocks later, when the user's arrays may have changed.
     responses = {name for node in parsed.responses for name in columns_used(node)}
     frame = replace(frame, data=frame.data.snapshot(sparing=responses))

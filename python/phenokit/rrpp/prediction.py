@@ -122,7 +122,8 @@ def predict(
     index = problem.frame.index() if new is None else pd.Index(data.ids or range(len(data)))
     rows = design.matrix(None if new is None else design.variables_of(data), len(data))
     combinations = solution.checked_combinations(rows, index, "the prediction for row")
-    fit = _core.matmul(combinations, solution.effects)
+    offset = np.broadcast_to(design.offset(data), len(data))[:, None]
+    fit = _core.matmul(combinations, solution.effects) + offset
     if confidence is None:
         return response.in_own_form(fit, index)
 
@@ -147,7 +148,7 @@ def predict(
         draws = resampled(
             _core.refit, solution, np.eye(solution.rank), combinations[chosen], "values", schedule
         )
-        draws = draws.reshape(len(draws), *fit[chosen].shape)
+        draws = draws.reshape(len(draws), *fit[chosen].shape) + offset[chosen]
         draws[0] = fit[chosen]
         values[1, chosen], values[2:, chosen] = draws.std(axis=0), np.quantile(draws, tails, axis=0)
         scores = np.einsum("drv,va->dra", draws - draws.mean(axis=0), axes)

@@ -78,7 +78,12 @@ class Problem:
             return self.solution.residuals
         return self.response() - self.fitted()
 
+    def observed(self) -> Floats:
+        """The response as it was given."""
+        return self.response() + self.frame.offset
+
     def response(self) -> Floats:
+        """The response less the formula's offset, which `fitted` leaves out too."""
         if self.stored_response is None:
             return self.fitted() + self.solution.residuals
         return self.stored_response

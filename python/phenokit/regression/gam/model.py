@@ -75,7 +75,7 @@ def gam(
         )
     if not isinstance(offset, str | None):
         data, offset = data.assign(**{GIVEN_OFFSET: data.variable(offset, "offset")}), GIVEN_OFFSET
-    parsed = parse_formula(formula, data.keys(), offsets=True, smooths=True)
+    parsed = parse_formula(formula, data.keys(), smooths=True)
     data = data.snapshot(sparing=set(data) - {*parsed.columns, weights, offset})
     fields = {str(name): as_field(given, str(name)) for name, given in (penalties or {}).items()}
     if tree is not None:

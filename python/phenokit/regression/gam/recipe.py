@@ -13,7 +13,8 @@ from phenokit.data import Dataset, as_factor
 from phenokit.data.ids import id_text
 from phenokit.errors import InputError, listing, warn
 from phenokit.family import MEAN
-from phenokit.formula.transforms import Coded, Evaluator
+from phenokit.formula.factors import Coded
+from phenokit.formula.transforms import Evaluator
 from phenokit.regression.gam.estimation import Estimation
 from phenokit.regression.gam.fields import Penalty
 from phenokit.regression.gam.labels import check_numbers

@@ -10,8 +10,9 @@ import numpy as np
 
 from phenokit.data import Dataset, Factor, Floats, as_factor, as_floats, check_finite
 from phenokit.errors import InputError, check_choice, unknown
+from phenokit.formula.factors import Coded
 from phenokit.formula.syntax import Call, Constant, Name, Node
-from phenokit.formula.transforms import Coded, Evaluator, columns_used
+from phenokit.formula.transforms import Evaluator, columns_used
 from phenokit.regression.gam.labels import CROSS, check_numbers
 
 BASES = ("tp", "cr", "cc", "ps", "re", "fs", "mrf")
@@ -24,7 +25,7 @@ _ARGUMENTS = {
     "te": ("k", "bs", "by", "m", "fx", "sp", "d"),
     "ti": ("k", "bs", "by", "m", "fx", "sp", "d"),
 }
-_WORDS = {"TRUE": True, "True": True, "FALSE": False, "False": False, "NA": None, "None": None}
+_WORDS = {"NA": None, "None": None}
 
 Variables = Mapping[str, Factor | Floats]
 """By label. A variable that serves as a factor is there as `levels_of(label)`."""
