@@ -159,7 +159,7 @@ def compare_models(
     description, ratios, settings = "Model comparison", None, {}
     if all(isinstance(fit, LinearModel) for fit in models.values()):
         problems = {name: fit._problem for name, fit in models.items()}
-        common = linear.common_components(problems, components)
+        common = linear.common_components(problems, components, classical=draws.like_r)
         rows = [linear.criteria(problem, common) for problem in problems.values()]
         ratios = np.column_stack(
             [linear.likelihood_ratios(x, common, draws) for x in problems.values()]

@@ -11,6 +11,7 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Factor, Floats, Observations, as_factor, in_order_of
 from phenokit.data.frames import following_rows
+from phenokit.data.rank import dimensions
 from phenokit.errors import InputError, listing
 from phenokit.ordination.principal import centered, component_count
 from phenokit.ordination.result import Ordination
@@ -173,8 +174,11 @@ def _ordinate(x: Any, groups: Any, canonical: bool, components: int | None) -> G
     data = observe(x)
     factor = _as_groups(following_rows(x, groups), data)
     center, deviations = centered(data)
-    reduced, basis, squares = _core.principal_axes(deviations)
-    n, kept = reduced.shape
+    # Distances between means keep the variables' units, which canonical variates must not feel.
+    real = dimensions(data.values, deviations, data.names, one_unit=not canonical)
+    n, kept = real.scores.shape
+    if not kept:
+        raise InputError("x does not vary beyond its rounding error: all specimens are the same")
     few = n < SPECIMENS_PER_DIMENSION * kept
     if canonical:
         # One specimen is left out, and what remains must still fill the space within groups.
@@ -186,18 +190,19 @@ def _ordinate(x: Any, groups: Any, canonical: bool, components: int | None) -> G
                 f"{n} specimens in {len(factor.levels)} groups support at most {most} "
                 f"components; got components={components}"
             )
-    reduced, basis = reduced[:, :kept], basis[:, :kept]
+    real = real[:kept]
+    reduced, basis = real.scores, real.projection
     weights, between, held_out, distances = _core.group_axes(
         reduced, factor.codes.tolist(), canonical
     )
-    signs = _core.leading_signs(basis @ weights)
+    signs = _core.leading_signs(real.axes @ weights)
     weights, held_out = weights * signs, held_out * signs
     fitted, axes = _core.matmul(reduced, weights), basis @ weights
     patterns = axes
     if canonical:
         # Canonical axes are oblique: shapes follow the regression of the data on the scores.
-        covariances = squares[:kept, np.newaxis] * weights
-        patterns = basis @ (covariances / (covariances * weights).sum(axis=0))
+        covariances = real.squares[:, np.newaxis] * weights
+        patterns = real.patterns @ (covariances / (covariances * weights).sum(axis=0))
     return GroupOrdination(
         method="Canonical variates" if canonical else "Between-group principal components",
         ids=data.ids,
@@ -230,7 +235,8 @@ def cva(x: Any, groups: Any, *, components: int | None = None) -> GroupOrdinatio
         Matched by id.
     components : int, optional
         How many leading principal components of `x` to use. By default all, up to half the
-        number of specimens.
+        number of specimens. Traits are standardised first, so that their units do not matter;
+        coordinates and the scores of an ordination are not.
 
     Returns
     -------

@@ -42,7 +42,7 @@ def _distances(
     shifted = replace(solution, effects=solution.effects - solution.columns[own].T * value)
     variance = np.sum(combination**2)
     if mahalanobis:
-        reduced = in_components(problem, shifted)
+        reduced = in_components(problem, shifted, classical=draws.like_r)
         trace = permuted_statistic(reduced, hypothesis, stratum.schedule, "hotelling-lawley")
         return np.sqrt(trace * variance * solution.df_residual)
     f = permuted_f(shifted, [hypothesis], stratum.schedule)[1][:, 0]

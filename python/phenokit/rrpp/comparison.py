@@ -9,11 +9,12 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Floats, canonical_order
+from phenokit.data.rank import Dimensions
 from phenokit.errors import InputError
 from phenokit.resample import Permutations, effect_sizes
 from phenokit.rrpp.anova import f_p_values, permuted_f
 from phenokit.rrpp.hypotheses import Hypothesis
-from phenokit.rrpp.likelihood import Components, components, likelihood
+from phenokit.rrpp.likelihood import components, likelihood
 from phenokit.rrpp.manova import permuted_statistic
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import sum_of_squares
@@ -29,7 +30,9 @@ def _rows_in(problem: Problem, other: Problem) -> Any:
     return canonical_order(other.ids, other.n)[np.argsort(canonical_order(problem.ids, problem.n))]
 
 
-def common_components(problems: Mapping[str, Problem], count: int | None) -> Components:
+def common_components(
+    problems: Mapping[str, Problem], count: int | None, *, classical: bool = False
+) -> Dimensions:
     """The dimensions in which every model has a likelihood, once they are known to share data."""
     (first_name, first), *others = problems.items()
     response = first.observed()
@@ -45,7 +48,7 @@ def common_components(problems: Mapping[str, Problem], count: int | None) -> Com
                 f"({problem.n} and {first.n}); fit all models to the same complete rows"
             )
     most = min(problem.solution.df_residual for problem in problems.values())
-    return components(response - response.mean(axis=0), first.frame.response.is_shape, most, count)
+    return components(first, _core.center(response)[1], most, count, classical=classical)
 
 
 def _against(problem: Problem, null: Floats, name: str) -> Hypothesis:
@@ -54,7 +57,7 @@ def _against(problem: Problem, null: Floats, name: str) -> Hypothesis:
     return Hypothesis.of(columns, np.arange(null.shape[1]), np.arange(null.shape[1], len(columns)))
 
 
-def likelihood_ratios(problem: Problem, common: Components, permutations: Permutations) -> Floats:
+def likelihood_ratios(problem: Problem, common: Dimensions, permutations: Permutations) -> Floats:
     """Twice the gain in log-likelihood over the mean alone, in each draw."""
     problem = problem.whitened_for(permutations)
     hypothesis = _against(problem, np.ones((problem.n, 1)), "The model of the mean alone")
@@ -66,7 +69,7 @@ def likelihood_ratios(problem: Problem, common: Components, permutations: Permut
     )
 
 
-def criteria(problem: Problem, common: Components) -> dict[str, float]:
+def criteria(problem: Problem, common: Dimensions) -> dict[str, float]:
     fit, residuals = likelihood(problem, common), problem.solution.residuals
     narrow = residuals if residuals.shape[1] <= len(residuals) else residuals.T
     trace = sum_of_squares(_core.matmul(narrow.T, narrow)) / problem.n**2

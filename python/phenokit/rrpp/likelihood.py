@@ -4,50 +4,49 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from phenokit import _core
 from phenokit.data import Floats
+from phenokit.data.rank import Dimensions, dimensions
 from phenokit.errors import InputError, whole_number
 from phenokit.rrpp.problem import Problem
-
-# A component is rounding error when its standard deviation is below this share of the first's.
-NEGLIGIBLE = 1e-7
+from phenokit.whiten import IDENTITY
 
 
-@dataclass(frozen=True, eq=False)
-class Components:
-    """Independent combinations of some variables."""
-
-    projection: Floats
-    """One column a combination."""
-    log_det: float
-    """Of the cross-products, in the variables' own units."""
-    log_scale: float
-    """What the projection takes from the log determinant of any cross-products."""
-
-    def __len__(self) -> int:
-        return self.projection.shape[1]
+def leading(found: Dimensions, most: int, count: int | None = None) -> Dimensions:
+    """The first `count` components. By default all if there are at `most` so many, and otherwise
+    half of `most`."""
+    if not len(found):
+        raise InputError("the model fits exactly, so the residuals have no covariance")
+    if count is not None:
+        count = whole_number("components", count, 1, min(len(found), most))
+    return found[: count or (len(found) if len(found) <= most else max(most // 2, 1))]
 
 
 def components(
-    deviations: Floats, is_shape: bool, most: int, count: int | None = None
-) -> Components:
-    """The leading `count` principal components. By default all that are not null if there are at
-    `most` so many, and otherwise half of `most`."""
-    lengths = np.linalg.norm(deviations, axis=0)
-    if count is None and not is_shape and len(lengths) <= most and lengths.min() > 0:
-        # Traits have units of their own, in which none may pass for negligible beside another.
-        _, axes, squares = _core.principal_axes(deviations / lengths)
-        if len(squares) == len(lengths) and squares[-1] > NEGLIGIBLE**2 * squares[0]:
-            log_scale = 2 * float(np.log(lengths).sum())
-            return Components(axes / lengths[:, None], np.log(squares).sum() + log_scale, log_scale)
-    _, axes, squares = _core.principal_axes(deviations)
-    rank = int(np.sum(squares > NEGLIGIBLE**2 * squares[:1]))
-    if rank == 0:
-        raise InputError("the model fits exactly, so the residuals have no covariance")
-    if count is not None:
-        count = whole_number("components", count, 1, min(rank, most))
-    count = count or (rank if rank <= most else max(most // 2, 1))
-    return Components(np.ascontiguousarray(axes[:, :count]), np.log(squares[:count]).sum(), 0.0)
+    problem: Problem,
+    deviations: Floats,
+    most: int,
+    count: int | None = None,
+    *,
+    analysed: Floats | None = None,
+    classical: bool = False,
+) -> Dimensions:
+    """The `leading` components of the response's `deviations`, in its own units.
+
+    They are turned to those of the rows that are `analysed`, if these are others: whitened, or a
+    stratum's. Where some must be left out, the `classical` choice does not standardise traits.
+    """
+    response = problem.frame.response
+    values = problem.response().reshape(-1, *response.shape)
+
+    def found(one_unit: bool) -> Dimensions:
+        real = dimensions(values, deviations, response.labels, one_unit=one_unit)
+        return real if analysed is None else real.spanned_by(analysed)
+
+    every = found(False)
+    chosen = leading(every, most, count)
+    if classical and len(chosen) < len(every) and (every.scales != 1).any():
+        return leading(found(True), most, count)
+    return chosen
 
 
 @dataclass(frozen=True)
@@ -60,19 +59,22 @@ class Likelihood:
         return 2 * (self.parameters - self.loglik)
 
 
-def likelihood(problem: Problem, common: Components | None = None) -> Likelihood:
+def likelihood(problem: Problem, common: Dimensions | None = None) -> Likelihood:
     """In the residuals' own dimensions, or in `common` ones, so that models can be compared."""
     residuals, n = problem.solution.residuals, problem.n
-    if common is not None:
-        residuals = _core.matmul(residuals, common.projection)
-    own = components(residuals, common is None and problem.frame.response.is_shape, n)
+    if common is None:
+        whitened = None if problem.whitening is IDENTITY else residuals
+        own = components(problem, problem.residuals(), n, analysed=whitened)
+    else:
+        scores = problem.solution.in_variables(common.projection)
+        own = dimensions(scores.null_residuals(0), scores.residuals)
     q = len(own)
     if common is not None and q < len(common):
         raise InputError(
             f"{problem.design.formula.text!r} fits some combination of the variables exactly, "
             "so its likelihood is unbounded; remove that variable"
         )
-    log_det = own.log_det + (common.log_scale if common else 0) - q * np.log(n)
+    log_det = np.log(own.squares / n).sum() + own.log_scale + (common.log_scale if common else 0)
     loglik = -(n * q * (np.log(2 * np.pi) + 1) + q * problem.whitening.log_det + n * log_det) / 2
     covariances = q * (q + 1) // 2 + problem.whitening.estimated
     return Likelihood(float(loglik), q * problem.solution.rank + covariances)

@@ -1,6 +1,7 @@
 """Multivariate analysis of variance by randomised residuals."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from phenokit.rrpp.likelihood import components
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import OUTSIDE, Solution
 from phenokit.rrpp.strata import among_rows, stratum_of
+from phenokit.whiten import IDENTITY
 
 # In the order of the core's columns.
 STATISTICS = {
@@ -41,16 +43,23 @@ def _spans_constant(problem: Problem) -> bool:
     return bool(np.linalg.norm(outside) <= OUTSIDE * np.linalg.norm(ones))
 
 
-def in_components(problem: Problem, solution: Solution, count: int | None = None) -> Solution:
-    """A solution of the problem, in few enough dimensions for its covariance to be inverted."""
-    if not problem.design.intercept and _spans_constant(problem):
-        # Shapes do not vary along their mean, so with that as a component, `~ 0 + group` would
-        # leave a singular covariance.
-        response = problem.response()
-        deviations = response - response.mean(axis=0)
-    else:
-        deviations = solution.null_residuals(int(problem.design.intercept))
-    chosen = components(deviations, problem.frame.response.is_shape, solution.df_residual, count)
+def in_components(
+    problem: Problem, solution: Solution, count: int | None = None, *, classical: bool = False
+) -> Solution:
+    """A solution of the problem, in few enough dimensions for its covariance to be inverted.
+
+    `classical` takes the leading components of traits in their own units, as RRPP does.
+    """
+    response, intercept = problem.response(), problem.design.intercept
+    # Shapes do not vary along their mean, so with that as a component, `~ 0 + group` would leave a
+    # singular covariance.
+    centred = intercept or _spans_constant(problem)
+    deviations, analysed = _core.center(response)[1] if centred else response, None
+    plain = problem.whitening is IDENTITY and solution is problem.solution
+    if not plain and (intercept or not centred):
+        analysed = solution.null_residuals(int(intercept))
+    most = solution.df_residual
+    chosen = components(problem, deviations, most, count, analysed=analysed, classical=classical)
     return solution.in_variables(chosen.projection)
 
 
@@ -79,11 +88,12 @@ def manova(
     whole = Hypothesis(np.eye(problem.solution.rank), constant, constant)
     runs.append((among_rows(problem, permutations, False), whole))
 
-    of_rows = in_components(problem, problem.solution, count)
+    reduced = partial(in_components, problem, count=count, classical=permutations.like_r)
+    of_rows = reduced(problem.solution)
     values, used = np.full((permutations.n + 1, len(runs)), np.nan), []
     for column, (stratum, hypothesis) in enumerate(runs):
         own = stratum.solution is not problem.solution
-        solution = in_components(problem, stratum.solution, count) if own else of_rows
+        solution = reduced(stratum.solution) if own else of_rows
         used.append(solution.effects.shape[1])
         if hypothesis.df:
             values[:, column] = permuted_statistic(

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Dataset, Factor, Floats, as_observations
+from phenokit.data import Dataset, Factor, Floats, Observations, as_observations
+from phenokit.data.rank import dimensions
 from phenokit.errors import InputError, listing
 from phenokit.resample import Permutations, as_permutations, describe_permutations, effect_sizes
 from phenokit.rrpp.anova import TermTests, anova_table, f_p_values
 from phenokit.rrpp.explained import explained, over_residual, within
 from phenokit.rrpp.labels import factor_of, labelled
-from phenokit.rrpp.likelihood import components
+from phenokit.rrpp.likelihood import leading
 from phenokit.rrpp.solution import sum_of_squares
 from phenokit.shape.landmarks import Landmarks
 
@@ -132,12 +133,14 @@ class MeasurementError(TermTests):
 
     icc: pd.Series
     _plain: Repeats
+    _measured: Observations
 
     @property
     def icc_by_dimension(self) -> pd.DataFrame:
         import pandas as pd
 
-        axes = components(self._plain.deviations, True, self._plain.dfs[-1]).projection
+        real = dimensions(self._measured.values, self._plain.deviations, self._measured.names)
+        axes = leading(real, self._plain.dfs[-1]).projection
 
         def cross_products(root: Floats) -> Floats:
             scores = _core.matmul(root, axes)
@@ -266,5 +269,12 @@ def measurement_error(
         f"{len(factors['replicates'].levels)} replicates; {describe_permutations(draws.settings)}"
     )
     return MeasurementError(
-        result, snr, "Signal-to-noise ratio", description, icc, plain, settings=draws.settings
+        result,
+        snr,
+        "Signal-to-noise ratio",
+        description,
+        icc,
+        plain,
+        values,
+        settings=draws.settings,
     )
