@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from phenokit import _core
 from phenokit.data import Dataset, Floats, Ids, Indices, check_finite
+from phenokit.data.gower import gower
 from phenokit.data.square import Distances
 from phenokit.data.variables import column_labels, split_ids
 from phenokit.errors import InputError, listing, warn
@@ -166,7 +166,8 @@ def _response(formula: Formula, data: Dataset) -> tuple[Floats, Response]:
         raise InputError(f'the formula needs a response, as in "y {formula.text.strip()}"')
     match formula.responses:
         case (Name(name),) if isinstance(distances := data.array(name), Distances):
-            points, constant = _core.principal_coordinates(distances.values)
+            found = gower(distances.values, "cailliez")
+            points, constant = found.real, found.constant
             axes = tuple(f"PCo{axis + 1}" for axis in range(points.shape[1]))
             return points, Response(axes, points.shape[1:], constant)
     evaluate = Evaluator(data, dict(formula.learnt))
