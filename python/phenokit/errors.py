@@ -31,6 +31,10 @@ class NotPositiveDefiniteError(InputError):
         return f"the matrix is not positive definite, from row {self.args[0]} on"
 
 
+class TooLargeError(InputError, MemoryError):
+    """A request was refused, before any work, for the memory that it would take."""
+
+
 class CheckpointError(InputError):
     """A checkpoint cannot serve this run."""
 

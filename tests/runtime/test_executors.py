@@ -201,8 +201,8 @@ def test_one_bar_counts_the_whole_run(executor, monkeypatch):
 
 
 def test_the_limit_on_values_holds_for_the_whole_run(threads):
-    with pk.options(executor=threads), pytest.raises(pk.InputError, match="exceed the limit"):
-        distribute(runs.squares, 2_000_000_000)
+    with pk.options(executor=threads), pytest.raises(pk.InputError, match="GB of memory"):
+        distribute(runs.squares, 10**15)
 
 
 @posix_only

@@ -24,6 +24,7 @@ from phenokit.resample import Permutations, as_permutations, check_confidence
 from phenokit.result import read_only
 from phenokit.rrpp.anova import Anova
 from phenokit.rrpp.hypotheses import TYPE_NAMES, as_type
+from phenokit.runtime import check_memory
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
     from phenokit.regression.diagnosis import Diagnosis
 
-MAX_SIMULATED = 500_000_000
+MAX_SIMULATIONS = 1_000_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -350,7 +351,9 @@ class MixedModel(MixedFit, Effects):
         import pandas as pd
 
         problem = self._problem
-        n = whole_number("n", n, 1, max(1, MAX_SIMULATED // problem.n))
+        n = whole_number("n", n, 1, MAX_SIMULATIONS)
+        # The errors, the random effects, their sum and the result.
+        check_memory(f"{n:,} simulations", 4, n, problem.n, remedy="lower n")
         errors, random = self._draws(n, seed)
         noise = errors if conditional else errors + random
         mean = self._values(self._rows(problem.frame.data, self._used(conditional)))

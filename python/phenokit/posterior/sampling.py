@@ -5,10 +5,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from phenokit.data import Floats
-from phenokit.errors import InputError, whole_number
-from phenokit.runtime import distribute
+from phenokit.errors import whole_number
+from phenokit.runtime import check_memory, distribute
 
-MAX_KEPT = 500_000_000
 _LIMITS = {
     "chains": (1, 1024),
     "draws": (4, 10**8),
@@ -44,11 +43,9 @@ class Sampling:
         `sampler(*arguments, chains)` is a function of the core that ends in `run_chains`.
         """
         kept = self.draws * parameters
-        if self.chains * kept > MAX_KEPT:
-            raise InputError(
-                f"{self.chains} chains of {self.draws:,} draws of {parameters:,} parameters are "
-                f"more than the {MAX_KEPT:,} values that can be kept; lower draws and raise thin"
-            )
+        what = f"{self.chains} chains of {self.draws:,} draws of {parameters:,} parameters"
+        # As they are drawn, and as they are reported.
+        check_memory(what, 2, self.chains, kept, remedy="lower draws and raise thin")
         rows = distribute(self._run_range, self.chains, sampler, arguments)
         return rows[:, :kept].reshape(self.chains, self.draws, parameters), rows[:, kept:]
 

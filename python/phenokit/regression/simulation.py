@@ -10,11 +10,12 @@ import numpy as np
 from phenokit.data import Floats, Indices, canonical_order
 from phenokit.errors import InputError, check_seed, whole_number
 from phenokit.regression.model import Model
+from phenokit.runtime import check_memory
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MAX_SIMULATED = 1_000_000_000
+MAX_SIMULATIONS = 1_000_000_000
 
 
 def simulated_responses(
@@ -29,7 +30,9 @@ def simulated_responses(
             "a quasi-likelihood has no distribution to draw from; "
             'use family="nbinom1" for counts or "beta_binomial" for proportions'
         )
-    n = whole_number("n", n, 1, max(1, MAX_SIMULATED // model.likelihood.rows))
+    n = whole_number("n", n, 1, MAX_SIMULATIONS)
+    # As they are drawn, and in the order of the rows.
+    check_memory(f"{n:,} simulations", 2, n, model.likelihood.rows, remedy="lower n")
     order = canonical_order(frame.data.ids, model.likelihood.rows)
     values = draw(order, n, check_seed(seed))
     if frame.data.ids is not None:

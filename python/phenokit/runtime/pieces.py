@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from phenokit import _core
-from phenokit.errors import InputError
 from phenokit.runtime.fingerprint import fingerprint
+from phenokit.runtime.memory import check_memory
 from phenokit.runtime.parcel import Task
 from phenokit.runtime.progress import Job
 from phenokit.runtime.settings import Settings, current
@@ -72,12 +71,9 @@ class _Rows:
 
     def add(self, piece: range, rows: NDArray[Any]) -> None:
         if not self.done:
-            width, limit = math.prod(rows.shape[1:]), _core.MAX_VALUES
-            if self.count * width > limit:
-                raise InputError(
-                    f"{self.count} draws of {width} values each exceed the limit of {limit} "
-                    "values; use fewer permutations"
-                )
+            width = math.prod(rows.shape[1:])
+            what = f"{self.count:,} draws of {width:,} values each"
+            check_memory(what, self.count, width, remedy="use fewer permutations or draws")
             self.values = np.empty((self.count, *rows.shape[1:]), rows.dtype)
         place = self.values[piece.start : piece.stop]
         if rows.shape != place.shape or rows.dtype != place.dtype:

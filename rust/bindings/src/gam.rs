@@ -1,15 +1,16 @@
 use std::sync::Arc;
 
-use ndarray::{Array2, ArrayView1};
+use ndarray::ArrayView1;
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
 use phenokit_core::family::SLOTS;
 use phenokit_core::regression::gam;
+use phenokit_core::runtime::memory;
 use pyo3::prelude::*;
 
 use crate::family::{Family, Responses, Values, per_row};
 use crate::linalg::{Matrix, Vector};
 use crate::resample::Schedule;
-use crate::runtime::run;
+use crate::runtime::{owned, run};
 
 type Table<'py> = PyReadonlyArray2<'py, f64>;
 type Indices<'py> = PyReadonlyArray1<'py, i64>;
@@ -24,12 +25,8 @@ fn strip<'a>((starts, values): &'a Strip<'_>) -> PyResult<gam::Strip<'a>> {
     Ok(gam::Strip::new(starts.as_slice()?, values.as_slice()?, values.shape()[1]))
 }
 
-fn owned(table: &Table<'_>) -> Array2<f64> {
-    table.as_array().as_standard_layout().into_owned()
-}
-
-fn cross((free, mixed, blocks): &Parts<Table<'_>>) -> gam::Cross {
-    gam::Cross::new(owned(free), owned(mixed), owned(blocks))
+fn cross((free, mixed, blocks): &Parts<Table<'_>>) -> PyResult<gam::Cross> {
+    Ok(gam::Cross::new(owned(free)?, owned(mixed)?, owned(blocks)?))
 }
 
 fn parts(py: Python<'_>, cross: gam::Cross) -> Parts<Matrix<'_>> {
@@ -79,7 +76,7 @@ struct Penalties<'py> {
 }
 
 impl Penalties<'_> {
-    fn to_core(&self) -> gam::Penalties {
+    fn to_core(&self) -> PyResult<gam::Penalties> {
         let forest = Arc::new(gam::Forest::new(
             self.parents.as_array().iter().map(|&up| usize::try_from(up).ok()).collect(),
             self.stiffness.as_array().to_vec(),
@@ -87,7 +84,8 @@ impl Penalties<'_> {
         ));
         let [diagonal, ridge, branch, constraints] =
             [&self.diagonal, &self.ridge, &self.branch, &self.constraints].map(owned);
-        gam::Penalties { diagonal, ridge, branch, forest, constraints }
+        let (diagonal, ridge, branch, constraints) = (diagonal?, ridge?, branch?, constraints?);
+        Ok(gam::Penalties { diagonal, ridge, branch, forest, constraints })
     }
 }
 
@@ -131,7 +129,7 @@ fn fit_additive<'py>(py: Python<'py>, problem: Problem<'py>) -> PyResult<Fit<'py
         problem.parameters.iter().map(|&(slot, bounds)| gam::Parameter { slot, bounds });
     let model = gam::Model {
         design: problem.matrix.to_core()?,
-        penalties: &problem.strengths.to_core(),
+        penalties: &problem.strengths.to_core()?,
         offset: per_row(&problem.offset)?,
         family: problem.family.to_core()?,
         responses: problem.responses.to_core()?,
@@ -180,7 +178,7 @@ fn additive_times<'py>(
 ) -> PyResult<Matrix<'py>> {
     let (design, coefficients) = (matrix.to_core()?, coefficients.as_array());
     let values = run(py, |control| {
-        let mut out = Array2::zeros((coefficients.nrows(), design.rows()));
+        let mut out = memory::zeros((coefficients.nrows(), design.rows()));
         for (mut out, coefficients) in out.rows_mut().into_iter().zip(coefficients.rows()) {
             control.check()?;
             out.assign(&ArrayView1::from(&design.times(coefficients)));
@@ -206,7 +204,7 @@ fn additive_forms<'py>(
     matrix: Design<'py>,
     middle: Parts<Table<'py>>,
 ) -> PyResult<Vector<'py>> {
-    let (design, middle) = (matrix.to_core()?, cross(&middle));
+    let (design, middle) = (matrix.to_core()?, cross(&middle)?);
     Ok(run(py, |control| design.quadratic_forms(&middle, control))?.into_pyarray(py))
 }
 
@@ -241,7 +239,7 @@ impl AdditivePosterior {
         products: Parts<Table<'_>>,
         held: Vec<usize>,
     ) -> PyResult<Self> {
-        Self::of(py, (strengths.to_core().into(), cross(&products).into(), held), lambdas)
+        Self::of(py, (strengths.to_core()?.into(), cross(&products)?.into(), held), lambdas)
     }
 
     /// With other smoothing parameters.

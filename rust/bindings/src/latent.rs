@@ -163,8 +163,8 @@ fn pairwise_correlations<'py>(py: Python<'py>, values: Values<'py>) -> PyResult<
 
 #[pyfunction]
 fn scree<'py>(py: Python<'py>, matrix: Values<'py>, likelihood: bool) -> PyResult<Vector<'py>> {
-    let matrix = matrix.as_array().to_owned();
-    Ok(run(py, |control| latent::eigenvalues(matrix, method(likelihood), control))?
+    let matrix = matrix.as_array();
+    Ok(run(py, |control| latent::eigenvalues(matrix.to_owned(), method(likelihood), control))?
         .into_pyarray(py))
 }
 

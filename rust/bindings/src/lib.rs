@@ -26,6 +26,7 @@ mod whiten;
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    runtime::register(module)?;
     family::register(module)?;
     regression::register(module)?;
     gam::register(module)?;

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use crate::linalg::{Matrix, Vector};
 use crate::resample::Schedule;
-use crate::runtime::run;
+use crate::runtime::{owned, run};
 
 type Floats1<'py> = PyReadonlyArray1<'py, f64>;
 type Floats2<'py> = PyReadonlyArray2<'py, f64>;
@@ -134,20 +134,24 @@ impl RandomEffects {
             "fixed" => Method::Fixed,
             _ => Method::Newton,
         };
-        let fits = run(py, |control| {
+        let (fits, fixed, random, covariances) = run(py, |control| {
             let responses = Responses::new(&self.0, residuals)?;
-            Model::new(&self.0, basis, reml)?.fit_each(&responses, &sets, &start, method, control)
+            let model = Model::new(&self.0, basis, reml)?;
+            let fits = model.fit_each(&responses, &sets, &start, method, control)?;
+            let (fixed, random) =
+                (joined(&fits, |fit| &fit.fixed), joined(&fits, |fit| &fit.random));
+            let covariances = stacked(fits.iter().map(|fit| fit.covariance.view()));
+            Ok((fits, fixed, random, covariances))
         })?;
         let out = PyDict::new(py);
         let thetas: Vec<_> = fits.iter().map(|fit| ArrayView1::from(&fit.theta)).collect();
         out.set_item("theta", stack(Axis(0), &thetas).expect("of one length").into_pyarray(py))?;
         out.set_item("traces", fits.iter().map(|fit| &fit.trace).collect::<Vec<_>>())?;
         out.set_item("converged", fits.iter().map(|fit| fit.converged).collect::<Vec<_>>())?;
-        out.set_item("fixed", joined(&fits, |fit| &fit.fixed).into_pyarray(py))?;
-        out.set_item("random", joined(&fits, |fit| &fit.random).into_pyarray(py))?;
+        out.set_item("fixed", fixed.into_pyarray(py))?;
+        out.set_item("random", random.into_pyarray(py))?;
         let variances: Vec<f64> = fits.iter().flat_map(|fit| &fit.variances).copied().collect();
         out.set_item("variances", variances.into_pyarray(py))?;
-        let covariances = stacked(fits.iter().map(|fit| fit.covariance.view()));
         out.set_item("covariances", covariances.into_pyarray(py))?;
         Ok(out)
     }
@@ -279,11 +283,10 @@ impl RandomEffects {
         schedule: &Schedule,
         flip: bool,
     ) -> PyResult<Matrix<'py>> {
-        let to_core = |(fixed, theta): (Floats2<'py>, _)| mixed::Smoother {
-            fixed: fixed.as_array().to_owned(),
-            theta,
+        let to_core = |(fixed, theta): (Floats2<'py>, _)| {
+            Ok(mixed::Smoother { fixed: owned(&fixed)?, theta })
         };
-        let smoothers: Vec<_> = smoothers.into_iter().map(to_core).collect();
+        let smoothers = smoothers.into_iter().map(to_core).collect::<PyResult<Vec<_>>>()?;
         let data = mixed::Permuted {
             effects: &self.0,
             basis: basis.as_array(),

@@ -83,9 +83,14 @@ fn network_regressions<'py>(
     scatter: PyReadonlyArray2<'py, f64>,
     rows: usize,
     dag: PyReadonlyArray2<'py, bool>,
-) -> (Matrix<'py>, Matrix<'py>, Vector<'py>) {
-    let fits = network::regressions(scatter.as_array(), rows, &graph(&dag));
-    (fits.slopes.into_pyarray(py), fits.errors.into_pyarray(py), fits.variances.into_pyarray(py))
+) -> PyResult<(Matrix<'py>, Matrix<'py>, Vector<'py>)> {
+    let (scatter, dag) = (scatter.as_array(), graph(&dag));
+    let fits = run(py, |_| Ok(network::regressions(scatter, rows, &dag)))?;
+    Ok((
+        fits.slopes.into_pyarray(py),
+        fits.errors.into_pyarray(py),
+        fits.variances.into_pyarray(py),
+    ))
 }
 
 #[pyfunction]
@@ -95,8 +100,9 @@ fn network_effect_errors<'py>(
     rows: usize,
     dag: PyReadonlyArray2<'py, bool>,
     targets: Vec<(usize, f64)>,
-) -> Vector<'py> {
-    network::effect_errors(scatter.as_array(), rows, &graph(&dag), &targets).into_pyarray(py)
+) -> PyResult<Vector<'py>> {
+    let (scatter, dag) = (scatter.as_array(), graph(&dag));
+    Ok(run(py, |_| Ok(network::effect_errors(scatter, rows, &dag, &targets)))?.into_pyarray(py))
 }
 
 #[pyfunction]
@@ -133,9 +139,10 @@ fn network_scores<'py>(
     rows: usize,
     criterion: Scoring,
     dag: PyReadonlyArray2<'py, bool>,
-) -> Vector<'py> {
-    let scorer = Scorer::new(scatter.as_array(), rows, criterion.criterion());
-    scorer.node_scores(&graph(&dag).parents()).into_pyarray(py)
+) -> PyResult<Vector<'py>> {
+    let (scatter, criterion, dag) = (scatter.as_array(), criterion.criterion(), graph(&dag));
+    let scores = run(py, |_| Ok(Scorer::new(scatter, rows, criterion).node_scores(&dag.parents())));
+    Ok(scores?.into_pyarray(py))
 }
 
 #[pyfunction]

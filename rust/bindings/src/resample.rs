@@ -81,10 +81,10 @@ fn p_values<'py>(
     py: Python<'py>,
     values: PyReadonlyArray2<'py, f64>,
     adjusted: bool,
-) -> Vector<'py> {
+) -> PyResult<Vector<'py>> {
     let values = values.as_array();
     let p_values = if adjusted { resample::adjusted_p_values } else { resample::p_values };
-    py.detach(|| p_values(values)).into_pyarray(py)
+    Ok(run(py, |_| Ok(p_values(values)))?.into_pyarray(py))
 }
 
 #[pyfunction]
@@ -101,7 +101,6 @@ fn effect_sizes<'py>(
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add("MAX_VALUES", resample::MAX_VALUES)?;
     module.add_class::<Schedule>()?;
     module.add_function(wrap_pyfunction!(p_values, module)?)?;
     module.add_function(wrap_pyfunction!(effect_sizes, module)?)

@@ -1,5 +1,5 @@
 use ndarray::ArrayViewMut2;
-use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
+use numpy::{IntoPyArray, PyArray1, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
 use phenokit_core::tree::{self, Covariance, Likelihood, Model, Tree};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
@@ -154,7 +154,8 @@ impl TreeCovariance {
         fill: fn(&Covariance, ArrayViewMut2<'_, f64>) -> phenokit_core::Result<()>,
     ) -> PyResult<Matrix<'py>> {
         // NumPy asks for huge pages, which are filled several times faster.
-        let matrix = PyArray2::zeros(py, [self.0.rows(); 2], false);
+        let matrix = py.import("numpy")?.call_method1("zeros", ([self.0.rows(); 2],))?;
+        let matrix: Matrix<'py> = matrix.cast_into()?;
         let mut borrowed = matrix.readwrite();
         let out = borrowed.as_array_mut();
         run(py, |_| fill(&self.0, out))?;

@@ -12,6 +12,11 @@ pub enum Error {
     NotPositiveDefinite { row: usize },
     #[error("the {0} did not converge; check the input for extreme values")]
     NoConvergence(&'static str),
+    #[error(
+        "a step needs {:.2} GB more memory, which is not available; use fewer rows, columns or draws",
+        *bytes as f64 / 1e9
+    )]
+    OutOfMemory { bytes: usize },
     #[error("cancelled")]
     Cancelled,
 }

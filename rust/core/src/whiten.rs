@@ -14,8 +14,8 @@ const SINGULAR: f64 = 1e-12;
 /// # Errors
 /// [`Error::NotPositiveDefinite`], also where only rounding keeps the matrix from being singular.
 pub fn cholesky_root(covariance: ArrayView2<'_, f64>, control: &Control) -> Result<Array2<f64>> {
-    let owned = covariance.to_owned();
-    let lower = control.abandonable(move || cholesky(owned.view()))?;
+    control.check()?;
+    let lower = cholesky(covariance)?;
     let repeats = |&row: &usize| lower[[row, row]].powi(2) <= SINGULAR * covariance[[row, row]];
     match (0..lower.nrows()).find(repeats) {
         Some(row) => Err(Error::NotPositiveDefinite { row }),

@@ -44,9 +44,9 @@ from phenokit.regression.gam.sizes import new_sizes
 from phenokit.regression.gam.summary import AdditiveSummary
 from phenokit.regression.model import GIVEN_OFFSET
 from phenokit.regression.prediction import with_offset
-from phenokit.regression.simulation import MAX_SIMULATED, simulated_responses
+from phenokit.regression.simulation import MAX_SIMULATIONS, simulated_responses
 from phenokit.resample import Permutations, as_permutations, describe_permutations
-from phenokit.runtime import distribute
+from phenokit.runtime import check_memory, distribute
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -168,9 +168,9 @@ class AdditiveModel(Effects, AdditiveSummary):
 
         check_choice("scale", scale, ("response", "link"))
         points, estimation = self._points(new, offset), self._estimation
-        n = whole_number(
-            "n", n, 1, max(1, MAX_SIMULATED // 4 // (len(points.index) + estimation.layout.width))
-        )
+        n = whole_number("n", n, 1, MAX_SIMULATIONS)
+        values = len(points.index) + estimation.layout.width
+        check_memory(f"{n:,} draws", 3, n, values, remedy="lower n, or draw at fewer rows")
         seed = check_seed(seed)
         draws = Evaluated.of(estimation, points.data).draws(n, seed, bool(unconditional))
         draws = estimation.means(draws) if scale == "response" else draws

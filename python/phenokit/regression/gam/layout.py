@@ -15,6 +15,7 @@ from phenokit.regression.gam.margins import Groups
 from phenokit.regression.gam.matrix import Block, Matrix, Strip
 from phenokit.regression.gam.smooths import Draft, Smooth, finish
 from phenokit.regression.gam.terms import Variables
+from phenokit.runtime import check_memory
 from phenokit.tree import Tree
 
 LEAST_FOREST = 60
@@ -156,19 +157,25 @@ def _selecting(smooth: Smooth) -> Smooth:
     return replace(smooth, strengths=strengths, branch=0 * strengths)
 
 
+def _check_size(drafts: Sequence[Draft], members: Sequence[Draft], columns: Columns) -> None:
+    sizes = {x: x.size * len(x.names) for x in drafts if x not in members}
+    free, in_forest = columns.width + sum(sizes.values()), sum(x.size for x in members)
+    if free > MAX_FREE or free * in_forest > MAX_MIXED:
+        raise InputError(
+            f"the model has {free:,} coefficients beside the {in_forest:,} of its largest tree or "
+            f"random effect; the limits are {MAX_FREE:,}, and {MAX_MIXED:,} for the product"
+        )
+    # The cross-products, the Hessian, its factor and its inverse.
+    check_memory(f"{free:,} coefficients", 4, free, free + in_forest, remedy="lower a smooth's k")
+
+
 def lay_out(
     columns: Columns, intercept: bool, drafts: Sequence[Draft], variables: Variables, select: bool
 ) -> tuple[Layout, Matrix]:
     """The layout, and the matrix of the rows that it is fitted to."""
     members = _forest_members(drafts)
     parents, stiffness, nodes = _forest(members)
-    free = columns.width + sum(x.size * len(x.names) for x in drafts if x not in members)
-    in_forest = sum(draft.size for draft in members)
-    if free > MAX_FREE or free * in_forest > MAX_MIXED:
-        raise InputError(
-            f"the model has {free:,} coefficients beside the {in_forest:,} of its largest tree or "
-            f"random effect; the limits are {MAX_FREE:,}, and {MAX_MIXED:,} for the product"
-        )
+    _check_size(drafts, members, columns)
     finished = [finish(draft, variables, columns.rows, draft in members) for draft in drafts]
     smooths = tuple(_selecting(smooth) if select else smooth for smooth, _ in finished)
     parametric = np.zeros(columns.width, np.int64)

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::{Family, Observation, Predictors, SLOTS};
 use crate::Result;
-use crate::runtime::Control;
+use crate::runtime::{Control, memory};
 
 const BLOCK: usize = 1024;
 /// Simulations that share the work of making the rows ready.
@@ -104,7 +104,7 @@ impl Rows<'_> {
         take: impl Fn(&mut ArrayViewMut1<'_, f64>, usize, f64) + Sync,
     ) -> Result<Array2<f64>> {
         control.expect(simulations.len());
-        let mut out = Array2::zeros((simulations.len(), width));
+        let mut out = memory::zeros((simulations.len(), width));
         let batches = out.axis_chunks_iter_mut(Axis(0), BATCH).zip(simulations.step_by(BATCH));
         for (mut batch, first) in batches {
             let streams = (first..).map(|number| stream(seed, number));

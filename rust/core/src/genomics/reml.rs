@@ -12,7 +12,7 @@ use super::{Records, Targets, lower_entries};
 use crate::linalg::{add_lower_gram, cholesky, gram, matmul, solve_lower, sum_of_squares};
 use crate::optimize::{Objective, Search, minimize};
 use crate::posterior::small::{log_determinant, solve_transposed};
-use crate::runtime::Control;
+use crate::runtime::{Control, memory};
 use crate::{Error, Result};
 
 /// Multiplications between two looks at the control.
@@ -66,7 +66,7 @@ impl State {
     fn new(records: &Records<'_>, basis: Canonical, control: &Control) -> Result<Self> {
         let (shape, cells) = (records.contrasts.dim(), records.cells());
         let roots = basis.weights.mapv(f64::sqrt);
-        let mut absorbed = Array2::zeros((cells.len(), roots.len()));
+        let mut absorbed = memory::zeros((cells.len(), roots.len()));
         for (mut effect, &(gap, lacking)) in absorbed.outer_iter_mut().zip(&cells) {
             for (j, mut own) in effect.exact_chunks_mut(shape.1).into_iter().enumerate() {
                 let share = basis.forward[[j, lacking]];
@@ -76,7 +76,7 @@ impl State {
                     .for_each(|own, root, weight| *own = root * weight * share);
             }
         }
-        let mut factor = Array2::zeros((cells.len(), cells.len()));
+        let mut factor = memory::zeros((cells.len(), cells.len()));
         if !cells.is_empty() {
             add_lower_gram(factor.view_mut(), absorbed.view(), control)?;
             factor = cholesky(factor.view())?;

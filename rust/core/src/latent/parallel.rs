@@ -10,7 +10,7 @@ use crate::Result;
 use crate::linalg::dot;
 use crate::linalg::{gram, matmul, symmetric_eigenvalues};
 use crate::posterior::Stream;
-use crate::runtime::Control;
+use crate::runtime::{Control, memory};
 
 /// Each pair's correlation over the rows that have both; NaN if either is constant there.
 /// The traits' means should be near zero.
@@ -100,7 +100,7 @@ pub fn null_eigenvalues(
         gram(root.view())
     };
     control.expect(simulations.len());
-    let mut out = Array2::zeros((simulations.len(), 2 * p));
+    let mut out = memory::zeros((simulations.len(), 2 * p));
     out.outer_iter_mut().into_par_iter().enumerate().try_for_each(|(offset, mut row)| {
         control.check()?;
         let correlations = simulate(&mut Stream::new(seed, simulations.start + offset));

@@ -4,6 +4,8 @@ use std::ops::{Deref, DerefMut};
 
 use ndarray::{ArrayViewMut2, s};
 
+use crate::runtime::memory;
+
 /// Doubles in a cache line, and in the widest vector register.
 pub(crate) const LINE: usize = 8;
 
@@ -20,6 +22,7 @@ pub(crate) struct Aligned {
 impl Aligned {
     /// At least `length` values, and a spare line that vector loads may run into.
     pub fn zeros(length: usize) -> Self {
+        memory::require(&[length]);
         let storage = vec![0.0; length + 2 * LINE];
         let start = storage.as_ptr().align_offset(LINE * size_of::<f64>()).min(LINE);
         Self { storage, start }

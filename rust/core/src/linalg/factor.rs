@@ -3,12 +3,31 @@ use faer::linalg::cholesky::llt::factor::LltError;
 use faer::linalg::cholesky::llt_pivoting::factor as pivoted;
 use faer::linalg::solvers::Solve;
 use faer::linalg::triangular_solve::solve_lower_triangular_in_place;
-use faer::{Par, Side};
+use faer::{Accum, Par, Side};
 use ndarray::parallel::prelude::*;
-use ndarray::{Array1, Array2, ArrayView2, Axis};
+use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut2, Axis, s};
 
+use super::product::{UNBROKEN_WORK, multiply};
 use super::{as_faer, as_faer_mut, from_faer, unit_of};
+use crate::runtime::{abandonable, memory, unwind_if_cancelled};
 use crate::{Error, Result};
+
+/// `factorise(a)`, which takes about `cost` multiplications for each entry of `a` and each row or
+/// column of its shorter side. faer cannot be stopped, so a long one works on an abandonable copy.
+fn stoppably<T: Send + 'static>(
+    a: ArrayView2<'_, f64>,
+    cost: f64,
+    factorise: impl FnOnce(ArrayView2<'_, f64>) -> T + Send + 'static,
+) -> T {
+    unwind_if_cancelled();
+    // faer's own copy, and the factor.
+    memory::require(&[2, a.len()]);
+    if cost * a.len() as f64 * a.nrows().min(a.ncols()) as f64 <= UNBROKEN_WORK as f64 {
+        return factorise(a);
+    }
+    let copy = a.to_owned();
+    abandonable(move || factorise(copy.view()))
+}
 
 /// A thin decomposition `left diag(values) rightᵀ`, with values from largest to smallest.
 #[derive(Debug, Clone)]
@@ -21,6 +40,10 @@ pub struct Svd {
 /// # Errors
 /// The iteration fails, as it does on values that are not finite.
 pub fn svd(a: ArrayView2<'_, f64>) -> Result<Svd> {
+    stoppably(a, 40.0, scaled_svd)
+}
+
+fn scaled_svd(a: ArrayView2<'_, f64>) -> Result<Svd> {
     const FAILED: Error = Error::NoConvergence("singular value decomposition");
     // faer's tolerances suit entries of order one.
     let unit = unit_of(a.rows()).ok_or(FAILED)?;
@@ -34,10 +57,10 @@ pub fn svd(a: ArrayView2<'_, f64>) -> Result<Svd> {
 /// # Errors
 /// [`Error::NotPositiveDefinite`].
 pub fn cholesky(a: ArrayView2<'_, f64>) -> Result<Array2<f64>> {
-    match as_faer(a).llt(Side::Lower) {
+    stoppably(a, 0.25, |a| match as_faer(a).llt(Side::Lower) {
         Ok(factor) => Ok(from_faer(factor.L())),
         Err(LltError::NonPositivePivot { index }) => Err(Error::NotPositiveDefinite { row: index }),
-    }
+    })
 }
 
 /// An `F` with `F Fᵀ = a`, and as many columns as the positive semidefinite `a` has rank.
@@ -45,6 +68,10 @@ pub fn cholesky(a: ArrayView2<'_, f64>) -> Result<Array2<f64>> {
 /// # Errors
 /// [`Error::NotPositiveDefinite`] if the diagonal has a negative entry.
 pub fn semidefinite_factor(a: ArrayView2<'_, f64>) -> Result<Array2<f64>> {
+    stoppably(a, 0.5, pivoted_cholesky)
+}
+
+fn pivoted_cholesky(a: ArrayView2<'_, f64>) -> Result<Array2<f64>> {
     let n = a.nrows();
     if a.diag().iter().all(|&x| x == 0.0) {
         return Ok(Array2::zeros((n, 0)));
@@ -67,14 +94,29 @@ pub fn semidefinite_factor(a: ArrayView2<'_, f64>) -> Result<Array2<f64>> {
 
 /// `L⁻¹ b` for a lower triangular `L`, in parallel.
 pub fn solve_lower(lower: ArrayView2<'_, f64>, b: ArrayView2<'_, f64>) -> Array2<f64> {
+    memory::require(b.shape());
     let mut x = b.as_standard_layout().into_owned();
-    x.axis_chunks_iter_mut(Axis(1), 128).into_par_iter().for_each(|block| {
-        solve_lower_triangular_in_place(as_faer(lower), as_faer_mut(block), Par::Seq);
-    });
+    x.axis_chunks_iter_mut(Axis(1), 128).into_par_iter().for_each(|block| substitute(lower, block));
     x
+}
+
+/// Forward substitution in place, by halves where it is long.
+fn substitute(lower: ArrayView2<'_, f64>, x: ArrayViewMut2<'_, f64>) {
+    if lower.len().saturating_mul(x.ncols()) <= UNBROKEN_WORK {
+        unwind_if_cancelled();
+        return solve_lower_triangular_in_place(as_faer(lower), as_faer_mut(x), Par::Seq);
+    }
+    let half = lower.nrows() / 2;
+    let (mut top, mut bottom) = x.split_at(Axis(0), half);
+    substitute(lower.slice(s![..half, ..half]), top.view_mut());
+    multiply(bottom.view_mut(), Accum::Add, -1.0, lower.slice(s![half.., ..half]), top.view());
+    substitute(lower.slice(s![half.., half..]), bottom);
 }
 
 /// `a⁻¹ b`, by elimination with row pivoting. A singular `a` gives values that are not finite.
 pub fn solve(a: ArrayView2<'_, f64>, b: ArrayView2<'_, f64>) -> Array2<f64> {
-    from_faer(as_faer(a).partial_piv_lu().solve(as_faer(b)).as_ref())
+    let (b, cost) = (b.to_owned(), 0.5 + b.ncols() as f64 / a.nrows().max(1) as f64);
+    stoppably(a, cost, move |a| {
+        from_faer(as_faer(a).partial_piv_lu().solve(as_faer(b.view())).as_ref())
+    })
 }

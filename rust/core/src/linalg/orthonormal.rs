@@ -1,6 +1,7 @@
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
 
 use super::{add_product, matmul, sum_of_squares};
+use crate::runtime::memory;
 
 /// Vectors are freed of the earlier ones this many at a time, by matrix products.
 const BLOCK: usize = 32;
@@ -24,6 +25,7 @@ fn project_out(basis: ArrayView2<'_, f64>, vectors: ArrayViewMut2<'_, f64>) {
 /// Gram-Schmidt on the rows of `vectors`. Row `i` is left out when what is new in it is no longer
 /// than `negligible(i)`. Keeping the order is what decides which of two aliased columns stays.
 pub fn orthonormalize(vectors: ArrayView2<'_, f64>, negligible: impl Fn(usize) -> f64) -> Basis {
+    memory::require(vectors.shape());
     let mut rows = vectors.as_standard_layout().into_owned();
     let (count, dimension) = rows.dim();
     let mut kept = Vec::new();

@@ -5,18 +5,37 @@ use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
 
 use super::{as_faer, as_faer_mut};
 use crate::Result;
-use crate::runtime::Control;
+use crate::runtime::{Control, memory, unwind_if_cancelled};
 
 /// Multiplications below which a block is not worth handing to another thread.
 const BLOCK_WORK: usize = 1 << 20;
+/// Multiplications between checks for cancellation: at most a few tenths of a second.
+pub(super) const UNBROKEN_WORK: usize = 1 << 32;
 
 pub(super) fn multiply(
-    out: ArrayViewMut2<'_, f64>,
+    mut out: ArrayViewMut2<'_, f64>,
     accumulate: Accum,
     scale: f64,
     a: ArrayView2<'_, f64>,
     b: ArrayView2<'_, f64>,
 ) {
+    let ((rows, columns), depth) = (out.dim(), a.ncols());
+    if out.len().saturating_mul(depth) > UNBROKEN_WORK {
+        return if depth >= rows.max(columns) {
+            let ((a, a_rest), (b, b_rest)) =
+                (a.split_at(Axis(1), depth / 2), b.split_at(Axis(0), depth / 2));
+            multiply(out.view_mut(), accumulate, scale, a, b);
+            multiply(out, Accum::Add, scale, a_rest, b_rest);
+        } else if rows >= columns {
+            let ((out, out_rest), (a, a_rest)) =
+                (out.split_at(Axis(0), rows / 2), a.split_at(Axis(0), rows / 2));
+            multiply(out, accumulate, scale, a, b);
+            multiply(out_rest, accumulate, scale, a_rest, b);
+        } else {
+            multiply(out.reversed_axes(), accumulate, scale, b.t(), a.t());
+        };
+    }
+    unwind_if_cancelled();
     let out = as_faer_mut(out);
     faer::linalg::matmul::matmul(out, accumulate, as_faer(a), as_faer(b), scale, Par::Seq);
 }
@@ -58,7 +77,7 @@ pub fn add_product(
 
 /// `a b`, in parallel.
 pub fn matmul(a: ArrayView2<'_, f64>, b: ArrayView2<'_, f64>) -> Array2<f64> {
-    let mut out = Array2::zeros((a.nrows(), b.ncols()));
+    let mut out = memory::zeros((a.nrows(), b.ncols()));
     multiply_in_blocks(out.view_mut(), Accum::Replace, 1.0, a, b);
     out
 }
@@ -66,9 +85,10 @@ pub fn matmul(a: ArrayView2<'_, f64>, b: ArrayView2<'_, f64>) -> Array2<f64> {
 /// `a aᵀ`, in parallel, at half the cost of a general product.
 pub fn gram(a: ArrayView2<'_, f64>) -> Array2<f64> {
     let n = a.nrows();
-    let mut out = Array2::zeros((n, n));
+    let mut out = memory::zeros((n, n));
     lower_gram(out.view_mut(), a);
     for i in 0..n {
+        unwind_if_cancelled();
         for j in 0..i {
             out[[j, i]] = out[[i, j]];
         }
@@ -124,7 +144,13 @@ pub fn lower_gram_into(out: ArrayViewMut2<'_, f64>, a: ArrayView2<'_, f64>) {
     lower_gram_to(out, Accum::Replace, a);
 }
 
-fn lower_gram_to(out: ArrayViewMut2<'_, f64>, accumulate: Accum, a: ArrayView2<'_, f64>) {
+fn lower_gram_to(mut out: ArrayViewMut2<'_, f64>, accumulate: Accum, a: ArrayView2<'_, f64>) {
+    if out.len().saturating_mul(a.ncols()) > 2 * UNBROKEN_WORK && a.ncols() > 1 {
+        let (first, rest) = a.split_at(Axis(1), a.ncols() / 2);
+        lower_gram_to(out.view_mut(), accumulate, first);
+        return lower_gram_to(out, Accum::Add, rest);
+    }
+    unwind_if_cancelled();
     let (a, full) = (as_faer(a), BlockStructure::Rectangular);
     let (out, lower) = (as_faer_mut(out), BlockStructure::TriangularLower);
     let b = a.transpose();

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::profile::{Profile, System, row, row_mut};
 use super::{Model, Responses, SINGULAR, add_scaled};
 use crate::optimize::{Minimum, Objective, Search, accelerate, minimize};
-use crate::runtime::Control;
+use crate::runtime::{Control, memory};
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -126,7 +126,7 @@ impl Model<'_> {
         let (system, divisor) = (&profile.system, self.divisor());
         let constant = divisor * (1.0 + (TAU * total / count as f64 / divisor).ln());
         let mut fixed = Array2::zeros((count, self.fixed.nrows()));
-        let mut random = Array2::zeros((count, self.effects.size()));
+        let mut random = memory::zeros((count, self.effects.size()));
         for (j, solution) in profile.solutions.iter().enumerate() {
             for (i, &coefficient) in solution.fixed.iter().enumerate() {
                 add_scaled(row_mut(&mut fixed, j), coefficient, row(&system.root, i));

@@ -13,7 +13,7 @@ use ndarray::{ArrayView2, ArrayViewMut2, Axis};
 
 use super::{add_scaled, combination, keep_lanes, subtract_multiples, times};
 use crate::linalg::{add_lower_gram, add_product};
-use crate::runtime::{Control, vectorised};
+use crate::runtime::{Control, abandonable, vectorised};
 use crate::{Error, Result};
 
 const MAX_TAIL: usize = 15_000;
@@ -363,7 +363,8 @@ fn on_tail(
         return Ok(size == 0 || step(tail, size));
     }
     let mut owned = tail.to_vec();
-    let (done, owned) = control.abandonable(move || Ok((step(&mut owned, size), owned)))?;
+    let (done, owned) = abandonable(move || (step(&mut owned, size), owned));
+    control.check()?;
     tail.copy_from_slice(&owned);
     Ok(done)
 }

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::sparse::Pattern;
 use super::{LANES, SINGULAR, add_scaled, by_size, dot, keep_lanes, times};
-use crate::runtime::Control;
+use crate::runtime::{Control, memory};
 use crate::{Error, Result};
 
 /// The inverse of a known covariance among a grouping's levels.
@@ -288,7 +288,7 @@ impl RandomEffects {
 
     /// `YᵀZ`, with one row for each column of `y`.
     pub fn gather_columns(&self, y: ArrayView2<'_, f64>) -> Array2<f64> {
-        let mut out = Array2::zeros((y.ncols(), self.size()));
+        let mut out = memory::zeros((y.ncols(), self.size()));
         let fill = |(mut out, y): (ArrayViewMut2<'_, f64>, ArrayView2<'_, f64>)| {
             if y.ncols() < LANES {
                 for (mut out, y) in out.outer_iter_mut().zip(y.columns()) {

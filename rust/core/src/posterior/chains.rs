@@ -6,7 +6,7 @@ use ndarray::Array2;
 use rayon::prelude::*;
 
 use super::Stream;
-use crate::runtime::Control;
+use crate::runtime::{Control, memory};
 use crate::{Error, Result};
 
 /// The state of one Markov chain.
@@ -75,6 +75,7 @@ pub fn run_chains<S: Sampler>(
         totals.iter_mut().for_each(|total| *total /= draws as f64);
         Ok(())
     };
+    memory::require(&[chains.len(), width]);
     let mut rows = vec![0.0; chains.len() * width];
     let outcomes: Vec<Result<()>> =
         rows.par_chunks_mut(width).with_max_len(1).enumerate().map(run).collect();

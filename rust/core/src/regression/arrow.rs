@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use crate::Result;
 use crate::linalg::dot;
 use crate::linalg::{add_lower_gram, add_product, solve_lower};
-use crate::runtime::Control;
+use crate::runtime::{Control, memory};
 
 /// Columns that are worked on together, between checks for cancellation.
 const PANEL: usize = 96;
@@ -26,8 +26,8 @@ impl Arrow {
     pub fn zeros(diagonal: usize, rest: usize) -> Self {
         Self {
             diagonal: Array1::zeros(diagonal),
-            border: Array2::zeros((diagonal, rest)),
-            corner: Array2::zeros((rest, rest)),
+            border: memory::zeros((diagonal, rest)),
+            corner: memory::zeros((rest, rest)),
         }
     }
 
@@ -181,7 +181,7 @@ impl Factor {
     pub fn inverse(&self, control: &Control) -> Result<(Array1<f64>, Array2<f64>)> {
         let (count, rest) = self.border.dim();
         let (lower, mut root) =
-            (invertible(self.lower.view()), Array2::zeros((count + rest, rest)));
+            (invertible(self.lower.view()), memory::zeros((count + rest, rest)));
         let kept = self.lower.diag().mapv(|pivot| f64::from(pivot > 0.0));
         let (mut border, mut corner) = root.view_mut().split_at(Axis(0), count);
         let panels = corner.axis_chunks_iter_mut(Axis(0), PANEL).into_par_iter().enumerate();

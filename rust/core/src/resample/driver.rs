@@ -5,7 +5,7 @@ use ndarray::{Array2, ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
 use super::{Draw, Schedule};
-use crate::runtime::Control;
+use crate::runtime::{Control, memory};
 use crate::{Error, Result};
 
 /// The most values that one run keeps: 16 GB.
@@ -57,7 +57,7 @@ pub fn run<S: Statistic>(
              use fewer permutations"
         )));
     }
-    let mut values = Array2::zeros((count, width));
+    let mut values = memory::zeros((count, width));
     let batch = statistic.batch().max(1);
     control.expect(count);
 

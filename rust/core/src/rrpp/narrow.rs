@@ -56,6 +56,7 @@ pub(super) fn narrowed(
     // The tail may be mere rounding. The factor judges that by its largest entry, so the corner
     // gives it the size of the data.
     bordered[[0, 0]] = 2.0 * largest;
-    let factor = control.abandonable(move || semidefinite_factor(bordered.t()))?;
+    control.check()?;
+    let factor = semidefinite_factor(bordered.t())?;
     Ok(concatenate![Axis(1), head, factor.slice(s![1.., factor.ncols().min(1)..])])
 }

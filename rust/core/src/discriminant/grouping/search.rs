@@ -7,7 +7,7 @@ use super::candidates::{Candidates, Kind, run};
 use super::lattice;
 use super::quadrature::{BATCH, DEPTH, Quadrature};
 use crate::Result;
-use crate::runtime::Control;
+use crate::runtime::{Control, memory};
 
 /// Added to a group's own variance, as a share of the feature's.
 const VARIANCE_FLOOR: f64 = 1e-8;
@@ -335,7 +335,7 @@ impl Search<'_> {
             return Array2::zeros((means.nrows(), 0));
         };
         let (mut feature, mut out) =
-            (Feature::new(self), Array2::zeros((means.nrows(), partitions.len())));
+            (Feature::new(self), memory::zeros((means.nrows(), partitions.len())));
         for (j, mut row) in out.outer_iter_mut().enumerate() {
             feature.load(&means.row(j).to_vec(), &squares.row(j).to_vec());
             feature.enumerate(partitions);

@@ -10,7 +10,7 @@ use super::survey::Survey;
 use super::{Model, Parameters, Priors, Sample};
 use crate::linalg::{cholesky, solve_lower};
 use crate::optimize::{Minimum, accelerate};
-use crate::runtime::Control;
+use crate::runtime::{Control, memory};
 use crate::{Error, Result};
 
 /// A row is solved when a step gains less than this.
@@ -146,7 +146,7 @@ impl Fit<'_> {
         let mut sites = Sites::unknown(self.model, self.sample.classes.len());
         let survey = &Survey::new(self.model, self.sample);
         self.gradient(at, survey, &mut sites, control)?;
-        let mut information = Array2::zeros((free.len(), free.len()));
+        let mut information = memory::zeros((free.len(), free.len()));
         control.expect(free.len());
         information.outer_iter_mut().into_par_iter().zip(free).try_for_each(
             |(mut row, &slot)| {
@@ -160,7 +160,7 @@ impl Fit<'_> {
                 Ok(())
             },
         )?;
-        let lower = control.abandonable(move || cholesky(information.view()))?;
+        let lower = cholesky(information.view())?;
         let (width, zeros) = (self.model.free() + 1, Array1::zeros(at.len()));
         let mut found = Covariances { variances: zeros.clone(), with_first: zeros };
         let columns: Vec<&[usize]> = free.chunk_by(|a, b| a / width == b / width).collect();

@@ -10,7 +10,7 @@ use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
 use self::reduction::Tridiagonal;
 use super::{as_faer, from_faer, unit_of};
-use crate::runtime::Control;
+use crate::runtime::{Control, memory};
 use crate::{Error, Result};
 
 /// Up to this size faer is as fast. From 128 on, its accuracy would depend on the matrix's units.
@@ -41,6 +41,8 @@ pub fn stoppable_eigen(a: ArrayView2<'_, f64>, control: &Control) -> Result<Eige
         let values = eigen.S().column_vector().iter().rev().copied().collect();
         return Ok(Eigen { values, vectors: from_faer(eigen.U().reverse_cols()) });
     }
+    // The reflections, the vectors and the workspace of a merge are all held at once.
+    memory::require(&[3, n, n]);
     let unit = unit_of_triangle(a)?;
     let reduced = Tridiagonal::new(a, unit.recip(), control)?;
     let (mut values, mut rows) = (reduced.diagonal.clone(), Array2::zeros((n, n)));

@@ -12,7 +12,7 @@ use crate::linalg::aligned::{Aligned, LINE, padded};
 use crate::linalg::dot;
 use crate::linalg::product::multiply;
 use crate::linalg::{add_product, gram, matmul, solve_lower};
-use crate::runtime::{Control, vectorised};
+use crate::runtime::{Control, unwind_if_cancelled, vectorised};
 
 const PANEL: usize = 24;
 /// Reflections that are undone by one pair of products.
@@ -47,6 +47,7 @@ impl Tridiagonal {
         let (mut diagonal, mut beside) = (vec![0.0; n], vec![0.0; n]);
         let mut panel = Panel::new(stride);
         for i in (1..n).rev() {
+            unwind_if_cancelled();
             let (above, row) = lower.split_at_mut(i * stride);
             panel.bring_up_to_date(&mut row[..=i]);
             diagonal[i] = row[i];

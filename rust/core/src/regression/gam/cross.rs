@@ -6,6 +6,7 @@ use ndarray::{Array2, ArrayView2, s};
 
 use super::small::Small;
 use crate::linalg::add_product;
+use crate::runtime::memory;
 
 /// Zeros in a shorter gap cost less than another run would.
 const GAP: usize = 3;
@@ -38,7 +39,7 @@ impl Cross {
     }
 
     pub(super) fn zeros(free: usize, grouped: usize, channels: usize) -> Self {
-        let zeros = |rows, columns| Array2::zeros((rows, columns));
+        let zeros = |rows, columns| memory::zeros((rows, columns));
         Self::new(zeros(free, free), zeros(grouped, free), zeros(grouped, channels))
     }
 

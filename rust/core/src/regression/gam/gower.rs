@@ -4,7 +4,7 @@ use ndarray::ArrayView2;
 use rayon::prelude::*;
 
 use crate::Result;
-use crate::runtime::{Control, vectorised};
+use crate::runtime::{Control, memory, vectorised};
 
 /// For each pair of rows, in condensed order, the mean difference over the columns that both have.
 ///
@@ -20,6 +20,7 @@ pub fn gower_distances(
 ) -> Result<Vec<f64>> {
     let n = traits.nrows();
     let columns: Vec<Vec<f64>> = traits.columns().into_iter().map(|x| x.to_vec()).collect();
+    memory::require(&[n, n / 2]);
     let mut out = vec![0.0; n * n.saturating_sub(1) / 2];
     let mut rest = &mut out[..];
     let rows: Vec<_> = (1..n).filter_map(|i| rest.split_off_mut(..n - i)).collect();

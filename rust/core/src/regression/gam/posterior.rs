@@ -14,10 +14,8 @@ use crate::Result;
 use crate::family::rows::stream;
 use crate::linalg::dot;
 use crate::linalg::{add_product, cholesky, gram, matmul, solve_lower};
-use crate::runtime::Control;
+use crate::runtime::{Control, memory};
 
-/// Above this size a factorisation outlasts the wait for Ctrl-C.
-const LONG_FACTORISATION: usize = 1500;
 /// The entries of a band of columns that stays in the cache while it passes along the forest.
 const BAND_ENTRIES: usize = 150_000;
 
@@ -39,12 +37,8 @@ pub struct Posterior {
 /// The inverse of the Cholesky factor, and the log determinant.
 fn inverse_root(a: Array2<f64>, control: &Control) -> Result<(Array2<f64>, f64)> {
     let n = a.nrows();
-    let lower = match n {
-        0 => a,
-        1..LONG_FACTORISATION => cholesky(a.view())?,
-        _ => control.abandonable(move || cholesky(a.view()))?,
-    };
-    let mut inverse = Array2::zeros((n, n));
+    let lower = if n == 0 { a } else { cholesky(a.view())? };
+    let mut inverse = memory::zeros((n, n));
     let bands = inverse.axis_chunks_iter_mut(Axis(1), 128).into_par_iter().enumerate();
     bands.try_for_each(|(number, mut band)| {
         let first = number * 128;
@@ -262,7 +256,7 @@ impl Posterior {
         control: &Control,
     ) -> Result<Array2<f64>> {
         let (free, count) = (self.free(), shifts.ncols());
-        let mut noise = Array2::<f64>::zeros((count, self.lost.nrows()));
+        let mut noise = memory::zeros((count, self.lost.nrows()));
         noise.outer_iter_mut().into_par_iter().enumerate().try_for_each(|(number, mut row)| {
             let mut random = stream(seed, number);
             row.mapv_inplace(|_| StandardNormal.sample(&mut random));

@@ -9,7 +9,7 @@ use crate::family::rows::stream;
 use crate::linalg::dot;
 use crate::linalg::{Eigen, matmul, product_into, symmetric_eigen};
 use crate::posterior::small::add_scaled;
-use crate::runtime::{Control, vectorised};
+use crate::runtime::{Control, memory, vectorised};
 
 const TILE: usize = 64;
 /// Vectors multiplied together. A regular grid repeats eigenvalues, which one alone would miss.
@@ -64,7 +64,7 @@ impl Radial<'_> {
         for sums in table.chunks_mut(size) {
             sums.iter_mut().zip(&total).for_each(|(left, all)| *left = 2.0 * *left - all);
         }
-        let mut out = Array2::zeros((points.len(), k));
+        let mut out = memory::zeros((points.len(), k));
         let tiles = out.axis_chunks_iter_mut(Axis(0), 64 * TILE).into_par_iter();
         tiles.zip(points.axis_chunks_iter(Axis(0), 64 * TILE)).for_each(|(out, points)| {
             for (out, &x) in out.into_slice().expect("row by row").chunks_mut(k).zip(&points) {
@@ -91,7 +91,7 @@ impl Radial<'_> {
             return Ok(self.along_line(points.column(0), weights));
         }
         let axes = self.knots.t().as_standard_layout().into_owned();
-        let mut out = Array2::zeros((points.nrows(), weights.ncols()));
+        let mut out = memory::zeros((points.nrows(), weights.ncols()));
         let tiles = out.axis_chunks_iter_mut(Axis(0), TILE).into_par_iter();
         tiles.zip(points.axis_chunks_iter(Axis(0), TILE)).try_for_each(|(out, points)| {
             let mut values = Array2::zeros((points.nrows(), axes.ncols()));
