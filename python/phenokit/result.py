@@ -14,6 +14,7 @@ import numpy as np
 from phenokit._core import __version__
 from phenokit.citation import citation_of
 from phenokit.plain import plain, public_attributes
+from phenokit.runtime.console import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,9 +92,9 @@ class Result(ABC):
     def __repr__(self) -> str:
         table = self._summary()
         if table is None:
-            return self._heading()
+            return printable(self._heading())
         text = table.to_string(float_format=_format_number, na_rep="", max_rows=MAX_ROWS)
-        return f"{self._heading()}\n\n" + "\n".join(line.rstrip() for line in text.splitlines())
+        return printable("\n".join([self._heading(), "", *map(str.rstrip, text.splitlines())]))
 
     def _repr_html_(self) -> str:
         heading = html.escape(self._heading()).replace("\n", "<br>")

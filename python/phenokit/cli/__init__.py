@@ -1,6 +1,7 @@
 """The `phenokit` command."""
 
 import gc
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -37,14 +38,25 @@ def _report(kind: str, message: object) -> None:
     click.echo(f"{kind}: {' '.join(str(message).split())}", err=True)
 
 
+def _prepare_output() -> None:
+    """Redirected output is UTF-8, like the files that are written, and not Windows' code page."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            as_in_files: Any = {} if stream.isatty() else {"encoding": "utf-8", "newline": "\n"}
+            stream.reconfigure(errors="backslashreplace", **as_in_files)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Bad input gives one line on standard error, and a non-zero exit."""
     status: Any
+    _prepare_output()
+    # On Windows, click would expand the `*` and `~` of patterns and formulas.
+    settings: Any = {"standalone_mode": False, "windows_expand_args": False}
     # Warnings wait for the outcome, so that a failure's one line stands alone.
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default", UserWarning)
         try:
-            status = phenokit.main(arguments, "phenokit", standalone_mode=False) or 0
+            status = phenokit.main(arguments, "phenokit", **settings) or 0
         except click.exceptions.NoArgsIsHelpError as error:
             error.show()
             status = error.exit_code
@@ -52,6 +64,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
             _report("error", error.format_message())
             status = error.exit_code
         except InputError as error:
+            _report("error", error)
+            status = 1
+        except MemoryError as error:
+            _report("error", f"out of memory: {error}" if str(error) else "out of memory")
+            status = 1
+        except OSError as error:
             _report("error", error)
             status = 1
         except click.Abort:

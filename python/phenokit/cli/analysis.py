@@ -42,7 +42,7 @@ analysis_options = together(
 
 def input_files(given: dict[str, Any]) -> list[Any]:
     landmarks = [] if given["landmarks"] is None else files_of([given["landmarks"]])
-    return [*landmarks, given["data"], given["sliders"], given["tree"]]
+    return [*landmarks, given["data"], given["sliders"], given["tree"], given["scheduler"]]
 
 
 def analyse(script: Script, given: dict[str, Any]) -> None:

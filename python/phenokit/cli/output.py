@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,20 +12,25 @@ import click
 from phenokit.cli.options import TABLE_FORMATS
 from phenokit.errors import InputError, warn
 from phenokit.io.files import atomic_write, write_text
+from phenokit.io.folders import specimen_files
 from phenokit.io.table_writing import table_text, write_table
+from phenokit.runtime.paths import as_path, check_writable, identity, is_stream
 
 FIGURE_FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".tif", ".tiff", ".eps")
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Any]) -> None:
-    """Refuse, before any work, to write over an input or into a folder that is not there."""
-    taken = {Path(path).resolve() for path in inputs if path is not None}
-    for path in (path for path in outputs if path is not None):
-        if path.resolve() in taken:
-            raise InputError(f"{path} would be overwritten while in use; choose another name")
-        if not path.resolve().parent.is_dir():
-            raise InputError(f"cannot write {path}: its folder does not exist")
-        taken.add(path.resolve())
+    """Refuse, before any work, to write over an input or where writing would fail."""
+    taken = {identity(path) for path in inputs if path is not None}
+    for path in (path for path in outputs if path is not None and str(path) != "-"):
+        check_writable(path)
+        if is_stream(path):
+            continue
+        is_folder = os.path.isdir(as_path(path))
+        for file in specimen_files(as_path(path), ".mrk.json") if is_folder else [path]:
+            if identity(file) in taken:
+                raise InputError(f"{file} would be overwritten while in use; choose another name")
+        taken.add(identity(path))
 
 
 def check_figure(path: Path | None) -> None:

@@ -14,7 +14,7 @@ from phenokit.errors import InputError
 running_options = together(
     threads_option,
     click.option(
-        "--scheduler", metavar="ADDRESS", help="A Dask scheduler: tcp://host:8786, or its file."
+        "--scheduler", metavar="ADDRESS", help="A Dask scheduler: its file, or tls://host:8786."
     ),
     click.option("--checkpoint", type=FILE, help="Keep progress here, and resume from it."),
 )
@@ -33,7 +33,12 @@ def _connect(scheduler: str) -> Any:
         raise InputError(f"{scheduler!r} is neither a scheduler's file nor an address with a port")
     try:
         return Client(**place, set_as_default=False)  # type: ignore[no-untyped-call]
-    except (OSError, ValueError, KeyError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        if "ssl_context" in str(error):
+            raise InputError(
+                f"the scheduler {scheduler} uses TLS; set the DASK_DISTRIBUTED__COMM__TLS "
+                "variables to its keys, as the job that started it did"
+            ) from None
         raise InputError(f"cannot connect to the scheduler {scheduler}: {error}") from None
 
 

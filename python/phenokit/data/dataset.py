@@ -23,6 +23,7 @@ from phenokit.data.square import recognise_distances
 from phenokit.data.variables import in_order_of, split_ids
 from phenokit.errors import InputError, listing, unknown
 from phenokit.result import read_only
+from phenokit.runtime.console import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -227,7 +228,7 @@ class Dataset:
             name if values.ndim == 1 else f"{name} ({' × '.join(map(str, values.shape[1:]))})"
             for name, values in self._variables.items()
         ]
-        return f"Dataset of {self._n} specimens: {', '.join(described)}"
+        return printable(f"Dataset of {self._n} specimens: {', '.join(described)}")
 
 
 def join_keys(table: Any, other: Dataset, on: str | None) -> tuple[str | None, Ids]:

@@ -1,17 +1,16 @@
 """Writing landmarks."""
 
 import os
-import re
 from typing import Any
 
 import numpy as np
 
-from phenokit.data import check_finite, check_unique
+from phenokit.data import check_finite
 from phenokit.errors import InputError, check_choice, warn
 from phenokit.io.coordinate_tables import coordinate_table
-from phenokit.io.files import PathLike, as_path, write_text
+from phenokit.io.files import as_path, write_text
+from phenokit.io.folders import write_folder
 from phenokit.io.morphologika import morphologika_text
-from phenokit.io.names import fitted
 from phenokit.io.nts import nts_text
 from phenokit.io.slicer import json_text
 from phenokit.io.table_writing import table_text, write_table
@@ -23,7 +22,6 @@ _TEXTS = {"tps": tps_text, "nts": nts_text, "morphologika": morphologika_text, "
 WRITTEN_FORMATS = (*_TEXTS, "morphoj", "wide", "long")
 _BY_EXTENSION = {".tps": "tps", ".nts": "nts", ".dta": "nts", ".json": "slicer"}
 _BY_EXTENSION |= {".csv": "wide", ".tsv": "wide", ".xlsx": "wide"}
-_FILE_NAME = re.compile(r'[\x00-\x1f/\\:*?"<>|]|^\.')
 
 
 def _as_written(x: Any, format: str) -> Landmarks:
@@ -48,18 +46,6 @@ def _as_written(x: Any, format: str) -> Landmarks:
     return x.replace(table=fields | {name: x.size}, size_problem=LOST_SIZE)
 
 
-def _write_folder(landmarks: Landmarks, folder: PathLike) -> None:
-    names = fitted(landmarks.ids or map(str, range(1, len(landmarks) + 1)), _FILE_NAME, "a folder")
-    check_unique([name.casefold() for name in names], "the specimens, whose files they name")
-    texts = [json_text(specimen) for specimen in landmarks]
-    try:
-        as_path(folder).mkdir(exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
-    for name, text in zip(names, texts, strict=True):
-        write_text(as_path(folder) / f"{name}.mrk.json", text)
-
-
 def landmarks_text(x: Any, format: str) -> str:
     """What a file of that format holds, with commas between the cells of a plain table."""
     landmarks = _as_written(x, format)
@@ -75,7 +61,8 @@ def write_landmarks(landmarks: Any, path: Any, format: str | None = None) -> Non
     ----------
     landmarks : Landmarks, Alignment or array_like
     path : path
-        For `slicer`, a folder or a name without extension gets one file a specimen.
+        For `slicer`, a folder or a name without extension gets one file a specimen. Writing it
+        again removes the specimens that were dropped since.
     format : {"tps", "nts", "morphologika", "morphoj", "slicer", "wide", "long"}, optional
         By default, as the extension says: `.tps`, `.nts` or `.dta`, `.mrk.json`, and for a wide
         table `.csv`, `.tsv` or `.xlsx`.
@@ -91,7 +78,9 @@ def write_landmarks(landmarks: Any, path: Any, format: str | None = None) -> Non
         )
     check_choice("format", format, WRITTEN_FORMATS)
     if format == "slicer" and (not suffix or as_path(path).is_dir()):
-        _write_folder(_as_written(landmarks, format), path)
+        specimens = _as_written(landmarks, format)
+        ids = specimens.ids or map(str, range(1, len(specimens) + 1))
+        write_folder(path, ids, [json_text(specimen) for specimen in specimens], ".mrk.json")
     elif format in _TEXTS or (format == "morphoj" and suffix not in (".csv", ".xlsx")):
         write_text(path, landmarks_text(landmarks, format))
     else:

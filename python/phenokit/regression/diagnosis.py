@@ -17,6 +17,7 @@ from phenokit.formula import ModelFrame
 from phenokit.regression.advice import Check, advise
 from phenokit.result import Result
 from phenokit.runtime import distribute
+from phenokit.runtime.console import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -93,7 +94,7 @@ class Diagnosis(Result):
         return self.table
 
     def __repr__(self) -> str:
-        return f"{super().__repr__()}\n\n{self.verdict}"
+        return f"{super().__repr__()}\n\n{printable(self.verdict)}"
 
     def _repr_html_(self) -> str:
         from html import escape

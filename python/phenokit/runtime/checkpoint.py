@@ -8,7 +8,7 @@ import time
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,9 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phenokit._core import __version__
-from phenokit.errors import CheckpointError, InputError
+from phenokit.errors import CheckpointError, InputError, warn
 from phenokit.runtime.parcel import Task
-from phenokit.runtime.paths import atomic_write
+from phenokit.runtime.paths import LockedError, atomic_write, despite_locks
 
 FORMAT = "phenokit-checkpoint"
 FORMAT_VERSION = 1
@@ -26,6 +26,8 @@ MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 100_000_000
 # The most of a run's time that goes into rewriting the file.
 WRITING_SHARE = 0.05
+# How long a run waits for a locked file, before it goes on and writes later.
+PATIENCE_SECONDS = 0.1
 # How closely this release must repeat the rows of another.
 AGREEMENT = 1e-6
 REMEDY = "give another path, or delete the file to start afresh"
@@ -121,28 +123,37 @@ class Checkpoint:
             self._counts[run], self._unsaved[run] = count, rows
             try:
                 if time.monotonic() >= self._next_write:
-                    self.flush()
+                    with suppress(LockedError):
+                        self._flush(PATIENCE_SECONDS)
             finally:
                 if len(rows) == count and run in self._unsaved:
                     self._unsaved[run] = rows.copy()
 
-    def flush(self) -> None:
+    def close(self) -> None:
+        try:
+            self._flush()
+        except LockedError as error:
+            warn(f"the checkpoint lacks the latest draws, but the results are complete: {error}")
+
+    def _flush(self, patience: float | None = None) -> None:
         with self._lock:
             if not self._unsaved:
                 return
             started = time.monotonic()
-            with atomic_write(self.path) as temporary, temporary.open("wb") as file:
-                self._write(file)
-                file.flush()
-                # Or a power cut could leave the new name on a file that is still empty.
-                os.fsync(file.fileno())
+            try:
+                with atomic_write(self.path, patience) as temporary, temporary.open("wb") as file:
+                    self._write(file, patience)
+                    file.flush()
+                    # Or a power cut could leave the new name on a file that is still empty.
+                    os.fsync(file.fileno())
+            finally:
+                self._next_write = started + (time.monotonic() - started) / WRITING_SHARE
             self._unsaved.clear()
-            self._next_write = started + (time.monotonic() - started) / WRITING_SHARE
 
-    def _write(self, file: IO[bytes]) -> None:
+    def _write(self, file: IO[bytes], patience: float | None) -> None:
         with zipfile.ZipFile(file, "w") as new:
             if saved := [run for run in self._counts if run not in self._unsaved]:
-                with self._archive() as old:
+                with self._archive(patience) as old:
                     for name in (f"{run}.npy" for run in saved):
                         with old.open(name) as source, new.open(name, "w", force_zip64=True) as to:
                             shutil.copyfileobj(source, to)
@@ -166,9 +177,14 @@ class Checkpoint:
             return dict(manifest["runs"])
 
     @contextmanager
-    def _archive(self) -> Iterator[zipfile.ZipFile]:
+    def _archive(self, patience: float | None = None) -> Iterator[zipfile.ZipFile]:
         try:
-            archive = zipfile.ZipFile(self.path)
+            archive = despite_locks(lambda: zipfile.ZipFile(self.path), patience)
+        except PermissionError as error:
+            raise LockedError(
+                f"the checkpoint {self.path} cannot be read: {error.strerror}; if another program "
+                "has it open, close it there"
+            ) from None
         except (OSError, ValueError, RuntimeError, zipfile.BadZipFile):
             raise self._unreadable() from None
         try:

@@ -11,7 +11,7 @@ from typing import Any
 
 from phenokit.errors import InputError, whole_number
 from phenokit.runtime.checkpoint import Checkpoint
-from phenokit.runtime.paths import PathLike, as_path
+from phenokit.runtime.paths import PathLike, identity, real_path
 
 MAX_THREADS = 1024
 
@@ -99,10 +99,10 @@ def options(
         settings = replace(settings, executor=_checked_executor(executor))
     with ExitStack() as stack:
         if checkpoint is not None:
-            path = as_path(checkpoint).resolve()
-            if settings.checkpoint is None or settings.checkpoint.path != path:
+            path = real_path(checkpoint)
+            if settings.checkpoint is None or identity(settings.checkpoint.path) != identity(path):
                 opened = Checkpoint(path)
-                stack.callback(opened.flush)
+                stack.callback(opened.close)
                 settings = replace(settings, checkpoint=opened)
         with using(settings):
             yield
