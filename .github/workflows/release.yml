@@ -36,14 +36,14 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.13"
-      - name: Run the main job and the contract suite from the wheel
+      # Output is redirected and PYTHONUTF8 is unset, so Windows uses its code page, as for users.
+      # The tests of the package's examples import the source tree, so only tests/ runs here.
+      - name: Run the main job and the tests from the wheel
         run: |
-          python -m pip install dist/*.whl pytest hypothesis polars
-          python examples/main_job.py "$RUNNER_TEMP/demo"
-          python -m pytest --quiet tests/contract
-        env:
-          PYTHONUTF8: "1"
-      # The other tests run on Python 3.11, which has only ArviZ 0.
+          python -m pip install "$(echo dist/*.whl)[dev]"
+          python examples/main_job.py "$RUNNER_TEMP/demo" > "$RUNNER_TEMP/demo.txt"
+          python -m pytest --quiet tests
+      # Python 3.11, on which the project is developed, has only ArviZ 0.
       - name: Export draws to ArviZ 1
         if: runner.os == 'Linux'
         run: |
