@@ -21,6 +21,7 @@ from phenokit.data.variables import column_labels
 from phenokit.errors import InputError, listing, nearest, unknown
 from phenokit.formula.codings import Coding
 from phenokit.formula.factors import Coded
+from phenokit.formula.size import check_coefficients
 from phenokit.formula.terms import Formula, Term, contains, term_label
 from phenokit.formula.transforms import Evaluator
 
@@ -91,6 +92,7 @@ class Design:
                 )
                 suffixes[label] = ("",) if matrix.shape[1] == 1 else named or numbers
         design = cls(formula, len(data), variables, codings, learnt, suffixes)
+        check_coefficients(design.terms, design._width, variables, design.rows)
         if not sparse:
             design._check_size()
         return design
@@ -120,13 +122,17 @@ class Design:
         """Where a factor needs a column for every level, because the term's margin is absent."""
         found: set[tuple[Term, str]] = set()
         lacks_constant, factors = not self.intercept, self.factors
+        earlier: set[frozenset[str]] = {frozenset()}
         for position, term in enumerate(self.terms):
             for label in (label for label in term if label in factors):
                 margin = tuple(other for other in term if other != label)
-                covered = not margin or any(contains(t, margin) for t in self.terms[:position])
+                covered = frozenset(margin) in earlier or any(
+                    contains(t, margin) for t in self.terms[:position]
+                )
                 if lacks_constant or not covered:
                     found.add((term, label))
                 lacks_constant = False
+            earlier.add(frozenset(term))
         return found
 
     def _width(self, term: Term) -> int:

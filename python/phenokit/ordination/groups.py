@@ -16,6 +16,7 @@ from phenokit.errors import InputError, listing
 from phenokit.ordination.principal import centered, component_count
 from phenokit.ordination.result import Ordination
 from phenokit.ordination.space import Space, observe, specimen_index
+from phenokit.runtime import check_memory
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -167,6 +168,8 @@ def _as_groups(groups: Any, data: Observations) -> Factor:
             f"groups {listing(single)} have one specimen each, which cannot be cross-validated; "
             "drop or merge them"
         )
+    count = len(factor.levels)
+    check_memory(f"the distances to {count:,} groups", 2, len(data), count, remedy="merge groups")
     return factor
 
 

@@ -20,6 +20,7 @@ from phenokit.resample import (
     pairwise_table,
     resampled,
 )
+from phenokit.runtime import check_pairs
 from phenokit.significance import NullTest
 from phenokit.tree import Tree
 from phenokit.tree.names import indexed_by_species
@@ -61,6 +62,7 @@ class EvolutionaryRates(NullTest):
     @property
     def pairwise(self) -> pd.DataFrame:
         """One row a pair, for the ratio of its greater rate: `statistic upper z p p_adjusted`."""
+        check_pairs(len(self._names), len(self._rates) - 1)
         first, second = (self._rates[:, side] for side in np.triu_indices(len(self._names), 1))
         ratios = _ratio(np.maximum(first, second), np.minimum(first, second))
         return pairwise_table(ratios, self._names)

@@ -21,6 +21,7 @@ from phenokit.rrpp.pairwise import Pairwise
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import Solution, sum_of_squares
 from phenokit.rrpp.strata import unit_blocks
+from phenokit.runtime import check_pairs
 from phenokit.tree.individuals import Individuals
 from phenokit.whiten import IDENTITY
 
@@ -142,6 +143,7 @@ def disparity(
 
     check_confidence(confidence)
     groups = groups or Factor.single(problem.n)
+    check_pairs(len(groups.levels), permutations.n)
     residuals, count = problem.residuals(), len(groups.levels)
     squares = np.einsum("ij,ij->i", residuals, residuals)
     weights = groups.counts / (problem.n - 1) if partial else np.ones(count)

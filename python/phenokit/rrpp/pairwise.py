@@ -18,6 +18,7 @@ from phenokit.resample import Permutations, check_confidence, describe_permutati
 from phenokit.result import Result
 from phenokit.rrpp.contrasts import contrasts, terms_telling_apart
 from phenokit.rrpp.problem import Problem
+from phenokit.runtime import check_pairs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -149,6 +150,7 @@ def pairwise(
 
     check_choice("statistic", statistic, (*STATISTICS, "variance"))
     check_confidence(confidence)
+    check_pairs(len(groups.levels), permutations.n)
     problem = problem.whitened_for(permutations)
     rows: Callable[[], Floats] = problem.typical_rows
     what, differing = "mean", terms_telling_apart(problem, groups)

@@ -15,6 +15,7 @@ from phenokit.resample import Permutations, check_confidence, describe_permutati
 from phenokit.result import Result
 from phenokit.rrpp.contrasts import contrasts, terms_telling_apart
 from phenokit.rrpp.problem import Problem
+from phenokit.runtime import check_pairs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -106,6 +107,7 @@ def trajectories(
     check_confidence(confidence)
     problem, response = problem.whitened_for(permutations), problem.frame.response
     factor, specimens = problem.factor(groups, "groups", modelled=True), problem.response()
+    check_pairs(len(factor.levels), permutations.n)
     differing, count = terms_telling_apart(problem, factor), len(factor.levels)
     if points is None and not response.is_shape:
         raise InputError(

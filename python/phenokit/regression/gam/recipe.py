@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,19 @@ from phenokit.regression.gam.fields import Penalty
 from phenokit.regression.gam.labels import check_numbers
 from phenokit.regression.gam.layout import lay_out
 from phenokit.regression.gam.smooths import Draft
-from phenokit.regression.gam.terms import SmoothTerm, read_term, smooth_variables
+from phenokit.regression.gam.terms import (
+    FULL,
+    SmoothTerm,
+    Variables,
+    factor,
+    read_term,
+    smooth_variables,
+)
 from phenokit.regression.model import Model, Options, specify
 from phenokit.tree import Tree
+
+# A fit takes the cube of their number in time, so beyond this the rows must be able to use them.
+QUICK_COEFFICIENTS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +61,7 @@ class Recipe:
         _check_used("penalties", self.penalties, terms, ("mrf",))
         _check_used("knots", self.knots, terms, ("cr", "cc", "ps"))
         variables = smooth_variables(terms, rows, design.learnt)
+        _check_coefficients(terms, variables, design.rows)
         drafts = []
         for term in terms:
             _check_factors(term, terms, evaluate)
@@ -67,6 +79,26 @@ class Recipe:
                 "ways, write it as I(x), or as C(x) for a factor, in one of them"
             )
         return Estimation.of(model, layout, matrix, variables, self.restricted)
+
+
+def _check_coefficients(terms: Sequence[SmoothTerm], variables: Variables, rows: int) -> None:
+    """Refuse curves with far more coefficients than rows, before any basis is made."""
+    sizes = {
+        term.name: prod(
+            int(margin.size or (10 if term.kind == "s" else 5)) for margin in term.margins
+        )
+        * (len(factor(variables, str(term.by)).levels) if term.by_factor else 1)
+        for term in terms
+        # Levels without rows are there to be predicted, and may outnumber the rows.
+        if not any(margin.discrete or margin.size == FULL for margin in term.margins)
+    }
+    if (count := sum(sizes.values())) > max(QUICK_COEFFICIENTS, 2 * rows):
+        widest = max(sizes, key=sizes.__getitem__)
+        raise InputError(
+            f"the smooths have {count:,} coefficients for {rows:,} rows, most of all in {widest}; "
+            "lower its k. A tensor has the product of its margins' k, and by= repeats a smooth "
+            "for each level"
+        )
 
 
 def _check_factors(term: SmoothTerm, terms: Sequence[SmoothTerm], evaluate: Evaluator) -> None:
