@@ -37,11 +37,18 @@ def pls(inputs: Inputs) -> Any:
     return pk.pls(inputs["x"], inputs["y"]).statistic
 
 
-def among_modules(test: str, null: str, inputs: Inputs) -> Any:
+def among_modules(test: str, null: str, inputs: Inputs, transform: str = "brownian") -> Any:
     x, tree = inputs["coords"], None
     if "newick" in inputs:
         x, tree = pk.Landmarks(x, inputs["tips"]), pk.Tree.from_newick(inputs["newick"])
-    return getattr(pk, test)(x, inputs["modules"], tree=tree, null=null).statistic
+    return getattr(pk, test)(
+        x, inputs["modules"], tree=tree, transform=transform, null=null
+    ).statistic
+
+
+def parts(inputs: Inputs) -> Any:
+    first = inputs["modules"] < "2"
+    return pk.pls(inputs["coords"][:, first], inputs["coords"][:, ~first]).statistic
 
 
 def interval(inputs: Inputs) -> Any:
@@ -104,6 +111,8 @@ WORKLOADS = [
         30,
         ON_TREE,
     ),
+    Workload("pls-parts", TYPICAL, parts),
+    Workload("integration-lambda", SPECIES, partial(SHUFFLED_R, transform="lambda")),
     Workload("pca-tall", partial(blocks, 20_000, 300, 1), pca, {"NumPy": numpy_pca}, {"NumPy": 2}),
     Workload("pca-wide", partial(blocks, 300, 30_000, 1), pca, {"NumPy": numpy_pca}, {"NumPy": 2}),
 ]

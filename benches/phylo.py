@@ -32,7 +32,7 @@ def individuals(n: int, p: int, each: int) -> Inputs:
     return {**inputs, "y": y, "species": inputs["tips"][rows], "sex": sex}
 
 
-def pgls(inputs: Inputs, transform: str | None = None) -> Any:
+def pgls(inputs: Inputs, transform: str = "brownian") -> Any:
     data = {"y": inputs["frame"], "size": inputs["size"], "diet": inputs["diet"]}
     fit = pk.lm("y ~ size + diet", data, tree=inputs["tree"], transform=transform)
     return fit.anova().table["f"].iloc[:-2]
@@ -40,7 +40,9 @@ def pgls(inputs: Inputs, transform: str | None = None) -> Any:
 
 def extended(inputs: Inputs) -> Any:
     data = {name: inputs[name] for name in ("y", "species", "sex")}
-    fit = pk.lm("y ~ species + sex", data, tree=inputs["tree"], subjects="species")
+    fit = pk.lm(
+        "y ~ species + sex", data, tree=inputs["tree"], subjects="species", transform="brownian"
+    )
     return fit.anova().table["f"].iloc[:-2]
 
 
@@ -52,13 +54,21 @@ def effect(inputs: Inputs) -> Any:
     return pk.phylo_signal(inputs["frame"], inputs["tree"]).effect_size(1).table["statistic"]
 
 
+def compared(inputs: Inputs) -> Any:
+    y, half = inputs["frame"], inputs["y"].shape[1] // 2
+    halves = [pk.phylo_signal(x, inputs["tree"]) for x in (y.iloc[:, :half], y.iloc[:, half:])]
+    return pk.compare_effects(halves).table["z"]
+
+
 def eigen(inputs: Inputs) -> Any:
     return pk.phylo_signal(inputs["frame"], inputs["tree"]).eigen().table["statistic"].iloc[0]
 
 
-def rates(inputs: Inputs, null: str, among: str = "groups") -> Any:
+def rates(inputs: Inputs, null: str, among: str = "groups", transform: str = "brownian") -> Any:
     labels = {among: inputs["diet" if among == "groups" else among]}
-    result = pk.evolutionary_rates(inputs["frame"], inputs["tree"], null=null, **labels)
+    result = pk.evolutionary_rates(
+        inputs["frame"], inputs["tree"], null=null, transform=transform, **labels
+    )
     return pd.concat([result.table, result.pairwise])["statistic"].iloc[0]
 
 
@@ -131,6 +141,8 @@ WORKLOADS = [
         2,
     ),
     Workload("pgls-lambda", LARGE, partial(pgls, transform="lambda")),
+    Workload("rates-lambda", LARGE, partial(rates, null="permutation", transform="lambda")),
+    Workload("signal-comparison", MEDIUM, compared),
     *(
         Workload(f"tips-{n}-{name}", partial(species, n, 100), ours)
         for name, ours in [

@@ -36,7 +36,7 @@ def pgls(shape: str, p: int, rng: np.random.Generator, effect: bool, draws: pk.P
     shift = effect * 0.5 * p**-0.25 * (size + diet)[:, None]
     results = {}
     for name, truth, fitted in [
-        ("PGLS", None, None),
+        ("PGLS, Brownian", None, "brownian"),
         ("PGLS, λ estimated", ("lambda", 0.6), "lambda"),
     ]:
         data = {"y": _evolve(rng, tree, p, truth) + shift, "size": size, "diet": diet}

@@ -64,7 +64,11 @@ class ModelComparison(Result):
     @cached_property
     def nested(self) -> pd.DataFrame:
         """For fits from `lm`, an F test of each later model against the first. For others, a
-        likelihood-ratio test of each against the one before. The earlier must be nested in it."""
+        likelihood-ratio test of each against the one before. The earlier must be nested in it.
+
+        Fits that each estimated the same transform of a tree are all tested under the estimate of
+        the largest, as its own `anova` is.
+        """
         if self._ratios is None:
             return _ratio_tests(self.table)
         problems = {name: fit._problem for name, fit in self._fits.items()}

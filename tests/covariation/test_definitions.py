@@ -91,11 +91,14 @@ def test_a_tree_whitens_by_its_symmetric_root():
     whitened = root @ (x - weights @ x / weights.sum()).to_numpy()
     labels = [0, 0, 0, 1, 1, 1]
 
-    assert_allclose(pk.modularity(x, labels, tree=tree).statistic, slow_ratio(whitened, labels))
-    result = pk.pls(x.iloc[:, :3], x.iloc[:, 3:], tree=tree)
+    assert_allclose(
+        pk.modularity(x, labels, tree=tree, transform="brownian").statistic,
+        slow_ratio(whitened, labels),
+    )
+    result = pk.pls(x.iloc[:, :3], x.iloc[:, 3:], tree=tree, transform="brownian")
     assert_allclose(result.statistic, slow_correlation(whitened[:, :3], whitened[:, 3:]))
     assert_allclose(result.x.shape_at(result.x.scores), x.iloc[:, :3])
-    assert_allclose(pk.integration(x, labels, tree=tree).null, result.null)
+    assert_allclose(pk.integration(x, labels, tree=tree, transform="brownian").null, result.null)
 
 
 @pytest.mark.parametrize("null", ["permutation", "spatial", "geometric"])

@@ -169,8 +169,6 @@ def test_misuse_is_explained():
         pk.modularity(aligned, np.arange(12) < 2, separate=True)
     with pytest.raises(pk.InputError, match="at most 4000"):
         pk.spatial_null(pk.gpa(np.tile(sample("decay", 4), (1, 170, 1))))
-    with pytest.warns(pk.DataWarning, match="one superimposition"):
-        pk.pls(aligned[:, :6], aligned[:, 6:], permutations=0)
     with pytest.warns(pk.DataWarning, match="run gpa"):
         pk.modularity(
             aligned.coords + np.linspace(0, 0.05, 40)[:, None, None], ENDS, permutations=0

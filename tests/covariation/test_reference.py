@@ -142,8 +142,8 @@ def test_module_eigenanalysis():
 def test_with_a_tree():
     expected, traits = cases("phylo"), lengths()
     aligned, halves = aligned_reference("plethspecies"), HALVES[:11]
-    small = {"tree": tree("plethspecies"), "permutations": like_r()}
-    big = {"tree": tree("PlethMorph"), "permutations": like_r()}
+    small = {"tree": tree("plethspecies"), "transform": "brownian", "permutations": like_r()}
+    big = {"tree": tree("PlethMorph"), "transform": "brownian", "permutations": like_r()}
 
     shapes = pk.integration(aligned, halves, **small)
     blocks = pk.pls(traits.iloc[:, :2], traits.iloc[::-1, 2:], **big)

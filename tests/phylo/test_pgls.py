@@ -50,7 +50,7 @@ def test_traits_match_the_reference():
     tree, table, traits = plethodon_traits()
     data = {"L": traits, **table}
     for case, formula, type, transform in [
-        ("pgls_traits", "L ~ log(SVL) * group", 2, None),
+        ("pgls_traits", "L ~ log(SVL) * group", 2, "brownian"),
         ("pgls_lambda_half", "L ~ log(SVL) + group", 1, ("lambda", 0.5)),
     ]:
         fit, expected = pk.lm(formula, data, tree=tree, transform=transform), cases("phylo")[case]
@@ -60,7 +60,7 @@ def test_traits_match_the_reference():
 
 def test_more_variables_than_species_match_the_correct_reference():
     tree = pk.read_tree(morphometrics("plethspecies.nwk"))
-    fit = pk.lm("shape ~ size", aligned_reference("plethspecies"), tree=tree)
+    fit = pk.lm("shape ~ size", aligned_reference("plethspecies"), tree=tree, transform="brownian")
     assert_table(fit.anova(permutations=LIKE_R), cases("phylo")["pgls_shape"], 1e-6)
     expected = cases("phylo")["pgls_shape_peer_fault"]["coefficients"]
     assert_allclose(fit.coef, list(expected.values()), atol=1e-5)
@@ -71,14 +71,16 @@ def test_individuals_match_the_reference():
     table = pk.read_table(morphometrics("pupfish_ws.csv"))
     data = {"coords": data.coords, **{name: table[name].to_numpy() for name in ("Species", "Sex")}}
     tree = pk.read_tree(morphometrics("pupfish_ws.nwk"))
-    fit = pk.lm("coords ~ Species * Sex", data, tree=tree, subjects="Species")
+    fit = pk.lm("coords ~ Species * Sex", data, tree=tree, subjects="Species", transform="brownian")
     anova = fit.anova(permutations=pk.Permutations(199, like_r=True))
     # The peer's sum of squares for species is 3e-4 from exact GLS on its own covariance.
     assert anova.table.loc["Species", "ss"] == pytest.approx(2.783901e-4, rel=1e-5)
     assert_table(anova, cases("repeated")["extended_pgls"], 4e-4)
 
 
-@pytest.mark.parametrize("transform", [None, ("lambda", 0.4), ("ou", 0.5), ("eb", -0.3)])
+@pytest.mark.parametrize(
+    "transform", [None, ("lambda", 0.4), ("ou", 0.5), ("eb", -0.3), ("kappa", 0.5), ("delta", 2)]
+)
 @pytest.mark.parametrize("p", [2, 40])
 def test_a_tree_is_its_covariance(transform, p):
     tree = awkward_tree()
@@ -119,7 +121,9 @@ def test_refusals():
         (pd.concat([named, named[:1]]), {}, "repeated.*subjects="),
         (named.assign(sister=np.roll(tree.tips, 1)), {}, "all name tips"),
         (table, {"weights": np.ones(30)}, "only one"),
-        (table, {"transform": "kappa"}, "one of"),
+        (table, {"transform": "drift"}, "one of"),
+        (table, {"transform": ("brownian", 1)}, "no parameter"),
+        (table, {"tree": None, "transform": "lambda"}, "pass tree="),
         (table, {"tree": "tree.nwk"}, "must be a Tree"),
         (table, {"tree": tree.with_lengths(np.nan), "transform": "lambda"}, "no branch lengths"),
     ]:
@@ -204,7 +208,8 @@ def test_every_question_of_a_fit_has_the_answer_of_the_dense_covariance():
     tree, table = ragged_tree(), species_table(ragged_tree())
     table["stage"] = np.repeat(["p", "q", "r"], 10)
     formula, draws = "trait1 + trait2 ~ size + diet * stage", pk.Permutations(49, like_r=True)
-    fit, dense = pk.lm(formula, table, tree=tree), pk.lm(formula, table, cov=tree.covariance())
+    fit = pk.lm(formula, table, tree=tree, transform="brownian")
+    dense = pk.lm(formula, table, cov=tree.covariance())
     assert (fit.loglik, fit.aic) == pytest.approx((dense.loglik, dense.aic))
     for ask in [
         lambda fit, draws: fit.manova(permutations=draws).table,

@@ -36,7 +36,9 @@ def assert_matches(result, expected):
 @pytest.mark.parametrize("null", NULLS)
 def test_groups_match_the_reference(null):
     tree, table, traits = plethodon_traits()
-    result = pk.evolutionary_rates(traits, tree, table["group"], null=null, permutations=LIKE_R)
+    result = pk.evolutionary_rates(
+        traits, tree, table["group"], null=null, permutations=LIKE_R, transform="brownian"
+    )
     expected = cases("phylo")[f"rates_{null}"]
     assert_matches(result, expected)
     assert result.overall == pytest.approx(expected["overall"])
@@ -46,7 +48,9 @@ def test_groups_match_the_reference(null):
 
 def test_modules_match_the_reference():
     tree, x = pk.read_tree(morphometrics("plethspecies.nwk")), aligned_reference("plethspecies")
-    result = pk.evolutionary_rates(x, tree, modules=list("AAAAABBBBBB"), permutations=LIKE_R)
+    result = pk.evolutionary_rates(
+        x, tree, modules=list("AAAAABBBBBB"), permutations=LIKE_R, transform="brownian"
+    )
     assert_matches(result, cases("phylo")["rates_among_modules"])
 
 
@@ -61,9 +65,9 @@ def test_rates_follow_their_definition_in_any_order(null, p):
         ({"groups": shuffled(groups, 1)}, [squares[groups == name].mean() for name in "abc"]),
         ({"modules": modules}, [squares[:, modules == name].mean() for name in (0, 2)]),
     ]:
-        first = pk.evolutionary_rates(traits, tree, **labels, null=null)
+        first = pk.evolutionary_rates(traits, tree, **labels, null=null, transform="brownian")
         other = pk.evolutionary_rates(
-            shuffled(traits), ragged_tree(rotation=1), **labels, null=null
+            shuffled(traits), ragged_tree(rotation=1), **labels, null=null, transform="brownian"
         )
         assert_allclose(first.rates, expected)
         assert first.statistic == pytest.approx(first.pairwise["statistic"].max())
@@ -87,7 +91,9 @@ def test_the_simulated_nulls_are_those_of_brownian_motion_on_the_tree(p):
         ({"modules": first}, squares[..., first], squares[..., ~first]),
     ]:
         ratios = a.mean(axis=(1, 2)) / b.mean(axis=(1, 2))
-        result = pk.evolutionary_rates(traits, tree, **labels, null="simulation", permutations=4000)
+        result = pk.evolutionary_rates(
+            traits, tree, **labels, null="simulation", permutations=4000, transform="brownian"
+        )
         assert ks_2samp(result.null, np.maximum(ratios, 1 / ratios)).pvalue > 0.01
 
 

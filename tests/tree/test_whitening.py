@@ -40,7 +40,7 @@ def test_individuals():
     decay = np.exp(-0.001 * np.sqrt(np.bincount(tips)))[tips]
     among = slow_covariance(tree)[np.ix_(tips, tips)]
     covariance = np.where(np.eye(len(tips)), among, among * np.outer(decay, decay))
-    assert_whitens(Individuals.of_species(tree, tips, None, False), covariance)
+    assert_whitens(Individuals.of(tree, tips), covariance)
 
 
 def test_the_root_depends_on_the_covariance_alone():

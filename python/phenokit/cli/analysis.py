@@ -8,6 +8,7 @@ from phenokit.cli.options import FILE, together
 from phenokit.cli.reading import landmark_options, read_landmarks
 from phenokit.cli.running import running_options
 from phenokit.cli.script import Name, Script
+from phenokit.cli.trees import read_tree, rooting_options, transform_option
 from phenokit.errors import InputError
 from phenokit.io.landmarks import files_of
 from phenokit.shape.alignment import is_aligned
@@ -26,9 +27,8 @@ analysis_options = together(
     click.option("--like-r", is_flag=True, help="Draw the permutations that R's RRPP draws."),
     click.option("--blocks", metavar="COLUMN", help="Permute within these groups only."),
     click.option("--tree", type=FILE, help="Newick or NEXUS, for phylogenetic least squares."),
-    click.option(
-        "--transform", type=click.Choice(["lambda", "ou", "eb"]), help="Estimate this model."
-    ),
+    rooting_options,
+    transform_option,
     click.option("--weights", metavar="COLUMN", help="Each row's precision."),
     click.option("--subjects", metavar="COLUMN", help="What the rows are repeated measures of."),
     click.option("--error", nargs=2, multiple=True, metavar="TERM ERROR", help="An error term."),
@@ -50,7 +50,7 @@ def analyse(script: Script, given: dict[str, Any]) -> None:
     draws = {"seed": given["seed"], "blocks": given["blocks"], "like_r": given["like_r"] or None}
     permutations = script.call("permutations", "pk.Permutations", given["permutations"], **draws)
     data = _table(script, given) if given["landmarks"] is None else _shapes(script, given)
-    tree = given["tree"] and script.call("tree", "pk.read_tree", given["tree"])
+    tree = read_tree(script, given)
     rows = {name: given[name] for name in ("transform", "weights", "subjects")}
     script.call("fit", "pk.lm", given["formula"], data, tree=tree, **rows)
     kind = int(given["type"]) if (given["type"] or "").isdecimal() else given["type"]

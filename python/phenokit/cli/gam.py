@@ -9,6 +9,8 @@ import numpy as np
 import phenokit as pk
 from phenokit.cli import output
 from phenokit.cli.options import FILE, regression_options, result_options, threads_option
+from phenokit.cli.script import Script
+from phenokit.cli.trees import read_tree, rooting_options
 from phenokit.data import as_dataset
 from phenokit.errors import InputError
 from phenokit.formula import parse_formula
@@ -79,6 +81,7 @@ def _penalties(
 @click.option("-f", "--formula", required=True, help='Such as "y ~ s(time) + habitat".')
 @regression_options
 @click.option("--tree", type=FILE, help='The penalty of the species\' smooth with bs="mrf".')
+@rooting_options
 @click.option("--neighbours", multiple=True, metavar="COLUMN=FILE", help="A table of pairs.")
 @click.option(
     "--penalty", multiple=True, metavar="COLUMN=FILE", help="A labelled precision matrix."
@@ -122,9 +125,9 @@ def gam(table: Path, formula: str, destination: Path | None, **given: Any) -> No
         raise click.UsageError("--new needs --predictions, the file to write")
     data, wide = pk.read_table(table, given["id_column"]), {"unconditional": given["unconditional"]}
     new = pk.read_table(given["new"]) if given["new"] else None
-    penalties = _penalties(
-        formula, data, new, pk.read_tree(given["tree"]) if given["tree"] else None, given
-    )
+    script = Script()
+    read_tree(script, given)
+    penalties = _penalties(formula, data, new, script.get("tree"), given)
     knots = {name: _numbers("--knots", text) for name, text in given["knots"].items()}
     options = {name: given[name] for name in ("family", "link", "method", "select", "weights")}
     with pk.options(threads=given["threads"]):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit.covariation.overall import EigenvalueVariance
+from phenokit.data import Floats
 from phenokit.effects.contrasts import holm
 from phenokit.errors import InputError, listing
 from phenokit.resample import effect_sizes, two_sample_z
@@ -74,6 +75,14 @@ def _by_name(results: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
     return by_name
 
 
+def _welch_p(t: Floats, se: Floats, df: int) -> Floats:
+    """The two-sided P of each pair, where each standard error is itself estimated on `df`."""
+    from scipy.special import stdtr
+
+    first, second = (se[side] ** 2 for side in np.triu_indices(len(se), 1))
+    return 2 * stdtr(df * (first + second) ** 2 / (first**2 + second**2), -t)
+
+
 def compare_effects(*results: Any, **named: Any) -> EffectComparison:
     """Test whether effect sizes differ, between each two analyses of one kind.
 
@@ -81,9 +90,10 @@ def compare_effects(*results: Any, **named: Any) -> EffectComparison:
     plainly. They may be of `pls` and `integration`, `modularity`, `phylo_signal` or
     `eigenvalue_variance`, and must share their kind of null.
 
-    Two effect sizes differ by `|Z₁ − Z₂|` over its standard error. That of one Z is 1, or for a PLS
-    correlation the larger of 1 and a jackknife's. For modularity, and if all were made with
-    `like_r=True`, each Z is instead weighted by the spread of its transformed null, as in geomorph.
+    Two effect sizes differ by `|Z₁ − Z₂|` over its standard error. That of one Z comes from a
+    jackknife for a PLS correlation, and from simulations on the tree for phylogenetic signal. For
+    modularity, and if all were made with `like_r=True`, it is 1 and each Z is weighted by the
+    spread of its transformed null, as in geomorph.
     """
     import pandas as pd
 
@@ -96,12 +106,14 @@ def compare_effects(*results: Any, **named: Any) -> EffectComparison:
             raise InputError(f"the results must share one {what}; got {listing(sorted(found))}")
     z = np.array([result.z for result in given])
     like_r = all(result.settings.get("like_r") for result in given)
-    plain = like_r and kinds == {"r-PLS"}
+    plain = like_r and kinds != {"Vrel"}
     se = np.array([1.0 if plain else getattr(result, "se", 1.0) for result in given])
     # Null ratios lie near 1, where Box-Cox scales agree; for correlations they do not.
     weighted = like_r or kinds == {"CR"}
     weights = np.array([effect_sizes(r.null).spread[0] for r in given]) if weighted else 1.0
     table = two_sample_z(z * weights, se * weights, list(by_name))
+    if not plain and hasattr(given[0], "_se_df"):
+        table["p"] = _welch_p(table["z"].to_numpy(), se, given[0]._se_df)
     effects = {"statistic": [result.statistic for result in given], "z": z, "se": se}
     return EffectComparison(
         table=table.assign(p_adjusted=holm(table["p"].to_numpy())),

@@ -10,15 +10,19 @@ import numpy as np
 from phenokit import _core
 from phenokit.covariation.axes import PairedAxes, reduced
 from phenokit.covariation.geometry import separate_movements
-from phenokit.covariation.models import NullCovariance
+from phenokit.covariation.models import NullCovariance, fit_model
 from phenokit.covariation.nulls import Simulation, choose_null
+from phenokit.covariation.parts import common_alignment
 from phenokit.covariation.result import CovariationTest, ModuleTest
 from phenokit.covariation.sample import Sample, as_modules, of_order_one
-from phenokit.data import Floats, Indices, canonical_order, check_unique, match_ids
+from phenokit.data import Factor, Floats, Indices, canonical_order, check_unique, match_ids
 from phenokit.data.frames import following_rows
-from phenokit.errors import InputError, unknown, warn
+from phenokit.errors import InputError, check_choice, unknown
 from phenokit.resample import Permutations, as_permutations, effect_sizes, resampled
-from phenokit.shape.alignment import Alignment
+from phenokit.tree.contrasts import clade_contrasts
+from phenokit.tree.covariance import one_row_a_tip
+from phenokit.tree.estimate import fit_transform
+from phenokit.tree.transforms import LAMBDA, TransformSpec, check_has_tree
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,6 +30,8 @@ if TYPE_CHECKING:
     from phenokit.tree import Tree
 
 JACKKNIFE_GROUPS = 25
+# With fewer species, the contrasts have too few patterns of signs to give a small P.
+LEAST_FLIPPED = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -41,10 +47,9 @@ class PartialLeastSquares(PairedAxes, CovariationTest):
         return _z_error(list(self._blocks), self.null)
 
     def _heading(self) -> str:
-        rows = "species on a tree" if self.settings["tree"] else "specimens"
         return (
-            f"Partial least squares of {len(self._scores[0])} {rows}, in blocks of "
-            f"{self.x.center.size} and {self.y.center.size} columns\n{self._null_line()}"
+            f"Partial least squares of {self._sample.describe_rows()}, in blocks of "
+            f"{self.x.center.size} and {self.y.center.size} columns\n{self._null_lines()}"
         )
 
     def _summary(self) -> pd.DataFrame:
@@ -110,6 +115,31 @@ def _shuffled(blocks: list[Sample], permutations: Permutations) -> Floats:
     return resampled(_core.permuted_correlations, matrices, True, schedule)
 
 
+def _flips_contrasts(sample: Sample, permutations: Permutations) -> bool:
+    """Whether to flip the signs of the tree's contrasts instead of shuffling the species.
+
+    A transform that is slightly wrong leaves the same contrasts too large in every block, which a
+    shuffle takes for covariation. Flips keep each contrast's size in place.
+    """
+    plain = not permutations.like_r and permutations.blocks is None
+    return plain and sample.transform is not None and len(sample) >= LEAST_FLIPPED
+
+
+def _independent(blocks: list[Sample], permutations: Permutations) -> Floats:
+    """The correlation of each pair of blocks, in draws that make them independent."""
+    first, n = blocks[0], len(blocks[0])
+    if first.tree is None or not _flips_contrasts(first, permutations):
+        return _shuffled(blocks, permutations)
+    order = canonical_order(first.ids, n)
+    tips = first.tree.tip_of(first.ids)[order]
+    contrasts = [clade_contrasts(first.tree, tips, reduced(x.values[order])[0]) for x in blocks]
+    # Exchanging a row with its negative flips its sign.
+    matrices = [of_order_one(np.vstack([rows, -rows])) for rows in contrasts]
+    pairs = Factor(np.tile(np.arange(n - 1), 2), tuple(range(n - 1)))
+    schedule = replace(permutations, blocks=pairs).schedule(2 * (n - 1))
+    return resampled(_core.permuted_correlations, matrices, True, schedule)
+
+
 def _z_error(blocks: list[Sample], null: Floats) -> float:
     """A grouped jackknife of the correlation, carried through the transform that gives Z.
 
@@ -138,45 +168,97 @@ def _raised_to(correlations: Floats, observed: Floats) -> Floats:
     return np.vstack([observed, correlations[1:] ** (wanted / own)])
 
 
-def _parts_of_one_alignment(x: Any, y: Any) -> bool:
-    both = isinstance(x, Alignment) and isinstance(y, Alignment)
-    return both and x._align is None and np.array_equal(np.sort(x.size), np.sort(y.size))
+def _simulated(
+    model: NullCovariance,
+    codes: Indices,
+    parts: list[Sample],
+    permutations: Permutations,
+    separate: bool = False,
+) -> Floats:
+    """The correlation of each pair of modules in draws from a model, that of `parts` first."""
+    discarded = separate_movements(model._sample, codes) if separate else None
+    draws = Simulation.of(model, codes, permutations, whole_modules=True, discarded=discarded)
+    values = resampled(draws.core.correlations, draws.widths, draws.pattern, draws.schedule)
+    if draws.pattern is not None:
+        return values
+    return _raised_to(values, _shuffled(parts, Permutations(0))[0])
 
 
-def pls(
-    x: Any, y: Any, *, tree: Tree | None = None, permutations: int | Permutations = 999
-) -> PartialLeastSquares:
-    """Find the axes along which two blocks of variables covary most, and test the first pair.
-
-    Parameters
-    ----------
-    x, y : Alignment, frame or array_like
-        Shapes or traits of the same specimens, matched by id. For parts of one superimposition,
-        use `integration`.
-    tree : Tree, optional
-        Analyse the evolutionary covariance of species, under Brownian motion.
-    permutations : int or Permutations
-        Of the rows of `x`.
-    """
-    permutations = as_permutations(permutations)
-    first, second = Sample.of(x, tree), Sample.of(following_rows(x, y), tree, "y")
+def _matched(x: Any, y: Any, tree: Tree | None) -> tuple[Sample, Sample]:
+    """Both blocks, not yet whitened, with their rows in the order of `x`."""
+    first, second = Sample.unwhitened(x, tree), Sample.unwhitened(following_rows(x, y), tree, "y")
+    if tree is not None:
+        for block in (first, second):
+            one_row_a_tip(tree, block.ids)
     if first.ids is not None and second.ids is not None and first.ids != second.ids:
         check_unique(first.ids, "x")
         second = second.rows(match_ids(first.ids, second.ids, ("x", "y"), allow_spare=False))
     if len(first) != len(second):
         raise InputError(f"x has {len(first)} specimens, but y has {len(second)}")
     ids = first.ids or second.ids
-    first, second = replace(first, ids=ids), replace(second, ids=ids)
-    if _parts_of_one_alignment(x, y):
-        warn(
-            "x and y are parts of one superimposition, which makes them covary, so this test is "
-            "not valid; use integration, or align each part on its own"
+    return replace(first, ids=ids), replace(second, ids=ids)
+
+
+def pls(
+    x: Any,
+    y: Any,
+    *,
+    tree: Tree | None = None,
+    transform: TransformSpec = LAMBDA,
+    null: str | None = None,
+    permutations: int | Permutations = 999,
+) -> PartialLeastSquares:
+    """Find the axes along which two blocks of variables covary most, and test the first pair.
+
+    Parameters
+    ----------
+    x, y : Alignment, frame or array_like
+        Shapes or traits of the same specimens, matched by id.
+    tree : Tree, optional
+        Analyse the evolutionary covariance of species.
+    transform : str or (str, float)
+        The model of evolution, as in `lm`. Its parameter is estimated from both blocks together.
+    null : {"permutation", "spatial"}, optional
+        By default the rows of `x` are shuffled, unless the blocks are parts of one superimposition.
+        That alone makes them covary, so they get the spatial null of `integration`; with
+        `like_r=True` they too are shuffled.
+    permutations : int or Permutations
+    """
+    permutations = as_permutations(permutations)
+    check_has_tree(transform, tree)
+    check_choice("null", null, (None, "permutation", "spatial"))
+    first, second = _matched(x, y, tree)
+    shuffle = null == "permutation" or (null is None and permutations.like_r)
+    common = common_alignment(x, y, first, second, strict=not shuffle)
+    if common is None and null == "spatial":
+        raise InputError(
+            "null='spatial' needs two parts of one superimposition, as aligned[:, :6] and "
+            "aligned[:, 6:] are"
         )
+    fitted = None
+    if tree is not None:
+        # Each block has units of its own, and counts alike.
+        blocks = [of_order_one(block.deviations) for block in (first, second)]
+        both = np.hstack([block / np.linalg.norm(block) for block in blocks])
+        fitted = fit_transform(transform, tree, one_row_a_tip(tree, first.ids), both)
+    first, second = first.on_tree(tree, fitted), second.on_tree(tree, fitted)
+    # The result's sample tells its heading whether the blocks were superimposed together.
+    sample = (
+        replace(first, superimposed=False) if common is None else common[0].on_tree(tree, fitted)
+    )
+    if common is None or shuffle:
+        null, values = "permutation", _independent([first, second], permutations)
+    else:
+        codes = (np.arange(sample.units) >= common[1]).astype(np.int64)
+        model = fit_model(sample, "spatial")
+        null, values = "spatial", _simulated(model, codes, [first, second], permutations)
     return PartialLeastSquares(
         **PairedAxes._between(first, second, ("x", "y")),
+        _sample=sample,
         _blocks=(first, second),
-        null=_shuffled([first, second], permutations)[:, 0],
-        settings={"null": "permutation", "tree": tree is not None} | permutations.settings,
+        _flipped=null == "permutation" and _flips_contrasts(first, permutations),
+        null=values[:, 0],
+        settings={"null": null} | sample.settings | permutations.settings,
     )
 
 
@@ -185,6 +267,7 @@ def integration(
     modules: Any,
     *,
     tree: Tree | None = None,
+    transform: TransformSpec = LAMBDA,
     null: str | NullCovariance | None = None,
     separate: bool = False,
     permutations: int | Permutations = 999,
@@ -197,7 +280,9 @@ def integration(
         Superimposed landmarks, or traits.
     modules : one label for each landmark or variable
     tree : Tree, optional
-        Analyse the evolutionary covariance of species, under Brownian motion.
+        Analyse the evolutionary covariance of species.
+    transform : str or (str, float)
+        The model of evolution, as in `lm`. Its parameter is estimated from all variables.
     null : {"spatial", "permutation", "geometric", "self_similar"}, optional
         By default "spatial" for superimposed landmarks: do the modules covary more than distance
         and superimposition explain? For traits, and with `like_r=True`, "permutation" shuffles
@@ -208,7 +293,7 @@ def integration(
     permutations : int or Permutations
     """
     permutations = as_permutations(permutations)
-    common = Sample.of(x, tree)
+    common = Sample.of(x, tree, transform)
     factor = as_modules(modules, common)
     null, model = choose_null(null, common, permutations, ("permutation",))
     discarded = separate_movements(common, factor.codes) if separate else None
@@ -217,19 +302,14 @@ def integration(
         sample.part(np.flatnonzero(factor.codes == code)) for code in range(len(factor.levels))
     ]
     if model is None:
-        values = _shuffled(parts, permutations)
+        values = _independent(parts, permutations)
     else:
-        draws = Simulation.of(
-            model, factor.codes, permutations, whole_modules=True, discarded=discarded
-        )
-        values = resampled(draws.core.correlations, draws.widths, draws.pattern, draws.schedule)
-        if draws.pattern is None:
-            values = _raised_to(values, _shuffled(parts, Permutations(0))[0])
+        values = _simulated(model, factor.codes, parts, permutations, separate)
     return Integration(
         null=values.mean(axis=1),
         _sample=sample,
         _modules=factor,
         _values=values,
-        settings={"null": null, "tree": tree is not None, "separate": separate}
-        | permutations.settings,
+        _flipped=model is None and _flips_contrasts(sample, permutations),
+        settings={"null": null, "separate": separate} | sample.settings | permutations.settings,
     )

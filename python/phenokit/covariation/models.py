@@ -18,6 +18,7 @@ from phenokit.covariation.sample import Sample
 from phenokit.data import Floats
 from phenokit.errors import ConvergenceWarning, warn
 from phenokit.result import Result
+from phenokit.tree.transforms import LAMBDA, TransformSpec
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,6 +50,8 @@ class NullCovariance(Result):
 
     model: str
     converged: bool = True
+    _given: Sample
+    # What the model was fitted to: the given sample, or its landmarks slid by distance.
     _sample: Sample
     _registration: Registration
     _expected: Floats
@@ -86,6 +89,8 @@ class NullCovariance(Result):
         return (
             f"{self.model.replace('_', '-').capitalize()} null for {self._sample.describe()}\n"
             f"It leaves {left:.1%} of the sum of squared variances and covariances"
+            + (self._sample is not self._given)
+            * " of the landmarks slid by Procrustes distance"
         )
 
 
@@ -139,17 +144,21 @@ def _self_similar_kernels(shape: Floats) -> Floats:
     return np.array([kernel / kernel.diagonal().mean() for kernel in kernels])
 
 
-def fit_model(sample: Sample, model: str) -> NullCovariance:
+def fit_model(given: Sample, model: str, *, for_tests: bool = True) -> NullCovariance:
     """Fit one of the models by name."""
+    sample = given.for_module_tests() if for_tests else given
     registration = Registration.of(sample)
-    known: dict[str, Any] = {"model": model, "_sample": sample, "_registration": registration}
+    known: dict[str, Any] = {"model": model, "_registration": registration}
+    known |= {"_given": given, "_sample": sample}
     if model == "geometric":
         if sample.weighting is None:
             pattern = _core.matmul(registration.projection, registration.projection.T)
         else:
             pattern = sample.weighting.of_noise(registration.projection)
         scale = float(np.sum(sample.values**2) / (len(sample) - 1) / np.trace(pattern))
-        return GeometricNull(**known, scale=scale, _expected=scale * pattern)
+        return GeometricNull(
+            **known, scale=scale, _expected=scale * pattern, settings=given.settings
+        )
     kernels = _decay_kernels if model == "spatial" else _self_similar_kernels
     fits = _core.fit_spatial(
         _core.matmul(sample.contrasts(), registration.basis.T),
@@ -167,11 +176,13 @@ def fit_model(sample: Sample, model: str) -> NullCovariance:
         **known,
         converged=converged,
         _expected=registration.of_covariance(covariance),
-        settings={"form": "scaled" if scaled else "additive"},
+        settings={"form": "scaled" if scaled else "additive"} | given.settings,
     )
 
 
-def geometric_null(x: Any, *, tree: Tree | None = None) -> GeometricNull:
+def geometric_null(
+    x: Any, *, tree: Tree | None = None, transform: TransformSpec = LAMBDA
+) -> GeometricNull:
     """Estimate the covariance that superimposition alone induces, and what remains beside it.
 
     Parameters
@@ -180,22 +191,31 @@ def geometric_null(x: Any, *, tree: Tree | None = None) -> GeometricNull:
         Superimposed landmarks. The directions in which an alignment's points slid are removed too.
     tree : Tree, optional
         Analyse the evolutionary covariance of species.
+    transform : str or (str, float)
+        The model of evolution, as in `lm`. Its parameter is estimated from all variables.
 
     Returns
     -------
     GeometricNull
         `.projection` is P, `.scale` is c, and `.residual` is E = Σ − cP.
     """
-    fitted = fit_model(Sample.of(x, tree), "geometric")
+    fitted = fit_model(Sample.of(x, tree, transform), "geometric", for_tests=False)
     assert isinstance(fitted, GeometricNull)
     return fitted
 
 
-def spatial_null(x: Any, *, tree: Tree | None = None, self_similar: bool = False) -> NullCovariance:
+def spatial_null(
+    x: Any,
+    *,
+    tree: Tree | None = None,
+    transform: TransformSpec = LAMBDA,
+    self_similar: bool = False,
+) -> NullCovariance:
     """Fit the covariance that `modularity` and `integration` test against.
 
     It decays with the distance between landmarks, and each landmark has its own variance in each
-    direction.
+    direction. After sliding by bending energy it is fitted, as those tests are run, to the
+    digitised landmarks slid by Procrustes distance.
 
     Parameters
     ----------
@@ -203,7 +223,9 @@ def spatial_null(x: Any, *, tree: Tree | None = None, self_similar: bool = False
         Superimposed landmarks.
     tree : Tree, optional
         Analyse the evolutionary covariance of species.
+    transform : str or (str, float)
+        The model of evolution, as in `lm`. Its parameter is estimated from all variables.
     self_similar : bool
         Fit self-similar bending and uniform change, instead of a free decay.
     """
-    return fit_model(Sample.of(x, tree), "self_similar" if self_similar else "spatial")
+    return fit_model(Sample.of(x, tree, transform), "self_similar" if self_similar else "spatial")

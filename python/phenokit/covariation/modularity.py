@@ -16,6 +16,7 @@ from phenokit.covariation.sample import Sample, as_modules, of_order_one
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
 from phenokit.resample import Permutations, as_permutations, check_confidence, resampled
+from phenokit.tree.transforms import LAMBDA, TransformSpec
 
 if TYPE_CHECKING:
     from phenokit.tree import Tree
@@ -78,11 +79,19 @@ def _typical_angle(sample: Sample, codes: Indices) -> float:
     return _core.typical_angle(shapes, codes.tolist())
 
 
+def _contiguous(sample: Sample, labels: list[int], permutations: Permutations) -> Floats:
+    if not sample.superimposed:
+        raise InputError("null='contiguous' needs superimposed landmarks")
+    data, schedule = of_order_one(sample.values), permutations.schedule(0)
+    return resampled(_core.contiguous_ratios, data, labels, sample.space.center, schedule)
+
+
 def modularity(
     x: Any,
     modules: Any,
     *,
     tree: Tree | None = None,
+    transform: TransformSpec = LAMBDA,
     null: str | NullCovariance | None = None,
     separate: bool = False,
     rotate: bool = True,
@@ -96,7 +105,9 @@ def modularity(
         Superimposed landmarks, or traits.
     modules : one label for each landmark or variable
     tree : Tree, optional
-        Analyse the evolutionary covariance of species, under Brownian motion.
+        Analyse the evolutionary covariance of species.
+    transform : str or (str, float)
+        The model of evolution, as in `lm`. Its parameter is estimated from all variables.
     null : {"spatial", "permutation", "geometric", "self_similar", "contiguous"}, optional
         By default "spatial" for superimposed landmarks: are the modules more distinct than
         distance and superimposition explain? For traits, and with `like_r=True`, "permutation"
@@ -111,7 +122,7 @@ def modularity(
     """
     permutations = as_permutations(permutations)
     refuse_blocks(permutations, "a test of modularity does not shuffle specimens")
-    given = common = Sample.of(x, tree)
+    given = common = Sample.of(x, tree, transform)
     factor = as_modules(modules, given, least_columns=2)
     codes, labels = factor.codes, factor.codes.tolist()
     null, model = choose_null(null, given, permutations, ("permutation", "contiguous"))
@@ -126,16 +137,17 @@ def modularity(
     data = of_order_one(sample.values)
     if null == "permutation":
         values = resampled(_core.shuffled_ratios, data, labels, permutations.schedule(sample.units))
-    elif model is None:
-        if not sample.superimposed:
-            raise InputError("null='contiguous' needs superimposed landmarks")
-        values = resampled(
-            _core.contiguous_ratios, data, labels, sample.space.center, permutations.schedule(0)
-        )
     else:
-        draws = Simulation.of(model, codes, permutations, angle=angle, discarded=discarded)
-        values = resampled(draws.core.ratios, draws.widths, draws.pattern, draws.schedule)
-        if draws.pattern is None and values[0].all():
+        tested = given.for_module_tests() if model is None else model._sample
+        if tested is not given:
+            common = tested.turned(angle) if rotate else tested
+            discarded = separate_movements(common, codes) if separate else None
+        if model is None:
+            values = _contiguous(common.without(discarded), labels, permutations)
+        else:
+            draws = Simulation.of(model, codes, permutations, angle=angle, discarded=discarded)
+            values = resampled(draws.core.ratios, draws.widths, draws.pattern, draws.schedule)
+        if null != "geometric" and values[0].all():
             # Scaled to the ratio of the data as given, which keeps their order.
             observed = resampled(
                 _core.shuffled_ratios, data, labels, Permutations(0).schedule(sample.units)
@@ -152,6 +164,7 @@ def modularity(
         _measured=sample,
         _modules=factor,
         _values=values,
-        settings={"null": null, "tree": tree is not None, "separate": separate, "rotate": rotate}
+        settings={"null": null, "separate": separate, "rotate": rotate}
+        | given.settings
         | permutations.settings,
     )

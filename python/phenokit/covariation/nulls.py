@@ -27,9 +27,12 @@ def choose_null(
 ) -> tuple[str, NullCovariance | None]:
     """The null that was asked for, or else the one that is valid here, and its model if any."""
     if isinstance(null, NullCovariance):
-        if not np.array_equal(null._sample.values, sample.values):
-            raise InputError("the null was fitted to other data or another tree; fit it to these")
-        return null.model, null
+        if not np.array_equal(null._given.values, sample.values):
+            raise InputError(
+                "the null was fitted to other data, or another tree or transform; fit it to these"
+            )
+        # `geometric_null` describes the alignment as it is, which may not be what is tested.
+        return null.model, fit_model(sample, "geometric") if null.model == "geometric" else null
     if null is None:
         null = "spatial" if sample.superimposed and not permutations.like_r else "permutation"
     check_choice("null", null, (*MODELS, *others))
@@ -82,7 +85,7 @@ class Simulation:
         rows = rows / size
         modelled = _core.matmul(rows, fitted._registration.projection.T)
         unaligned = (rows - modelled) @ fitted._registration.rigid.T
-        if np.sum(unaligned**2) > UNEXPLAINED * np.sum(rows**2):
+        if not sample.is_selection and np.sum(unaligned**2) > UNEXPLAINED * np.sum(rows**2):
             warn(
                 "the specimens still differ much in position, size or orientation, which the "
                 f"{model} null does not model; run gpa on just these landmarks"

@@ -13,6 +13,7 @@ from phenokit.covariation.sample import Sample
 from phenokit.data import Floats
 from phenokit.errors import InputError
 from phenokit.result import Result
+from phenokit.tree.transforms import TransformSpec
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,7 +76,9 @@ class EigenvalueVariance(Result):
         return self.table
 
 
-def eigenvalue_variance(x: Any, *, tree: Tree | None = None) -> EigenvalueVariance:
+def eigenvalue_variance(
+    x: Any, *, tree: Tree | None = None, transform: TransformSpec = "brownian"
+) -> EigenvalueVariance:
     """Measure integration by the relative variance of the eigenvalues, Vrel.
 
     Parameters
@@ -83,9 +86,11 @@ def eigenvalue_variance(x: Any, *, tree: Tree | None = None) -> EigenvalueVarian
     x : Alignment, frame or array_like
         Superimposed landmarks, or traits in the same units.
     tree : Tree, optional
-        Analyse the evolutionary covariance of species, under Brownian motion.
+        Analyse the evolutionary covariance of species.
+    transform : str or (str, float)
+        The model of evolution, as in `lm`. Give a test's `transform` to describe what it tested.
     """
-    sample = Sample.of(x, tree)
+    sample = Sample.of(x, tree, transform)
     n, columns = sample.values.shape
     if columns < 2 or n < 4:
         raise InputError(f"x needs at least 4 specimens and 2 variables; got {n} and {columns}")
@@ -106,7 +111,7 @@ def eigenvalue_variance(x: Any, *, tree: Tree | None = None) -> EigenvalueVarian
         se=(n - 3) ** -0.5,
         eigenvalues=eigenvalues,
         _description=sample.describe(),
-        settings={"tree": tree is not None},
+        settings=sample.settings,
     )
 
 
@@ -153,7 +158,9 @@ class GlobalIntegration(Result):
         )
 
 
-def global_integration(x: Any, *, tree: Tree | None = None) -> GlobalIntegration:
+def global_integration(
+    x: Any, *, tree: Tree | None = None, transform: TransformSpec = "brownian"
+) -> GlobalIntegration:
     """Regress the variance of the partial warps on their bending energy, on log scales.
 
     Parameters
@@ -161,11 +168,13 @@ def global_integration(x: Any, *, tree: Tree | None = None) -> GlobalIntegration
     x : Alignment or array_like
         Superimposed landmarks.
     tree : Tree, optional
-        Analyse the evolutionary covariance of species, under Brownian motion.
+        Analyse the evolutionary covariance of species.
+    transform : str or (str, float)
+        The model of evolution, as in `lm`. Give a test's `transform` to describe what it tested.
     """
     import pandas as pd
 
-    sample = Sample.of(x, tree)
+    sample = Sample.of(x, tree, transform)
     count = sample.units - sample.width - 1
     if not sample.superimposed or count < 2:
         raise InputError(
@@ -186,5 +195,5 @@ def global_integration(x: Any, *, tree: Tree | None = None) -> GlobalIntegration
         self_similar=float(np.polyfit(np.log(energies), np.log(scale_free), 1)[0]),
         warps=pd.DataFrame({"bending_energy": energies, "variance": variances}, index),
         _description=sample.describe(),
-        settings={"tree": tree is not None},
+        settings=sample.settings,
     )

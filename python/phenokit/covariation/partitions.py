@@ -16,6 +16,7 @@ from phenokit.covariation.structure import relevant_dimensions
 from phenokit.data import Factor, Indices
 from phenokit.errors import InputError, whole_number
 from phenokit.resample import Permutations, as_permutations, resampled
+from phenokit.tree.transforms import LAMBDA, TransformSpec
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,7 +49,6 @@ class PartitionRank(CovariationTest):
 
     relevant: int
     partitions: Indices
-    _sample: Sample
 
     _name = "Variance within modules"
 
@@ -82,7 +82,6 @@ class BestPartition(CovariationTest):
     """
 
     modules: Indices
-    _sample: Sample
 
     _name = "Least CR"
     _tail = -1
@@ -97,7 +96,7 @@ class BestPartition(CovariationTest):
     def _heading(self) -> str:
         sizes = ", ".join(map(str, np.bincount(self.modules)))
         return (
-            f"Best partition of {self._sample.describe()}: modules of {sizes}\n{self._null_line()}"
+            f"Best partition of {self._sample.describe()}: modules of {sizes}\n{self._null_lines()}"
         )
 
 
@@ -115,7 +114,7 @@ def _ranked(
         _core.partition_scores, data, factor.codes.tolist(), relevant, fixed_sizes, schedule
     )
     scores = drawn[:, 0] * np.abs(sample.values).max() ** 2 / (len(sample) - 1)
-    settings = {"null": "permutation", "tree": sample.intercept is not None}
+    settings = {"null": "permutation"} | sample.settings
     return PartitionRank(
         null=scores,
         relevant=relevant,
@@ -136,7 +135,7 @@ def _searched(sample: Sample, count: int, permutations: Permutations) -> BestPar
         null=null,
         modules=np.argsort(np.argsort(first))[labels],
         _sample=sample,
-        settings={"null": "spatial", "tree": sample.intercept is not None} | permutations.settings,
+        settings={"null": "spatial"} | sample.settings | permutations.settings,
     )
 
 
@@ -145,6 +144,7 @@ def k_modules(
     modules: Any,
     *,
     tree: Tree | None = None,
+    transform: TransformSpec = LAMBDA,
     fixed_sizes: bool = False,
     permutations: int | Permutations = 999,
 ) -> PartitionRank | BestPartition:
@@ -160,13 +160,15 @@ def k_modules(
         tested against the same search in draws from the spatial null.
     tree : Tree, optional
         Analyse the evolutionary covariance of species.
+    transform : str or (str, float)
+        The model of evolution, as in `lm`. Its parameter is estimated from all variables.
     fixed_sizes : bool
         Rank among partitions with the hypothesis's sizes. The score favours unequal modules.
     permutations : int or Permutations
     """
     permutations = as_permutations(permutations)
     refuse_blocks(permutations, "k_modules does not shuffle specimens")
-    sample = Sample.of(x, tree)
+    sample = Sample.of(x, tree, transform)
     if hasattr(modules, "__len__"):
         return _ranked(sample, as_modules(modules, sample), fixed_sizes, permutations)
     if not sample.superimposed or sample.units < 4 or fixed_sizes:

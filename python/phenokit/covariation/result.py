@@ -9,6 +9,7 @@ from phenokit.covariation.sample import Sample
 from phenokit.data import Factor, Floats
 from phenokit.resample import describe_permutations, effect_sizes, p_values, pair_index
 from phenokit.significance import NullTest
+from phenokit.tree.transforms import as_pair, published_tables_note
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,18 +28,34 @@ NULLS = {
 class CovariationTest(NullTest):
     """A test with a choice of nulls, which `settings["null"]` names."""
 
-    def _null_line(self) -> str:
+    _sample: Sample
+    _flipped: bool = False
+
+    @property
+    def transform(self) -> tuple[str, float] | None:
+        """The tree's transform and its parameter; None under Brownian motion or without a tree."""
+        return as_pair(self._sample.transform)
+
+    def _null_lines(self) -> str:
+        sample, null = self._sample, self.settings["null"]
         draws = describe_permutations(self.settings)
-        if self.settings["null"] != "permutation":
+        if null != "permutation":
             draws = draws.replace("permutations", "draws")
-        return f"Null: {NULLS[self.settings['null']]}, {draws}"
+        name = (
+            "permutation (of the signs of the tree's contrasts)" if self._flipped else NULLS[null]
+        )
+        text = f"Null: {name}, {draws}"
+        if null != "permutation" and sample.slid_by_bending_energy:
+            text += "\nTested on the digitised landmarks, slid by Procrustes distance"
+        if null == "permutation" and sample.superimposed:
+            text += "\nThe shuffle is not a valid test here: it finds structure in aligned noise"
+        return text + published_tables_note(sample.transform, self.settings["like_r"])
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ModuleTest(CovariationTest):
     """A test whose statistic is a mean over the pairs of modules."""
 
-    _sample: Sample
     _modules: Factor
     # One column a pair.
     _values: Floats
@@ -65,16 +82,10 @@ class ModuleTest(CovariationTest):
 
     def _heading(self) -> str:
         how = ", each aligned on its own" if self.settings.get("separate") else ""
-        lines = [
+        return (
             f"{type(self).__name__} of {self._sample.describe()}, in "
-            f"{len(self._modules.levels)} modules{how}",
-            self._null_line(),
-        ]
-        if self._sample.superimposed and self.settings["null"] == "permutation":
-            lines.append(
-                "The shuffle is not a valid test here: it finds structure in aligned noise"
-            )
-        return "\n".join(lines)
+            f"{len(self._modules.levels)} modules{how}\n{self._null_lines()}"
+        )
 
     def _summary(self) -> pd.DataFrame:
         import pandas as pd

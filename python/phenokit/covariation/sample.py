@@ -13,10 +13,13 @@ from phenokit.errors import InputError, listing
 from phenokit.ordination.principal import centered
 from phenokit.ordination.space import Space, observe
 from phenokit.shape.alignment import Alignment
+from phenokit.shape.origin import Origin
 from phenokit.shape.weighting import Weighting
 from phenokit.tree import Tree, check_tree
 from phenokit.tree.covariance import TipCovariance, one_row_a_tip
+from phenokit.tree.estimate import fit_transform
 from phenokit.tree.names import indexed_by_species
+from phenokit.tree.transforms import Transform, check_has_tree, describe_transform, tree_settings
 
 LEAST_SPECIMENS = 3
 
@@ -33,17 +36,33 @@ class Sample:
     # From the centre of `space`, in the data's own units; `values` are those that are analysed.
     deviations: Floats
     values: Floats
-    # With a tree, the whitened column of ones.
-    intercept: Floats | None
-    labels: tuple[str, ...] | None
+    labels: tuple[str, ...] | None = None
     # Whether the rows are shapes in one frame, and which of their landmarks slid.
-    superimposed: bool
-    sliders: Indices | None
-    surfaces: Indices | None
+    superimposed: bool = False
+    sliders: Indices | None = None
+    surfaces: Indices | None = None
     weighting: Weighting | None = None
+    origin: Origin | None = None
+    # Whether the landmarks are known to keep a frame that is not their own.
+    is_selection: bool = False
+    tree: Tree | None = None
+    transform: Transform | None = None
+    # With a tree, the whitened column of ones.
+    intercept: Floats | None = None
 
     @classmethod
-    def of(cls, x: Any, tree: Tree | None = None, name: str = "x") -> Sample:
+    def of(cls, x: Any, tree: Tree | None = None, transform: Any = None) -> Sample:
+        """The user's data. A transform that has no value is estimated from all their variables."""
+        check_has_tree(transform, tree)
+        sample = cls.unwhitened(x, tree)
+        if tree is None:
+            return sample
+        tips = one_row_a_tip(tree, sample.ids)
+        return sample.on_tree(tree, fit_transform(transform, tree, tips, sample.deviations))
+
+    @classmethod
+    def unwhitened(cls, x: Any, tree: Tree | None = None, name: str = "x") -> Sample:
+        """The user's data as they are. A tree only tells which column names the species."""
         x = x if tree is None else indexed_by_species(x, check_tree(tree).tips)
         data = observe(x, name)
         if len(data) < LEAST_SPECIMENS:
@@ -53,24 +72,73 @@ class Sample:
         center, deviations = centered(replace(data, values=data.values[order]), name)
         space = Space.of(x, data, center)
         superimposed = space.has_landmarks and (
-            isinstance(x, Alignment) or _share_a_frame(space.center, deviations)
+            isinstance(x, Alignment) or share_a_frame(space.center, deviations)
         )
-        values, intercept = deviations, None
-        if tree is not None:
-            covariance = TipCovariance.of(tree, one_row_a_tip(tree, data.ids)[order])
-            both = covariance.symmetric(np.column_stack([deviations, np.ones(len(data))]))
-            values, intercept = both[:, :-1], both[:, -1]
-            shift = intercept @ values / (intercept @ intercept)
-            space, deviations = replace(space, center=space.at(shift)), deviations - shift
-            values = values - np.outer(intercept, shift)
-            values -= values.mean(axis=0)
         labels = getattr(x, "labels", None) if space.center.ndim == 2 else data.names
-        slid = [
+        sliders, surfaces = (
             getattr(x, kind, None) if superimposed else None for kind in ("sliders", "surfaces")
-        ]
-        sample = cls(None, space, deviations, values, intercept, labels, superimposed, *slid)
-        weighting = getattr(x, "_weighting", None)
-        return replace(sample.rows(np.argsort(order)), ids=data.ids, weighting=weighting)
+        )
+        deviations = deviations[np.argsort(order)]
+        sample = cls(
+            data.ids, space, deviations, deviations, labels, superimposed, sliders, surfaces
+        )
+        weighting, origin = (getattr(x, kind, None) for kind in ("_weighting", "_origin"))
+        return replace(sample, weighting=weighting, origin=origin)
+
+    def on_tree(self, tree: Tree | None, transform: Transform | None) -> Sample:
+        """A sample that is not whitened yet, as residuals from the root."""
+        if tree is None:
+            return self
+        order = canonical_order(self.ids, len(self))
+        covariance = TipCovariance.of(tree, one_row_a_tip(tree, self.ids)[order], transform)
+        both = covariance.symmetric(np.column_stack([self.deviations[order], np.ones(len(self))]))
+        values, intercept = both[:, :-1], both[:, -1]
+        shift = intercept @ values / (intercept @ intercept)
+        values = values - np.outer(intercept, shift)
+        values -= values.mean(axis=0)
+        back = np.argsort(order)
+        return replace(
+            self,
+            space=replace(self.space, center=self.space.at(shift)),
+            deviations=self.deviations - shift,
+            values=values[back],
+            intercept=intercept[back],
+            tree=tree,
+            transform=transform,
+        )
+
+    @property
+    def slid_by_bending_energy(self) -> bool:
+        """Whether some of these landmarks did, and are still known as they were digitised."""
+        origin = self.origin
+        if origin is None or not origin.by_bending_energy:
+            return False
+        return any(points is not None for points in origin.semilandmarks)
+
+    def for_module_tests(self) -> Sample:
+        """This sample or, if it slid by bending energy, its digitised landmarks slid by distance.
+
+        Bending energy spreads each local movement over the whole shape, which hides modules.
+        Sliding the slid coordinates again would keep enough of that to make the tests liberal.
+        """
+        if self.origin is None or not self.slid_by_bending_energy:
+            return self
+        sliders, surfaces = self.origin.semilandmarks
+        coords = self.origin.slid_by_distance(self.space.center)
+        order = canonical_order(self.ids, len(self))
+        center = coords[order].mean(axis=0)
+        deviations = (coords - center).reshape(len(self), -1)
+        space = replace(self.space, center=center)
+        sample = Sample(
+            self.ids, space, deviations, deviations, self.labels, True, sliders, surfaces
+        )
+        return replace(sample, weighting=self.weighting, is_selection=True).on_tree(
+            self.tree, self.transform
+        )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return tree_settings(self.tree, self.transform)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -92,9 +160,13 @@ class Sample:
     def covariance(self) -> Floats:
         return self.values.T @ self.values / (len(self) - 1)
 
+    def describe_rows(self) -> str:
+        if self.tree is None:
+            return f"{len(self)} specimens"
+        return f"{len(self)} species on a tree ({describe_transform(self.transform)})"
+
     def describe(self) -> str:
-        rows = "specimens" if self.intercept is None else "species on a tree"
-        return f"{len(self)} {rows} and {self.units} {self.unit}s"
+        return f"{self.describe_rows()} and {self.units} {self.unit}s"
 
     def columns(self, units: Indices) -> Indices:
         """The columns of these units."""
@@ -106,7 +178,8 @@ class Sample:
         names = tuple(np.array(self.space.columns)[columns].tolist())
         space = Space(self.space.center[units], names)
         deviations, values = self.deviations[:, columns], self.values[:, columns]
-        return Sample(self.ids, space, deviations, values, self.intercept, None, False, None, None)
+        part = Sample(self.ids, space, deviations, values)
+        return replace(part, tree=self.tree, transform=self.transform, intercept=self.intercept)
 
     def rows(self, rows: Indices) -> Sample:
         """The specimens in another order."""
@@ -117,6 +190,7 @@ class Sample:
             deviations=deviations,
             values=deviations if self.values is self.deviations else self.values[rows],
             intercept=None if self.intercept is None else self.intercept[rows],
+            origin=None if self.origin is None else self.origin.after(rows),
         )
 
     def turned(self, angle: float) -> Sample:
@@ -163,7 +237,7 @@ def _reflected(rows: Floats, direction: Floats) -> Floats:
     return rows - np.outer(mirror, np.einsum("i,ij->j", mirror, rows)) / abs(mirror[0])
 
 
-def _share_a_frame(mean: Floats, deviations: Floats) -> bool:
+def share_a_frame(mean: Floats, deviations: Floats) -> bool:
     """Whether the specimens lie near their mean shape, as superimposed ones do."""
     scatter = np.einsum("ij,ij->", deviations, deviations) / deviations.size
     return bool(scatter < 0.5 * mean.var(axis=0).mean())

@@ -13,6 +13,7 @@ from phenokit.covariation.sample import Sample, as_modules
 from phenokit.data import Factor, Floats
 from phenokit.errors import InputError
 from phenokit.result import Result
+from phenokit.tree.transforms import TransformSpec
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,8 +27,10 @@ MARGIN = 1e-3
 MATRICES = ("total", "within", "between", "independent")
 
 
-def _with_modules(x: Any, modules: Any, tree: Tree | None) -> tuple[Sample, Factor]:
-    sample = Sample.of(x, tree)
+def _with_modules(
+    x: Any, modules: Any, tree: Tree | None, transform: TransformSpec
+) -> tuple[Sample, Factor]:
+    sample = Sample.of(x, tree, transform)
     if sample.space.center.size > MAX_COORDINATES:
         raise InputError(
             f"this takes at most {MAX_COORDINATES} variables; got {sample.space.center.size}"
@@ -73,7 +76,9 @@ class ModuleMap(Result):
         return self.table
 
 
-def module_map(x: Any, modules: Any, *, tree: Tree | None = None) -> ModuleMap:
+def module_map(
+    x: Any, modules: Any, *, tree: Tree | None = None, transform: TransformSpec = "brownian"
+) -> ModuleMap:
     """Map the absolute covariances within and between modules.
 
     Parameters
@@ -82,10 +87,12 @@ def module_map(x: Any, modules: Any, *, tree: Tree | None = None) -> ModuleMap:
     modules : one label for each landmark or variable
     tree : Tree, optional
         Map the evolutionary covariance of species.
+    transform : str or (str, float)
+        The model of evolution, as in `lm`. Give a test's `transform` to describe what it tested.
     """
     import pandas as pd
 
-    sample, factor = _with_modules(x, modules, tree)
+    sample, factor = _with_modules(x, modules, tree, transform)
     order = sample.columns(np.argsort(factor.codes, kind="stable"))
     codes = np.repeat(factor.codes, sample.width)[order]
     sizes = np.abs(sample.covariance)[np.ix_(order, order)]
@@ -100,7 +107,7 @@ def module_map(x: Any, modules: Any, *, tree: Tree | None = None) -> ModuleMap:
         edges=np.linspace(sizes[apart].min(), sizes[apart].max(), BINS + 1),
         table=pd.DataFrame(means, list(factor.labels), list(factor.labels)),
         _description=sample.describe(),
-        settings={"tree": tree is not None},
+        settings=sample.settings,
     )
 
 
@@ -156,7 +163,9 @@ class ModuleEigenanalysis(Result):
         return self.table
 
 
-def module_eigenanalysis(x: Any, modules: Any, *, tree: Tree | None = None) -> ModuleEigenanalysis:
+def module_eigenanalysis(
+    x: Any, modules: Any, *, tree: Tree | None = None, transform: TransformSpec = "brownian"
+) -> ModuleEigenanalysis:
     """Compare the covariance with what its parts within and between modules would give alone.
 
     Parameters
@@ -165,10 +174,12 @@ def module_eigenanalysis(x: Any, modules: Any, *, tree: Tree | None = None) -> M
     modules : one label for each landmark or variable
     tree : Tree, optional
         Analyse the evolutionary covariance of species.
+    transform : str or (str, float)
+        The model of evolution, as in `lm`. Give a test's `transform` to describe what it tested.
     """
     import pandas as pd
 
-    sample, factor = _with_modules(x, modules, tree)
+    sample, factor = _with_modules(x, modules, tree, transform)
     total, codes = sample.covariance, np.repeat(factor.codes, sample.width)
     same, alone = codes[:, np.newaxis] == codes, np.eye(len(codes), dtype=bool)
     found = [_core.symmetric_eigen(total * kept) for kept in (True, same, ~same | alone, alone)]
@@ -187,5 +198,5 @@ def module_eigenanalysis(x: Any, modules: Any, *, tree: Tree | None = None) -> M
         cosines=pd.DataFrame(cosines[:, 1:], index[:relevant], list(MATRICES[1:])),
         table=pd.DataFrame(table),
         _description=sample.describe(),
-        settings={"tree": tree is not None},
+        settings=sample.settings,
     )

@@ -77,6 +77,7 @@ def by_grouping(cov: Any, names: Sequence[str]) -> dict[str, Any]:
 def known_covariance(source: Any, levels: Sequence[Any], name: str) -> tuple[Known, Indices]:
     """The covariance, and the position of each of the data's `levels` among its labels."""
     if isinstance(source, Tree):
+        source.check_rooted()
         tips = source.tip_of(levels, allow_spare=True)
         return _of_tree(source, tips), tips
     what = f"the covariance of {name}"

@@ -23,7 +23,15 @@ from phenokit.resample import (
 from phenokit.runtime import check_pairs
 from phenokit.significance import NullTest
 from phenokit.tree import Tree
-from phenokit.tree.names import indexed_by_species
+from phenokit.tree.transforms import (
+    LAMBDA,
+    Transform,
+    TransformSpec,
+    as_pair,
+    describe_transform,
+    published_tables_note,
+    tree_settings,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,7 +40,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class EvolutionaryRates(NullTest):
-    """Brownian rates. The statistic is the ratio of the fastest to the slowest.
+    """Rates of evolution. The statistic is the ratio of the fastest to the slowest.
 
     Attributes
     ----------
@@ -50,7 +58,13 @@ class EvolutionaryRates(NullTest):
     _names: tuple[str, ...]
     # One row a draw, the observed first, and one column a group or a module.
     _rates: Floats
+    _transform: Transform | None
     _name = "Ratio of rates"
+
+    @property
+    def transform(self) -> tuple[str, float] | None:
+        """The tree's transform and its parameter, or None under Brownian motion."""
+        return as_pair(self._transform)
 
     @property
     def rates(self) -> pd.Series:
@@ -81,7 +95,11 @@ class EvolutionaryRates(NullTest):
             f"{name} {rate:.4g}" for name, rate in zip(self._names, self._rates[0], strict=True)
         ]
         more = ", ..." if len(rates) > 8 else ""
-        return f"Evolutionary rates of {self._subject}: {', '.join(rates[:8])}{more}\n{draws}"
+        return (
+            f"Evolutionary rates of {self._subject}: {', '.join(rates[:8])}{more}\n"
+            f"{describe_transform(self._transform)}; {draws}"
+            + published_tables_note(self._transform, self.settings["like_r"])
+        )
 
 
 def _ratio(greater: Floats, lesser: Floats) -> Floats:
@@ -95,13 +113,14 @@ def evolutionary_rates(
     groups: Any = None,
     *,
     modules: Any = None,
+    transform: TransformSpec = LAMBDA,
     null: str | None = None,
     permutations: int | Permutations = 999,
 ) -> EvolutionaryRates:
     """Compare net rates of evolution among groups of species, or among modules.
 
     A rate is the mean square of the residuals from the root, whitened by the symmetric root of the
-    tree's covariance (Adams 2014; Denton and Adams 2015).
+    transformed tree's covariance (Adams 2014; Denton and Adams 2015).
 
     Parameters
     ----------
@@ -112,10 +131,12 @@ def evolutionary_rates(
         One label a species, by id or else in the order of `x`.
     modules : sequence
         Instead of `groups`: one label for each landmark, or for each column.
+    transform : str or (str, float)
+        The model of evolution, as in `lm`. Its parameter is estimated from all variables.
     null : {"permutation", "simulation"}, optional
         By default, permutation for groups and simulation for modules. Whitened species are
-        permuted among groups, or each species' rates among the modules. Simulation is of Brownian
-        motion with equal rates and the variables' observed correlations.
+        permuted among groups, or each species' rates among the modules. Simulation is of that
+        model, with equal rates and the variables' observed correlations.
     permutations : int or Permutations
         The number of draws, of either kind.
     """
@@ -131,12 +152,13 @@ def evolutionary_rates(
         labels = in_order_of(species.ids, len(species), following_rows(x, groups), kind)
         factor = as_factor(labels, kind).complete(kind, species.ids)
     else:
-        kind, sample = "modules", Sample.of(indexed_by_species(x, tree.tips))
+        kind, sample = "modules", Sample.unwhitened(x, tree)
         factor = as_modules(modules, sample)[np.repeat(np.arange(sample.units), sample.width)]
     if len(factor.levels) < 2:
         raise InputError(f"comparing rates needs at least 2 {kind}; got {listing(factor.labels)}")
 
-    whitened, leverages = _whitened_residuals(species)
+    fitted = species.fit(transform, species.deviations)
+    whitened, leverages = _whitened_residuals(species, fitted)
     if modules is None:
         sums = _group_sums(species, whitened, leverages, factor, null, permutations)
     else:
@@ -151,14 +173,15 @@ def evolutionary_rates(
         _subject=f"{len(factor.levels)} {kind}, from {species.describe()}",
         _names=factor.labels,
         _rates=rates,
-        settings={**permutations.settings, "null": null},
+        _transform=fitted,
+        settings={**permutations.settings, "null": null, **tree_settings(tree, fitted)},
     )
 
 
-def _whitened_residuals(species: Species) -> tuple[Floats, Floats]:
+def _whitened_residuals(species: Species, transform: Transform | None) -> tuple[Floats, Floats]:
     """The whitened residuals from the root, and each species' leverage on the root."""
     both = np.column_stack([np.ones(len(species)), species.deviations])
-    both = species.covariance().symmetric(both)
+    both = species.covariance(transform).symmetric(both)
     direction, whitened = both[:, :1] / np.linalg.norm(both[:, 0]), both[:, 1:]
     return whitened - direction * _core.matmul(direction.T, whitened), direction[:, 0] ** 2
 

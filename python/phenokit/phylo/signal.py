@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -25,8 +25,7 @@ from phenokit.result import Result
 from phenokit.significance import NullTest
 from phenokit.tree import Tree
 from phenokit.tree.covariance import TipCovariance
-from phenokit.tree.estimate import estimate_transform
-from phenokit.tree.transforms import as_transform
+from phenokit.tree.transforms import LAMBDA, Transform, as_pair
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,10 +33,42 @@ if TYPE_CHECKING:
 
 # Where variables outnumber species by this factor, the species' own coordinates are quicker.
 WIDE = 4
+# The data sets that are simulated for the standard error of a Z.
+REPLICATES = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class SignalEffect(NullTest):
+class _SignalTest(NullTest):
+    _species: Species
+    _permutations: Permutations
+    # The degrees of freedom of `se`.
+    _se_df = REPLICATES - 1
+
+    @cached_property
+    def se(self) -> float:
+        """The standard error of `z`, from data that evolve on the tree as these seem to have.
+
+        Z has a standard error of 1 only without signal. With signal it varies more, since a few
+        deep branches carry much of it.
+        """
+        species, seed = self._species, self._permutations.effective_seed
+        spreads = np.sqrt(_core.principal_axes(species.deviations)[2])
+        transform = as_pair(species.fit(LAMBDA, species.deviations))
+        z = []
+        for own in np.random.SeedSequence(seed % 2**64).generate_state(REPLICATES) >> 1:
+            values = species.tree.simulate(len(spreads), transform=transform, seed=int(own))
+            values = values.to_numpy()[species.tips] * spreads
+            evolved = replace(species, deviations=values - values.mean(axis=0))
+            z.append(self._repeated(_signal(evolved, replace(self._permutations, seed=int(own)))).z)
+        return max(1.0, float(np.nanstd(z, ddof=1)))
+
+    def _repeated(self, signal: PhyloSignal) -> NullTest:
+        """This analysis of other data."""
+        return signal
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SignalEffect(_SignalTest):
     """The log likelihood of the data on the tree, against that of permuted data.
 
     Its `z` measures the strength of signal, and can be compared across data sets.
@@ -58,6 +89,9 @@ class SignalEffect(NullTest):
     lambda_: float
     components: int
     _name = "Log likelihood"
+
+    def _repeated(self, signal: PhyloSignal) -> NullTest:
+        return signal._effect(self.settings["lambda"], self.components, self.settings["axes"])
 
     def _heading(self) -> str:
         how = "estimated" if self.settings["lambda"] is None else "fixed"
@@ -150,7 +184,7 @@ class SignalEigen(Result):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class PhyloSignal(NullTest):
+class PhyloSignal(_SignalTest):
     """Multivariate K, which is near 1 under Brownian motion and smaller with less signal.
 
     References
@@ -159,8 +193,6 @@ class PhyloSignal(NullTest):
     other high-dimensional multivariate data. Systematic Biology 63, 685–697.
     """
 
-    _species: Species
-    _permutations: Permutations
     _name = "K"
 
     @cached_property
@@ -202,23 +234,26 @@ class PhyloSignal(NullTest):
             favours signal, so P is then too small.
         """
         check_choice("axes", axes, ("principal", "aligned"))
+        effect = self._effect(lambda_, components, axes)
+        if axes == "aligned" and effect.components < len(self._principal[2]):
+            warn("aligned components are chosen for their signal, so this P and Z overstate it")
+        return effect
+
+    def _effect(self, lambda_: float | None, components: int | None, axes: str) -> SignalEffect:
         species, n = self._species, len(self._species)
         scores = self._aligned_scores() if axes == "aligned" else self._principal[0]
         count = self._count(components, scores.shape[1])
-        if axes == "aligned" and count < scores.shape[1]:
-            warn("aligned components are chosen for their signal, so this P and Z overstate it")
         basis, triangle = np.linalg.qr(scores[:, :count])
-        transform = as_transform(("lambda", lambda_))
-        if lambda_ is None:
-            model = (species.tree, species.tips, np.ones((n, 1)), basis)
-            transform = estimate_transform("lambda", *model, restricted=False)
+        transform = species.fit(("lambda", lambda_), basis, restricted=False)
         tips = species.covariance(transform).core
         scatter = 2 * np.linalg.slogdet(triangle)[1] - self._matrices(tips, basis)[:, 1]
         each = n * (np.log(2 * np.pi / n) + 1) + tips.log_determinant()
         return SignalEffect(
             null=-(count * each + n * scatter) / 2,
-            lambda_=transform.value or 0.0,
+            lambda_=_lambda_of(transform),
             components=count,
+            _species=species,
+            _permutations=self._permutations,
             settings={**self.settings, "lambda": lambda_, "components": components, "axes": axes},
         )
 
@@ -286,6 +321,10 @@ class PhyloSignal(NullTest):
         )
 
 
+def _lambda_of(transform: Transform | None) -> float:
+    return 1.0 if transform is None or transform.value is None else transform.value
+
+
 def _brownian_ratio(tree: Tree, tips: TipCovariance) -> float:
     """The ratio of raw to whitened squares that Brownian motion leads one to expect."""
     n = len(tree)
@@ -311,14 +350,17 @@ def phylo_signal(x: Any, tree: Tree, *, permutations: int | Permutations = 999) 
     >>> phylo_signal(tree.simulate(20), tree).p
     0.001
     """
-    species, permutations = Species.of(x, tree), as_permutations(permutations)
+    return _signal(Species.of(x, tree), as_permutations(permutations))
+
+
+def _signal(species: Species, permutations: Permutations) -> PhyloSignal:
     tips, deviations = species.covariance(), species.deviations
     if deviations.shape[1] > WIDE * len(species):
         deviations = _core.principal_axes(deviations)[0]
     schedule = permutations.schedule(len(species), species.ids)
     ratios = resampled(_core.signal_null, tips.core, deviations, False, schedule)[:, 0]
     return PhyloSignal(
-        null=ratios / _brownian_ratio(tree, tips),
+        null=ratios / _brownian_ratio(species.tree, tips),
         _species=species,
         _permutations=permutations,
         settings=permutations.settings,

@@ -13,7 +13,9 @@ from phenokit.ordination.principal import centered
 from phenokit.ordination.space import Space, observe
 from phenokit.tree import Tree, check_tree
 from phenokit.tree.covariance import TipCovariance, one_row_a_tip
+from phenokit.tree.estimate import fit_transform
 from phenokit.tree.names import indexed_by_species
+from phenokit.tree.transforms import Transform
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,10 @@ class Species:
 
     def __len__(self) -> int:
         return len(self.tips)
+
+    def fit(self, transform: Any, values: Floats, *, restricted: bool = True) -> Transform | None:
+        """The transform, with its parameter estimated from these variables unless it is given."""
+        return fit_transform(transform, self.tree, self.tips, values, restricted=restricted)
 
     def covariance(self, transform: Any = None) -> TipCovariance:
         return TipCovariance.of(self.tree, self.tips, transform)

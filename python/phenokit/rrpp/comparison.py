@@ -18,6 +18,7 @@ from phenokit.rrpp.likelihood import components, likelihood
 from phenokit.rrpp.manova import permuted_statistic
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import sum_of_squares
+from phenokit.tree.covariance import TipCovariance
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -86,11 +87,30 @@ def _with_offset_of(null: Problem, problem: Problem, name: str) -> Problem:
     return Problem.of(problem.frame, response, problem.whitening, problem.subjects)
 
 
+def _under_one_estimate(problems: Mapping[str, Problem]) -> Mapping[str, Problem]:
+    """The models under the transform of the largest, if all have estimated one of the same kind.
+
+    Sums of squares can be compared under one whitening only. A smaller model's estimate would have
+    absorbed some of the effect that is tested.
+    """
+    trees = {
+        name: x.whitening for name, x in problems.items() if isinstance(x.whitening, TipCovariance)
+    }
+    kinds = {x.transform.model if x.transform and x.estimated else None for x in trees.values()}
+    if len(trees) < len(problems) or len(kinds) > 1 or None in kinds:
+        return problems
+    transform = trees[max(problems, key=lambda name: problems[name].fit.rank)].transform
+    return {
+        name: Problem.of(x.frame, x.response(), trees[name].under(transform), x.subjects)
+        for name, x in problems.items()
+    }
+
+
 def nested_tests(problems: Mapping[str, Problem], permutations: Permutations) -> pd.DataFrame:
     """Each later model against the first, whose residuals are permuted."""
     import pandas as pd
 
-    (null_name, null), *others = problems.items()
+    (null_name, null), *others = _under_one_estimate(problems).items()
     rows = [{"df_residual": null.solution.df_residual, "rss": null.solution.rss}]
     for name, problem in others:
         design = null.design.matrix()[_rows_in(problem, null)]
@@ -103,7 +123,10 @@ def nested_tests(problems: Mapping[str, Problem], permutations: Permutations) ->
             problem.solution, [hypothesis], problem.schedule(permutations, within=within)
         )
         if not np.isclose(ss[0, 0] + problem.solution.rss, null.solution.rss, rtol=1e-6, atol=0):
-            raise InputError(f"{name!r} and {null_name!r} differ in their cov, weights or tree")
+            raise InputError(
+                f"{name!r} and {null_name!r} differ in their cov, weights or tree, or in its "
+                "transform; an F test needs the same in both, so compare these by AIC"
+            )
         rows.append(
             {"df_residual": problem.solution.df_residual, "rss": problem.solution.rss}
             | {"df": hypothesis.df, "ss": ss[0, 0], "ms": ss[0, 0] / hypothesis.df}

@@ -18,6 +18,7 @@ from phenokit.rrpp.phylogenetic import named_by_tips, tree_whitening
 from phenokit.rrpp.problem import Problem
 from phenokit.tree import Tree
 from phenokit.tree.names import species_column
+from phenokit.tree.transforms import LAMBDA, TransformSpec, check_has_tree, tree_settings
 from phenokit.whiten import IDENTITY, Covariance, Weights, Whitening
 
 
@@ -47,7 +48,10 @@ def _covariance_ids(labels: Any, data: Dataset) -> Any:
         if (column := species_column(data, labels)) is not None:
             check_unique(data.array(column), f"the column {column!r}, which names the rows of cov")
             return tuple(data.array(column))
-        warn("cov has labels but the data have no ids, so they are taken to be in the same order")
+        raise InputError(
+            "cov has labels, but the data have no ids to match them to; index the rows by id or "
+            "add a column of ids, or pass cov.to_numpy() if it is in the order of the rows"
+        )
     return data.ids
 
 
@@ -81,7 +85,7 @@ def lm(
     data: Any,
     *,
     tree: Tree | None = None,
-    transform: str | tuple[str, float] | None = None,
+    transform: TransformSpec = LAMBDA,
     cov: Any = None,
     weights: Any = None,
     subjects: str | None = None,
@@ -98,9 +102,10 @@ def lm(
     tree : Tree, optional
         Fit by phylogenetic least squares. Tips are matched to the rows' ids, or to a column that
         names them. With several individuals a species, name that column as `subjects`.
-    transform : str or (str, float), optional
-        A model of `Tree.transform` in place of Brownian motion: `"lambda"` estimates its parameter
-        by REML, and `("lambda", 0.5)` fixes it.
+    transform : {"lambda", "brownian", "ou", "eb", "kappa", "delta"} or (str, float)
+        The model of evolution on the tree, as in `Tree.transform`. A name estimates its parameter
+        by REML, and a pair such as `("lambda", 0.5)` fixes it. `"brownian"` takes the tree as it
+        is, as R does; a little error at the tips then makes P far too small.
     cov : array or frame of shape (n, n), optional
         The covariance among the rows, up to a factor. A labelled one is matched by name.
     weights : str or array, optional
@@ -116,8 +121,7 @@ def lm(
     [1.0, 54.0, 54.0]
     """
     data = as_dataset(data) if tree is None or subjects is not None else named_by_tips(data, tree)
-    if tree is None and transform is not None:
-        raise InputError("transform= changes a tree; pass tree= too")
+    check_has_tree(transform, tree)
     if tree is not None and (cov is not None or weights is not None):
         raise InputError("give tree, cov or weights, but only one; see tree.covariance()")
     if cov is not None and weights is not None:
@@ -142,4 +146,5 @@ def lm(
     if faults := design_faults(problem):
         warn(". ".join(faults))
     settings = {"formula": formula, "method": problem.whitening.method, "subjects": subjects}
+    settings |= tree_settings(tree, getattr(whitening, "transform", None))
     return LinearModel(problem, settings=settings)

@@ -13,10 +13,9 @@ from phenokit.formula import ModelFrame
 from phenokit.rrpp.absorbed import columns_of
 from phenokit.tree import Tree, check_tree
 from phenokit.tree.covariance import TipCovariance, one_row_a_tip
-from phenokit.tree.estimate import estimate_transform
+from phenokit.tree.estimate import fit_transform
 from phenokit.tree.individuals import Individuals
 from phenokit.tree.names import species_column
-from phenokit.tree.transforms import as_transform
 
 
 def named_by_tips(given: Any, tree: Tree) -> Dataset:
@@ -56,19 +55,12 @@ def tree_whitening(
         given, kept = data.ids, frame.data.ids  # type: ignore[assignment]
     tree = _tree_of(check_tree(tree), given, kept)
     tips = one_row_a_tip(tree, kept)
-    transform = None if transform is None else as_transform(transform)
-    estimated = transform is not None and transform.value is None
-    if estimated:
-        if species is None:
-            design = frame.design.matrix()
-        else:
-            design, response = _among_species(frame, species, response)
-        transform = estimate_transform(
-            transform.model, tree, tips, design, response, restricted=True
-        )
     if species is None:
-        return TipCovariance.of(tree, tips, transform, estimated)
-    return Individuals.of_species(tree, tips[species.codes], transform, estimated)
+        transform = fit_transform(transform, tree, tips, response, frame.design.matrix())
+        return TipCovariance.of(tree, tips, transform)
+    design, means = _among_species(frame, species, response)
+    transform = fit_transform(transform, tree, tips, means, design)
+    return Individuals.of(tree, tips[species.codes], transform)
 
 
 def _among_species(frame: ModelFrame, species: Factor, response: Floats) -> tuple[Floats, Floats]:

@@ -14,6 +14,7 @@ from phenokit.data.selection import positions
 from phenokit.errors import InputError
 from phenokit.result import Result
 from phenokit.shape.connections import CONNECTIONS, renumbered
+from phenokit.shape.origin import Origin
 from phenokit.shape.specimens import Specimens
 
 if TYPE_CHECKING:
@@ -96,6 +97,7 @@ class Alignment(Specimens, Result):
     objective: Floats | None = None
     _fields: Mapping[str, Any] = field(default_factory=dict)
     _align: Callable[..., Alignment] | None = None
+    _origin: Origin | None = None
 
     @classmethod
     def of(cls, x: Any, coords: Floats, size: Floats, **details: Any) -> Alignment:
@@ -177,6 +179,7 @@ class Alignment(Specimens, Result):
             size=self.size[rows],
             ids=None if self.ids is None else tuple(self.ids[row] for row in rows),
             _fields={name: values[rows] for name, values in self._fields.items()},
+            _origin=self._origin and self._origin.after(rows),
         )
 
     def _landmarks(self, kept: Indices) -> Alignment:
@@ -189,6 +192,7 @@ class Alignment(Specimens, Result):
             **renumbered({name: getattr(self, name) for name in CONNECTIONS}, kept, count),
             labels=None if self.labels is None else tuple(self.labels[j] for j in kept),
             _align=None,
+            _origin=self._origin and self._origin.keeping(kept),
         )
 
     def _averaged(self, groups: Factor, columns: dict[str, Any]) -> Alignment:
@@ -201,6 +205,7 @@ class Alignment(Specimens, Result):
             slid=None,
             slid_coords=None,
             _fields=columns,
+            _origin=self._origin and self._origin.after(groups),
         )
 
     def _heading(self) -> str:

@@ -18,6 +18,7 @@ from phenokit.errors import (
 )
 from phenokit.shape.alignment import Alignment
 from phenokit.shape.inputs import as_specimens, matching, named
+from phenokit.shape.origin import Origin
 from phenokit.shape.sliding import Sliding, carriers, semilandmarks
 
 ROUNDS = 10_000
@@ -66,6 +67,10 @@ class _Superimposition:
                 coords, _, reference, _, converged, _ = self._fit(details["slid_coords"])
                 details["converged"] &= converged
         details |= {"sliders": None, "surfaces": None} if sliding is None else sliding.connections
+        # Landmarks that have slid before were digitised before that.
+        details["_origin"] = getattr(x, "_origin", None) or (
+            sliding and Origin.of(x.coords, sliding)
+        )
         fitted = replace(self, reference=reference, slid_against=against)
         return Alignment.of(x, coords, size, settings=self.settings, _align=fitted, **details)
 

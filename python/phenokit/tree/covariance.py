@@ -11,7 +11,7 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError, listing
-from phenokit.tree.transforms import Transform, as_transform
+from phenokit.tree.transforms import Transform, as_transform, describe_transform
 from phenokit.tree.tree import MAX_DENSE_TIPS, Tree, check_tree
 from phenokit.whiten import Covariance, Whitening
 
@@ -32,30 +32,37 @@ def one_row_a_tip(tree: Tree, ids: Sequence[Any] | None) -> Indices:
 class TipCovariance(Whitening):
     """The covariance when row `i` is node `nodes[i]`, with its spread times `scales[i]`."""
 
+    tree: Tree
+    """As it was before the transform."""
+    tips: Indices
+    """Each row's species."""
     parents: Indices
     lengths: Floats
     nodes: Indices
     scales: Floats
     transform: Transform | None = None
-    estimated: bool = False
     keeps_cells = False
 
     @classmethod
-    def of(
-        cls, tree: Tree, tips: Indices, transform: Any = None, estimated: bool = False
-    ) -> TipCovariance:
+    def of(cls, tree: Tree, tips: Indices, transform: Any = None) -> TipCovariance:
         """That of rows which are these tips, once each."""
-        transform = None if transform is None else as_transform(transform)
+        transform = as_transform(transform)
         lengths, scales = tree.transformed_lengths(transform)
         tree.check_invertible(lengths)
         nodes = tree.tip_nodes[tips]
-        return TipCovariance(tree.parents, lengths, nodes, scales[tips], transform, estimated)
+        return TipCovariance(tree, tips, tree.parents, lengths, nodes, scales[tips], transform)
+
+    def under(self, transform: Transform | None) -> TipCovariance:
+        """That of the same rows under another transform."""
+        return self.of(self.tree, self.tips, transform)
+
+    @property
+    def estimated(self) -> bool:  # type: ignore[override]
+        return self.transform is not None and self.transform.estimated
 
     @property
     def method(self) -> str:  # type: ignore[override]
-        how = "estimated" if self.estimated else "fixed"
-        model = "Brownian motion" if self.transform is None else f"{self.transform}, {how}"
-        return f"phylogenetic least squares ({model})"
+        return f"phylogenetic least squares ({describe_transform(self.transform)})"
 
     @property
     def core(self) -> _core.TreeCovariance:

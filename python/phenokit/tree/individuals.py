@@ -25,25 +25,24 @@ class Individuals(TipCovariance):
 
     species: TipCovariance
     """The covariance among the species, in the order of the tips."""
-    tips: Indices
-    """Each row's species."""
     dense_root: Whitening | None = None
 
     @classmethod
-    def of_species(cls, tree: Tree, tips: Indices, transform: Any, estimated: bool) -> Individuals:
-        species = TipCovariance.of(tree, np.arange(len(tree)), transform, estimated)
+    def of(cls, tree: Tree, tips: Indices, transform: Any = None) -> Individuals:
+        """That of rows which are individuals of these tips."""
+        species = TipCovariance.of(tree, np.arange(len(tree)), transform)
         decay = DELTA * np.sqrt(np.bincount(tips))[tips]
         nodes = species.nodes[tips]
         depths = _core.tree_depths((species.parents, species.lengths))[nodes]
         return cls(
+            tree,
+            tips,
             np.append(species.parents, nodes),
             np.append(species.lengths, depths * np.expm1(2 * decay)),
             len(species.parents) + np.arange(len(tips)),
             species.scales[tips] * np.exp(-decay),
             transform=species.transform,
-            estimated=estimated,
             species=species,
-            tips=tips,
         )
 
     def apply(self, x: Floats) -> Floats:

@@ -7,23 +7,22 @@ from collections.abc import Callable, KeysView, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress, repeat
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from phenokit import _core
-from phenokit.data import Dataset, Floats, Indices, as_dataset, as_floats, match_ids
-from phenokit.data.frames import is_frame
+from phenokit.data import Floats, Indices, as_floats, match_ids
 from phenokit.data.ids import as_ids, id_text, id_texts
 from phenokit.data.selection import positions
-from phenokit.data.variables import split_ids
 from phenokit.errors import InputError, listing, warn, whole_number
 from phenokit.result import Result
-from phenokit.tree.names import species_column
+from phenokit.tree.matching import match_species, required_ids
+from phenokit.tree.rooting import UNROOTED, looks_unrooted, rooted, rooting_mark
 from phenokit.tree.traits import brownian
-from phenokit.tree.transforms import as_transform
+from phenokit.tree.transforms import TransformSpec, as_transform
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,7 +35,7 @@ ULTRAMETRIC = 1e-5
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tree(Result):
-    """A rooted phylogeny, from `read_tree`, `Tree.from_newick` or `simulate_tree`.
+    """A phylogeny, from `read_tree`, `Tree.from_newick` or `simulate_tree`.
 
     Attributes
     ----------
@@ -48,6 +47,8 @@ class Tree(Result):
         Each node's label. Those of tips are unique; those of ancestors may be empty.
     name : str
         What its file calls the tree.
+    is_rooted : bool
+        Whether node 0 is the true root. Analyses refuse a tree until it is.
 
     Examples
     --------
@@ -63,6 +64,7 @@ class Tree(Result):
     lengths: Floats
     labels: tuple[str, ...]
     name: str = ""
+    is_rooted: bool = True
 
     def __post_init__(self) -> None:
         parents, lengths = np.array(self.parents), as_floats(self.lengths, "lengths").copy()
@@ -78,12 +80,15 @@ class Tree(Result):
         self._check_names()
 
     @classmethod
-    def _of(cls, branches: tuple[Indices, Floats], labels: tuple[str, ...], name: str = "") -> Tree:
+    def _of(cls, branches: tuple[Indices, Floats], labels: tuple[str, ...], **rest: Any) -> Tree:
         """From parts that are known to be sound, as those of another tree are."""
         tree = object.__new__(cls)
-        parts = {"parents": branches[0], "lengths": branches[1], "labels": labels, "name": name}
+        parts = {"parents": branches[0], "lengths": branches[1], "labels": labels, **rest}
         tree.__setstate__({**parts, "settings": {}, "version": _core.__version__})
         return tree
+
+    def _with(self, branches: tuple[Indices, Floats], labels: tuple[str, ...]) -> Tree:
+        return Tree._of(branches, labels, name=self.name, is_rooted=self.is_rooted)
 
     def _check_names(self) -> None:
         names = set(self.tips)
@@ -111,8 +116,8 @@ class Tree(Result):
         )
 
     def to_newick(self) -> str:
-        """Newick text that reads back to exactly this tree."""
-        return _core.write_newick(self._branches, self.labels)
+        """Newick text that reads back to exactly these branches and labels."""
+        return rooting_mark(self) + _core.write_newick(self._branches, self.labels)
 
     @property
     def _branches(self) -> tuple[Indices, Floats]:
@@ -215,6 +220,26 @@ class Tree(Result):
                 "unusable); correct the tree, or give it others with tree.with_lengths(...)"
             )
 
+    def check_rooted(self) -> None:
+        """Refuse a tree whose root is arbitrary."""
+        if not self.is_rooted:
+            raise InputError(UNROOTED)
+
+    def root_by_outgroup(self, tips: Any) -> Tree:
+        """The tree rooted halfway along the branch that parts some tips from all others.
+
+        Distances between tips stay as they are. An ancestor whose clade changes loses its label.
+        """
+        return Tree._of(*rooted(self, np.flatnonzero(self._mask(tips))), name=self.name)
+
+    def root_at_midpoint(self) -> Tree:
+        """The tree rooted halfway along the longest path between two tips."""
+        return Tree._of(*rooted(self, None), name=self.name)
+
+    def root_as_written(self) -> Tree:
+        """The same tree, with node 0 accepted as its true root."""
+        return Tree._of(self._branches, self.labels, name=self.name)
+
     def with_lengths(self, lengths: Any) -> Tree:
         """The same tree with new branch lengths: one for each node, or one number for all."""
         new = as_floats(lengths, "lengths")
@@ -224,7 +249,7 @@ class Tree(Result):
             raise InputError(
                 f"give one length, or one for each of {len(self.lengths)} nodes; got {new.shape}"
             )
-        return Tree._of((self.parents, new.copy()), self.labels, self.name)
+        return self._with((self.parents, new.copy()), self.labels)
 
     def rename(self, names: Mapping[str, str] | Callable[[str], str]) -> Tree:
         """The same tree with its tips renamed by a function, or some of them by a mapping."""
@@ -235,7 +260,7 @@ class Tree(Result):
             match_ids(list(changes), self.tips, ("the old names", "the tree"), remedy="")
         labels = self._labels.copy()
         labels[self.tip_nodes] = id_texts(map(changes.get, self.tips, self.tips))
-        return Tree(self.parents, self.lengths, tuple(labels.tolist()), self.name)
+        return Tree(self.parents, self.lengths, tuple(labels.tolist()), self.name, self.is_rooted)
 
     def prune(self, keep: Any) -> Tree:
         """The tree of the tips to `keep`, given as names, positions or a mask.
@@ -254,7 +279,7 @@ class Tree(Result):
         if len(nodes) < 2:
             raise InputError(f"a tree needs at least 2 tips; this would leave {len(nodes)}")
         branches, kept = _core.prune_tree(self._branches, nodes)
-        return Tree._of(branches, tuple(self._labels[kept].tolist()), self.name)
+        return self._with(branches, tuple(self._labels[kept].tolist()))
 
     def _mask(self, tips: Any) -> NDArray[np.bool_]:
         chosen = np.zeros(len(self), bool)
@@ -281,38 +306,11 @@ class Tree(Result):
         data : frame, series, Dataset, Landmarks or Alignment
             The species are the rows' ids, or a column. They may repeat.
         """
-        if isinstance(data, Mapping | Dataset) or is_frame(data):
-            table = as_dataset(data)
-            column = species_column(table, self.tips)
-            ids = table.ids if column is None else as_ids(table.array(column))
-        else:
-            ids = split_ids(data, "the data")[1]
-        texts, tree = id_texts(_required(ids)), self
-        tips = self._found(texts)
-        if spelling := {x.replace("_", " "): x for x in compress(texts, (tips < 0).tolist())}:
-            spare = compress(
-                self.tips, (np.bincount(tips + 1, minlength=len(self) + 1)[1:] == 0).tolist()
-            )
-            loose = {tip: spelling.get(tip.replace("_", " ")) for tip in spare}
-            if changes := {tip: text for tip, text in loose.items() if text}:
-                tree = self.rename(changes)
-                tips = tree._found(texts)
-        rows = np.flatnonzero(tips >= 0)
-        if len(rows) < 2:
-            self.tip_of(ids)
-        kept = np.bincount(tips[rows], minlength=len(self)) > 0
-        lost = {
-            "tips": tree._labels[tree.tip_nodes[~kept]].tolist(),
-            "rows": [texts[row] for row in np.flatnonzero(tips < 0).tolist()],
-        }
-        if notes := [f"{len(v)} {kind} ({listing(v)})" for kind, v in lost.items() if v]:
-            warn(f"left out for want of a match: {' and '.join(notes)}")
-        source = as_dataset(data) if isinstance(data, Mapping) else data
-        return tree._joining(kept), getattr(source, "iloc", source)[rows]
+        return match_species(self, data)
 
     def tip_of(self, ids: Sequence[Any] | None, *, allow_spare: bool = False) -> Indices:
         """The position among `tips` of each id. Unless `allow_spare`, every tip must have one."""
-        labels = as_ids(_required(ids))
+        labels = as_ids(required_ids(ids))
         found = self._found(labels)
         if (found >= 0).all() and (allow_spare or np.bincount(found, minlength=len(self)).all()):
             return found
@@ -330,14 +328,15 @@ class Tree(Result):
 
         Parameters
         ----------
-        model : {"lambda", "ou", "eb"}
+        model : {"lambda", "ou", "eb", "kappa", "delta"}
             Pagel's λ multiplies the covariances between tips. Ornstein-Uhlenbeck pulls traits
             towards the root's state with strength α. Under an early burst, the rate at time t is
-            exp(value × t), so a burst has a negative value.
+            exp(value × t), so a burst has a negative value. Pagel's κ raises each branch length
+            to a power, and his δ each node's depth.
         value : float
         """
         transform = as_transform((model, value))
-        if transform.model == "ou" and not self.is_ultrametric:
+        if transform is not None and transform.model == "ou" and not self.is_ultrametric:
             raise InputError(
                 "no tree has the Ornstein-Uhlenbeck covariance of tips of different ages; pass "
                 f"transform=('ou', {value}) to lm, tree.covariance or tree.simulate instead"
@@ -346,10 +345,11 @@ class Tree(Result):
 
     def transformed_lengths(self, transform: Any) -> tuple[Floats, Floats]:
         """Branch lengths under a transform or None, and a factor for each tip's deviations."""
+        self.check_rooted()
         depths = self.depths
-        if transform is None:
+        if (transform := as_transform(transform)) is None:
             return self.lengths, np.ones(len(self))
-        return as_transform(transform).apply(self._branches, depths[self.tip_nodes])
+        return transform.apply(self._branches, depths[self.tip_nodes])
 
     def check_invertible(self, lengths: Floats) -> None:
         """Name the tips that make the covariance singular, given these branch lengths."""
@@ -388,14 +388,14 @@ class Tree(Result):
 
         return pd.Index(self.tips)
 
-    def covariance(self, transform: tuple[str, float] | None = None) -> pd.DataFrame:
+    def covariance(self, transform: TransformSpec = None) -> pd.DataFrame:
         """The distance from the root to each pair's common ancestor, labelled by tip.
 
         With a `transform` such as `("ou", 0.2)`, the covariance of that model at rate 1.
         """
         return self._dense(transform, inverse=False)
 
-    def precision(self, transform: tuple[str, float] | None = None) -> pd.DataFrame:
+    def precision(self, transform: TransformSpec = None) -> pd.DataFrame:
         """The inverse of `covariance`."""
         return self._dense(transform, inverse=True)
 
@@ -405,7 +405,7 @@ class Tree(Result):
         *,
         rate: Any = 1.0,
         root: Any = 0.0,
-        transform: tuple[str, float] | None = None,
+        transform: TransformSpec = None,
         seed: int = 0,
     ) -> pd.DataFrame:
         """Traits that have evolved by Brownian motion, with one row a tip.
@@ -453,18 +453,10 @@ class Tree(Result):
         else:
             kind = "some branch lengths missing or negative"
         return (
-            f"Tree of {len(self)} tips and {len(self.ancestor_nodes)} ancestors; {kind}\n"
+            f"{'Tree' if self.is_rooted else 'Unrooted tree'} of {len(self)} tips and "
+            f"{len(self.ancestor_nodes)} ancestors; {kind}\n"
             f"Tips: {listing(self.tips, 5)}"
         )
-
-
-def _required(ids: Sequence[Any] | None) -> Sequence[Any]:
-    if ids is None:
-        raise InputError(
-            "rows are matched to the tree's tips by name, but the data have no ids; index them by "
-            "species, as in frame.set_index('species') or pd.DataFrame(array, index=names)"
-        )
-    return ids
 
 
 def parse_trees(text: str, position: int | None, name: str | None) -> tuple[list[str], list[Tree]]:
@@ -475,14 +467,14 @@ def parse_trees(text: str, position: int | None, name: str | None) -> tuple[list
     if not entries:
         raise InputError("no tree was found; expected Newick, as in (a:1,b:1);, or NEXUS")
     found = [(called, parsed) for called, parsed in entries if parsed is not None]
-    if not all(terminated for _, (_, _, terminated) in found):
+    if not all(terminated for _, (_, _, terminated, _) in found):
         warn("the tree lacks its final semicolon; check that the file is complete")
-    trees = [
-        Tree._of(branches, tuple(id_texts(labels)), called)
-        for called, (branches, labels, _) in found
-    ]
-    for tree in trees:
+    trees = []
+    for called, (branches, labels, _, marked) in found:
+        tree = Tree._of(branches, tuple(id_texts(labels)), name=called)
         tree._check_names()
+        vars(tree)["is_rooted"] = not looks_unrooted(tree) if marked is None else marked
+        trees.append(tree)
     return [called for called, _ in entries], trees
 
 

@@ -11,8 +11,8 @@ use crate::runtime::{run, translate};
 type Nodes<'py> = Bound<'py, PyArray1<i64>>;
 type Branches<'py> = (Nodes<'py>, Vector<'py>);
 type BorrowedBranches<'py> = (PyReadonlyArray1<'py, i64>, PyReadonlyArray1<'py, f64>);
-/// A tree's branches, its labels, and whether its text had the final semicolon.
-type Parsed<'py> = (Branches<'py>, Vec<String>, bool);
+/// A tree's branches and labels, whether its text had the final semicolon, and its rooting mark.
+type Parsed<'py> = (Branches<'py>, Vec<String>, bool, Option<bool>);
 
 pub fn positions(values: &PyReadonlyArray1<'_, i64>) -> Vec<usize> {
     values.as_array().iter().map(|&value| value as usize).collect()
@@ -41,7 +41,9 @@ fn read_trees<'py>(
     let wanted =
         |at, called: &str| position.is_none_or(|p| p == at) && name.is_none_or(|n| n == called);
     let entries = run(py, |control| tree::read(text, &wanted, control))?;
-    let parsed = |read: tree::Labelled| (to_branches(py, &read.tree), read.labels, read.terminated);
+    let parsed = |read: tree::Labelled| {
+        (to_branches(py, &read.tree), read.labels, read.terminated, read.rooted)
+    };
     Ok(entries.into_iter().map(|entry| (entry.name, entry.tree.map(parsed))).collect())
 }
 
@@ -85,6 +87,25 @@ fn prune_tree<'py>(
     Ok((to_branches(py, &tree), nodes(py, &kept)))
 }
 
+/// The tree rooted on an outgroup's branch, if it has one, or else at the midpoint; and for each
+/// node, the former one with the same clade or −1.
+#[pyfunction]
+fn root_tree<'py>(
+    py: Python<'py>,
+    branches: BorrowedBranches<'py>,
+    outgroup: Option<PyReadonlyArray1<'py, i64>>,
+) -> PyResult<Option<(Branches<'py>, Nodes<'py>)>> {
+    let tree = from_branches(&branches)?;
+    let place = match outgroup {
+        Some(tips) => tree.outgroup_branch(&positions(&tips)),
+        None => Some(tree.midpoint()),
+    };
+    let Some(place) = place else { return Ok(None) };
+    let (rooted, same) = tree.rooted_at(place).map_err(translate)?;
+    let same = same.iter().map(|node| node.map_or(-1, |node| node as i64));
+    Ok(Some((to_branches(py, &rooted), PyArray1::from_iter(py, same))))
+}
+
 #[pyfunction]
 fn simulate_tree<'py>(
     py: Python<'py>,
@@ -115,6 +136,8 @@ fn model(name: &str) -> Model {
     match name {
         "ou" => Model::OrnsteinUhlenbeck,
         "eb" => Model::EarlyBurst,
+        "kappa" => Model::Kappa,
+        "delta" => Model::Delta,
         _ => Model::Lambda,
     }
 }
@@ -226,6 +249,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(tree_preorder, module)?)?;
     module.add_function(wrap_pyfunction!(clade_sizes, module)?)?;
     module.add_function(wrap_pyfunction!(prune_tree, module)?)?;
+    module.add_function(wrap_pyfunction!(root_tree, module)?)?;
     module.add_function(wrap_pyfunction!(transform_tree, module)?)?;
     module.add_function(wrap_pyfunction!(estimate_transform, module)?)?;
     module.add_function(wrap_pyfunction!(simulate_tree, module)?)?;

@@ -35,6 +35,9 @@ def _shapes(study: Study) -> Iterator[str]:
 def _model(study: Study) -> Iterator[str]:
     fit, given, settings = study["fit"], study.given, study["anova"].settings
     yield f"We fitted the linear model {fit.formula} by {fit.settings['method']}."
+    if given["outgroup"] or given["root"] == "midpoint":
+        where = f"by {', '.join(given['outgroup'])}" if given["outgroup"] else "at its midpoint"
+        yield f"The tree was rooted {where}."
     if fit.dropped:
         yield f"It left out {counted(len(fit.dropped), 'specimen')} for lack of a value."
     if given["weights"]:

@@ -296,6 +296,7 @@ def as_field(given: Any, variable: str) -> Tree | Penalty:
     """A user's penalty, checked."""
     name = f"the penalty of {variable!r}"
     if isinstance(given, Tree):
+        given.check_rooted()
         given.check_lengths()
         given.check_invertible(given.lengths)
         return given

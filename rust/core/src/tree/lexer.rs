@@ -7,6 +7,8 @@ use crate::{Error, Result};
 pub(super) struct Lexer<'a> {
     text: &'a str,
     at: usize,
+    /// What the last `[&R]` or `[&U]` said, until a tree takes it.
+    pub rooted: Option<bool>,
 }
 
 pub(super) fn is_line_end(byte: u8) -> bool {
@@ -27,7 +29,7 @@ fn ends_word(byte: u8, stops: &[u8]) -> bool {
 
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, at: 0 }
+        Self { text, at: 0, rooted: None }
     }
 
     pub fn rest(&self) -> &'a str {
@@ -62,6 +64,9 @@ impl<'a> Lexer<'a> {
         for place in memchr::memchr2_iter(b'[', b']', bytes) {
             depth = if bytes[place] == b'[' { depth + 1 } else { depth - 1 };
             if depth == 0 {
+                if let [b'&', mark @ (b'R' | b'r' | b'U' | b'u')] = bytes[1..place].trim_ascii() {
+                    self.rooted = Some(mark.eq_ignore_ascii_case(&b'R'));
+                }
                 self.at += place + 1;
                 return Ok(());
             }

@@ -9,6 +9,7 @@ mod lexer;
 mod newick;
 mod nexus;
 mod read;
+mod rooting;
 mod simulate;
 mod sweep;
 mod symmetric;
@@ -18,6 +19,7 @@ pub use contrasts::Contrasts;
 pub use covariance::Covariance;
 pub use newick::{Labelled, write_newick};
 pub use read::{Entry, read};
+pub use rooting::Place;
 pub use simulate::{balanced, brownian, ladder, pure_birth};
 pub use transform::{Likelihood, Model};
 

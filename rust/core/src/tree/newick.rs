@@ -15,6 +15,8 @@ pub struct Labelled {
     pub labels: Vec<String>,
     /// Whether its text ended with the semicolon that shows it to be whole.
     pub terminated: bool,
+    /// Whether its text marks it as rooted or as unrooted, if either.
+    pub rooted: Option<bool>,
 }
 
 fn branch_length(lexer: &mut Lexer<'_>) -> Result<f64> {
@@ -34,6 +36,8 @@ pub(super) fn parse(lexer: &mut Lexer<'_>) -> Result<Labelled> {
     let (mut parents, mut lengths, mut labels) = (Vec::new(), Vec::<f64>::new(), Vec::new());
     let mut open: Vec<usize> = Vec::new();
     let mut after_whole_number = false;
+    lexer.peek()?;
+    let rooted = lexer.rooted;
     'nodes: loop {
         let mut node = parents.len();
         parents.push(open.last().copied().unwrap_or(0));
@@ -82,7 +86,7 @@ pub(super) fn parse(lexer: &mut Lexer<'_>) -> Result<Labelled> {
     if !terminated && lexer.peek()?.is_some() {
         return Err(lexer.error("expected ';', since every '(' has been closed"));
     }
-    Ok(Labelled { tree: Tree::new(parents, lengths)?, labels, terminated })
+    Ok(Labelled { tree: Tree::new(parents, lengths)?, labels, terminated, rooted })
 }
 
 /// Newick text that reads back to the same labels and the same bits.

@@ -75,7 +75,8 @@ pub(super) fn read(mut lexer: Lexer<'_>, trees: &mut Collector<'_>) -> Result<()
             ("", word) if !word.is_empty() => continue,
             (_, "taxlabels") => names.read_taxa(&mut lexer)?,
             ("trees", "translate") => names.read_translation(&mut lexer)?,
-            ("trees", "tree" | "utree") => {
+            ("trees", command @ ("tree" | "utree")) => {
+                lexer.rooted = (command == "utree").then_some(false);
                 lexer.eat(b'*')?;
                 let name = lexer.label(b"=;(")?;
                 if !lexer.eat(b'=')? {

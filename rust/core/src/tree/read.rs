@@ -29,6 +29,7 @@ impl Collector<'_> {
             lexer.skip_command()?;
             None
         };
+        lexer.rooted = None;
         self.entries.push(Entry { name, tree });
         Ok(self.entries.last_mut().and_then(|entry| entry.tree.as_mut()))
     }

@@ -16,6 +16,10 @@ pub enum Model {
     OrnsteinUhlenbeck,
     /// The rate at time `t` is `exp(r t)`.
     EarlyBurst,
+    /// Pagel's κ raises each branch length to a power. Branches without length stay so.
+    Kappa,
+    /// Pagel's δ raises each node's depth to a power, and keeps the height.
+    Delta,
 }
 
 /// What an estimate of a model's parameter maximises.
@@ -40,6 +44,12 @@ impl Model {
             new.lengths[node] = match self {
                 Self::Lambda if children[node] == 0 => length + (1.0 - value) * start,
                 Self::Lambda => value * length,
+                Self::Kappa | Self::Delta if length == 0.0 => 0.0,
+                Self::Kappa => length.powf(value),
+                Self::Delta => {
+                    let shrinking = -(value * (-length / depths[node]).ln_1p()).exp_m1();
+                    height * (depths[node] / height).powf(value) * shrinking
+                }
                 _ if value == 0.0 => length,
                 Self::EarlyBurst => (value * start).exp() * (value * length).exp_m1() / value,
                 Self::OrnsteinUhlenbeck => {
@@ -58,6 +68,8 @@ impl Model {
             Self::Lambda => &[0.0, 0.1, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99, 1.0],
             Self::OrnsteinUhlenbeck => &[0.0, 0.25, 1.0, 2.0, 4.0, 8.0, 16.0, 40.0, 100.0, 250.0],
             Self::EarlyBurst => &[-12.0, -8.0, -5.0, -3.0, -2.0, -1.0, -0.4, 0.0],
+            Self::Kappa => &[0.0, 0.2, 0.4, 0.6, 0.8, 1.0],
+            Self::Delta => &[0.01, 0.1, 0.3, 0.6, 1.0, 1.5, 2.0, 3.0],
         }
     }
 
@@ -75,7 +87,8 @@ impl Model {
         control: &Control,
     ) -> Result<f64> {
         let both = concatenate![Axis(1), design, response].as_standard_layout().into_owned();
-        let unit = if self == Self::Lambda { 1.0 } else { tree.height() };
+        let is_rate = matches!(self, Self::OrnsteinUhlenbeck | Self::EarlyBurst);
+        let unit = if is_rate { tree.height() } else { 1.0 };
         let objective = |value: f64| {
             let (new, scales) = self.apply(tree, value / unit);
             let deviance = control.check().and_then(|()| {
@@ -89,6 +102,11 @@ impl Model {
         let grid = self.grid();
         let values: Vec<f64> = grid.iter().map(|&value| objective(value)).collect();
         let best = (0..grid.len()).min_by(|&a, &b| values[a].total_cmp(&values[b])).unwrap_or(0);
+        // On a star tree every value fits alike, and rounding must not choose among them.
+        if values.iter().all(|value| value - values[best] < 1e-9) {
+            control.check()?;
+            return Ok(if is_rate { 0.0 } else { 1.0 });
+        }
         let bounds = (grid[best.saturating_sub(1)], grid[(best + 1).min(grid.len() - 1)]);
         let refined = minimize_scalar(objective, bounds, 1e-7);
         let found = if objective(refined) < values[best] - 1e-9 { refined } else { grid[best] };
