@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,9 +14,10 @@ from phenokit.data import Ids, as_floats, check_unique
 from phenokit.data.frames import as_column, index_ids, is_frame, is_pandas
 from phenokit.data.ids import as_ids
 from phenokit.errors import InputError, listing
+from phenokit.genomics.letters import allele_counts, copies, is_marker
+from phenokit.genomics.plink import Plink
 
 CORE_TYPES = (np.int8, np.float32, np.float64)
-PLINK_SUFFIXES = (".bed", ".bim", ".fam")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class Markers:
         )
 
 
-def _from_frame(frame: Any) -> Markers:
+def _from_frame(frame: Any, ploidy: int) -> Markers:
     import narwhals as nw
 
     names, ids = list(frame.columns), index_ids(frame)
@@ -66,75 +66,67 @@ def _from_frame(frame: Any) -> Markers:
     else:
         frame = nw.from_native(frame, eager_only=True)
         is_text = [not (kind.is_numeric() or kind == nw.Boolean) for kind in frame.schema.dtypes()]
+
+    def values(columns: list[int], kind: type) -> Any:
+        if is_pandas(frame):
+            return frame.iloc[:, columns].to_numpy(kind, na_value=np.nan)
+        return frame[:, columns].to_numpy()
+
     keys = [i for i, name in enumerate(names) if str(name).casefold() == "id"][:1]
-    keys = keys or [0] * (is_text[:1] == [True] and (ids is None or frame.index.name is None))
+    if not keys and is_text[:1] == [True] and (ids is None or frame.index.name is None):
+        keys = [] if any(is_text[1:]) and is_marker(values([0], object)[:, 0], ploidy) else [0]
     for key in keys:
         ids = as_ids(
             frame.iloc[:, key] if is_pandas(frame) else as_column(frame[:, key].to_numpy())
         )
     kept = [i for i in range(len(names)) if i not in keys]
-    if text := [names[i] for i in kept if is_text[i]]:
+    own = [names[i] for i in kept]
+    text, numeric = ([i for i in kept if is_text[i] == kind] for kind in (True, False))
+    if not text:
+        return Markers(len(frame), ids, own, lambda columns: values(kept[columns], np.float64))
+    if len(numeric) > len(text) and not np.isnan(values(numeric[:100], np.float64)).all():
         raise InputError(
-            f"markers must be allele counts, but the columns {listing(text)} are not numeric; "
-            "recode calls such as 'AT' as 0, 1 and 2, with NaN where one is missing"
+            f"the markers are allele counts, but the columns {listing([names[i] for i in text])} "
+            "are not numeric; drop them, or recode them as counts with NaN for a missing call"
         )
 
     def block(columns: slice) -> Any:
-        if is_pandas(frame):
-            return frame.iloc[:, kept[columns]].to_numpy(np.float64, na_value=np.nan)
-        return frame[:, kept[columns]].to_numpy()
+        return allele_counts(values(kept[columns], object), own[columns], ploidy)
 
-    return Markers(len(frame), ids, [names[i] for i in kept], block)
+    return Markers(len(frame), ids, own, block)
 
 
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, OSError) as error:
-        raise InputError(
-            f"cannot read {path} with its .bim and .fam: {error}; "
-            "write the three again with plink --make-bed"
-        ) from None
-
-
-def _from_plink(given: Path) -> Markers:
-    stem = given.with_suffix("") if given.suffix in PLINK_SUFFIXES else given
-    bed, *_ = paths = [Path(f"{stem}{suffix}") for suffix in PLINK_SUFFIXES]
-    if absent := [str(path) for path in paths if not path.is_file()]:
-        raise InputError(
-            f"PLINK markers need a .bed, a .bim and a .fam, but there is no {listing(absent)}; "
-            "for a table of counts, pass read_table(path)"
+def _from_array(given: Any, ploidy: int) -> Markers:
+    array = given if isinstance(given, np.ndarray) else np.array(given, object)
+    if array.ndim != 2:
+        raise InputError(f"markers must be (lines, markers); got shape {array.shape}")
+    names = range(array.shape[1])
+    sample = array.flat[:10_000] if array.dtype.kind in "OU" else ()
+    if any(isinstance(call, str) and any(copies(call, ploidy) or ()) for call in sample):
+        return Markers(
+            len(array), None, names, lambda own: allele_counts(array[:, own], names[own], ploidy)
         )
-    try:
-        from bed_reader import open_bed
-    except ImportError as error:
-        raise ImportError("PLINK files need bed-reader: pip install 'phenokit[plink]'") from error
-    with _naming(bed):
-        # Only the names are read, so that a phenotype or a position of any form does no harm.
-        unused = ("father", "mother", "sex", "pheno", "cm_position", "bp_position")
-        reader = open_bed(bed, properties=dict.fromkeys(unused), num_threads=1)
-        ids, names = as_ids(reader.iid), as_ids(reader.sid)
-        if len(set(ids)) < len(ids):
-            ids = tuple(f"{family}_{own}" for family, own in zip(reader.fid, ids, strict=True))
-
-    def block(columns: slice) -> Any:
-        with _naming(bed):
-            return reader.read(np.s_[:, columns], dtype="float32", order="C")
-
-    return Markers(len(ids), ids, names, block)
+    return Markers(len(array), None, names, lambda own: array[:, own])
 
 
-def as_markers(markers: Any, ids: Sequence[Any] | None) -> Markers:
+def _from_plink(path: Path, chromosomes: Sequence[Any] | None) -> Markers:
+    files = Plink.open(path)
+    kept = files.markers_on(chromosomes)
+    names = [files.names[marker] for marker in kept.tolist()]
+    return Markers(len(files.ids), files.ids, names, lambda columns: files.counts(kept[columns]))
+
+
+def as_markers(
+    markers: Any, ids: Sequence[Any] | None, ploidy: int, chromosomes: Sequence[Any] | None
+) -> Markers:
     if isinstance(markers, str | os.PathLike):
-        found = _from_plink(Path(markers).expanduser())
-    elif is_frame(markers):
-        found = _from_frame(markers)
+        found = _from_plink(Path(markers).expanduser(), chromosomes)
+    elif chromosomes is not None:
+        raise InputError(
+            "only PLINK files have chromosomes; choose the columns of a table yourself"
+        )
     else:
-        array = markers if isinstance(markers, np.ndarray) else as_floats(markers, "markers")
-        if array.ndim != 2:
-            raise InputError(f"markers must be (lines, markers); got shape {array.shape}")
-        found = Markers(len(array), None, range(array.shape[1]), lambda own: array[:, own])
+        found = _from_frame(markers, ploidy) if is_frame(markers) else _from_array(markers, ploidy)
     if ids is not None:
         if found.ids is not None:
             raise InputError("the markers have ids of their own; drop ids=")

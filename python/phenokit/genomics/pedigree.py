@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
+from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,14 +12,21 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Ids, as_dataset, check_unique
 from phenokit.data.ids import as_ids, id_text
-from phenokit.errors import InputError, listing
+from phenokit.errors import InputError, listing, warn
 from phenokit.genomics.relationship import check_lines, labelled
 
 if TYPE_CHECKING:
     import pandas as pd
 
 BLANK = {"", "nan", "none", "<na>"}
-UNKNOWN_PARENT = BLANK | {"0", "na", "null", ".", "-", "?", "unknown"}
+# Zeros; negative numbers, which breeders' programs use for unknown parents and their groups; signs
+# alone; and words. OP is open pollination.
+UNKNOWN_PARENT = re.compile(
+    r"0+(\.0*)?|[-\u2212]\d+(\.\d*)?|[\W_]+|\W*(n\W?[adnk]|null|nil|none|missing|founder|base|wild"
+    r"|op|open(\W?pollinated)?|not\W?(known|recorded|available)|unassigned|u/k"
+    r"|(sire|dam)?[\W_]?(unk|unkn|unkown|unknown)[\W_]?(sire|dam|parent|male|female|m|f)?)\W*",
+    re.IGNORECASE,
+)
 PEDIGREE_COLUMNS = {
     "id": ("id", "line", "animal", "individual", "progeny", "offspring"),
     "sire": ("sire", "father", "parent1", "male"),
@@ -48,12 +58,45 @@ def _unpadded(text: str) -> str:
     return text.casefold().lstrip("0")
 
 
-def _founders(parents: dict[str, Any], listed: dict[str, int]) -> dict[str, Any]:
+def _unknown_codes(texts: list[str], listed: dict[str, int]) -> set[str]:
+    """Among the sires and dams, in turn, the labels that stand for an unknown parent."""
+    parents, pairs = set(texts), list(zip(texts[::2], texts[1::2], strict=True))
+    selfed = Counter(sire for sire, dam in pairs if sire == dam)
+    codes = {x for x in parents if x.casefold() in BLANK or UNKNOWN_PARENT.fullmatch(x)}
+    for code in (x for x in sorted(codes) if x in listed):
+        is_placeholder = code.casefold().startswith("unk") or not re.search(r"\w", code)
+        if is_placeholder or code in pairs[listed[code]] or (code in selfed and len(codes) == 1):
+            raise InputError(
+                f"{code} is both a line and an unknown parent; drop its row or, if it is a line, "
+                "give the codes of unknown parents as missing=[...]"
+            )
+        codes.remove(code)
+    unlisted = {x for x in parents - codes if x not in listed}
+    # A run of nines is a code where no id comes near it.
+    nines = {x for x in unlisted if re.fullmatch(r"9{2,18}", x)}
+    numbers = (x for x in (*listed, *(unlisted - nines)) if x.isdecimal() and len(x) < 19)
+    highest = max(map(int, numbers), default=0) if nines else 0
+    codes |= {x for x in nines if x in selfed or (len(x) > 2 and int(x) > 2 * highest)}
+    for label in (x for x in sorted(unlisted - codes) if selfed[x] > 1):
+        problem = (
+            f"{label!r} has no row, and is both parents of {selfed[label]} lines. If it stands for "
+            f"an unknown parent, give missing=[{label!r}]; if it was selfed, give it a row"
+        )
+        # Such a label stands where the unknown parents of a crossed pedigree's founders belong.
+        if not codes and len(pairs) > selfed.total():
+            raise InputError(problem)
+        warn(problem)
+    return codes
+
+
+def _founders(
+    parents: dict[str, Any], listed: dict[str, int], codes: Container[str]
+) -> dict[str, Any]:
     """Of the parents' labels by their text, those that are known but have no row."""
     founders = {
         text: int(label) if isinstance(label, float) and label % 1 == 0 else label
         for text, label in parents.items()
-        if text not in listed and text.casefold() not in UNKNOWN_PARENT
+        if text not in listed and text not in codes
     }
     similar = {_unpadded(text): text for text in listed} if founders else {}
     for text in founders:
@@ -66,17 +109,25 @@ def _founders(parents: dict[str, Any], listed: dict[str, int]) -> dict[str, Any]
 
 
 def pedigree_relationship(
-    pedigree: Any, *, id: str | None = None, sire: str | None = None, dam: str | None = None
+    pedigree: Any,
+    *,
+    id: str | None = None,
+    sire: str | None = None,
+    dam: str | None = None,
+    missing: Sequence[Any] | None = None,
 ) -> pd.DataFrame:
     """The additive relationship matrix A, whose diagonal is 1 plus the inbreeding coefficient.
 
     Parameters
     ----------
     pedigree : frame or dict
-        One row a line, in any order, with its two parents. An unknown parent is missing or 0. A
-        parent without a row of its own is a founder, and comes last in the result.
+        One row a line, in any order, with its two parents. An unknown parent is empty or has a
+        usual code, such as `0`, `*`, `-9` or `UNK`. Any other parent without a row of its own is a
+        founder, and comes last in the result.
     id, sire, dam : str, optional
         The columns, if they have no usual name and are not the only three.
+    missing : sequence, optional
+        The codes of an unknown parent, in place of the usual ones. An empty cell always is one.
 
     Examples
     --------
@@ -93,9 +144,14 @@ def pedigree_relationship(
         check_unique(own, "the pedigree")
     given = [parent for pair in zip(sires, dams, strict=True) for parent in pair]
     texts = list(map(id_text, given))
-    if "0" in position and "0" in texts[2 * position["0"] :][:2]:
-        raise InputError("0 is both a line and an unknown parent; leave unknown parents empty")
-    founders = _founders(dict(zip(texts, given, strict=True)), position)
+    if missing is None:
+        codes = _unknown_codes(texts, position)
+    else:
+        codes = set(map(id_text, [missing] if np.isscalar(missing) else missing))
+        if both := sorted(codes & position.keys()):
+            raise InputError(f"{listing(both)} is both a line and in missing=; drop its row")
+        codes |= {text for text in set(texts) if text.casefold() in BLANK}
+    founders = _founders(dict(zip(texts, given, strict=True)), position, codes)
     position |= {text: row for row, text in enumerate(founders, len(own))}
     labels = (*own, *founders.values())
     check_lines(len(labels), "a pedigree")

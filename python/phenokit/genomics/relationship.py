@@ -43,6 +43,7 @@ def genomic_relationship(
     max_missing: float = 1.0,
     ploidy: int = 2,
     ids: Sequence[Any] | None = None,
+    chromosomes: Sequence[Any] | None = None,
 ) -> pd.DataFrame:
     """The genomic relationship matrix G of VanRaden (2008).
 
@@ -50,7 +51,8 @@ def genomic_relationship(
     ----------
     markers : array, frame or path
         Allele counts or dosages from 0 to `ploidy`, one row a line, with NaN for a missing call;
-        or the path of a PLINK `.bed` file. A missing call counts as the marker's mean.
+        calls in letters, such as `AT` or `A/T`; or the path of a PLINK `.bed` file. A missing call
+        counts as the marker's mean.
     method : {1, 2}
         1 divides the centred counts' products by their summed variances. 2 scales each marker by
         its own variance, which gives rare alleles more weight.
@@ -60,6 +62,8 @@ def genomic_relationship(
     ploidy : int
     ids : sequence, optional
         Names for the rows of an array.
+    chromosomes : sequence, optional
+        Those of a PLINK file that count. By default all but the sex chromosomes and MT.
 
     Returns
     -------
@@ -78,7 +82,7 @@ def genomic_relationship(
         number_from("min_maf", min_maf, 0, 0.5),
         number_from("max_missing", max_missing, 0, 1),
     )
-    source = as_markers(markers, ids)
+    source = as_markers(markers, ids, options[0], chromosomes)
     lines, count = source.lines, len(source.names)
     check_lines(lines, "markers")
     # Rows that lie a power of two apart would compete for the same places in the cache.
