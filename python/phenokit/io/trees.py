@@ -1,7 +1,9 @@
 """Trees in Newick and NEXUS files."""
 
-from phenokit.errors import InputError
-from phenokit.io.files import PathLike, naming_file, read_text, write_text
+from collections import Counter
+
+from phenokit.errors import InputError, check_choice, listing
+from phenokit.io.files import PathLike, as_path, naming_file, read_text, write_text
 from phenokit.tree.tree import Tree, check_tree, parse_trees
 
 
@@ -28,6 +30,47 @@ def read_trees(path: PathLike) -> list[Tree]:
         return parse_trees(read_text(path), None, None)[1]
 
 
-def write_tree(tree: Tree, path: PathLike) -> None:
-    """Write a tree as Newick, with every digit of its branch lengths."""
-    write_text(path, check_tree(tree).to_newick() + "\n")
+def _token(name: str) -> str:
+    """A name as one word of NEXUS, in which a bare underscore would stand for a space."""
+    plain = name.isascii() and name.replace(".", "").isalnum()
+    return name if plain else "'" + name.replace("'", "''") + "'"
+
+
+def _nexus_text(tree: Tree) -> str:
+    spellings = Counter(tip.lower() for tip in tree.tips)
+    if alike := [tip for tip in tree.tips if spellings[tip.lower()] > 1]:
+        raise InputError(f"NEXUS cannot tell {listing(alike)} apart; rename them, or write Newick")
+    numbers = {tip: str(number) for number, tip in enumerate(tree.tips, 1)}
+    newick = tree.rename(numbers).to_newick()
+    lines = [
+        "#NEXUS",
+        "BEGIN TAXA;",
+        f"\tDIMENSIONS NTAX={len(tree)};",
+        "\tTAXLABELS",
+        *(f"\t\t{_token(tip)}" for tip in tree.tips),
+        "\t;",
+        "END;",
+        "BEGIN TREES;",
+        "\tTRANSLATE",
+        ",\n".join(f"\t\t{number} {_token(tip)}" for tip, number in numbers.items()),
+        "\t;",
+        f"\tTREE {_token(tree.name or 'tree1')} = {'[&R] ' * newick.startswith('(')}{newick}",
+        "END;",
+    ]
+    return "\n".join(lines)
+
+
+def write_tree(tree: Tree, path: PathLike, format: str | None = None) -> None:
+    """Write a tree, with every digit of its branch lengths.
+
+    Parameters
+    ----------
+    tree : Tree
+    path : path
+    format : {"newick", "nexus"}, optional
+        By default NEXUS for a name that ends in `.nex`, `.nexus` or `.nxs`, and else Newick.
+    """
+    check_choice("format", format, [None, "newick", "nexus"])
+    tree, suffix = check_tree(tree), as_path(path).suffix.lower()
+    as_nexus = suffix in (".nex", ".nexus", ".nxs") if format is None else format == "nexus"
+    write_text(path, (_nexus_text(tree) if as_nexus else tree.to_newick()) + "\n")

@@ -13,6 +13,7 @@ mod rooting;
 mod simulate;
 mod sweep;
 mod symmetric;
+mod taxa;
 mod transform;
 
 pub use contrasts::Contrasts;
