@@ -43,3 +43,48 @@ def test_obj_with_textures_groups_and_quads(save):
 def test_damage_is_refused(save, text):
     with pytest.raises(pk.InputError, match=r"sample\.txt"):
         pk.read_mesh(save(text))
+
+
+TRIANGLE = "v 1 0 0\nv 0 2 0\nv 0 0 3\nf 1 2 3\n"
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_obj_statements(save, ending):
+    part = "# from C:\\scans\\\n  v {0} 0 0 # tip\nv {0} 2 0 1 0 0\n"
+    part += "v {0} 0 \\\n3\nf -3//1 -2//1 \\\n-1//1\n"
+    mesh = pk.read_mesh(save((part.format(1) + part.format(5)).replace("\n", ending)))
+    assert mesh.faces.tolist() == [[0, 1, 2], [3, 4, 5]]
+    assert mesh.vertices[3:].tolist() == [[5, 0, 0], [5, 2, 0], [5, 0, 3]]
+
+
+@pytest.mark.parametrize("line", ["f 0 1 2", "f -4 1 2", "f 1 2", "v 1 2", "v 1 2 x"])
+def test_a_faulty_obj_line_is_named(save, line):
+    with pytest.raises(pk.InputError, match="line 5"):
+        pk.read_mesh(save(TRIANGLE + line))
+
+
+@pytest.mark.parametrize("unit", ["10.000000 mm", "1 cm", "1e4 µm"])
+def test_an_obj_that_states_its_unit_comes_in_millimetres(save, unit):
+    path = save(f"# vertex coordinates are measured in units, where 1 unit = {unit}\n{TRIANGLE}")
+    assert pk.read_mesh(path).vertices.max() == 30
+    assert pk.read_mesh(path, scale=False).vertices.max() == 3
+
+
+def test_an_unknown_unit_is_refused(save):
+    with pytest.raises(pk.InputError, match="scale=False"):
+        pk.read_mesh(save(f"# 1 unit = 1 furlong\n{TRIANGLE}"))
+
+
+@pytest.mark.parametrize("kind", ["ply", "stl_ascii", "obj"])
+def test_free_text_may_be_in_any_encoding(save, kind):
+    ball = trimesh.creation.icosphere(1)
+    content = ball.export(file_type=kind)
+    content = content if isinstance(content, bytes) else content.encode()
+    note = "Schädel, element vertex 9".encode("cp1252")
+    old, new = {
+        "ply": (b"element", b"comment " + note + b"\nelement"),
+        "stl_ascii": (b"solid", b"solid " + note),
+        "obj": (b"v ", b"g " + note + b"\nv "),
+    }[kind]
+    mesh = pk.read_mesh(save(content.replace(old, new, 1)))
+    assert_allclose(mesh.vertices[mesh.faces], ball.triangles, atol=1e-6)

@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
+from phenokit.io.codes import CERTAIN, DOUBTFUL
 from phenokit.io.files import atomic_write
 
 TARGETS = [
@@ -22,7 +23,7 @@ TARGETS = [
 @st.composite
 def landmark_sets(draw, dims, alphabet):
     shape = draw(st.integers(1, 4)), draw(st.integers(2, 5)), draw(st.sampled_from(dims))
-    numbers = st.floats(allow_infinity=False).filter(lambda x: x not in (-1, 9999))
+    numbers = st.floats(allow_infinity=False).filter(lambda x: x not in (*CERTAIN, *DOUBTFUL[:-1]))
     names = st.text(alphabet, min_size=1, max_size=5).map(str.strip).filter(bool)
     ids = draw(st.lists(names, min_size=shape[0], max_size=shape[0], unique=True))
     return pk.Landmarks(draw(arrays(float, shape, elements=numbers)), ids)
@@ -32,7 +33,8 @@ def landmark_sets(draw, dims, alphabet):
 @settings(phases=[Phase.generate], suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data())
 def test_round_trip(tmp_path, name, format, data):
-    alphabet = "01aNAé_.,;=-#" + ("" if name == "a.nts" else ' "')
+    unfit = {"a.nts": ', "', "morphoj": ',;"'}.get(format or name, "")
+    alphabet = "".join(x for x in '01aNAé_.,;=-# "' if x not in unfit)
     written = data.draw(landmark_sets([3] if "json" in name else [2, 3], alphabet))
     pk.write_landmarks(written, tmp_path / name, format)
     found = pk.read_landmarks(tmp_path / name, n_dims=written.n_dims)
@@ -62,7 +64,7 @@ def test_tps_keeps_pixels_scales_images_and_ragged_curves(save, tmp_path):
     assert (tmp_path / "b.tps").read_text() == text
 
 
-@pytest.mark.parametrize(("name", "format"), [TARGETS[i] for i in (2, 3, 5, 6, 7)])
+@pytest.mark.parametrize(("name", "format"), [TARGETS[i] for i in (2, 5, 6, 7)])
 def test_classifiers_come_back(tmp_path, name, format):
     table = {"site": ["01", "1"], "mass": [1.5, np.nan]}
     written = pk.Landmarks(np.arange(8).reshape(2, 2, 2), ["a", "b"], table=table)

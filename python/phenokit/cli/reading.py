@@ -15,6 +15,8 @@ landmark_options = together(
     ),
     click.option("--id-column", metavar="NAME", help="The landmark file's ids, such as image."),
     click.option("--landmark-column", metavar="NAME", help="The landmarks of a long table."),
+    click.option("--labels", metavar="A,B,...", help="The landmarks of a wide table."),
+    click.option("--frame", type=click.Choice(["RAS", "LPS"]), help="Of points in 3D."),
     click.option("--missing", type=float, help="The coordinates of a missing landmark."),
     click.option("--scale", type=float, help="Units per pixel, for specimens without SCALE."),
     click.option("--unscaled", is_flag=True, help="Ignore SCALE, keeping sizes in pixels."),
@@ -34,8 +36,9 @@ def read_landmarks(source: Any, given: dict[str, Any], script: Script | None = N
     counts = (given["resample"] or "").split(",")
     if given["resample"] is not None and not all(n.strip().isdecimal() for n in counts):
         raise click.UsageError("--resample takes whole numbers, such as 20 or 20,35")
-    names = ("n_dims", "id_column", "landmark_column", "missing", "match")
+    names = ("n_dims", "id_column", "landmark_column", "missing", "frame", "match")
     options = {name: given[name] for name in names}
+    options["labels"] = given["labels"] and given["labels"].split(",")
     options["scale"] = False if given["unscaled"] else given["scale"]
     with warnings.catch_warnings():
         if given["drop_empty"] or given["resample"]:

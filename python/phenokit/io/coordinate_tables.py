@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from phenokit.data import Floats
-from phenokit.errors import listing
+from phenokit.errors import InputError, listing
+from phenokit.io.codes import strays
 from phenokit.io.columns import Columns, is_missing_number
 from phenokit.io.grid import Grid, is_number
 from phenokit.io.headers import (
     LANDMARK,
     SPECIMEN,
+    Layout,
+    across_layout,
     axis_columns,
+    header_unit,
     in_numeric_order,
     named_column,
     numbered_columns,
@@ -52,6 +57,8 @@ def _wide(
     key = _id_column(columns, others) if wanted is None else find_column(names, wanted)
     table = {names[i]: columns.values(i) for i in others if i != key}
     ids = None if key is None else columns.required(key)
+    if unit := header_unit([names[column] for column in used]):
+        table = {"units": [unit] * len(coords)} | table
     return Landmarks(request.blank(coords), ids, table=table, **more)
 
 
@@ -107,22 +114,58 @@ def _headless(grid: Grid, request: Request) -> Landmarks:
     return Landmarks(request.blank(coords), names)
 
 
+def _without_strays(layout: Layout, coords: Floats, request: Request) -> Layout:
+    """The named pairs of columns that are landmarks, as opposed to places where specimens were."""
+    labels = list(layout)
+    # One of a numbered series is a landmark, however it behaves.
+    far, loose = (
+        [labels[i] for i in found if not labels[i][-1].isdecimal()] for found in strays(coords)
+    )
+    if loose:
+        raise InputError(
+            f"the coordinates of {listing(loose)} do not move with the other landmarks, and may "
+            "be places on a map; say which are landmarks with labels=[...]"
+        )
+    if far:
+        request.remarks.append(
+            f"{listing(far)} lie far from the specimens, and were read as columns of the table; "
+            "labels=[...] says which are landmarks"
+        )
+    return {label: axes for label, axes in layout.items() if label not in far}
+
+
+def _coordinates(columns: Columns, layout: Layout) -> tuple[list[int], Floats]:
+    used = [column for axes in layout.values() for column in axes]
+    return used, columns.coordinates(used).reshape(len(columns.lines), len(layout), -1)
+
+
+def _across(columns: Columns, layout: Layout, request: Request) -> Landmarks:
+    used, coords = _coordinates(columns, layout)
+    labels = columns.texts(0) if 0 not in used else None
+    return Landmarks(request.blank(coords.transpose(1, 0, 2)), layout, labels=labels)
+
+
 def _headed(grid: Grid, request: Request) -> Landmarks | None:
     columns = Columns(grid, request.decimal)
-    layout = wide_layout(columns.names)
+    layout = wide_layout(columns.names, request.labels)
     if len(layout) < 2 and (axes := axis_columns(columns.names)):
         return read_long(columns, axes, request)
     if len(layout) == 1 and (request.landmark_column or named_column(columns.names, LANDMARK)):
         return read_long(columns, next(iter(layout.values())), request)
+    if not layout and (specimens := across_layout(columns.names)):
+        return _across(columns, specimens, request)
     if not layout:
         return _interleaved(columns, request) or read_slicer_table(columns, request)
-    used = [column for axes in layout.values() for column in axes]
-    coords = columns.coordinates(used).reshape(len(grid.rows), len(layout), -1)
+    used, coords = _coordinates(columns, layout)
     counting = list(layout) in ([str(i + base) for i in range(len(layout))] for base in (0, 1))
     if _specimens_run_across(columns, used, coords, named=not counting):
         request.remarks.append("the table was read with specimens across and landmarks down")
-        labels = columns.texts(0) if 0 not in used else None
-        return Landmarks(request.blank(coords.transpose(1, 0, 2)), layout, labels=labels)
+        return _across(columns, layout, request)
+    if not counting and request.labels is None and len(layout) > 3:
+        # Codes for missing points must not make a landmark seem far off.
+        measured = replace(request, remarks=[]).blank(coords.copy())
+        layout = _without_strays(layout, measured, request)
+        used, coords = _coordinates(columns, layout)
     return _wide(columns, used, coords, request, labels=None if counting else layout)
 
 
@@ -201,17 +244,16 @@ def coordinate_table(landmarks: Landmarks, format: str) -> pd.DataFrame:
         labels is None
         or not all(labels)
         or in_numeric_order(list(dict.fromkeys(labels))) != list(labels)
+        or format == "morphoj"
     ):
         labels = None
     if format == "long":
         values = pd.DataFrame(coords.reshape(-1, k), columns=list(axes))
         points = np.arange(1, p + 1) if labels is None else np.array(labels, object)
         values.insert(0, "landmark", np.tile(points, n))
-    elif format == "morphoj":
-        kind = "ProcCoord" if landmarks.size_problem == LOST_SIZE else "RawCoord"
-        values = pd.DataFrame(
-            coords.reshape(n, -1), columns=[f"{kind}{i + 1}" for i in range(p * k)]
-        )
+    elif format == "morphoj" and landmarks.size_problem == LOST_SIZE:
+        names = [f"ProcCoord{i + 1}" for i in range(p * k)]
+        values = pd.DataFrame(coords.reshape(n, -1), columns=names)
     else:
         names = [f"{labels[j]}_{a}" if labels else f"{a}{j + 1}" for j in range(p) for a in axes]
         values = pd.DataFrame(coords.reshape(n, -1), columns=names)

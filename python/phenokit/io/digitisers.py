@@ -10,6 +10,7 @@ from phenokit.data import Floats
 from phenokit.errors import InputError, listing
 from phenokit.io.files import with_newlines
 from phenokit.io.request import Request, check_count, count_at, numbered_lines, point_at
+from phenokit.io.units import unit_name
 from phenokit.shape.landmarks import Landmarks
 
 PTS_SIGNATURE = re.compile(r"\A\s*Version[ \t]+1\.0\s+\d+\s", re.IGNORECASE)
@@ -18,6 +19,9 @@ MESHLAB_SIGNATURE = re.compile(r"<(!DOCTYPE )?PickedPoints")
 AMIRA_SIGNATURE = re.compile(r"\A\s*#\s*(AmiraMesh|Avizo|HyperMesh)")
 
 _NO_POINTS = "the file holds no points; place the landmarks and save it again"
+# The `stored_frame` of points in the coordinates of their mesh or scan, which has no named frame.
+MODEL_FRAME = "model"
+_ON_MODEL = {"stored_frame": [MODEL_FRAME]}
 _MISSING = np.full(3, np.nan)
 
 
@@ -39,11 +43,12 @@ def read_pts(text: str, request: Request) -> Landmarks:
         labels=labels if labelled else None,
         curves=curves.values(),
         curve_names=list(curves) or None,
+        table=_ON_MODEL,
     )
 
 
 def read_checkpoint(text: str, request: Request) -> Landmarks:
-    section, declared, table = "", None, {}
+    section, declared, table = "", None, dict(_ON_MODEL)
     found: dict[int, tuple[Floats, str]] = {}
     lines = numbered_lines(with_newlines(text))
     for number, line in lines:
@@ -55,7 +60,7 @@ def read_checkpoint(text: str, request: Request) -> Landmarks:
         elif key == "NumberOfPoints":
             declared = number, count_at(number, value, "points")
         elif key == "Units" and value.strip():
-            table["units"] = [value.strip()]
+            table["units"] = [unit_name(value)]
         elif key.isdecimal():
             numbers, _, label = value.partition('"')
             fields, slot = numbers.split(), count_at(number, key, "the point")
@@ -103,7 +108,8 @@ def read_meshlab(text: str, request: Request) -> Landmarks:
         raise InputError(f"line {error.lineno}: {problem} in the XML; restore the file") from None
     if not points:
         raise InputError(_NO_POINTS)
-    return Landmarks(request.blank(np.array(points))[None], labels=labels if any(labels) else None)
+    coords = request.blank(np.array(points))[None]
+    return Landmarks(coords, labels=labels if any(labels) else None, table=_ON_MODEL)
 
 
 def read_amira(text: str, request: Request) -> Landmarks:
@@ -115,7 +121,7 @@ def read_amira(text: str, request: Request) -> Landmarks:
         raise InputError("the Amira file has no 'define Markers'; save a landmark set")
     line = text.count("\n", 0, declared.start()) + 1
     wanted = re.findall(r"Markers\s*\{\s*\w+\[3\]\s*Coordinates\d*\s*\}\s*=?\s*@(\d+)", text)
-    head, *pieces = re.split(r"^[ \t]*@(\d+)[ \t]*$", text, flags=re.MULTILINE)
+    head, *pieces = re.split(r"^[ \t]*@(\d+)[ \t]*(?:#.*)?$", text, flags=re.MULTILINE)
     sets, first_line = [], head.count("\n") + 1
     for number, body in zip(pieces[::2], pieces[1::2], strict=True):
         if number in (wanted or ["1"]):
@@ -127,4 +133,7 @@ def read_amira(text: str, request: Request) -> Landmarks:
     check_count(line, int(n_sets[1]) if n_sets else len(wanted) or 1, len(sets), "sets of markers")
     if not int(declared[1]) or not sets:
         raise InputError(_NO_POINTS)
-    return Landmarks(request.blank(np.array(sets)))
+    table = {"stored_frame": [MODEL_FRAME] * len(sets)}
+    if unit := re.search(r'\bUnits\s*\{[^{}]{0,1000}?\bCoordinates\s+"?([^\s",}][^\n",}]*)', head):
+        table["units"] = [unit_name(unit[1])] * len(sets)
+    return Landmarks(request.blank(np.array(sets)), table=table)

@@ -97,6 +97,10 @@ def read_content(content: bytes, format: str | None, request: Request) -> tuple[
             landmarks = _read_table(text, request)
         else:
             landmarks = _DIGITISED[format][1](text.decode(), request)
+    if request.labels is not None and format != "table":
+        raise InputError(
+            "labels= chooses the columns of a table; here, select landmarks[:, labels]"
+        )
     if request.n_dims not in (None, landmarks.n_dims):
         raise InputError(f"the file is in {landmarks.n_dims}D, not n_dims={request.n_dims}")
     return format, _with_stated_size(landmarks)

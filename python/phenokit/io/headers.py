@@ -1,9 +1,11 @@
 """Telling from a table's header which columns are coordinates."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from phenokit.errors import InputError, listing
+from phenokit.io.units import unit_name
+from phenokit.shape.landmarks import MILLIMETRES
 
 # Each landmark's label, and the positions of its x, y and perhaps z.
 Layout = dict[str, list[int]]
@@ -15,7 +17,7 @@ _GAP = r"[\s._:-]"
 _UNIT = re.compile(r"(?<!\s)\s*+[(\[]\w{1,6}[)\]]$")
 # The spellings of one coordinate, and whether a column that fits one must have its fellows.
 _SPELLINGS = [
-    (re.compile(pattern, re.IGNORECASE), strict)
+    (re.compile(pattern, re.IGNORECASE | re.DOTALL), strict)
     for pattern, strict in (
         (rf"(?:coord\w*?{_GAP}?)?(?P<axis>[xyz]){_GAP}?(?P<label>\d+)", True),
         (rf"(?P<label>.*\d){_GAP}?(?P<axis>[xyz])", True),
@@ -25,6 +27,14 @@ _SPELLINGS = [
         (r"(?P<axis>[xyz])(?P<label>.+)", False),
     )
 ]
+# The coordinates of a place: their system anywhere in a name, or one of these words alone.
+_PLACE = re.compile(
+    r"(.*[\W_])?(utm|gps|gis|wgs|epsg|etrs|osgb|bng|lambert|mercator|lonlat|latlong?)"
+    r"(\d.*|[\W_].*)?"
+    r"|(geo|map|grid|site|plot|location|locality|station|trap|nest|capture|collection)"
+    r"([\W_]*(coord\w*|pos\w*))?|coord(inate)?s?",
+    re.IGNORECASE,
+)
 _AXIS = re.compile(
     rf"(?:(?:coord|pos)[a-z]{{0,20}}?{_GAP}?)?([xyz])(?:{_GAP}?(?:coord[a-z]*|pos[a-z]*|pts|mm|px))?",
     re.I,
@@ -39,8 +49,11 @@ def in_numeric_order(labels: Sequence[str]) -> list[str]:
     return sorted(labels, key=lambda label: float(label[len(label.rstrip("0123456789")) :]))
 
 
-def wide_layout(names: Sequence[str]) -> Layout:
-    """The landmarks in columns such as `x1`, `LM1x` or `nasion_x`, in whatever order they come."""
+def wide_layout(names: Sequence[str], chosen: Collection[str] | None = None) -> Layout:
+    """The landmarks in columns such as `x1`, `LM1x` or `nasion_x`, in whatever order they come.
+
+    They are those `chosen`, or else all but the coordinates of a place, such as `utm_x`.
+    """
     best: tuple[int, dict[str, dict[str, list[int]]], bool] = (0, {}, False)
     names = [_UNIT.sub("", name) if name.endswith((")", "]")) else name for name in names]
     most = sum("y" in name or "Y" in name for name in names)
@@ -49,13 +62,19 @@ def wide_layout(names: Sequence[str]) -> Layout:
             break
         found: dict[str, dict[str, list[int]]] = {}
         for column, name in enumerate(names):
-            if match := spelling.fullmatch(name):
+            if (match := spelling.fullmatch(name)) and (
+                not _PLACE.fullmatch(match["label"].strip(" ._:-"))
+                if chosen is None
+                else match["label"] in chosen
+            ):
                 axes = found.setdefault(match["label"], {})
                 axes.setdefault(match["axis"].lower(), []).append(column)
         complete = sum("x" in axes and "y" in axes for axes in found.values())
         if complete > best[0]:
             best = complete, found, strict
     n_complete, found, strict = best
+    if absent := [label for label in chosen or () if label not in found]:
+        raise InputError(f"labels= names {listing(absent)}, which no columns of x and y have")
     if not n_complete:
         return {}
     if not strict:
@@ -69,6 +88,28 @@ def wide_layout(names: Sequence[str]) -> Layout:
                 f"but needs one for each of {', '.join(wanted)}; correct the header"
             )
     return {label: [found[label][a][0] for a in wanted] for label in in_numeric_order(list(found))}
+
+
+def across_layout(names: Sequence[str]) -> Layout:
+    """The specimens in columns such as `X1.toad, X2.toad`, as R saves an array's unnamed axes."""
+    matches = [re.fullmatch(r"[XV]?([123])\.(.+)", name) for name in names]
+    found: Layout = {}
+    for column, match in enumerate(matches):
+        if match is None and column > 0:
+            return {}
+        if match is not None:
+            found.setdefault(match[2], []).append(column)
+    axes = {"".join(match[1] for i in own if (match := matches[i])) for own in found.values()}
+    return found if axes in ({"12"}, {"123"}) else {}
+
+
+def header_unit(names: Sequence[str]) -> str | None:
+    """The unit of length in names such as `x1 (mm)`."""
+    spelt = {found[0].strip(" ([])") for name in names if (found := _UNIT.search(name))}
+    units = sorted({unit_name(unit) for unit in spelt} & MILLIMETRES.keys())
+    if len(units) > 1:
+        raise InputError(f"the coordinates are in {listing(units)}; convert them to one unit")
+    return next(iter(units), None)
 
 
 def axis_columns(names: Sequence[str]) -> list[int]:

@@ -4,12 +4,11 @@ import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
+from phenokit.data.ids import id_texts
 from phenokit.errors import DataWarning, InputError, check_choice, listing, warn
 from phenokit.io.files import PathLike, as_path, naming_file, read_bytes
 from phenokit.io.formats import FORMATS, read_content
@@ -46,6 +45,12 @@ def _in_natural_order(paths: Iterable[Path]) -> list[Path]:
     return sorted(paths, key=key)
 
 
+def _pattern(path: Path) -> str:
+    """A pattern in which the folders that exist stand for themselves, whatever their names hold."""
+    folder = next((parent for parent in path.parents if os.path.isdir(parent)), Path())
+    return str(Path(glob.escape(str(folder))) / path.relative_to(folder))
+
+
 def _find(source: PathLike) -> list[tuple[Path, bool]]:
     """The files that a path stands for, each with whether it must hold landmarks."""
     path = as_path(source)
@@ -55,8 +60,8 @@ def _find(source: PathLike) -> list[tuple[Path, bool]]:
             for one in path.iterdir()
             if _EXTENSION.search(one.name) or not _ANY_EXTENSION.search(one.name)
         ]
-    elif not os.path.exists(path) and glob.escape(str(path)) != str(path):
-        found = [Path(name) for name in glob.glob(str(path), recursive=True)]
+    elif not os.path.exists(path) and _pattern(path) != glob.escape(str(path)):
+        found = [Path(name) for name in glob.glob(_pattern(path), recursive=True)]
     else:
         return [(path, True)]
     files = [one for one in found if one.is_file() and not one.name.startswith((".", "~$"))]
@@ -83,7 +88,7 @@ def _read_files(paths: list[tuple[Path, bool]], format: str | None, request: Req
             if required:
                 raise
             skipped[path.name] = error
-        for remark in own.remarks:
+        for remark in dict.fromkeys(own.remarks):
             remarks.setdefault(remark, []).append(str(path))
     if not files:
         raise next(iter(skipped.values()))
@@ -101,8 +106,11 @@ def _read_files(paths: list[tuple[Path, bool]], format: str | None, request: Req
     return files
 
 
-def _named(file: File, by_stem: bool, alone: bool) -> Landmarks:
+def _named(file: File, by_stem: bool, alone: bool, frame: str | None) -> Landmarks:
     landmarks, n = file.landmarks, len(file.landmarks)
+    if frame is not None and landmarks.frame is None and landmarks.n_dims == 3:
+        table = {**landmarks._fields, "stored_frame": [frame] * n}
+        landmarks = landmarks.replace(frame=frame, table=table)
     if n == 1 and (by_stem or landmarks.ids is None):
         landmarks = landmarks.with_ids([file.stem])
     elif landmarks.ids is None:
@@ -111,6 +119,15 @@ def _named(file: File, by_stem: bool, alone: bool) -> Landmarks:
     if alone:
         return landmarks
     return landmarks.replace(table={"file": [file.path.name] * n} | dict(landmarks._fields))
+
+
+def _of_markers(markers: list[File]) -> Landmarks:
+    points = concatenate([file.landmarks for file in markers])
+    if points.size_problem is not None:  # Their units differ.
+        points = points.in_units("mm")
+    table = {name: values[:1] for name, values in points._fields.items()}
+    labels = [file.stem for file in markers]
+    return Landmarks(points.coords.transpose(1, 0, 2), labels=labels, table=table)
 
 
 def _from_markers(files: list[File]) -> list[File]:
@@ -122,17 +139,7 @@ def _from_markers(files: list[File]) -> list[File]:
     folders: dict[Path, list[File]] = {}
     for file in files:
         folders.setdefault(file.path.absolute().parent, []).append(file)
-    return [
-        File(
-            folder,
-            "amira",
-            Landmarks(
-                np.hstack([file.landmarks.coords for file in markers]),
-                labels=[file.stem for file in markers],
-            ),
-        )
-        for folder, markers in folders.items()
-    ]
+    return [File(folder, "amira", _of_markers(markers)) for folder, markers in folders.items()]
 
 
 def _remarks(landmarks: Landmarks) -> Iterable[str]:
@@ -146,6 +153,10 @@ def _remarks(landmarks: Landmarks) -> Iterable[str]:
         yield f"duplicate IDs: {listing(repeated)}. They were not merged; {remedy}"
     if landmarks.size_problem != landmarks._size_problem:
         yield str(landmarks.size_problem)
+    units = landmarks._fields.get("units", ())
+    unstated = [name for name, unit in zip(ids, units, strict=False) if not isinstance(unit, str)]
+    if 0 < len(unstated) < len(units) and landmarks.size_problem is None:
+        yield f"{listing(unstated)} state no unit, unlike the others; check before comparing sizes"
 
 
 def read_landmarks(
@@ -157,7 +168,8 @@ def read_landmarks(
     landmark_column: str | None = None,
     missing: float | bool | None = None,
     scale: float | bool = True,
-    frame: str = "RAS",
+    labels: Sequence[str] | None = None,
+    frame: str | None = None,
     match: str | None = None,
     sheet: str | int | None = None,
     decimal: str | None = None,
@@ -178,13 +190,17 @@ def read_landmarks(
     landmark_column : str, optional
         The column of a long table that names the landmarks.
     missing : float or False, optional
-        The value that all coordinates of a missing point have, in place of the format's own code.
-        False keeps every value.
+        The value that all coordinates of a missing point have, in place of the format's own code
+        and the usual ones, such as -999. False keeps every value.
     scale : bool or float
         True applies each specimen's own scale, and False leaves all in pixels. A number is the
         units per pixel of the specimens that have no scale.
-    frame : {"RAS", "LPS"}
-        The frame that Slicer's markups are brought into.
+    labels : sequence of str, optional
+        The landmarks of a wide table, such as `"nasion"` for `nasion_x`, where other pairs of
+        columns look like landmarks too.
+    frame : {"RAS", "LPS"}, optional
+        The frame that Slicer's markups are brought into, by default RAS. Points in 3D that state
+        no frame are taken to be in this one.
     match : {"label", "position"}, optional
         How the landmarks of several files correspond. See `concatenate`.
     sheet, decimal
@@ -195,8 +211,9 @@ def read_landmarks(
     Landmarks
     """
     check_choice("format", format, [None, *FORMATS])
-    check_choice("frame", frame, ["RAS", "LPS"])
     request = Request(n_dims, missing, scale, id_column, landmark_column, sheet, decimal)
+    chosen = None if labels is None else id_texts([labels] if isinstance(labels, str) else labels)
+    request = replace(request, frame=frame, labels=chosen)
     listed = isinstance(source, Iterable) and not isinstance(source, str | bytes)
     sources: list[PathLike] = list(source) if listed else [source]  # type: ignore[arg-type,list-item]
     paths = [found for one in sources for found in _find(one)]
@@ -205,7 +222,7 @@ def read_landmarks(
     alone = not listed and paths[0][0] == as_path(sources[0])
     files = _from_markers(_read_files(paths, format, request))
     by_stem = not alone and id_column is None and all(len(one.landmarks) == 1 for one in files)
-    sets = [_named(file, by_stem, alone) for file in files]
+    sets = [_named(file, by_stem, alone, frame) for file in files]
     if all(file.format == "stereomorph" for file in files):
         match = match or "label"
     names = [file.path.name for file in files]
@@ -213,7 +230,7 @@ def read_landmarks(
     if id_column is not None and any(file.format != "table" for file in files):
         landmarks = landmarks.with_ids(id_column)
     if landmarks.frame in ("RAS", "LPS"):
-        landmarks = landmarks.in_frame(frame)
+        landmarks = landmarks.in_frame(frame or "RAS")
     place = os.fspath(sources[0]) if len(sources) == 1 else f"{len(files)} files"
     for remark in _remarks(landmarks):
         warn(f"{place}: {remark}")

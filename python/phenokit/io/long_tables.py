@@ -5,7 +5,7 @@ import numpy as np
 from phenokit.data import Factor, Floats
 from phenokit.errors import InputError, listing
 from phenokit.io.columns import Columns
-from phenokit.io.headers import LANDMARK, SPECIMEN, in_numeric_order, named_column
+from phenokit.io.headers import LANDMARK, SPECIMEN, header_unit, in_numeric_order, named_column
 from phenokit.io.request import Request
 from phenokit.io.slicer import in_ras
 from phenokit.io.tables import find_column
@@ -42,17 +42,17 @@ def _one_specimen(points: Floats, labels: list[str] | None) -> Landmarks:
 
 
 def read_long(columns: Columns, axes: list[int], request: Request) -> Landmarks:
-    names, points = columns.names, request.blank(columns.coordinates(axes))
+    names, points = columns.names, columns.coordinates(axes)
     specimen, landmark = _key_columns(columns, request)
     others = [i for i in range(len(names)) if i not in (*axes, specimen, landmark)]
     if specimen is None and landmark is not None:
         labels = columns.required(landmark)
         if len(set(labels)) == len(labels):
-            return _one_specimen(points, labels)
+            return _one_specimen(request.blank(points), labels)
     grouped = any(1 < columns.stored(i).distinct <= len(points) / 3 for i in others)
     if specimen is None and landmark is None and not grouped:
         named = others and columns.numbers(others[0]) is None
-        return _one_specimen(points, columns.texts(others[0]) if named else None)
+        return _one_specimen(request.blank(points), columns.texts(others[0]) if named else None)
     if specimen is None or landmark is None:
         raise InputError(
             "a long table needs a column of specimens and one of landmarks; choose among "
@@ -83,8 +83,11 @@ def read_long(columns: Columns, axes: list[int], request: Request) -> Landmarks:
     specimens = Factor(rows, tuple(ids))
     constant = [i for i in others if names[i] and specimens.determines(columns.stored(i).firsts)]
     table = {names[i]: columns.values(i)[specimens.first_rows] for i in constant}
+    if unit := header_unit([names[axis] for axis in axes]):
+        table = {"units": [unit] * n} | table
     counting = list(slots) == [str(slot + 1) for slot in range(p)]
-    return Landmarks(coords.reshape(n, p, -1), ids, labels=None if counting else slots, table=table)
+    coords = request.blank(coords.reshape(n, p, -1))
+    return Landmarks(coords, ids, labels=None if counting else slots, table=table)
 
 
 def read_slicer_table(columns: Columns, request: Request) -> Landmarks | None:
@@ -96,5 +99,5 @@ def read_slicer_table(columns: Columns, request: Request) -> Landmarks | None:
     points = request.blank(columns.coordinates([names.index(axis) for axis in frame.lower()]))
     if "defined" in names:
         points[np.array(columns.texts(names.index("defined"))) == "0"] = np.nan
-    labels, table = columns.texts(names.index("label")), {"stored_frame": [frame]}
+    labels, table = columns.texts(names.index("label")), {"stored_frame": [frame], "units": ["mm"]}
     return Landmarks(in_ras(points, frame)[None], labels=labels, frame="RAS", table=table)

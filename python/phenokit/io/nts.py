@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 
@@ -24,7 +24,9 @@ SIGNATURE = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _SIZE = '" CentroidSize='
+_LABEL = re.compile(r"""^[ \t]*["'].*|([^\s,]+)(?:[ \t]*,)*""", re.MULTILINE)
 _WORD = re.compile(r"""^[ \t]*["'].*|(\S+)""", re.MULTILINE)
+_ONE_LABEL = re.compile(rf",|{ONE_WORD.pattern}")
 _LINE = re.compile(r"""^[ \t]*([^"'\s].*)""", re.MULTILINE)
 
 
@@ -52,23 +54,33 @@ def read_matrix(text: str) -> Matrix:
     if not rows or not columns:
         raise InputError(f"line {line}: the matrix is empty")
 
-    def body(pattern: re.Pattern[str]) -> tuple[Floats, list[str]]:
+    def body(pattern: re.Pattern[str], commas_part_values: bool) -> tuple[Floats, list[str]]:
         labels, end = _take(pattern, text, header.end(), rows if kind == "L" else 0)
         check_count(line, rows if kind == "L" else 0, len(labels), "labels")
-        end = _take(_WORD, text, end, columns if header["column_labels"] else 0)[1]
+        end = _take(
+            _LABEL if pattern is _LABEL else _WORD,
+            text,
+            end,
+            columns if header["column_labels"] else 0,
+        )[1]
         before, after = (columns if kind == letter else None for letter in "BE")
-        values, within = _core.parse_stream(text[end:], text.count("\n", 0, end) + 1, before, after)
+        rest = text[end:].replace(",", " ") if commas_part_values else text[end:]
+        values, within = _core.parse_stream(rest, text.count("\n", 0, end) + 1, before, after)
         check_values(line, rows, columns, len(values), labels or within)
         check_count(line, rows if kind else 0, len(labels or within), "labels")
         return values, labels or within
 
-    try:
-        values, labels = body(_WORD)
-    except InputError as error:
-        try:  # Landmark Editor gives each label a line, and lets it hold spaces.
-            values, labels = body(_LINE)
-        except InputError:
-            raise error from None
+    # Blanks or commas part the labels; but some hold commas, and those of Landmark Editor, which
+    # have a line each, hold spaces. The declared counts leave one reading.
+    errors = []
+    for commas_part_values, pattern in product((False, True), (_LABEL, _WORD, _LINE)):
+        try:
+            values, labels = body(pattern, commas_part_values)
+            break
+        except InputError as error:
+            errors.append(error)
+    else:
+        raise errors[0]
     if header["code"]:
         values[values == _core.parse_stream(header["code"], line)[0][0]] = np.nan
     return Matrix(values.reshape(rows, columns), labels or None, int(header["dims"] or 0) or None)
@@ -95,7 +107,7 @@ def nts_text(landmarks: Landmarks) -> str:
     while (coords == code).any():
         code = 10 * code + 9
     flag = f"1 {code}" if np.isnan(coords).any() else "0"
-    labels = [] if landmarks.ids is None else fitted(landmarks.ids, ONE_WORD, "NTS")
+    labels = [] if landmarks.ids is None else fitted(landmarks.ids, _ONE_LABEL, "NTS")
     rows = _core.format_blocks(coords.reshape(n, -1), [1] * n, str(code))
     header = f"1 {n}{'L' if labels else ''} {p * k} {flag} DIM={k}"
     sizes = [f"{_SIZE}{size}" for size in landmarks._fields.get("centroid_size", ())]

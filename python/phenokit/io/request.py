@@ -1,5 +1,6 @@
 """What the caller says about a landmark file, and the steps that its readers share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Floats
 from phenokit.errors import InputError, check_choice
+from phenokit.io.codes import blank_codes
 
 
 class NotLandmarksError(InputError):
@@ -25,9 +27,12 @@ class Request:
     sheet: str | int | None = None
     decimal: str | None = None
     remarks: list[str] = field(default_factory=list)
+    frame: str | None = field(default=None, kw_only=True)
+    labels: Sequence[str] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         check_choice("n_dims", self.n_dims, [None, 2, 3])
+        check_choice("frame", self.frame, [None, "RAS", "LPS"])
         number = int | float | np.number
         if self.missing is True or not isinstance(self.missing, number | None):
             raise InputError(f"missing must be a number or False; got {self.missing!r}")
@@ -37,10 +42,15 @@ class Request:
             raise InputError(f"scale must be True, False or a positive number; got {self.scale!r}")
 
     def blank(self, points: Floats, usual: float | None = None) -> Floats:
-        """Make NaN the points that lie at the caller's code for missing, or else the format's."""
+        """Make NaN the points at the caller's code for missing, or else at a usual one.
+
+        `points` are one specimen's, or have the specimens on a first axis.
+        """
         code = usual if self.missing is None else self.missing
         if code is not None and code is not False:
             points[(points == code).all(axis=-1)] = np.nan
+        if self.missing is None and points.size:
+            blank_codes(points if points.ndim == 3 else points[None], self.remarks)
         return points
 
     def dimensions(self, n_columns: int, stated: int | None = None) -> int:

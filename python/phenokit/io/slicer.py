@@ -3,16 +3,21 @@
 import csv
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from phenokit import _core
 from phenokit.data import Floats
-from phenokit.errors import InputError, listing
+from phenokit.errors import InputError, listing, warn
+from phenokit.io.digitisers import MODEL_FRAME
 from phenokit.io.files import with_newlines
 from phenokit.io.request import NotLandmarksError, Request, numbered_lines, point_at
+from phenokit.io.units import unit_name
+from phenokit.shape.alignment import LOST_SIZE
 from phenokit.shape.concatenation import concatenate
-from phenokit.shape.landmarks import Landmarks
+from phenokit.shape.landmarks import MILLIMETRES, Landmarks
 from phenokit.shape.records import Records
 
 FCSV_SIGNATURE = re.compile(r'^"?#\s*(Markups fiducial|Fiducial List|columns\s*=)', re.I | re.M)
@@ -20,6 +25,8 @@ JSON_SIGNATURE = re.compile(r"\A\s*\{")
 
 _FRAMES = {"0": "RAS", "RAS": "RAS", "1": "LPS", "LPS": "LPS"}
 _COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
+_COLUMNS_OF_SLICER_3 = "label,x,y,z,sel,vis"
+_FIRST_IN_LPS = (4, 11)
 _CURVES = ("Curve", "ClosedCurve")
 _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/"
@@ -39,19 +46,37 @@ def in_ras(points: Floats, frame: str) -> Floats:
     return points * _HALF_TURN if frame == "LPS" else points
 
 
+def _is_comment(line: str, first_column: str) -> bool:
+    """A line that opens with `#` is one, unless it is a point whose label opens so."""
+    if not line.lstrip('"').startswith("#"):
+        return False
+    return not (first_column == "label" and _is_point(line))
+
+
+def _is_point(line: str) -> bool:
+    cells = line.split(",")[1:4]
+    return len(cells) == 3 and all(cells) and _core.parse_fields(cells) is not None
+
+
 def read_fcsv(text: str, request: Request) -> Landmarks:
     lines = numbered_lines(with_newlines(re.sub(r"(?<!\r)\r++(?=,)", "", text)))
-    comments = [line.strip('"#, ').replace('"', "") for _, line in lines if "#" in line[:2]]
+    comments = [line.strip('"#, ').replace('"', "") for _, line in lines if _is_comment(line, "")]
     settings = {
         key.strip().lower(): v.strip() for key, _, v in (c.partition("=") for c in comments)
     }
-    frame = _frame(settings.get("coordinatesystem", "RAS"))
-    names = [name.strip().lower() for name in settings.get("columns", _COLUMNS).split(",")]
+    version = re.findall(r"\d{1,9}", settings.get("markups fiducial file version", ""))
+    usual = "LPS" if tuple(map(int, version)) >= _FIRST_IN_LPS else "RAS"
+    frame = _frame(settings.get("coordinatesystem", usual))
+    listed = any(comment.lower().startswith("fiducial list") for comment in comments)
+    columns = settings.get("columns", _COLUMNS_OF_SLICER_3 if listed else _COLUMNS)
+    names = [name.strip().lower() for name in columns.split(",")]
     if not {"x", "y", "z"} <= set(names):
         raise InputError(f"the columns {listing(names)} lack x, y and z; save the markups again")
     points, labels = [], []
     for number, line in lines:
-        if "#" in line[:2] or not line.strip(","):
+        if _is_comment(line, names[0]) or not line.strip(","):
+            if _is_point(line):
+                request.remarks.append(f"the point on line {number} is a comment, as in Slicer")
             continue
         try:
             cells = next(csv.reader([line]))
@@ -69,11 +94,18 @@ def read_fcsv(text: str, request: Request) -> Landmarks:
     if not points:
         raise InputError("the file holds no points; place the landmarks and save it again")
     coords = in_ras(request.blank(np.array(points)), frame)[None]
-    table = {"stored_frame": [frame]}
+    table = {"stored_frame": [frame], "units": ["mm"]}
     return Landmarks(coords, labels=labels if any(labels) else None, frame="RAS", table=table)
 
 
-def _markup_points(markup: dict[str, Any], request: Request) -> Floats:
+def _unit(markup: dict[str, Any]) -> str:
+    """A name, or a code of UCUM that comes first in a list. The schema's default is mm."""
+    stated = markup.get("coordinateUnits") or "mm"
+    return unit_name(str(stated[0] if isinstance(stated, list) else stated))
+
+
+def _markup_points(markup: dict[str, Any], unit: str, request: Request) -> Floats:
+    """In RAS, and in that unit."""
     controls = markup.get("controlPoints") or []
     points = np.full((len(controls), 3), np.nan)
     for row, control in enumerate(controls):
@@ -89,7 +121,12 @@ def _markup_points(markup: dict[str, Any], request: Request) -> Floats:
             points[row] = np.inf
         if np.isinf(points[row]).any():
             raise InputError(f"control point {row + 1}: expected 3 coordinates, found {position!r}")
-    return in_ras(request.blank(points), _frame(markup.get("coordinateSystem", "LPS")))
+    request.blank(points)
+    if (own := _unit(markup)) != unit and len(points):
+        if not {own, unit} <= MILLIMETRES.keys():
+            raise InputError(f"the markups are in {own!r} and {unit!r}; save them in one unit")
+        points *= MILLIMETRES[own] / MILLIMETRES[unit]
+    return in_ras(points, _frame(markup.get("coordinateSystem", "LPS")))
 
 
 def _specimen(markups: list[dict[str, Any]], request: Request) -> Landmarks:
@@ -99,18 +136,21 @@ def _specimen(markups: list[dict[str, Any]], request: Request) -> Landmarks:
         lists = markups
     if skipped := len(markups) - len(lists) - len(curves):
         request.remarks.append(f"{skipped} lines, angles, planes or regions were left out")
-    fixed = np.concatenate([np.empty((0, 3)), *(_markup_points(one, request) for one in lists)])
-    records = Records.of([[fixed, *(_markup_points(curve, request) for curve in curves)]])
+    first = [*lists, *curves][0]
+    points = [_markup_points(markup, _unit(first), request) for markup in [*lists, *curves]]
+    fixed = np.concatenate([np.empty((0, 3)), *points[: len(lists)]])
+    records = Records.of([[fixed, *points[len(lists) :]]])
     if not len(records.points):
         raise InputError("the file holds no points; place the landmarks and save it again")
     labels = [point.get("label") or "" for one in lists for point in one.get("controlPoints") or []]
-    names, first = [curve.get("name") for curve in curves], markups[0]
-    table = {"stored_frame": [_frame(first.get("coordinateSystem", "LPS"))]}
+    names = [curve.get("name") for curve in curves]
+    table = {
+        "stored_frame": [_frame(first.get("coordinateSystem", "LPS"))],
+        "units": [_unit(first)],
+    }
     if "centroidSize" in first:
         table["centroid_size"] = [str(first["centroidSize"])]
-    if units := first.get("coordinateUnits"):
-        table["units"] = [str(units[0] if isinstance(units, list) else units)]
-    return Landmarks(
+    landmarks = Landmarks(
         records,
         [first["specimen"]] if "specimen" in first else None,
         labels=labels if any(labels) else None,
@@ -119,6 +159,10 @@ def _specimen(markups: list[dict[str, Any]], request: Request) -> Landmarks:
         frame="RAS",
         table=table,
     )
+    if first.get("storedFrame") == MODEL_FRAME and request.frame is None:
+        on_model = table | {"stored_frame": [MODEL_FRAME]}
+        return landmarks.in_frame("LPS").replace(frame=None, table=on_model)
+    return landmarks
 
 
 def read_json(text: str, request: Request) -> Landmarks:
@@ -139,33 +183,50 @@ def read_json(text: str, request: Request) -> Landmarks:
     return concatenate([_specimen(one, request) for one in specimens.values()])
 
 
+def _controls(points: Floats, labels: Sequence[str]) -> list[dict[str, Any]]:
+    return [
+        {"id": str(i + 1), "label": labels[i] if i < len(labels) else str(i + 1)}
+        | (
+            {"positionStatus": "undefined"}
+            if np.isnan(point[0])
+            else {"position": point, "positionStatus": "defined"}
+        )
+        for i, point in enumerate(points.tolist())
+    ]
+
+
 def json_text(landmarks: Landmarks) -> str:
     """Markups in LPS. Keys that Slicer ignores tell the specimens apart, and hold their sizes."""
     if landmarks.n_dims != 3:
         raise InputError("Slicer markups are 3D; write 2D landmarks as TPS or as a table")
-    markups, sizes = [], landmarks._fields.get("centroid_size")
-    units = landmarks._fields.get("units", [None] * len(landmarks))
+    fields, absent = landmarks._fields, [None] * len(landmarks)
+    units = [unit_name(x) if isinstance(x, str) else None for x in fields.get("units", absent)]
+    if strange := set(units) - {None, *MILLIMETRES}:
+        warn(f"Slicer has no unit {listing(strange)}, and will take the numbers for millimetres")
+    markups = []
     for row, (fixed, *curves) in enumerate(landmarks._as_stored().parts()):
         name = str(row + 1) if landmarks.ids is None else landmarks.ids[row]
+        shared = {"coordinateSystem": "LPS", "specimen": name, "specimenNumber": row}
+        # The schema names mm and um alone.
+        factor = 1.0 if units[row] == "um" else MILLIMETRES.get(str(units[row]), 1.0)
+        if units[row] in MILLIMETRES:
+            shared["coordinateUnits"] = "um" if units[row] == "um" else "mm"
+        if "centroid_size" in fields:
+            size = fields["centroid_size"][row]
+            shared["centroidSize"] = str(size * factor if isinstance(size, float) else size)
+        # Slicer takes a mesh without a frame to be in LPS, so points on one keep their numbers.
+        frame = landmarks.frame or "RAS"
+        if landmarks.frame is None and fields.get("stored_frame", absent)[row] == MODEL_FRAME:
+            frame, shared["storedFrame"] = "LPS", MODEL_FRAME
+        names = (name, *(landmarks.curve_names or ()))
         for part, points in enumerate([fixed, *curves]):
-            labels = landmarks.labels or () if part == 0 else ()
-            stored = points if landmarks.frame == "LPS" else in_ras(points, "LPS")
-            controls = [
-                {"id": str(i + 1), "label": labels[i] if i < len(labels) else str(i + 1)}
-                | (
-                    {"positionStatus": "missing"}
-                    if np.isnan(point[0])
-                    else {"position": point, "positionStatus": "defined"}
-                )
-                for i, point in enumerate(stored.tolist())
-            ]
+            stored = points if frame == "LPS" else in_ras(points, "LPS")
+            stored = stored if landmarks._size_problem == LOST_SIZE else stored * factor
             kind = "Fiducial" if part == 0 else _CURVES[any(landmarks.closed[part - 1 : part])]
-            names = (name, *(landmarks.curve_names or ()))
             markups.append(
-                {"type": kind, "coordinateSystem": "LPS", "specimen": name, "specimenNumber": row}
+                {"type": kind}
                 | ({"name": names[part]} if part < len(names) else {})
-                | ({"coordinateUnits": units[row]} if units[row] in ("mm", "um") else {})
-                | ({} if sizes is None else {"centroidSize": str(sizes[row])})
-                | {"controlPoints": controls}
+                | shared
+                | {"controlPoints": _controls(stored, landmarks.labels or () if part == 0 else ())}
             )
     return json.dumps({"@schema": _SCHEMA, "markups": markups}, indent=1, ensure_ascii=False) + "\n"

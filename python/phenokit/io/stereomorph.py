@@ -9,6 +9,7 @@ from phenokit.data import Floats
 from phenokit.errors import InputError
 from phenokit.io.files import with_newlines
 from phenokit.io.request import Request, check_count, count_at, numbered_lines, point_at
+from phenokit.io.units import unit_name
 from phenokit.shape.landmarks import Landmarks
 from phenokit.shape.records import Records
 
@@ -91,7 +92,7 @@ def read_stereomorph(text: str, request: Request) -> Landmarks:
         stated = point_at(shapes.line, [shapes.value("scaling")], 1)[0]
         scale = stated if stated > 0 else 1.0
         units = shapes.value("scaling.units")
-        table = {} if units == "NA" else {"units": [units]}
+        table = {} if units == "NA" else {"units": [unit_name(units)]}
     elif not isinstance(request.scale, bool):
         scale = request.scale
         records.points[:] *= scale

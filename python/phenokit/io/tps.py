@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,17 @@ def _ids(fields: dict[str, Any], n: int, request: Request) -> list[str] | None:
     return [name or f"specimen_{record + 1}" for record, name in enumerate(names)]
 
 
+def _closed(kinds: list[list[bool]], n_curves: int, request: Request) -> list[bool]:
+    """Whether each of the usual number of curves is an outline, in all the records."""
+    usual = [kind for kind in kinds if len(kind) == n_curves]
+    if len(usual) > 1:
+        request.remarks.append(
+            "the specimens differ in which blocks are CURVES= and which OUTLINES=, so those were "
+            "read as open; check their order, and give closed= when resampling or sliding"
+        )
+    return list(map(all, zip(*usual, strict=True)))
+
+
 def read_tps(text: str, request: Request) -> Landmarks:
     parsed = _core.parse_tps(text)
     if not parsed["dims"]:
@@ -76,9 +88,10 @@ def read_tps(text: str, request: Request) -> Landmarks:
         )
     points = parsed["values"].reshape(-1, parsed["dims"])
     records = Records(points, list(map(tuple, parsed["layouts"])), parsed["layout_of"])
+    regular = records.regular()
+    request.blank(points if regular is None else regular[0])
     if request.missing is None:
         _blank_skipped(points, request)
-    request.blank(points)
     scale = parsed["scales"]
     if request.scale is not True:
         scale[np.isnan(scale) | (request.scale is False)] = request.scale or np.nan
@@ -92,7 +105,8 @@ def read_tps(text: str, request: Request) -> Landmarks:
         raise InputError("a SCALE is so large that coordinates overflow; correct it")
     if all(str(text).startswith(_SIZE) for text in table.get("variables", [""])):
         table["centroid_size"] = np.array([text[len(_SIZE) :] for text in table.pop("variables")])
-    return Landmarks(records, ids, closed=parsed["closed"], scale=scale, table=table)
+    closed = _closed(parsed["closed"], len(records.usual_layout) - 1, request)
+    return Landmarks(records, ids, closed=closed, scale=scale, table=table)
 
 
 def _in_pixels(records: Records, scale: Floats) -> tuple[Floats, Floats]:
@@ -121,14 +135,17 @@ def tps_text(landmarks: Landmarks) -> str:
         keys["ID"] = fitted(landmarks.ids, ONE_LINE, "TPS")
     keys["SCALE"] = _core.format_blocks(scale[:, None], [1] * len(scale), "")
     opening = "LM3" if landmarks.n_dims == 3 else "LM"
-    kind = "OUTLINES" if landmarks.closed and all(landmarks.closed) else "CURVES"
+    closed = landmarks.closed
     layouts = [records.layouts[layout] for layout in records.layout_of.tolist()]
     counts = [count for layout in layouts for count in layout if count]
     blocks, lines = iter(_core.format_blocks(points, counts, "NA")), []
     for record, (n_fixed, *curves) in enumerate(layouts):
         lines += [f"{opening}={n_fixed}", next(blocks)] if n_fixed else [f"{opening}=0"]
-        lines += [f"{kind}={len(curves)}"] if curves else []
-        for count in curves:
-            lines += [f"POINTS={count}", next(blocks)] if count else ["POINTS=0"]
+        own = closed if len(curves) == len(closed) else [any(closed) and all(closed)] * len(curves)
+        for loops, run in groupby(zip(own, curves, strict=True), lambda curve: curve[0]):
+            sizes = [count for _, count in run]
+            lines.append(f"{'OUTLINES' if loops else 'CURVES'}={len(sizes)}")
+            for count in sizes:
+                lines += [f"POINTS={count}", next(blocks)] if count else ["POINTS=0"]
         lines += [f"{key}={values[record]}" for key, values in keys.items() if values[record]]
     return "\n".join([*lines, ""])

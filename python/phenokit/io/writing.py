@@ -1,27 +1,45 @@
 """Writing landmarks."""
 
 import os
+import re
 from typing import Any
 
 import numpy as np
 
 from phenokit.data import check_finite
-from phenokit.errors import InputError, check_choice, warn
+from phenokit.errors import InputError, check_choice, listing, warn
 from phenokit.io.coordinate_tables import coordinate_table
 from phenokit.io.files import as_path, write_text
 from phenokit.io.folders import write_folder
 from phenokit.io.morphologika import morphologika_text
+from phenokit.io.names import fitted
 from phenokit.io.nts import nts_text
 from phenokit.io.slicer import json_text
 from phenokit.io.table_writing import table_text, write_table
 from phenokit.io.tps import tps_text
 from phenokit.shape.alignment import LOST_SIZE, Alignment
-from phenokit.shape.landmarks import Landmarks
+from phenokit.shape.landmarks import Landmarks, centroid_sizes
 
 _TEXTS = {"tps": tps_text, "nts": nts_text, "morphologika": morphologika_text, "slicer": json_text}
 WRITTEN_FORMATS = (*_TEXTS, "morphoj", "wide", "long")
 _BY_EXTENSION = {".tps": "tps", ".nts": "nts", ".dta": "nts", ".json": "slicer"}
 _BY_EXTENSION |= {".csv": "wide", ".tsv": "wide", ".xlsx": "wide"}
+# MorphoJ splits a row at any of these, and knows no quoting.
+_MORPHOJ_LABEL = re.compile(r'[,;"\t\r\n]')
+_PROVENANCE = ("file", "image", "stored_id", "units")
+
+
+def _for_morphoj(x: Landmarks) -> Landmarks:
+    """A label and coordinates, which is all that MorphoJ takes. These must carry the sizes."""
+    if classifiers := [name for name in x._fields if name not in _PROVENANCE]:
+        warn(
+            f"MorphoJ's file of coordinates cannot hold {listing(classifiers)}; save them with "
+            "write_table(landmarks.table, ...) and import them there, or write a wide table"
+        )
+    ids = None if x.ids is None else fitted(x.ids, _MORPHOJ_LABEL, "MorphoJ")
+    if x.size is None:
+        return x.replace(ids=ids, table={})
+    return Landmarks(x.coords * (x.size / centroid_sizes(x.coords))[:, None, None], ids)
 
 
 def _as_written(x: Any, format: str) -> Landmarks:
@@ -37,13 +55,16 @@ def _as_written(x: Any, format: str) -> Landmarks:
         x = Landmarks(x)
     if not x.ragged:
         check_finite(np.where(np.isnan(x.coords), 0, x.coords), "the landmarks", x.ids)
-    if x.size_problem not in (None, LOST_SIZE) and format != "tps":
+    mixed_units = len({unit for unit in x._fields.get("units", ()) if isinstance(unit, str)}) > 1
+    recorded = ("slicer", "morphologika", "wide", "long") if mixed_units else ("tps",)
+    if x.size_problem not in (None, LOST_SIZE) and format not in recorded:
         warn(f"the file will not record that {x.size_problem}")
-    fields = {name: values for name, values in x._fields.items() if name != "stored_frame"}
+    fields = {k: v for k, v in x._fields.items() if k != "stored_frame" or format == "slicer"}
+    if format == "morphoj":
+        return _for_morphoj(x.replace(table=fields))
     if x.size is None:
         return x.replace(table=fields)
-    name = "Centroid Size" if format == "morphoj" else "centroid_size"
-    return x.replace(table=fields | {name: x.size}, size_problem=LOST_SIZE)
+    return x.replace(table=fields | {"centroid_size": x.size}, size_problem=LOST_SIZE)
 
 
 def landmarks_text(x: Any, format: str) -> str:

@@ -21,7 +21,7 @@ from phenokit.shape.joining import image_stem
 from phenokit.shape.records import Records
 from phenokit.shape.specimens import Specimens
 
-_MILLIMETRES = {"nm": 1e-6, "um": 1e-3, "µm": 1e-3, "mm": 1.0, "cm": 10.0, "m": 1e3, "in": 25.4}
+MILLIMETRES = {"nm": 1e-6, "um": 1e-3, "µm": 1e-3, "mm": 1.0, "cm": 10.0, "m": 1e3, "in": 25.4}
 _OTHER_FRAME = {"RAS": "LPS", "LPS": "RAS", "image": "upright", "upright": "image"}
 
 
@@ -419,11 +419,11 @@ class Landmarks(Specimens, Result):
 
     def in_units(self, units: str) -> Landmarks:
         """The landmarks in another unit of length, from the `units` that their files state."""
-        check_choice("units", units, _MILLIMETRES)
+        check_choice("units", units, MILLIMETRES)
         stated = list(self._fields.get("units", [None] * len(self)))
-        if strange := {unit for unit in stated if unit not in _MILLIMETRES}:
+        if strange := {unit for unit in stated if unit not in MILLIMETRES}:
             raise InputError(f"some specimens are in the unit {listing(strange)}; drop them first")
-        factors = np.array([_MILLIMETRES[unit] / _MILLIMETRES[units] for unit in stated])
+        factors = np.array([MILLIMETRES[unit] / MILLIMETRES[units] for unit in stated])
         return self.replace(
             coords=self._multiplied(factors[:, None]),
             size=None if self.size is None else self.size * factors,

@@ -18,7 +18,7 @@ fn parse_tps<'py>(py: Python<'py>, text: &str) -> PyResult<Bound<'py, PyDict>> {
     parts.set_item("layout_of", PyArray1::from_vec(py, tps.layout_of))?;
     parts.set_item("scales", tps.scales.into_pyarray(py))?;
     parts.set_item("fields", tps.fields)?;
-    parts.set_item("closed", tps.has_outlines && !tps.has_curves)?;
+    parts.set_item("closed", Vec::from_iter(tps.closed))?;
     parts.set_item("repeats", tps.repeats)?;
     Ok(parts)
 }
@@ -160,7 +160,18 @@ fn merge_vertices<'py>(
     Ok((vertices.into_pyarray(py), positions.into_pyarray(py)))
 }
 
+#[pyfunction]
+fn parse_obj<'py>(
+    py: Python<'py>,
+    content: &[u8],
+) -> PyResult<(Matrix<'py>, Bound<'py, PyArray2<i64>>)> {
+    let obj = run(py, |control| io::parse_obj(content, control))?;
+    let (vertices, faces) = (ndarray::Array2::from(obj.vertices), ndarray::Array2::from(obj.faces));
+    Ok((vertices.into_pyarray(py), faces.into_pyarray(py)))
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(parse_obj, module)?)?;
     module.add_function(wrap_pyfunction!(merge_vertices, module)?)?;
     module.add_function(wrap_pyfunction!(format_blocks, module)?)?;
     module.add_function(wrap_pyfunction!(format_table, module)?)?;

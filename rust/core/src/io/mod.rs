@@ -3,6 +3,7 @@
 mod cells;
 mod decimals;
 mod numbers;
+mod obj;
 mod pieces;
 mod texts;
 mod tps;
@@ -11,6 +12,7 @@ mod writing;
 
 pub use cells::{Cells, Kind, Record};
 pub use numbers::{Labels, Stream, parse_fields, parse_stream};
+pub use obj::{Obj, parse_obj};
 pub use pieces::PIECE_BYTES;
 pub use texts::{TextColumn, Texts};
 pub use tps::{Tps, parse_tps};

@@ -1,6 +1,6 @@
 //! The TPS format of tpsDig: records of landmarks, curves and `KEY=value` lines.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::numbers::number;
 use super::{Lines, excerpt};
@@ -20,8 +20,8 @@ pub struct Tps<'a> {
     pub layouts: Vec<Vec<usize>>,
     /// Each record's position in `layouts`.
     pub layout_of: Vec<i64>,
-    pub has_curves: bool,
-    pub has_outlines: bool,
+    /// Whether each curve is a closed outline, for each distinct sequence that the records have.
+    pub closed: BTreeSet<Vec<bool>>,
     /// NaN where a record has none.
     pub scales: Vec<f64>,
     /// The other keys in lower case, with each record's value. `lm` is a name on the opening line.
@@ -61,12 +61,13 @@ struct Record<'a> {
     /// Empty before the first record.
     layout: Vec<usize>,
     declared_curves: Option<(usize, &'a str, usize)>,
+    closed: Vec<bool>,
     scale: f64,
 }
 
 impl<'a> Record<'a> {
     fn new(body: Lines<'a>, layout: Vec<usize>) -> Self {
-        Self { body, layout, declared_curves: None, scale: f64::NAN }
+        Self { body, layout, declared_curves: None, closed: Vec::new(), scale: f64::NAN }
     }
 }
 
@@ -152,13 +153,13 @@ impl<'a> Parser<'a, '_> {
                 let earlier = self.record.declared_curves.map_or(0, |(_, _, count)| count);
                 let count = self.count(line, key, value)?.saturating_add(earlier);
                 self.record.declared_curves = Some((line, key, count));
-                self.tps.has_curves |= count > 0 && is_any(key, &["curves"]);
-                self.tps.has_outlines |= count > 0 && is_any(key, &["outlines"]);
                 Ok(())
             }
             Some((key, value)) if is_any(key, &["points"]) => {
                 let count = self.count(line, key, value)?;
                 self.record.layout.push(count);
+                let kind = self.record.declared_curves.map_or("", |(_, kind, _)| kind);
+                self.record.closed.push(is_any(kind, &["outlines"]));
                 self.read_points(line, key, count)
             }
             Some((key, value)) if is_any(key, &["scale"]) => self.read_scale(line, value),
@@ -220,6 +221,7 @@ impl<'a> Parser<'a, '_> {
             position
         });
         self.tps.layout_of.push(position);
+        self.tps.closed.insert(std::mem::take(&mut self.record.closed));
         self.tps.scales.push(self.record.scale);
         Ok(())
     }
