@@ -56,6 +56,7 @@ from .network.intervention import Intervention as Intervention
 from .network.learning import fit_network as fit_network
 from .network.learning import learn_network as learn_network
 from .network.result import Network as Network
+from .ordination.distances import PrincipalCoordinates as PrincipalCoordinates
 from .ordination.groups import GroupOrdination as GroupOrdination
 from .ordination.groups import between_group_pca as between_group_pca
 from .ordination.groups import cva as cva

@@ -23,6 +23,17 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.parametrize("command", ["gpa", "anova -n 0 -f shape~size"])
+def test_a_mirrored_specimen_needs_a_choice(run, command):
+    pk.write_landmarks(pk.flip_mirrored(FISH, ["c"]), "mixed.tps")
+    status, _, error = run(f"{command} mixed.tps")
+    assert status == 1
+    assert "'c'" in error
+    assert "--mirrored flip" in error
+    assert run(f"{command} mixed.tps --mirrored flip")[0] == 0
+    assert run(f"{command} mixed.tps --mirrored keep")[0] == 0
+
+
 def test_convert(run):
     assert run("convert fish.tps fish.nts") == (0, "", "")
     assert_array_equal(pk.read_landmarks("fish.nts").coords, FISH.coords)

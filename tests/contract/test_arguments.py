@@ -12,11 +12,13 @@ DEFAULTS = {
     "confidence": [0.95, None],
     "id": [None],
     "interval": ["confidence"],
+    "mirrored": ["refuse"],
     "permutations": [999, None],
     "se": [False],
     "seed": [0, None],
     "subjects": [None],
     "tree": [None],
+    "unaligned": ["refuse"],
 }
 OTHER_NAMES = {
     "confidence": ["level", "conf_level", "ci"],

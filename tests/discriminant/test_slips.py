@@ -43,7 +43,7 @@ def test_the_classes_are_no_feature(model, trees):
 def test_row_numbers_are_noticed(model, trees, name, step):
     x, y = trees
     x.insert(0, name, 1 + step * np.arange(20))
-    with pytest.warns(pk.DataWarning, match="seems to number the rows"):
+    with pytest.raises(pk.InputError, match="seems to number the rows"):
         model.fit(x.sort_values("b"), y)
 
 

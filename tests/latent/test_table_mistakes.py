@@ -42,7 +42,7 @@ def test_measurements_with_such_names_stay(used):
 
 @pytest.mark.parametrize("used", ANALYSES)
 def test_a_column_that_numbers_the_rows_is_named(used):
-    with pytest.warns(pk.DataWarning, match="'line' number the rows"):
+    with pytest.raises(pk.InputError, match="'line' number the rows"):
         used(traits().assign(line=np.random.default_rng(1).permutation(150)[:120]))
     assert used(traits().rank()) == NAMES
     assert used((traits() * 30).round()) == NAMES

@@ -117,8 +117,8 @@ def test_new_specimens_are_superimposed_first():
     assert list(result.transform(raw).index) == list(raw.ids)
 
 
-def test_landmarks_that_were_never_aligned_get_a_warning():
-    with pytest.warns(pk.DataWarning, match="gpa"):
+def test_landmarks_that_were_never_aligned_are_refused():
+    with pytest.raises(pk.InputError, match="gpa"):
         pk.pca(two_species()[0])
 
 

@@ -113,7 +113,8 @@ def test_disparity_exchanges_subjects_within_their_blocks():
     fit = pk.lm("y ~ time", {name: x[several] for name, x in data.items()}, **SUBJECTS)
 
     assert fit.disparity("site", 99).table["p"].item() == 0.01
-    assert fit.disparity("site", pk.Permutations(99, blocks="site")).table["p"].item() == 1
+    with pytest.raises(pk.InputError, match="no block holds two groups"):
+        fit.disparity("site", pk.Permutations(99, blocks="site"))
     with pytest.raises(pk.InputError, match="whole units of the subjects"):
         fit.disparity("site", pk.Permutations(99, blocks="side"))
 

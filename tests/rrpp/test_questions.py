@@ -113,7 +113,7 @@ def test_disparity(errors, whiten):
     data = simulated(N)
     fit, x = pk.lm("y ~ x", data, **errors), whiten @ matrix("x", data)
     member = np.array([data["a"] == level for level in np.unique(data["a"])]) / 16
-    result = fit.disparity("a", DRAWS)
+    result = fit.disparity("a", DRAWS, equal_variance=True)
     assert_allclose(result.variance, member @ np.sum(fit.residuals.to_numpy() ** 2, axis=1))
     left = 1 - np.diag(hat(x))
     corrected = np.sum((whiten @ fit.residuals.to_numpy()) ** 2, axis=1) / left * left.mean()
@@ -122,7 +122,9 @@ def test_disparity(errors, whiten):
     permuted = (corrected[ROWS] @ member.T - corrected.mean()) * unsteadiness
     expected = [pdist(means[:, None]) for means in [member @ corrected, *permuted[1:]]]
     assert_allclose(result.null, expected, atol=1e-10)
-    assert_frame_equal(fit.pairwise("a", None, DRAWS, statistic="variance").table, result.table)
+    assert_frame_equal(
+        fit.pairwise("a", None, DRAWS, statistic="variance").table, fit.disparity("a", DRAWS).table
+    )
 
 
 def test_partial_disparities_add_up_to_the_total_variance():

@@ -156,7 +156,7 @@ def test_averaging_names_a_mirrored_or_incomplete_replicate():
     rng = np.random.default_rng(5)
     coords = rng.normal(size=(7, 2)) + rng.normal(0, 0.02, (6, 7, 2))
     coords[4, :, 0] *= -1
-    with pytest.warns(pk.DataWarning, match="'e' look mirrored"):
+    with pytest.raises(pk.InputError, match=r"look mirrored.*: 'e'"):
         pk.Landmarks(coords, list("abcdef")).average(list("xyxyxy"))
     coords[3, 2] = np.nan
     with pytest.raises(pk.InputError, match=r"'d'.*landmark 2 is missing"):

@@ -51,10 +51,11 @@ def test_sound_specimens_get_no_cause():
 def test_mirrored_specimens_are_named_and_flipped(k, rows):
     sound = pk.Landmarks(sample(k=k), [f"s{i}" for i in range(20)])
     mixed = pk.flip_mirrored(sound, rows)
-    with pytest.warns(pk.DataWarning, match=", ".join(f"'s{row}'" for row in rows) + r"\. If"):
-        assert total_ss(pk.gpa(mixed)) > 10 * total_ss(pk.gpa(sound))
+    with pytest.raises(pk.InputError, match=", ".join(f"'s{row}'" for row in rows) + r"\. If"):
+        pk.gpa(mixed)
+    assert total_ss(pk.gpa(mixed, mirrored="keep")) > 10 * total_ss(pk.gpa(sound))
     assert_allclose(pk.flip_mirrored(mixed).coords, sound.coords)
-    with pytest.warns(pk.DataWarning, match="look mirrored"):
+    with pytest.raises(pk.InputError, match="look mirrored"):
         pk.gpa(sound).transform(mixed[rows])
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from phenokit.cli.options import FILE, together
+from phenokit.cli.options import FILE, mirrored_option, together
 from phenokit.cli.reading import landmark_options, read_landmarks
 from phenokit.cli.running import running_options
 from phenokit.cli.script import Name, Script
@@ -35,6 +35,7 @@ analysis_options = together(
     click.option("--sliders", type=FILE, help="Semilandmarks to slide: before, slider, after."),
     click.option("--exclude", multiple=True, metavar="ID", help="Leave out this specimen."),
     click.option("--estimate-missing", is_flag=True, help="Fill in missing landmarks by spline."),
+    mirrored_option,
     running_options,
     landmark_options,
 )
@@ -77,7 +78,9 @@ def _shapes(script: Script, given: dict[str, Any]) -> Name:
         aligned = script.call("aligned", "pk.Alignment.as_given", points)
     else:
         curves = given["sliders"] and script.call("sliders", "pk.read_sliders", given["sliders"])
-        aligned = script.call("aligned", "pk.gpa", points, curves=curves)
+        aligned = script.call(
+            "aligned", "pk.gpa", points, curves=curves, mirrored=given["mirrored"]
+        )
     if given["data"] is None:
         return aligned
     table = script.call("table", "pk.read_table", given["data"])

@@ -7,7 +7,7 @@ import click
 
 import phenokit as pk
 from phenokit.cli import output
-from phenokit.cli.options import FILE, figure_option, threads_option
+from phenokit.cli.options import FILE, figure_option, mirrored_option, threads_option
 from phenokit.cli.reading import landmark_options, read_landmarks
 from phenokit.io.landmarks import files_of
 from phenokit.io.writing import WRITTEN_FORMATS, landmarks_text
@@ -67,6 +67,7 @@ def convert(paths: tuple[str, ...], destination: Path | None, **given: Any) -> N
     show_default=True,
 )
 @click.option("--like-r", is_flag=True, help="Align and slide as geomorph does.")
+@mirrored_option
 @figure_option
 @threads_option
 @landmark_options
@@ -94,7 +95,14 @@ def gpa(
         for name in ("sliders", "surfaces")
     )
     with pk.options(threads=given["threads"]):
-        aligned = pk.gpa(landmarks, curves, surfaces, given["criterion"], like_r=given["like_r"])
+        aligned = pk.gpa(
+            landmarks,
+            curves,
+            surfaces,
+            given["criterion"],
+            mirrored=given["mirrored"] or "refuse",
+            like_r=given["like_r"],
+        )
     _write(aligned, given["format"], destination)
     if figure is not None:
         from matplotlib.figure import Figure

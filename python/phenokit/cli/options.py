@@ -20,6 +20,11 @@ def together(*options: Decorator) -> Decorator:
 figure_option = click.option(
     "--figure", "--plot", "figure", type=FILE, help="Save a figure as PNG, PDF or SVG."
 )
+mirrored_option = click.option(
+    "--mirrored",
+    type=click.Choice(["refuse", "flip", "keep"]),
+    help="What to do with mirror images of the majority.  [default: refuse]",
+)
 threads_option = click.option("--threads", type=int, help="[default: one for each core]")
 id_option = click.option(
     "--id", "id_column", metavar="COLUMN", help="Names the rows.  [default: id]"

@@ -19,6 +19,7 @@ from phenokit.data import Factor, Floats, Indices, canonical_order, check_unique
 from phenokit.data.frames import following_rows
 from phenokit.errors import InputError, check_choice, unknown
 from phenokit.resample import Permutations, as_permutations, effect_sizes, resampled
+from phenokit.shape.unaligned import Unaligned, superimposed
 from phenokit.tree.contrasts import clade_contrasts
 from phenokit.tree.covariance import one_row_a_tip
 from phenokit.tree.estimate import fit_transform
@@ -207,6 +208,7 @@ def pls(
     transform: TransformSpec = LAMBDA,
     null: str | None = None,
     permutations: int | Permutations = 999,
+    unaligned: Unaligned = "refuse",
 ) -> PartialLeastSquares:
     """Find the axes along which two blocks of variables covary most, and test the first pair.
 
@@ -223,7 +225,10 @@ def pls(
         That alone makes them covary, so they get the spatial null of `integration`; with
         `like_r=True` they too are shuffled.
     permutations : int or Permutations
+    unaligned : {"refuse", "align", "keep"}
+        What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
     """
+    x, y = superimposed(x, unaligned), superimposed(y, unaligned, "y")
     permutations = as_permutations(permutations)
     check_has_tree(transform, tree)
     check_choice("null", null, (None, "permutation", "spatial"))
@@ -271,6 +276,7 @@ def integration(
     null: str | NullCovariance | None = None,
     separate: bool = False,
     permutations: int | Permutations = 999,
+    unaligned: Unaligned = "refuse",
 ) -> Integration:
     """Test whether modules covary with one another.
 
@@ -291,7 +297,10 @@ def integration(
     separate : bool
         First remove each module's own position, size and orientation.
     permutations : int or Permutations
+    unaligned : {"refuse", "align", "keep"}
+        What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
     """
+    x = superimposed(x, unaligned)
     permutations = as_permutations(permutations)
     common = Sample.of(x, tree, transform)
     factor = as_modules(modules, common)

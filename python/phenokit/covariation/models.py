@@ -18,6 +18,7 @@ from phenokit.covariation.sample import Sample
 from phenokit.data import Floats
 from phenokit.errors import ConvergenceWarning, warn
 from phenokit.result import Result
+from phenokit.shape.unaligned import Unaligned, superimposed
 from phenokit.tree.transforms import LAMBDA, TransformSpec
 
 if TYPE_CHECKING:
@@ -181,7 +182,11 @@ def fit_model(given: Sample, model: str, *, for_tests: bool = True) -> NullCovar
 
 
 def geometric_null(
-    x: Any, *, tree: Tree | None = None, transform: TransformSpec = LAMBDA
+    x: Any,
+    *,
+    tree: Tree | None = None,
+    transform: TransformSpec = LAMBDA,
+    unaligned: Unaligned = "refuse",
 ) -> GeometricNull:
     """Estimate the covariance that superimposition alone induces, and what remains beside it.
 
@@ -193,12 +198,15 @@ def geometric_null(
         Analyse the evolutionary covariance of species.
     transform : str or (str, float)
         The model of evolution, as in `lm`. Its parameter is estimated from all variables.
+    unaligned : {"refuse", "align", "keep"}
+        What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
 
     Returns
     -------
     GeometricNull
         `.projection` is P, `.scale` is c, and `.residual` is E = Σ − cP.
     """
+    x = superimposed(x, unaligned)
     fitted = fit_model(Sample.of(x, tree, transform), "geometric", for_tests=False)
     assert isinstance(fitted, GeometricNull)
     return fitted
@@ -210,6 +218,7 @@ def spatial_null(
     tree: Tree | None = None,
     transform: TransformSpec = LAMBDA,
     self_similar: bool = False,
+    unaligned: Unaligned = "refuse",
 ) -> NullCovariance:
     """Fit the covariance that `modularity` and `integration` test against.
 
@@ -227,5 +236,8 @@ def spatial_null(
         The model of evolution, as in `lm`. Its parameter is estimated from all variables.
     self_similar : bool
         Fit self-similar bending and uniform change, instead of a free decay.
+    unaligned : {"refuse", "align", "keep"}
+        What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
     """
+    x = superimposed(x, unaligned)
     return fit_model(Sample.of(x, tree, transform), "self_similar" if self_similar else "spatial")

@@ -16,6 +16,7 @@ from phenokit.covariation.sample import Sample, as_modules, of_order_one
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
 from phenokit.resample import Permutations, as_permutations, check_confidence, resampled
+from phenokit.shape.unaligned import Unaligned, superimposed
 from phenokit.tree.transforms import LAMBDA, TransformSpec
 
 if TYPE_CHECKING:
@@ -96,6 +97,7 @@ def modularity(
     separate: bool = False,
     rotate: bool = True,
     permutations: int | Permutations = 999,
+    unaligned: Unaligned = "refuse",
 ) -> Modularity:
     """Test whether variables covary more within modules than between them.
 
@@ -119,7 +121,10 @@ def modularity(
         The ratio depends a little on how shapes lie to the axes. By default they are turned in
         the first two dimensions to the angle at which it is nearest its average.
     permutations : int or Permutations
+    unaligned : {"refuse", "align", "keep"}
+        What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
     """
+    x = superimposed(x, unaligned)
     permutations = as_permutations(permutations)
     refuse_blocks(permutations, "a test of modularity does not shuffle specimens")
     given = common = Sample.of(x, tree, transform)

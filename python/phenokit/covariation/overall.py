@@ -13,6 +13,7 @@ from phenokit.covariation.sample import Sample
 from phenokit.data import Floats
 from phenokit.errors import InputError
 from phenokit.result import Result
+from phenokit.shape.unaligned import Unaligned, superimposed
 from phenokit.tree.transforms import TransformSpec
 
 if TYPE_CHECKING:
@@ -77,7 +78,11 @@ class EigenvalueVariance(Result):
 
 
 def eigenvalue_variance(
-    x: Any, *, tree: Tree | None = None, transform: TransformSpec = "brownian"
+    x: Any,
+    *,
+    tree: Tree | None = None,
+    transform: TransformSpec = "brownian",
+    unaligned: Unaligned = "refuse",
 ) -> EigenvalueVariance:
     """Measure integration by the relative variance of the eigenvalues, Vrel.
 
@@ -89,7 +94,10 @@ def eigenvalue_variance(
         Analyse the evolutionary covariance of species.
     transform : str or (str, float)
         The model of evolution, as in `lm`. Give a test's `transform` to describe what it tested.
+    unaligned : {"refuse", "align", "keep"}
+        What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
     """
+    x = superimposed(x, unaligned)
     sample = Sample.of(x, tree, transform)
     n, columns = sample.values.shape
     if columns < 2 or n < 4:
@@ -159,7 +167,11 @@ class GlobalIntegration(Result):
 
 
 def global_integration(
-    x: Any, *, tree: Tree | None = None, transform: TransformSpec = "brownian"
+    x: Any,
+    *,
+    tree: Tree | None = None,
+    transform: TransformSpec = "brownian",
+    unaligned: Unaligned = "refuse",
 ) -> GlobalIntegration:
     """Regress the variance of the partial warps on their bending energy, on log scales.
 
@@ -171,7 +183,10 @@ def global_integration(
         Analyse the evolutionary covariance of species.
     transform : str or (str, float)
         The model of evolution, as in `lm`. Give a test's `transform` to describe what it tested.
+    unaligned : {"refuse", "align", "keep"}
+        What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
     """
+    x = superimposed(x, unaligned)
     import pandas as pd
 
     sample = Sample.of(x, tree, transform)

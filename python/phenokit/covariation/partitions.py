@@ -16,6 +16,7 @@ from phenokit.covariation.structure import relevant_dimensions
 from phenokit.data import Factor, Indices
 from phenokit.errors import InputError, whole_number
 from phenokit.resample import Permutations, as_permutations, resampled
+from phenokit.shape.unaligned import Unaligned, superimposed
 from phenokit.tree.transforms import LAMBDA, TransformSpec
 
 if TYPE_CHECKING:
@@ -147,6 +148,7 @@ def k_modules(
     transform: TransformSpec = LAMBDA,
     fixed_sizes: bool = False,
     permutations: int | Permutations = 999,
+    unaligned: Unaligned = "refuse",
 ) -> PartitionRank | BestPartition:
     """Rank a hypothesis among random partitions, or search for the best partition.
 
@@ -165,7 +167,10 @@ def k_modules(
     fixed_sizes : bool
         Rank among partitions with the hypothesis's sizes. The score favours unequal modules.
     permutations : int or Permutations
+    unaligned : {"refuse", "align", "keep"}
+        What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
     """
+    x = superimposed(x, unaligned)
     permutations = as_permutations(permutations)
     refuse_blocks(permutations, "k_modules does not shuffle specimens")
     sample = Sample.of(x, tree, transform)

@@ -13,6 +13,7 @@ from phenokit.covariation.sample import Sample, as_modules
 from phenokit.data import Factor, Floats
 from phenokit.errors import InputError
 from phenokit.result import Result
+from phenokit.shape.unaligned import Unaligned, superimposed
 from phenokit.tree.transforms import TransformSpec
 
 if TYPE_CHECKING:
@@ -77,7 +78,12 @@ class ModuleMap(Result):
 
 
 def module_map(
-    x: Any, modules: Any, *, tree: Tree | None = None, transform: TransformSpec = "brownian"
+    x: Any,
+    modules: Any,
+    *,
+    tree: Tree | None = None,
+    transform: TransformSpec = "brownian",
+    unaligned: Unaligned = "refuse",
 ) -> ModuleMap:
     """Map the absolute covariances within and between modules.
 
@@ -89,7 +95,10 @@ def module_map(
         Map the evolutionary covariance of species.
     transform : str or (str, float)
         The model of evolution, as in `lm`. Give a test's `transform` to describe what it tested.
+    unaligned : {"refuse", "align", "keep"}
+        What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
     """
+    x = superimposed(x, unaligned)
     import pandas as pd
 
     sample, factor = _with_modules(x, modules, tree, transform)
@@ -164,7 +173,12 @@ class ModuleEigenanalysis(Result):
 
 
 def module_eigenanalysis(
-    x: Any, modules: Any, *, tree: Tree | None = None, transform: TransformSpec = "brownian"
+    x: Any,
+    modules: Any,
+    *,
+    tree: Tree | None = None,
+    transform: TransformSpec = "brownian",
+    unaligned: Unaligned = "refuse",
 ) -> ModuleEigenanalysis:
     """Compare the covariance with what its parts within and between modules would give alone.
 
@@ -176,7 +190,10 @@ def module_eigenanalysis(
         Analyse the evolutionary covariance of species.
     transform : str or (str, float)
         The model of evolution, as in `lm`. Give a test's `transform` to describe what it tested.
+    unaligned : {"refuse", "align", "keep"}
+        What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
     """
+    x = superimposed(x, unaligned)
     import pandas as pd
 
     sample, factor = _with_modules(x, modules, tree, transform)

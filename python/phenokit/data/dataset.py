@@ -139,7 +139,7 @@ class Dataset:
             return self._take(positions(key, self._n, self._ids, "specimen"))
         values = self.array(key)
         if values.ndim > 1:
-            return np.asarray(values)
+            return np.asanyarray(values)
         import pandas as pd
 
         return pd.Series(values, index=self._index(), name=key, copy=True)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from phenokit.data.arrays import Floats
-from phenokit.errors import InputError, listing, warn
+from phenokit.data.square import refuse_triangle
+from phenokit.errors import InputError, listing
 
 LEFTOVER_NAME = re.compile(r"|Unnamed: \d+|row|index")
 """What pandas, polars and `read_table` call a column without a heading."""
@@ -29,8 +30,8 @@ def is_leftover(name: str, values: Any) -> bool:
     return name in ("", "Unnamed: 0") or (name.isalpha() and len(set(known)) == len(known))
 
 
-def warn_of_numbering(values: Floats, names: Sequence[str]) -> None:
-    """Name the columns that seem to number the rows, unless all do, as ranks would."""
+def refuse_numbering(values: Floats, names: Sequence[str]) -> None:
+    """Refuse the columns that seem to number the rows, unless all do, as ranks would."""
     if len(values) < FEWEST_IDS:
         return
     found = []
@@ -40,16 +41,32 @@ def warn_of_numbering(values: Floats, names: Sequence[str]) -> None:
         if is_dense and (known == known.round()).all() and len(np.unique(known)) == len(known):
             found.append(names[j])
     if 0 < 2 * len(found) < len(names):
-        warn(
-            f"the columns {listing(found)} number the rows, as ids do, but are analysed as traits; "
-            "unless they are ranks, drop them or make them the index"
-        )
+        raise numbering_error(found)
+
+
+def numbering_error(names: Sequence[str]) -> InputError:
+    return InputError(
+        f"the columns {listing(names)} number the rows, as ids do, and would be analysed as "
+        "traits; drop them or make them the index. If they are ranks, divide them by the number of "
+        "rows"
+    )
+
+
+def refuse_row_numbers(values: Floats, names: Sequence[str]) -> None:
+    """Refuse, beside other columns, the row numbers that R or pandas saved, or a mere counter."""
+    counts = np.flatnonzero(np.isin(values[0], (0, 1)) & (len(values) >= FEWEST_IDS)).tolist()
+    found = [names[j] for j in counts if (np.diff(values[:, j]) == 1).all()]
+    suspects = (j for j, name in enumerate(names) if name in ("", "Unnamed: 0"))
+    found += [names[j] for j in suspects if is_leftover(names[j], values[:, j])]
+    if found and len(names) > 1:
+        raise numbering_error(list(dict.fromkeys(found)))
 
 
 def refuse_correlations(values: Floats, names: Sequence[str], labels: Any) -> None:
     """Refuse a correlation or covariance matrix. `labels` are its rows', if it is square."""
     if set(names) <= set(texts := list(map(str, labels))):
         values = values[[texts.index(name) for name in names]]
+    refuse_triangle(values, "data")
     if len(values) == len(names) > 2 and np.allclose(values, values.T, atol=0):
         raise InputError(
             "data is a symmetric matrix, but must have one row an individual; "

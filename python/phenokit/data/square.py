@@ -15,6 +15,7 @@ from phenokit.errors import InputError
 
 # Wide enough for a matrix that was computed in single precision.
 SYMMETRY_TOLERANCE = 1e-6
+FEWEST_FOR_TRIANGLE = 5
 
 
 def split_square(matrix: Any, name: str) -> tuple[Floats, Ids | None]:
@@ -88,31 +89,109 @@ class Distances:
         return np.array(self.values, dtype)
 
 
+def _is_triangle(values: Floats) -> bool:
+    """Whether one side of the diagonal is blank or zero, and the other could be distances.
+
+    The diagonal may be left out, and so may the empty last column or first row.
+    """
+    n, p = values.shape
+    if min(n, p) < 3 or abs(n - p) > 1:
+        return False
+    for matrix in (values, values.T):
+        if np.nan_to_num(matrix[0, 1:]).any():
+            continue
+        matrix = np.nan_to_num(matrix)
+        if np.triu(matrix, 1).any() or matrix.min() < 0:
+            continue
+        filled = np.mean(matrix[np.tril_indices(len(matrix), -1, matrix.shape[1])] > 0)
+        # A few sparse traits could take this form by chance.
+        if min(n, p) >= FEWEST_FOR_TRIANGLE:
+            return bool(filled >= 1 / 3)
+        return bool(n == p and filled > 0.6 and not np.diag(matrix).any())
+    return False
+
+
+def refuse_triangle(values: Floats, name: str) -> None:
+    """Refuse one triangle of a distance matrix."""
+    if _is_triangle(values):
+        raise InputError(
+            f"the distance matrix {name} is not symmetric, as it has only one triangle; fill in "
+            "both alike, with zeros on the diagonal, as d.fillna(0) + d.fillna(0).T does"
+        )
+
+
+def _numbers(value: Any) -> Floats:
+    """The cells of a table, with blanks as NaN, and without a first column of labels."""
+    cells = np.asarray(value.to_numpy() if is_frame(value) else value)
+    if cells.dtype.kind not in "OU":
+        return as_floats(cells, "")
+    import pandas as pd
+
+    blank = pd.isna(cells := cells.astype(object))
+    blank[~blank] = np.isin(np.char.strip(cells[~blank].astype(str)), ["", "-"])
+    cells[blank] = np.nan
+    try:
+        return as_floats(cells, "")
+    except InputError:
+        return as_floats(cells[:, 1:], "")
+
+
 def recognise_distances(value: Any, name: str) -> Any:
     """`value` as `Distances` if it is a square matrix with a zero diagonal; else as it is.
 
-    Sparse traits can have such a diagonal by chance, so one that is not symmetric is taken for
-    faulty distances only if a whole triangle is filled.
+    One triangle is refused. Sparse traits can have a zero diagonal by chance, so any other matrix
+    that is not symmetric is taken for faulty distances only if it is nearly full.
     """
     if isinstance(value, Distances):
         return value
     shape: tuple[int, ...] = getattr(value, "shape", ())
-    spare = (0, 1) if is_frame(value) else (0,)
-    if len(shape) != 2 or shape[0] < 3 or shape[1] - shape[0] not in spare:
+    if isinstance(value, list) and value and isinstance(value[0], list):
+        shape = (len(value), len(value[0]))
+    if len(shape) != 2 or shape[0] < 3 or not -1 <= shape[1] - shape[0] <= 2:
         return value
     try:
         values, ids = split_square(value, name)
     except InputError:
-        return value
-    if (np.abs(np.diag(values)) > SYMMETRY_TOLERANCE * np.abs(np.nan_to_num(values)).max()).any():
-        return value
-    below = np.tril_indices(len(values), -1)
-    filled = (values[below] > 0).all() or (values.T[below] > 0).all()
-    if not filled and not (np.allclose(values, values.T, equal_nan=True) and values.any()):
-        return value
+        # Labels that differ between rows and columns, as R makes X1 of 1, leave the positions.
+        try:
+            values, ids = _numbers(value), index_ids(value)
+        except (InputError, ValueError):
+            return value
+        refuse_triangle(values, name)
+        if values.shape != (len(values),) * 2 or not _is_hollow_and_symmetric(values):
+            return value
+        if shape[1] > shape[0]:
+            ids = as_ids(as_column(value[value.columns[0]])) if is_frame(value) else None
+    refuse_triangle(values, name)
+    if not _is_hollow_and_symmetric(values):
+        below = np.tril_indices(len(values), -1)
+        sides = np.mean(values[below] > 0), np.mean(values.T[below] > 0)
+        nearly_full = len(values) >= FEWEST_FOR_TRIANGLE and min(sides) >= 0.9
+        if not (_is_hollow(values) and (max(sides) == 1 or nearly_full)):
+            return value
+    values = np.where(np.eye(len(values), dtype=bool), 0, values)
     check_symmetric(values, ids, f"the distance matrix {name}")
-    values = (values + values.T) / 2
-    np.fill_diagonal(values, 0)
     if values.min() < 0:
         raise InputError(f"the distance matrix {name} has negative entries; correct them")
-    return Distances(values, ids)
+    return Distances((values + values.T) / 2, ids)
+
+
+def _is_hollow(values: Floats) -> bool:
+    if not (diagonal := np.abs(np.nan_to_num(np.diag(values)))).any():
+        return True
+    return bool(diagonal.max() <= SYMMETRY_TOLERANCE * np.abs(np.nan_to_num(values)).max())
+
+
+def _is_hollow_and_symmetric(values: Floats) -> bool:
+    if not _is_hollow(values) or not (peak := np.abs(np.nan_to_num(values)).max()):
+        return False
+    return np.allclose(values, values.T, atol=1e-8 * peak, equal_nan=True)
+
+
+def refuse_distances(value: Any, name: str) -> None:
+    """Refuse distances, whole or one triangle, where variables are needed."""
+    if isinstance(recognise_distances(value, name), Distances):
+        raise InputError(
+            f"{name} is a symmetric matrix of distances, but must have one column a variable; pass "
+            "the variables, or their principal coordinates, pca(distances).scores"
+        )

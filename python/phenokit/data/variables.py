@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from phenokit.data.arrays import Floats, as_floats, check_finite
+from phenokit.data.estimated import Estimated
 from phenokit.data.frames import (
     as_column,
     columns_of,
@@ -17,7 +18,7 @@ from phenokit.data.frames import (
     is_pandas,
 )
 from phenokit.data.ids import Ids, as_ids, id_text, match_ids
-from phenokit.data.square import Distances
+from phenokit.data.square import Distances, refuse_distances
 from phenokit.errors import InputError, listing
 
 
@@ -25,6 +26,8 @@ def split_ids(values: Any, name: str) -> tuple[Any, Ids | None]:
     """A variable's values, and the ids of its rows if it carries any."""
     if isinstance(values, Distances):
         return values, values.ids
+    if isinstance(values, Estimated):
+        return values, None
     if hasattr(values, "coords") and hasattr(values, "ids"):
         return values.coords, values.ids
     if isinstance(values, Mapping):
@@ -106,8 +109,11 @@ def column_labels(shape: tuple[int, ...]) -> tuple[str, ...]:
     return tuple(map(str, range(int(np.prod(shape)))))
 
 
-def as_observations(x: Any, name: str = "x") -> Observations:
-    """Accept an alignment, landmarks, a frame, a series or an array."""
+def as_observations(x: Any, name: str = "x", *, distances: bool = False) -> Observations:
+    """Accept an alignment, landmarks, a frame, a series or an array; but not a matrix of
+    `distances`, unless that is what is wanted."""
+    if not distances:
+        refuse_distances(x, name)
     names = None
     if is_frame(x):
         values, ids, names = _split_frame(x, name)

@@ -11,8 +11,10 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array, column_or_1d
 
 from phenokit.data import Dataset, Floats, Ids, Indices, in_order_of
+from phenokit.data.coordinates import columns_of_landmarks, coordinate_columns, landmark_order
 from phenokit.data.frames import following_rows, has_row_numbers, index_ids, is_frame, is_pandas
 from phenokit.data.ids import as_ids, id_text
+from phenokit.data.square import refuse_distances
 from phenokit.data.variables import column_labels
 from phenokit.errors import InputError, listing, nearest, warn
 
@@ -28,6 +30,7 @@ class Columns:
     shape: tuple[int, ...]
     """Of one specimen."""
     names: tuple[Any, ...] | None
+    landmarks: tuple[str, ...] | None = None
 
     @property
     def labels(self) -> tuple[Any, ...]:
@@ -128,7 +131,7 @@ def _from_frame(frame: pd.DataFrame, wanted: tuple[Any, ...] | None) -> Features
 
 
 def _from_array(x: Any) -> Features:
-    ids = getattr(x, "ids", None)
+    ids, labels = getattr(x, "ids", None), getattr(x, "labels", None)
     if isinstance(x, list) and x and all(hasattr(one, "ids") for one in x):
         # scikit-learn splits an alignment into folds one specimen at a time.
         ids = None if x[0].ids is None else tuple(name for one in x for name in one.ids)
@@ -139,7 +142,21 @@ def _from_array(x: Any) -> Features:
         values = check_array(x, dtype=np.float64, ensure_all_finite=False, allow_nd=True)
     except ValueError as error:
         raise InputError(f"X must be a table of numbers, one row a specimen. {error}") from None
-    return Features(values.reshape(len(values), -1), Columns(values.shape[1:], None), ids)
+    return Features(values.reshape(len(values), -1), Columns(values.shape[1:], None, labels), ids)
+
+
+def _as_fitted(x: Any, own: Columns, fitted: Columns) -> Indices | None:
+    """The order of the columns, where landmarks are on either side and names decide it."""
+    if len(own.shape) == 1:
+        return coordinate_columns(own.names, fitted.shape, fitted.landmarks)
+    if fitted.names:
+        return columns_of_landmarks(fitted.names, x)
+    if (
+        own.shape != fitted.shape
+        or (order := landmark_order(own.landmarks, fitted.landmarks)) is None
+    ):
+        return None
+    return np.arange(np.prod(own.shape)).reshape(own.shape)[order].ravel()
 
 
 def as_features(x: Any, fitted: Columns | None = None, owner: str = "") -> Features:
@@ -155,6 +172,8 @@ def as_features(x: Any, fitted: Columns | None = None, owner: str = "") -> Featu
     features = replace(features, values=np.require(features.values, requirements="A"))
     if fitted is None:
         return features
+    if (columns := _as_fitted(x, features.columns, fitted)) is not None:
+        return Features(features.values[:, columns], fitted, features.ids)
     shape, expected = features.columns.shape, int(np.prod(fitted.shape))
     if features.values.shape[1] != expected:
         raise InputError(
@@ -250,6 +269,7 @@ def _check_spellings(classes: Classes) -> None:
 
 def _check_leaks(features: Features, classes: Classes) -> None:
     """Columns that give the classes away, and so make cross-validation look perfect."""
+    refuse_distances(features.values, "X")
     names, first = features.columns.names, features.values[:, 0]
     if names is None:
         return
@@ -263,9 +283,10 @@ def _check_leaks(features: Features, classes: Classes) -> None:
         and float(first[0]).is_integer()
     )
     if counts_rows or names[0] == "Unnamed: 0":
-        warn(
-            f"column {names[0]!r} seems to number the rows, but is used as a feature, which gives "
-            "the classes away if the rows were sorted by them; drop it, or name it 'id'"
+        raise InputError(
+            f"column {names[0]!r} seems to number the rows, which as a feature gives the classes "
+            "away if the rows were sorted by them; drop it, or name it 'id'. If it holds ranks, "
+            "divide it by the number of rows"
         )
 
 

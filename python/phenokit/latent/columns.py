@@ -14,8 +14,8 @@ from phenokit.data.ids import as_ids
 from phenokit.data.mistakes import (
     is_leftover,
     refuse_correlations,
+    refuse_numbering,
     refuse_stray_text,
-    warn_of_numbering,
 )
 from phenokit.errors import InputError, listing, unknown
 
@@ -146,5 +146,5 @@ def read_columns(
         is_square = is_frame(data) and data.shape[1] - data.shape[0] in (0, 1)
         refuse_correlations(values, chosen, index if is_square else ())
     if wanted is None:
-        warn_of_numbering(values, chosen)
+        refuse_numbering(values, chosen)
     return values, tuple(chosen), index

@@ -13,6 +13,7 @@ from phenokit.mixed.problem import Estimate, Problem
 from phenokit.mixed.single import MixedModel
 from phenokit.mixed.structure import RandomStructure
 from phenokit.rrpp.fit import design_faults
+from phenokit.shape.unaligned import Unaligned, with_superimposed
 from phenokit.tree import Tree
 from phenokit.whiten import Weights
 
@@ -53,6 +54,7 @@ def lmm(
     estimator: Literal["pooled", "components", "separate", "surrogate"] = "pooled",
     components: int | None = None,
     method: Literal["newton", "em"] = "newton",
+    unaligned: Unaligned = "refuse",
 ) -> MixedModel | MultivariateMixedModel:
     """Fit a linear mixed model to one response, or to many.
 
@@ -82,6 +84,8 @@ def lmm(
         How many leading components get their own structure; 10 by default.
     method : {"newton", "em"}
         A few steps of EM and then Newton's, or accelerated EM alone. Both reach the same optimum.
+    unaligned : {"refuse", "align", "keep"}
+        What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
 
     Returns
     -------
@@ -93,6 +97,7 @@ def lmm(
     >>> lmm("mass ~ 1 + (1 | nest)", data).variances["variance"].round(6).tolist()
     [15.0, 2.0]
     """
+    given = data
     check_choice("reml", reml, (True, False))
     check_choice("estimator", estimator, ESTIMATORS)
     check_choice("method", method, ("newton", "em"))
@@ -105,6 +110,7 @@ def lmm(
     data = as_dataset(data)
     parsed = parse_formula(formula, dot_columns(data), random=True)
     weights = None if weights is None else data.variable(weights, "weights")
+    data = with_superimposed(data, given, parsed.columns, unaligned)
     frame, response = model_frame(parsed, data, [] if weights is None else [weights])
     response = frame.less_offset(response)
     structure = RandomStructure.of(frame, cov if tree is None else tree)

@@ -17,8 +17,8 @@ from phenokit.data.mistakes import (
     LEFTOVER_NAME,
     is_leftover,
     refuse_correlations,
+    refuse_numbering,
     refuse_stray_text,
-    warn_of_numbering,
 )
 from phenokit.data.rank import SINGULAR, check_not_singular
 from phenokit.data.variables import split_ids
@@ -151,7 +151,7 @@ def read_sample(data: Any) -> tuple[Sample, Floats]:
     values, ids, names = _table(data)
     refuse_correlations(values, names, ())
     values, dropped = _complete_rows(values, ids, names)
-    warn_of_numbering(values, names)
+    refuse_numbering(values, names)
     by_name = canonical_order(names, len(names))
     means, scatter = _core.network_moments(values, by_name.tolist())
     lengths = np.sqrt(scatter.diagonal())

@@ -17,6 +17,7 @@ from phenokit.ordination.principal import centered, component_count
 from phenokit.ordination.result import Ordination
 from phenokit.ordination.space import Space, observe, specimen_index
 from phenokit.runtime import check_memory
+from phenokit.shape.unaligned import Unaligned, superimposed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -227,7 +228,9 @@ def _ordinate(x: Any, groups: Any, canonical: bool, components: int | None) -> G
     )
 
 
-def cva(x: Any, groups: Any, *, components: int | None = None) -> GroupOrdination:
+def cva(
+    x: Any, groups: Any, *, components: int | None = None, unaligned: Unaligned = "refuse"
+) -> GroupOrdination:
     """Find the canonical variates: the axes that best part groups, for the variation within them.
 
     Parameters
@@ -240,6 +243,8 @@ def cva(x: Any, groups: Any, *, components: int | None = None) -> GroupOrdinatio
         How many leading principal components of `x` to use. By default all, up to half the
         number of specimens. Traits are standardised first, so that their units do not matter;
         coordinates and the scores of an ordination are not.
+    unaligned : {"refuse", "align", "keep"}
+        What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
 
     Returns
     -------
@@ -247,10 +252,10 @@ def cva(x: Any, groups: Any, *, components: int | None = None) -> GroupOrdinatio
         Fitted scores have unit pooled variance within groups. A specimen is classified by its
         Mahalanobis distance, with all groups equally likely beforehand.
     """
-    return _ordinate(x, groups, True, components)
+    return _ordinate(superimposed(x, unaligned), groups, True, components)
 
 
-def between_group_pca(x: Any, groups: Any) -> GroupOrdination:
+def between_group_pca(x: Any, groups: Any, *, unaligned: Unaligned = "refuse") -> GroupOrdination:
     """Find the principal components of group means, weighted by the groups' sizes.
 
     Parameters
@@ -259,6 +264,8 @@ def between_group_pca(x: Any, groups: Any) -> GroupOrdination:
         One row a specimen.
     groups : one label a specimen
         Matched by id.
+    unaligned : {"refuse", "align", "keep"}
+        What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
 
     Returns
     -------
@@ -266,4 +273,4 @@ def between_group_pca(x: Any, groups: Any) -> GroupOrdination:
         The axes are orthonormal, so distances keep their units. A specimen is classified by its
         Euclidean distance.
     """
-    return _ordinate(x, groups, False, None)
+    return _ordinate(superimposed(x, unaligned), groups, False, None)

@@ -7,9 +7,13 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Floats, Observations
+from phenokit.data.gower import Correction
+from phenokit.data.square import Distances, recognise_distances
 from phenokit.errors import InputError, listing
+from phenokit.ordination.distances import principal_coordinates
 from phenokit.ordination.result import Ordination
 from phenokit.ordination.space import Space, observe
+from phenokit.shape.unaligned import Unaligned, superimposed
 from phenokit.tree import Tree
 
 # Beyond these, squares overflow or vanish.
@@ -58,13 +62,16 @@ def pca(
     gls: bool = False,
     align: bool = False,
     root: str = "symmetric",
+    correction: Correction | None = None,
+    unaligned: Unaligned = "refuse",
 ) -> Ordination:
-    """Find the principal components of shapes or traits.
+    """Find the principal components of shapes or traits, or the principal coordinates of distances.
 
     Parameters
     ----------
     x : Alignment, frame or array_like
-        One row a specimen.
+        One row a specimen. A symmetric matrix with a zero diagonal is distances: see
+        `PrincipalCoordinates`.
     tree : Tree, optional
         Matched to the rows by id. Alone, it leaves the components as they are, and adds the
         ancestors and branches of a phylomorphospace: see `TreeOrdination`.
@@ -79,6 +86,10 @@ def pca(
     root : {"symmetric", "cholesky"}
         The root of the tree's covariance behind whitened scores and aligned GLS components.
         geomorph uses Cholesky's, which depends on the order of the rows.
+    correction : {"cailliez", "lingoes"}, optional
+        Make distances Euclidean, by adding the least constant to them or to their squares.
+    unaligned : {"refuse", "align", "keep"}
+        What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
 
     Returns
     -------
@@ -90,6 +101,15 @@ def pca(
     >>> pca([[0, 0], [1, 1], [2, 2]]).variance.round(6).to_dict()
     {'PC1': 2.0}
     """
+    x = superimposed(x, unaligned)
+    if tree is None and isinstance(distances := recognise_distances(x, "x"), Distances):
+        if scale or gls or align:
+            raise InputError("x is a distance matrix, which takes no scale=, gls= or align=")
+        settings = {"components": components, "correction": correction}
+        count = component_count(components, len(distances))
+        return principal_coordinates(distances, count, correction, settings)
+    if correction is not None:
+        raise InputError("correction= is for a distance matrix, without a tree; leave it out")
     if tree is not None:
         from phenokit.ordination.phylogenetic import tree_pca
 

@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit.data import Dataset, Floats, Ids, Indices, Observations, as_observations, match_ids
+from phenokit.data.coordinates import columns_of_landmarks, coordinate_columns
+from phenokit.data.frames import is_pandas
+from phenokit.data.mistakes import refuse_row_numbers
 from phenokit.data.variables import column_labels
-from phenokit.errors import InputError, warn
+from phenokit.errors import InputError
 from phenokit.shape.alignment import Alignment
 from phenokit.shape.inputs import in_label_order
 from phenokit.shape.landmarks import Landmarks
@@ -31,18 +34,12 @@ def specimen_index(ids: Ids | None) -> pd.Index | None:
 
 
 def observe(x: Any, name: str = "x") -> Observations:
-    """The numbers of `x`, with a warning if they are landmarks that were never superimposed."""
+    """The numbers of `x`, which must all be variables."""
     if isinstance(x, Dataset):
         raise InputError(f"{name} is a whole dataset; pass the alignment, or one of its variables")
     data = as_observations(x, name)
-    if isinstance(x, Landmarks):
-        centroids = data.values.mean(axis=1, keepdims=True)
-        sizes = np.linalg.norm(data.values - centroids, axis=(1, 2))
-        if centroids.std(axis=0).max() > 0.05 * sizes.mean():
-            warn(
-                f"the specimens of {name} are not superimposed, so their positions count as "
-                "variation; align them with gpa first"
-            )
+    if data.names is not None:
+        refuse_row_numbers(data.values, data.names)
     return data
 
 
@@ -81,13 +78,21 @@ class Space:
 
     def deviations(self, new: Any) -> tuple[Floats, Ids | None]:
         """The flat deviations of new specimens, or of one, and their ids."""
-        if getattr(new, "shape", None) == self.center.shape and self.center.size > 1:
-            new = new.to_frame().T if hasattr(new, "to_frame") else new[np.newaxis]
-        data = as_observations(in_label_order(new, self.labels), "the new data")
-        matrix = data.matrix
+        size = self.center.size
+        if is_pandas(new) and new.shape == (size,) and size > 1:
+            new = new.to_frame().T
+        elif getattr(new, "shape", None) == self.center.shape and size > 1:
+            new = np.asarray(new)[np.newaxis]
+        new = in_label_order(new, self.labels)
+        data = as_observations(new, "the new data")
         if self.names is not None and data.names is not None:
             sides = ("the fitted columns", "the new columns")
-            matrix = matrix[:, match_ids(self.names, data.names, sides, remedy="")]
+            columns: Indices | None = match_ids(self.names, data.names, sides, remedy="")
+        elif self.names is not None:
+            columns = columns_of_landmarks(self.names, new)
+        else:
+            columns = coordinate_columns(data.names, self.center.shape, self.labels)
+        matrix = data.matrix if columns is None else data.matrix[:, columns]
         other_landmarks = data.values.ndim == 3 and self.center.ndim == 2
         if matrix.shape[1] != self.center.size or (
             other_landmarks and data.values.shape[1:] != self.center.shape

@@ -11,6 +11,7 @@ from phenokit.data import Floats
 from phenokit.data.selection import positions
 from phenokit.phylo.species import Species, column_squares
 from phenokit.result import Result
+from phenokit.shape.unaligned import Unaligned, superimposed
 from phenokit.tree import Tree
 
 if TYPE_CHECKING:
@@ -115,7 +116,7 @@ class Ancestors(Result):
         return self.states.iloc[:PRINTED_NODES, :PRINTED_VARIABLES]
 
 
-def ancestral_states(x: Any, tree: Tree) -> Ancestors:
+def ancestral_states(x: Any, tree: Tree, *, unaligned: Unaligned = "refuse") -> Ancestors:
     """Estimate the shape, or the traits, of every ancestor by maximum likelihood.
 
     The model is Brownian motion, so the estimates are also those of squared-change parsimony
@@ -126,6 +127,8 @@ def ancestral_states(x: Any, tree: Tree) -> Ancestors:
     x : Alignment, frame or series
         One row a species, matched to the tips by id.
     tree : Tree
+    unaligned : {"refuse", "align", "keep"}
+        What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
 
     Examples
     --------
@@ -133,6 +136,7 @@ def ancestral_states(x: Any, tree: Tree) -> Ancestors:
     >>> ancestral_states({"a": 0.0, "b": 8.0}, tree).root
     array([2.])
     """
+    x = superimposed(x, unaligned)
     species = Species.of(x, tree, least=2)
     covariance = species.covariance().core
     states, errors = covariance.ancestors(species.deviations)

@@ -21,6 +21,7 @@ from phenokit.resample import (
     resampled,
 )
 from phenokit.runtime import check_pairs
+from phenokit.shape.unaligned import Unaligned, superimposed
 from phenokit.significance import NullTest
 from phenokit.tree import Tree
 from phenokit.tree.transforms import (
@@ -116,6 +117,7 @@ def evolutionary_rates(
     transform: TransformSpec = LAMBDA,
     null: str | None = None,
     permutations: int | Permutations = 999,
+    unaligned: Unaligned = "refuse",
 ) -> EvolutionaryRates:
     """Compare net rates of evolution among groups of species, or among modules.
 
@@ -139,7 +141,10 @@ def evolutionary_rates(
         model, with equal rates and the variables' observed correlations.
     permutations : int or Permutations
         The number of draws, of either kind.
+    unaligned : {"refuse", "align", "keep"}
+        What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
     """
+    x = superimposed(x, unaligned)
     if (groups is None) == (modules is None):
         raise InputError("give either groups=, one label a species, or modules=, one a landmark")
     null = ("permutation" if modules is None else "simulation") if null is None else null

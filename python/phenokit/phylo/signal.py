@@ -22,6 +22,7 @@ from phenokit.resample import (
     resampled,
 )
 from phenokit.result import Result
+from phenokit.shape.unaligned import Unaligned, superimposed
 from phenokit.significance import NullTest
 from phenokit.tree import Tree
 from phenokit.tree.covariance import TipCovariance
@@ -332,7 +333,9 @@ def _brownian_ratio(tree: Tree, tips: TipCovariance) -> float:
     return float(tree.depths[tree.tip_nodes].sum() - n / precision) / (n - 1)
 
 
-def phylo_signal(x: Any, tree: Tree, *, permutations: int | Permutations = 999) -> PhyloSignal:
+def phylo_signal(
+    x: Any, tree: Tree, *, permutations: int | Permutations = 999, unaligned: Unaligned = "refuse"
+) -> PhyloSignal:
     """Test whether related species resemble each other, by multivariate K (Adams 2014).
 
     Parameters
@@ -342,6 +345,8 @@ def phylo_signal(x: Any, tree: Tree, *, permutations: int | Permutations = 999) 
     tree : Tree
     permutations : int or Permutations
         Species are shuffled among the tips.
+    unaligned : {"refuse", "align", "keep"}
+        What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
 
     Examples
     --------
@@ -350,6 +355,7 @@ def phylo_signal(x: Any, tree: Tree, *, permutations: int | Permutations = 999) 
     >>> phylo_signal(tree.simulate(20), tree).p
     0.001
     """
+    x = superimposed(x, unaligned)
     return _signal(Species.of(x, tree), as_permutations(permutations))
 
 

@@ -17,20 +17,24 @@ from phenokit.resample import (
     pairwise_table,
     resampled,
 )
+from phenokit.rrpp.explained import ROUNDING
 from phenokit.rrpp.pairwise import Pairwise
 from phenokit.rrpp.problem import Problem
-from phenokit.rrpp.solution import Solution, sum_of_squares
+from phenokit.rrpp.scatter import ROUNDS, Scatter, estimated_landmarks, scatter
+from phenokit.rrpp.solution import Solution
 from phenokit.rrpp.strata import unit_blocks
 from phenokit.runtime import check_pairs
-from phenokit.tree.individuals import Individuals
 from phenokit.whiten import IDENTITY
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-# A row with less than this share of its variance left over is fitted exactly.
-FITTED_EXACTLY = 1e-9
+# These three were chosen by simulation, to hold the level in groups of 3 to 40 at least cost in
+# power. A covariance that looks steeper than the others' is likely to be steeper still, by up to
+# DOUBT / df. Normal theory steadies a standard error only beyond FEW degrees of freedom. And a
+# variance that came out low hides its standard error, by the power SKEW of its shortfall.
+DOUBT, FEW, SKEW = 3, 3, 0.25
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,7 +42,8 @@ class Disparity(Pairwise):
     """Groups' variances, with the tests of `Pairwise`.
 
     Residuals shrink with leverage, so a small group looks less variable than it is. The table's
-    `statistic` is the plain difference; `upper`, `z` and `p` test the `corrected` one.
+    `statistic` is the plain difference; `upper`, `z` and `p` test the `corrected` one, which by
+    default also leaves out the landmarks that `estimate_missing` filled in.
 
     Attributes
     ----------
@@ -73,62 +78,126 @@ class Disparity(Pairwise):
 
 
 def permuted_means(values: Floats, groups: Factor, schedule: _core.Schedule) -> Floats:
-    """The groups' means of one variable, in every draw."""
+    """The groups' means in every draw: of one variable, or of a matrix's, along a last axis."""
     count = len(groups.levels)
     indicators = np.eye(count)[groups.codes]
     grouping = groups.codes[None].astype(np.uint32)
-    solution = Solution.of(indicators, values[:, None], IDENTITY, grouping, intercept=False)
+    columns = values.reshape(len(values), -1)
+    solution = Solution.of(indicators, columns, IDENTITY, grouping, intercept=False)
     combinations = solution.combinations(np.eye(count))
-    return resampled(_core.refit, solution, np.zeros((0, count)), combinations, "values", schedule)
+    means = resampled(_core.refit, solution, np.zeros((0, count)), combinations, "values", schedule)
+    return means.reshape(len(means), count, *values.shape[1:])
 
 
-def _corrected_squares(problem: Problem, groups: Factor) -> tuple[Floats, Floats]:
-    """Squared residual lengths that are alike in expectation, whatever their leverage; and by what
-    factor each group's mean of them is less steady than that of independent ones."""
-    solution = problem.solution
-    if not problem.whitening.keeps_cells:
-        # Only the symmetric root leaves each whitened row with its own specimen.
-        whiten = problem.whitening.symmetric
-        if isinstance(problem.whitening, Individuals):
-            # Its variance within a species merely follows the sample size.
-            whiten = IDENTITY.symmetric
-        solution = Solution.of(
-            whiten(problem.design.matrix()), whiten(problem.residuals()), intercept=False
-        )
-    left = 1 - solution.leverage
-    if (exact := left < FITTED_EXACTLY).any():
-        names = groups[exact].labels
-        raise InputError(
-            f"the model fits a specimen of {listing(names)} exactly, as it does a group of one, so "
-            "it has no variance to compare; drop it, or simplify the model"
-        )
-    # The squares of two residuals correlate as the square of the residuals' own correlation.
-    scaled, shared = solution.basis / np.sqrt(left), np.empty(len(groups.levels))
-    for code in range(len(shared)):
-        own = scaled[:, groups.codes == code]
-        products = _core.matmul(own, own.T) if len(own) < own.shape[1] else _core.matmul(own.T, own)
-        shared[code] = sum_of_squares(products) - np.sum((1 / left[groups.codes == code] - 1) ** 2)
-    squares = np.einsum("ij,ij->i", solution.residuals, solution.residuals)
-    return squares / left * left.mean(), np.sqrt(1 + shared / groups.counts)
-
-
-def _permuted_variances(
+def _units(
     problem: Problem, groups: Factor, squares: Floats, permutations: Permutations
-) -> Floats:
-    corrected, unsteadiness = _corrected_squares(problem, groups)
+) -> tuple[Floats, Factor, Factor | None, _core.Schedule]:
+    """The squares that are exchanged, the rows' or whole subjects'; their groups, blocks, draws."""
     subjects = problem.subject_factor
-    if subjects is not None and subjects.determines(groups):
-        blocks = unit_blocks(problem, subjects, "the subjects", permutations)
-        of_subjects = replace(permutations, blocks=blocks).schedule(len(subjects.levels))
-        means = subjects.means(corrected[:, None])[:, 0]
-        return permuted_means(means, groups[subjects.first_rows], of_subjects)
-    schedule = problem.schedule(permutations, within=subjects)
+    if subjects is None or not subjects.determines(groups):
+        blocks = problem.blocks(permutations, subjects)
+        return squares, groups, blocks, problem.schedule(permutations, within=subjects)
+    blocks = unit_blocks(problem, subjects, "the subjects", permutations)
+    schedule = replace(permutations, blocks=blocks).schedule(len(subjects.levels))
+    return subjects.means(squares[:, None])[:, 0], groups[subjects.first_rows], blocks, schedule
+
+
+def _classical(
+    problem: Problem, groups: Factor, plain: Floats, permutations: Permutations
+) -> Floats:
+    """The groups' variances in each draw, were all specimens exchangeable."""
+    found = scatter(problem, groups, None)
+    squares, units, _, schedule = _units(problem, groups, found.squares, permutations)
+    if units is not groups:
+        return permuted_means(squares, units, schedule)
     if permutations.like_r and problem.whitening is IDENTITY:
-        return permuted_means(squares, groups, schedule)
-    variances = permuted_means(corrected, groups, schedule)
+        return permuted_means(plain, groups, schedule)
+    variances = permuted_means(squares, groups, schedule)
     # Permuting parts the residuals of a small group, which the fit had tied together.
-    variances[1:] += (variances[1:] - corrected.mean()) * (unsteadiness - 1)
+    variances[1:] += (variances[1:] - squares.mean()) * (found.unsteadiness - 1)
     return variances
+
+
+def _check_comparable(units: Factor, means: Floats, blocks: Factor | None) -> None:
+    if (single := units.counts < 2).any():
+        raise InputError(
+            f"the groups {listing(np.array(units.labels)[single].tolist())} have one specimen or "
+            "subject each, so their variances have no standard error; drop them, or assume that "
+            "all groups scatter alike with equal_variance=True"
+        )
+    if (still := means <= ROUNDING * means.max()).any():
+        raise InputError(
+            f"the groups {listing(np.array(units.labels)[still].tolist())} do not vary about the "
+            "model, so their variances have no ratio; drop them, or use equal_variance=True"
+        )
+    if blocks is not None and blocks.determines(units):
+        raise InputError(
+            "no block holds two groups, so permuting within blocks cannot compare them; leave out "
+            "blocks=, and name the blocks as subjects= if their rows are repeated measures"
+        )
+
+
+def _apart_from_blocks(
+    squares: Floats, units: Factor, blocks: Factor | None
+) -> tuple[Floats, Floats]:
+    """The groups' variances, where each block multiplies them by a factor of its own; and each
+    group's mean factor. They come from iterative proportional fitting."""
+    plain, expected = units.means(squares[:, None])[:, 0], np.ones(len(units.levels))
+    if blocks is None:
+        return plain, expected
+    for _ in range(ROUNDS):
+        factors = blocks.means((squares * (expected / plain)[units.codes])[:, None])[blocks.codes]
+        earlier, expected = expected, units.means(factors / factors.mean())[:, 0]
+        if np.allclose(expected, earlier, rtol=1e-9, atol=0):
+            break
+    return plain / expected, expected
+
+
+def _studentised(
+    problem: Problem, groups: Factor, found: Scatter, permutations: Permutations
+) -> Floats:
+    """Each pair's log ratio of variances over its standard error, in each draw, scaled so that the
+    observed one is the difference in variance."""
+    squares, units, blocks, schedule = _units(problem, groups, found.squares, permutations)
+    counts, df = units.counts, units.counts - 1
+    _check_comparable(units, units.means(squares[:, None])[:, 0], blocks)
+    variances, expected = _apart_from_blocks(squares, units, blocks)
+
+    # Relative to its group's mean, a square holds no difference that could hide another pair's.
+    relative = squares / variances[units.codes]
+    moments = permuted_means(np.column_stack([relative, relative**2]), units, schedule)
+    means = np.maximum(moments[..., 0], ROUNDING)
+    variation = np.maximum(moments[..., 1] / means**2 - 1, 0) * counts / df
+    means /= expected
+    means[0] = variances
+
+    # Few skewed squares understate their variation just when their mean is low. So it is taken to
+    # be at least the normal one, times the excess over that in the whole sample.
+    normal, ties = found.normal_variation(groups, problem.ids), found.unsteadiness**2
+    if units is not groups:
+        normal, ties = normal * ties * counts / groups.counts, np.ones(len(counts))
+    pooled = np.average(normal, weights=df)
+    excess = max(np.average(variation[0], weights=df) / pooled, 1)
+    likeness = np.minimum(pooled / normal, 1)
+    least = normal * excess * (1 + DOUBT * (1 - likeness) / df)
+    variation[0] = np.maximum(variation[0], least) * ties
+    steadied = np.maximum(1 - FEW / df, 0) * likeness * pooled / excess
+    variation[1:] = np.maximum(variation[1:], steadied)
+
+    first, second = np.triu_indices(len(counts), 1)
+    errors, logs = np.maximum(variation, ROUNDING) / counts, np.log(means)
+    a, b, ratio = errors[:, first], errors[:, second], logs[:, first] - logs[:, second]
+    shortfall = SKEW * np.clip(ratio, -1, 1) / (a + b)
+    error = a * np.exp(-shortfall * a) + b * np.exp(shortfall * b)
+    if found.calibration is not None:
+        error[0] += np.sum((found.calibration[:, first] - found.calibration[:, second]) ** 2, 0)
+    # The logarithm of a mean is too low by half its variance.
+    t = np.abs(ratio + (a - b) / 2) / np.sqrt(error)
+    gaps = np.abs(variances[first] - variances[second])
+    even = gaps <= ROUNDING * variances[first]
+    t[0, even] = 0
+    scale = np.where(t[0] > 0, gaps, variances[first]) / np.where(t[0] > 0, t[0], error[0] ** -0.5)
+    return np.asarray(t * scale)
 
 
 def disparity(
@@ -138,6 +207,7 @@ def disparity(
     partial: bool,
     permutations: Permutations,
     confidence: float,
+    equal_variance: bool = False,
 ) -> Disparity:
     import pandas as pd
 
@@ -150,17 +220,25 @@ def disparity(
     variances = groups.means(squares[:, None])[:, 0] * weights
     first, second = np.triu_indices(count, 1)
     values = np.zeros((permutations.n + 1, 0))
-    if count > 1:
-        permuted = _permuted_variances(problem, groups, squares, permutations) * weights
+    classical = bool(equal_variance or permutations.like_r)
+    estimated = estimated_landmarks(problem)
+    if count > 1 and classical:
+        permuted = _classical(problem, groups, squares, permutations) * weights
         values = np.abs(permuted[:, first] - permuted[:, second])
+    elif count > 1:
+        values = _studentised(problem, groups, scatter(problem, groups, estimated), permutations)
     table = pairwise_table(values, groups.labels, confidence).rename(
         columns={"statistic": "corrected"}
     )
     table.insert(0, "statistic", np.abs(variances[first] - variances[second]))
     settings = {"formula": problem.design.formula.text, "statistic": "variance", "partial": partial}
-    settings |= {"confidence": confidence, **permutations.settings}
+    settings |= {"confidence": confidence, "equal_variance": classical, **permutations.settings}
     label = f"Difference in {'partial ' * bool(partial)}variance"
-    method = f"\n{label}; {describe_permutations(settings)} of the squared residual lengths"
+    test = "classical test" if classical else "studentised test of equal variances"
+    method = f"\n{label}; {test}, {describe_permutations(settings)} of the squared residual lengths"
+    if estimated is not None:
+        fate = "count as observed" if classical else "are left out of the corrected difference"
+        method += f"\n{estimated.sum()} estimated landmarks {fate}"
     return Disparity(
         table,
         groups.labels,

@@ -1,17 +1,19 @@
 """Sums of squares for factors with too many levels to be made a matrix, such as subjects."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Factor, Floats
-from phenokit.resample import resampled
+from phenokit.data import Factor, Floats, Indices
+from phenokit.resample import Permutations, resampled
 
 # A sum of squares below this share of the total is rounding error.
 ROUNDING = 1e-13
 # A column is constant within levels when no more than this share of its length is not.
 CONSTANT = 1e-9
+REWEIGHTINGS = 3
 
 
 def within(values: Floats, *factors: Factor) -> Floats:
@@ -41,6 +43,40 @@ def explained(
     totals = [block.sum(axis=1) for block in np.split(sums, ends[:-1], axis=1)]
     of_factors, of_bases = iter(totals), iter(totals[len(factors) :])
     return [next(of_factors if isinstance(part, Factor) else of_bases) for part in parts]
+
+
+def explained_after_flips(
+    residuals: Floats, parts: Sequence[Factor | Floats], draws: Permutations, order: Indices
+) -> list[Floats]:
+    """As `explained`, where each draw flips the signs of rows, which keeps their variances."""
+    # A row changes sign by changing places with its negative, in a second copy of the design.
+    n = len(residuals)
+    rank = np.argsort(order)
+    pairs = Factor(np.tile(rank, 2), tuple(range(n)))
+    doubled = [
+        Factor(np.append(x.codes, x.codes + len(x.levels)), tuple(range(2 * len(x.levels))))
+        if isinstance(x, Factor)
+        else np.hstack([x, -x]) / np.sqrt(2)
+        for x in parts
+    ]
+    schedule = replace(draws, blocks=pairs).schedule(2 * n)
+    return [ss / 2 for ss in explained(np.vstack([residuals, -residuals]), doubled, schedule)]
+
+
+def reweighted(residuals: Floats, basis: Floats, units: Factor) -> Floats:
+    """The residuals once the effects in `basis` are refitted with less weight on noisy units.
+
+    Least squares passes a noisy unit's error on to all the others, where it looks like an effect.
+    """
+    found = residuals
+    for _ in range(REWEIGHTINGS if len(basis) else 0):
+        variances = units.means(np.einsum("ij,ij->i", found, found)[:, None])[:, 0]
+        if not (typical := np.median(variances)) > ROUNDING * variances.max():
+            break
+        weighted = basis / np.maximum(variances / typical, 1)[units.codes]
+        effects = np.linalg.solve(_core.matmul(weighted, basis.T), _core.matmul(weighted, found))
+        found = found - _core.matmul(basis.T, np.asarray(effects, np.float64))
+    return found
 
 
 def over_residual(ss: Floats, modelled: Floats, total: float) -> Floats:

@@ -334,6 +334,7 @@ class LinearModel(Result):
         permutations: int | Permutations = 999,
         *,
         partial: bool = False,
+        equal_variance: bool = False,
         confidence: float = 0.95,
     ) -> Disparity:
         """The Procrustes variance of the residuals, whole or by group, with pairwise tests.
@@ -347,10 +348,13 @@ class LinearModel(Result):
             As in `pairwise`.
         partial : bool
             Give each group's part of the whole sample's variance.
+        equal_variance : bool
+            Permute the plain difference, as is classical. That assumes covariances of one shape,
+            and takes estimated landmarks for observed ones. `like_r` implies it.
         """
         factor = None if groups is None else self._problem.factor(groups, "groups")
         title, draws = self._title("Disparity"), as_permutations(permutations)
-        return disparity(self._problem, title, factor, partial, draws, confidence)
+        return disparity(self._problem, title, factor, partial, draws, confidence, equal_variance)
 
     def trajectories(
         self,

@@ -16,6 +16,7 @@ from phenokit.formula.transforms import columns_used
 from phenokit.rrpp.fit import LinearModel, design_faults
 from phenokit.rrpp.phylogenetic import named_by_tips, tree_whitening
 from phenokit.rrpp.problem import Problem
+from phenokit.shape.unaligned import Unaligned, with_superimposed
 from phenokit.tree import Tree
 from phenokit.tree.names import species_column
 from phenokit.tree.transforms import LAMBDA, TransformSpec, check_has_tree, tree_settings
@@ -89,6 +90,7 @@ def lm(
     cov: Any = None,
     weights: Any = None,
     subjects: str | None = None,
+    unaligned: Unaligned = "refuse",
 ) -> LinearModel:
     """Fit a linear model to any number of response variables.
 
@@ -113,6 +115,8 @@ def lm(
     subjects : str, optional
         The column that says which rows are repeated measures of one subject. It joins the
         model as a factor, and the tests respect it.
+    unaligned : {"refuse", "align", "keep"}
+        What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
 
     Examples
     --------
@@ -120,6 +124,7 @@ def lm(
     >>> lm("mass ~ sex", data).anova().table.loc["sex", ["df", "ss", "f"]].round(6).tolist()
     [1.0, 54.0, 54.0]
     """
+    given = data
     data = as_dataset(data) if tree is None or subjects is not None else named_by_tips(data, tree)
     check_has_tree(transform, tree)
     if tree is not None and (cov is not None or weights is not None):
@@ -133,6 +138,7 @@ def lm(
     if not parsed.terms and not parsed.intercept:
         raise InputError(f"{formula!r} has neither terms nor an intercept; use ~ 1 for the mean")
     weights = None if weights is None else data.variable(weights, "weights")
+    data = with_superimposed(data, given, parsed.columns, unaligned)
     frame, response = model_frame(parsed, data, [] if weights is None else [weights])
     response = frame.less_offset(response)
     # The fit looks up groups and blocks later, when the user's arrays may have changed.

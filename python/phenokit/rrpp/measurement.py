@@ -4,22 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Dataset, Factor, Floats, Observations, as_observations
+from phenokit.data import Dataset, Factor, Floats, Observations, as_observations, canonical_order
 from phenokit.data.rank import dimensions
 from phenokit.errors import InputError, listing
 from phenokit.resample import Permutations, as_permutations, describe_permutations, effect_sizes
 from phenokit.rrpp.anova import TermTests, anova_table, f_p_values
-from phenokit.rrpp.explained import explained, over_residual, within
+from phenokit.rrpp.explained import (
+    explained,
+    explained_after_flips,
+    over_residual,
+    reweighted,
+    within,
+)
 from phenokit.rrpp.labels import factor_of, labelled
 from phenokit.rrpp.likelihood import leading
 from phenokit.rrpp.solution import sum_of_squares
-from phenokit.shape.landmarks import Landmarks
+from phenokit.shape.unaligned import Unaligned, superimposed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,6 +33,10 @@ if TYPE_CHECKING:
 
 NAMES = ("Subjects", "Systematic error", "Systematic error:Groups")
 ICCS = ("icc", "agreement", "consistency")
+
+
+def describe_errors(classical: bool) -> str:
+    return "assuming equal errors" if classical else "allowing for unequal errors"
 
 
 def _remainder(values: Floats, basis: Floats) -> Floats:
@@ -82,12 +92,17 @@ class Repeats:
         inner = _core.matmul(self.systematic, centred), _core.matmul(self.interaction, additive)
         return [pooled - residuals, *inner, residuals]
 
-    def signal_to_noise(self, term: int, schedule: _core.Schedule) -> Floats:
-        """A term's sum of squares over the residual one, in each draw."""
+    def signal_to_noise(
+        self, term: int, resample: Callable[..., list[Floats]], classical: bool
+    ) -> Floats:
+        """A term's sum of squares over the residual one, in each draw that `resample` explains."""
         residuals, inner = self.null_residuals[term], [self.systematic, self.interaction]
+        if term != 1 and not classical:
+            null = self.systematic if term else self.pooled
+            residuals = reweighted(residuals, null, self.subjects)
         # Draws within subjects leave their means at zero.
         outer: list[Factor | Floats] = [] if term else [self.pooled, self.subjects]
-        sums = explained(residuals, [*inner, *outer], schedule)
+        sums = resample(residuals, [*inner, *outer])
         modelled = sums[0] + sums[1] + (0 if term else sums[3])
         ss = sums[term - 1] if term else modelled - sums[2]
         return over_residual(ss, modelled, sum_of_squares(residuals))
@@ -208,6 +223,8 @@ def measurement_error(
     *,
     data: Any = None,
     permutations: int | Permutations = 999,
+    equal_variance: bool = False,
+    unaligned: Unaligned = "refuse",
 ) -> MeasurementError:
     """Split measurement error into its systematic and random parts.
 
@@ -223,14 +240,17 @@ def measurement_error(
     data : Dataset or frame, optional
         Where names are looked up.
     permutations : int or Permutations
+    equal_variance : bool
+        Exchange residuals among subjects, as is classical. That assumes that all were measured
+        equally precisely. `like_r` and blocks imply it.
+    unaligned : {"refuse", "align", "keep"}
+        What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
     """
     import pandas as pd
 
     draws = as_permutations(permutations)
-    if isinstance(x, Landmarks):
-        raise InputError("these landmarks are not aligned; pass gpa(landmarks)")
     source, table = labelled(x, data)
-    values = as_observations(source)
+    values = as_observations(superimposed(source, unaligned))
     ids = values.ids or (table.ids if table is not None and isinstance(x, str | Dataset) else None)
     given = {"subjects": subjects, "groups": groups, "replicates": replicates}
     factors = {
@@ -246,12 +266,19 @@ def measurement_error(
     _check_testable(plain, dfs[-1])
 
     blocks = draws.block_factor(len(values), ids, table)
+    # Blocks keep their own means in each draw, which flipping signs would not.
+    classical = bool(equal_variance or draws.like_r or blocks is not None)
     inner = plain.subjects if blocks is None else blocks.cross(plain.subjects)
     terms = range(2 + (groups is not None))
     snr = np.full((draws.n + 1, len(terms)), np.nan)
     for term in filter(dfs.__getitem__, terms):
-        schedule = replace(draws, blocks=inner if term else blocks).schedule(len(values), ids)
-        snr[:, term] = model.signal_to_noise(term, schedule)
+        if term or classical:
+            schedule = replace(draws, blocks=inner if term else blocks).schedule(len(values), ids)
+            resample = partial(explained, schedule=schedule)
+        else:
+            order = canonical_order(ids, len(values))
+            resample = partial(explained_after_flips, draws=draws, order=order)
+        snr[:, term] = model.signal_to_noise(term, resample, classical)
     ss, df = (np.array([*x[: len(terms)], x[-1]]) for x in (sums, dfs))
     with np.errstate(invalid="ignore"):
         tested = {"share": np.append(np.nan, ss[1:] / ss[1:].sum()), "snr": snr[0]}
@@ -266,7 +293,8 @@ def measurement_error(
     icc = pd.Series({name: signal / whole for name, (signal, whole) in parts.items()}, name="icc")
     description = (
         f"Measurement error: {len(factors['subjects'].levels)} subjects, "
-        f"{len(factors['replicates'].levels)} replicates; {describe_permutations(draws.settings)}"
+        f"{len(factors['replicates'].levels)} replicates; {describe_permutations(draws.settings)}, "
+        f"{describe_errors(classical)}"
     )
     return MeasurementError(
         result,
@@ -276,5 +304,5 @@ def measurement_error(
         icc,
         plain,
         values,
-        settings=draws.settings,
+        settings={"equal_variance": classical, **draws.settings},
     )

@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from phenokit import _core
 from phenokit.data import Factor, Floats, Indices, canonical_order
-from phenokit.errors import InputError, listing, warn
+from phenokit.errors import InputError, listing, naming_specimens, warn
 from phenokit.shape.alignment import Alignment
 from phenokit.shape.connections import as_indices
+from phenokit.shape.inputs import at_coords
 from phenokit.shape.landmarks import Landmarks
+from phenokit.shape.mirrored import check_mirrored, flipped, refusal
 from phenokit.shape.procrustes import gpa
 
 # Real directional asymmetry is far smaller than this Procrustes distance.
@@ -124,10 +127,18 @@ def object_sides(x: Any, individual: Factor, pairs: Any, alignment: dict[str, An
         doubled = np.concatenate([coords, _mirrored(coords[:, swap])])
         return gpa(Landmarks(doubled, ids), **alignment).coords
 
-    coords = exact = with_mirror_images(x.coords)
+    # Among the mirror images, a mirrored specimen would be named twice.
+    given = x.coords
+    check_mirrored(alignment["mirrored"])
+    with naming_specimens(x.ids):
+        rows = [] if alignment["mirrored"] == "keep" else _core.mirrored_specimens(given)
+    if rows and alignment["mirrored"] == "refuse":
+        raise refusal(x.ids, rows, n, "the majority")
+    given, alignment = flipped(given, rows), alignment | {"mirrored": "keep"}
+    coords = exact = with_mirror_images(given)
     if not isinstance(x, Alignment) and not len(alignment["curves"]) + len(alignment["surfaces"]):
         # The field's tables come from shapes that were already projected to their tangent space.
-        coords = with_mirror_images(gpa(x, **alignment).coords)
+        coords = with_mirror_images(gpa(at_coords(x, given), **alignment).coords)
     apart = np.linalg.norm(coords[:n].mean(axis=0) - coords[n:].mean(axis=0))
     if apart > IMPLAUSIBLE_ASYMMETRY:
         warn(

@@ -12,13 +12,21 @@ from phenokit.errors import InputError, check_choice, listing
 from phenokit.resample import Permutations, as_permutations, describe_permutations, effect_sizes
 from phenokit.rrpp.anova import TermTests, anova_table, f_p_values
 from phenokit.rrpp.disparity import permuted_means
-from phenokit.rrpp.explained import explained, over_residual, within
+from phenokit.rrpp.explained import (
+    explained,
+    explained_after_flips,
+    over_residual,
+    reweighted,
+    within,
+)
 from phenokit.rrpp.labels import factor_of, labelled
+from phenokit.rrpp.measurement import describe_errors
 from phenokit.rrpp.sides import Sides, matching_sides, object_sides
 from phenokit.rrpp.solution import sum_of_squares
 from phenokit.shape.inputs import as_specimens
 from phenokit.shape.landmarks import Landmarks
 from phenokit.shape.links import drawn_links
+from phenokit.shape.mirrored import Mirrored
 from phenokit.shape.sliding import semilandmarks
 
 if TYPE_CHECKING:
@@ -127,13 +135,31 @@ def _test(
 
     The design is balanced, so main effects are orthogonal. After two, `term` is their cells.
     """
-    residuals = within(values - values.mean(axis=0), *reduced)
+    return _test_of(within(values - values.mean(axis=0), *reduced), reduced, term, others, draws)
+
+
+def _test_of(
+    residuals: Floats, reduced: list[Factor], term: Factor, others: list[Factor], draws: Any
+) -> Floats:
     factors = [term, *reduced, *others]
     sums, dfs = explained(residuals, factors, draws), [len(x.levels) - 1 for x in factors]
     if len(reduced) == 2:
         sums[0], dfs[0] = sums[0] - sums[1] - sums[2], dfs[1] * dfs[2]
     ratio = over_residual(sums[0], np.sum(sums, axis=0), sum_of_squares(residuals))
-    return ratio * (len(values) - 1 - sum(dfs)) / dfs[0]
+    return ratio * (len(residuals) - 1 - sum(dfs)) / dfs[0]
+
+
+def _test_by_flips(
+    values: Floats, reduced: Factor, term: Factor, draws: Permutations, order: Indices
+) -> Floats:
+    """As `_test`, by flipping the signs of residuals, whose variances may then differ."""
+    means = (np.eye(len(reduced.levels)) / np.sqrt(reduced.counts))[:, reduced.codes]
+    residuals = reweighted(within(values, reduced), means, term)
+    factors = [term, reduced, Factor.single(len(values))]
+    own, other, mean = explained_after_flips(residuals, factors, draws, order)
+    ratio = over_residual(own - mean, own + other - mean, sum_of_squares(residuals))
+    df = len(term.levels) - 1
+    return ratio * (len(values) - len(reduced.levels) - df) / df
 
 
 def _paired_f(cells: Floats, dimensions: tuple[int, int], draws: Permutations) -> Floats:
@@ -151,7 +177,9 @@ def _paired_f(cells: Floats, dimensions: tuple[int, int], draws: Permutations) -
         return means[:, 0] / means[:, 1]
 
 
-def _main_effects(values: Floats, cells: Floats, sides: Sides, draws: Permutations) -> list[Floats]:
+def _main_effects(
+    values: Floats, cells: Floats, sides: Sides, draws: Permutations, classical: bool
+) -> list[Floats]:
     """F of individual and of side against their interaction, in each draw."""
     if draws.like_r and len(values) == 2 * len(cells):
         schedule = draws.schedule(len(values))
@@ -165,29 +193,42 @@ def _main_effects(values: Floats, cells: Floats, sides: Sides, draws: Permutatio
     within_sides, within_individuals = (
         replace(draws, blocks=x).schedule(2 * count) for x in (side, individual)
     )
-    return [
-        _paired_f(cells, sides.dimensions, draws)
-        if sides.dimensions
-        else _test(means, [side], individual, [], within_sides),
-        _test(means, [individual], side, [], within_individuals),
-    ]
+    if sides.dimensions:
+        among = _paired_f(cells, sides.dimensions, draws)
+    elif classical:
+        among = _test(means, [side], individual, [], within_sides)
+    else:
+        among = _test_by_flips(means, side, individual, draws, np.arange(2 * count))
+    return [among, _test(means, [individual], side, [], within_individuals)]
 
 
-def _interaction(values: Floats, sides: Sides, observed: float, draws: Permutations) -> Floats:
-    """F of the interaction against the replicates, in each draw."""
+def _interaction(
+    values: Floats, sides: Sides, observed: float, draws: Permutations, classical: bool
+) -> Floats:
+    """F of the interaction against the replicates, in each draw.
+
+    Unless the test is `classical`, no residual leaves its individual, whose error may be its own.
+    """
     individual, side, n = sides.individual, sides.side, len(values) // 2
     if draws.like_r or not sides.dimensions:
+        residuals = within(values - values.mean(axis=0), individual, side)
+        if not classical:
+            directional = (2.0 * side.codes[None] - 1) / np.sqrt(2 * n)
+            residuals = reweighted(residuals, directional, individual)
+            draws = replace(draws, blocks=individual)
         schedule = draws.schedule(2 * n, order=None if draws.like_r else sides.order)
-        return _test(values, [individual, side], individual.cross(side), [], schedule)
-    # Mirror images are not new data. What is exchangeable is each replicate's asymmetry.
-    f = _test(
-        values[:n] - values[n:], [], individual[:n], [], draws.schedule(n, order=sides.order[:n])
-    )
+        return _test_of(residuals, [individual, side], individual.cross(side), [], schedule)
+    # Mirror images are not new data, but each replicate's asymmetry is.
+    asymmetry, order = values[:n] - values[n:], sides.order[:n]
+    if classical:
+        f = _test(asymmetry, [], individual[:n], [], draws.schedule(n, order=order))
+    else:
+        f = _test_by_flips(asymmetry, Factor.single(n), individual[:n], draws, order)
     return f * (observed / f[0] if 0 < f[0] < np.inf else 1)
 
 
 def _anova(
-    values: Floats, sides: Sides, draws: Permutations
+    values: Floats, sides: Sides, draws: Permutations, classical: bool
 ) -> tuple[pd.DataFrame, Floats, Floats]:
     """The table, the null F of its tested terms, and the mean of each individual's two sides."""
     values = values - values.mean(axis=0)
@@ -202,12 +243,13 @@ def _anova(
         replicates * sum_of_squares(difference - directional) / 2,
     ]
     df, labels = [count - 1, 1, count - 1], list(TERMS)
-    null = _main_effects(values, cells, sides, draws)
+    null = _main_effects(values, cells, sides, draws, classical)
     if replicates > 1:
         ss.append(sum_of_squares(values - means[crossed.codes]))
         df, labels = [*df, len(values) - 2 * count], [*labels, "Residuals"]
         with np.errstate(divide="ignore", invalid="ignore"):
-            null.append(_interaction(values, sides, np.divide(ss[2] / df[2], ss[3] / df[3]), draws))
+            observed = np.divide(ss[2] / df[2], ss[3] / df[3])
+            null.append(_interaction(values, sides, observed, draws, classical))
     f = np.column_stack(null)
     tested = {"f": f[0], "z": effect_sizes(f).z, "p": f_p_values(f)}
     return anova_table(labels, df, ss, tested, (len(values) - 1, sum(ss))), f, cells
@@ -234,7 +276,9 @@ def symmetry(
     curves: Any = None,
     surfaces: Any = None,
     criterion: str = "bending_energy",
+    mirrored: Mirrored = "refuse",
     permutations: int | Permutations = 999,
+    equal_variance: bool = False,
 ) -> Symmetry:
     """Align both sides, and split shape variation into symmetric and asymmetric parts.
 
@@ -257,9 +301,15 @@ def symmetry(
         Where names are looked up.
     curves, surfaces, criterion
         Semilandmarks, as in `gpa`.
+    mirrored : {"refuse", "flip", "keep"}
+        As in `gpa`, for specimens that are mirror images of the rest of their side.
     permutations : int or Permutations
+    equal_variance : bool
+        Exchange residuals among individuals, as is classical. That assumes that all were measured
+        equally precisely. `like_r` implies it.
     """
     draws = as_permutations(permutations)
+    classical = bool(equal_variance or draws.like_r)
     if draws.blocks is not None:
         raise InputError("symmetry sets its own blocks, from the individuals and sides")
     source, table = labelled(x, data)
@@ -286,16 +336,23 @@ def symmetry(
             names = listing(rows[twice[rows.codes]].labels)
             raise InputError(f"several rows have the same individual, side and replicate: {names}")
     sliders, patches = semilandmarks(points, curves, surfaces)
-    alignment = {"curves": sliders, "surfaces": patches, "criterion": criterion}
+    alignment = {
+        "curves": sliders,
+        "surfaces": patches,
+        "criterion": criterion,
+        "mirrored": mirrored,
+    }
     if side is None:
         sides = object_sides(points, who, pairs, alignment)
     else:
         sides = matching_sides(points, who, factors["side"], alignment)
 
-    shapes, f, cells = _anova(sides.coords.reshape(len(sides.coords), -1), sides, draws)
+    shapes, f, cells = _anova(sides.coords.reshape(len(sides.coords), -1), sides, draws, classical)
     varies = sides.size is not None and np.ptp(sides.size) > 1e-12 * sides.size[0]
     sizes = (
-        _anova(sides.size[:, None], sides, draws)[0] if varies and sides.size is not None else None
+        _anova(sides.size[:, None], sides, draws, classical)[0]
+        if varies and sides.size is not None
+        else None
     )
     order = np.argsort(who.first_rows)
     cells = cells[order].reshape(len(order), 2, *sides.coords.shape[1:])
@@ -303,7 +360,7 @@ def symmetry(
     repeats, index = len(sides.side) // (2 * len(order)), _index(sides).iloc[order]
     description = (
         f"{kind} symmetry: {len(order)} individuals, {repeats} of each side{sides.note}\n"
-        f"{describe_permutations(draws.settings)}; "
+        f"{describe_permutations(draws.settings)}, {describe_errors(classical)}; "
         "individual and side are tested against individual:side"
     )
     return Symmetry(
@@ -318,5 +375,10 @@ def symmetry(
         cells.mean(axis=1) + sides.coords.mean(axis=0),
         cells[:, 0] - cells[:, 1],
         drawn_links(points),
-        settings={"symmetry": kind.lower(), "criterion": criterion, **draws.settings},
+        settings={
+            "symmetry": kind.lower(),
+            "criterion": criterion,
+            "equal_variance": classical,
+            **draws.settings,
+        },
     )

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit.data import Dataset, Factor, Floats, Ids, Indices, check_finite
+from phenokit.data.estimated import marked_like
 from phenokit.data.selection import positions
 from phenokit.errors import InputError
 from phenokit.result import Result
 from phenokit.shape.connections import CONNECTIONS, renumbered
+from phenokit.shape.mirrored import Mirrored
 from phenokit.shape.origin import Origin
 from phenokit.shape.specimens import Specimens
 
@@ -104,7 +106,7 @@ class Alignment(Specimens, Result):
         """The landmarks `x` at aligned coordinates. Sizes that `x` carries take precedence."""
         carried = ("ids", "labels", *CONNECTIONS, "size_problem", "_fields")
         details = {name: getattr(x, name) for name in carried} | details
-        return cls(coords, size if x.size is None else x.size, **details)
+        return cls(marked_like(coords, x.coords), size if x.size is None else x.size, **details)
 
     @classmethod
     def as_given(cls, landmarks: Any) -> Alignment:
@@ -132,7 +134,8 @@ class Alignment(Specimens, Result):
         x : Landmarks or array_like
             One specimen or several, with the same landmarks. They slide as the originals did.
         **carriers
-            The new specimens' `outlines` or `meshes`, as in `gpa`.
+            The new specimens' `outlines` or `meshes`, as in `gpa`; and `mirrored`, if mirror
+            images are to be treated otherwise than the originals' were.
         """
         if self._align is None:
             raise InputError(
@@ -195,11 +198,11 @@ class Alignment(Specimens, Result):
             _origin=self._origin and self._origin.keeping(kept),
         )
 
-    def _averaged(self, groups: Factor, columns: dict[str, Any]) -> Alignment:
+    def _averaged(self, groups: Factor, columns: dict[str, Any], mirrored: Mirrored) -> Alignment:
         means = groups.means(self.coords.reshape(len(self), -1))
         return replace(
             self,
-            coords=means.reshape(-1, *self.coords.shape[1:]),
+            coords=self._marked_means(means.reshape(-1, *self.coords.shape[1:]), groups),
             size=groups.means(self.size[:, None])[:, 0],
             ids=groups.labels,
             slid=None,

@@ -1,9 +1,13 @@
 """Specimens at the door of the methods that take landmarks, alignments or bare arrays."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
-from phenokit.data import Floats, as_floats
+from phenokit.data import Floats, as_floats, as_observations
+from phenokit.data.coordinates import coordinate_columns, landmark_order
+from phenokit.data.estimated import estimates_in, marked_like
+from phenokit.data.frames import is_frame
 from phenokit.errors import InputError, listing
 from phenokit.shape.alignment import Alignment
 from phenokit.shape.landmarks import Landmarks
@@ -31,13 +35,22 @@ def as_specimens(x: Any) -> Any:
         raise InputError(
             f"x must have shape (specimens, landmarks, 2 or 3); got shape {coords.shape}"
         )
-    return _Bare(coords)
+    return _Bare(marked_like(coords, x))
+
+
+def at_coords(x: Any, coords: Floats) -> Any:
+    """Specimens of any kind at other coordinates."""
+    if isinstance(x, Alignment):
+        return replace(x, coords=coords)
+    return x.with_coords(coords) if isinstance(x, Landmarks) else _Bare(coords)
 
 
 def in_form_of(x: Any, coords: Floats) -> Any:
     """Edited coordinates as `Landmarks` if `x` has more than coordinates, and else bare."""
     if isinstance(x, Alignment):
         raise InputError("edit the landmarks as digitised, and then run gpa again")
+    if estimates_in(coords) is None:
+        coords = marked_like(coords, x.coords)
     return x.with_coords(coords) if isinstance(x, Landmarks) else coords
 
 
@@ -48,6 +61,10 @@ def named(x: Any, rows: Iterable[int]) -> str:
 
 def matching(x: Any, shape: tuple[int, ...], labels: tuple[str, ...] | None) -> Any:
     """New specimens, or a single one, with their landmarks in the order of earlier ones."""
+    if is_frame(x) and x.shape != shape:
+        table = as_observations(x)
+        if (columns := coordinate_columns(table.names, shape, labels)) is not None:
+            x = Landmarks(table.values[:, columns].reshape(-1, *shape), table.ids, labels=labels)
     if not isinstance(x, _Specimens) and as_floats(x, "x").ndim == 2:
         x = as_floats(x, "x")[None]
     x = as_specimens(x)
@@ -60,8 +77,7 @@ def matching(x: Any, shape: tuple[int, ...], labels: tuple[str, ...] | None) -> 
 
 
 def in_label_order(x: Any, labels: tuple[str, ...] | None) -> Any:
-    """Specimens with their landmarks in the order of `labels`, if they carry the same names."""
+    """Specimens with their landmarks in the order of `labels`, if they carry names."""
     own = x.labels if isinstance(x, Landmarks | Alignment) else None
-    if labels and own and own != labels and set(own) == set(labels):
-        return x[:, list(labels)]
-    return x
+    order = landmark_order(own, labels) if own and labels and len(own) == len(labels) else None
+    return x if order is None else x[:, order]

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from phenokit import _core
 from phenokit.data import Dataset, Factor, Floats, Indices, as_floats, in_order_of
+from phenokit.data.estimated import estimates_in, marked_like
 from phenokit.data.frames import as_column, columns_of, is_frame
 from phenokit.data.ids import id_text
 from phenokit.data.selection import positions
-from phenokit.errors import InputError, check_choice, listing, naming_specimens, unknown, warn
+from phenokit.errors import InputError, check_choice, listing, unknown
 from phenokit.result import Result, read_only
 from phenokit.shape.connections import CONNECTIONS, WIDTHS, checked, renumbered
 from phenokit.shape.curves import curve_labels, each_curve, resampled, with_sliders
 from phenokit.shape.joining import image_stem
+from phenokit.shape.mirrored import Mirrored, mean_specimens
 from phenokit.shape.records import Records
 from phenokit.shape.specimens import Specimens
 
@@ -146,7 +147,8 @@ class Landmarks(Specimens, Result):
                 raise InputError(
                     f"coords must have shape (specimens, landmarks, 2 or 3); got {points.shape}"
                 )
-            points, n_landmarks, n_curves = _blanked(points), points.shape[1], len(curves)
+            n_landmarks, n_curves = points.shape[1], len(curves)
+            points = marked_like(_blanked(points), coords)
         check_choice("frame", frame, [None, *_OTHER_FRAME])
         n = len(points)
         ids = _names(ids, n, "ids", "specimens")
@@ -258,10 +260,11 @@ class Landmarks(Specimens, Result):
 
     def with_coords(self, coords: Any) -> Landmarks:
         """The same specimens and landmarks at other coordinates."""
+        original = self.coords if estimates_in(coords) is None else coords
         coords = as_floats(coords, "coords")
         if coords.shape[:2] != self.coords.shape[:2]:
             raise InputError(f"coords must have shape {self.coords.shape}; got {coords.shape}")
-        return self.replace(coords=coords)
+        return self.replace(coords=marked_like(coords, original))
 
     def with_ids(self, ids: Any) -> Landmarks:
         """The same specimens under other names: a list, or a column of `table`.
@@ -403,7 +406,7 @@ class Landmarks(Specimens, Result):
         """The points times a factor for each specimen and axis."""
         points = self._points
         if not isinstance(points, Records):
-            return points * factors[:, None]
+            return marked_like(points * factors[:, None], points)
         scaled = points.points * np.repeat(factors, points.counts, axis=0)
         return Records(scaled, points.layouts, points.layout_of)
 
@@ -434,7 +437,7 @@ class Landmarks(Specimens, Result):
     def _shapes(self) -> Floats:
         from phenokit.shape.procrustes import gpa
 
-        return gpa(Landmarks(self.coords, self.ids)).coords
+        return gpa(Landmarks(self.coords, self.ids), mirrored="flip").coords
 
     def _measurable(self) -> Floats:
         if self.size_problem is not None:
@@ -443,16 +446,8 @@ class Landmarks(Specimens, Result):
             return self.coords
         return self.coords * (self.size / centroid_sizes(self.coords))[:, None, None]
 
-    def _averaged(self, groups: Factor, columns: dict[str, Any]) -> Landmarks:
-        members = np.split(np.argsort(groups.codes, kind="stable"), np.cumsum(groups.counts)[:-1])
-        with naming_specimens(self.ids):
-            coords, mirrored = _core.mean_specimens(self.coords, [x.tolist() for x in members])
-        if mirrored:
-            names = mirrored if self.ids is None else [self.ids[row] for row in mirrored]
-            warn(
-                f"specimens {listing(names)} look mirrored within their groups, which flattens the "
-                "means. If they are, use flip_mirrored first"
-            )
+    def _averaged(self, groups: Factor, columns: dict[str, Any], mirrored: Mirrored) -> Landmarks:
+        coords = self._marked_means(mean_specimens(self.coords, self.ids, groups, mirrored), groups)
         return self.replace(
             coords=coords,
             ids=groups.labels,

@@ -7,6 +7,7 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Floats, check_finite
+from phenokit.data.estimated import estimates_in, marked
 from phenokit.data.selection import positions
 from phenokit.errors import InputError, check_choice, listing, naming_specimens, warn
 from phenokit.shape.connections import as_indices
@@ -59,7 +60,7 @@ def estimate_missing(
     Returns
     -------
     Landmarks or ndarray
-        In the form of `x`.
+        In the form of `x`. It remembers the estimates, so that `disparity` can leave them out.
 
     Examples
     --------
@@ -90,4 +91,5 @@ def estimate_missing(
             "be mirrored, for want of a partner or of a plane of symmetry; use "
             "method=['mirror', 'spline']"
         )
-    return in_form_of(x, coords)
+    estimated, earlier = np.isnan(x.coords).any(axis=2), estimates_in(x.coords)
+    return in_form_of(x, marked(coords, estimated if earlier is None else estimated | earlier))

@@ -17,7 +17,8 @@ from phenokit.errors import (
     whole_number,
 )
 from phenokit.shape.alignment import Alignment
-from phenokit.shape.inputs import as_specimens, matching, named
+from phenokit.shape.inputs import as_specimens, at_coords, matching, named
+from phenokit.shape.mirrored import Mirrored, check_mirrored, flipped, refusal
 from phenokit.shape.origin import Origin
 from phenokit.shape.sliding import Sliding, carriers, semilandmarks
 
@@ -34,7 +35,11 @@ class _Superimposition:
     reference: Floats | None = None
     slid_against: Floats | None = None
 
-    def __call__(self, x: Any, outlines: Any = None, meshes: Any = None) -> Alignment:
+    def __call__(
+        self, x: Any, outlines: Any = None, meshes: Any = None, mirrored: Mirrored | None = None
+    ) -> Alignment:
+        mirrored = self.settings["mirrored"] if mirrored is None else mirrored
+        check_mirrored(mirrored)
         if self.reference is not None:
             x = matching(x, self.reference.shape, self.labels)
         sliding, like_r = self.sliding, self.settings["like_r"]
@@ -46,12 +51,18 @@ class _Superimposition:
             raise InputError("like_r=True slides along tangents, and takes no outlines or meshes")
 
         with naming_specimens(x.ids):
-            coords, size, reference, iterations, converged, mirrored = self._fit(x.coords)
-            if mirrored:
-                warn(
-                    f"{len(mirrored)} of {len(coords)} specimens look mirrored, and gpa never "
-                    f"reflects: {named(x, mirrored)}. If they are, use flip_mirrored first"
-                )
+            coords, size, reference, iterations, converged, rows = self._fit(x.coords)
+            if rows and mirrored == "refuse":
+                beside = "the majority" if self.reference is None else "the aligned ones"
+                raise refusal(x.ids, rows, len(coords), beside)
+            if rows and mirrored == "flip":
+                if outlines is not None or meshes is not None:
+                    raise InputError(
+                        f"specimens {named(x, rows)} look mirrored, but mirrored='flip' does not "
+                        "reflect outlines or meshes; negate x in those and in their landmarks"
+                    )
+                x = at_coords(x, flipped(x.coords, rows))
+                coords, size, reference, iterations, converged, _ = self._fit(x.coords)
             details: dict[str, Any] = {"iterations": iterations, "converged": converged}
             against = reference if self.slid_against is None else self.slid_against
             if sliding is None:
@@ -71,6 +82,8 @@ class _Superimposition:
         details["_origin"] = getattr(x, "_origin", None) or (
             sliding and Origin.of(x.coords, sliding)
         )
+        if mirrored == "flip":
+            details["_fields"] = {**x._fields, "flipped": np.isin(np.arange(len(coords)), rows)}
         fitted = replace(self, reference=reference, slid_against=against)
         return Alignment.of(x, coords, size, settings=self.settings, _align=fitted, **details)
 
@@ -122,6 +135,7 @@ def gpa(
     *,
     outlines: Any = None,
     meshes: Any = None,
+    mirrored: Mirrored = "refuse",
     principal_axes: bool = True,
     project: bool = True,
     like_r: bool = False,
@@ -130,8 +144,7 @@ def gpa(
 ) -> Alignment:
     """Remove position, size and orientation from landmarks, and slide any semilandmarks.
 
-    Nothing is reflected: mirrored specimens are named in a warning. The order of the specimens
-    changes nothing.
+    The order of the specimens changes nothing.
 
     Parameters
     ----------
@@ -146,6 +159,9 @@ def gpa(
     outlines, meshes : list, or dict by id, optional
         For each specimen, the polyline or polylines of its curves, and the `Mesh` of its surface,
         in the frame of its landmarks. Without them, both are interpolated from the landmarks.
+    mirrored : {"refuse", "flip", "keep"}
+        What to do with specimens that are clearly mirror images of the majority. `"flip"` reflects
+        them, and says which in the column `flipped` of the result's `table`.
     principal_axes : bool
         Turn the mean to its principal axes. Otherwise it lies as the specimens do on average.
     project : bool
@@ -166,8 +182,8 @@ def gpa(
     Raises
     ------
     InputError
-        If a coordinate is missing, a specimen has no size, a slider is out of range, landmarks
-        that slide coincide, or they lie far from their outline or mesh.
+        If a coordinate is missing, a specimen has no size or is mirrored, a slider is out of range,
+        landmarks that slide coincide, or they lie far from their outline or mesh.
 
     Examples
     --------
@@ -188,7 +204,7 @@ def gpa(
         raise InputError(f"tolerance must be at least 0 and below 1; got {tolerance!r}")
     switches = {"principal_axes": principal_axes, "project": project, "like_r": like_r}
     settings: dict[str, Any] = {name: bool(value) for name, value in switches.items()}
-    settings["max_iterations"] = max_iterations
+    settings |= {"max_iterations": max_iterations, "mirrored": mirrored}
     sliding = None
     if slides:
         sliding = Sliding(curves, surfaces, criterion, max_iterations, float(tolerance))

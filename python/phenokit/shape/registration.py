@@ -11,7 +11,8 @@ from phenokit.data import Floats, Indices, check_finite
 from phenokit.data.selection import positions
 from phenokit.errors import InputError, naming_specimens
 from phenokit.shape.alignment import Alignment
-from phenokit.shape.inputs import as_specimens, in_form_of, matching, named
+from phenokit.shape.inputs import as_specimens, at_coords, in_form_of, matching, named
+from phenokit.shape.mirrored import Mirrored, check_mirrored, flipped, mirrored_rows, refusal
 
 
 def _landmarks(x: Any, selection: Any) -> Indices:
@@ -38,7 +39,7 @@ def _across(vectors: Floats, axes: Floats) -> Floats:
     return vectors - axes * np.vecdot(vectors, axes)[..., None]
 
 
-def bookstein(x: Any, baseline: Any = None) -> Alignment:
+def bookstein(x: Any, baseline: Any = None, *, mirrored: Mirrored = "refuse") -> Alignment:
     """Register specimens by a baseline, which is put from (0, 0) to (1, 0) (Bookstein 1986).
 
     Parameters
@@ -47,6 +48,8 @@ def bookstein(x: Any, baseline: Any = None) -> Alignment:
     baseline : sequence of int or str, optional
         Two landmarks. In 3D a third is turned into the xy plane, with y positive. By default the
         first two, or three.
+    mirrored : {"refuse", "flip", "keep"}
+        As in `gpa`.
 
     Returns
     -------
@@ -65,7 +68,14 @@ def bookstein(x: Any, baseline: Any = None) -> Alignment:
         raise InputError(
             f"in {k}D the baseline needs {k} different landmarks; got {chosen.tolist()}"
         )
-    return _register(tuple(chosen.tolist()), x.coords.shape[1:], x.labels, x)
+    check_mirrored(mirrored)
+    register = partial(_register, tuple(chosen.tolist()), x.coords.shape[1:], x.labels)
+    registered = register(x)
+    if mirrored == "keep" or not (rows := mirrored_rows(x.coords)):
+        return registered
+    if mirrored == "refuse":
+        raise refusal(x.ids, rows, len(x.coords), "the majority")
+    return register(at_coords(x, flipped(x.coords, rows)))
 
 
 def _register(baseline: tuple[int, ...], shape: tuple[int, int], labels: Any, x: Any) -> Alignment:

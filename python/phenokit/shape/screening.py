@@ -14,6 +14,7 @@ from phenokit.errors import InputError, naming_specimens
 from phenokit.result import Result
 from phenokit.shape.inputs import as_specimens, in_form_of
 from phenokit.shape.links import drawn_links
+from phenokit.shape.mirrored import flipped, mirrored_rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -136,7 +137,7 @@ def flip_mirrored(x: Any, specimens: Any = None) -> Any:
     ----------
     x : Landmarks or array_like of shape (specimens, landmarks, 2 or 3)
     specimens : selection, optional
-        Flip these, such as all left sides, instead of those that `gpa` would warn of.
+        Flip these, such as all left sides, instead of those that `gpa` would refuse.
 
     Returns
     -------
@@ -144,13 +145,7 @@ def flip_mirrored(x: Any, specimens: Any = None) -> Any:
         In the form of `x`.
     """
     x = as_specimens(x)
-    coords = x.coords.copy()
     if specimens is None:
-        shared = np.isfinite(coords).all(axis=0).all(axis=1)
-        usable = coords.compress(shared, axis=1) if shared.sum() > coords.shape[2] else coords
         with naming_specimens(x.ids):
-            specimens = _core.mirrored_specimens(usable)
-    rows = positions(specimens, len(coords), x.ids, "specimen")
-    across = np.ma.masked_invalid(coords[rows, :, 0])
-    coords[rows, :, 0] = 2 * np.ma.filled(across.mean(axis=1), 0)[:, None] - coords[rows, :, 0]
-    return in_form_of(x, coords)
+            specimens = mirrored_rows(x.coords)
+    return in_form_of(x, flipped(x.coords, positions(specimens, len(x.coords), x.ids, "specimen")))

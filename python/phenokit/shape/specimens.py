@@ -10,11 +10,13 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Dataset, Factor, Floats, Ids, Indices, as_factor
+from phenokit.data.estimated import estimates_in, marked
 from phenokit.data.frames import as_column
 from phenokit.data.selection import positions
 from phenokit.data.variables import column_labels
 from phenokit.errors import InputError
 from phenokit.shape.joining import join_specimens, with_fields
+from phenokit.shape.mirrored import Mirrored, check_mirrored
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,8 +79,17 @@ class Specimens(ABC):
         return self.coords
 
     @abstractmethod
-    def _averaged(self, groups: Factor, columns: dict[str, Any]) -> Self:
+    def _averaged(self, groups: Factor, columns: dict[str, Any], mirrored: Mirrored) -> Self:
         """One specimen for each group."""
+
+    def _marked_means(self, means: Floats, groups: Factor) -> Any:
+        """A mean landmark counts as an estimate where half or more of its members are."""
+        estimated = estimates_in(self.coords)
+        return (
+            means
+            if estimated is None
+            else marked(means, groups.means(estimated.astype(float)) >= 0.5)
+        )
 
     def _frame(self, values: Floats, columns: Any) -> pd.DataFrame:
         import pandas as pd
@@ -98,7 +109,7 @@ class Specimens(ABC):
             kept = kept[:, np.delete(np.arange(n), dropped)]
         return kept
 
-    def average(self, by: Any) -> Self:
+    def average(self, by: Any, *, mirrored: Mirrored = "refuse") -> Self:
         """One mean specimen for each group, such as replicates or species, named after it.
 
         Aligned specimens are averaged as they lie. Unaligned ones are first superimposed within
@@ -109,7 +120,11 @@ class Specimens(ABC):
         ----------
         by : str or array_like
             A classifier's name, or each specimen's group. A series is matched by id.
+        mirrored : {"refuse", "flip", "keep"}
+            What to do with unaligned specimens that are clearly mirror images of others in their
+            group, and would flatten its mean. For an alignment, `gpa` has settled that.
         """
+        check_mirrored(mirrored)
         data = self.to_dataset()
         if isinstance(by, str) and by == "id" and by not in data and self.ids is not None:
             by = as_column(self.ids)
@@ -121,7 +136,7 @@ class Specimens(ABC):
             and values.ndim == 1
             and factor.determines(as_factor(values, name))
         }
-        return self._averaged(factor, columns)
+        return self._averaged(factor, columns, mirrored)
 
     def to_frame(self) -> pd.DataFrame:
         """One row a specimen, indexed by id, with the columns `x0, y0, ...` or `label_x, ...`."""

@@ -14,6 +14,7 @@ from phenokit.errors import InputError
 from phenokit.result import Result
 from phenokit.shape.alignment import Alignment
 from phenokit.shape.mesh import Mesh
+from phenokit.shape.mirrored import Mirrored
 from phenokit.shape.procrustes import gpa
 
 if TYPE_CHECKING:
@@ -186,15 +187,17 @@ def _uniform_axes(centred: Floats) -> Floats:
     return (basis * np.sign(triangle.diagonal()))[:, len(similar) :]
 
 
-def partial_warps(x: Any) -> PartialWarps:
+def partial_warps(x: Any, *, mirrored: Mirrored = "refuse") -> PartialWarps:
     """Split shape variation into a uniform part and ever more local bendings (Bookstein 1989).
 
     Parameters
     ----------
     x : Alignment, Landmarks or array_like
         What is not yet an `Alignment` goes through `gpa`.
+    mirrored : {"refuse", "flip", "keep"}
+        As in `gpa`.
     """
-    aligned = x if isinstance(x, Alignment) else gpa(x)
+    aligned = x if isinstance(x, Alignment) else gpa(x, mirrored=mirrored)
     reference = aligned.mean
     (p, k), centred = reference.shape, reference - reference.mean(axis=0)
     if p < k + 2 or np.linalg.matrix_rank(centred, rtol=1e-7) < k:

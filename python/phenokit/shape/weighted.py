@@ -11,6 +11,7 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Floats, Indices
+from phenokit.data.estimated import marked_like
 from phenokit.errors import ConvergenceWarning, InputError, naming_specimens, warn, whole_number
 from phenokit.result import read_only
 from phenokit.shape.alignment import Alignment
@@ -85,7 +86,7 @@ class _Refit:
             return self.result(start, self.fit(start.coords))
 
     def result(self, start: Alignment, coords: Floats) -> WeightedAlignment:
-        changes = {"coords": coords, "_align": self, **self.details}
+        changes = {"coords": marked_like(coords, start.coords), "_align": self, **self.details}
         return WeightedAlignment(**_members(start) | changes)
 
 
@@ -98,10 +99,10 @@ def _resistant_fit(reference: Floats, coords: Floats) -> Floats:
 
 
 def _ordinary(x: Any, principal_axes: bool, sliding: dict[str, Any]) -> Alignment:
-    known = ("curves", "surfaces", "criterion", "outlines", "meshes", "tolerance")
+    known = ("curves", "surfaces", "criterion", "outlines", "meshes", "tolerance", "mirrored")
     if strange := [name for name in sliding if name not in known]:
         raise InputError(
-            f"unknown argument {strange[0]!r}; those of sliding are {', '.join(known)}"
+            f"unknown argument {strange[0]!r}; those passed to gpa are {', '.join(known)}"
         )
     return gpa(x, **sliding, principal_axes=principal_axes, project=False)
 

@@ -20,6 +20,9 @@ def _shapes(study: Study) -> Iterator[str]:
         yield f"Curves were resampled to {study.given['resample']} evenly spaced points."
     if missing := int(study.estimated.sum()):
         yield f"We estimated {counted(missing, 'missing landmark')} by thin-plate spline."
+    may_flip = study.given["mirrored"] == "flip" and not study.came_aligned
+    if may_flip and (flips := int(aligned.table["flipped"].sum())):
+        yield f"We reflected {counted(flips, 'mirrored specimen')}."
     if study.came_aligned:
         yield "The coordinates were superimposed already, and were used as they are."
     else:
