@@ -2,7 +2,7 @@ import numpy as np
 import phenokit as pk
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from phenokit import _core
+from phenokit import _core, linalg
 
 
 def symmetric(kind, n):
@@ -62,3 +62,47 @@ def test_a_large_matrix_that_is_not_finite_is_refused(value):
     matrix[150, 3] = value
     with pytest.raises(pk.InputError, match="extreme values"):
         _core.symmetric_eigen(matrix)
+
+
+@pytest.mark.parametrize("short", [0, 10**12], ids=["core", "numpy"])
+def test_long_and_short_steps_meet_the_same_definitions(short, monkeypatch):
+    monkeypatch.setattr(linalg, "SHORT", short)
+    x = np.random.default_rng(0).normal(size=(70, 50))
+    a, close = x.T @ x, {"atol": 1e-10}
+    assert_allclose(linalg.product(x, a, np.stack([a, -a]))[1], -x @ a @ a, atol=1e-8)
+    assert_allclose(linalg.cholesky(a), np.linalg.cholesky(a), **close)
+    assert_allclose(x[:50] @ linalg.inverse(x[:50]), np.eye(50), **close)
+    deficient = np.column_stack([0 * x[:, 0], x[:, :3], x[:, :5]])
+    for matrix in (x, x.T, deficient, 1e-170 * x):
+        for complete in (False, True):
+            q, r = linalg.qr(matrix, complete=complete)
+            assert q.shape[1] == (len(matrix) if complete else min(matrix.shape))
+            assert_allclose(q.T @ q, np.eye(q.shape[1]), **close)
+            assert_allclose(q[:, : len(r)] @ np.triu(r), matrix, atol=1e-12 * np.abs(matrix).max())
+    left, values, right = linalg.svd(x)
+    assert_allclose(left * values @ right.T, x, **close)
+    squares, axes = linalg.eigh(a[None])
+    assert_allclose(squares[0], values[::-1] ** 2)
+    assert_allclose(a @ axes[0], axes[0] * squares, **close)
+    for refused in (lambda: linalg.cholesky(-a), lambda: linalg.inverse(0 * a)):
+        with pytest.raises(np.linalg.LinAlgError):
+            refused()
+
+
+def test_pivoting_takes_the_columns_that_lapack_takes():
+    from scipy.linalg import qr
+
+    x = np.random.default_rng(0).normal(size=(30, 50))
+    assert _core.pivot_columns(x)[:30] == qr(x, mode="r", pivoting=True)[1][:30].tolist()
+
+
+def test_steps_that_are_cut_up_for_ctrl_c_give_the_whole():
+    rng = np.random.default_rng(0)
+    a, b = rng.random((150, 1)), rng.random(150)
+    # Broadcasting makes the work long without making the arrays large.
+    long = np.broadcast_to(a, (150, 200_000)), np.broadcast_to(b, (200_000, 150))
+    assert_allclose(_core.matmul(*long), 200_000 * a * b, 1e-10)
+    # Only the lower triangle is read, so this matrix sums each column down to a row.
+    x = rng.normal(size=(6000, 128))
+    ones = np.broadcast_to(np.ones(1), (6000, 6000))
+    assert_allclose(_core.solve_lower(ones, x.cumsum(axis=0)), x, atol=1e-8)

@@ -1,4 +1,3 @@
-import os
 import pickle
 import signal
 import threading
@@ -175,7 +174,7 @@ def test_more_traits_than_rows():
 
 
 def test_ctrl_c_stops_the_chains():
-    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         pk.bayesian_cfa(MODEL, simulate(), warmup=10**9)
 

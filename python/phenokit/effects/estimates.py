@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Floats, Indices
 from phenokit.resample import check_confidence
 
@@ -136,7 +136,7 @@ class Estimates:
         variances = np.zeros(rows.shape[0])
         step = max(1, BLOCK_ENTRIES // max(1, self.root.shape[1]))
         for start in range(0, len(variances), step):
-            rooted = rows[start : start + step] @ self.root
+            rooted = linalg.product(rows[start : start + step], self.root)
             variances[start : start + step] = np.einsum("ij,ij->i", rooted, rooted)
         return variances + rows**2 @ self.diagonal if np.any(self.diagonal) else variances
 

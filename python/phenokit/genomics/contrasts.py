@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Floats, Indices
 from phenokit.genomics.kinship import Kinship, has_factor
 from phenokit.genomics.records import Records
@@ -28,9 +28,9 @@ def _split_by_line(counts: Indices, x: Floats) -> tuple[Floats, Floats]:
 
 def _span(x: Floats) -> Floats:
     """An orthonormal basis that spans `x`, and whose top square is positive semidefinite."""
-    basis = np.linalg.qr(x)[0]
-    left, _, right = np.linalg.svd(basis[: basis.shape[1]])
-    return basis @ (left @ right).T
+    basis = linalg.qr(x)[0]
+    left, _, right = linalg.svd(basis[: basis.shape[1]])
+    return linalg.product(basis, linalg.product(right, left.T))
 
 
 def _turned(counts: Indices, span: Floats, x: Floats) -> Floats:
@@ -38,10 +38,10 @@ def _turned(counts: Indices, span: Floats, x: Floats) -> Floats:
     if len(counts) == len(x):
         return x
     (sums, within), size = _split_by_line(counts, x), span.shape[1]
-    along = span.T @ within
+    along = linalg.product(span.T, within)
     # One block reflection takes the span to the first axes.
-    pull = np.linalg.solve(np.eye(size) + span[:size], within[:size] + along)
-    return np.vstack([sums, along, within[size:] - span[size:] @ pull])
+    pull = linalg.solve(np.eye(size) + span[:size], within[:size] + along)
+    return np.vstack([sums, along, within[size:] - linalg.product(span[size:], pull)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,11 +73,11 @@ class Contrasts:
         if len(recorded) < len(design):
             span, roots = _span(_split_by_line(counts, design)[1]), np.sqrt(counts)
             related = np.pad(related * roots * roots[:, None], (0, span.shape[1]))
-        fixed, triangle = np.linalg.qr(_turned(counts, span, design)[: len(related)])
+        fixed, triangle = linalg.qr(_turned(counts, span, design)[: len(related)])
         product = _core.matmul(related, fixed)
-        corner = fixed.T @ product
+        corner = linalg.product(fixed.T, product)
         # The fixed effects get a negative eigenvalue, which sets them apart from all else.
-        half = product - fixed @ (corner - unit * np.eye(len(corner))) / 2
+        half = product - linalg.product(fixed, corner - unit * np.eye(len(corner))) / 2
         projected = _core.matmul(np.hstack([half, fixed]), np.hstack([fixed, half]).T)
         values, vectors = _core.symmetric_eigen(np.subtract(related, projected, out=projected))
         count = len(values) - len(corner)
@@ -96,7 +96,9 @@ class Contrasts:
     def apply(self, x: Floats) -> tuple[Floats, Floats]:
         """For each column of `x`, a row of its contrasts and a row of its parts along `fixed`."""
         top, rest = np.split(_turned(self.counts, self.span, x), [len(self.fixed)])
-        return np.hstack([_core.matmul(top.T, self.vectors), rest.T]), top.T @ self.fixed
+        return np.hstack([_core.matmul(top.T, self.vectors), rest.T]), linalg.product(
+            top.T, self.fixed
+        )
 
     def weights_of(self, rows: Indices) -> tuple[Floats, Floats]:
         """The same for columns that are 1 in one of these records."""
@@ -117,7 +119,7 @@ class Contrasts:
         if (others := self.recorded[places] != lines).any():
             related = self.kinship.matrix[np.ix_(lines[others], self.recorded)]
             own[others] = _core.matmul(related * (roots / self.unit), self.vectors[: len(roots)])
-        cross[len(lines) :] = -np.linalg.solve(self.triangle, self.border.T)
+        cross[len(lines) :] = -linalg.solve(self.triangle, self.border.T)
         return cross
 
     def check_semidefinite(self, cross: Floats) -> None:
@@ -129,7 +131,7 @@ class Contrasts:
         if (values := self.values + added).min(initial=1) <= 0:
             return False
         pull = self.border / values[:, None]
-        left = self.corner + added * np.eye(len(self.corner)) - self.border.T @ pull
+        left = self.corner + added * np.eye(len(self.corner)) - linalg.product(self.border.T, pull)
         if not has_factor(left, 0):
             return False
         matrix, size = self.kinship.matrix, len(self.recorded)
@@ -138,9 +140,9 @@ class Contrasts:
         weights = np.zeros((len(matrix), len(left)))
         weights[self.recorded] = self.fixed[:size] * np.sqrt(self.counts)[:, None] / self.unit
         own = cross[others]
-        along = _core.matmul(matrix, weights)[others] - own @ pull
+        along = _core.matmul(matrix, weights)[others] - linalg.product(own, pull)
         known = np.einsum("ij,ij,j->i", own, own, 1 / values)
-        known += (along * np.linalg.solve(left, along.T).T).sum(axis=1)
+        known += (along * linalg.solve(left, along.T).T).sum(axis=1)
         return bool((np.diag(matrix)[others] / self.unit + added > known).all())
 
     def eigen(self) -> tuple[Floats, Floats] | None:
@@ -151,6 +153,6 @@ class Contrasts:
         """
         if self.counts.max() > 1 or np.abs(self.border).max(initial=0) > ROUNDING * self.values[0]:
             return None
-        values, turn = np.linalg.eigh(self.corner)
+        values, turn = linalg.eigh(self.corner)
         vectors = np.hstack([self.vectors, self.fixed @ turn])
         return np.append(self.values, values) * self.unit, vectors

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Floats, Indices, as_observations
 from phenokit.data.frames import has_row_numbers, is_frame
 from phenokit.data.ids import check_unique
@@ -35,10 +35,8 @@ def _less_mean(whitened: Floats, ones: Floats) -> tuple[Floats, Floats]:
 
 
 def _by_cholesky(values: Floats, matrix: Floats) -> Floats:
-    from scipy.linalg import solve_triangular
-
     both = np.column_stack([np.ones(len(values)), values])
-    both = solve_triangular(np.linalg.cholesky(matrix), both, lower=True, check_finite=False)
+    both = _core.solve_lower(linalg.cholesky(matrix), both)
     centred, statistics = _less_mean(both[:, 1:], both[:, 0])
     return np.where(np.abs(statistics) > CHANCE_MEAN, centred, both[:, 1:])
 
@@ -79,9 +77,7 @@ def independent_rows(
         )
     # Centring the markers loses just the mean, which a network estimates in any case.
     if rank < len(rows) - 1:
-        from scipy.linalg import qr
-
-        rows = rows[np.sort(qr(vectors[:, kept].T, mode="r", pivoting=True)[1][:rank])]
+        rows = rows[np.sort(_core.pivot_columns(vectors[:, kept].T)[:rank])]
         spectrum, vectors = _core.symmetric_eigen(kinship.among(lines[rows]))
         kept = spectrum > 0
     order = np.argsort(rows)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Floats, Ids, Indices, as_floats, canonical_order, match_ids
 from phenokit.data.frames import index_ids, is_frame, is_pandas
 from phenokit.data.ids import check_unique, id_text
@@ -32,7 +32,7 @@ def has_factor(matrix: Floats, added: float) -> bool:
     shifted = matrix.copy()
     shifted[np.diag_indices_from(shifted)] += added
     try:
-        np.linalg.cholesky(shifted)
+        linalg.cholesky(shifted)
     except np.linalg.LinAlgError:
         return False
     return True

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from phenokit import _core, linalg
 from phenokit.data import Floats, Indices
 from phenokit.data.rank import check_not_singular
 from phenokit.errors import InputError, listing
@@ -38,7 +39,7 @@ def _least_squares(records: Records, trait: int) -> tuple[Floats, Floats, float]
             f"{name!r} has {len(values)} records, too few for {design.shape[1]} fixed effects and "
             "two variances; drop the trait, or simplify the formula"
         )
-    basis, triangle = np.linalg.qr(design)
+    basis, triangle = linalg.qr(design)
     if (np.abs(np.diag(triangle)) <= ALIASED * np.linalg.norm(design, axis=0)).any():
         raise InputError(
             f"the records of {name!r} do not determine the effect of "
@@ -54,14 +55,19 @@ def _least_squares(records: Records, trait: int) -> tuple[Floats, Floats, float]
             else "fitted exactly by the formula"
         )
         raise InputError(f"the trait {name!r} is {cause}; drop it")
-    return np.linalg.solve(triangle, along), residuals, 2 * np.log(np.abs(np.diag(triangle))).sum()
+    return (
+        linalg.solve(triangle, along[:, None])[:, 0],
+        residuals,
+        2 * np.log(np.abs(np.diag(triangle))).sum(),
+    )
 
 
 def _check_traits_differ(records: Records) -> None:
     complete = ~np.isnan(records.values).any(axis=1)
     values, design = records.values[complete], records.design[complete]
     if values.shape[1] > 1 and len(values) > values.shape[1] + design.shape[1]:
-        residuals = values - design @ np.linalg.lstsq(design, values)[0]
+        span = _core.span(design.T)[0]
+        residuals = values - span.T @ (span @ values)
         if (np.abs(residuals).max(axis=0) > 1e-12 * np.abs(values).max(axis=0)).all():
             check_not_singular(residuals.T @ residuals, records.traits)
 
@@ -107,7 +113,7 @@ class Problem:
             )
         gaps = np.flatnonzero(~seen.all(axis=1))
         gap_weights, along = basis.weights_of(gaps)
-        solver = np.linalg.inv(basis.triangle)
+        solver = linalg.inverse(basis.triangle)
         volume = 2 * np.log(np.abs(np.diag(basis.triangle))).sum()
         return cls(
             spectrum,
@@ -116,7 +122,7 @@ class Problem:
             [np.flatnonzero(~row).tolist() for row in seen[gaps]],
             cross,
             [
-                np.append(own, (solver @ basis.corner * solver).sum(axis=1)),
+                np.append(own, (linalg.product(solver, basis.corner) * solver).sum(axis=1)),
                 np.append(0 * own, (solver**2).sum(axis=1)),
             ],
             solver @ along.T,

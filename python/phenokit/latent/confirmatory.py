@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from phenokit import linalg
 from phenokit.data import Floats
 from phenokit.errors import ConvergenceWarning, InputError, check_choice, listing, warn
 from phenokit.latent.estimation import Maximum, maximise
@@ -154,7 +155,7 @@ def _faults(model: Model, found: Maximum, flat: Any) -> tuple[tuple[str, ...], t
         np.fill_diagonal(matrix, np.maximum(np.diag(matrix), 1e-12))
         correlation = as_correlation(matrix)
         if not is_regular(correlation, -1e-8):
-            weights = abs(np.linalg.eigh(correlation)[1][:, 0])
+            weights = abs(linalg.eigh(correlation)[1][:, 0])
             names = np.array(model.factors if part == FACTOR else model.traits)[weights > 0.2]
             faults.append(
                 f"the {kind} of {listing(names.tolist())} have impossible correlations (their "

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Floats
 from phenokit.errors import (
     ConvergenceWarning,
@@ -176,7 +176,7 @@ def _fit_indices(
         misfit = (
             np.linalg.slogdet(implied)[1]
             + baseline
-            + np.trace(np.linalg.solve(implied, correlation))
+            + np.trace(linalg.solve(implied, correlation))
             - p
         )
     size, df = n - 1 - (2 * p + 5) / 6, _degrees_of_freedom(p, q)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Floats, Ids
 from phenokit.errors import InputError, check_choice
 from phenokit.latent.columns import read_columns
@@ -57,11 +57,11 @@ class Scorer:
     def _weights(self, method: str) -> Floats:
         if method == "regression":
             structure = self.loadings @ self.factor_covariance
-            return np.linalg.solve(self.covariance, structure).astype(np.float64)
+            return linalg.solve(self.covariance, structure)
         sd = np.sqrt(np.diag(self.factor_covariance))
         root = _power(self.factor_covariance / np.outer(sd, sd), 0.5)
         pattern = self.loadings * sd @ root
-        weights = np.linalg.solve(self.covariance, pattern)
+        weights = linalg.solve(self.covariance, pattern)
         return weights @ _power(pattern.T @ weights, -0.5) @ root * sd
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from phenokit import linalg
 from phenokit.data import Ids
 from phenokit.latent.indices import describe_p
 from phenokit.latent.traits import as_correlation, read_traits
@@ -159,7 +160,7 @@ def kmo(
 
     table = read_traits(data, traits, missing)
     correlation = as_correlation(table.moments(missing)[1])
-    precision, p = np.linalg.inv(correlation).astype(np.float64), len(correlation)
+    precision, p = linalg.inverse(correlation), len(correlation)
     plain, partial = (
         ((r - np.eye(p)) ** 2).sum(axis=0) for r in (correlation, as_correlation(precision))
     )

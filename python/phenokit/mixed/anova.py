@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Factor, Floats
 from phenokit.errors import InputError, check_choice, listing, warn
 from phenokit.formula import Term
@@ -89,7 +89,7 @@ class Analysis:
         residuals = core.residuals(basis, theta, core.residuals(basis, theta, self.y))
         if not model.parts:
             return residuals, len(basis)
-        beyond = np.linalg.eigvalsh(_core.matmul(basis, core.residuals(basis[:0], theta, basis.T)))
+        beyond = linalg.eigh(_core.matmul(basis, core.residuals(basis[:0], theta, basis.T)))[0]
         return residuals, round(core.conditional_variances(theta)[1].sum()) + int(
             (beyond > 1e-6).sum()
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from phenokit import linalg
 from phenokit.data import Floats
 from phenokit.effects import Estimates
 from phenokit.mixed.problem import Problem
@@ -34,15 +35,16 @@ class Satterthwaite:
 
     def df(self, rows: Floats) -> Floats:
         variances, slopes = (
-            np.einsum("...ij,ij->...i", rows @ x, rows) for x in (self.covariance, self.slopes)
+            np.einsum("...ij,ij->...i", linalg.product(rows, x), rows)
+            for x in (self.covariance, self.slopes)
         )
         relative = slopes / np.where(variances > 0, variances, 1)
         return np.asarray(1 / (np.square(relative).sum(axis=0) + 1 / self.divisor))
 
     def f_test(self, rows: Floats, coordinates: Floats) -> tuple[float, float]:
         """F for several functions at once, and its denominator's df (Fai and Cornelius 1996)."""
-        variances, axes = np.linalg.eigh(rows @ self.covariance @ rows.T)
-        independent = axes.T @ rows
+        variances, axes = linalg.eigh(linalg.product(rows, self.covariance, rows.T))
+        independent = linalg.product(axes.T, rows)
         f, each = np.mean((independent @ coordinates) ** 2 / variances), self.df(independent)
         if each.min() <= 2:
             return float(f), float(each.min())
@@ -58,7 +60,7 @@ class _OfCoefficients:
     to_coefficients: Floats
 
     def __call__(self, rows: Floats) -> Floats:
-        return self.inner.df(rows @ self.to_coefficients)
+        return self.inner.df(linalg.product(rows, self.to_coefficients))
 
 
 def as_estimates(problem: Problem, coordinates: Floats, uncertainty: Satterthwaite) -> Estimates:
@@ -69,5 +71,6 @@ def as_estimates(problem: Problem, coordinates: Floats, uncertainty: Satterthwai
         sizes = np.abs(made_of) * np.linalg.norm(solution.columns, axis=1)
         used = np.flatnonzero(sizes > 1e-9 * sizes.max()).tolist()
         null.append([*((i, -float(made_of[i])) for i in used), (column, 1.0)])
-    root, df = turn @ np.linalg.cholesky(uncertainty.covariance), _OfCoefficients(uncertainty, turn)
+    root = linalg.product(turn, linalg.cholesky(uncertainty.covariance))
+    df = _OfCoefficients(uncertainty, turn)
     return Estimates(problem.design.columns, turn @ coordinates, root, df, null=null)

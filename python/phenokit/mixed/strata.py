@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Factor, Floats, Indices
 from phenokit.errors import InputError
 from phenokit.mixed.parts import Part, as_fixed, is_nested, parts_of
@@ -58,8 +58,7 @@ def information_shares(
     total = information(theta)
     sets = [*([part] for part in parts), parts]
     left = [
-        np.trace(np.linalg.solve(total, information(as_fixed(structure, own, theta))))
-        for own in sets
+        np.trace(linalg.solve(total, information(as_fixed(structure, own, theta)))) for own in sets
     ]
     return np.append(1 - np.array(left[:-1]) / len(term), left[-1] / len(term))
 

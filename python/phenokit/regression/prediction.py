@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from phenokit import linalg
 from phenokit.data import Floats, as_dataset
 from phenokit.effects import Linear, NewData, Points, Predictor, Scale
 from phenokit.effects.predictor import through_link, warn_of_undetermined
@@ -89,7 +90,7 @@ class FamilyPredictor(Predictor):
         rooted, variance = slopes[MEAN, :, None] * rooted, slopes[MEAN] ** 2 * variance
         for slot, matrix in matrices.items():
             part = self.estimation.part(slot)
-            rooted += slopes[slot, :, None] * (matrix @ part.root)
+            rooted += slopes[slot, :, None] * linalg.product(matrix, part.root)
             variance += slopes[slot] ** 2 * (matrix**2 @ part.diagonal)
         se = np.sqrt(variance + np.square(rooted).sum(axis=1))
         # The limits are set on the scale of the link, which keeps them in range.
@@ -103,7 +104,7 @@ class FamilyPredictor(Predictor):
     def _errors(self, points: Points) -> tuple[Floats, Floats]:
         """The mean's predictor's errors along the covariance's root, and its remaining variance."""
         matrix = points.rows(self.frame.design)[0]
-        return matrix @ self.estimates.root, matrix**2 @ self.estimates.diagonal
+        return linalg.product(matrix, self.estimates.root), matrix**2 @ self.estimates.diagonal
 
     def _rows(self, slot: int, points: Points, count: int) -> tuple[Any, Floats]:
         designs = self.estimation.model.designs

@@ -28,6 +28,49 @@ fn symmetric_eigen<'py>(
 }
 
 #[pyfunction]
+fn cholesky<'py>(py: Python<'py>, a: PyReadonlyArray2<'py, f64>) -> PyResult<Matrix<'py>> {
+    let a = a.as_array();
+    Ok(run(py, |_| linalg::cholesky(a))?.into_pyarray(py))
+}
+
+#[pyfunction]
+fn solve<'py>(
+    py: Python<'py>,
+    a: PyReadonlyArray2<'py, f64>,
+    b: PyReadonlyArray2<'py, f64>,
+) -> PyResult<Matrix<'py>> {
+    let (a, b) = (a.as_array(), b.as_array());
+    Ok(run(py, |_| Ok(linalg::solve(a, b)))?.into_pyarray(py))
+}
+
+#[pyfunction]
+fn qr<'py>(
+    py: Python<'py>,
+    a: PyReadonlyArray2<'py, f64>,
+    complete: bool,
+) -> PyResult<(Matrix<'py>, Matrix<'py>)> {
+    let a = a.as_array();
+    let (q, r) = run(py, |_| Ok(linalg::qr(a, complete)))?;
+    Ok((q.into_pyarray(py), r.into_pyarray(py)))
+}
+
+#[pyfunction]
+fn pivot_columns(py: Python<'_>, a: PyReadonlyArray2<'_, f64>) -> PyResult<Vec<usize>> {
+    let a = a.as_array();
+    run(py, |_| Ok(linalg::pivot_columns(a)))
+}
+
+#[pyfunction]
+fn svd<'py>(
+    py: Python<'py>,
+    a: PyReadonlyArray2<'py, f64>,
+) -> PyResult<(Matrix<'py>, Vector<'py>, Matrix<'py>)> {
+    let a = a.as_array();
+    let svd = run(py, |_| linalg::svd(a))?;
+    Ok((svd.left.into_pyarray(py), svd.values.into_pyarray(py), svd.right.into_pyarray(py)))
+}
+
+#[pyfunction]
 fn copy_finite(
     py: Python<'_>,
     values: PyReadonlyArray2<'_, f64>,
@@ -38,6 +81,11 @@ fn copy_finite(
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(cholesky, module)?)?;
+    module.add_function(wrap_pyfunction!(solve, module)?)?;
+    module.add_function(wrap_pyfunction!(qr, module)?)?;
+    module.add_function(wrap_pyfunction!(pivot_columns, module)?)?;
+    module.add_function(wrap_pyfunction!(svd, module)?)?;
     module.add_function(wrap_pyfunction!(copy_finite, module)?)?;
     module.add_function(wrap_pyfunction!(matmul, module)?)?;
     module.add_function(wrap_pyfunction!(symmetric_eigen, module)?)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Floats, Indices
 from phenokit.effects import Estimates
 from phenokit.effects.estimates import NullVector
@@ -113,7 +113,9 @@ def _spans_constant(columns: Columns) -> bool:
     matrix = csr_array(columns.matrix())
     cross = (matrix.T @ matrix).toarray()
     sizes = np.sqrt(np.where(cross.diagonal() > 0, cross.diagonal(), 1))
-    nearest = np.linalg.lstsq(cross / sizes / sizes[:, None], matrix.sum(axis=0) / sizes)[0] / sizes
+    values, axes = linalg.eigh(cross / sizes / sizes[:, None])
+    kept = values > np.finfo(float).eps * len(values) * values[-1]
+    nearest = axes[:, kept] @ (matrix.sum(axis=0) / sizes @ axes[:, kept] / values[kept]) / sizes
     return bool(np.abs(matrix @ nearest - 1).max() < 1e-7)
 
 

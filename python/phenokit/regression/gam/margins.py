@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Floats, Indices, as_floats
 from phenokit.errors import InputError, listing
 from phenokit.regression.gam.fields import Penalty, flat_directions, level_positions
@@ -174,14 +174,15 @@ class Margin:
         """Restricted to functions that sum to zero over the rows."""
         sums = self.values(variables).sum(axis=0)
         along = np.linalg.norm(self.turned().values(variables).sum(axis=0)[self.size - self.null :])
-        complement = np.linalg.qr(sums[:, None], "complete")[0][:, 1:]
+        complement = linalg.qr(sums[:, None], complete=True)[0][:, 1:]
         lost = bool(along > 1e-8 * np.linalg.norm(sums))
         return replace(self.changed(complement), null=self.null - lost)
 
     def by_values(self, label: str, x: Floats) -> Margin:
         """With the values at evenly spaced points as its coefficients, if that is stable."""
         values = self.values({label: np.linspace(x.min(), x.max(), self.size)})
-        return self.changed(np.linalg.inv(values)) if np.linalg.cond(values) < 2e10 else self
+        singular = linalg.svd(values)[1]
+        return self.changed(linalg.inverse(values)) if singular[0] < 2e10 * singular[-1] else self
 
     def orthogonal(self, variables: Variables) -> Margin:
         """With a unit penalty on columns that are orthogonal to each other and to the null space,
@@ -194,9 +195,11 @@ class Margin:
         change = np.zeros((self.size, self.size))
         change[rank:, rank:] = unit
         change[:rank, :rank] = np.diag(turned.penalty[:rank] ** -0.5)
-        change[rank:, :rank] = -unit @ (flat @ unit).T @ (values @ change[:, :rank]) / len(flat)
-        wiggly = values @ change[:, :rank]
-        squares, axes = _core.symmetric_eigen(wiggly.T @ wiggly / len(flat))
+        change[rank:, :rank] = (
+            -unit @ (flat @ unit).T @ linalg.product(values, change[:, :rank]) / len(flat)
+        )
+        wiggly = linalg.product(values, change[:, :rank])
+        squares, axes = _core.symmetric_eigen(linalg.product(wiggly.T, wiggly) / len(flat))
         change[:, :rank] = change[:, :rank] @ axes / squares[0] ** 0.5
         return turned.changed(change, 1.0 * (np.arange(self.size) < rank))
 
@@ -248,11 +251,11 @@ def _cubic(label: str, knots: Floats, cyclic: bool) -> Margin:
     # The slope is continuous at each inner knot, which determines the second derivatives there.
     inner = np.arange(1 - cyclic, k - 1)
     bends = values[:, inner]
-    system = bends[:-1].T * gaps @ (bends[:-1] / 3 + bends[1:] / 6)
-    system += bends[1:].T * gaps @ (bends[:-1] / 6 + bends[1:] / 3)
+    system = linalg.product(bends[:-1].T * gaps, bends[:-1] / 3 + bends[1:] / 6)
+    system += linalg.product(bends[1:].T * gaps, bends[:-1] / 6 + bends[1:] / 3)
     jumps = slopes[inner] - slopes[inner - 1]
-    solved = np.linalg.solve(system, jumps)
-    second = bends @ solved
+    solved = linalg.solve(system, jumps)
+    second = linalg.product(bends, solved)
     first = np.vstack(
         [
             slopes - gaps[:, None] * (2 * second[:-1] + second[1:]) / 6,
@@ -263,7 +266,12 @@ def _cubic(label: str, knots: Floats, cyclic: bool) -> Margin:
     before, after = np.append(0, gaps)[:, None], np.append(gaps, 0)[:, None]
     blossoms = values + (after - before) / 3 * first - before * after / 6 * second
     basis = Splines(label, np.pad(knots, 3, "edge"), cyclic=cyclic)
-    return Margin(basis, np.vstack([values[0], blossoms, values[-1]]), jumps.T @ solved, 2 - cyclic)
+    return Margin(
+        basis,
+        np.vstack([values[0], blossoms, values[-1]]),
+        linalg.product(jumps.T, solved),
+        2 - cyclic,
+    )
 
 
 def _spline(wanted: Wanted, x: Floats, default: int, given: Any, term: str) -> Margin:
@@ -327,12 +335,14 @@ def _thin_plate(wanted: Wanted, variables: Variables, default: int | None, term:
     if np.linalg.matrix_rank(flat, rtol=1e-9) < null:
         raise InputError(f"the variables of {term} are constant or collinear; smooth fewer of them")
     values, vectors = _core.radial_eigen(knots, power, k)
-    free = np.linalg.qr(vectors.T @ flat, "complete")[0][:, null:]
+    free = linalg.qr(vectors.T @ flat, complete=True)[0][:, null:]
     # Of the bases of that space, this one is orthonormal over the knots.
-    free = free @ np.linalg.inv(np.linalg.qr(values[:, None] * free, "r")) * len(knots) ** 0.5
+    triangle = linalg.qr(values[:, None] * free)[1]
+    free = linalg.product(free, linalg.inverse(triangle)) * len(knots) ** 0.5
     penalty = np.zeros((k, k))
-    penalty[:-null, :-null] = free.T * values @ free
-    basis = ThinPlate(wanted.labels, centre, unit, knots, power, vectors @ free, exponents, sizes)
+    penalty[:-null, :-null] = linalg.product(free.T * values, free)
+    weights = linalg.product(vectors, free)
+    basis = ThinPlate(wanted.labels, centre, unit, knots, power, weights, exponents, sizes)
     return Margin(basis, None, penalty / np.trace(penalty), null)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Floats, Indices
 from phenokit.regression.gam.estimation import Estimation
 from phenokit.regression.gam.layout import Part
@@ -85,7 +85,7 @@ def _exactly(estimation: Estimation, part: Part, random: list[Part]) -> Test:
         links = posterior.inverse.weighted(unit)[effects] * spreads
         alone, where = _without(estimation, random).solve(unit)[rest], np.searchsorted(rest, own)
         system = np.eye(len(rest)) + _core.matmul(alone, _core.matmul(links.T, links))
-        inverse = np.linalg.solve(system, alone[:, where])[where].astype(float)
+        inverse = linalg.solve(system, alone[:, where])[where]
     root = _core.covariance_root((inverse + inverse.T) / 2, False)
     z = _core.solve_lower(root, estimation.solution.coefficients[own, None])[:, 0]
     weights = np.linalg.eigvalsh(_core.solve_lower(root, _core.solve_lower(root, sampling).T))
@@ -116,11 +116,13 @@ def _rank(estimation: Estimation, part: Part) -> int:
         )
         if np.count_nonzero(squares) == np.count_nonzero(squares[0].diagonal()):
             squares, across = squares[0].diagonal()[:, None, None], across[0][:, None]
-    values, axes = np.linalg.eigh(squares)
+    values, axes = linalg.eigh(squares)
     seen = values > 1e-12 * values.max()
     along = (axes.transpose(0, 2, 1) @ across)[seen] / np.sqrt(values[seen])[:, None]
     sizes = np.sqrt(free[flat, flat])
-    left = np.linalg.eigvalsh((free[np.ix_(flat, flat)] - along.T @ along) / sizes / sizes[:, None])
+    left = linalg.eigh(
+        (free[np.ix_(flat, flat)] - linalg.product(along.T, along)) / np.outer(sizes, sizes)
+    )[0]
     absorbed = max(int((left < 1e-8).sum()), len(part.smooth.constraints))
     return max(int(seen.sum()) - absorbed, 1)
 

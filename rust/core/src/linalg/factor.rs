@@ -52,6 +52,24 @@ fn scaled_svd(a: ArrayView2<'_, f64>) -> Result<Svd> {
     Ok(Svd { left: from_faer(svd.U()), values, right: from_faer(svd.V()) })
 }
 
+/// Householder's `Q` and `R`. A `complete` `Q` is square, and otherwise as narrow as `R` is low.
+pub fn qr(a: ArrayView2<'_, f64>, complete: bool) -> (Array2<f64>, Array2<f64>) {
+    let (rows, side) = (a.nrows(), a.nrows().min(a.ncols()));
+    let width = if complete { rows } else { side };
+    memory::require(&[2, rows, width]);
+    stoppably(a, 2.0 + 2.0 * width as f64 / a.ncols().max(1) as f64, move |a| {
+        let unit = unit_of(a.rows()).unwrap_or(1.0);
+        let qr = as_faer((&a / unit).view()).qr();
+        let q = if complete { qr.compute_Q() } else { qr.compute_thin_Q() };
+        (from_faer(q.as_ref()), from_faer(qr.thin_R()) * unit)
+    })
+}
+
+/// The columns in the order in which QR with column pivoting takes them.
+pub fn pivot_columns(a: ArrayView2<'_, f64>) -> Vec<usize> {
+    stoppably(a, 20.0, |a| as_faer(a).col_piv_qr().P().arrays().0.to_vec())
+}
+
 /// The lower triangular `L` with `L Lᵀ = a`.
 ///
 /// # Errors

@@ -15,7 +15,7 @@ use ndarray::{Array2, ArrayView1, ArrayView2, ArrayViewMut2};
 use rayon::prelude::*;
 
 pub use eigen::{Eigen, stoppable_eigen, symmetric_eigen, symmetric_eigenvalues};
-pub use factor::{Svd, cholesky, semidefinite_factor, solve, solve_lower, svd};
+pub use factor::{Svd, cholesky, pivot_columns, qr, semidefinite_factor, solve, solve_lower, svd};
 pub use orthonormal::{Basis, complement, orthonormalize};
 pub use product::{add_lower_gram, add_product, gram, lower_gram_into, matmul, product_into};
 pub use reflector::Reflector;
