@@ -106,4 +106,4 @@ def test_bad_input(awkward):
     with pytest.raises(pk.InputError, match="chains must be a whole number"):
         Sampling(0, 100, 100, 1, 0)
     with pytest.raises(pk.InputError, match="raise thin"):
-        Sampling(4, 10**8, 0, 1, 0).run(print, 100)
+        Sampling(4, 10**8, 0, 1, 0).run(print, 10**6)

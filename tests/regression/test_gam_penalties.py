@@ -188,7 +188,7 @@ def test_bad_penalties_are_named(penalty, message):
         ("s(x, I(2 * x))", {}, "collinear"),
         ("s(log(w - 1))", {}, r"log\(w - 1\)"),
         ("s(x, sp=[1, 2])", {}, "needs 1 values of sp"),
-        ("te(x, z, eta, k=100)", {}, "the limits are"),
+        ("te(x, z, eta, k=100)", {}, "1,000,000 coefficients for 120 rows"),
         ("s(x)", {"method": "GCV"}, "method must be"),
     ],
 )
