@@ -61,7 +61,7 @@ def _peak_megabytes(process: int) -> float | None:
     status = Path(f"/proc/{process}/status")
     if not status.exists():
         return None
-    return int(status.read_text().split("VmHWM:")[1].split()[0]) / 1000
+    return int(status.read_text("utf-8").split("VmHWM:")[1].split()[0]) / 1000
 
 
 def time_python(function: Callable[[Inputs], Any], inputs: Inputs, repeat_for: float = 1) -> Timing:
@@ -90,7 +90,7 @@ def _write_job(folder: str, inputs: Inputs, **settings: Any) -> None:
         elif isinstance(value, np.ndarray | int | float):
             np.asarray(value, float).ravel("F").tofile(Path(folder, name))
             job["arrays"][name] = np.shape(value) or [1]
-    Path(folder, "job.json").write_text(json.dumps(job))
+    Path(folder, "job.json").write_text(json.dumps(job), "utf-8")
 
 
 class RSession:
@@ -145,7 +145,7 @@ def _await_report(process: "subprocess.Popen[str]", folder: Path, patience: floa
         if running > patience and not interrupted:
             process.send_signal(signal.SIGINT)
             interrupted = True
-    return json.loads(report.read_text())
+    return json.loads(report.read_text("utf-8"))
 
 
 def time_r(peer: R, inputs: Inputs) -> Timing | None:

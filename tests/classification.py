@@ -22,7 +22,7 @@ def labelled(name):
 
 @cache
 def references(name):
-    text = shared("reference", "discriminant", f"{name}.json").read_text()
+    text = shared("reference", "discriminant", f"{name}.json").read_text("utf-8")
     return {case["name"]: case for case in json.loads(text)["cases"]}
 
 

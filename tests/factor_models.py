@@ -31,7 +31,7 @@ def reference(topic, case):
 
 @cache
 def _cases(topic):
-    return json.loads(shared("reference", "latent", f"{topic}.json").read_text())
+    return json.loads(shared("reference", "latent", f"{topic}.json").read_text("utf-8"))
 
 
 def real(name):

@@ -93,7 +93,7 @@ def prepare(page):
 
 
 def write_text(name, text):
-    with open(name, "w") as file:
+    with open(name, "w", encoding="utf-8") as file:
         file.write(text)
 
 

@@ -24,5 +24,5 @@ def morphometrics(name):
 @cache
 def cases(topic):
     """The results of each reference case of a topic."""
-    text = shared("reference", "morphometrics", f"{topic}.json").read_text()
+    text = shared("reference", "morphometrics", f"{topic}.json").read_text("utf-8")
     return {name: case["results"] for name, case in json.loads(text)["cases"].items()}

@@ -14,7 +14,7 @@ FACTORS = {"insurance.csv": ["District"], "cbpp.csv": ["herd", "period"]}
 
 @cache
 def reference(topic):
-    return json.loads(shared("reference", "regression", f"{topic}.json").read_text())
+    return json.loads(shared("reference", "regression", f"{topic}.json").read_text("utf-8"))
 
 
 def table(name):

@@ -117,7 +117,7 @@ def note(folder, word):
 def notes(folder, word):
     """The process behind each `note` of that word."""
     path = Path(folder, word)
-    return list(map(int, path.read_text().split())) if path.exists() else []
+    return list(map(int, path.read_text("utf-8").split())) if path.exists() else []
 
 
 def wait_for(condition, seconds=120):

@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[1]
 PYTHON, CORE = ROOT / "python" / "phenokit", ROOT / "rust" / "core" / "src"
 ROWS = re.findall(
     r"^\| (?:Front|Methods|Foundations) \| (.*) \|$",
-    (ROOT / "docs" / "architecture.md").read_text(),
+    (ROOT / "docs" / "architecture.md").read_text("utf-8"),
     re.MULTILINE,
 )
 DEPTH = {name: depth for depth, row in enumerate(ROWS) for name in re.findall(r"`(\w+)`", row)}
@@ -45,13 +45,13 @@ def imported(node, on_call=False):
 
 def python_imports():
     for subject, path in files_by_subject(PYTHON, ".py"):
-        for target, on_call in imported(ast.parse(path.read_text())):
+        for target, on_call in imported(ast.parse(path.read_text("utf-8"))):
             yield path, subject, target, on_call
 
 
 def rust_imports():
     for subject, path in files_by_subject(CORE, ".rs"):
-        for used in re.findall(r"\bcrate::(\{[^;]*|\w+)", path.read_text()):
+        for used in re.findall(r"\bcrate::(\{[^;]*|\w+)", path.read_text("utf-8")):
             for target in set(re.findall(r"(?:^|[{ ])(\w+)", used)) & set(DEPTH):
                 yield path, subject, target, False
 
@@ -81,7 +81,7 @@ def test_subjects_load_without_cycles(imports):
 
 
 def test_the_core_knows_no_python():
-    assert not re.search("pyo3|numpy", (CORE.parent / "Cargo.toml").read_text())
+    assert not re.search("pyo3|numpy", (CORE.parent / "Cargo.toml").read_text("utf-8"))
 
 
 EACH_NAME_FIRST = """

@@ -14,7 +14,9 @@ import pytest
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
-    p for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(p.read_text())
+    p
+    for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if BLOCK.search(p.read_text("utf-8"))
 ]
 
 
@@ -24,7 +26,7 @@ def test_a_pages_blocks_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     given = manual_data.prepare(page.stem) if page.stem in manual_data.PAGES else {}
     variables = dict(given)
-    for block in BLOCK.findall(page.read_text()):
+    for block in BLOCK.findall(page.read_text("utf-8")):
         exec(compile(block, str(page), "exec"), variables)
         # A fragment starts from the same data as the last, unless it has read its own.
         variables |= {name: given[name] for name in ("landmarks",) if name in given}
@@ -47,13 +49,15 @@ def test_the_site_builds_with_a_figure_in_each_study(tmp_path):
     subprocess.run([*build, ROOT / "docs", tmp_path / "html"], check=True)
     studies = list((tmp_path / "html" / "studies").glob("*.html"))
     assert len(studies) == len(list(ROOT.glob("docs/studies/*.md")))
-    assert all("_images/" in study.read_text() for study in studies)
-    reference = (tmp_path / "html" / "api.html").read_text()
+    assert all("_images/" in study.read_text("utf-8") for study in studies)
+    reference = (tmp_path / "html" / "api.html").read_text("utf-8")
     assert [name for name in pk.__all__ if f'id="phenokit.{name}"' not in reference] == []
 
 
 def test_the_table_from_r_names_only_what_exists():
-    rows = re.findall(r"^\|.*\|(.*)\|$", (ROOT / "docs" / "from-r.md").read_text(), re.MULTILINE)
+    rows = re.findall(
+        r"^\|.*\|(.*)\|$", (ROOT / "docs" / "from-r.md").read_text("utf-8"), re.MULTILINE
+    )
     names = {name for row in rows for name in re.findall(r"`(?:pk\.)?(\w+)[`(]", row)}
     assert len(names) > 30
     assert names - {"print", "s", "te", "ti"} <= set(pk.__all__)

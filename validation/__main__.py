@@ -29,11 +29,11 @@ def main(names: list[str]) -> int:
     if not set(names) <= set(sections):
         sys.exit(f"choose from {', '.join(sections)}")
     rendered = {name: harness.render(sections[name]) for name in names or sections}
-    old = re.split(r"\n(?=## )", PAGE.read_text()) if PAGE.exists() else []
+    old = re.split(r"\n(?=## )", PAGE.read_text("utf-8")) if PAGE.exists() else []
     texts = {text.splitlines()[0].removeprefix("## "): text.strip() for text in old}
     texts |= {sections[name].title: text for name, (text, _) in rendered.items()}
     parts = [texts[section.title] for section in sections.values() if section.title in texts]
-    PAGE.write_text("\n\n".join([INTRODUCTION, *parts]) + "\n")
+    PAGE.write_text("\n\n".join([INTRODUCTION, *parts]) + "\n", "utf-8")
     faults = [fault for _, faults in rendered.values() for fault in faults]
     for fault in faults:
         print(f"exceeds its level: {fault}", file=sys.stderr)

@@ -42,7 +42,7 @@ def rejections(sets: Sequence[Mapping[str, Any]], tests: Mapping[str, str]) -> d
         lines += [*(f"{name} <- {_literal(value)}" for name, value in data.items()), "run()"]
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder) / "tests.R"
-        script.write_text("\n".join(lines))
+        script.write_text("\n".join(lines), "utf-8")
         done = subprocess.run([RSCRIPT, script], capture_output=True, text=True, cwd=folder)
     if done.returncode:
         raise RuntimeError(done.stderr)

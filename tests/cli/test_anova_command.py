@@ -46,14 +46,14 @@ def test_text_csv_and_json_hold_the_table_of_the_library(run):
         pd.read_csv(io.StringIO(run(*options, "--format", "csv")[1]), index_col=0), table
     )
     run(*options, "-o", "out.json")
-    report = json.loads(Path("out.json").read_text())
+    report = json.loads(Path("out.json").read_text("utf-8"))
     assert_allclose(pd.DataFrame(report["table"]).set_index("term"), table)
     assert report["settings"]["seed"] == 4
 
 
 def test_a_figure_is_saved_on_request(run):
     assert run(*JOB, "--figure", "figure.svg")[0] == 0
-    assert "PC1" in Path("figure.svg").read_text()
+    assert "PC1" in Path("figure.svg").read_text("utf-8")
 
 
 def test_a_table_alone_is_enough_and_warnings_are_lines(run):

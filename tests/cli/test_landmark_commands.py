@@ -48,7 +48,7 @@ def test_convert_spares_its_inputs(run, tmp_path, line):
     (tmp_path / "other.tps").write_text("LM=1\n1 2")
     status, _, error = run(f"convert {line}")
     assert (status > 0, error.count("\n")) == (True, 1)
-    assert (tmp_path / "other.tps").read_text() == "LM=1\n1 2"
+    assert (tmp_path / "other.tps").read_text("utf-8") == "LM=1\n1 2"
 
 
 def test_gpa_writes_shapes_and_sizes(run, tmp_path):

@@ -22,7 +22,9 @@ def table(name, folder="data"):
 
 @cache
 def case(file, name):
-    return json.loads(shared("reference", "latent", f"{file}.json").read_text())[name]["results"]
+    return json.loads(shared("reference", "latent", f"{file}.json").read_text("utf-8"))[name][
+        "results"
+    ]
 
 
 def markers(crop):

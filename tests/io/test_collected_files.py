@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from reference import SHARED, shared
 
 INDEX = SHARED / "data" / "files" / "expected.json"
-CASES = json.loads(INDEX.read_text())["files"] if INDEX.exists() else []
+CASES = json.loads(INDEX.read_text("utf-8"))["files"] if INDEX.exists() else []
 
 
 def cases(wanted):

@@ -61,7 +61,7 @@ def test_tps_keeps_pixels_scales_images_and_ragged_curves(save, tmp_path):
     )
     with pytest.warns(pk.DataWarning, match="Resample"):
         pk.write_landmarks(pk.read_landmarks(save(text)), tmp_path / "b.tps")
-    assert (tmp_path / "b.tps").read_text() == text
+    assert (tmp_path / "b.tps").read_text("utf-8") == text
 
 
 @pytest.mark.parametrize(("name", "format"), [TARGETS[i] for i in (2, 5, 6, 7)])
@@ -92,7 +92,7 @@ def test_a_failed_write_leaves_the_old_file(save, tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         fail()
-    assert [one.read_text() for one in tmp_path.iterdir()] == ["old"]
+    assert [one.read_text("utf-8") for one in tmp_path.iterdir()] == ["old"]
     with pytest.raises(pk.InputError, match="folder does not exist"):
         pk.write_landmarks(np.ones((1, 2, 2)), tmp_path / "no" / "a.tps")
 

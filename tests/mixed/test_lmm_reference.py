@@ -19,7 +19,7 @@ NAMES = [
 
 
 def fit_case(name, **options):
-    case = json.loads(shared("reference", "regression", "lmm.json").read_text())[name]
+    case = json.loads(shared("reference", "regression", "lmm.json").read_text("utf-8"))[name]
     formula = re.match(r"lmer\((.*\)), \w+,", case["call"])[1]
     data = pd.read_csv(shared("data", "regression", case["data"]))
     weights = "w" if "weights" in case["call"] else None

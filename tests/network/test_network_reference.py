@@ -24,7 +24,9 @@ def table(name):
 @cache
 def case(name, kind):
     cases = json.loads(
-        shared("reference", "latent", "rice.json" if name == "rice" else "bn.json").read_text()
+        shared("reference", "latent", "rice.json" if name == "rice" else "bn.json").read_text(
+            "utf-8"
+        )
     )
     key = f"{name}_{kind}" if name != "rice" else kind if kind in cases else f"bn_{kind}"
     return cases[key]["results"]

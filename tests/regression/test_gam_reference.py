@@ -37,7 +37,7 @@ CASES = {
 
 @cache
 def stored(name):
-    return json.loads(shared("reference", "regression", f"{name}.json").read_text())
+    return json.loads(shared("reference", "regression", f"{name}.json").read_text("utf-8"))
 
 
 def table(name):

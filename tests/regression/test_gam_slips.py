@@ -86,7 +86,7 @@ def test_traits_simulated_with_the_same_seed_are_unrelated_to_the_trends():
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "tree.nwk").write_text(TREE.to_newick())
+    (tmp_path / "tree.nwk").write_text(TREE.to_newick(), "utf-8")
 
     def run(data, *arguments):
         data.to_csv("trends.csv", index=False)

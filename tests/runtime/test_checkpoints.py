@@ -318,7 +318,7 @@ def test_the_command_keeps_a_checkpoint(tmp_path, monkeypatch, capsys, computed)
 
     monkeypatch.chdir(tmp_path)
     Path("table.csv").write_text(
-        "x,a\n" + "".join(f"{i * i % 7},{'FM'[i % 2]}\n" for i in range(9))
+        "x,a\n" + "".join(f"{i * i % 7},{'FM'[i % 2]}\n" for i in range(9)), "utf-8"
     )
     assert run("--checkpoint", "run.npz") == run("--checkpoint", "run.npz") == run()
     assert sum(map(len, computed)) == 1000

@@ -260,8 +260,8 @@ def test_the_command_uses_a_scheduler_by_address_or_file(dask, tmp_path, monkeyp
 
     monkeypatch.chdir(tmp_path)
     rows = zip(runs.inputs().table["x"], runs.inputs().table["a"], strict=True)
-    Path("table.csv").write_text("x,a\n" + "".join(f"{x},{a}\n" for x, a in rows))
-    Path("scheduler.json").write_text(json.dumps({"address": dask.scheduler.address}))
+    Path("table.csv").write_text("x,a\n" + "".join(f"{x},{a}\n" for x, a in rows), "utf-8")
+    Path("scheduler.json").write_text(json.dumps({"address": dask.scheduler.address}), "utf-8")
     expected = run()
     for scheduler in (dask.scheduler.address, "scheduler.json"):
         before = transitions()

@@ -32,7 +32,7 @@ def assert_same_as_dendropy(tree, **source):
 
 @pytest.mark.parametrize("name", FILES)
 def test_collected_files(name):
-    listed = json.loads(shared("data", "files", "expected.json").read_text())["files"]
+    listed = json.loads(shared("data", "files", "expected.json").read_text("utf-8"))["files"]
     case = next(case for case in listed if case["file"] == name)
     path = shared("data", "files", name)
     if "warning" in case:
@@ -41,7 +41,7 @@ def test_collected_files(name):
     else:
         tree = pk.read_tree(path)
         # DendroPy refuses a link to a block that the file lacks.
-        text = path.read_text().replace("LINK Taxa = Taxa;", "")
+        text = path.read_text("utf-8").replace("LINK Taxa = Taxa;", "")
         assert_same_as_dendropy(tree, data=text, schema=case["format"])
     children = np.bincount(tree.parents[1:])
     assert case["expected"] == pytest.approx(

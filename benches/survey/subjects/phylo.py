@@ -34,7 +34,7 @@ def tree(n: int) -> Inputs:
 
 def posterior(n: int) -> Inputs:
     inputs = tree(200)
-    Path(inputs["path"]).write_text(f"{inputs['newick']}\n" * n)
+    Path(inputs["path"]).write_text(f"{inputs['newick']}\n" * n, "utf-8")
     return inputs
 
 
