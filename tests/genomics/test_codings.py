@@ -42,6 +42,8 @@ def test_what_may_be_a_line_or_a_code():
     assert selfed.loc[1, 2] == 1
     with pytest.raises(pk.InputError, match="UNK is both"):
         pk.pedigree_relationship({"id": ["UNK", "a"], "sire": [0, "UNK"], "dam": [0, 0]})
+    with pytest.raises(pk.InputError, match="with dam="):
+        pk.pedigree_relationship({"id": ["a", "b"], "sire": [0, "a"], "born": [2001, 2001]})
     near = pk.pedigree_relationship({"id": [1000, 1001], "sire": [999, 999], "dam": [0, 0]})
     assert near.loc[1000, 1001] == 0.25
 
@@ -61,6 +63,7 @@ def letters(calls, absent):
         (["T/T", "T/G", "G/G"], "./."),
         (["A A", "A B", "B B"], "0 0"),
         (["aa", "ga", "gg"], "--"),
+        (["AA", "AT", "TT"], "A-"),
         (["A|A", "T|A", "T|T"], None),
         (["AA", "AT", "TT"], "NA"),
     ],
@@ -89,6 +92,7 @@ def test_other_letters():
     for change, message in [
         ({"m1": ["AG", *frame.m1[1:]]}, "'m1' has the alleles 'A', 'G', 'T'"),
         ({"breed": "Angus"}, "'breed' has 'Angus'"),
+        ({"m1": "AA."}, "'m1' has 'AA.'"),
         ({"age": 2}, "'age' has 2"),
     ]:
         with pytest.raises(pk.InputError, match=message):

@@ -42,6 +42,7 @@ def test_a_missing_point_keeps_its_slot(read, name, ending):
         (SINGLES["pp"][:-5], "line 2.*XML"),
         ('{"markups": ' + "[" * 100_000, "JSON"),
         (markups(fiducials("a", [[1, 2]])), "control point 1: expected 3"),
+        (markups({"controlPoints": [{"positionStatus": "done"}]}), "positionStatus must be"),
         (shapes(block("landmarks.pixel", ["a\t1\t2"]))[:-12], "never closes"),
         ("id,x1,y1,x2\na,1,2,3", "landmark 2 has the columns 'x2'"),
         ("id,x1,y1,x2,y2\na,1,2,3,4\nb,1,2,3,oops", "line 3, column 'y2'.*'oops'"),

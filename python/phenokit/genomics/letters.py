@@ -11,15 +11,16 @@ from phenokit.errors import InputError, listing
 # The bases, Illumina's A and B, and deletion and insertion.
 ALLELES = "ACGTBDI"
 _BETWEEN = re.compile(r"[\s/|:_]")
-_NO_CALL = re.compile(rf"[{ALLELES}]*[-N0.?][-{ALLELES}N0.?]*|NOCALL|NAN|NULL|#NA|")
+_NO_CALL = re.compile(r"[-N0.?]*|NA|NOCALL|NAN|NULL|#NA")
 
 
 def copies(call: Any, ploidy: int) -> list[int] | None:
     """How often a call has each of `ALLELES`: never if it is missing. None if it is no call."""
     text = _BETWEEN.sub("", call).upper() if isinstance(call, str) else "number"
-    if _NO_CALL.fullmatch(text):
-        return [0] * len(ALLELES)
     counts = [text.count(allele) for allele in ALLELES]
+    gaps = sum(map(text.count, "-N0.?"))
+    if _NO_CALL.fullmatch(text) or (gaps and gaps + sum(counts) == len(text) == ploidy):
+        return [0] * len(ALLELES)
     return counts if sum(counts) == len(text) == ploidy else None
 
 

@@ -34,6 +34,10 @@ PEDIGREE_COLUMNS = {
 }
 
 
+def _is_code(text: str) -> bool:
+    return text.casefold() in BLANK or bool(UNKNOWN_PARENT.fullmatch(text))
+
+
 def _pedigree_columns(pedigree: Any, given: dict[str, str | None]) -> list[Ids]:
     data = as_dataset(pedigree)
     columns = {name: data.array(name) for name in data}
@@ -45,7 +49,12 @@ def _pedigree_columns(pedigree: Any, given: dict[str, str | None]) -> list[Ids]:
     roles = [role for role, name in names.items() if name is None]
     if "id" in roles and data.own_ids is not None:
         roles.remove("id")
-    if roles and len(spare) != len(roles):
+    # Beside one named parent, a column that names no line is more likely a year or a herd.
+    doubtful = roles in (["sire"], ["dam"]) and len(spare) == 1
+    if doubtful:
+        ids = set(map(id_text, data.own_ids or () if names["id"] is None else columns[names["id"]]))
+        doubtful = not any(x in ids or _is_code(x) for x in set(map(id_text, columns[spare[0]])))
+    if roles and (len(spare) != len(roles) or doubtful):
         raise InputError(
             f"the pedigree's columns are {listing(columns)}; say which to use with "
             + ", ".join(f"{role}=" for role in roles)
@@ -62,7 +71,7 @@ def _unknown_codes(texts: list[str], listed: dict[str, int]) -> set[str]:
     """Among the sires and dams, in turn, the labels that stand for an unknown parent."""
     parents, pairs = set(texts), list(zip(texts[::2], texts[1::2], strict=True))
     selfed = Counter(sire for sire, dam in pairs if sire == dam)
-    codes = {x for x in parents if x.casefold() in BLANK or UNKNOWN_PARENT.fullmatch(x)}
+    codes = {x for x in parents if _is_code(x)}
     for code in (x for x in sorted(codes) if x in listed):
         is_placeholder = code.casefold().startswith("unk") or not re.search(r"\w", code)
         if is_placeholder or code in pairs[listed[code]] or (code in selfed and len(codes) == 1):

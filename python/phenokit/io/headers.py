@@ -85,7 +85,8 @@ def wide_layout(names: Sequence[str], chosen: Collection[str] | None = None) -> 
             raise InputError(
                 f"landmark {label} has the columns "
                 f"{listing([names[i] for columns in axes.values() for i in columns])}, "
-                f"but needs one for each of {', '.join(wanted)}; correct the header"
+                f"but needs one for each of {', '.join(wanted)}; correct the header, or list "
+                "the landmarks as labels=[...]"
             )
     return {label: [found[label][a][0] for a in wanted] for label in in_numeric_order(list(found))}
 

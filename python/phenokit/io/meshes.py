@@ -69,7 +69,8 @@ def _ply(content: bytes) -> tuple[Floats, Indices]:
 
 
 def _stl(content: bytes) -> tuple[Floats, Indices]:
-    corners, faces = _loaded(content, "stl")
+    is_binary = len(content) == 84 + 50 * int.from_bytes(content[80:84], "little")
+    corners, faces = _loaded(content if is_binary else content.replace(b"\r", b"\n"), "stl")
     if not len(faces):
         return corners, faces
     vertices, merged = _core.merge_vertices(corners)

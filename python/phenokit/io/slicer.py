@@ -10,7 +10,7 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Floats
-from phenokit.errors import InputError, listing, warn
+from phenokit.errors import InputError, check_choice, listing, warn
 from phenokit.io.digitisers import MODEL_FRAME
 from phenokit.io.files import with_newlines
 from phenokit.io.request import NotLandmarksError, Request, numbered_lines, point_at
@@ -27,6 +27,7 @@ _FRAMES = {"0": "RAS", "RAS": "RAS", "1": "LPS", "LPS": "LPS"}
 _COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
 _COLUMNS_OF_SLICER_3 = "label,x,y,z,sel,vis"
 _FIRST_IN_LPS = (4, 11)
+_STATUSES = ("defined", "undefined", "preview", "missing")
 _CURVES = ("Curve", "ClosedCurve")
 _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/"
@@ -110,10 +111,9 @@ def _markup_points(markup: dict[str, Any], unit: str, request: Request) -> Float
     points = np.full((len(controls), 3), np.nan)
     for row, control in enumerate(controls):
         position = control.get("position")
-        if (
-            str(control.get("positionStatus", "defined")).strip().lower() != "defined"
-            or not position
-        ):
+        status = str(control.get("positionStatus", "defined")).strip().lower()
+        check_choice(f"control point {row + 1}: positionStatus", status, _STATUSES)
+        if status != "defined" or not position:
             continue
         try:
             points[row] = np.array(position, dtype=np.float64).reshape(3)
