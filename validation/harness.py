@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing import get_context
 from typing import Any
@@ -40,6 +40,8 @@ class Section:
     introduction: str
     studies: Sequence[Study]
     extra: Callable[[], str] | None = None
+    beside_r: bool = False
+    """Whether the same data sets are tested with `like_r` too, for two more columns."""
 
 
 def _one(function: Callable[[np.random.Generator], Any], key: int, number: int) -> Any:
@@ -59,14 +61,16 @@ def fresh_permutations(rng: np.random.Generator, n: int = PERMUTATIONS) -> pk.Pe
     return pk.Permutations(n, seed=int(rng.integers(2**31 - 1)))
 
 
-def _trial(trial: Trial, effect: bool, rng: np.random.Generator) -> Mapping[str, float]:
-    return trial(rng, effect, fresh_permutations(rng))
+def _trial(
+    trial: Trial, effect: bool, like_r: bool, rng: np.random.Generator
+) -> Mapping[str, float]:
+    return trial(rng, effect, replace(fresh_permutations(rng), like_r=like_r))
 
 
-def rejections(study: Study, effect: bool, sets: int) -> dict[str, float]:
+def rejections(study: Study, effect: bool, sets: int, like_r: bool = False) -> dict[str, float]:
     """Each test's share of rejections."""
     results = replicate(
-        partial(_trial, study.trial, effect), f"{study.scenario} {effect} {sets}", sets
+        partial(_trial, study.trial, effect, like_r), f"{study.scenario} {effect} {sets}", sets
     )
     return {test: float(np.mean([p[test] <= LEVEL for p in results])) for test in results[0]}
 
@@ -82,6 +86,8 @@ def render(section: Section) -> tuple[str, list[str]]:
         rates, power = rejections(study, False, NULL_SETS), rejections(study, True, POWER_SETS)
         suspects = [test for test, rate in rates.items() if study.valid and rate > SUSPECT]
         confirmed = rejections(study, False, CONFIRMING_SETS) if suspects else {}
+        runs = [(False, NULL_SETS), (True, POWER_SETS)] * section.beside_r
+        of_r = [rejections(study, effect, sets, True) for effect, sets in runs]
         for test, rate in rates.items():
             shown = f"{rate:.1%}" + ("" if study.valid else " (assumptions broken)")
             if test in suspects:
@@ -90,10 +96,14 @@ def render(section: Section) -> tuple[str, list[str]]:
             rows.append(
                 [test, study.scenario, shown, f"{power[test]:.0%}" if test in power else ""]
             )
+            for found, form in zip(of_r, (".1%", ".0%"), strict=False):
+                rows[-1].append(format(found[test], form) if test in found else "")
             print(*rows[-1], sep=" | ", flush=True)
     order = list(dict.fromkeys(row[0] for row in rows))
     rows.sort(key=lambda row: order.index(row[0]))
-    table = markdown_table(["Test", "Scenario", "False positives", "Power"], rows) if rows else ""
+    header = ["Test", "Scenario", "False positives", "Power"]
+    header += ["R's false positives", "R's power"] * section.beside_r
+    table = markdown_table(header, rows) if rows else ""
     parts = [
         f"## {section.title}",
         section.introduction.strip(),

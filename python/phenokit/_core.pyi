@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from phenokit.rrpp.hypotheses import Hypothesis
 from phenokit.rrpp.solution import Solution
+from phenokit.rrpp.studentised import Pairs
 
 _Floats = NDArray[np.float64]
 _Indices = NDArray[np.int64]
@@ -171,7 +172,7 @@ class Schedule:
         permutations: int,
         seed: int,
         like_r: bool,
-        bootstrap: bool,
+        scheme: str,
     ) -> None: ...
     @property
     def count(self) -> int: ...
@@ -208,6 +209,26 @@ def explained(
     values: _Floats, groupings: NDArray[np.uint32], vectors: _Floats, schedule: Schedule
 ) -> _Floats: ...
 def anova(solution: Solution, hypotheses: list[Hypothesis], schedule: Schedule) -> _Floats: ...
+def row_variances(
+    vectors: _Floats,
+    signs: _Floats,
+    levels: NDArray[np.uint32] | None,
+    squares: _Floats,
+    floor: float,
+) -> _Floats: ...
+def effective_sizes(
+    solution: Solution, contrasts: Pairs | list[Hypothesis], units: NDArray[np.uint32] | None
+) -> _Floats: ...
+def studentised_anova(
+    solution: Solution, hypotheses: list[Hypothesis], variances: _Floats, schedule: Schedule
+) -> _Floats: ...
+def studentised_test(
+    solution: Solution,
+    contrasts: Pairs | list[Hypothesis],
+    variances: _Floats,
+    measure: str | tuple[int, int],
+    schedule: Schedule,
+) -> _Floats: ...
 
 # tree
 

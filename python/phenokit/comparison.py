@@ -18,7 +18,6 @@ from phenokit.regression.comparison import check_comparable, telling_apart
 from phenokit.resample import (
     Permutations,
     as_permutations,
-    describe_permutations,
     effect_sizes,
     p_values,
     two_sample_z,
@@ -26,6 +25,7 @@ from phenokit.resample import (
 from phenokit.result import Result
 from phenokit.rrpp import comparison as linear
 from phenokit.rrpp.fit import LinearModel
+from phenokit.rrpp.studentised import describe_test, is_classical
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,7 +72,7 @@ class ModelComparison(Result):
         if self._ratios is None:
             return _ratio_tests(self.table)
         problems = {name: fit._problem for name, fit in self._fits.items()}
-        return linear.nested_tests(problems, self._permutations)
+        return linear.nested_tests(problems, self._permutations, self.settings["equal_variance"])
 
     @property
     def pairwise(self) -> pd.DataFrame:
@@ -143,7 +143,10 @@ def _reported_criteria(fits: Mapping[str, Any]) -> list[dict[str, float]]:
 
 
 def compare_models(
-    *fits: Any, permutations: int | Permutations = 999, components: int | None = None
+    *fits: Any,
+    permutations: int | Permutations = 999,
+    components: int | None = None,
+    equal_variance: bool = False,
 ) -> ModelComparison:
     """Compare models of the same response by likelihood, AIC and permutation.
 
@@ -156,6 +159,8 @@ def compare_models(
         For linear models, how many principal components of the response the likelihood covers. By
         default all, if every model has that many residual degrees of freedom, and otherwise half
         as many as the largest model has.
+    equal_variance : bool
+        For linear models, as in their `anova`.
     """
     import pandas as pd
 
@@ -163,14 +168,15 @@ def compare_models(
     description, ratios, settings = "Model comparison", None, {}
     if all(isinstance(fit, LinearModel) for fit in models.values()):
         problems = {name: fit._problem for name, fit in models.items()}
-        common = linear.common_components(problems, components, classical=draws.like_r)
+        classical = is_classical(equal_variance, draws)
+        common = linear.common_components(problems, components, classical=classical)
         rows = [linear.criteria(problem, common) for problem in problems.values()]
         ratios = np.column_stack(
-            [linear.likelihood_ratios(x, common, draws) for x in problems.values()]
+            [linear.likelihood_ratios(x, common, draws, classical) for x in problems.values()]
         )
-        settings = {"components": len(common), **draws.settings}
+        settings = {"components": len(common), "equal_variance": classical, **draws.settings}
         dimensions = "1 dimension" if len(common) == 1 else f"{len(common)} dimensions"
-        description += f" in {dimensions}; {describe_permutations(settings)}"
+        description += f" in {dimensions}\n{describe_test(settings)}"
     else:
         # Restricted likelihoods of different fixed effects are of different data.
         if restricted := [

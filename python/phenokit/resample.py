@@ -40,7 +40,7 @@ class Permutations:
     like_r : bool
         Draw what R's RRPP and geomorph draw, so that their P and Z reproduce: R's generator,
         `n` as the default seed, rows in the data's order, and their null distributions.
-        Observed statistics are the same either way.
+        It implies `equal_variance=True`, and RRPP's unadjusted means of groups.
 
     Examples
     --------
@@ -97,8 +97,12 @@ class Permutations:
         data: Dataset | None = None,
         order: Indices | None = None,
         bootstrap: bool = False,
+        flips: str | None = None,
     ) -> _core.Schedule:
-        """The schedule for `n` rows. The draws follow `order`, by default that of the ids."""
+        """The schedule for `n` rows. The draws follow `order`, by default that of the ids.
+
+        With `flips`, the "rows" or whole "blocks" change sign and stay in place.
+        """
         if order is None:
             order = canonical_order(None if self.like_r else ids, n)
         sizes = [n]
@@ -108,7 +112,8 @@ class Permutations:
             order = order[np.argsort(blocks.codes[order], kind="stable")]
             sizes = blocks.counts.tolist()
         seed = self.effective_seed % 2**64
-        return _core.Schedule(order, sizes, self.n, seed, self.like_r, bootstrap)
+        scheme = f"flip {flips}" if flips else "bootstrap" if bootstrap else "permute"
+        return _core.Schedule(order, sizes, self.n, seed, self.like_r, scheme)
 
     def draws(self, rows: int, *, bootstrap: bool = False) -> Indices:
         """The arrangements of so many rows without ids, one a row, the observed one first."""
@@ -139,13 +144,13 @@ def _some_draws(
     return statistic(*part, **kwargs)
 
 
-def describe_permutations(settings: Any) -> str:
+def describe_permutations(settings: Any, noun: str = "permutations") -> str:
     """A phrase for a heading, from the settings that a result recorded."""
     blocks = {None: "", "given": " within blocks"}.get(
         settings["blocks"], f" within {settings['blocks']}"
     )
     source = ", as in R" if settings["like_r"] else ""
-    return f"{settings['permutations']} permutations{blocks} (seed {settings['seed']}{source})"
+    return f"{settings['permutations']} {noun}{blocks} (seed {settings['seed']}{source})"
 
 
 def _as_tests(values: Floats) -> Floats:

@@ -110,7 +110,7 @@ def test_the_page_says_what_was_wrong_and_what_was_done(page):
         "on 31 specimens",
         "left out 1 specimen",
         "type II sums of squares",
-        "99 permutations (seed 5)",
+        "99 draws (seed 5)",
         "Rohlf, F. J.",
         "Collyer, M. L.",
     ):
@@ -216,3 +216,19 @@ def test_the_report_points_out_a_covariate_that_may_be_numbered_groups(here):
     page = Path("report.html").read_text("utf-8")
     assert re.findall(r"(\w+) has only (\d+) values", page) == [("clutch", "4")]
     assert "<code>C(clutch)</code>" in page
+
+
+@pytest.mark.parametrize("option", ["--like-r", "--equal-variance", "--seed=1"])
+def test_each_factor_is_compared_under_a_null_without_it(here, option):
+    ids, sex = [f"s{i}" for i in range(32)], np.where(np.arange(32) % 4, "F", "M")
+    pk.write_landmarks(pk.Landmarks(specimens(noise=0.02), ids), "heads.tps")
+    table = pd.DataFrame({"id": ids, "the sex": sex, "the site": np.repeat(["east", "west"], 16)})
+    table.to_csv("table.csv", index=False)
+    formula = "shape ~ `the sex` + `the site`"
+    assert not run("report", "heads.tps", "-d", "table.csv", "-f", formula, "-n", "99", option)
+    page = Path("report.html").read_text("utf-8")
+    script = element(page, "code", "script").text
+    exec(script, results := {})
+    assert results["pairs1"].table["p"].iloc[0] == 0.01
+    assert results["aligned"].settings["like_r"] == (option == "--like-r")
+    assert ("assumes equal dispersions" in page) == (option != "--seed=1")

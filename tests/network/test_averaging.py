@@ -17,7 +17,7 @@ def test_strengths_count_the_networks_of_the_resamples():
     data = random_data(7, 60, seed=4)
     averaged = pk.bootstrap_network(data, "exact", replicates=30, seed=3)
     ordered = data.sort_values(averaged._sample.names[-1])
-    draws = _core.Schedule(np.arange(60), [60], 30, 3, False, True).draws()[1:].astype(int)
+    draws = _core.Schedule(np.arange(60), [60], 30, 3, False, "bootstrap").draws()[1:].astype(int)
     present, pointing = Counter(), Counter()
     for rows in draws:
         arcs = arcs_of(pk.learn_network(ordered.iloc[rows].to_dict("list"), "exact").cpdag)

@@ -31,7 +31,7 @@ def check_against_refitting(data, type, whiten=None, raw=False, **errors):
     n, blocks = len(data["x"]), blocks_of(data, "sum" if type == 3 else "treatment")
     whiten = np.eye(n) if whiten is None else whiten
     result = pk.lm(FORMULA, data, **errors).anova(
-        type, DRAWS, randomize="raw" if raw else "residuals"
+        type, DRAWS, randomize="raw" if raw else "residuals", equal_variance=True
     )
 
     def design(terms):
@@ -80,7 +80,9 @@ def test_many_covariates_on_many_rows_equal_refitting():
     data = {"y": y, **{f"x{i}": x[:, i] for i in range(9)}}
     design = np.column_stack([np.ones(700), x])
     f = slow_f(y, design[:, :4], design[:, :5], design, DRAWS.draws(700))[1]
-    assert_allclose(pk.lm("y ~ .", data).anova(1, DRAWS).null["x3"], f, rtol=1e-9)
+    assert_allclose(
+        pk.lm("y ~ .", data).anova(1, DRAWS, equal_variance=True).null["x3"], f, rtol=1e-9
+    )
 
 
 def test_large_covariances_give_the_same_table(monkeypatch):
@@ -138,9 +140,11 @@ def test_ties_count_in_full(gap):
 
 def test_blocks_keep_rows_in_their_block():
     data = simulated()
-    result = pk.lm("y ~ b", data).anova(1, pk.Permutations(50, blocks="b"))
-    assert_allclose(result.null["b"], result.table.loc["b", "f"])
-    assert result.table.loc["b", ["z", "p"]].tolist() == [0, 1]
+    draws, male = pk.Permutations(50, blocks=data["b"]), data["b"] == "M"
+    result = pk.lm("y ~ x", data).anova(1, draws, equal_variance=True)
+    design, rows = np.column_stack([np.ones(40), data["x"]]), draws.draws(40)
+    assert (male[rows] == male).all()
+    assert_allclose(result.null["x"], slow_f(data["y"], design[:, :1], design, design, rows)[1])
 
 
 @pytest.mark.parametrize("errors", ["none", "cov", "weights"])
@@ -219,7 +223,7 @@ def test_other_distances_get_the_least_constant_that_makes_them_euclidean():
     squares, plain = (-centre @ x @ centre / 2 for x in (d**2, d))
     companion = np.block([[0 * d, 2 * squares], [-np.eye(40), -4 * plain]])
     constant = np.linalg.eigvals(companion).real.max()
-    total = pk.lm("y ~ a", data | {"y": d}).anova().table.loc["Total", "ss"]
+    total = pk.lm("y ~ a", data | {"y": d}, correction="cailliez").anova().table.loc["Total", "ss"]
     assert_allclose(total, np.sum((squareform(d) + constant) ** 2) / 40, rtol=1e-9)
 
 
@@ -386,7 +390,11 @@ def test_bad_settings_are_named(options, message):
 def test_tall_data_which_are_read_in_place_match_the_definition(p):
     data = simulated(100_000, p)
     fit = pk.lm("y ~ x + a", data)
-    null, design, y = fit.anova(permutations=2).null, fit.design_matrix.to_numpy(), data["y"]
+    null, design, y = (
+        fit.anova(permutations=2, equal_variance=True).null,
+        fit.design_matrix.to_numpy(),
+        data["y"],
+    )
     basis = np.linalg.qr(design)[0].T
     for term, (first, last) in enumerate([(1, 2), (2, 4)]):
         fitted = basis[:first].T @ (basis[:first] @ y)

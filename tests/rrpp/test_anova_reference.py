@@ -100,7 +100,8 @@ def test_euclidean_distances():
 
 def test_manhattan_distances():
     data, expected = snakes(), cases("lm")["distance_manhattan"]
-    fit = pk.lm("D ~ SVL + Region", data.assign(D=squareform(pdist(data["Y"], "cityblock"))))
+    data = data.assign(D=squareform(pdist(data["Y"], "cityblock")))
+    fit = pk.lm("D ~ SVL + Region", data, correction="cailliez")
     check(fit, expected)
     assert f"plus {expected['additive_constant']:.4g}" in str(fit)
 

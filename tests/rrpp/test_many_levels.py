@@ -61,7 +61,7 @@ SUBJECTS = {"subjects": "subject"}
 )
 def test_absorbing_a_factor_changes_no_number(monkeypatch, formula, options, test, type):
     quick, plain = both_ways(monkeypatch, formula, visits(), **options)
-    test = {"permutations": 49} | test
+    test = {"permutations": 49, "equal_variance": True} | test
     if type > 1 and "error" in test:
         test["error"] = None
     ours, expected = quick.anova(type, **test), plain.anova(type, **test)
@@ -71,6 +71,24 @@ def test_absorbing_a_factor_changes_no_number(monkeypatch, formula, options, tes
     assert_frame_equal(ours.table, expected.table, rtol=1e-6)
     assert (quick.rank, quick.aliased) == (plain.rank, plain.aliased)
     assert quick._title("") == plain._title("")
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ group * side + time", SUBJECTS),
+        ("y ~ birth + time + side", SUBJECTS | {"tree": pk.simulate_tree(120)}),
+        ("y ~ time + group + subject + side", {}),
+    ],
+)
+def test_the_default_test_of_an_absorbed_fit_is_nearly_the_same(monkeypatch, formula, options):
+    data = visits(120)
+    data["y"] = np.random.default_rng(1).normal(size=(len(data["y"]), 12))
+    quick, plain = both_ways(monkeypatch, formula, data, **options)
+    ours, expected = quick.anova(1).table, plain.anova(1).table
+    assert "solution" not in vars(quick._problem)
+    assert_frame_equal(ours.iloc[:, :5], expected.iloc[:, :5])
+    assert_allclose(ours["p"], expected["p"], atol=0.06)
 
 
 def test_the_other_questions_of_an_absorbed_fit_are_answered_too(monkeypatch):

@@ -62,7 +62,9 @@ def test_pairwise_means_and_slopes(statistic, errors, whiten):
         (slopes, "x + a", {"slopes": "x"}),
         (means, "1", {"null": "1"}),
     ]:
-        result = fit.pairwise("a", permutations=DRAWS, statistic=statistic, **options)
+        result = fit.pairwise(
+            "a", permutations=DRAWS, statistic=statistic, equal_variance=True, **options
+        )
         expected = [
             compare(rows @ coef, statistic) for coef in refitted(data, "x * a", null, whiten)
         ]
@@ -84,8 +86,8 @@ def test_pairwise_holds_its_level_with_many_variables_and_a_large_null():
     assert sum(p(seed) <= 0.05 for seed in range(60)) <= 7
 
 
-def test_the_default_null_drops_the_groups_wherever_they_stand():
-    result = pk.lm("y ~ a + b + x", simulated(N)).pairwise("a")
+def test_the_classical_null_drops_the_groups_wherever_they_stand():
+    result = pk.lm("y ~ a + b + x", simulated(N)).pairwise("a", equal_variance=True)
     assert result.settings["null"] == "b + x"
     assert result.letters.tolist() == ["a", "b", "c"]
 
@@ -159,7 +161,9 @@ def test_factorial_trajectories(errors, whiten):
         slow_trajectories((cells @ coef).reshape(3, 4, 6))
         for coef in refitted(data, "a * t", "a + t", whiten)
     ]
-    result = pk.lm("y ~ a * t", data, **errors).trajectories("a", "t", permutations=DRAWS)
+    result = pk.lm("y ~ a * t", data, **errors).trajectories(
+        "a", "t", permutations=DRAWS, equal_variance=True
+    )
     assert_allclose(result.null, expected, rtol=1e-7)
 
 
@@ -179,7 +183,7 @@ def test_allometry(errors, whiten):
     data = simulated(N, 8)
     data |= {"size": np.exp(data["x"]), "shape": data["y"].reshape(N, 4, 2)}
     fit = pk.lm("shape ~ log(size) * a", data, **errors)
-    result, y = fit.allometry(permutations=DRAWS), whiten @ data["y"]
+    result, y = fit.allometry(permutations=DRAWS, equal_variance=True), whiten @ data["y"]
     groups, common, separate = (whiten @ matrix(right, data) for right in ("a", "x + a", "x * a"))
     assert_allclose(result.null["common slope"], slow_f(y, groups, common, separate, ROWS)[1])
     assert_allclose(result.null["separate slopes"], slow_f(y, common, separate, separate, ROWS)[1])
@@ -221,7 +225,7 @@ def test_manova(p, errors, whiten):
         "hotelling-lawley": roots.sum(axis=1),
     }
     for statistic, values in expected.items():
-        result = fit.manova(2, DRAWS, statistic=statistic)
+        result = fit.manova(2, DRAWS, statistic=statistic, equal_variance=True)
         assert_allclose(result.null["a"], values, rtol=1e-8)
         assert result.table.loc["a", "p"] == 1 / 16
 
@@ -409,6 +413,8 @@ def test_an_unpickled_fit_draws_as_it_did_before():
 
 def test_a_null_that_does_not_vary_is_drawn_and_untested_groups_get_no_letters():
     fit = pk.lm("y ~ a", simulated())
-    assert fit.anova(permutations=pk.Permutations(99, blocks="a")).plot().patches
+    alike = pk.lm("y ~ a", {"y": [1.0, 0, 0, 0], "a": list("ppqq")}).anova(equal_variance=True)
+    assert alike.table.loc["a", ["z", "p"]].tolist() == [0, 1]
+    assert alike.plot().patches
     labels = fit.pairwise("a", permutations=0).plot().get_yticklabels()
     assert [label.get_text() for label in labels] == ["g01", "g02"]

@@ -24,7 +24,8 @@ analysis_options = together(
     ),
     click.option("-n", "--permutations", type=int, default=999, show_default=True),
     click.option("--seed", type=int, help="The default is fixed, so that runs repeat."),
-    click.option("--like-r", is_flag=True, help="Draw the permutations that R's RRPP draws."),
+    click.option("--equal-variance", is_flag=True, help="Classical RRPP, for equal dispersions."),
+    click.option("--like-r", is_flag=True, help="Align, permute and test as geomorph does."),
     click.option("--blocks", metavar="COLUMN", help="Permute within these groups only."),
     click.option("--tree", type=FILE, help="Newick or NEXUS, for phylogenetic least squares."),
     rooting_options,
@@ -55,8 +56,11 @@ def analyse(script: Script, given: dict[str, Any]) -> None:
     rows = {name: given[name] for name in ("transform", "weights", "subjects")}
     script.call("fit", "pk.lm", given["formula"], data, tree=tree, **rows)
     kind = int(given["type"]) if (given["type"] or "").isdecimal() else given["type"]
-    error = dict(given["error"]) or None
-    script.call("anova", "fit.anova", type=kind, permutations=permutations, error=error)
+    test = {
+        "error": dict(given["error"]) or None,
+        "equal_variance": given["equal_variance"] or None,
+    }
+    script.call("anova", "fit.anova", type=kind, permutations=permutations, **test)
 
 
 def _table(script: Script, given: dict[str, Any]) -> Name:
@@ -79,7 +83,12 @@ def _shapes(script: Script, given: dict[str, Any]) -> Name:
     else:
         curves = given["sliders"] and script.call("sliders", "pk.read_sliders", given["sliders"])
         aligned = script.call(
-            "aligned", "pk.gpa", points, curves=curves, mirrored=given["mirrored"]
+            "aligned",
+            "pk.gpa",
+            points,
+            curves=curves,
+            mirrored=given["mirrored"],
+            like_r=given["like_r"] or None,
         )
     if given["data"] is None:
         return aligned

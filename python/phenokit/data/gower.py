@@ -44,6 +44,15 @@ class Gower:
         values = self.eigenvalues
         return float(np.abs(values[values < 0]).sum() / np.abs(values).sum()) if values.size else 0
 
+    @property
+    def description(self) -> str:
+        if self.constant and self.correction == "lingoes":
+            return f"a distance matrix, plus {2 * self.constant:.4g} in each square (Lingoes)"
+        if self.constant:
+            return f"a distance matrix, plus {self.constant:.4g} to make it Euclidean"
+        negative = f" whose negative eigenvalues are {self.negative_share:.1%} of all"
+        return "a distance matrix" + negative * bool(self.imaginary.size)
+
 
 def _eigen(squares: Floats) -> tuple[Floats, Floats]:
     means = squares.mean(axis=0)

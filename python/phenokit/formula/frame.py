@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phenokit.data import Dataset, Floats, Ids, Indices, check_finite
-from phenokit.data.gower import gower
+from phenokit.data.gower import Correction, Gower, gower
 from phenokit.data.square import Distances
 from phenokit.data.variables import column_labels, split_ids
 from phenokit.errors import InputError, listing, warn
@@ -34,8 +34,8 @@ class Response:
     labels: tuple[str, ...] | None
     shape: tuple[int, ...]
     """Of one specimen's values; `(landmarks, dimensions)` for coordinates."""
-    added_constant: float | None = None
-    """For a distance matrix, what made it Euclidean."""
+    distances: Gower | None = None
+    """For a distance matrix, its axes. The columns are the real ones."""
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -86,7 +86,7 @@ class ModelFrame:
         """What the terms of a model with an identity link are fitted to."""
         if not self.design.formula.offsets:
             return response
-        if self.response.added_constant is not None:
+        if self.response.distances is not None:
             raise InputError("distances have no values to take an offset from; make it a term")
         return response - self.offset
 
@@ -161,15 +161,17 @@ def learnt_from(formula: Formula, data: Dataset) -> Formula:
     return replace(formula, learnt=learnt, random=tuple(random))
 
 
-def _response(formula: Formula, data: Dataset) -> tuple[Floats, Response]:
+def _response(
+    formula: Formula, data: Dataset, correction: Correction | None
+) -> tuple[Floats, Response]:
     if not formula.responses:
         raise InputError(f'the formula needs a response, as in "y {formula.text.strip()}"')
     match formula.responses:
         case (Name(name),) if isinstance(distances := data.array(name), Distances):
-            found = gower(distances.values, "cailliez")
-            points, constant = found.real, found.constant
+            found = gower(distances.values, correction)
+            points = found.real
             axes = tuple(f"PCo{axis + 1}" for axis in range(points.shape[1]))
-            return points, Response(axes, points.shape[1:], constant)
+            return points, Response(axes, points.shape[1:], found)
     evaluate = Evaluator(data, dict(formula.learnt))
     with np.errstate(all="ignore"):
         blocks = {str(node): evaluate.numbers(node) for node in formula.responses}
@@ -195,12 +197,13 @@ def model_frame(
     *,
     sparse: bool = False,
     predicting: bool = False,
+    correction: Correction | None = "cailliez",
 ) -> tuple[ModelFrame, Floats]:
     """The frame, and the response as a matrix.
 
     A row is dropped if it lacks a value in a column of the formula, or in one of `also`. Missing
     landmarks are an error instead, since they can be estimated. A model that is `predicting` the
-    rows without a response does not warn of those.
+    rows without a response does not warn of those. `correction` is for a matrix of distances.
     """
     missing, given = incomplete_rows([*formula.responses, *formula.right_side], data), len(data)
     for values in also:
@@ -223,7 +226,7 @@ def model_frame(
         if unusable[missing].any():
             warn(describe_dropped(tuple(compress(dropped, unusable[missing]))))
         formula, data = learnt_from(formula, data), data[kept]
-    matrix, response = _response(formula, data)
+    matrix, response = _response(formula, data, correction)
     design = Design.of(formula, data, sparse=sparse)
     return ModelFrame(data, design, response, kept, given, dropped), matrix
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from phenokit import _core
 from phenokit.data import Factor, Floats, Indices
@@ -20,6 +21,8 @@ from phenokit.tree.individuals import Individuals
 from phenokit.whiten import IDENTITY, Whitening
 
 FEWEST_LEVELS = 30
+# A floor on the rows' variances would bias their sum.
+NO_FLOOR = -1e6
 
 
 def columns_of(design: Design, terms: Iterable[Term], *, intercept: bool = False) -> Floats:
@@ -42,6 +45,10 @@ class Parts:
     factor: Factor
     vectors: Floats
     inner: int
+
+    @property
+    def codes(self) -> NDArray[np.uint32]:
+        return self.factor.codes.astype(np.uint32)
 
     def fitted(self, weights: Floats, values: Floats) -> Floats:
         along = weights[1:, None] * _core.matmul(self.vectors, values)
@@ -70,7 +77,7 @@ class Comparison:
         """In each draw, the term's sum of squares and the complete model's residual one."""
         parts = self.parts
         residuals = deviations - parts.fitted(self.null, deviations)
-        codes, total = parts.factor.codes[None].astype(np.uint32), sum_of_squares(residuals)
+        codes, total = parts.codes[None], sum_of_squares(residuals)
         sums = _core.explained(residuals, codes, parts.vectors, schedule)
         ss, left = (sums * self.effect).sum(axis=1), total - sums[:, : 1 + parts.inner].sum(axis=1)
         ss, left = np.where(ss > ROUNDING * total, ss, 0), np.maximum(left, ROUNDING * total)
@@ -78,6 +85,48 @@ class Comparison:
             # The observed values need no subtraction, and so stay exact for a near-perfect fit.
             ss[0], left[0] = ss[0] and self.observed(deviations), rss
         return np.column_stack([ss, left])
+
+    def _with_constant(self) -> tuple[Parts, Floats, Floats]:
+        """The parts with a constant vector, and the weights of the effect and of all else."""
+        factor, vectors, inner = self.parts.factor, self.parts.vectors, self.parts.inner
+        constant = np.full((1, len(factor)), len(factor) ** -0.5)
+        effect = np.append(self.effect, -self.effect[0])
+        complete = np.arange(len(effect)) <= inner
+        return Parts(factor, np.vstack([vectors, constant]), inner), effect, complete - effect
+
+    @cached_property
+    def row_weights(self) -> Floats:
+        """Each row's weight in the term's sum of squares."""
+        parts, effect, _ = self._with_constant()
+        along = np.einsum("k,ki,ki->i", effect[1:], parts.vectors, parts.vectors)
+        return along + effect[0] / parts.factor.counts[parts.factor.codes]
+
+    def _scale_ratio(self, deviations: Floats) -> float:
+        """The expected sum of squares of the data, over its mean in flips of the null residuals."""
+        (parts, effect, null), weights = self._with_constant(), self.row_weights
+        # Beside the factor, a level of one row tells nothing of its variance under the null either.
+        model = null + effect if null[0] else null
+        residuals, used = deviations - parts.fitted(model, deviations), model[1:] != 0
+        squares, levels = np.einsum("ij,ij->i", residuals, residuals), parts.codes
+        variances = _core.row_variances(
+            parts.vectors[used], model[1:][used], levels if model[0] else None, squares, NO_FLOOR
+        )
+        expected = np.sum(weights * variances)
+        of_term = expected * np.sum(weights**2) / weights.sum() if null[0] else 0
+        return float(expected / (np.sum(weights * squares) + of_term or 1))
+
+    def flipped(self, deviations: Floats, schedule: _core.Schedule) -> Floats:
+        """In each flip of signs, the term's sum of squares at the observed scale.
+
+        The flips share their mean scale, as those of any large design do.
+        """
+        parts, effect, null = self._with_constant()
+        residuals = deviations - parts.fitted(null, deviations)
+        sums = _core.explained(residuals, parts.codes[None], parts.vectors, schedule)
+        ss = (sums * effect).sum(axis=1).clip(0) * self._scale_ratio(deviations)
+        if schedule.start == 0:
+            ss[0] = self.observed(deviations)
+        return ss
 
 
 @dataclass(frozen=True, eq=False)

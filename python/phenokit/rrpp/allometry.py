@@ -12,11 +12,14 @@ from phenokit import _core
 from phenokit.data import Dataset, Factor, Floats, Ids, as_floats
 from phenokit.errors import InputError, listing, unknown
 from phenokit.formula.transforms import Evaluator, columns_used
-from phenokit.resample import Permutations, describe_permutations, effect_sizes
-from phenokit.rrpp.anova import TermTests, anova_table, f_p_values, permuted_f
+from phenokit.resample import Permutations, effect_sizes
+from phenokit.rrpp.anova import TermTests, anova_table, f_p_values
+from phenokit.rrpp.draws import tested_between
 from phenokit.rrpp.hypotheses import Hypothesis
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import Solution, first_scores
+from phenokit.rrpp.strata import Stratum, blocks_refusal
+from phenokit.rrpp.studentised import anchored, describe_test
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -161,7 +164,12 @@ def _default_groups(problem: Problem) -> Factor:
 
 
 def allometry(
-    problem: Problem, heading: str, size: str | None, groups: Any, permutations: Permutations
+    problem: Problem,
+    heading: str,
+    size: str | None,
+    groups: Any,
+    permutations: Permutations,
+    classical: bool,
 ) -> Allometry:
     import pandas as pd
 
@@ -181,7 +189,10 @@ def allometry(
     ]
     matrix = np.hstack([np.ones_like(x), others, indicators, x, x * indicators[:, 1:]])
     grouping = np.vstack([design.groupings(), factor.codes.astype(np.uint32)])
-    solution = Solution.of(matrix, problem.response(), problem.whitening, grouping)
+    signed, imaginary = problem.signed, problem.signed.imaginary
+    solution = Solution.of(
+        matrix, signed.response(), problem.whitening, grouping, imaginary=imaginary
+    )
     columns = np.arange(matrix.shape[1])
     at = len(columns) - len(factor.levels)
     if at not in solution.kept or solution.df_residual == 0:
@@ -189,22 +200,32 @@ def allometry(
             f"{label} must vary within the groups, and leave residual degrees of freedom once each "
             "has its own slope; choose larger groups"
         )
-    tests = {
-        "common slope": Hypothesis.of(solution.columns, columns[:at], columns[at : at + 1]),
-        "separate slopes": Hypothesis.of(solution.columns, columns[: at + 1], columns[at + 1 :]),
+    models = {
+        "common slope": (columns[:at], columns[at : at + 1]),
+        "separate slopes": (columns[: at + 1], columns[at + 1 :]),
     }
+    tests = {name: Hypothesis.of(solution.columns, *model) for name, model in models.items()}
     tests = {name: test for name, test in tests.items() if test.df}
-    schedule = problem.schedule(permutations, within=problem.subject_factor)
-    ss, f = permuted_f(solution, list(tests.values()), schedule)
+    stratum = Stratum.of_rows(problem, solution, permutations, problem.subject_factor)
+    if not problem.varies_within((label,), stratum.blocks):
+        raise blocks_refusal(label)
+    draws = tested_between(stratum, [models[name] for name in tests], classical)
+    df, ss, f = np.array([test.df for test in tests.values()]), draws.ss[0], draws.f[0]
+    if not classical:
+        effects = (_core.matmul(test.term, solution.effects) for test in tests.values())
+        ss = np.array([solution.squares(effect) for effect in effects])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            f = ss / df / (solution.rss / solution.df_residual)
     table = anova_table(
         [*tests, "Residuals"],
-        [*(test.df for test in tests.values()), solution.df_residual],
-        [*ss[0], solution.rss],
-        {"f": f[0], "z": effect_sizes(f).z, "p": f_p_values(f)},
-        (problem.n - design.intercept, problem.total),
+        [*df, solution.df_residual],
+        [*ss, solution.rss],
+        {"f": f, "z": effect_sizes(draws.f).z, "p": f_p_values(draws.f)},
+        (problem.n - design.intercept, signed.total),
     )
+    null = draws.f if classical else anchored(draws.f, f)
 
-    direction = tests["common slope"].term
+    solution, direction = solution.parts()[0], tests["common slope"].term
     common = _core.matmul(direction, solution.effects) / np.sum(direction * solution.columns[at])
     rows = np.eye(len(columns))[at:]
     rows[:, at] = 1
@@ -215,6 +236,10 @@ def allometry(
         np.vstack([common, own])[: len(names)], pd.Index(names, name="slope")
     )
     settings = {"formula": design.formula.text, "size": label, **permutations.settings}
+    settings["equal_variance"] = classical
+    method = describe_test(settings, zip(tests, draws.methods, strict=True))
     within = f" within {listing(factor.labels)}" if len(own) > 1 else ""
-    description = f"{heading}\nSlopes on {label}{within}; {describe_permutations(settings)}"
-    return Allometry(table, f, "F", description, slopes, problem, label, factor, settings=settings)
+    description = f"{heading}\nSlopes on {label}{within}\n{method}"
+    return Allometry(
+        table, null, "F", description, slopes, problem, label, factor, settings=settings
+    )

@@ -8,25 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit import _core
 from phenokit.data import Floats
 from phenokit.errors import InputError, check_choice, listing, warn
 from phenokit.formula import Term
 from phenokit.formula.terms import term_label
-from phenokit.resample import (
-    Effect,
-    Permutations,
-    describe_permutations,
-    effect_sizes,
-    p_values,
-    resampled,
-)
+from phenokit.resample import Effect, Permutations, effect_sizes, p_values
 from phenokit.result import Result
-from phenokit.rrpp.hypotheses import TYPE_NAMES, Hypothesis, TermTest, term_tests
+from phenokit.rrpp.draws import term_draws
+from phenokit.rrpp.hypotheses import TYPE_NAMES, TermTest, coded_for, term_tests
 from phenokit.rrpp.problem import Problem
-from phenokit.rrpp.solution import Solution
 from phenokit.rrpp.squares import Squares, squares_of
-from phenokit.rrpp.strata import among_units
+from phenokit.rrpp.strata import blocks_refusal, describe_strata
+from phenokit.rrpp.studentised import anchored, describe_test
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,6 +43,10 @@ class TermTests(Result):
     ----------
     Collyer, M. L., Sekora, D. J. and Adams, D. C. (2015). A method for analysis of phenotypic
     change for phenotypes described by high-dimensional data. Heredity 115, 357–365.
+
+    De Santis, R., Goeman, J. J., Hemerik, J., Davenport, S. and Finos, L. (2025). Inference in
+    generalized linear models with robustness to misspecified variances. Journal of the American
+    Statistical Association.
     """
 
     table: pd.DataFrame
@@ -116,44 +113,7 @@ def anova_table(
 def f_p_values(f: Floats) -> Floats:
     """P from F, compared on a bounded scale, where a near-perfect fit's ties still look alike."""
     with np.errstate(divide="ignore"):
-        return p_values(1 / (1 + 1 / f))
-
-
-def _with_f(squares: Floats, df: list[int], df_residual: int) -> tuple[Floats, Floats]:
-    ss, rss = np.moveaxis(squares, -1, 0)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return ss, (ss / df) / (rss / df_residual)
-
-
-def permuted_f(
-    solution: Solution, hypotheses: list[Hypothesis], schedule: _core.Schedule
-) -> tuple[Floats, Floats]:
-    """The sum of squares and the F of each hypothesis (column) in each draw (row)."""
-    squares = resampled(_core.anova, solution, hypotheses, schedule)
-    return _with_f(squares, [test.df for test in hypotheses], solution.df_residual)
-
-
-def _permuted_terms(
-    problem: Problem, tests: list[TermTest], squares: Squares, permutations: Permutations
-) -> tuple[Floats, Floats]:
-    """`permuted_f` for terms, of which those that are permuted alike share one run."""
-    runs: dict[object, list[int]] = {}
-    for i, test in enumerate(tests):
-        if squares.df[i]:
-            runs.setdefault(test.term if test.error else test.within_subjects, []).append(i)
-    ss, f = np.full((2, permutations.n + 1, len(tests)), np.nan)
-    for chosen in runs.values():
-        test = tests[chosen[0]]
-        if test.error:
-            units = among_units(problem, test.term, test.error, permutations)
-            hypothesis = units.hypothesis(*test.positions(problem.design))
-            ss[:, chosen], f[:, chosen] = permuted_f(units.solution, [hypothesis], units.schedule)
-            continue
-        within = problem.subject_factor if test.within_subjects else None
-        values = squares.permuted(chosen, problem.schedule(permutations, within=within))
-        df = [squares.df[i] for i in chosen]
-        ss[:, chosen], f[:, chosen] = _with_f(values, df, problem.fit.df_residual)
-    return ss, f
+        return p_values(np.sign(f) / (1 + 1 / np.abs(f)))
 
 
 def _error_mean_square(problem: Problem, error: Term, squares: Squares) -> float:
@@ -172,12 +132,13 @@ def warn_of_untestable(tests: list[TermTest], df: list[int]) -> None:
         warn(f"{listing(empty)} cannot be tested: other terms already hold its effects (aliased)")
 
 
-def describe_errors(tests: list[TermTest]) -> list[str]:
-    return [
-        f"{term_label(test.term)} is tested against {term_label(test.error)}, permuting its units"
-        for test in tests
-        if test.error
-    ]
+def untested_terms(tests: list[TermTest], df: list[int], observed: Floats) -> list[Term]:
+    """The terms that the blocks leave without a test. That must not be all of them."""
+    pairs = zip(tests, df, np.isnan(observed), strict=False)
+    untested = [test.term for test, own, lacking in pairs if own and lacking]
+    if untested and len(untested) == np.count_nonzero(df):
+        raise blocks_refusal(listing(list(map(term_label, untested))))
+    return untested
 
 
 def analyse_variance(
@@ -189,26 +150,33 @@ def analyse_variance(
     randomize: str,
     statistic: str,
     effect: Effect,
+    classical: bool,
 ) -> Anova:
     check_choice("randomize", randomize, ("residuals", "raw"))
     check_choice("statistic", statistic, STATISTICS)
     check_choice("effect", effect, ("box-cox", "log"))
-    problem, raw = problem.whitened_for(permutations), randomize == "raw"
-    fit, tests = problem.fit, term_tests(problem, type, error)
+    problem, raw = problem.whitened_for(permutations).signed, randomize == "raw"
+    fit, tests = problem.fit, term_tests(problem, type, permutations, error)
     squares = squares_of(problem, tests, type, raw=raw)
-    df = np.array(squares.df, np.int64)
-    if (raw or statistic != "f") and any(test.error for test in tests):
+    df, variant = np.array(squares.df, np.int64), raw or statistic != "f"
+    if variant and any(test.error for test in tests):
         raise InputError(
             'a term with its own error term needs statistic="f" and permuted residuals'
         )
     warn_of_untestable(tests, squares.df)
 
-    ss, f = _permuted_terms(problem, tests, squares, permutations)
+    classical, design = classical or variant, coded_for(problem.design, type)
+    draws = term_draws(problem, design, tests, squares, permutations, classical)
+    untested = untested_terms(tests, squares.df, draws.ss[0])
+    ss, f = draws.ss, draws.f
     table_ss, table_f = np.nan_to_num(ss[0]), f[0].copy()
     for i, test in enumerate(tests):
-        if test.error and df[i]:
-            table_ss[i] = squares.observed(i)
-            table_f[i] = table_ss[i] / df[i] / _error_mean_square(problem, test.error, squares)
+        if df[i] and (test.among_units or not classical):
+            table_ss[i] = 0 if ss[0, i] == 0 else squares.observed(i)
+            noise = fit.rss / fit.df_residual
+            noise = _error_mean_square(problem, test.error, squares) if test.error else noise
+            with np.errstate(divide="ignore", invalid="ignore"):
+                table_f[i] = table_ss[i] / df[i] / noise
             ss[:, i] *= table_ss[i] / (ss[0, i] or 1)
 
     null = f if statistic == "f" else ss / (df.clip(1) if statistic == "ms" else 1)
@@ -218,8 +186,9 @@ def analyse_variance(
         null = ss / (problem.total - np.nancumsum(ss, axis=1))
     elif statistic == "cohen_f":
         null = f * df / fit.df_residual
+    labels = [term_label(test.term) for test in tests]
     table = anova_table(
-        [*(term_label(test.term) for test in tests), "Residuals"],
+        [*labels, "Residuals"],
         [*df, fit.df_residual],
         [*table_ss, fit.rss],
         {
@@ -231,10 +200,13 @@ def analyse_variance(
     )
     settings = {"type": type, "randomize": randomize, "statistic": statistic, "effect": effect}
     settings |= {"formula": problem.design.formula.text, "error": error, **permutations.settings}
+    settings["equal_variance"] = classical
     method = (
-        f"Type {TYPE_NAMES[type]} sums of squares; {describe_permutations(settings)} of the "
-        + ("raw values" if raw else "residuals")
+        describe_test(settings, zip(labels, draws.methods, strict=True))
+        + (" of the raw values" if raw else "")
         + ("" if statistic == "f" else f"; P and Z from {STATISTICS[statistic]}")
     )
-    description = "\n".join([heading, method, *describe_errors(tests)])
+    lines = [f"Type {TYPE_NAMES[type]} sums of squares", method, *describe_strata(tests, untested)]
+    null = null if classical else anchored(null, table_f)
+    description = "\n".join([heading, *lines])
     return Anova(table, null, STATISTICS[statistic], description, ss, settings=settings)

@@ -7,55 +7,106 @@ from typing import Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, as_floats, match_ids
+from phenokit.data import Floats, Indices, as_floats, match_ids
 from phenokit.data.frames import is_pandas
 from phenokit.data.variables import split_ids
 from phenokit.errors import InputError, check_choice, unknown
-from phenokit.resample import Permutations, describe_permutations, effect_sizes, p_values, resampled
-from phenokit.rrpp.anova import TermTests, permuted_f
-from phenokit.rrpp.hypotheses import Hypothesis, TermTest, term_tests
-from phenokit.rrpp.manova import in_components, permuted_statistic
+from phenokit.resample import Permutations, effect_sizes, p_values, resampled
+from phenokit.rrpp.anova import TermTests, untested_terms
+from phenokit.rrpp.draws import permuted_f
+from phenokit.rrpp.hypotheses import TermTest, term_tests
+from phenokit.rrpp.manova import in_components, multivariate_draws
 from phenokit.rrpp.problem import Problem
-from phenokit.rrpp.strata import stratum_of
+from phenokit.rrpp.solution import sum_of_squares
+from phenokit.rrpp.strata import Stratum, describe_strata, stratum_of
+from phenokit.rrpp.studentised import anchored, contrast_squares, describe_test, randomised
 
 
-def _distances(
-    problem: Problem,
-    test: TermTest,
-    column: int,
-    value: Floats,
-    draws: Permutations,
-    mahalanobis: bool,
-) -> Floats:
-    """The distance of one row of coefficients from `value` in each draw.
-
-    Each is rescaled to the observed residual spread, which makes the test that of an F ratio.
-    """
-    stratum = stratum_of(problem, test, draws)
-    solution, own = stratum.solution, np.flatnonzero(stratum.columns == column)
-    if not np.isin(own, solution.kept).all():
+def _against(problem: Problem, stratum: Stratum, columns: list[int], value: Floats) -> Stratum:
+    """Taking the value's effect from the response leaves tests of those columns against zero."""
+    solution = stratum.solution
+    for column in np.setdiff1d(columns, stratum.columns[solution.kept]):
         raise InputError(f"{problem.design.columns[column]} is aliased, so it has no coefficients")
-    others = np.setdiff1d(solution.kept, own)
-    hypothesis = Hypothesis.of(solution.columns, others, own)
-    combination = solution.combinations(np.eye(len(stratum.columns))[own])
-    # Taking the value's effect from the response leaves a test against zero.
-    shifted = replace(solution, effects=solution.effects - solution.columns[own].T * value)
-    variance = np.sum(combination**2)
-    if mahalanobis:
-        reduced = in_components(problem, shifted, classical=draws.like_r)
-        trace = permuted_statistic(reduced, hypothesis, stratum.schedule, "hotelling-lawley")
-        return np.sqrt(trace * variance * solution.df_residual)
-    f = permuted_f(shifted, [hypothesis], stratum.schedule)[1][:, 0]
-    return np.sqrt(f * variance * solution.rss / solution.df_residual)
+    shift = solution.columns[np.isin(stratum.columns, columns)].sum(axis=0)[:, None] * value
+    return replace(stratum, solution=replace(solution, effects=solution.effects - shift))
 
 
-def _like_r(problem: Problem, test: TermTest, column: int, draws: Permutations) -> Floats:
+def _model(stratum: Stratum, column: int) -> tuple[Indices, Indices]:
+    """All other columns, and this one."""
+    return np.setdiff1d(stratum.columns[stratum.solution.kept], column), np.array([column])
+
+
+def _variance(stratum: Stratum, column: int) -> float:
+    """The sampling variance of a coefficient, for errors of variance 1."""
+    return sum_of_squares(stratum.solution.combinations(1.0 * (stratum.columns == column)[None]))
+
+
+def _distances(stratum: Stratum, columns: list[int], classical: bool) -> tuple[Floats, list[str]]:
+    """The length of each row of coefficients in each draw, and how it was drawn.
+
+    Each is rescaled to the observed spread, which makes the test that of a ratio like F.
+    """
+    solution, models = stratum.solution, [_model(stratum, column) for column in columns]
+    tests = [stratum.hypothesis(*model) for model in models]
+    variances = [_variance(stratum, column) for column in columns]
+    if classical:
+        f = permuted_f(solution, tests, stratum.schedule)[1]
+        return np.sqrt(f.clip(0) * variances * solution.rss / solution.df_residual), [""] * len(
+            tests
+        )
+    observed = [solution.squares(_core.matmul(test.term, solution.effects)) for test in tests]
+    inner = stratum.within_blocks()
+    tests = tests if inner.solution is solution else [inner.hypothesis(*x) for x in models]
+    squares, methods = randomised(inner, tests, contrast_squares)
+    return np.sqrt(anchored(squares.clip(0), np.maximum(observed, 0)) * variances), methods
+
+
+def _mahalanobis(
+    problem: Problem, stratum: Stratum, column: int, classical: bool
+) -> tuple[Floats, list[str]]:
+    reduced = replace(
+        stratum, solution=in_components(problem, stratum.solution, classical=classical)
+    )
+    model = _model(stratum, column)
+    trace, method = multivariate_draws(reduced, model, "hotelling-lawley", classical)
+    return np.sqrt(trace[:, None] * _variance(stratum, column) * stratum.solution.df_residual), [
+        method
+    ]
+
+
+def _like_r(stratum: Stratum, column: int) -> Floats:
     """RRPP's draws: lengths of the row, refitted without its own orthogonalised column."""
-    solution = problem.solution
+    solution = stratum.solution.parts()[0]
     null = np.eye(solution.rank)[solution.kept != column]
     combination = solution.combinations(np.eye(len(solution.columns))[[column]])
-    schedule = stratum_of(problem, test, draws).schedule
-    return resampled(_core.refit, solution, null, combination, "lengths", schedule)[:, 0]
+    return resampled(_core.refit, solution, null, combination, "lengths", stratum.schedule)
+
+
+def _draws(
+    problem: Problem,
+    test: TermTest,
+    columns: list[int],
+    value: Floats,
+    permutations: Permutations,
+    mahalanobis: bool,
+    classical: bool,
+) -> tuple[Floats, list[str]]:
+    """The distances from `value` of coefficients that are tested in one stratum."""
+    found = stratum_of(problem, test, permutations)
+    if found is None:
+        plain = replace(test, error=None, among_blocks=False)
+        observed, methods = _draws(
+            problem, plain, columns, value, Permutations(0), mahalanobis, True
+        )
+        return np.vstack([observed, np.full((permutations.n, len(columns)), np.nan)]), methods
+    stratum = _against(problem, found, columns, value)
+    if mahalanobis:
+        return _mahalanobis(problem, stratum, columns[0], classical)
+    if permutations.like_r and not test.among_units:
+        once = replace(stratum, permutations=replace(stratum.permutations, n=0))
+        observed, methods = _distances(once, columns, True)
+        return np.vstack([observed, _like_r(found, columns[0])[1:]]), methods
+    return _distances(stratum, columns, classical)
 
 
 def _by_variable(value: Any, variables: tuple[str, ...]) -> Floats:
@@ -75,6 +126,7 @@ def coefficient_tests(
     value: Any,
     permutations: Permutations,
     statistic: str,
+    classical: bool,
 ) -> TermTests:
     import pandas as pd
 
@@ -84,9 +136,11 @@ def coefficient_tests(
     value = _by_variable(value, problem.frame.response.columns)
     if len(value) not in (1, variables) or not np.isfinite(value).all():
         raise InputError(f"value must be one finite number, or {variables}: one for each variable")
+    problem = problem if mahalanobis or value.any() else problem.signed
+    value = value if value.any() else value[:1]
     owners = {
         design.columns[column]: (test, int(column))
-        for test in term_tests(problem, 1)
+        for test in term_tests(problem, 1, permutations)
         for column in design.positions([test.term], intercept=False)
     }
     if names is None:
@@ -95,18 +149,23 @@ def coefficient_tests(
             k for k, (test, i) in owners.items() if i in kept and test.term != problem.subjects
         ]
     names = [names] if isinstance(names, str) else list(names)
-    null = np.empty((permutations.n + 1, len(names)))
-    for position, name in enumerate(names):
+    runs: dict[object, list[int]] = {}
+    for i, name in enumerate(names):
         if name not in owners:
             raise unknown(
                 "coefficient to test (an intercept cannot be permuted) named", name, owners
             )
-        test, column = owners[name]
-        as_r = permutations.like_r and test.error is None and not mahalanobis
-        draws = replace(permutations, n=0) if as_r else permutations
-        distance = _distances(problem, test, column, value, draws, mahalanobis)
-        null[:, position] = _like_r(problem, test, column, permutations) if as_r else distance
-        null[0, position] = distance[0]
+        test = owners[name][0]
+        # Only the default test of distances shares its draws' products among coefficients.
+        alike = test.term if test.among_units else str(test.within_subjects)
+        runs.setdefault(i if classical or mahalanobis else alike, []).append(i)
+    null, methods = np.empty((permutations.n + 1, len(names))), np.full(len(names), "", object)
+    for chosen in runs.values():
+        test, own = owners[names[chosen[0]]][0], [owners[names[i]][1] for i in chosen]
+        draws = _draws(problem, test, own, value, permutations, mahalanobis, classical)
+        null[:, chosen], methods[chosen] = draws
+    tests = [owners[name][0] for name in names]
+    untested = untested_terms(tests, [1] * len(tests), null[-1])
     columns = {
         "statistic": null[0],
         "upper": np.quantile(null, 0.95, axis=0) if permutations.n else np.nan,
@@ -114,9 +173,12 @@ def coefficient_tests(
         "p": p_values(null),
     }
     settings = {"formula": design.formula.text, "statistic": statistic, "value": value.tolist()}
-    settings |= permutations.settings
+    settings |= {"equal_variance": classical, **permutations.settings}
     label = "Mahalanobis distance" if mahalanobis else "Distance"
     target = f"{value[0]:g}" if len(value) == 1 else "the given values"
-    description = f"{heading}\n{label} from {target}; {describe_permutations(settings)}"
+    method = describe_test(settings, zip(names, methods, strict=True))
+    description = "\n".join(
+        [heading, f"{label} from {target}", method, *describe_strata(tests, untested)]
+    )
     table = pd.DataFrame(columns, pd.Index(names, name="coefficient"))
     return TermTests(table, null, label, description, settings=settings)

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, canonical_order
+from phenokit.data import Factor, Floats, Indices, canonical_order
 from phenokit.data.rank import Dimensions
 from phenokit.errors import InputError
 from phenokit.resample import Permutations, effect_sizes
-from phenokit.rrpp.anova import f_p_values, permuted_f
-from phenokit.rrpp.hypotheses import Hypothesis
+from phenokit.rrpp.anova import f_p_values
+from phenokit.rrpp.draws import tested_between
 from phenokit.rrpp.likelihood import components, likelihood
-from phenokit.rrpp.manova import permuted_statistic
+from phenokit.rrpp.manova import multivariate_draws
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import sum_of_squares
+from phenokit.rrpp.strata import Stratum
 from phenokit.tree.covariance import TipCovariance
 
 if TYPE_CHECKING:
@@ -52,22 +54,26 @@ def common_components(
     return components(first, _core.center(response)[1], most, count, classical=classical)
 
 
-def _against(problem: Problem, null: Floats, name: str) -> Hypothesis:
-    """The whole model against a design within it."""
+def _against(
+    problem: Problem, null: Floats, name: str, permutations: Permutations, within: Factor | None
+) -> tuple[Stratum, tuple[Indices, Indices]]:
+    """The whole model against a design within it: that design's columns, and then all others."""
     columns = np.vstack([problem.coordinates(null, name), np.eye(problem.solution.rank)])
-    return Hypothesis.of(columns, np.arange(null.shape[1]), np.arange(null.shape[1], len(columns)))
+    solution = replace(problem.solution, columns=columns)
+    stratum = Stratum.of_rows(problem, solution, permutations, within)
+    return stratum, (stratum.columns[: null.shape[1]], stratum.columns[null.shape[1] :])
 
 
-def likelihood_ratios(problem: Problem, common: Dimensions, permutations: Permutations) -> Floats:
+def likelihood_ratios(
+    problem: Problem, common: Dimensions, permutations: Permutations, classical: bool
+) -> Floats:
     """Twice the gain in log-likelihood over the mean alone, in each draw."""
-    problem = problem.whitened_for(permutations)
-    hypothesis = _against(problem, np.ones((problem.n, 1)), "The model of the mean alone")
-    if hypothesis.df == 0:
+    problem, ones = problem.whitened_for(permutations), np.ones((problem.n, 1))
+    stratum, model = _against(problem, ones, "The model of the mean alone", permutations, None)
+    if stratum.hypothesis(*model).df == 0:
         return np.zeros(permutations.n + 1)
-    solution = problem.solution.in_variables(common.projection)
-    return problem.n * permuted_statistic(
-        solution, hypothesis, problem.schedule(permutations), "wilks"
-    )
+    stratum = replace(stratum, solution=stratum.solution.in_variables(common.projection))
+    return problem.n * multivariate_draws(stratum, model, "wilks", classical)[0]
 
 
 def criteria(problem: Problem, common: Dimensions) -> dict[str, float]:
@@ -106,35 +112,41 @@ def _under_one_estimate(problems: Mapping[str, Problem]) -> Mapping[str, Problem
     }
 
 
-def nested_tests(problems: Mapping[str, Problem], permutations: Permutations) -> pd.DataFrame:
-    """Each later model against the first, whose residuals are permuted."""
+def nested_tests(
+    problems: Mapping[str, Problem], permutations: Permutations, classical: bool
+) -> pd.DataFrame:
+    """Each later model against the first, whose residuals are randomised."""
     import pandas as pd
 
     (null_name, null), *others = _under_one_estimate(problems).items()
-    rows = [{"df_residual": null.solution.df_residual, "rss": null.solution.rss}]
+    rows = [{"df_residual": null.solution.df_residual, "rss": null.signed.solution.rss}]
     for name, problem in others:
         design = null.design.matrix()[_rows_in(problem, null)]
-        problem = _with_offset_of(null, problem, null_name).whitened_for(permutations)
-        hypothesis = _against(problem, design, f"The first model, {null_name!r},")
-        if hypothesis.df == 0:
-            raise InputError(f"{name!r} adds nothing to the first model, {null_name!r}")
-        within = problem.subject_factor if null.subjects else None
-        ss, f = permuted_f(
-            problem.solution, [hypothesis], problem.schedule(permutations, within=within)
+        problem = _with_offset_of(null, problem, null_name).whitened_for(permutations).signed
+        within, first = problem.subject_factor if null.subjects else None, repr(null_name)
+        stratum, model = _against(
+            problem, design, f"The first model, {first},", permutations, within
         )
-        if not np.isclose(ss[0, 0] + problem.solution.rss, null.solution.rss, rtol=1e-6, atol=0):
+        solution, hypothesis = problem.solution, stratum.hypothesis(*model)
+        if (df := hypothesis.df) == 0:
+            raise InputError(f"{name!r} adds nothing to the first model, {first}")
+        ss = solution.squares(_core.matmul(hypothesis.term, solution.effects))
+        if not np.isclose(ss + solution.rss, rows[0]["rss"], rtol=1e-6, atol=0):
             raise InputError(
-                f"{name!r} and {null_name!r} differ in their cov, weights or tree, or in its "
+                f"{name!r} and {first} differ in their cov, weights or tree, or in its "
                 "transform; an F test needs the same in both, so compare these by AIC"
             )
+        if not stratum.within_blocks().hypothesis(*model).df:
+            raise InputError(
+                f"what {name!r} adds to {first} does not vary within the blocks or subjects; "
+                "test it among them, with the larger model's anova"
+            )
+        draws = tested_between(stratum, [model], classical).f
+        with np.errstate(divide="ignore", invalid="ignore"):
+            f = np.divide(ss / df, solution.rss / solution.df_residual)
         rows.append(
-            {"df_residual": problem.solution.df_residual, "rss": problem.solution.rss}
-            | {"df": hypothesis.df, "ss": ss[0, 0], "ms": ss[0, 0] / hypothesis.df}
-            | {
-                "r2": ss[0, 0] / problem.total,
-                "f": f[0, 0],
-                "z": effect_sizes(f).z[0],
-                "p": f_p_values(f)[0],
-            }
+            {"df_residual": solution.df_residual, "rss": solution.rss}
+            | {"df": df, "ss": ss, "ms": ss / df, "r2": ss / problem.total, "f": f}
+            | {"z": effect_sizes(draws).z[0], "p": f_p_values(draws)[0]}
         )
     return pd.DataFrame(rows, pd.Index(list(problems), name="model"))

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Factor, Floats
+from phenokit.data import Factor, Floats, Indices
 from phenokit.errors import InputError, listing
 from phenokit.formula import Design, Formula, Term, parse_formula
-from phenokit.formula.terms import contains
+from phenokit.formula.terms import contains, term_label
 from phenokit.resample import Permutations, resampled
+from phenokit.rrpp.means import adjusted_rows
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import sum_of_squares
-from phenokit.rrpp.strata import Stratum, among_rows, among_units
+from phenokit.rrpp.strata import Stratum, among_blocks, among_rows, among_units, blocks_refusal
+
+Measure = str | tuple[int, int]
+"""The name of a measure of two vectors, or the numbers of paths and of points on each."""
 
 
 def terms_telling_apart(problem: Problem, groups: Factor) -> list[Term]:
@@ -29,34 +33,46 @@ def terms_telling_apart(problem: Problem, groups: Factor) -> list[Term]:
 class Contrasts:
     """Vectors, one for each group, and the null model under which they are refitted."""
 
+    problem: Problem
+    permutations: Permutations
+    groups: Factor
+    term: Term
+    """The first that tells the groups apart."""
     stratum: Stratum
+    rows: Floats
+    """Each vector as a row of the design matrix."""
     combinations: Floats
+    given_null: str | Formula | None
     null: Floats
     null_name: str
-    like_r: bool
 
     @property
     def observed(self) -> Floats:
         return _core.matmul(self.combinations, self.stratum.solution.effects)
 
-    def permuted(self, measure: str | tuple[int, int]) -> Floats:
-        """The measure in every draw."""
-        solution, schedule = self.stratum.solution, self.stratum.schedule
-        if self.like_r:
-            return resampled(_core.refit, solution, self.null, self.combinations, measure, schedule)
-        values = resampled(
-            _core.refit,
-            solution,
-            self.null,
-            self.combinations,
-            measure,
-            schedule,
-            self._calibrated(),
+    def null_in(self, stratum: Stratum) -> Floats:
+        """The user's null model, in the coordinates of any stratum."""
+        assert self.given_null is not None
+        return _given_null(self.problem, stratum, self.given_null)[0]
+
+    def _refitted(self, measure: Measure, schedule: _core.Schedule, *noise: Floats) -> Floats:
+        parts = self.stratum.solution.parts()[: 2 if measure == "distance" else 1]
+        real, *imaginary = (
+            resampled(_core.refit, part, self.null, self.combinations, measure, schedule, *noise)
+            for part in parts
         )
-        observed = Permutations(0).schedule(len(solution.residuals))
-        values[:1] = resampled(
-            _core.refit, solution, self.null, self.combinations, measure, observed
-        )
+        return np.sqrt(np.maximum(real**2 - imaginary[0] ** 2, 0)) if imaginary else real
+
+    def measured(self, measure: Measure) -> Floats:
+        """The measure of the observed vectors."""
+        return self._refitted(measure, Permutations(0).schedule(len(self.stratum.rows)))[0]
+
+    def permuted(self, measure: Measure) -> Floats:
+        """The measure in every draw of the classical test, in which all pairs share one null."""
+        if self.permutations.like_r:
+            return self._refitted(measure, self.stratum.schedule)
+        values = self._refitted(measure, self.stratum.schedule, self._calibrated())
+        values[0] = self.measured(measure)
         return values
 
     def _calibrated(self) -> Floats:
@@ -109,22 +125,59 @@ def _null_of(problem: Problem, stratum: Stratum, terms: list[Term]) -> tuple[Flo
     return _core.span(stratum.solution.columns[chosen])[0], problem.describe_terms(terms)
 
 
+def _group_rows(
+    problem: Problem, groups: Factor, slopes: str | None, rows: Indices | None
+) -> Floats:
+    """Each group's mean or slope, as a row of the design matrix.
+
+    They are adjusted for the other factors, unless they are to be the plain averages of `rows`.
+    """
+
+    def at(held: Mapping[str, float]) -> Floats:
+        if rows is None:
+            return adjusted_rows(problem.design, groups, held)
+        return groups[rows].means(problem.typical_rows(held)[rows])
+
+    return at({}) if slopes is None else at({slopes: 1.0}) - at({slopes: 0.0})
+
+
+def _stratum(
+    problem: Problem, groups: Factor, term: Term, error: Term | None, permutations: Permutations
+) -> tuple[Stratum, bool]:
+    """Where the groups are compared, and whether that is among the rows themselves."""
+    blocks, subjects = problem.blocks(permutations), problem.subject_factor
+    if blocks and blocks.determines(groups) and not problem.varies_within(term, blocks):
+        if (stratum := among_blocks(problem, term, blocks, permutations)) is None:
+            raise blocks_refusal(term_label(term))
+        return stratum, False
+    if error is None and subjects and term != problem.subjects and subjects.determines(groups):
+        error = None if problem.varies_within(term, subjects) else problem.subjects
+    if error is None:
+        return among_rows(problem, permutations, True), True
+    stratum = among_units(problem, term, error, permutations)
+    if not (cells := problem.design.grouping(error)) or not cells.determines(groups):
+        raise InputError(
+            f"each unit of the error term {term_label(error)} must lie within one group"
+        )
+    return stratum, False
+
+
 def contrasts(
     problem: Problem,
     groups: Factor,
-    design_rows: Callable[[], Floats],
+    slopes: str | None,
     what: str,
     differing: list[Term],
     null: str | Formula | None,
     error: str | None,
     permutations: Permutations,
 ) -> Contrasts:
-    """Each group's average of the `design_rows`, which are made only for as long as that takes.
+    """Each group's least-squares mean, or its slope on the covariate `slopes`.
 
-    `differing` are the terms that let these vectors differ. Without them, the model is the default
-    null, except that R's is the model without its last term.
+    `differing` are the terms that let these vectors differ. Without them, the model is the
+    classical test's null, except that R's is the model without its last term.
     """
-    design, subjects = problem.design, problem.subject_factor
+    design = problem.design
     if len(groups.levels) < 2:
         raise InputError(
             f"there is only one group, {listing(groups.labels)}, so no pair to compare"
@@ -134,28 +187,20 @@ def contrasts(
             f"{design.formula.text!r} has no term for the groups' {what}s to differ by; add one"
         )
     units = None if error is None else design.term(error)
-    if units is None and subjects is not None and not problem.varies_within(differing[0], subjects):
-        tested = [term for term in differing if term != problem.subjects]
-        units = problem.subjects if tested and subjects.determines(groups) else None
-    if units is None:
-        stratum = among_rows(problem, permutations, True)
+    term = next((x for x in differing if x not in (units, problem.subjects)), differing[0])
+    stratum, of_rows = _stratum(problem, groups, term, units, permutations)
+    if of_rows:
         differing = [term for term in differing if term != problem.subjects]
-    else:
-        stratum = among_units(
-            problem, next((t for t in differing if t != units), units), units, permutations
-        )
-        if not (cells := design.grouping(units)) or not cells.determines(groups):
-            raise InputError(f"each unit of the error term {error} must lie within one group")
-    own = np.s_[:] if units is None else np.ix_(stratum.rows, stratum.columns)
-    vectors = groups[stratum.rows].means(design_rows()[own])
-    combinations = stratum.solution.checked_combinations(vectors, groups.labels, f"the {what} of")
+    rows = _group_rows(problem, groups, slopes, stratum.rows if permutations.like_r else None)
+    combinations = stratum.solution.checked_combinations(
+        rows[:, stratum.columns], groups.labels, f"the {what} of"
+    )
 
     if null is not None:
         basis, name = _given_null(problem, stratum, null)
     else:
-        dropped = (
-            design.terms[-1:] if permutations.like_r and not units and not subjects else differing
-        )
+        as_r = permutations.like_r and of_rows and problem.subjects is None
+        dropped = design.terms[-1:] if as_r else differing
         kept = [term for term in design.terms if not any(contains(term, x) for x in dropped)]
         basis, name = _null_of(problem, stratum, kept)
     if len(basis) == stratum.solution.rank:
@@ -163,4 +208,6 @@ def contrasts(
             f"the null model (~ {name}) is as large as the fit, so there is nothing to test; "
             "give a null without the groups' effects"
         )
-    return Contrasts(stratum, combinations, basis, name, permutations.like_r)
+    return Contrasts(
+        problem, permutations, groups, term, stratum, rows, combinations, null, basis, name
+    )

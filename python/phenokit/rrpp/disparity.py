@@ -207,20 +207,19 @@ def disparity(
     partial: bool,
     permutations: Permutations,
     confidence: float,
-    equal_variance: bool = False,
+    classical: bool,
 ) -> Disparity:
     import pandas as pd
 
     check_confidence(confidence)
     groups = groups or Factor.single(problem.n)
     check_pairs(len(groups.levels), permutations.n)
-    residuals, count = problem.residuals(), len(groups.levels)
-    squares = np.einsum("ij,ij->i", residuals, residuals)
+    problem, count = problem.signed, len(groups.levels)
+    squares = problem.solution.row_squares(problem.residuals())
     weights = groups.counts / (problem.n - 1) if partial else np.ones(count)
     variances = groups.means(squares[:, None])[:, 0] * weights
     first, second = np.triu_indices(count, 1)
     values = np.zeros((permutations.n + 1, 0))
-    classical = bool(equal_variance or permutations.like_r)
     estimated = estimated_landmarks(problem)
     if count > 1 and classical:
         permuted = _classical(problem, groups, squares, permutations) * weights

@@ -26,6 +26,7 @@ from phenokit.rrpp.manova import manova
 from phenokit.rrpp.pairwise import Pairwise, pairwise
 from phenokit.rrpp.prediction import Prediction, predict
 from phenokit.rrpp.problem import Problem
+from phenokit.rrpp.studentised import is_classical
 from phenokit.rrpp.trajectories import Trajectories, trajectories
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ class LinearModel(Result):
     @property
     def r2(self) -> float:
         """The share of the total sum of squares that the model explains."""
-        return 1 - self._problem.fit.rss / self._problem.total
+        return 1 - self._problem.signed.fit.rss / self._problem.signed.total
 
     @property
     def n_observations(self) -> int:
@@ -170,8 +171,9 @@ class LinearModel(Result):
         randomize: Literal["residuals", "raw"] = "residuals",
         statistic: Literal["f", "ss", "ms", "r2", "cohen_f"] = "f",
         effect: Effect = "box-cox",
+        equal_variance: bool = False,
     ) -> Anova:
-        """Test each term by permuting the residuals of the model without it.
+        """Test each term by randomising the residuals of the model without it.
 
         Parameters
         ----------
@@ -183,16 +185,18 @@ class LinearModel(Result):
         error : mapping, optional
             Error terms other than the residuals, as `{"treatment": "treatment:family"}`.
         randomize : {"residuals", "raw"}
-            With "raw", the response itself is permuted for every term.
+            With "raw", the response itself is permuted for every term, in the classical test.
         statistic : {"f", "ss", "ms", "r2", "cohen_f"}
-            What P and Z are computed from.
+            What P and Z are computed from. Any but "f" selects the classical test.
         effect : {"box-cox", "log"}
             The transform under which Z is standardised.
+        equal_variance : bool
+            Take all rows to be alike in dispersion, and use classical RRPP. `like_r` implies it.
+            The default test is studentised, and holds its level when dispersions differ.
         """
         title, draws = self._title("ANOVA"), as_permutations(permutations)
-        return analyse_variance(
-            self._problem, title, self._type(type), draws, error, randomize, statistic, effect
-        )
+        options = (error, randomize, statistic, effect, is_classical(equal_variance, draws))
+        return analyse_variance(self._problem, title, self._type(type), draws, *options)
 
     def manova(
         self,
@@ -202,12 +206,13 @@ class LinearModel(Result):
         statistic: Literal["pillai", "wilks", "roy", "hotelling-lawley"] = "pillai",
         components: int | None = None,
         error: Mapping[str, str] | None = None,
+        equal_variance: bool = False,
     ) -> TermTests:
         """Test each term, and the whole model, by a statistic that allows for correlations.
 
         Parameters
         ----------
-        type, permutations, error
+        type, permutations, error, equal_variance
             As in `anova`.
         statistic : {"pillai", "wilks", "roy", "hotelling-lawley"}
         components : int, optional
@@ -220,7 +225,8 @@ class LinearModel(Result):
             Its table has `df components statistic z p`.
         """
         title, draws = self._title("MANOVA"), as_permutations(permutations)
-        return manova(self._problem, title, self._type(type), draws, statistic, components, error)
+        options = (statistic, components, error, is_classical(equal_variance, draws))
+        return manova(self._problem, title, self._type(type), draws, *options)
 
     def test_coefficients(
         self,
@@ -229,6 +235,7 @@ class LinearModel(Result):
         permutations: int | Permutations = 999,
         *,
         statistic: Literal["distance", "mahalanobis"] = "distance",
+        equal_variance: bool = False,
     ) -> TermTests:
         """Test whether rows of `coef` equal `value`, each with all other columns in the model.
 
@@ -242,6 +249,8 @@ class LinearModel(Result):
         permutations : int or Permutations
         statistic : {"distance", "mahalanobis"}
             How the distance from `value` is measured.
+        equal_variance : bool
+            As in `anova`.
 
         Returns
         -------
@@ -249,7 +258,8 @@ class LinearModel(Result):
             Its table has `statistic upper z p`.
         """
         title, draws = self._title("Coefficient tests"), as_permutations(permutations)
-        return coefficient_tests(self._problem, title, names, value, draws, statistic)
+        classical = is_classical(equal_variance, draws)
+        return coefficient_tests(self._problem, title, names, value, draws, statistic, classical)
 
     @overload
     def predict(self, new: Any = None, *, confidence: None = None) -> Any: ...
@@ -296,6 +306,7 @@ class LinearModel(Result):
         slopes: str | None = None,
         error: str | None = None,
         confidence: float = 0.95,
+        equal_variance: bool = False,
     ) -> Pairwise:
         """Compare every two groups' least-squares means, slopes or variances.
 
@@ -304,8 +315,9 @@ class LinearModel(Result):
         groups : str, list of str, or labels
             A column, several columns to cross, or one label a row.
         null : LinearModel or formula, optional
-            The model whose residuals are permuted. By default, this one without the terms that
-            tell the groups (or their slopes) apart; with `like_r`, without its last term.
+            A smaller model, to test whether the groups differ by more than it predicts. By default
+            each pair's null is that those two are alike. The classical test shares one null: this
+            model without the terms that tell the groups apart or, with `like_r`, without its last.
         permutations : int or Permutations
         statistic : {"distance", "angle", "length", "variance"}
             The distance between the two vectors, their angle in radians, the difference in their
@@ -316,17 +328,18 @@ class LinearModel(Result):
             A term whose units are permuted whole, as in `anova`.
         confidence : float
             For the `upper` limit and the letters.
+        equal_variance : bool
+            As in `anova`.
         """
         title, draws = self._title("Pairwise tests"), as_permutations(permutations)
         factor = self._problem.factor(groups, "groups", modelled=statistic != "variance")
+        classical = is_classical(equal_variance, draws)
         if statistic == "variance":
             if any(argument is not None for argument in (null, slopes, error)):
                 raise InputError("a test of variances takes no null, slopes or error")
-            return disparity(self._problem, title, factor, False, draws, confidence)
-        model = self._null(null)
-        return pairwise(
-            self._problem, title, factor, model, draws, statistic, slopes, error, confidence
-        )
+            return disparity(self._problem, title, factor, False, draws, confidence, classical)
+        options = (statistic, slopes, error, confidence, classical)
+        return pairwise(self._problem, title, factor, self._null(null), draws, *options)
 
     def disparity(
         self,
@@ -354,7 +367,8 @@ class LinearModel(Result):
         """
         factor = None if groups is None else self._problem.factor(groups, "groups")
         title, draws = self._title("Disparity"), as_permutations(permutations)
-        return disparity(self._problem, title, factor, partial, draws, confidence, equal_variance)
+        classical = is_classical(equal_variance, draws)
+        return disparity(self._problem, title, factor, partial, draws, confidence, classical)
 
     def trajectories(
         self,
@@ -364,27 +378,30 @@ class LinearModel(Result):
         permutations: int | Permutations = 999,
         *,
         confidence: float = 0.95,
+        equal_variance: bool = False,
     ) -> Trajectories:
         """Compare the size, direction and shape of each group's path through morphospace.
 
         Parameters
         ----------
-        groups, permutations, confidence
+        groups, null, permutations, confidence, equal_variance
             As in `pairwise`.
         points : str, labels or int, optional
             The factor whose levels, in order, are the points of a path. Or, where each row of the
             response is itself a path, its number of points; coordinates of shape
             (rows, points, dimensions) need none.
-        null : LinearModel or formula, optional
-            By default, this model without what makes the paths differ.
         """
         title, draws = self._title("Trajectories"), as_permutations(permutations)
-        return trajectories(
-            self._problem, title, groups, points, self._null(null), draws, confidence
-        )
+        options = (draws, confidence, is_classical(equal_variance, draws))
+        return trajectories(self._problem, title, groups, points, self._null(null), *options)
 
     def allometry(
-        self, size: str | None = None, groups: Any = None, permutations: int | Permutations = 999
+        self,
+        size: str | None = None,
+        groups: Any = None,
+        permutations: int | Permutations = 999,
+        *,
+        equal_variance: bool = False,
     ) -> Allometry:
         """How the response changes with size, and whether the groups share one slope.
 
@@ -395,10 +412,12 @@ class LinearModel(Result):
             the column `size`.
         groups : str, list of str, or labels, optional
             By default, the combinations of the formula's factors.
-        permutations : int or Permutations
+        permutations, equal_variance
+            As in `anova`.
         """
         title, draws = self._title("Allometry"), as_permutations(permutations)
-        return allometry(self._problem, title, size, groups, draws)
+        classical = is_classical(equal_variance, draws)
+        return allometry(self._problem, title, size, groups, draws, classical)
 
     def _null(self, null: LinearModel | str | None) -> str | Formula | None:
         if not isinstance(null, LinearModel):
@@ -430,10 +449,8 @@ class LinearModel(Result):
         response = problem.frame.response
         count = prod(response.shape)
         variables = "1 variable" if count == 1 else f"{count} variables"
-        if response.added_constant is not None:
-            variables = "a distance matrix"
-            if response.added_constant:
-                variables += f", plus {response.added_constant:.4g} to make it Euclidean"
+        if response.distances is not None:
+            variables = response.distances.description
         lines = [
             f"{analysis}: {self.formula}",
             f"{problem.n} specimens, {variables}; {problem.whitening.method}",

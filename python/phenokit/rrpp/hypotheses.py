@@ -12,6 +12,7 @@ from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
 from phenokit.formula import Design, Term
 from phenokit.formula.terms import contains
+from phenokit.resample import Permutations
 from phenokit.result import Result
 from phenokit.rrpp.problem import Problem
 
@@ -52,6 +53,12 @@ class TermTest:
     error: Term | None
     """The term whose units are permuted, if not the rows."""
     within_subjects: bool
+    among_blocks: bool = False
+    """Whether the term is constant within the blocks, so that only whole blocks can test it."""
+
+    @property
+    def among_units(self) -> bool:
+        return self.among_blocks or self.error is not None
 
     def positions(self, design: Design) -> tuple[Indices, Indices]:
         """The columns of the reduced model, and the term's."""
@@ -66,6 +73,10 @@ def as_type(type: object) -> int:
         if str(type).upper() in (str(number), name):
             return number
     raise InputError(f"type must be 1, 2 or 3; got {type!r}")
+
+
+def coded_for(design: Design, type: int) -> Design:
+    return design.with_sum_coding() if type == 3 and design.factors else design
 
 
 def adjusted_for(terms: Sequence[Term], term: Term, type: int) -> list[Term]:
@@ -84,12 +95,12 @@ def _named_errors(problem: Problem, error: Mapping[str, str] | None) -> dict[Ter
 
 
 def term_tests(
-    problem: Problem, type: int, error: Mapping[str, str] | None = None
+    problem: Problem, type: int, permutations: Permutations, error: Mapping[str, str] | None = None
 ) -> list[TermTest]:
     """The reduced model and the permutation scheme of each term."""
     design, subjects, errors = problem.design, problem.subject_factor, _named_errors(problem, error)
     between = [t for t in design.terms if subjects and not problem.varies_within(t, subjects)]
-    tests = []
+    blocks, tests = problem.blocks(permutations), []
     for term in design.terms:
         reduced, units = adjusted_for(design.terms, term, type), errors.get(term)
         if term == problem.subjects:
@@ -99,7 +110,9 @@ def term_tests(
             units = units or problem.subjects
         elif problem.subjects and problem.subjects not in reduced:
             reduced = [problem.subjects, *reduced]
-        tests.append(TermTest(term, reduced, units, bool(subjects) and term not in between))
+        constant = blocks is not None and not problem.varies_within(term, blocks)
+        within = bool(subjects) and term not in between
+        tests.append(TermTest(term, reduced, units, within, constant))
     return tests
 
 
@@ -107,8 +120,7 @@ def hypotheses(
     problem: Problem, tests: list[TermTest], type: int, *, raw: bool = False
 ) -> list[Hypothesis]:
     """The tests in the coordinates of the fit. If `raw`, the response itself is permuted."""
-    design, columns = problem.design, problem.solution.columns
-    if type == 3 and design.factors:
-        columns = problem.coordinates(design.with_sum_coding().matrix(), "Its sum-coded form")
+    design = coded_for(problem.design, type)
+    columns = problem.columns_of(design)
     found = [Hypothesis.of(columns, *test.positions(design)) for test in tests]
     return [replace(test, null=int(design.intercept)) for test in found] if raw else found

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from phenokit.data import Dataset, Floats, as_dataset, check_unique
+from phenokit.data.gower import Correction
 from phenokit.data.ids import id_text
 from phenokit.data.square import split_square
 from phenokit.errors import InputError, warn
@@ -90,6 +91,7 @@ def lm(
     cov: Any = None,
     weights: Any = None,
     subjects: str | None = None,
+    correction: Correction | None = None,
     unaligned: Unaligned = "refuse",
 ) -> LinearModel:
     """Fit a linear model to any number of response variables.
@@ -115,6 +117,9 @@ def lm(
     subjects : str, optional
         The column that says which rows are repeated measures of one subject. It joins the
         model as a factor, and the tests respect it.
+    correction : {"cailliez", "lingoes"}, optional
+        For a distance matrix: add the least constant that makes it Euclidean, to the distances or
+        to their squares. By default they are partitioned as given.
     unaligned : {"refuse", "align", "keep"}
         What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
 
@@ -139,7 +144,10 @@ def lm(
         raise InputError(f"{formula!r} has neither terms nor an intercept; use ~ 1 for the mean")
     weights = None if weights is None else data.variable(weights, "weights")
     data = with_superimposed(data, given, parsed.columns, unaligned)
-    frame, response = model_frame(parsed, data, [] if weights is None else [weights])
+    also = [] if weights is None else [weights]
+    frame, response = model_frame(parsed, data, also, correction=correction)
+    if correction is not None and frame.response.distances is None:
+        raise InputError("correction= is for a response that is a distance matrix; leave it out")
     response = frame.less_offset(response)
     # The fit looks up groups and blocks later, when the user's arrays may have changed.
     responses = {name for node in parsed.responses for name in columns_used(node)}

@@ -1,21 +1,23 @@
 """Multivariate analysis of variance by randomised residuals."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats
+from phenokit.data import Floats, Indices
 from phenokit.errors import check_choice
 from phenokit.formula.terms import term_label
-from phenokit.resample import Permutations, describe_permutations, effect_sizes, p_values, resampled
-from phenokit.rrpp.anova import TermTests, describe_errors, warn_of_untestable
-from phenokit.rrpp.hypotheses import TYPE_NAMES, Hypothesis, hypotheses, term_tests
+from phenokit.resample import Permutations, effect_sizes, p_values, resampled
+from phenokit.rrpp.anova import TermTests, untested_terms, warn_of_untestable
+from phenokit.rrpp.hypotheses import TYPE_NAMES, Hypothesis, coded_for, hypotheses, term_tests
 from phenokit.rrpp.likelihood import components
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import OUTSIDE, Solution
-from phenokit.rrpp.strata import among_rows, stratum_of
+from phenokit.rrpp.strata import Stratum, among_rows, describe_strata, stratum_of
+from phenokit.rrpp.studentised import anchored, describe_test, randomised
 from phenokit.whiten import IDENTITY
 
 # In the order of the core's columns.
@@ -24,6 +26,12 @@ STATISTICS = {
     "wilks": "Wilks' lambda",
     "roy": "Roy's largest root",
     "hotelling-lawley": "Hotelling-Lawley trace",
+}
+# From one root's part of a statistic to the share of variance that it explains, and back.
+_SHARES: dict[str, tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]] = {
+    "pillai": (np.asarray, np.asarray),
+    "wilks": (lambda x: -np.expm1(-x), lambda share: -np.log1p(-share)),
+    "roy": (lambda x: x / (1 + x), lambda share: share / (1 - share)),
 }
 
 
@@ -63,6 +71,54 @@ def in_components(
     return solution.in_variables(chosen.projection)
 
 
+def _whitened(stratum: Stratum, hypothesis: Hypothesis) -> Stratum:
+    """In variables whose null residuals are orthonormal, so that Pillai's trace is a plain SS."""
+    solution, blocks = stratum.solution, stratum.permutations.blocks
+    n, effects = len(solution.residuals), _core.matmul(hypothesis.term, solution.effects)
+    # Blocks that the model lacks can leave too few degrees of freedom for all the components.
+    most = solution.df_residual - (len(blocks.levels) if blocks else 0)
+    count = effects.shape[1] if effects.shape[1] <= most else max(most // 2, 1)
+    white = _core.span(np.vstack([solution.residuals, effects]).T[:count])[0].T
+    effects, residuals = _core.matmul(hypothesis.term.T, white[n:]), white[:n].copy()
+    return replace(stratum, solution=replace(solution, residuals=residuals, effects=effects))
+
+
+def _studentised(
+    statistic: str,
+    solution: Solution,
+    tests: list[Hypothesis],
+    variances: Floats,
+    schedule: _core.Schedule,
+) -> Floats:
+    """The statistic of each draw, with its mean root brought to the observed scale."""
+    (test,), variables = tests, solution.effects.shape[1]
+    others = _core.span(np.vstack([test.term, np.eye(solution.rank)]))[0][test.df :]
+    alone = Hypothesis(np.vstack([others, test.term]), len(others), len(others))
+    values = permuted_statistic(solution, alone, schedule, statistic)
+    scale = resampled(_core.studentised_test, solution, tests, variances, "squares", schedule)
+    ratio = scale[0, 0, 1] / scale[:, 0, 1].clip(np.finfo(float).tiny)
+    roots = 1 if statistic == "roy" else min(test.df, variables)
+    to_share, from_share = _SHARES.get(statistic, _SHARES["roy"])
+    return roots * from_share(np.minimum(to_share(values / roots) * ratio, 1 - 1e-13))[:, None]
+
+
+def multivariate_draws(
+    stratum: Stratum, model: tuple[Indices, Indices], statistic: str, classical: bool
+) -> tuple[Floats, str]:
+    """`permuted_statistic` of some columns after others, by either test, and how it was drawn."""
+    solution, hypothesis = stratum.solution, stratum.hypothesis(*model)
+    if classical:
+        return permuted_statistic(solution, hypothesis, stratum.schedule, statistic), ""
+    once = Permutations(0).schedule(len(stratum.rows))
+    observed = permuted_statistic(solution, hypothesis, once, statistic)
+    inner = stratum.within_blocks()
+    if not (hypothesis := inner.hypothesis(*model)).df:
+        return np.append(observed, np.full(stratum.permutations.n, np.nan)), ""
+    white = _whitened(inner, hypothesis)
+    values, methods = randomised(white, [hypothesis], partial(_studentised, statistic))
+    return anchored(values, observed)[:, 0], methods[0]
+
+
 def manova(
     problem: Problem,
     heading: str,
@@ -71,37 +127,42 @@ def manova(
     statistic: str,
     count: int | None,
     error: Mapping[str, str] | None,
+    classical: bool,
 ) -> TermTests:
     import pandas as pd
 
     statistic = str(statistic).lower().replace("_", "-")
     check_choice("statistic", statistic, STATISTICS)
     problem = problem.whitened_for(permutations)
-    tests, constant = term_tests(problem, type, error), int(problem.design.intercept)
-    of_terms = hypotheses(problem, tests, type)
-    warn_of_untestable(tests, [hypothesis.df for hypothesis in of_terms])
-    runs = []
-    for test, among_all in zip(tests, of_terms, strict=True):
-        stratum = stratum_of(problem, test, permutations)
-        positions = test.positions(problem.design)
-        runs.append((stratum, stratum.hypothesis(*positions) if test.error else among_all))
-    whole = Hypothesis(np.eye(problem.solution.rank), constant, constant)
-    runs.append((among_rows(problem, permutations, False), whole))
+    tests, design = term_tests(problem, type, permutations, error), coded_for(problem.design, type)
+    df = [hypothesis.df for hypothesis in hypotheses(problem, tests, type)]
+    warn_of_untestable(tests, df)
+    rows = among_rows(problem, permutations, False)
+    runs = [
+        (stratum_of(problem, test, permutations, design), test.positions(design)) for test in tests
+    ]
+    runs.append((rows, (design.positions([]), design.positions(design.terms, intercept=False))))
 
-    reduced = partial(in_components, problem, count=count, classical=permutations.like_r)
+    reduced = partial(in_components, problem, count=count, classical=classical)
     of_rows = reduced(problem.solution)
-    values, used = np.full((permutations.n + 1, len(runs)), np.nan), []
-    for column, (stratum, hypothesis) in enumerate(runs):
-        own = stratum.solution is not problem.solution
-        solution = reduced(stratum.solution) if own else of_rows
+    values, methods = np.full((permutations.n + 1, len(runs)), np.nan), [""] * len(runs)
+    tested_df, used = [], []
+    for i, (found, model) in enumerate(runs):
+        stratum = found or replace(rows, permutations=Permutations(0))
+        if stratum.solution.residuals is problem.solution.residuals:
+            solution = replace(of_rows, columns=stratum.solution.columns)
+        else:
+            solution = reduced(stratum.solution)
+        stratum = replace(stratum, solution=solution)
         used.append(solution.effects.shape[1])
-        if hypothesis.df:
-            values[:, column] = permuted_statistic(
-                solution, hypothesis, stratum.schedule, statistic
-            )
+        tested_df.append(stratum.hypothesis(*model).df)
+        if tested_df[-1]:
+            own, methods[i] = multivariate_draws(stratum, model, statistic, classical)
+            values[: len(own), i] = own
+    untested = untested_terms(tests, df, values[-1])
     null = np.exp(-values) if statistic == "wilks" else values
     columns = {
-        "df": [hypothesis.df for _, hypothesis in runs],
+        "df": tested_df,
         "components": used,
         "statistic": null[0],
         "z": effect_sizes(-null if statistic == "wilks" else null).z,
@@ -109,8 +170,9 @@ def manova(
     }
     labels = pd.Index([*(term_label(test.term) for test in tests), "Full model"], name="term")
     settings = {"type": type, "statistic": statistic, "components": count, "error": error}
-    settings |= {"formula": problem.design.formula.text, **permutations.settings}
-    name = STATISTICS[statistic]
-    method = f"{name}, type {TYPE_NAMES[type]}; {describe_permutations(settings)} of the residuals"
-    description = "\n".join([heading, method, *describe_errors(tests)])
-    return TermTests(pd.DataFrame(columns, labels), null, name, description, settings=settings)
+    settings |= {"formula": design.formula.text, **permutations.settings}
+    settings["equal_variance"] = classical
+    name, method = STATISTICS[statistic], describe_test(settings, zip(labels, methods, strict=True))
+    lines = [heading, f"{name}, type {TYPE_NAMES[type]}", method, *describe_strata(tests, untested)]
+    table = pd.DataFrame(columns, labels)
+    return TermTests(table, null, name, "\n".join(lines), settings=settings)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from itertools import combinations
 from string import ascii_letters
 from typing import TYPE_CHECKING, Any
@@ -14,9 +12,10 @@ import numpy as np
 from phenokit.data import Factor, Floats
 from phenokit.errors import InputError, check_choice, listing
 from phenokit.formula import Formula, Response
-from phenokit.resample import Permutations, check_confidence, describe_permutations, pairwise_table
+from phenokit.resample import Permutations, check_confidence, pairwise_table
 from phenokit.result import Result
 from phenokit.rrpp.contrasts import contrasts, terms_telling_apart
+from phenokit.rrpp.pairs import pair_draws
 from phenokit.rrpp.problem import Problem
 from phenokit.runtime import check_pairs
 
@@ -75,6 +74,10 @@ class Pairwise(Result):
     ----------
     Collyer, M. L., Sekora, D. J. and Adams, D. C. (2015). A method for analysis of phenotypic
     change for phenotypes described by high-dimensional data. Heredity 115, 357–365.
+
+    De Santis, R., Goeman, J. J., Hemerik, J., Davenport, S. and Finos, L. (2025). Inference in
+    generalized linear models with robustness to misspecified variances. Journal of the American
+    Statistical Association.
     """
 
     table: pd.DataFrame
@@ -124,15 +127,13 @@ class Pairwise(Result):
     def _heading(self) -> str:
         if self.table.empty or not self.settings["permutations"]:
             return self._description
+        if self.table["p"].isna().any():
+            return self._description
         letters = "; ".join(f"{group} {marks}" for group, marks in self.letters.items())
         return f"{self._description}\nGroups that share a letter do not differ: {letters}"
 
     def _summary(self) -> pd.DataFrame | None:
         return self.table
-
-
-def _slope_rows(problem: Problem, covariate: str) -> Floats:
-    return problem.typical_rows({covariate: 1.0}) - problem.typical_rows({covariate: 0.0})
 
 
 def pairwise(
@@ -145,16 +146,16 @@ def pairwise(
     slopes: str | None,
     error: str | None,
     confidence: float,
+    classical: bool,
 ) -> Pairwise:
     import pandas as pd
 
     check_choice("statistic", statistic, (*STATISTICS, "variance"))
     check_confidence(confidence)
     check_pairs(len(groups.levels), permutations.n)
-    problem = problem.whitened_for(permutations)
-    rows: Callable[[], Floats] = problem.typical_rows
-    what, differing = "mean", terms_telling_apart(problem, groups)
-    compared = "least-squares means"
+    problem = problem.whitened_for(permutations).signed
+    what, differing, covariate = "mean", terms_telling_apart(problem, groups), None
+    compared = "unadjusted means" if permutations.like_r else "least-squares means"
     if slopes is not None:
         covariate = problem.covariate(slopes)
         if curved := problem.curvature(covariate):
@@ -162,28 +163,22 @@ def pairwise(
                 f"{listing(curved)} makes the slope on {covariate} change along it; "
                 "compare slopes in a model without that term"
             )
-        rows = partial(_slope_rows, problem, covariate)
         what, differing = "slope", [term for term in differing if covariate in term]
         compared = f"slopes on {covariate}"
-    vectors = contrasts(problem, groups, rows, what, differing, null, error, permutations)
-    values = vectors.permuted(statistic)
-    settings: dict[str, Any] = {
-        "formula": problem.design.formula.text,
-        "null": vectors.null_name,
-        "error": error,
-    }
-    settings |= {"statistic": statistic, "slopes": slopes, "confidence": confidence}
-    settings |= permutations.settings
+    vectors = contrasts(problem, groups, covariate, what, differing, null, error, permutations)
+    values, settings, method = pair_draws(vectors, statistic, groups.labels, classical)
+    settings |= {"error": error, "statistic": statistic, "slopes": slopes, "confidence": confidence}
     label = f"{STATISTICS[statistic]} {compared}"
     response = problem.frame.response
     return Pairwise(
         pairwise_table(values, groups.labels, confidence),
         groups.labels,
-        response.frame(vectors.observed, pd.Index(groups.labels, name="group")),
+        response.frame(
+            vectors.observed[:, : len(response.columns)], pd.Index(groups.labels, name="group")
+        ),
         values,
         response,
         label,
-        f"{heading}\n{label}; {describe_permutations(settings)} "
-        f"under the null model ~ {vectors.null_name}",
+        f"{heading}\n{label}\n{method}",
         settings=settings,
     )

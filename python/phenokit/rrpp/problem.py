@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from phenokit import _core
 from phenokit.data import Factor, Floats, Ids, as_factor
@@ -17,7 +19,7 @@ from phenokit.formula.terms import term_label
 from phenokit.formula.transforms import columns_used
 from phenokit.resample import Permutations
 from phenokit.rrpp.absorbed import Absorbed
-from phenokit.rrpp.solution import OUTSIDE, Solution, sum_of_squares
+from phenokit.rrpp.solution import OUTSIDE, Solution
 from phenokit.whiten import IDENTITY, Whitening
 
 
@@ -30,6 +32,8 @@ class Problem:
     subjects: Term | None = None
     absorbed: Absorbed | None = None
     """What serves the ANOVA, where a factor has so many levels that `solution` should wait."""
+    imaginary: int = 0
+    """As in `Solution`. Only `signed` has any."""
 
     @classmethod
     def of(
@@ -44,9 +48,20 @@ class Problem:
         return problem
 
     def _solved(self, response: Floats) -> Solution:
-        matrix, groupings = self.design.matrix(), self.design.groupings()
+        return self.solve(self.design.matrix(), response, self.whitening, self.design.groupings())
+
+    def solve(
+        self,
+        matrix: Floats,
+        values: Floats,
+        whitening: Whitening,
+        groupings: NDArray[np.uint32] | None = None,
+    ) -> Solution:
+        """A fit of values of this response, on a design that has an intercept if this one does."""
         intercept = self.design.intercept
-        return Solution.of(matrix, response, self.whitening, groupings, intercept=intercept)
+        return Solution.of(
+            matrix, values, whitening, groupings, intercept=intercept, imaginary=self.imaginary
+        )
 
     @cached_property
     def solution(self) -> Solution:
@@ -93,14 +108,34 @@ class Problem:
         """The sum of squares about the mean or, without an intercept, about zero."""
         if self.absorbed is not None:
             return self.absorbed.total
-        return self.solution.rss + sum_of_squares(self.solution.effects[self.design.intercept :])
+        return self.solution.rss + self.solution.squares(
+            self.solution.effects[self.design.intercept :]
+        )
+
+    @cached_property
+    def _with_imaginary(self) -> Problem | None:
+        distances = self.frame.response.distances
+        if self.imaginary or distances is None or not distances.imaginary.size:
+            return None
+        response = np.hstack([self.response(), distances.imaginary])
+        count = distances.imaginary.shape[1]
+        return Problem(self.frame, self.whitening, response, self.subjects, imaginary=count)
+
+    @property
+    def signed(self) -> Problem:
+        """With the imaginary axes of distances too, so that sums of squares are Gower's."""
+        return self._with_imaginary or self
+
+    def under(self, whitening: Whitening) -> Problem:
+        """The same rows, with another covariance."""
+        if self.imaginary:
+            return replace(self, whitening=whitening)
+        return Problem.of(self.frame, self.response(), whitening, self.subjects)
 
     @cached_property
     def _like_r(self) -> Problem | None:
         whitening = self.whitening.like_r()
-        if whitening is self.whitening:
-            return None
-        return Problem.of(self.frame, self.response(), whitening, self.subjects)
+        return None if whitening is self.whitening else self.under(whitening)
 
     def whitened_for(self, permutations: Permutations) -> Problem:
         """This problem with the root that `permutations` asks for."""
@@ -120,6 +155,12 @@ class Problem:
         if self.design.intercept:
             coordinates[(matrix == 1).all(axis=0), 1:] = 0
         return coordinates
+
+    def columns_of(self, coded: Design) -> Floats:
+        """The coordinates of this design's columns, in its own coding or in another."""
+        if coded is self.design:
+            return self.solution.columns
+        return self.coordinates(coded.matrix(), "Its sum-coded form")
 
     def factor(self, groups: Any, role: str, *, modelled: bool = False) -> Factor:
         """Groups, from a column's name, several names to cross, a term, or one label a row.
@@ -173,7 +214,12 @@ class Problem:
         return any(not groups.determines(self.design.variables[label]) for label in term)
 
     def describe_terms(self, terms: list[Term]) -> str:
-        return " + ".join(map(term_label, terms)) or ("1" if self.design.intercept else "0")
+        """The right side of a formula."""
+        text = " + ".join(map(term_label, terms))
+        if odd := [x for x in self.design.formula.predictor_columns if not x.isidentifier()]:
+            names = "|".join(map(re.escape, sorted(odd, key=len, reverse=True)))
+            text = re.sub(names, lambda name: f"`{name[0]}`", text)
+        return text or ("1" if self.design.intercept else "0")
 
     def covariate(self, name: str) -> str:
         """The label of the formula's numeric variable that is `name`, or is made of that column."""

@@ -161,6 +161,6 @@ def scatter(problem: Problem, groups: Factor, estimated: NDArray[np.bool_] | Non
         own = scaled[:, groups.codes == code]
         products = _core.matmul(own, own.T) if len(own) < own.shape[1] else _core.matmul(own.T, own)
         shared[code] = sum_of_squares(products) - np.sum((1 / left[groups.codes == code] - 1) ** 2)
-    squares = np.einsum("ij,ij->i", residuals, residuals) / expected * left.mean()
+    squares = problem.solution.row_squares(residuals) / expected * left.mean()
     unsteadiness = np.sqrt(1 + shared / groups.counts)
     return Scatter(squares, unsteadiness, residuals, solution.basis, calibration)

@@ -34,6 +34,8 @@ class Solution:
     residuals: Floats
     groupings: NDArray[np.uint32]
     """Hints at the design's sparsity, which affect speed alone."""
+    imaginary: int = 0
+    """So many last variables are imaginary axes of distances, whose squares are negative."""
 
     @classmethod
     def of(
@@ -44,6 +46,7 @@ class Solution:
         groupings: NDArray[np.uint32] | None = None,
         *,
         intercept: bool = True,
+        imaginary: int = 0,
     ) -> Solution:
         """Fit `response`. With `intercept`, the design's first column must be ones."""
         # Centring first spares the residuals the rounding error of a large mean.
@@ -54,7 +57,8 @@ class Solution:
             effects[0] += columns[0, 0] * mean
         if groupings is None or not whitening.keeps_cells:
             groupings = np.zeros((0, len(design)), np.uint32)
-        return cls(basis, np.array(kept, np.int64), columns, effects, residuals, groupings)
+        kept_columns = np.array(kept, np.int64)
+        return cls(basis, kept_columns, columns, effects, residuals, groupings, imaginary)
 
     @property
     def rank(self) -> int:
@@ -66,7 +70,32 @@ class Solution:
 
     @cached_property
     def rss(self) -> float:
-        return sum_of_squares(self.residuals)
+        return self.squares(self.residuals)
+
+    def row_squares(self, values: Floats) -> Floats:
+        """The squared length of each row of the response's variables, or 0 if that is negative."""
+        parts = np.split(values, [values.shape[1] - self.imaginary], axis=1)
+        real, imaginary = (np.einsum("ij,ij->i", part, part) for part in parts)
+        return np.maximum(real - imaginary, 0)
+
+    def squares(self, values: Floats) -> float:
+        """The sum of squares of rows of the response's variables."""
+        real = values.shape[1] - self.imaginary
+        return sum_of_squares(values[:, :real]) - sum_of_squares(values[:, real:])
+
+    def parts(self) -> list[Solution]:
+        """The solution of the real variables and, if there are any, of the imaginary ones."""
+        if not self.imaginary:
+            return [self]
+        return [
+            replace(
+                self,
+                effects=self.effects[:, part].copy(),
+                residuals=self.residuals[:, part].copy(),
+                imaginary=0,
+            )
+            for part in (np.s_[: -self.imaginary], np.s_[-self.imaginary :])
+        ]
 
     @cached_property
     def _inverse(self) -> Floats:
@@ -89,7 +118,7 @@ class Solution:
     def in_variables(self, projection: Floats) -> Solution:
         """The solution for the response times `projection`."""
         effects, residuals = (_core.matmul(x, projection) for x in (self.effects, self.residuals))
-        return replace(self, effects=effects, residuals=residuals)
+        return replace(self, effects=effects, residuals=residuals, imaginary=0)
 
     def combinations(self, rows: Floats) -> Floats:
         """For rows of a design matrix, what multiplies `effects` to give their fitted values."""

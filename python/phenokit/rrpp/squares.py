@@ -8,24 +8,35 @@ from phenokit import _core
 from phenokit.data import Floats
 from phenokit.resample import resampled
 from phenokit.rrpp.absorbed import Absorbed, Comparison
-from phenokit.rrpp.hypotheses import TermTest, hypotheses
+from phenokit.rrpp.hypotheses import Hypothesis, TermTest, hypotheses
 from phenokit.rrpp.problem import Problem
-from phenokit.rrpp.solution import sum_of_squares
+from phenokit.rrpp.solution import Solution
+from phenokit.rrpp.studentised import LARGE
+
+
+def permuted_squares(
+    solution: Solution, tests: list[Hypothesis], schedule: _core.Schedule
+) -> Floats:
+    """For each draw and test, the term's sum of squares and the residual one."""
+    real, *imaginary = (resampled(_core.anova, x, tests, schedule) for x in solution.parts())
+    return real - imaginary[0] if imaginary else real
 
 
 class SolvedSquares:
     """From a solution in all of the design's columns."""
 
     def __init__(self, problem: Problem, tests: list[TermTest], type: int, raw: bool) -> None:
-        self._solution, self._tests = problem.solution, hypotheses(problem, tests, type, raw=raw)
-        self.df = [test.df for test in self._tests]
+        self._solution = problem.solution
+        self.hypotheses = hypotheses(problem, tests, type, raw=raw)
+        self.df = [test.df for test in self.hypotheses]
 
     def observed(self, test: int) -> float:
-        return sum_of_squares(_core.matmul(self._tests[test].term, self._solution.effects))
+        return self._solution.squares(
+            _core.matmul(self.hypotheses[test].term, self._solution.effects)
+        )
 
     def permuted(self, chosen: list[int], schedule: _core.Schedule) -> Floats:
-        """For each draw and chosen test, the term's sum of squares and the residual one."""
-        return resampled(_core.anova, self._solution, [self._tests[i] for i in chosen], schedule)
+        return permuted_squares(self._solution, [self.hypotheses[i] for i in chosen], schedule)
 
 
 class AbsorbedSquares:
@@ -43,6 +54,14 @@ class AbsorbedSquares:
     def permuted(self, chosen: list[int], schedule: _core.Schedule) -> Floats:
         tests = [self._tests[i] for i in chosen]
         return resampled(_each_permuted, tests, self._deviations, self._rss, schedule)
+
+    def is_large(self, test: int) -> bool:
+        """Whether enough rows inform a test for `flipped` to serve it."""
+        weights = self._tests[test].row_weights
+        return bool(weights.sum() ** 2 >= LARGE * np.sum(weights**2))
+
+    def flipped(self, test: int, schedule: _core.Schedule) -> Floats:
+        return resampled(Comparison.flipped, self._tests[test], self._deviations, schedule)
 
 
 def _each_permuted(

@@ -4,18 +4,22 @@ Families within treatments, or subjects within groups, are what the design repli
 reduced to its mean, and those means are tested as a small model of their own.
 """
 
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Factor, Floats, Indices
+from phenokit.data import Factor, Floats, Ids, Indices
 from phenokit.errors import InputError
-from phenokit.formula import Term
+from phenokit.formula import Design, Term
 from phenokit.formula.terms import contains, term_label
 from phenokit.resample import Permutations
 from phenokit.rrpp.absorbed import columns_of
-from phenokit.rrpp.explained import varying_within
+from phenokit.rrpp.explained import varying_within, within
 from phenokit.rrpp.hypotheses import Hypothesis, TermTest
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import Solution, sum_of_squares
@@ -57,9 +61,9 @@ class _UnitMeans:
     own: Floats
     shared: Floats
 
-    def whitening(self, matrix: Floats, intercept: bool) -> Whitening:
+    def whitening(self, problem: Problem, matrix: Floats) -> Whitening:
         """Units of unequal size differ in precision, unless the variance among them is large."""
-        plain = Solution.of(matrix, self.values, intercept=intercept)
+        plain = problem.solve(matrix, self.values, IDENTITY)
         absorbed = sum_of_squares(_core.matmul(plain.basis, self.shared))
         expected = np.sum(self.own * (1 - plain.leverage)) + sum_of_squares(self.shared) - absorbed
         among = max(plain.rss - expected, 0.0) / plain.df_residual
@@ -117,59 +121,168 @@ class Stratum:
     """What is permuted, be it rows or units: a solution, and where it lies in the whole design."""
 
     solution: Solution
-    schedule: _core.Schedule
-    blocks: Factor
+    permutations: Permutations
+    """Their blocks are a factor of the solution's rows, or None."""
+    ids: Ids | None
     rows: Indices
     columns: Indices
+
+    @classmethod
+    def of_rows(
+        cls, problem: Problem, solution: Solution, permutations: Permutations, within: Factor | None
+    ) -> Stratum:
+        """A solution of the problem's rows, drawn within the user's blocks and `within` those."""
+        draws = replace(permutations, blocks=problem.blocks(permutations, within))
+        rows, columns = np.arange(problem.n), np.arange(len(solution.columns))
+        return cls(solution, draws, problem.ids, rows, columns)
+
+    @property
+    def blocks(self) -> Factor:
+        return self.permutations.blocks or Factor.single(len(self.rows))
+
+    @cached_property
+    def schedule(self) -> _core.Schedule:
+        return self.permutations.schedule(len(self.rows), self.ids)
+
+    def flips(self, of: str) -> _core.Schedule:
+        return self.permutations.schedule(len(self.rows), self.ids, flips=of)
 
     def hypothesis(self, reduced: Indices, added: Indices) -> Hypothesis:
         """The test of some columns of the whole design after others, as far as it has them."""
         own = [np.flatnonzero(np.isin(self.columns, chosen)) for chosen in (reduced, added)]
         return Hypothesis.of(self.solution.columns, *own)
 
+    def within_blocks(self) -> Stratum:
+        """The same without the blocks' means, which a flip of signs would turn into noise."""
+        solution, blocks = self.solution, self.permutations.blocks
+        if blocks is None or len(blocks.levels) == 1:
+            return replace(self, permutations=replace(self.permutations, blocks=None))
+        basis = varying_within(solution.basis.T, blocks)
+        response = within(solution.residuals, blocks) + _core.matmul(basis, solution.effects)
+        matrix = varying_within(_core.matmul(solution.columns, solution.basis).T, blocks)
+        inner = Solution.of(matrix, response, intercept=False, imaginary=solution.imaginary)
+        return replace(self, solution=inner)
+
 
 def among_rows(problem: Problem, permutations: Permutations, within_subjects: bool) -> Stratum:
     """The fit itself."""
-    within = problem.subject_factor if within_subjects else None
-    blocks = problem.blocks(permutations, within) or Factor.single(problem.n)
-    rows, columns = np.arange(problem.n), np.arange(len(problem.solution.columns))
-    return Stratum(
-        problem.solution, problem.schedule(permutations, within=within), blocks, rows, columns
+    subjects = problem.subject_factor if within_subjects else None
+    return Stratum.of_rows(problem, problem.solution, permutations, subjects)
+
+
+def within_levels(
+    problem: Problem, design: Design, permutations: Permutations, blocks: Factor
+) -> Stratum:
+    """`Stratum.within_blocks` of an absorbed fit, without the columns that the blocks determine."""
+    terms = [term for term in design.terms if problem.varies_within(term, blocks)]
+    response, whiten = problem.response(), problem.whitening.apply
+    matrix = varying_within(whiten(columns_of(design, terms)), blocks)
+    response = within(whiten(response - response.mean(axis=0)), blocks)
+    solution, draws = (
+        Solution.of(matrix, response, intercept=False),
+        replace(permutations, blocks=blocks),
     )
+    columns = design.positions(terms, intercept=False)
+    return Stratum(solution, draws, problem.ids, np.arange(problem.n), columns)
 
 
-def among_units(problem: Problem, term: Term, error: Term, permutations: Permutations) -> Stratum:
-    """The model of the means of the units of `error`, in which `term` is to be tested."""
-    design, units = problem.design, _units(problem, term, error)
+def _of_means(
+    problem: Problem,
+    design: Design,
+    term: Term,
+    units: Factor,
+    random: Factor,
+    permutations: Permutations,
+) -> Stratum | None:
+    """The model of the units' means without the `random` factor, if it leaves anything to test."""
     between = [
         other
         for other in design.terms
-        if not problem.varies_within(other, units) and not _is_finer(problem, other, units)
+        if not problem.varies_within(other, units) and not _is_finer(problem, other, random)
     ]
     rows, columns = units.first_rows, design.positions(between)
     matrix = columns_of(design, between, intercept=design.intercept)[rows]
     if term not in between or len(_core.span(matrix.T)[1]) >= len(rows):
-        raise InputError(
-            f"{term_label(error)} leaves no degrees of freedom to test {term_label(term)}: "
-            "it needs several units in a level"
-        )
-    individuals = problem.whitening if error == problem.subjects else None
+        return None
+    subjects = problem.subject_factor
+    of_subjects = subjects and subjects.determines(units) and units.determines(subjects)
+    individuals = problem.whitening if of_subjects else None
     if isinstance(individuals, Individuals):
         # The tree concerns the species' means alone, and is weighed against their error below.
-        problem = Problem.of(problem.frame, problem.response(), IDENTITY, problem.subjects)
+        problem = problem.under(IDENTITY)
     means = _unit_means(problem, term, units)
     if isinstance(individuals, Individuals):
         whitening = individuals.of_means(rows, means.values, means.sampling, matrix)
     else:
-        whitening = means.whitening(matrix, design.intercept)
-    groupings = design.groupings()[:, rows]
-    solution = Solution.of(matrix, means.values, whitening, groupings, intercept=design.intercept)
+        whitening = means.whitening(problem, matrix)
+    solution = problem.solve(matrix, means.values, whitening, design.groupings()[:, rows])
+    return Stratum(solution, permutations, None, rows, columns)
+
+
+def among_units(
+    problem: Problem,
+    term: Term,
+    error: Term,
+    permutations: Permutations,
+    design: Design | None = None,
+) -> Stratum:
+    """The model of the means of the units of `error`, in which `term` is to be tested."""
+    units = _units(problem, term, error)
+    stratum = _of_means(problem, design or problem.design, term, units, units, permutations)
+    if stratum is None:
+        raise InputError(
+            f"{term_label(error)} leaves no degrees of freedom to test {term_label(term)}: "
+            "it needs several units in a level"
+        )
     blocks = unit_blocks(problem, units, f"the error term {term_label(error)}", permutations)
-    schedule = replace(permutations, blocks=blocks).schedule(len(rows))
-    return Stratum(solution, schedule, blocks, rows, columns)
+    return replace(stratum, permutations=replace(permutations, blocks=blocks))
 
 
-def stratum_of(problem: Problem, test: TermTest, permutations: Permutations) -> Stratum:
-    if test.error is None:
-        return among_rows(problem, permutations, test.within_subjects)
-    return among_units(problem, test.term, test.error, permutations)
+def among_blocks(
+    problem: Problem,
+    term: Term,
+    blocks: Factor,
+    permutations: Permutations,
+    design: Design | None = None,
+    groups: Factor | None = None,
+) -> Stratum | None:
+    """The model of the blocks' means, or of each group's in each block, if it can test `term`."""
+    problem.schedule(permutations)  # Refuses blocks of one row each.
+    units = blocks if groups is None else blocks.cross(groups)
+    free = replace(permutations, blocks=None)
+    return _of_means(problem, design or problem.design, term, units, blocks, free)
+
+
+def stratum_of(
+    problem: Problem, test: TermTest, permutations: Permutations, design: Design | None = None
+) -> Stratum | None:
+    """Where a term is tested. It is None if the blocks leave it no test."""
+    if test.among_blocks and (blocks := problem.blocks(permutations)):
+        return among_blocks(problem, test.term, blocks, permutations, design)
+    if test.error is not None:
+        return among_units(problem, test.term, test.error, permutations, design)
+    stratum = among_rows(problem, permutations, test.within_subjects)
+    if design is None or design is problem.design:
+        return stratum
+    return replace(stratum, solution=replace(stratum.solution, columns=problem.columns_of(design)))
+
+
+def describe_strata(tests: Sequence[TermTest], untested: Collection[Term]) -> list[str]:
+    """A line of a heading for each term that is not tested among the rows."""
+
+    def line(test: TermTest) -> str:
+        name = term_label(test.term)
+        if test.term in untested:
+            return f"{name} is not tested: the blocks hold all of its effect"
+        if test.error is None or test.among_blocks:
+            return f"{name} is constant within blocks, and is tested among whole blocks"
+        return f"{name} is tested against {term_label(test.error)}, among its units"
+
+    return list(dict.fromkeys(line(x) for x in tests if x.among_units or x.term in untested))
+
+
+def blocks_refusal(what: str) -> InputError:
+    return InputError(
+        f"the blocks leave no test of {what}: it does not vary within them, and they are too few "
+        "to test it among them. Use blocks that each hold several of its levels, or none"
+    )

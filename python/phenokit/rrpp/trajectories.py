@@ -11,9 +11,10 @@ import numpy as np
 from phenokit.data import Factor, Floats, Indices
 from phenokit.errors import InputError, listing, whole_number
 from phenokit.formula import Formula
-from phenokit.resample import Permutations, check_confidence, describe_permutations, pairwise_table
+from phenokit.resample import Permutations, check_confidence, pairwise_table
 from phenokit.result import Result
 from phenokit.rrpp.contrasts import contrasts, terms_telling_apart
+from phenokit.rrpp.pairs import pair_draws
 from phenokit.rrpp.problem import Problem
 from phenokit.runtime import check_pairs
 
@@ -101,6 +102,7 @@ def trajectories(
     null: str | Formula | None,
     permutations: Permutations,
     confidence: float,
+    classical: bool,
 ) -> Trajectories:
     import pandas as pd
 
@@ -131,24 +133,23 @@ def trajectories(
         raise InputError(
             f"there is only one group, {listing(factor.labels)}, so no pair to compare"
         )
-    means = contrasts(
-        problem, cells, problem.typical_rows, "path", differing, null, None, permutations
-    )
-    values = means.permuted((count, len(names)))
-    tested = np.split(values[:, :-count], 3, axis=1)[: 2 + (len(names) > 2)]
+    means = contrasts(problem, cells, None, "path", differing, null, None, permutations)
+    measure = (count, len(names))
+    values, settings, method = pair_draws(means, measure, factor.labels, classical)
+    tested = np.split(values, 3, axis=1)[: 2 + (len(names) > 2)]
     tables = [pairwise_table(part, factor.labels, confidence) for part in tested]
-    settings: dict[str, Any] = {"formula": problem.design.formula.text, "null": means.null_name}
-    settings |= {"confidence": confidence, **permutations.settings}
+    settings["confidence"] = confidence
     return Trajectories(
         pd.concat(tables, keys=ATTRIBUTES[: len(tables)], names=["attribute"]),
-        pd.Series(values[0, -count:], pd.Index(factor.labels, name="group"), name="size"),
+        pd.Series(
+            means.measured(measure)[-count:], pd.Index(factor.labels, name="group"), name="size"
+        ),
         means.observed.reshape(count, len(names), -1),
         factor.labels,
         names,
         np.hstack(tested),
         specimens,
         codes,
-        f"{heading}\nPaths through {listing(names)}; {describe_permutations(settings)} "
-        f"under the null model ~ {means.null_name}",
+        f"{heading}\nPaths through {listing(names)}\n{method}",
         settings=settings,
     )

@@ -20,6 +20,7 @@ mod resample;
 mod rrpp;
 mod runtime;
 mod shape;
+mod studentised;
 mod tree;
 mod whiten;
 
@@ -36,6 +37,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     linalg::register(module)?;
     resample::register(module)?;
     rrpp::register(module)?;
+    studentised::register(module)?;
     genomics::register(module)?;
     network::register(module)?;
     whiten::register(module)?;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use ndarray::Array2;
 use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
 use phenokit_core::resample::{self, Draw, Generator, Scheme, Transform};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
@@ -29,14 +30,20 @@ impl Schedule {
     #[new]
     #[pyo3(signature = (*arguments))]
     fn new(arguments: Bound<'_, PyTuple>) -> PyResult<Self> {
-        let (rows, block_sizes, permutations, seed, like_r, bootstrap) =
+        let (rows, block_sizes, permutations, seed, like_r, scheme) =
             arguments
-                .extract::<(PyReadonlyArray1<'_, i64>, Vec<usize>, usize, u64, bool, bool)>()?;
+                .extract::<(PyReadonlyArray1<'_, i64>, Vec<usize>, usize, u64, bool, String)>()?;
         let mut rows = rows.as_array().into_iter().map(|&row| row as u32);
         let blocks =
             block_sizes.into_iter().map(|size| rows.by_ref().take(size).collect()).collect();
         let generator = if like_r { Generator::R } else { Generator::Native };
-        let scheme = if bootstrap { Scheme::Bootstrap } else { Scheme::Permute };
+        let scheme = match scheme.as_str() {
+            "permute" => Scheme::Permute,
+            "bootstrap" => Scheme::Bootstrap,
+            "flip rows" => Scheme::FlipRows,
+            "flip blocks" => Scheme::FlipBlocks,
+            _ => return Err(PyValueError::new_err(format!("there is no scheme {scheme:?}"))),
+        };
         let schedule = resample::Schedule::new(blocks, seed, generator, scheme);
         let schedule = Arc::new(schedule.map_err(translate)?);
         Ok(Self { schedule, range: 0..permutations + 1, arguments: arguments.unbind() })
@@ -63,9 +70,12 @@ impl Schedule {
         Self { schedule, range: start..stop, arguments }
     }
 
+    /// Each draw's rows or, if signs are flipped, its signs.
     fn draws<'py>(&self, py: Python<'py>) -> PyResult<Matrix<'py>> {
         let copy = |draw: &Draw, (): &mut (), out: &mut [f64]| {
             out.iter_mut().zip(&draw.rows).for_each(|(out, &row)| *out = row.into());
+            let sign = |&flipped: &bool| if flipped { -1.0 } else { 1.0 };
+            out.iter_mut().zip(&draw.flipped).for_each(|(out, flipped)| *out = sign(flipped));
             Ok(())
         };
         let (schedule, width) = (&self.schedule, self.schedule.rows());

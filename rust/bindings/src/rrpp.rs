@@ -9,7 +9,7 @@ use crate::runtime::run;
 
 /// The arrays of `phenokit.rrpp.solution.Solution`.
 #[derive(FromPyObject)]
-struct Solution<'py> {
+pub struct Solution<'py> {
     basis: PyReadonlyArray2<'py, f64>,
     effects: PyReadonlyArray2<'py, f64>,
     residuals: PyReadonlyArray2<'py, f64>,
@@ -17,7 +17,7 @@ struct Solution<'py> {
 }
 
 impl Solution<'_> {
-    fn model(&self) -> rrpp::Model<'_> {
+    pub fn model(&self) -> rrpp::Model<'_> {
         rrpp::Model {
             basis: self.basis.as_array(),
             effects: self.effects.as_array(),
@@ -29,14 +29,14 @@ impl Solution<'_> {
 
 /// `phenokit.rrpp.hypotheses.Hypothesis`.
 #[derive(FromPyObject)]
-struct Hypothesis<'py> {
+pub struct Hypothesis<'py> {
     full: PyReadonlyArray2<'py, f64>,
     reduced: usize,
     null: usize,
 }
 
 impl Hypothesis<'_> {
-    fn to_core(&self) -> rrpp::Hypothesis {
+    pub fn to_core(&self) -> rrpp::Hypothesis {
         let full = self.full.as_array().to_owned();
         rrpp::Hypothesis { full, reduced: self.reduced, null: self.null }
     }
@@ -119,13 +119,13 @@ fn explained<'py>(
 
 /// A measure's name, or the numbers of paths and of points on each.
 #[derive(FromPyObject)]
-enum Measure {
+pub enum Measure {
     Named(String),
     Paths(usize, usize),
 }
 
 impl Measure {
-    fn to_core(&self) -> PyResult<rrpp::Measure> {
+    pub fn to_core(&self) -> PyResult<rrpp::Measure> {
         let name = match self {
             &Self::Paths(groups, points) => {
                 return Ok(rrpp::Measure::Trajectories { groups, points });

@@ -51,21 +51,32 @@ def _model(study: Study) -> Iterator[str]:
     if not settings["permutations"]:
         yield f"We computed {squares}, without tests."
         return
+    classical = settings["equal_variance"]
     within = f" within {given['blocks']}" if given["blocks"] else ""
     source = ", drawn as in the R package RRPP" if given["like_r"] else ""
-    yield (
-        f"Terms were tested with {squares}, by randomising the residuals of reduced models "
-        f"(RRPP; Collyer and others 2015) in {counted(settings['permutations'], 'permutation')}"
-        f"{within} (seed {settings['seed']}{source}). Effect sizes (Z) are standard deviates of F "
-        "after a Box-Cox transformation."
-    )
+    count = counted(settings["permutations"], "permutation" if classical else "draw")
+    draws = f"{count}{within} (seed {settings['seed']}{source})"
+    if classical:
+        yield (
+            f"Terms were tested with {squares}, by randomising the residuals of reduced models "
+            f"(RRPP; Collyer and others 2015) in {draws}, which assumes equal dispersions."
+        )
+    else:
+        yield (
+            f"Terms were tested with {squares}, by randomising residuals (Collyer and others 2015) "
+            f"in {draws}. Each was studentised to allow for unequal dispersions (after De Santis "
+            "and others 2025). Residuals were flipped in sign or, where few specimens or variables "
+            "informed a test, permuted instead or as well."
+        )
+    statistic = "F" if classical else "that statistic"
+    yield f"Effect sizes (Z) are standard deviates of {statistic} after a Box-Cox transformation."
     for term, error in given["error"]:
         yield f"The error term for {term} was {error}."
+    means = "unadjusted means" if given["like_r"] else "least-squares means"
     for name, test in study.tests.items():
-        yield (
-            f"Levels of {name} were compared by the distances between their least-squares means, "
-            f"under the null model ~ {test.settings['null']}."
-        )
+        null = test.settings["null"]
+        under = f"under the null model ~ {null}" if null else "each pair under its own null"
+        yield f"Levels of {name} were compared by the distances between their {means}, {under}."
     if study.tests:
         yield "Pairwise P values were adjusted by the maximum statistic over a factor's pairs."
 

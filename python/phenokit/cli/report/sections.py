@@ -116,7 +116,9 @@ def _anova(study: Study) -> Iterator[Html]:
     yield table(anova.table, "Term", headings, id="anova-table")
     if terms := int(anova.table["p"].notna().sum()) * bool(anova.settings["permutations"]):
         least = 1 / (anova.settings["permutations"] + 1)
-        caption = f"Each observed F beside its permutations. The least possible P is {least:.3g}."
+        caption = (
+            f"Each observed F beside its null distribution. The least possible P is {least:.3g}."
+        )
         yield picture(figures.result(anova, height=min(1.2 + 0.8 * terms, 12)), caption)
 
 

@@ -77,7 +77,12 @@ def _compare(script: Script, given: dict[str, Any]) -> dict[str, Any]:
             comparisons[groups] = f"it has {levels} levels; to compare them all, use --groups"
             continue
         name, how = f"pairs{number}", {"error": errors.get(groups)}
+        how["equal_variance"] = given["equal_variance"] or None
         try:
+            if given["like_r"] and not (how["error"] or given["subjects"]):
+                # R's own null lacks the last term alone, and so may hold these groups' effects.
+                shared = script["fit"].pairwise(groups, permutations=0, equal_variance=True)
+                how["null"] = shared.settings["null"]
             script.call(name, "fit.pairwise", groups, permutations=Name("permutations"), **how)
         except InputError as error:
             if given["groups"] or isinstance(error, CheckpointError):

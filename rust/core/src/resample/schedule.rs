@@ -20,6 +20,10 @@ pub enum Generator {
 pub enum Scheme {
     Permute,
     Bootstrap,
+    /// Each row stays in place and takes a random sign.
+    FlipRows,
+    /// The rows of a block take one random sign together.
+    FlipBlocks,
 }
 
 /// An endless, numbered series of rearrangements of the rows.
@@ -34,11 +38,13 @@ pub struct Schedule {
     bookmarks: Arc<Mutex<BTreeMap<usize, RStream>>>,
 }
 
-/// One rearrangement: row `i` of the new data is row `rows[i]` of the original.
+/// One rearrangement: row `i` of the new data is row `rows[i]` of the original, negated
+/// if `flipped[i]`. That list is empty unless the schedule flips signs.
 #[derive(Debug, Clone)]
 pub struct Draw {
     pub number: usize,
     pub rows: Vec<u32>,
+    pub flipped: Vec<bool>,
     seed: u64,
 }
 
@@ -77,7 +83,7 @@ impl Schedule {
     /// list them, so listing rows by id makes their order in the data irrelevant.
     ///
     /// # Errors
-    /// The blocks do not list each row once.
+    /// The blocks do not list each row once, or R's generator is asked to flip signs.
     pub fn new(
         blocks: Vec<Vec<u32>>,
         seed: u64,
@@ -90,7 +96,11 @@ impl Schedule {
         if !blocks.iter().flatten().all(&mut first_sight) {
             return Err(Error::Input("the blocks must list each row exactly once".into()));
         }
-        Ok(Self { blocks, rows, seed, generator, scheme, bookmarks: Arc::default() })
+        let schedule = Self { blocks, rows, seed, generator, scheme, bookmarks: Arc::default() };
+        if schedule.flips() && generator == Generator::R {
+            return Err(Error::Input("R's generator draws no sign flips".into()));
+        }
+        Ok(schedule)
     }
 
     /// Unrestricted permutations of `rows` rows.
@@ -104,8 +114,18 @@ impl Schedule {
         self.rows
     }
 
+    pub fn scheme(&self) -> Scheme {
+        self.scheme
+    }
+
+    /// Whether the rows stay in place and change sign.
+    pub fn flips(&self) -> bool {
+        matches!(self.scheme, Scheme::FlipRows | Scheme::FlipBlocks)
+    }
+
     pub(super) fn blank_draw(&self) -> Draw {
-        Draw { number: 0, rows: vec![0; self.rows], seed: self.seed }
+        let flipped = vec![false; if self.flips() { self.rows } else { 0 }];
+        Draw { number: 0, rows: (0..self.rows as u32).collect(), flipped, seed: self.seed }
     }
 
     /// The stream that draws must be taken from in turn, if the generator has only one, as it
@@ -136,11 +156,27 @@ impl Schedule {
 
     pub(super) fn fill(&self, draw: &mut Draw, shared: Option<&mut RStream>, pool: &mut Vec<u32>) {
         match (draw.number, shared) {
+            (0, _) if self.flips() => draw.flipped.fill(false),
+            (number, _) if self.flips() => self.flip(stream(self.seed, number), &mut draw.flipped),
             (0, _) => draw.rows.iter_mut().zip(0..).for_each(|(row, own)| *row = own),
             (_, Some(stream)) => self.rearrange(|bound| stream.below(bound), &mut draw.rows, pool),
             (number, None) => {
                 let mut rng = stream(self.seed, number);
                 self.rearrange(|bound| below(&mut rng, bound), &mut draw.rows, pool);
+            }
+        }
+    }
+
+    fn flip(&self, mut rng: ChaCha8Rng, flipped: &mut [bool]) {
+        let mut set = |rows: &[u32], bits: u64, step: u32| {
+            (0..)
+                .zip(rows)
+                .for_each(|(i, &row)| flipped[row as usize] = bits >> (i * step) & 1 == 1);
+        };
+        for block in &self.blocks {
+            match self.scheme {
+                Scheme::FlipBlocks => set(block, rng.next_u32().into(), 0),
+                _ => block.chunks(64).for_each(|rows| set(rows, rng.next_u64(), 1)),
             }
         }
     }
@@ -151,8 +187,8 @@ impl Schedule {
             for &row in block {
                 let chosen = below(pool.len() as u32) as usize;
                 rows[row as usize] = match self.scheme {
-                    Scheme::Permute => pool.swap_remove(chosen),
                     Scheme::Bootstrap => pool[chosen],
+                    _ => pool.swap_remove(chosen),
                 };
             }
         }

@@ -9,6 +9,7 @@ use std::ops::Range;
 use ndarray::{Array2, Array3, ArrayView2, ArrayViewMut2, Axis, concatenate, s};
 
 use super::narrow::narrowed;
+use super::operator::Inputs;
 use super::panels::{PANEL, Panels, Rows};
 use super::plan::Plan;
 use super::{Hypothesis, Model};
@@ -19,7 +20,7 @@ use crate::runtime::Control;
 use crate::{Error, Result};
 
 /// A sum of squares below this share of the total is rounding error.
-const ROUNDING: f64 = 1e-13;
+pub(super) const ROUNDING: f64 = 1e-13;
 /// The most values that separate heads may take, if they outgrow the data.
 const MAX_SEPARATE: usize = 8_000_000;
 
@@ -38,6 +39,7 @@ struct SumsOfSquares<'a> {
     tail: Panels<'a>,
     /// Of each term's null residuals.
     totals: Vec<f64>,
+    flips: bool,
 }
 
 /// The sum of squares of each term's null residuals, from its `[I; D]`.
@@ -47,18 +49,17 @@ fn totals(residual: f64, recipes: &[Array2<f64>]) -> Vec<f64> {
 }
 
 impl<'a> SumsOfSquares<'a> {
-    /// `rss` is the complete model's residual sum of squares.
+    /// `rss` is the complete model's residual sum of squares, and `beyond` what it has beyond each
+    /// term's null model.
     fn new(
         plan: Plan,
         model: &Model<'a>,
         rss: f64,
-        hypotheses: &[Hypothesis],
+        beyond: &[Array2<f64>],
         control: &Control,
     ) -> Result<Self> {
         control.check()?;
         let (rank, p) = (model.basis.nrows(), model.residuals.ncols());
-        let beyond: Vec<_> =
-            hypotheses.iter().map(|test| model.beyond(test.null_model())).collect();
         let beyond: Vec<_> = beyond.iter().map(|matrix| matrix.view()).collect();
         let cheap_recipes = beyond.len() * plan.cells.sums.outputs() * (p + rank) < plan.cost;
         match Rows::if_tall(model.residuals) {
@@ -85,7 +86,7 @@ impl<'a> SumsOfSquares<'a> {
         let totals = totals(rss, &recipes);
         let panels = Panels::of(model.basis.t(), control)?.after(residuals);
         let head = Head { width, panels, recipes: Some(recipes) };
-        Ok(Self { plan, head, tail: Panels::default(), totals })
+        Ok(Self { plan, head, tail: Panels::default(), totals, flips: false })
     }
 
     fn packed(
@@ -141,13 +142,15 @@ impl<'a> SumsOfSquares<'a> {
             let panels = Panels::from_rows((n, separate), separately, control)?;
             Head { width, panels, recipes: None }
         };
-        Ok(Self { plan, head, tail, totals })
+        Ok(Self { plan, head, tail, totals, flips: false })
     }
 }
 
 struct Workspace {
-    inputs: Vec<Vec<u32>>,
+    inputs: Vec<Inputs>,
     heads: Vec<Aligned>,
+    /// One for each draw that shares the reading of a panel.
+    tails: Vec<Aligned>,
     sums: Aligned,
     scratch: Aligned,
     /// For each draw, a line of partial sums for each term and for the complete model.
@@ -172,10 +175,12 @@ impl Statistic for SumsOfSquares<'_> {
     fn workspace(&self) -> Workspace {
         let sums = self.plan.cells.sums.outputs();
         let head = || Aligned::zeros(sums * padded(self.head.panels.columns()));
+        let together = if self.flips { self.batch() } else { 1 };
         Workspace {
-            inputs: vec![Vec::new(); self.batch()],
+            inputs: vec![Inputs::default(); self.batch()],
             heads: (0..self.batch()).map(|_| head()).collect(),
-            sums: Aligned::zeros(sums * PANEL.max(padded(self.head.width))),
+            tails: (0..together).map(|_| Aligned::zeros(sums * PANEL)).collect(),
+            sums: Aligned::zeros(sums * padded(self.head.width)),
             scratch: Aligned::zeros(self.plan.scratch_rows() * PANEL),
             lines: Aligned::zeros(self.batch() * (self.totals.len() + 1) * LINE),
         }
@@ -187,25 +192,26 @@ impl Statistic for SumsOfSquares<'_> {
         workspace: &mut Workspace,
         mut out: ArrayViewMut2<'_, f64>,
     ) -> Result<()> {
-        let Workspace { inputs, heads, sums, scratch, lines } = workspace;
+        let Workspace { inputs, heads, tails, sums, scratch, lines } = workspace;
         let (plan, cells, head) = (&self.plan, &self.plan.cells, &self.head);
         let inputs = &mut inputs[..draws.len()];
         for (draw, inputs) in draws.iter().zip(inputs.iter_mut()) {
-            cells.sums.rearranged_inputs(&draw.rows, inputs);
+            cells.sums.rearranged_inputs(draw, inputs);
         }
         lines.fill(0.0);
         let (lines, each) = (lines.as_chunks_mut().0, self.totals.len() + 1);
         for (_, panel) in self.tail.iter() {
-            for (inputs, lines) in inputs.iter().zip(lines.chunks_mut(each)) {
-                cells.sums.apply_rearranged(inputs, panel, sums, panel.stride);
-                plan.shared.add(Rows { values: sums, ..panel }, scratch, lines);
+            let batches = inputs.chunks(tails.len()).zip(lines.chunks_mut(each * tails.len()));
+            for (inputs, lines) in batches {
+                cells.sums.apply_each(inputs, panel, tails, (0, panel.stride));
+                for (sums, lines) in tails.iter().zip(lines.chunks_mut(each)).take(inputs.len()) {
+                    plan.shared.add(Rows { values: sums, ..panel }, scratch, lines);
+                }
             }
         }
         let (count, columns) = (cells.sums.outputs(), head.panels.columns());
         for (first, panel) in head.panels.iter() {
-            for (inputs, heads) in inputs.iter().zip(heads.iter_mut()) {
-                cells.sums.apply_rearranged(inputs, panel, &mut heads[first..], padded(columns));
-            }
+            cells.sums.apply_each(inputs, panel, heads, (first, padded(columns)));
         }
         for ((heads, lines), mut out) in
             heads.iter_mut().zip(lines.chunks(each)).zip(out.outer_iter_mut())
@@ -243,13 +249,28 @@ pub fn anova(
     draws: Range<usize>,
     control: &Control,
 ) -> Result<Array3<f64>> {
+    let beyond = |test: &Hypothesis| model.beyond(test.null_model());
+    squares(model, hypotheses, beyond, schedule, draws, control)
+}
+
+/// [`anova`], for null models that lack what `beyond` gives.
+pub(super) fn squares(
+    model: &Model<'_>,
+    hypotheses: &[Hypothesis],
+    beyond: impl Fn(&Hypothesis) -> Array2<f64>,
+    schedule: &Schedule,
+    draws: Range<usize>,
+    control: &Control,
+) -> Result<Array3<f64>> {
     model.check(schedule)?;
     if hypotheses.is_empty() || hypotheses.iter().any(|test| test.degrees_of_freedom() == 0) {
         return Err(Error::Input("an ANOVA needs terms with degrees of freedom".into()));
     }
     let (plan, rss) =
         rayon::join(|| Plan::new(model, hypotheses), || sum_of_squares(model.residuals));
-    let statistic = SumsOfSquares::new(plan, model, rss, hypotheses, control)?;
+    let beyond: Vec<_> = hypotheses.iter().map(beyond).collect();
+    let statistic = SumsOfSquares::new(plan, model, rss, &beyond, control)?;
+    let statistic = SumsOfSquares { flips: schedule.flips(), ..statistic };
     let values = resample::run(schedule, draws.clone(), &statistic, control)?;
     let shape = (draws.len(), hypotheses.len(), 2);
     let mut values = values.into_shape_with_order(shape).expect("two values a term");

@@ -6,7 +6,7 @@ use ndarray::{Array2, ArrayView2, ArrayViewMut2};
 
 use super::Groupings;
 use super::cells::members;
-use super::operator::Operator;
+use super::operator::{Inputs, Operator};
 use super::panels::{PANEL, Panels};
 use crate::linalg::aligned::{Aligned, LINE};
 use crate::resample::{self, Draw, Schedule, Statistic};
@@ -22,7 +22,7 @@ struct Explained<'a> {
 
 impl Statistic for Explained<'_> {
     /// Each draw's rearranged inputs, a panel of sums, and a line of partial sums for each result.
-    type Workspace = (Vec<Vec<u32>>, Aligned, Aligned);
+    type Workspace = (Vec<Inputs>, Aligned, Aligned);
 
     fn width(&self) -> usize {
         self.width
@@ -34,7 +34,11 @@ impl Statistic for Explained<'_> {
 
     fn workspace(&self) -> Self::Workspace {
         let scratch = Aligned::zeros(self.sums.outputs() * PANEL);
-        (vec![Vec::new(); self.batch()], scratch, Aligned::zeros(self.batch() * self.width * LINE))
+        (
+            vec![Inputs::default(); self.batch()],
+            scratch,
+            Aligned::zeros(self.batch() * self.width * LINE),
+        )
     }
 
     fn evaluate(
@@ -45,7 +49,7 @@ impl Statistic for Explained<'_> {
     ) -> Result<()> {
         let inputs = &mut inputs[..draws.len()];
         for (draw, inputs) in draws.iter().zip(inputs.iter_mut()) {
-            self.sums.rearranged_inputs(&draw.rows, inputs);
+            self.sums.rearranged_inputs(draw, inputs);
         }
         lines.fill(0.0);
         let lines = lines.as_chunks_mut().0;

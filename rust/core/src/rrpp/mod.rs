@@ -3,6 +3,8 @@
 //! A fit is kept as an orthonormal basis `Q` of the design, effects `QᵀY` and residuals `E`. Every
 //! smaller model is then a subspace in the coordinates of `Q`, and refitting to permuted data needs
 //! only one product, `QᵀΠE`. Whitening, if any, comes before all this.
+//!
+//! The tests here take the rows to be alike in dispersion. Those of [`studentised`] do not.
 
 mod anova;
 mod cells;
@@ -16,6 +18,7 @@ mod operator;
 mod panels;
 mod plan;
 mod refit;
+pub mod studentised;
 mod trajectory;
 
 pub use anova::anova;

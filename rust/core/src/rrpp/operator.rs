@@ -6,11 +6,12 @@ use ndarray::{ArrayView1, ArrayView2, Axis, s};
 use pulp::{Arch, Simd, WithSimd};
 
 use super::panels::{PANEL, Rows};
-use crate::linalg::aligned::{LINE, padded};
+use crate::linalg::aligned::{Aligned, LINE, padded};
+use crate::resample::Draw;
 
 /// Output rows whose sums fit in the registers together.
 const MAX_OUTPUTS: usize = 6;
-/// Input rows that stay in the nearest cache while several blocks read them.
+/// Input rows that stay in the nearest cache while several blocks or draws read them.
 const MAX_SHARED_INPUTS: usize = 128;
 /// The cost of starting and storing a sum, in multiplications.
 const OVERHEAD: usize = 4;
@@ -40,6 +41,13 @@ pub(super) struct Operator {
     targets: Vec<(usize, f64)>,
 }
 
+/// What differs in one draw: the rows that an operator reads, or the signs of its weights.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Inputs {
+    rows: Vec<u32>,
+    weights: Vec<f64>,
+}
+
 /// The columns of a row that are worth reading: all of them, unless it has many zeros.
 pub(super) fn support(row: ArrayView1<'_, f64>) -> Vec<usize> {
     let rounding = 1e-15 * row.dot(&row).sqrt();
@@ -55,9 +63,8 @@ impl Operator {
             return;
         }
         let height = count.div_ceil(count.div_ceil(MAX_OUTPUTS));
-        let length = if height < count { MAX_SHARED_INPUTS } else { inputs.len().max(1) };
-        for start in (0..inputs.len().max(1)).step_by(length) {
-            let end = inputs.len().min(start + length);
+        for start in (0..inputs.len().max(1)).step_by(MAX_SHARED_INPUTS) {
+            let end = inputs.len().min(start + MAX_SHARED_INPUTS);
             let mut output = self.outputs;
             for block in weights.slice(s![.., start..end]).axis_chunks_iter(Axis(0), height) {
                 self.blocks.push(Block {
@@ -96,34 +103,82 @@ impl Operator {
         self.weights.len() + OVERHEAD * self.outputs
     }
 
-    /// The inputs to read when the rows have been rearranged as `rows`.
-    pub fn rearranged_inputs(&self, rows: &[u32], inputs: &mut Vec<u32>) {
-        inputs.clear();
-        inputs.extend(self.inputs.iter().map(|&input| rows[input as usize]));
+    /// Prepare `inputs` for `draw`.
+    pub fn rearranged_inputs(&self, draw: &Draw, Inputs { rows, weights }: &mut Inputs) {
+        if draw.flipped.is_empty() {
+            rows.clear();
+            return rows.extend(self.inputs.iter().map(|&input| draw.rows[input as usize]));
+        }
+        weights.resize(self.weights.len(), 0.0);
+        for block in &self.blocks {
+            let (inputs, height) = (&self.inputs[block.inputs.clone()], block.outputs.len());
+            let signed = weights[block.weights..].chunks_exact_mut(height);
+            let plain = self.weights[block.weights..].chunks_exact(height);
+            for ((signed, plain), &input) in signed.zip(plain).zip(inputs) {
+                let sign = u64::from(draw.flipped[input as usize]) << 63;
+                signed
+                    .iter_mut()
+                    .zip(plain)
+                    .for_each(|(x, y)| *x = f64::from_bits(y.to_bits() ^ sign));
+            }
+        }
+    }
+
+    fn product<'a, const SQUARED: bool>(
+        &'a self,
+        drawn: Option<&'a Inputs>,
+        source: Rows<'a>,
+        (out, stride): (&'a mut [f64], usize),
+        totals: &'a mut [[f64; LINE]],
+    ) -> Product<'a, SQUARED> {
+        let inputs = drawn.map(|x| &x.rows).filter(|x| !x.is_empty()).unwrap_or(&self.inputs);
+        let weights = drawn.map(|x| &x.weights).filter(|x| !x.is_empty()).unwrap_or(&self.weights);
+        Product {
+            operator: self,
+            blocks: &self.blocks,
+            inputs,
+            weights,
+            source,
+            out,
+            stride,
+            totals,
+        }
     }
 
     /// Write the product with `source` to `out`, in whole cache lines of columns.
     pub fn apply(&self, source: Rows<'_>, out: &mut [f64], stride: usize) {
-        self.apply_rearranged(&self.inputs, source, out, stride);
+        Arch::new().dispatch(self.product::<false>(None, source, (out, stride), &mut []));
     }
 
     /// [`Operator::apply`], with inputs from [`Operator::rearranged_inputs`].
     pub fn apply_rearranged(
         &self,
-        inputs: &[u32],
+        inputs: &Inputs,
         source: Rows<'_>,
         out: &mut [f64],
         stride: usize,
     ) {
-        let totals = &mut [];
-        Arch::new().dispatch(Product::<false> {
-            operator: self,
-            inputs,
-            source,
-            out,
-            stride,
-            totals,
-        });
+        Arch::new().dispatch(self.product::<false>(Some(inputs), source, (out, stride), &mut []));
+    }
+
+    /// The same for a batch of draws, each with its own output from position `first` on.
+    ///
+    /// Flips all read the same rows, so they take turns on each block while it is in cache.
+    pub fn apply_each(
+        &self,
+        inputs: &[Inputs],
+        source: Rows<'_>,
+        outs: &mut [Aligned],
+        (first, stride): (usize, usize),
+    ) {
+        let (arch, flips) = (Arch::new(), inputs.iter().all(|inputs| inputs.rows.is_empty()));
+        for blocks in self.blocks.chunks(if flips { 1 } else { self.blocks.len().max(1) }) {
+            for (inputs, out) in inputs.iter().zip(outs.iter_mut()) {
+                let out = (&mut out[first..], stride);
+                let product = self.product::<false>(Some(inputs), source, out, &mut []);
+                arch.dispatch(Product { blocks, ..product });
+            }
+        }
     }
 
     /// Give the outputs that have no target yet one each.
@@ -136,20 +191,12 @@ impl Operator {
     /// The inputs may be rearranged ones. `scratch` has a panel's row for each output.
     pub fn add_squares(
         &self,
-        inputs: Option<&[u32]>,
+        inputs: Option<&Inputs>,
         source: Rows<'_>,
         scratch: &mut [f64],
         totals: &mut [[f64; LINE]],
     ) {
-        let (inputs, out, stride) = (inputs.unwrap_or(&self.inputs), scratch, PANEL);
-        Arch::new().dispatch(Product::<true> {
-            operator: self,
-            inputs,
-            source,
-            out,
-            stride,
-            totals,
-        });
+        Arch::new().dispatch(self.product::<true>(inputs, source, (scratch, PANEL), totals));
     }
 }
 
@@ -157,7 +204,9 @@ impl Operator {
 struct Product<'a, const SQUARED: bool> {
     totals: &'a mut [[f64; LINE]],
     operator: &'a Operator,
+    blocks: &'a [Block],
     inputs: &'a [u32],
+    weights: &'a [f64],
     source: Rows<'a>,
     out: &'a mut [f64],
     stride: usize,
@@ -168,7 +217,7 @@ impl<const SQUARED: bool> WithSimd for Product<'_, SQUARED> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(mut self, simd: S) {
-        for block in &self.operator.blocks {
+        for block in self.blocks {
             match block.outputs.len() {
                 1 => self.block::<S, 1>(simd, block),
                 2 => self.block::<S, 2>(simd, block),
@@ -217,7 +266,7 @@ impl<const SQUARED: bool> Product<'_, SQUARED> {
                 sums.copy_from_slice(S::as_simd_f64s(&self.out[start(output)..][..width]).0);
             }
         }
-        let (weights, _) = self.operator.weights[block.weights..].as_chunks::<OUTPUTS>();
+        let (weights, _) = self.weights[block.weights..].as_chunks::<OUTPUTS>();
         let (source, stride) = (&self.source.values[column..], self.source.stride);
         let last = source.len().checked_sub(width).expect("the source has a row");
         for (&input, weights) in self.inputs[block.inputs.clone()].iter().zip(weights) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
 
 use super::cells::Cells;
-use super::operator::Operator;
+use super::operator::{Inputs, Operator};
 use super::panels::{PANEL, Panels, Rows};
 use super::trajectory::compare_trajectories;
 use super::{Groupings, Model};
@@ -24,7 +24,7 @@ pub(super) struct PermutedProduct<'a> {
 }
 
 pub(super) struct Workspace {
-    inputs: Vec<u32>,
+    inputs: Inputs,
     sums: Aligned,
     product: Aligned,
 }
@@ -45,7 +45,7 @@ impl<'a> PermutedProduct<'a> {
 
     pub fn workspace(&self) -> Workspace {
         Workspace {
-            inputs: Vec::new(),
+            inputs: Inputs::default(),
             sums: Aligned::zeros(self.cells.sums.outputs() * PANEL),
             product: Aligned::zeros(self.cells.coordinates.nrows() * padded(self.right.columns())),
         }
@@ -54,7 +54,7 @@ impl<'a> PermutedProduct<'a> {
     pub fn of<'w>(&self, draw: &Draw, workspace: &'w mut Workspace) -> ArrayViewMut2<'w, f64> {
         let Workspace { inputs, sums, product } = workspace;
         let (operator, stride) = (&self.cells.sums, padded(self.right.columns()));
-        operator.rearranged_inputs(&draw.rows, inputs);
+        operator.rearranged_inputs(draw, inputs);
         for (first, panel) in self.right.iter() {
             if let Some(mix) = &self.mix {
                 operator.apply_rearranged(inputs, panel, sums, padded(panel.columns));
@@ -120,7 +120,7 @@ pub(super) fn angle(a: &[f64], b: &[f64]) -> f64 {
 }
 
 impl Measure {
-    fn width(self, (vectors, variables): (usize, usize)) -> usize {
+    pub(super) fn width(self, (vectors, variables): (usize, usize)) -> usize {
         match self {
             Self::Values => vectors * variables,
             Self::Lengths => vectors,
@@ -129,7 +129,7 @@ impl Measure {
         }
     }
 
-    fn take(self, values: &mut [f64], variables: usize, out: &mut [f64]) -> Result<()> {
+    pub(super) fn take(self, values: &mut [f64], variables: usize, out: &mut [f64]) -> Result<()> {
         if self == Self::Angles {
             values.chunks_mut(variables).for_each(normalize);
         }

@@ -1,0 +1,212 @@
+"""The default test: studentised residuals, flipped in sign or permuted, as each hypothesis needs.
+
+Flips keep every row's own covariance, but take its distribution to be symmetric, and cannot give a
+small P from three rows. Permutations have neither limit, and borrow the other rows' covariance.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Factor, Floats, Indices
+from phenokit.errors import listing
+from phenokit.resample import Permutations, describe_permutations, p_values, resampled
+from phenokit.rrpp.hypotheses import Hypothesis
+from phenokit.rrpp.solution import Solution, sum_of_squares
+from phenokit.rrpp.strata import Stratum
+
+# The limits below are in effective rows or variables, and were chosen by simulation.
+FEW_VARIABLES = 4
+"""With fewer, skew misleads the flips,"""
+LARGE = 60
+"""unless this many rows inform the test."""
+FEW_ROWS = 5
+"""With fewer, flips have little power."""
+ONE_ROW = 2
+"""With fewer, they have none."""
+FEW_BLOCKS = 10
+"""With fewer, rows are flipped singly,"""
+MOST_BLOCKS = 200
+"""if the blocks are few enough for each to have a column."""
+SMALL_BLOCK = 5
+"""Flipping the rows of smaller blocks singly is too liberal to stand alone."""
+VARIANCE_FLOOR = 0.2
+
+FLIPPED, PERMUTED, BOTH = "flipped", "permuted", "both"
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Contrasts of groups: for each row of `members`, `pattern` times those groups' vectors."""
+
+    coordinates: Floats
+    """Each group's vector, in a solution's coordinates."""
+    tested: Floats
+    """The same, less what the null model holds."""
+    observed: Floats
+    members: Indices
+    pattern: Floats
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+
+_Tests = TypeVar("_Tests", Pairs, list[Hypothesis])
+Statistic = Callable[[Solution, _Tests, Floats, _core.Schedule], Floats]
+"""From the rows' variances, some values for each draw (axis 0) and test (axis 1)."""
+
+
+def is_classical(equal_variance: bool, permutations: Permutations) -> bool:
+    return bool(equal_variance) or permutations.like_r
+
+
+def _chosen(tests: _Tests, chosen: Indices, rank: int) -> _Tests:
+    """Some of the tests, for a solution whose basis has grown to `rank`."""
+
+    def padded(rows: Floats) -> Floats:
+        return np.hstack([rows, np.zeros((len(rows), rank - rows.shape[1]))])
+
+    if isinstance(tests, Pairs):
+        rows = {name: padded(getattr(tests, name)) for name in ("coordinates", "tested")}
+        return replace(tests, members=tests.members[chosen], **rows)
+    return [replace(tests[i], full=padded(tests[i].full)) for i in chosen]
+
+
+def _with_blocks(solution: Solution, blocks: Factor) -> Solution:
+    """A solution within blocks, with the blocks' indicators added to its basis."""
+    indicators = np.eye(len(blocks.levels))[:, blocks.codes] / np.sqrt(blocks.counts)[:, None]
+    effects = np.zeros((len(indicators), solution.effects.shape[1]))
+    basis = np.vstack([solution.basis, indicators])
+    return replace(solution, basis=basis, effects=np.vstack([solution.effects, effects]))
+
+
+def _effective_variables(solution: Solution) -> float:
+    """tr(Σ)² / tr(Σ²) of the errors, less the bias that few rows give it."""
+    residuals, df = solution.residuals, solution.df_residual
+    if min(residuals.shape[1], df) < FEW_VARIABLES or solution.rss <= 0:
+        return 1.0
+    narrow = residuals if residuals.shape[1] <= len(residuals) else residuals.T
+    narrow = narrow / np.sqrt(sum_of_squares(residuals))
+    concentration = sum_of_squares(_core.matmul(narrow.T, narrow))
+    return (df + 1 - 2 * concentration) / max(df * concentration - 1, 1e-12)
+
+
+def _row_variances(solution: Solution) -> Floats:
+    signs, squares = np.ones(solution.rank), solution.row_squares(solution.residuals)
+    return _core.row_variances(solution.basis, signs, None, squares, VARIANCE_FLOOR)
+
+
+def randomised(
+    stratum: Stratum, tests: _Tests, statistic: Statistic[_Tests]
+) -> tuple[Floats, list[str]]:
+    """The statistic in every draw, and how each test's rows were drawn.
+
+    Where a test has both flips and permutations, the draws that give the larger P are kept. The
+    stratum's blocks must have been taken out, by `Stratum.within_blocks`.
+    """
+    solution, blocks = stratum.solution, stratum.permutations.blocks
+    sizes = _core.effective_sizes(solution, tests, None)
+    whole = cramped = np.zeros(len(tests), bool)
+    if blocks is not None:
+        of_blocks = _core.effective_sizes(solution, tests, blocks.codes.astype(np.uint32))
+        whole = (of_blocks >= FEW_BLOCKS) | (len(blocks.levels) > MOST_BLOCKS)
+        cramped = ~whole & (sizes < SMALL_BLOCK * of_blocks)
+        sizes = np.where(whole, of_blocks, sizes)
+    # A balanced design can lie exactly on a limit.
+    sizes = sizes.round(6)
+    small = sizes < LARGE
+    few_variables = small.any() and _effective_variables(solution) < FEW_VARIABLES
+    flipped = ~(sizes < (ONE_ROW if few_variables else FEW_ROWS))
+    permuted = ~flipped | (small & few_variables) | cramped
+
+    singly = solution if blocks is None or whole.all() else _with_blocks(solution, blocks)
+    runs: list[tuple[Any, Solution, str | None]] = [
+        (flipped & whole, solution, "blocks"),
+        (flipped & ~whole, singly, "rows"),
+        (permuted, solution, None),
+    ]
+    values: Floats | None = None
+    for mask, fit, flips in runs:
+        if not (chosen := np.flatnonzero(mask)).size:
+            continue
+        # Equal variances keep permutations exact under skew, which is what they are there for.
+        equal = flips is None and few_variables
+        variances = np.ones(len(fit.residuals)) if equal else _row_variances(fit)
+        schedule = stratum.flips(flips) if flips else stratum.schedule
+        found: Floats = statistic(fit, _chosen(tests, chosen, fit.rank), variances, schedule)
+        if values is None:
+            values = np.full((len(found), len(tests), *found.shape[2:]), np.nan)
+        if flips is None:
+            earlier = values[:, chosen]
+            larger = (p_values(earlier) >= p_values(found)).reshape(found.shape[1:])
+            found = np.where(larger, earlier, found)
+        values[:, chosen] = found
+    assert values is not None
+    return values, np.where(permuted, np.where(flipped, BOTH, PERMUTED), FLIPPED).tolist()
+
+
+def at_observed_scale(squares: Floats) -> Floats:
+    """From each draw's sum of squares and its scale, what it would be at the observed scale."""
+    ss, scale = np.moveaxis(squares, -1, 0)
+    return np.divide(ss * scale[0], scale, out=np.zeros_like(ss), where=~(scale <= 0))
+
+
+def _signed(squares: Callable[[Solution], Floats], solution: Solution) -> Floats:
+    """The squares of the real variables, less those of any imaginary ones."""
+    real, *imaginary = map(squares, solution.parts())
+    for part in imaginary:
+        with np.errstate(invalid="ignore"):
+            real = np.where(np.isinf(real), real, real - part)
+    return at_observed_scale(real)
+
+
+def term_squares(
+    solution: Solution, tests: list[Hypothesis], variances: Floats, schedule: _core.Schedule
+) -> Floats:
+    """The studentised sum of squares of each term."""
+    return _signed(
+        lambda part: resampled(_core.studentised_anova, part, tests, variances, schedule), solution
+    )
+
+
+def contrast_squares(
+    solution: Solution, tests: _Tests, variances: Floats, schedule: _core.Schedule
+) -> Floats:
+    """The same, by the route that is quicker for many small contrasts."""
+    return _signed(
+        lambda part: resampled(_core.studentised_test, part, tests, variances, "squares", schedule),
+        solution,
+    )
+
+
+def anchored(values: Floats, observed: Any) -> Floats:
+    """Draws in the units of the `observed` statistics, which take row 0.
+
+    The two differ by rounding, or where a test is adjusted for blocks that the model lacks.
+    """
+    known = values[0] > 1e-8 * values.mean(axis=0)
+    values = values * np.divide(observed, values[0], out=np.ones(values.shape[1:]), where=known)
+    values[0] = observed
+    return values
+
+
+def describe_test(settings: Any, methods: Iterable[tuple[str, str]] = ()) -> str:
+    """The line of a heading that names the test. `methods` says how each row was drawn."""
+    if settings["equal_variance"]:
+        return f"Classical RRPP, for equal dispersions: {describe_permutations(settings)}"
+    phrases = {
+        FLIPPED: "sign flips",
+        PERMUTED: "permutations",
+        BOTH: "the larger P of sign flips and permutations",
+    }
+    methods = list(methods)
+    used = {how: [name for name, own in methods if own == how] for how in phrases}
+    usual, *others = sorted(used, key=lambda how: -len(used[how]))
+    exceptions = [f"; {phrases[how]} for {listing(used[how])}" for how in others if used[how]]
+    draws = f"{phrases[usual]}, " * bool(used[usual]) + describe_permutations(settings, "draws")
+    return f"Studentised test, for any dispersions: {draws}" + "".join(exceptions)

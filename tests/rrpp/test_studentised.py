@@ -1,0 +1,215 @@
+"""The default test against its definition, written with n × n matrices."""
+
+import numpy as np
+import pandas as pd
+import phenokit as pk
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from linear_models import hat, simulated
+from numpy.testing import assert_allclose
+from phenokit import _core
+
+DRAWS = pk.Permutations(39, seed=3)
+
+
+def variances_of(y, projection):
+    """Hartley, Rao and Kiefer's estimates, with a slight ridge and a floor."""
+    left = np.eye(len(y)) - projection
+    squares, kept = np.sum((left @ y) ** 2, axis=1), np.diag(left)
+    start = squares / kept
+    step = np.linalg.solve(left**2 + 1e-3 * np.diag(kept**2), squares - left**2 @ start)
+    return np.maximum(start + step, 0.2 * start)
+
+
+def flips(n, draws=DRAWS, of="rows"):
+    return [np.diag(signs) for signs in draws.schedule(n, flips=of).draws()]
+
+
+def permutations(n):
+    return [np.eye(n)[rows] for rows in DRAWS.draws(n)]
+
+
+def effects_by_definition(y, complete, effect, moves, variances=None):
+    """The projection on the effect in each draw, at the observed scale."""
+    left = np.eye(len(y)) - complete + effect
+    variances = variances_of(y, complete) if variances is None else variances
+    covariance, residuals, weights = left @ np.diag(variances) @ left, left @ y, np.diag(effect)
+    scales = [
+        weights
+        @ np.sum((move @ residuals) ** 2, axis=1)
+        * np.sum(effect * (move @ covariance @ move.T))
+        / (weights @ np.diag(move @ covariance @ move.T))
+        for move in moves
+    ]
+    pairs = zip(moves, scales, strict=True)
+    return np.array([effect @ move @ residuals * np.sqrt(scales[0] / x) for move, x in pairs])
+
+
+def squares_by_definition(*arguments):
+    return np.sum(effects_by_definition(*arguments) ** 2, axis=(1, 2))
+
+
+def sequential(fit):
+    """The complete model's projection, and each term's in a type I table."""
+    matrix, df = fit.design_matrix.to_numpy(), fit.anova(1, 0).table["df"].iloc[:-2]
+    hats = [hat(matrix[:, :end]) for end in np.cumsum([1, *df])]
+    return hats[-1], dict(zip(df.index, np.diff(hats, axis=0), strict=True))
+
+
+def two_groups(sizes, p, seed=0):
+    group = np.repeat(["a", "b"], sizes)
+    y = np.random.default_rng(seed).normal(size=(len(group), p)) * (1 + (group == "a"))[:, None]
+    return y, pk.lm("y ~ group", {"y": y, "group": group})
+
+
+@pytest.mark.parametrize(
+    ("n", "p", "levels"),
+    [(40, 45, 2), (49, 400, 3), (150, 70, 12), (400, 40, 2), (400, 5, 2)],
+    ids=["small", "wide", "many groups", "by products", "tall"],
+)
+def test_flips_equal_their_definition(n, p, levels):
+    data = simulated(n, p, levels)
+    fit = pk.lm("y ~ x * a + b", data)
+    result, (complete, effects) = fit.anova(1, DRAWS), sequential(fit)
+    assert "sign flips, 39 draws" in str(result)
+    for term, effect in effects.items():
+        expected = squares_by_definition(data["y"], complete, effect, flips(n))
+        # In a large design the flips share their mean scale.
+        assert_allclose(result.null_ss[term], expected, rtol=0.1 if n == 400 else 1e-4)
+    classical = fit.anova(1, DRAWS, equal_variance=True).table
+    assert_allclose(result.table.iloc[:, :5], classical.iloc[:, :5], rtol=1e-10)
+    assert_allclose(result.null.iloc[0], classical["f"].iloc[:-2])
+
+
+def test_a_group_of_three_is_permuted():
+    y, fit = two_groups((3, 30), 30)
+    result, (complete, effects) = fit.anova(1, DRAWS), sequential(fit)
+    expected = squares_by_definition(y, complete, effects["group"], permutations(33))
+    assert_allclose(result.null_ss["group"], expected, rtol=1e-4)
+    assert "dispersions: permutations" in str(result)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_variable_gets_the_larger_p_of_both(seed):
+    y, fit = two_groups((10, 30), 1, seed)
+    complete, effects = sequential(fit)
+    both = [(flips(40), None), (permutations(40), np.ones(40))]
+    squares = [squares_by_definition(y, complete, effects["group"], *how) for how in both]
+    assert fit.anova(1, DRAWS).table["p"].iloc[0] == max(np.mean(x >= x[0]) for x in squares)
+
+
+def test_subjects_are_flipped_whole():
+    rng, subject, time = np.random.default_rng(0), np.repeat(np.arange(14), 3), np.arange(42) % 3
+    y = rng.normal(size=(42, 30)) + 5 * rng.normal(size=(14, 30))[subject]
+    data = {"y": y, "time": time.astype(str), "subject": subject}
+    result = pk.lm("y ~ time", data, subjects="subject").anova(permutations=DRAWS)
+    within = np.eye(42) - hat(np.eye(14)[subject])
+    effect = hat(within @ np.eye(3)[time])
+    moves = flips(42, pk.Permutations(39, seed=3, blocks=subject), "blocks")
+    assert all(np.ptp(np.diag(move).reshape(14, 3), axis=1).max() == 0 for move in moves)
+    expected = squares_by_definition(within @ y, effect, effect, moves)
+    assert_allclose(result.null_ss["time"], expected, rtol=1e-4)
+
+
+def test_pairs_and_coefficients_equal_their_definition():
+    data = simulated(45, 30)
+    fit = pk.lm("y ~ x + a", data)
+    matrix = fit.design_matrix.to_numpy()
+    contrast = np.linalg.pinv(matrix)[[2]].T
+    squares = squares_by_definition(data["y"], hat(matrix), hat(contrast), flips(45))
+    expected = np.sqrt(squares) * np.linalg.norm(contrast)
+    assert_allclose(fit.pairwise("a", None, DRAWS).null["g00:g01"], expected, rtol=1e-4)
+    assert_allclose(fit.test_coefficients(None, 0, DRAWS).null["ag01"], expected, rtol=1e-4)
+    assert_allclose(fit.pairwise("a", "x", DRAWS).null["g00:g01"].iloc[0], expected[0])
+
+
+def test_a_difference_in_length_is_shared_out_by_the_groups_variances():
+    y, _ = two_groups((12, 30), 25)
+    group = np.repeat(["a", "b"], (12, 30))
+    fit = pk.lm("y ~ group", {"y": y + 1, "group": group})
+    rows = np.array([(group == name) / np.sum(group == name) for name in "ab"])
+    complete, contrast = hat(rows.T), rows[0] - rows[1]
+    variances = variances_of(y, complete)
+    shares = rows @ (variances * contrast) / (variances @ contrast**2)
+    gaps = contrast @ effects_by_definition(y, complete, hat(contrast[:, None]), flips(42))
+    means = rows @ (y + 1) + shares[:, None] * (gaps - gaps[0])[:, None]
+    expected = np.abs(np.diff(np.linalg.norm(means, axis=2)))[:, 0]
+    found = fit.pairwise("group", None, DRAWS, statistic="length").null["a:b"]
+    assert_allclose(found, expected, atol=1e-4)
+
+
+def test_pillai_is_refitted_and_scaled_as_the_whitened_response_is():
+    data = simulated(45, 8)
+    data["y"] = np.random.default_rng(1).normal(size=(45, 8)) * np.arange(1, 9)
+    fit = pk.lm("y ~ x + a", data)
+    complete, effects = sequential(fit)
+    left = np.eye(45) - complete + effects["a"]
+    white = np.linalg.qr(left @ data["y"])[0]
+    plain = [np.sum((effects["a"] @ move @ white) ** 2) for move in flips(45)]
+    ratios = squares_by_definition(white, complete, effects["a"], flips(45)) / plain
+    expected = ratios * [np.sum(effects["a"] * hat(left @ move @ white)) for move in flips(45)]
+    assert_allclose(fit.manova(1, DRAWS).null["a"], expected, rtol=1e-4)
+
+
+@given(st.integers(0, 10**6), st.booleans())
+def test_row_variances_solve_their_equations(seed, absorbed):
+    rng, levels = np.random.default_rng(seed), np.arange(40) % 8
+    x, y = rng.normal(size=(40, 3)), rng.normal(size=(40, 5)) * rng.lognormal(0, 0.5, (40, 1))
+    means = hat(np.eye(8)[levels]) * absorbed
+    vectors = np.linalg.qr(x - means @ x)[0].T
+    projection = means + vectors.T @ vectors
+    squares, codes = np.sum((y - projection @ y) ** 2, axis=1), levels.astype(np.uint32)
+    found = _core.row_variances(vectors, np.ones(3), codes if absorbed else None, squares, 0.2)
+    assert_allclose(found, variances_of(y, projection), rtol=1e-3, atol=1e-3)
+
+
+@given(st.integers(0, 10**6), st.sampled_from([1, 3, 30]), st.floats(1e-6, 1e6))
+def test_units_other_effects_and_the_rows_order_change_no_p(seed, p, unit):
+    data, order = simulated(24, p, seed=seed), np.random.default_rng(seed).permutation(24)
+    ids = np.array([f"s{i}" for i in range(24)])
+    changed = data | {"y": unit * (data["y"] + 50 * data["x"][:, None] + 7)}
+    shuffled = pk.Dataset({k: x[order] for k, x in changed.items()}, ids=ids[order].tolist())
+    fits = [pk.lm("y ~ x + b + a", x) for x in (pk.Dataset(data, ids=ids.tolist()), shuffled)]
+    first, second = (fit.anova(2, DRAWS).table.loc[["a", "b"], "p"] for fit in fits)
+    pd.testing.assert_series_equal(first, second)
+
+
+@pytest.mark.parametrize("p", [1, 20])
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_tiny_group_far_away_is_found(count, p):
+    y, _ = two_groups((count, 60), p)
+    group = np.repeat(["a", "b"], (count, 60))
+    y[:count] += 100
+    fit = pk.lm("y ~ group", {"y": y, "group": group})
+    assert fit.anova().table["p"].iloc[0] <= 0.05
+    assert fit.pairwise("group").table["p"].iloc[0] <= 0.05
+
+
+def test_a_small_noisy_group_is_rejected_at_the_nominal_rate():
+    def rejected(seed):
+        fit, draws = two_groups((10, 40), 60, seed)[1], pk.Permutations(99, seed=seed)
+        tables = (fit.anova(1, draws, equal_variance=equal).table for equal in (False, True))
+        return [table["p"].iloc[0] <= 0.05 for table in tables]
+
+    default, classical = np.mean([rejected(seed) for seed in range(120)], axis=0)
+    assert default <= 0.1
+    assert classical > 0.9
+
+
+def test_the_heading_and_the_settings_name_the_test():
+    fit = pk.lm("y ~ x * a + b", simulated())
+    questions = [
+        lambda **how: fit.anova(**how),
+        lambda **how: fit.manova(**how),
+        lambda **how: fit.test_coefficients(**how),
+        lambda **how: fit.pairwise("a", **how),
+        lambda **how: fit.allometry(**how),
+        lambda **how: pk.lm("y ~ a * b", simulated()).trajectories("a", "b", **how),
+    ]
+    for ask in questions:
+        assert "Studentised test" in str(ask(permutations=9))
+        as_r = ask(permutations=pk.Permutations(9, like_r=True))
+        for classical in (ask(permutations=9, equal_variance=True), as_r):
+            assert "Classical RRPP" in str(classical)
+            assert classical.settings["equal_variance"]

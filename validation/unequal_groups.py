@@ -1,0 +1,210 @@
+"""The default tests of linear models, where the rows are not alike in dispersion or not normal."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import phenokit as pk
+
+from validation.harness import Section, Study, fresh_permutations, markdown_table, replicate
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """Groups and a log-normal size. The first group's SD is `sd` times the others'."""
+
+    sizes: tuple[int, ...] = (10, 40)
+    sd: float = 1.0
+    variables: int = 20
+    grows: bool = False
+    skewed: bool = False
+    steep: bool = False
+
+    @property
+    def groups(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    def noise(self, rng: np.random.Generator, groups: np.ndarray, size: Any = 1.0) -> np.ndarray:
+        shape, rank = (len(groups), self.variables), np.arange(1.0, self.variables + 1)
+        # Many variables of equal variance show any bias most sharply.
+        spread = rank**-0.5 if self.variables <= 20 else np.full(len(rank), len(rank) ** -0.25)
+        first = self.sd * spread
+        if self.steep:
+            first = np.linalg.norm(spread) / np.linalg.norm(1 / rank) / rank
+        errors = rng.exponential(size=shape) - 1 if self.skewed else rng.normal(size=shape)
+        return errors * np.where(groups[:, None] == 0, first, spread) * (size if self.grows else 1)
+
+    def shift(self, chosen: np.ndarray, length: float) -> np.ndarray:
+        return np.outer(chosen, np.full(self.variables, length / np.sqrt(self.variables)))
+
+
+SCENARIOS = {
+    "10 v 40, SD × 1.5": Scenario(sd=1.5),
+    "10 v 40, SD × 1.5, 120 variables": Scenario(sd=1.5, variables=120),
+    "10, 20 and 40, SD × 2": Scenario((10, 20, 40), 2),
+    "3 v 30, SD × 2": Scenario((3, 30), 2),
+    "3 v 30, SD × 2, one variable": Scenario((3, 30), 2, 1),
+    "3, 15 and 15, SD × 2": Scenario((3, 15, 15), 2),
+    "10 v 40, one skewed variable": Scenario(variables=1, skewed=True),
+    "10 v 40, covariances of unlike shape": Scenario(steep=True),
+    "20 v 30, SD proportional to size": Scenario((20, 30), grows=True),
+}
+
+
+def _least(result: Any) -> float:
+    return result.table["p_adjusted"].min()
+
+
+def means(
+    scenario: Scenario, rng: np.random.Generator, effect: bool, draws: Any
+) -> dict[str, float]:
+    groups = scenario.groups
+    size = rng.lognormal(0, 0.5, (len(groups), 1))
+    y = scenario.noise(rng, groups, size) + scenario.shift(groups == 0, 1.8 * effect)
+    data = {"y": y + size, "size": size[:, 0], "group": groups.astype(str)}
+    fit = pk.lm("y ~ size + group", data)
+    tests = {
+        "`anova`": fit.anova(2, draws),
+        "`manova`, Pillai": fit.manova(2, draws),
+        "`test_coefficients`": fit.test_coefficients("group1", 0, draws),
+    }
+    if len(scenario.sizes) > 2:
+        tests["`manova`, Roy"] = fit.manova(2, draws, statistic="roy")
+    found = {name: test.table["p"].filter(like="group").iloc[0] for name, test in tests.items()}
+    return found | {"`pairwise`, any pair": _least(fit.pairwise("group", permutations=draws))}
+
+
+def slopes(
+    scenario: Scenario, rng: np.random.Generator, effect: bool, draws: Any
+) -> dict[str, float]:
+    groups = scenario.groups
+    size = rng.lognormal(0, 0.5, (len(groups), 1))
+    y = scenario.noise(rng, groups, size) + scenario.shift(groups == 0, 2.0)
+    data = {"size": size[:, 0], "group": groups.astype(str)}
+    flat = pk.lm("y ~ size + group", data | {"y": y + effect * size * 0.25})
+    own = scenario.shift(groups == 0, 2.5 * effect) * (-1) ** np.arange(scenario.variables)
+    fit = pk.lm("y ~ size * group", data | {"y": y + size * (0.5 + own)})
+    found = {
+        "`allometry`, common slope": flat.allometry(permutations=draws).table["p"].iloc[0],
+        "`allometry`, separate slopes": fit.allometry(permutations=draws).table["p"].iloc[1],
+    }
+    for name in ("angle", "length")[scenario.variables == 1 :]:
+        pairs = fit.pairwise("group", None, draws, slopes="size", statistic=name)
+        found[f"`pairwise` slopes, {name}"] = _least(pairs)
+    return found
+
+
+def paths(
+    scenario: Scenario, rng: np.random.Generator, effect: bool, draws: Any
+) -> dict[str, float]:
+    groups = np.repeat(scenario.groups, 3)
+    stage = np.arange(len(groups)) % 3
+    y = scenario.noise(rng, groups) + scenario.shift(groups == 0, 2.0) + scenario.shift(stage, 2.0)
+    y[:, 0] += effect * (groups == 0) * np.array([0, 3, 1.5])[stage]
+    data = {"y": y, "group": groups.astype(str), "stage": stage.astype(str)}
+    table = pk.lm("y ~ group * stage", data).trajectories("group", "stage", None, draws).table
+    names = ("size", "direction", "shape")[: 1 if scenario.variables == 1 else 3]
+    return {f"`trajectories`, {name}": table.loc[name, "p_adjusted"].min() for name in names}
+
+
+def units(
+    scenario: Scenario, rng: np.random.Generator, effect: bool, draws: Any
+) -> dict[str, float]:
+    """The groups are of subjects, each measured three times."""
+    subject = np.repeat(np.arange(sum(scenario.sizes)), 3)
+    groups, time = scenario.groups[subject], np.arange(len(subject)) % 3
+    y = scenario.noise(rng, scenario.groups)[subject] + scenario.noise(rng, groups)
+    y += scenario.shift((groups == 0) * (1 + time), 1.1 * effect)
+    labels = {"group": groups, "time": time, "subject": subject}
+    data = {"y": y, **{name: codes.astype(str) for name, codes in labels.items()}}
+    repeated = pk.lm("y ~ group * time", data, subjects="subject").anova(2, draws).table["p"]
+    nested = pk.lm("y ~ group / subject", data).anova(1, draws, error={"group": "group:subject"})
+    return {
+        "`subjects=`, between": repeated["group"],
+        "`subjects=`, within": repeated["time"],
+        "`subjects=`, interaction": repeated["group:time"],
+        "`error=`": nested.table.loc["group", "p"],
+    }
+
+
+def shapes(
+    scenario: Scenario, rng: np.random.Generator, effect: bool, draws: Any
+) -> dict[str, float]:
+    groups, count = scenario.groups, scenario.variables // 2
+    angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
+    moves = scenario.noise(rng, groups)
+    moves[:, 3] += 1.8 * effect * (groups == 0)
+    outline = np.column_stack([np.cos(angles), 0.6 * np.sin(angles)])
+    aligned = pk.gpa(outline + 0.05 * moves.reshape(-1, count, 2))
+    fit = pk.lm("shape ~ group", {"shape": aligned.coords, "group": groups.astype(str)})
+    return {"`anova` after `gpa`": fit.anova(1, draws).table.loc["group", "p"]}
+
+
+def distant(rng: np.random.Generator, effect: bool, draws: Any) -> dict[str, float]:
+    groups = (scenario := Scenario((15, 15, 15))).groups
+    y = scenario.noise(rng, groups)
+    y[:, :2] += np.column_stack([10 * (groups == 2), 1.5 * effect * (groups == 1)])
+    pairs = pk.lm("y ~ group", {"y": y, "group": groups.astype(str)}).pairwise("group", None, draws)
+    return {"`pairwise`, the near pair": pairs.table["p"].iloc[0]}
+
+
+# Each shift gives the classical test a power of about 80%.
+SHIFTS = {
+    Scenario((20, 20)): 0.78,
+    Scenario((10, 40)): 0.85,
+    Scenario((5, 25)): 1.2,
+    Scenario((3, 30)): 1.5,
+    Scenario((3, 15, 15)): 1.7,
+    Scenario((20, 20), variables=1): 0.9,
+    Scenario((10, 40), variables=1): 1.0,
+    Scenario((5, 25), variables=1): 1.4,
+    Scenario((3, 30), variables=1): 1.75,
+}
+
+
+def _found(scenario: Scenario, rng: np.random.Generator) -> list[bool]:
+    groups, draws = scenario.groups, fresh_permutations(rng, 199)
+    y = scenario.noise(rng, groups) + scenario.shift(groups == 0, SHIFTS[scenario])
+    fit = pk.lm("y ~ group", {"y": y, "group": groups.astype(str)})
+    tables = (fit.anova(1, draws, equal_variance=equal).table for equal in (True, False))
+    return [table["p"].iloc[0] <= 0.05 for table in tables]
+
+
+def power_lost() -> str:
+    rows = []
+    for scenario in SHIFTS:
+        power = np.mean(replicate(partial(_found, scenario), str(scenario), 2000), axis=0)
+        sizes = " v ".join(map(str, scenario.sizes))
+        rows.append([sizes, str(scenario.variables), *(f"{rate:.0%}" for rate in power)])
+    return "\n\n".join(
+        [
+            "### Power when dispersions are equal",
+            "`anova` of normal data whose first group is shifted: 2,000 sets, 199 draws.",
+            markdown_table(["Groups", "Variables", "`equal_variance=True`", "Default"], rows),
+        ]
+    )
+
+
+def _studies(trial: Any, chosen: Any) -> list[Study]:
+    return [Study(name, partial(trial, x)) for name, x in SCENARIOS.items() if chosen(x)]
+
+
+SECTION = Section(
+    "Unequal dispersion",
+    "The first group's SD is the stated multiple of the others'. Unless a scenario says otherwise, "
+    "there are 20 normal variables with variances 1/*j*. Skewed ones are exponential. Sizes count "
+    "the specimens in each cell of a trajectory, and the subjects of `subjects=` and `error=`. "
+    "R's columns are from the same data sets under `like_r=True`, which draws RRPP's permutations "
+    "from RRPP's nulls; with `subjects=` and `error=` they are our classical test's.",
+    [
+        *_studies(means, lambda x: True),
+        *_studies(slopes, lambda x: min(x.sizes) > 3),
+        *_studies(paths, lambda x: not x.grows and len(x.sizes) == 2),
+        *_studies(units, lambda x: not x.grows and not x.steep and len(x.sizes) == 2),
+        *_studies(shapes, lambda x: x.sd > 1 and x.variables > 1 and len(x.sizes) == 2),
+        Study("three groups of 15, one far away", distant),
+    ],
+    power_lost,
+    beside_r=True,
+)
