@@ -159,10 +159,15 @@ def test_a_sum_within_cbind_is_one_response():
 
 
 def test_a_binomial_response_may_be_declared_a_factor():
-    data = DATA.assign(alive=["no", "yes", "yes"] * 4)
+    data = DATA.assign(alive=["no", "yes", "yes"] * 4, fold=list("abcd") * 3)
     plain, declared, turned = (
         pk.glm(f"{y} ~ x", data, "binomial").coef["estimate"]
         for y in ("alive", "factor(alive)", 'relevel(alive, "yes")')
     )
     assert_allclose(declared, plain)
     assert_allclose(turned, -plain)
+    fit = pk.gam("factor(alive) ~ x", data, "binomial")
+    scores = [
+        one.cross_validate(by="fold").table for one in (fit, pk.gam("alive ~ x", data, "binomial"))
+    ]
+    pd.testing.assert_frame_equal(*scores)

@@ -23,7 +23,7 @@ from phenokit.family import (
 from phenokit.formula import Columns, Design, Formula, ModelFrame, model_frame, parse_formula
 from phenokit.formula.factors import FACTORS
 from phenokit.formula.frame import dot_columns, learnt_from
-from phenokit.formula.syntax import Call, Name
+from phenokit.formula.syntax import Call, Chain, Constant, Name
 from phenokit.formula.transforms import Evaluator
 from phenokit.regression.likelihood import Likelihood, intercept, unit_dispersion
 
@@ -157,8 +157,10 @@ def _outcomes_as_numbers(formula: Formula, data: Dataset) -> tuple[Formula, Data
         raise InputError(
             f"a binomial response needs two outcomes; {name!r} has {listing(factor.labels)}"
         )
-    outcomes = np.where(factor.codes < 0, np.nan, factor.codes)
-    return replace(formula, responses=(Name(name),)), data.assign(**{name: outcomes})
+    if isinstance(response := formula.responses[0], Call):
+        success = Constant(factor.levels[-1], f'"{factor.labels[-1]}"')
+        return replace(formula, responses=(Chain(response.arguments[0], (("==", success),)),)), data
+    return formula, data.assign(**{name: np.where(factor.codes < 0, np.nan, factor.codes)})
 
 
 def _check_informative(family: Family, responses: Responses, label: str) -> None:
