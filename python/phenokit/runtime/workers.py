@@ -71,7 +71,7 @@ def _size(executor: Executor) -> int:
 
 
 class Threads(Workers):
-    """Python threads, which share the data and the core's own threads."""
+    """Python threads, which share the data."""
 
     def __init__(self, executor: ThreadPoolExecutor | None, task: Task, threads: int) -> None:
         super().__init__()
@@ -85,7 +85,7 @@ class Threads(Workers):
         return self._threads or os.cpu_count() or 1
 
     def vacancy(self) -> int:
-        # The core's threads are shared, so more pieces at once would only take more memory.
+        # Each piece uses every core, so more pieces at once would only take more memory.
         return self.lanes if len(self.running) < PIECES_A_WORKER else 0
 
     def submit(self, piece: range) -> Any:
