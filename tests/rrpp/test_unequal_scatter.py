@@ -46,6 +46,18 @@ def test_a_very_variable_group_does_not_hide_a_pair():
     assert "studentised" in repr(result)
 
 
+def test_groups_of_two_are_not_tested():
+    y, groups = np.random.default_rng(0).normal(size=(22, 5)), np.repeat(list("abc"), [10, 10, 2])
+    with pytest.warns(pk.DataWarning, match="'c' have fewer than 3"):
+        table = pk.lm("y ~ g", {"y": y, "g": groups}).disparity("g").table
+    assert table["p"].notna().tolist() == table["p_adjusted"].notna().tolist() == [1, 0, 0]
+    assert table["corrected"].notna().all()
+    fit = pk.lm("y ~ g", {"y": y[:4], "g": list("aabb")})
+    with pytest.raises(pk.InputError, match="equal_variance=True"):
+        fit.disparity("g")
+    assert fit.disparity("g", 0).table["corrected"].item() > 0
+
+
 def test_blocks_that_scatter_more_are_not_blamed_on_the_group_that_fills_them():
     block = np.repeat([0, 1, 0, 1], [20, 5, 5, 20])
     y = np.random.default_rng(0).normal(size=(50, 30)) * (1 + block[:, None])

@@ -9,7 +9,7 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Factor, Floats, Indices
-from phenokit.errors import InputError, listing
+from phenokit.errors import InputError, listing, warn
 from phenokit.resample import (
     Permutations,
     check_confidence,
@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 # DOUBT / df. Normal theory steadies a standard error only beyond FEW degrees of freedom. And a
 # variance that came out low hides its standard error, by the power SKEW of its shortfall.
 DOUBT, FEW, SKEW = 3, 3, 0.25
+# The two residuals of a group of two are equally long, and so show no variation.
+FEWEST = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,12 +121,15 @@ def _classical(
 
 
 def _check_comparable(units: Factor, means: Floats, blocks: Factor | None) -> None:
-    if (single := units.counts < 2).any():
-        raise InputError(
-            f"the groups {listing(np.array(units.labels)[single].tolist())} have one specimen or "
-            "subject each, so their variances have no standard error; drop them, or assume that "
-            "all groups scatter alike with equal_variance=True"
+    if (few := units.counts < FEWEST).any():
+        problem = (
+            f"the groups {listing(np.array(units.labels)[few].tolist())} have fewer than {FEWEST} "
+            "specimens or subjects, too few for the standard error of a variance"
         )
+        remedy = "to assume that all groups scatter alike, pass equal_variance=True"
+        if np.sum(~few) < 2:
+            raise InputError(f"{problem}; {remedy}")
+        warn(f"{problem}, so their pairs are not tested; {remedy}")
     if (still := means <= ROUNDING * means.max()).any():
         raise InputError(
             f"the groups {listing(np.array(units.labels)[still].tolist())} do not vary about the "
@@ -159,9 +164,15 @@ def _studentised(
     """Each pair's log ratio of variances over its standard error, in each draw, scaled so that the
     observed one is the difference in variance."""
     squares, units, blocks, schedule = _units(problem, groups, found.squares, permutations)
-    counts, df = units.counts, units.counts - 1
-    _check_comparable(units, units.means(squares[:, None])[:, 0], blocks)
-    variances, expected = _apart_from_blocks(squares, units, blocks)
+    counts, df = units.counts, np.maximum(units.counts - 1, 1)
+    plain = units.means(squares[:, None])[:, 0]
+    if permutations.n:
+        _check_comparable(units, plain, blocks)
+    variances, expected = _apart_from_blocks(squares, units, blocks if plain.all() else None)
+    first, second = np.triu_indices(len(counts), 1)
+    gaps = np.abs(variances[first] - variances[second])
+    if not permutations.n:
+        return gaps[None]
 
     # Relative to its group's mean, a square holds no difference that could hide another pair's.
     relative = squares / variances[units.codes]
@@ -184,7 +195,6 @@ def _studentised(
     steadied = np.maximum(1 - FEW / df, 0) * likeness * pooled / excess
     variation[1:] = np.maximum(variation[1:], steadied)
 
-    first, second = np.triu_indices(len(counts), 1)
     errors, logs = np.maximum(variation, ROUNDING) / counts, np.log(means)
     a, b, ratio = errors[:, first], errors[:, second], logs[:, first] - logs[:, second]
     shortfall = SKEW * np.clip(ratio, -1, 1) / (a + b)
@@ -193,10 +203,10 @@ def _studentised(
         error[0] += np.sum((found.calibration[:, first] - found.calibration[:, second]) ** 2, 0)
     # The logarithm of a mean is too low by half its variance.
     t = np.abs(ratio + (a - b) / 2) / np.sqrt(error)
-    gaps = np.abs(variances[first] - variances[second])
     even = gaps <= ROUNDING * variances[first]
     t[0, even] = 0
     scale = np.where(t[0] > 0, gaps, variances[first]) / np.where(t[0] > 0, t[0], error[0] ** -0.5)
+    t[1:, np.minimum(counts[first], counts[second]) < FEWEST] = np.nan
     return np.asarray(t * scale)
 
 
