@@ -103,6 +103,14 @@ def test_no_answer_depends_on_how_shapes_were_stored(name, errors):
     assert_allclose(*(fit.loglik for fit in fits), rtol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["float32", "six decimals"])
+def test_rounding_adds_no_eigenvalue_to_integration_or_signal(name):
+    tree = pk.simulate_tree(60, seed=0)
+    shapes = pk.Landmarks(STORED[name](aligned()), tree.tips)
+    assert len(pk.eigenvalue_variance(shapes).eigenvalues) == 8
+    assert len(pk.phylo_signal(shapes, tree, permutations=0).by_component) == 8
+
+
 def test_the_likelihood_of_dependent_traits_is_the_density_in_their_span():
     y = traits(3) @ [[1, 0, 0, 40], [0, 1, 0, 2], [0, 0, 0.01, 0]]
     fits = (pk.lm("y ~ g", {"y": x, "g": GROUPS}) for x in (y, pk.pca(y).scores))

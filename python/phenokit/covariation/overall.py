@@ -102,7 +102,8 @@ def eigenvalue_variance(
     n, columns = sample.values.shape
     if columns < 2 or n < 4:
         raise InputError(f"x needs at least 4 specimens and 2 variables; got {n} and {columns}")
-    eigenvalues = _core.principal_axes(sample.values)[2] / (n - 1)
+    rank = sample.space.rank(sample.deviations)
+    eigenvalues = _core.principal_axes(sample.values, rank)[2][:rank] / (n - 1)
     # A single eigenvalue is perfect integration, with the others zero.
     shares = np.append(eigenvalues / eigenvalues.sum(), [0] * (len(eigenvalues) == 1))
     q = len(shares)

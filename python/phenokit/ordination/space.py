@@ -12,6 +12,7 @@ from phenokit.data import Dataset, Floats, Ids, Indices, Observations, as_observ
 from phenokit.data.coordinates import columns_of_landmarks, coordinate_columns
 from phenokit.data.frames import is_pandas
 from phenokit.data.mistakes import refuse_row_numbers
+from phenokit.data.rank import dimensions
 from phenokit.data.variables import column_labels
 from phenokit.errors import InputError
 from phenokit.shape.alignment import Alignment
@@ -75,6 +76,10 @@ class Space:
     def at(self, deviations: Floats) -> Floats:
         """The specimens that lie these flat deviations from the centre."""
         return self.center + deviations.reshape(*deviations.shape[:-1], *self.center.shape)
+
+    def rank(self, deviations: Floats) -> int:
+        """How many dimensions the specimens at these deviations have, beyond their rounding."""
+        return max(len(dimensions(self.at(deviations), names=self.names)), 1)
 
     def deviations(self, new: Any) -> tuple[Floats, Ids | None]:
         """The flat deviations of new specimens, or of one, and their ids."""

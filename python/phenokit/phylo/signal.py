@@ -294,7 +294,10 @@ class PhyloSignal(_SignalTest):
 
     @cached_property
     def _principal(self) -> tuple[Floats, Floats, Floats]:
-        return _core.principal_axes(self._species.deviations)
+        deviations = self._species.deviations
+        rank = self._species.space.rank(deviations)
+        scores, axes, squares = _core.principal_axes(deviations, rank)
+        return scores, axes, squares[:rank]
 
     def _aligned_scores(self) -> Floats:
         scores = self._principal[0]
