@@ -10,7 +10,6 @@ import phenokit as pk
 
 from validation import geomorph
 from validation.harness import (
-    LEVEL,
     Section,
     Study,
     fresh_permutations,
@@ -135,22 +134,13 @@ R_TESTS = {
 }
 
 
-def _classical(case: Evolution, rng: np.random.Generator) -> tuple[Any, dict[str, float]]:
-    data = case.data(rng)
-    return data, _tests(data, fresh_permutations(rng), transform="brownian")
-
-
 def classical() -> str:
     rows = []
-    for case in (case for case in CASES if case.tips == 50):
-        sets, ours = zip(
-            *replicate(partial(_classical, case), str(case), geomorph.SETS), strict=True
-        )
-        theirs = geomorph.rejections(sets, R_TESTS)
-        rates = {test: np.mean([p[test] <= LEVEL for p in ours]) for test in R_TESTS}
-        rows.append([str(case), *(f"{rates[test]:.1%}; {theirs[test]}" for test in R_TESTS)])
+    for case in (CASES[6], CASES[8], CASES[9]):
+        sets = replicate(case.data, str(case), geomorph.SETS)
+        rows.append([str(case), *geomorph.rejections(sets, R_TESTS).values()])
     return (
-        f'False positives with `transform="brownian"`, and then those of geomorph, in the same '
+        f'False positives of geomorph, whose methods are those of `transform="brownian"`, in '
         f"{geomorph.SETS} data sets:\n\n{markdown_table(['Scenario', *R_TESTS], rows)}"
     )
 

@@ -26,7 +26,7 @@ from phenokit.shape.unaligned import Unaligned, superimposed
 from phenokit.significance import NullTest
 from phenokit.tree import Tree
 from phenokit.tree.covariance import TipCovariance
-from phenokit.tree.transforms import LAMBDA, Transform, as_pair
+from phenokit.tree.transforms import LAMBDA, Transform
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,11 +54,11 @@ class _SignalTest(NullTest):
         """
         species, seed = self._species, self._permutations.effective_seed
         spreads = np.sqrt(_core.principal_axes(species.deviations)[2])
-        transform = as_pair(species.fit(LAMBDA, species.deviations))
+        lengths, _ = species.tree.transformed_lengths(species.fit(LAMBDA, species.deviations))
         z = []
         for own in np.random.SeedSequence(seed % 2**64).generate_state(REPLICATES) >> 1:
-            values = species.tree.simulate(len(spreads), transform=transform, seed=int(own))
-            values = values.to_numpy()[species.tips] * spreads
+            unit = _core.simulate_brownian((species.tree.parents, lengths), len(spreads), int(own))
+            values = unit[species.tips] * spreads
             evolved = replace(species, deviations=values - values.mean(axis=0))
             z.append(self._repeated(_signal(evolved, replace(self._permutations, seed=int(own)))).z)
         return max(1.0, float(np.nanstd(z, ddof=1)))
