@@ -23,9 +23,14 @@ SLIDING: dict[str, tuple[np.ndarray, dict[str, Any]]] = {
 }
 
 
+def _sides(case: Scenario) -> np.ndarray:
+    """A cut along the long axis, across which superimposition induces most covariance."""
+    return shapes.template(case.shape, False)[0][:, 1] > 0
+
+
 def parts(case: Scenario, rng: np.random.Generator, effect: bool, draws: pk.Permutations) -> Any:
     aligned, _ = case.sample(rng, "integrated" if effect else None)
-    first, second = (np.flatnonzero(case.labels == code) for code in (0, 1))
+    first, second = (np.flatnonzero(_sides(case) == side) for side in (0, 1))
     blocks = {
         "PLS of two halves": (aligned[:, first], aligned[:, second]),
         "PLS of two quarters, as arrays": (
@@ -62,7 +67,7 @@ R_TESTS = {
 
 def _aligned(case: Scenario | str, rng: np.random.Generator) -> dict[str, Any]:
     if isinstance(case, Scenario):
-        aligned, modules = case.sample(rng)[0], case.labels
+        aligned, modules = case.sample(rng)[0], _sides(case)
     else:
         shape, sliding = SLIDING[case]
         aligned = pk.gpa(shape + rng.normal(0, 0.02, (40, *shape.shape)), **sliding)
@@ -81,9 +86,10 @@ def classical() -> str:
 
 SECTION = Section(
     "Parts of one alignment",
-    """The ellipse and its noise are those of the modules of landmarks. On the curve and the
-surface, 40 specimens have isotropic noise, and all points but the ends or corners slide by bending
-energy. For power, a factor with random loadings moves each half (modularity) or the whole
+    """The ellipse and its noise are those of the modules of landmarks; it is cut into its upper and
+lower half, and a quarter is every other landmark of a half. On the curve and the surface, 40
+specimens have isotropic noise, and all points but the ends or corners slide by bending energy.
+For power, a factor with random loadings moves each half (modularity) or the whole
 (integration and PLS).""",
     [
         *(Study(str(case), partial(parts, case)) for case in CASES),
