@@ -1,5 +1,7 @@
 """λ by default, and the other models of evolution, in every method that a tree whitens."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import phenokit as pk
@@ -81,6 +83,18 @@ def test_a_wrong_model_does_not_pass_for_covariation():
     results = [pk.integration(y, np.arange(60) < 30, **given) for y in traits]
     assert np.mean([result.p <= 0.05 for result in results]) < 0.2
     assert "signs of the tree's contrasts" in repr(results[0])
+
+
+def test_rates_of_groups_take_the_larger_p_of_two_models():
+    groups = np.isin(TREE.tips, TREE.clade(1)) + 2 * (np.arange(40) % 3 == 0)
+    for seed in range(4):
+        y = TREE.simulate(5, transform=("ou", 2), seed=seed)
+        rates = partial(pk.evolutionary_rates, y, TREE, groups, permutations=99)
+        default = rates()
+        each = [rates(transform=model) for model in (default.transform, "ou")]
+        assert default.statistic == each[0].statistic
+        assert default.p == max(x.p for x in each)
+        assert_allclose(default.pairwise["p"], np.maximum(*(x.pairwise["p"] for x in each)))
 
 
 def test_error_at_the_tips_does_not_pass_for_covariation():

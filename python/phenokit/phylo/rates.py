@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +19,7 @@ from phenokit.resample import (
     Permutations,
     as_permutations,
     describe_permutations,
+    p_values,
     pairwise_table,
     resampled,
 )
@@ -59,6 +62,8 @@ class EvolutionaryRates(NullTest):
     _names: tuple[str, ...]
     # One row a draw, the observed first, and one column a group or a module.
     _rates: Floats
+    # The same under Ornstein-Uhlenbeck, where the test allows for that model too.
+    _rival: Floats | None
     _transform: Transform | None
     _name = "Ratio of rates"
 
@@ -78,9 +83,7 @@ class EvolutionaryRates(NullTest):
     def pairwise(self) -> pd.DataFrame:
         """One row a pair, for the ratio of its greater rate: `statistic upper z p p_adjusted`."""
         check_pairs(len(self._names), len(self._rates) - 1)
-        first, second = (self._rates[:, side] for side in np.triu_indices(len(self._names), 1))
-        ratios = _ratio(np.maximum(first, second), np.minimum(first, second))
-        return pairwise_table(ratios, self._names)
+        return pairwise_table(_cautious(_pair_ratios, self._rates, self._rival), self._names)
 
     def plot_rates(self, ax: Axes | None = None) -> Axes:
         """Draw each rate, over the range that 95% of its values take when rates are equal."""
@@ -92,6 +95,8 @@ class EvolutionaryRates(NullTest):
         draws = describe_permutations(self.settings)
         if self.settings["null"] == "simulation":
             draws = draws.replace("permutations", "simulations")
+        if self._rival is not None:
+            draws += "; the larger P of this model and Ornstein-Uhlenbeck"
         rates = [
             f"{name} {rate:.4g}" for name, rate in zip(self._names, self._rates[0], strict=True)
         ]
@@ -106,6 +111,31 @@ class EvolutionaryRates(NullTest):
 def _ratio(greater: Floats, lesser: Floats) -> Floats:
     # A permutation can gather rows that are all exactly zero.
     return greater / np.maximum(lesser, 1e-100 * greater.max())
+
+
+def _pair_ratios(rates: Floats) -> Floats:
+    first, second = (rates[:, side] for side in np.triu_indices(rates.shape[1], 1))
+    return _ratio(np.maximum(first, second), np.minimum(first, second))
+
+
+def _greatest_ratio(rates: Floats) -> Floats:
+    return _ratio(rates.max(axis=1), rates.min(axis=1))[:, np.newaxis]
+
+
+def _cautious(measure: Callable[[Floats], Floats], rates: Floats, rival: Floats | None) -> Floats:
+    """Ratios in each draw, from whichever model gives the larger P.
+
+    The rival's are raised to the power that makes their first value the observed ratio.
+    """
+    own = measure(rates)
+    if rival is None:
+        return own
+    other = measure(rival)
+    logs = np.log(other) / np.log(other[0]).clip(1e-12) * np.log(own[0])
+    # A ratio near 1 under the rival would stretch its draws beyond any use.
+    raised = np.exp(np.minimum(logs, np.log(own.max(axis=0))))
+    raised[0] = own[0]
+    return np.where(p_values(other) > p_values(own), raised, own)
 
 
 def evolutionary_rates(
@@ -138,7 +168,8 @@ def evolutionary_rates(
     null : {"permutation", "simulation"}, optional
         By default, permutation for groups and simulation for modules. Whitened species are
         permuted among groups, or each species' rates among the modules. Simulation is of that
-        model, with equal rates and the variables' observed correlations.
+        model, with equal rates and the variables' observed correlations. Where λ is estimated,
+        groups are tested under Ornstein-Uhlenbeck too, and the larger P is kept.
     permutations : int or Permutations
         The number of draws, of either kind.
     unaligned : {"refuse", "align", "keep"}
@@ -172,8 +203,17 @@ def evolutionary_rates(
     still = [factor.labels[i] for i in np.flatnonzero(rates[0] <= 1e-20 * rates[0].max())]
     if still:
         raise InputError(f"nothing changes in {listing(still)}, so there is no ratio; leave it out")
+    rival = None
+    estimates_lambda = fitted is not None and fitted.estimated and fitted.model == "lambda"
+    if modules is None and estimates_lambda and permutations.n and not permutations.like_r:
+        # A pull towards an optimum makes a young clade look fast under any λ. Tips at zero distance
+        # rule that model out.
+        with suppress(InputError):
+            pulled = _whitened_residuals(species, species.fit("ou", species.deviations))
+            rival = _group_sums(species, *pulled, factor, null, permutations) / factor.counts
     return EvolutionaryRates(
-        null=_ratio(rates.max(axis=1), rates.min(axis=1)),
+        null=_cautious(_greatest_ratio, rates, rival)[:, 0],
+        _rival=rival,
         overall=float(sums[0].sum() / whitened.size),
         _subject=f"{len(factor.levels)} {kind}, from {species.describe()}",
         _names=factor.labels,
