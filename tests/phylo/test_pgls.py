@@ -221,7 +221,7 @@ def test_every_question_of_a_fit_has_the_answer_of_the_dense_covariance():
     ]:
         expected = ask(dense, draws)
         pd.testing.assert_frame_equal(ask(fit, draws), expected, rtol=1e-4)
-        assert ask(fit, 49).iloc[:, 0].tolist() == pytest.approx(expected.iloc[:, 0].tolist())
+        assert_allclose(ask(fit, 49).iloc[:, 0], ask(dense, 49).iloc[:, 0], rtol=1e-6)
 
 
 def test_an_estimated_transform_costs_a_parameter():

@@ -28,6 +28,7 @@ from phenokit.rrpp.prediction import Prediction, predict
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.studentised import is_classical
 from phenokit.rrpp.trajectories import Trajectories, trajectories
+from phenokit.tree.transforms import published_tables_note
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,7 +66,7 @@ class LinearModel(Result):
 
     @property
     def transform(self) -> tuple[str, float] | None:
-        """The tree's transform and its parameter, fixed or estimated, if there is one."""
+        """The tree's transform and its parameter; None under Brownian motion or without a tree."""
         transform = getattr(self._problem.whitening, "transform", None)
         return None if transform is None else (transform.model, transform.value)
 
@@ -194,7 +195,7 @@ class LinearModel(Result):
             Take all rows to be alike in dispersion, and use classical RRPP. `like_r` implies it.
             The default test is studentised, and holds its level when dispersions differ.
         """
-        title, draws = self._title("ANOVA"), as_permutations(permutations)
+        title, draws = self._titled("ANOVA", permutations)
         options = (error, randomize, statistic, effect, is_classical(equal_variance, draws))
         return analyse_variance(self._problem, title, self._type(type), draws, *options)
 
@@ -224,7 +225,7 @@ class LinearModel(Result):
         TermTests
             Its table has `df components statistic z p`.
         """
-        title, draws = self._title("MANOVA"), as_permutations(permutations)
+        title, draws = self._titled("MANOVA", permutations)
         options = (statistic, components, error, is_classical(equal_variance, draws))
         return manova(self._problem, title, self._type(type), draws, *options)
 
@@ -257,7 +258,7 @@ class LinearModel(Result):
         TermTests
             Its table has `statistic upper z p`.
         """
-        title, draws = self._title("Coefficient tests"), as_permutations(permutations)
+        title, draws = self._titled("Coefficient tests", permutations)
         classical = is_classical(equal_variance, draws)
         return coefficient_tests(self._problem, title, names, value, draws, statistic, classical)
 
@@ -293,7 +294,7 @@ class LinearModel(Result):
         ndarray of shape (rows, landmarks, dimensions), DataFrame or Prediction
             Shapes if the response was a shape, and else a frame; with `confidence`, a `Prediction`.
         """
-        title, draws = self._title("Prediction"), as_permutations(permutations)
+        title, draws = self._titled("Prediction", permutations)
         return predict(self._problem, title, new, confidence, draws)
 
     def pairwise(
@@ -331,7 +332,7 @@ class LinearModel(Result):
         equal_variance : bool
             As in `anova`.
         """
-        title, draws = self._title("Pairwise tests"), as_permutations(permutations)
+        title, draws = self._titled("Pairwise tests", permutations)
         factor = self._problem.factor(groups, "groups", modelled=statistic != "variance")
         classical = is_classical(equal_variance, draws)
         if statistic == "variance":
@@ -366,7 +367,7 @@ class LinearModel(Result):
             and takes estimated landmarks for observed ones. `like_r` implies it.
         """
         factor = None if groups is None else self._problem.factor(groups, "groups")
-        title, draws = self._title("Disparity"), as_permutations(permutations)
+        title, draws = self._titled("Disparity", permutations)
         classical = is_classical(equal_variance, draws)
         return disparity(self._problem, title, factor, partial, draws, confidence, classical)
 
@@ -391,7 +392,7 @@ class LinearModel(Result):
             response is itself a path, its number of points; coordinates of shape
             (rows, points, dimensions) need none.
         """
-        title, draws = self._title("Trajectories"), as_permutations(permutations)
+        title, draws = self._titled("Trajectories", permutations)
         options = (draws, confidence, is_classical(equal_variance, draws))
         return trajectories(self._problem, title, groups, points, self._null(null), *options)
 
@@ -415,7 +416,7 @@ class LinearModel(Result):
         permutations, equal_variance
             As in `anova`.
         """
-        title, draws = self._title("Allometry"), as_permutations(permutations)
+        title, draws = self._titled("Allometry", permutations)
         classical = is_classical(equal_variance, draws)
         return allometry(self._problem, title, size, groups, draws, classical)
 
@@ -442,6 +443,12 @@ class LinearModel(Result):
 
     def _type(self, type: object) -> int:
         return as_type((2 if self._problem.subjects else 1) if type is None else type)
+
+    def _titled(self, analysis: str, permutations: int | Permutations) -> tuple[str, Permutations]:
+        """The heading of a test, and its draws."""
+        draws = as_permutations(permutations)
+        transform = getattr(self._problem.whitening, "transform", None)
+        return self._title(analysis) + published_tables_note(transform, draws.like_r), draws
 
     def _title(self, analysis: str) -> str:
         """The heading of a result: the model, and all that its reader must know of the data."""

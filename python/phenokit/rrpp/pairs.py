@@ -112,7 +112,7 @@ def _with_own_nulls(contrasts: Contrasts, measure: Measure) -> _PairDraws:
         if parts == 3 and each.shape[1] == 1:
             stratum = _centred_paths(stratum, int(measure[1]))
         if len(pairs):
-            values[:, positions], methods[positions] = randomised(stratum, pairs, statistic)
+            values[:, positions], methods[positions] = randomised(stratum, pairs, statistic, 1)
             among = positions.tolist() if number else []
     untested = np.isnan(values[0, :, 0])
     if untested.all() and contrasts.given_null is None:

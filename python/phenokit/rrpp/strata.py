@@ -20,6 +20,7 @@ from phenokit.formula.terms import contains, term_label
 from phenokit.resample import Permutations
 from phenokit.rrpp.absorbed import columns_of
 from phenokit.rrpp.explained import varying_within, within
+from phenokit.rrpp.fitted_tree import FittedTree
 from phenokit.rrpp.hypotheses import Hypothesis, TermTest
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import Solution, sum_of_squares
@@ -126,6 +127,7 @@ class Stratum:
     ids: Ids | None
     rows: Indices
     columns: Indices
+    tree: FittedTree | None = None
 
     @classmethod
     def of_rows(
@@ -134,7 +136,7 @@ class Stratum:
         """A solution of the problem's rows, drawn within the user's blocks and `within` those."""
         draws = replace(permutations, blocks=problem.blocks(permutations, within))
         rows, columns = np.arange(problem.n), np.arange(len(solution.columns))
-        return cls(solution, draws, problem.ids, rows, columns)
+        return cls(solution, draws, problem.ids, rows, columns, FittedTree.of(problem))
 
     @property
     def blocks(self) -> Factor:

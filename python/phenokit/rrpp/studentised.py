@@ -101,13 +101,42 @@ def _row_variances(solution: Solution) -> Floats:
     return _core.row_variances(solution.basis, signs, None, squares, VARIANCE_FLOOR)
 
 
+def _with_larger_p(first: Floats, second: Floats) -> Floats:
+    """For each test, the draws that give the larger P."""
+    return np.where((p_values(first) >= p_values(second)).reshape(first.shape[1:]), first, second)
+
+
+def _allowing_for_tree(
+    stratum: Stratum, tests: _Tests, statistic: Statistic[_Tests], degree: int, values: Floats
+) -> Floats:
+    """The draws, widened for a model of evolution that may be wrong and whose λ is an estimate."""
+    tree, solution, draws = stratum.tree, stratum.solution, stratum.permutations
+    if tree is None or draws.n == 0:
+        return values
+    if draws.blocks is None:
+        rotated = tree.in_contrasts(solution)
+        sizes = _core.effective_sizes(rotated, tests, None).round(6)
+        if (chosen := np.flatnonzero(sizes >= FEW_ROWS)).size:
+            schedule = draws.schedule(len(stratum.rows), flips="rows")
+            own = _chosen(tests, chosen, rotated.rank)
+            found = statistic(rotated, own, _row_variances(rotated), schedule)
+            values[:, chosen] = _with_larger_p(values[:, chosen], found)
+    if isinstance(tests, Pairs):
+        effects = list(tests.pattern @ tests.tested[tests.members])
+    else:
+        effects = [test.term for test in tests]
+    factors = tree.inflation(solution, effects, _effective_variables(solution), draws.n)
+    return values * factors.reshape(*factors.shape, *(1,) * (values.ndim - 2)) ** (degree / 2)
+
+
 def randomised(
-    stratum: Stratum, tests: _Tests, statistic: Statistic[_Tests]
+    stratum: Stratum, tests: _Tests, statistic: Statistic[_Tests], degree: int = 2
 ) -> tuple[Floats, list[str]]:
     """The statistic in every draw, and how each test's rows were drawn.
 
     Where a test has both flips and permutations, the draws that give the larger P are kept. The
-    stratum's blocks must have been taken out, by `Stratum.within_blocks`.
+    stratum's blocks must have been taken out, by `Stratum.within_blocks`. The statistic grows as
+    the effect to the power `degree`.
     """
     solution, blocks = stratum.solution, stratum.permutations.blocks
     sizes = _core.effective_sizes(solution, tests, None)
@@ -142,11 +171,10 @@ def randomised(
         if values is None:
             values = np.full((len(found), len(tests), *found.shape[2:]), np.nan)
         if flips is None:
-            earlier = values[:, chosen]
-            larger = (p_values(earlier) >= p_values(found)).reshape(found.shape[1:])
-            found = np.where(larger, earlier, found)
+            found = _with_larger_p(values[:, chosen], found)
         values[:, chosen] = found
     assert values is not None
+    values = _allowing_for_tree(stratum, tests, statistic, degree, values)
     return values, np.where(permuted, np.where(flipped, BOTH, PERMUTED), FLIPPED).tolist()
 
 
