@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 import phenokit as pk
 import pytest
+import runs
 from capped import linux_only, run_capped
 from phenokit.cli import main
 from phenokit.io.folders import RECORD
-from phenokit.runtime import paths
+from phenokit.runtime import distribute, paths
 
 TABLE = pd.DataFrame({"mass": [1.5]})
 SKULLS = pk.Landmarks(np.random.default_rng(0).normal(size=(3, 4, 3)), ["a", "b", "c"])
@@ -226,19 +227,18 @@ def test_a_locked_file_is_waited_for_and_then_named(tmp_path, lock, monkeypatch)
     [("os.replace", 1), ("os.replace", 7), ("zipfile.ZipFile", 7), ("os.replace", 10**9)],
 )
 def test_a_locked_checkpoint_does_not_end_the_run(tmp_path, lock, monkeypatch, name, times):
-    fit = pk.lm("y ~ g", {"y": np.arange(30.0) % 7, "g": list("abc") * 10})
     path, brief = tmp_path / "run.npz", times < 100
     if not brief:
         monkeypatch.setattr(paths, "LOCK_SECONDS", 0)
     with pk.options(checkpoint=path):
-        fit.anova(permutations=19)
+        distribute(runs.squares, 20)
     outcome = nullcontext() if brief else pytest.warns(pk.DataWarning, match="lacks the latest")
     with outcome, pk.options(checkpoint=path):
-        fit.anova(permutations=19)
+        distribute(runs.squares, 20)
         lock(times, name)
-        table = fit.anova(permutations=99).table
+        rows = distribute(runs.squares, 100)
     monkeypatch.undo()
-    assert table.equals(fit.anova(permutations=99).table)
+    assert np.array_equal(rows, runs.squares(0, 100))
     with np.load(path) as archive:
         kept = sorted(len(archive[run]) for run in archive if run != "manifest.json")
     assert kept == [20, 100][: 1 + brief]
