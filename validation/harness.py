@@ -14,6 +14,7 @@ import phenokit as pk
 LEVEL = 0.05
 SUSPECT = 0.07
 NULL_SETS, CONFIRMING_SETS, POWER_SETS = 1000, 5000, 200
+R_SETS = 300
 PERMUTATIONS = 99
 
 Trial = Callable[[np.random.Generator, bool, pk.Permutations], Mapping[str, float]]
@@ -41,7 +42,7 @@ class Section:
     studies: Sequence[Study]
     extra: Callable[[], str] | None = None
     beside_r: bool = False
-    """Whether the same data sets are tested with `like_r` too, for two more columns."""
+    """Whether the scenarios are run with `like_r` too, for two more columns."""
 
 
 def _one(function: Callable[[np.random.Generator], Any], key: int, number: int) -> Any:
@@ -86,7 +87,7 @@ def render(section: Section) -> tuple[str, list[str]]:
         rates, power = rejections(study, False, NULL_SETS), rejections(study, True, POWER_SETS)
         suspects = [test for test, rate in rates.items() if study.valid and rate > SUSPECT]
         confirmed = rejections(study, False, CONFIRMING_SETS) if suspects else {}
-        runs = [(False, NULL_SETS), (True, POWER_SETS)] * section.beside_r
+        runs = [(False, R_SETS), (True, POWER_SETS)] * section.beside_r
         of_r = [rejections(study, effect, sets, True) for effect, sets in runs]
         for test, rate in rates.items():
             shown = f"{rate:.1%}" + ("" if study.valid else " (assumptions broken)")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import phenokit as pk
 
-from validation.harness import Section, Study, fresh_permutations, markdown_table, replicate
+from validation.harness import R_SETS, Section, Study, fresh_permutations, markdown_table, replicate
 
 
 @dataclass(frozen=True)
@@ -195,8 +195,8 @@ SECTION = Section(
     "The first group's SD is the stated multiple of the others'. Unless a scenario says otherwise, "
     "there are 20 normal variables with variances 1/*j*. Skewed ones are exponential. Sizes count "
     "the specimens in each cell of a trajectory, and the subjects of `subjects=` and `error=`. "
-    "R's columns are from the same data sets under `like_r=True`, which draws RRPP's permutations "
-    "from RRPP's nulls; with `subjects=` and `error=` they are our classical test's.",
+    f"R's columns are from `like_r=True`, which draws RRPP's permutations from RRPP's nulls, on "
+    f"{R_SETS} null data sets; with `subjects=` and `error=` they are our classical test's.",
     [
         *_studies(means, lambda x: True),
         *_studies(slopes, lambda x: min(x.sizes) > 3),

@@ -14,12 +14,12 @@ DRAWS = pk.Permutations(39, seed=3)
 
 
 def variances_of(y, projection):
-    """Hartley, Rao and Kiefer's estimates, with a slight ridge and a floor."""
+    """Hartley, Rao and Kiefer's estimates, with a slight ridge, and no less than HC2's."""
     left = np.eye(len(y)) - projection
     squares, kept = np.sum((left @ y) ** 2, axis=1), np.diag(left)
     start = squares / kept
     step = np.linalg.solve(left**2 + 1e-3 * np.diag(kept**2), squares - left**2 @ start)
-    return np.maximum(start + step, 0.2 * start)
+    return np.maximum(start + step, start)
 
 
 def flips(n, draws=DRAWS, of="rows"):
@@ -160,7 +160,7 @@ def test_row_variances_solve_their_equations(seed, absorbed):
     vectors = np.linalg.qr(x - means @ x)[0].T
     projection = means + vectors.T @ vectors
     squares, codes = np.sum((y - projection @ y) ** 2, axis=1), levels.astype(np.uint32)
-    found = _core.row_variances(vectors, np.ones(3), codes if absorbed else None, squares, 0.2)
+    found = _core.row_variances(vectors, np.ones(3), codes if absorbed else None, squares, 1.0)
     assert_allclose(found, variances_of(y, projection), rtol=1e-3, atol=1e-3)
 
 

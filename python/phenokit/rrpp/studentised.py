@@ -35,7 +35,8 @@ MOST_BLOCKS = 200
 """if the blocks are few enough for each to have a column."""
 SMALL_BLOCK = 5
 """Flipping the rows of smaller blocks singly is too liberal to stand alone."""
-VARIANCE_FLOOR = 0.2
+VARIANCE_FLOOR = 1.0
+"""The unbiased variance of a row of high leverage is so noisy that a low one would mislead."""
 
 FLIPPED, PERMUTED, BOTH = "flipped", "permuted", "both"
 
