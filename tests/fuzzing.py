@@ -133,7 +133,8 @@ def workbook_parts():
     book.active["A3"] = 44000
     book.save(stream)
     with zipfile.ZipFile(stream) as archive:
-        return {x: archive.read(x) for x in archive.namelist() if not re.search("theme|Props", x)}
+        names = [x for x in archive.namelist() if not re.search("theme|Props", x)]
+        return {x: archive.read(x).replace(b"<v />", b"<v>2</v>") for x in names}
 
 
 def workbook(rng):

@@ -15,8 +15,12 @@ from phenokit.cli.classify import classify
 from phenokit.cli.gam import gam
 from phenokit.cli.glm import glm
 from phenokit.cli.landmarks import convert, gpa
+from phenokit.cli.messages import in_options
 from phenokit.cli.report import report
 from phenokit.errors import InputError
+
+# A model can find that a table needed these.
+_READ_EARLIER = {"dates": "--dates", "text": "--text"}
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -64,7 +68,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             _report("error", error.format_message())
             status = error.exit_code
         except InputError as error:
-            _report("error", error)
+            _report("error", in_options(error, _READ_EARLIER))
             status = 1
         except MemoryError as error:
             _report("error", f"out of memory: {error}" if str(error) else "out of memory")

@@ -4,17 +4,19 @@ from typing import Any
 
 import click
 
+from phenokit.cli.messages import naming_options
 from phenokit.cli.options import FILE, mirrored_option, together
 from phenokit.cli.reading import landmark_options, read_landmarks
 from phenokit.cli.running import running_options
 from phenokit.cli.script import Name, Script
+from phenokit.cli.tables import read_table, table_options
 from phenokit.cli.trees import read_tree, rooting_options, transform_option
 from phenokit.errors import InputError
 from phenokit.io.landmarks import files_of
 from phenokit.shape.alignment import is_aligned
 
 analysis_options = together(
-    click.option("-d", "--data", type=FILE, help="A CSV, TSV or XLSX table, one row a specimen."),
+    click.option("-d", "--data", type=FILE, help="A text file or a workbook, one row a specimen."),
     click.option("-f", "--formula", required=True, help='Such as "shape ~ log(size) * species".'),
     click.option("--on", "--id", "on", metavar="COLUMN", help="The table's ids.  [default: id]"),
     click.option(
@@ -38,7 +40,8 @@ analysis_options = together(
     click.option("--estimate-missing", is_flag=True, help="Fill in missing landmarks by spline."),
     mirrored_option,
     running_options,
-    landmark_options,
+    table_options(),
+    landmark_options("landmark-"),
 )
 
 
@@ -68,11 +71,12 @@ def _table(script: Script, given: dict[str, Any]) -> Name:
         raise InputError("give a landmark file, a table with --data, or both")
     if given["exclude"] or given["estimate_missing"]:
         raise InputError("--exclude and --estimate-missing apply to a landmark file; give one")
-    return script.call("data", "pk.read_table", given["data"], id=given["on"])
+    read_table(given["data"], given, script, "data", id=given["on"])
+    return Name("data")
 
 
 def _shapes(script: Script, given: dict[str, Any]) -> Name:
-    read_landmarks(given["landmarks"], given, script)
+    read_landmarks(given["landmarks"], given, script, "landmark-")
     points = Name("landmarks")
     if given["exclude"]:
         script.call("landmarks", "landmarks.drop", list(given["exclude"]))
@@ -92,5 +96,6 @@ def _shapes(script: Script, given: dict[str, Any]) -> Name:
         )
     if given["data"] is None:
         return aligned
-    table = script.call("table", "pk.read_table", given["data"])
-    return script.call("data", "aligned.join", table, on=given["on"])
+    read_table(given["data"], given, script)
+    with naming_options({"on": "--on", "id_column": "--id-column", "text": "--text"}):
+        return script.call("data", "aligned.join", Name("table"), on=given["on"])

@@ -12,6 +12,7 @@ import numpy as np
 import phenokit as pk
 from phenokit.cli import output
 from phenokit.cli.options import FILE, id_option, result_options, threads_option
+from phenokit.cli.tables import new_sheet_option, read_new_rows, read_table, table_options
 from phenokit.data.ids import id_text
 from phenokit.errors import InputError, listing, warn
 from phenokit.io.tables import find_column
@@ -77,12 +78,14 @@ class Predictions(Result):
     "--common-covariance/--separate-covariance", default=None, help="genda  [default: common]"
 )
 @click.option("--row-effects", is_flag=True, default=None, help="genda")
+@table_options("--missing")
+@new_sheet_option
 @result_options
 @threads_option
 def classify(
     table: Path, predict: Path | None, figure: Path | None, destination: Path | None, **given: Any
 ) -> None:
-    """Learn the classes in TABLE, a CSV, TSV or XLSX file, from its other columns.
+    """Learn the classes in TABLE, a text file or a workbook, from its other columns.
 
     genda suits correlated columns of mixed types, and multida very many, of which few matter.
 
@@ -92,7 +95,7 @@ def classify(
     """
     output.check_outputs([destination, figure], [table, predict])
     output.check_figure(figure)
-    data = _read(table, given["id_column"])
+    data = _by_id(read_table(table, given, id=given["id_column"]))
     columns = list(data.columns)
     target, *dropped = (columns[find_column(columns, x)] for x in (given["target"], *given["drop"]))
     x = _features(data.drop(columns=[target, *dropped]))
@@ -104,7 +107,7 @@ def classify(
             wrong = _held_out_mistakes(model, x, y, given["cv"], given["seed"])
             notes.append(_errors(f"{given['cv']}-fold cross-validation", wrong))
         if predict is not None:
-            new = _read(predict, given["id_column"])
+            new = _by_id(read_new_rows(predict, given, id=given["id_column"]))
             if x.index.name in new.columns:
                 new = new.set_index(x.index.name)
             result = Predictions(
@@ -120,10 +123,9 @@ def classify(
         click.echo("\n" * in_text + "\n".join(notes), err=not in_text)
 
 
-def _read(path: Path, id_column: str | None) -> pd.DataFrame:
-    data = pk.read_table(path, id_column)
+def _by_id(data: pd.DataFrame) -> pd.DataFrame:
     named = [name for name in data.columns if name.casefold() == "id"]
-    return data.set_index(named[0]) if named and id_column is None else data
+    return data.set_index(named[0]) if named and data.index.name is None else data
 
 
 def _features(x: pd.DataFrame) -> pd.DataFrame:

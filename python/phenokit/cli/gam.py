@@ -10,6 +10,13 @@ import phenokit as pk
 from phenokit.cli import output
 from phenokit.cli.options import FILE, regression_options, result_options, threads_option
 from phenokit.cli.script import Script
+from phenokit.cli.tables import (
+    new_sheet_option,
+    read_new_rows,
+    read_side_table,
+    read_table,
+    table_options,
+)
 from phenokit.cli.trees import read_tree, rooting_options
 from phenokit.data import as_dataset
 from phenokit.errors import InputError
@@ -46,9 +53,12 @@ def _penalties(
     from phenokit.regression.gam.labels import check_numbers
     from phenokit.regression.gam.recipe import field_levels, tip_variable
 
-    found: dict[str, Any] = {name: pk.read_table(path) for name, path in given["penalty"].items()}
+    found: dict[str, Any] = {
+        name: read_side_table(path, given) for name, path in given["penalty"].items()
+    }
     found |= {
-        name: pk.neighbour_graph(pk.read_table(path)) for name, path in given["neighbours"].items()
+        name: pk.neighbour_graph(read_side_table(path, given))
+        for name, path in given["neighbours"].items()
     }
     parsed = parse_formula(formula, list(data), smooths=True)
     levels = {
@@ -95,11 +105,13 @@ def _penalties(
 @click.option("--unconditional", is_flag=True, help="Widen bands for the uncertain smoothness.")
 @click.option("--leave-out", metavar="COLUMN", help="Cross-validate over its levels instead.")
 @click.option("--forecast", metavar="COLUMN", help="Cross-validate over its later values instead.")
+@table_options("--missing")
+@new_sheet_option
 @result_options
 @click.option("--species-figure", type=FILE, help="Save each species' trend beside the tree.")
 @threads_option
 def gam(table: Path, formula: str, destination: Path | None, **given: Any) -> None:
-    """Fit a generalised additive model to TABLE, a CSV, TSV or XLSX file.
+    """Fit a generalised additive model to TABLE, a text file or a workbook.
 
     A numeric variable with bs="mrf" follows a random walk over its values in TABLE and --new.
 
@@ -123,8 +135,9 @@ def gam(table: Path, formula: str, destination: Path | None, **given: Any) -> No
         output.check_figure(path)
     if given["new"] and not given["predictions"]:
         raise click.UsageError("--new needs --predictions, the file to write")
-    data, wide = pk.read_table(table, given["id_column"]), {"unconditional": given["unconditional"]}
-    new = pk.read_table(given["new"]) if given["new"] else None
+    data = read_table(table, given, id=given["id_column"])
+    wide = {"unconditional": given["unconditional"]}
+    new = read_new_rows(given["new"], given) if given["new"] else None
     script = Script()
     read_tree(script, given)
     penalties = _penalties(formula, data, new, script.get("tree"), given)

@@ -8,6 +8,7 @@ import click
 import phenokit as pk
 from phenokit.cli import output
 from phenokit.cli.options import FILE, regression_options, result_options, threads_option
+from phenokit.cli.tables import read_table, table_options
 from phenokit.errors import InputError
 from phenokit.family import as_family
 from phenokit.formula import parse_formula
@@ -27,12 +28,13 @@ from phenokit.formula import parse_formula
 @click.option(
     "--anova", type=click.Choice(["1", "2", "3"]), help="Give this type of deviance table instead."
 )
+@table_options("--missing")
 @result_options
 @threads_option
 def glm(
     table: Path, formula: str, figure: Path | None, destination: Path | None, **given: Any
 ) -> None:
-    """Fit a generalised linear model to TABLE, a CSV, TSV or XLSX file, and check it.
+    """Fit a generalised linear model to TABLE, a text file or a workbook, and check it.
 
     \b
     phenokit glm plants.csv --formula "fronds ~ diameter" --family negative_binomial
@@ -53,7 +55,7 @@ def glm(
     if given["reml"]:
         model, options = pk.lmm, _linear_options(options)
     with pk.options(threads=given["threads"]):
-        fit = model(formula, pk.read_table(table, given["id_column"]), **options)
+        fit = model(formula, read_table(table, given, id=given["id_column"]), **options)
         result = fit.anova(int(given["anova"])) if given["anova"] else fit
         diagnosis = output.diagnosis_of(fit) if given["diagnose"] else None
         if figure is not None:

@@ -34,7 +34,7 @@ def _write(landmarks: Any, format: str | None, destination: Path | None) -> None
     "-o", "--output", "destination", type=click.Path(path_type=Path), help="Or - to print."
 )
 @_FORMAT
-@landmark_options
+@landmark_options()
 def convert(paths: tuple[str, ...], destination: Path | None, **given: Any) -> None:
     """Write LANDMARKS, which are files, a folder or a pattern, in another format.
 
@@ -70,7 +70,7 @@ def convert(paths: tuple[str, ...], destination: Path | None, **given: Any) -> N
 @mirrored_option
 @figure_option
 @threads_option
-@landmark_options
+@landmark_options()
 def gpa(
     paths: tuple[str, ...], destination: Path | None, figure: Path | None, **given: Any
 ) -> None:

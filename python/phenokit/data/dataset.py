@@ -10,6 +10,7 @@ import numpy as np
 
 from phenokit.data.arrays import Indices
 from phenokit.data.frames import (
+    as_native,
     by_row_numbers,
     columns_of,
     has_row_numbers,
@@ -18,6 +19,7 @@ from phenokit.data.frames import (
     is_frame,
 )
 from phenokit.data.ids import Ids, as_ids, check_unique, match_ids
+from phenokit.data.quantities import as_quantity
 from phenokit.data.selection import positions
 from phenokit.data.square import recognise_distances
 from phenokit.data.variables import in_order_of, split_ids
@@ -55,7 +57,9 @@ class Dataset:
         *,
         withheld: Mapping[str, str] | None = None,
     ) -> None:
-        variables = {k: recognise_distances(value, repr(k)) for k, value in variables.items()}
+        variables = {
+            k: recognise_distances(as_native(value), repr(k)) for k, value in variables.items()
+        }
         split = {str(name): split_ids(value, repr(name)) for name, value in variables.items()}
         named = (split[str(k)][1] for k, x in variables.items() if not has_row_numbers(x))
         ids = next((own for own in named if own is not None), None) if ids is None else ids
@@ -110,6 +114,10 @@ class Dataset:
         if name not in self._variables:
             raise unknown("column", name, self._variables)
         return self._variables[name]
+
+    def quantity(self, name: str) -> Any:
+        """As `array`, but with dates as days since 1970 and percentages as shares."""
+        return as_quantity(self.array(name), repr(name))
 
     def column_names(self, name: str) -> tuple[str, ...] | None:
         """The labels of a matrix variable that was given as a frame."""
@@ -188,10 +196,11 @@ class Dataset:
 
         Parameters
         ----------
-        table : pandas or polars frame, dict or Dataset
+        table : pandas, polars or Arrow frame, dict or Dataset
         on : str, optional
             The table's column of ids. By default its index, or its column called `id`.
         """
+        table = as_native(table)
         other = as_dataset(table) if on is None or not is_frame(table) else _by_index(table)
         if self._ids is None:
             raise InputError("the specimens have no ids to join on; give them ids first")
@@ -255,7 +264,7 @@ def _by_index(frame: Any) -> Dataset:
 
 
 def as_dataset(data: Any) -> Dataset:
-    """Accept a Dataset, an alignment, a pandas or polars frame, or a dict of arrays.
+    """Accept a Dataset, an alignment, a pandas, polars or Arrow frame, or a dict of arrays.
 
     Rows get ids from a pandas index, or else from a column called `id` that tells them apart.
     """
@@ -263,15 +272,15 @@ def as_dataset(data: Any) -> Dataset:
         return data
     if hasattr(data, "to_dataset"):
         return data.to_dataset()
-    if is_frame(data):
+    if is_frame(data := as_native(data)):
         dataset = _by_index(data)
         if dataset.own_ids is None and (key := id_column(dataset._variables)) is not None:
             return dataset.with_ids(dataset.array(key))
         return dataset
     if not isinstance(data, Mapping):
         raise InputError(
-            "data must be a pandas or polars frame, a dict of arrays, a Dataset or an Alignment; "
-            f"got {type(data).__name__}"
+            "data must be a pandas, polars or Arrow frame, a dict of arrays, a Dataset or an "
+            f"Alignment; got {type(data).__name__}"
         )
     named_id = {str(name): data[name] for name in data if str(name).casefold() == "id"}
     columns = {name: split_ids(values, name)[0] for name, values in named_id.items()}

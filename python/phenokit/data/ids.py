@@ -1,9 +1,10 @@
 """Specimen ids: comparing, matching and ordering them.
 
 An id is text or a number. Text equals only the same text, so `01` is not `1`. A number equals the
-text that spells it, and also a padded spelling (`007`) where only one id could be meant.
+text that spells it, and also a padded spelling (`007`, `1.10`) where only one id could be meant.
 """
 
+import datetime
 import re
 import unicodedata
 from collections import Counter
@@ -19,6 +20,7 @@ from phenokit.errors import InputError, listing, nearest
 Ids = tuple[Any, ...]
 
 _SHOWN = 8
+_FRACTION = re.compile(r"\d{1,12}\.\d{1,12}", re.ASCII)
 _PATH_AND_EXTENSION = re.compile(r"^.*[\\/]|\.[a-z][a-z0-9]{1,4}$")
 _SEPARATORS_AND_PADDING = re.compile(r"[\W_]+|(?<!\d)0+(?=\d)")
 
@@ -30,6 +32,10 @@ def id_text(label: Any) -> str:
         return label.strip() if label.isascii() else unicodedata.normalize("NFC", label.strip())
     if isinstance(label, float | np.floating) and float(label).is_integer():
         return str(int(label))
+    if isinstance(label, np.datetime64):
+        label = label.astype("M8[us]").item()
+    if isinstance(label, datetime.datetime):
+        return str(label).removesuffix(" 00:00:00")
     return str(label).strip()
 
 
@@ -44,6 +50,8 @@ def id_texts(ids: Iterable[Any]) -> list[str]:
 
 def as_ids(labels: Iterable[Any]) -> Ids:
     """Ids as a tuple of plain Python values."""
+    if isinstance(labels, np.ndarray) and labels.dtype.kind == "M":
+        labels = labels.astype("M8[us]")  # In finer units, NumPy would list integers.
     return tuple(labels.tolist() if hasattr(labels, "tolist") else labels)
 
 
@@ -58,13 +66,21 @@ def check_unique(ids: Iterable[Any], name: str) -> None:
         )
 
 
-def _comparable(ids: Sequence[Any], others: Sequence[Any]) -> list[str]:
+def comparable(ids: Sequence[Any], others: Sequence[Any]) -> list[str]:
     """The text of `ids`, with a number spelt as `others` pad it where that is unambiguous."""
     texts = id_texts(ids)
     spellings: dict[str, set[str]] = {}
     for other in others:
         if isinstance(other, str) and other.strip().isdecimal():
             spellings.setdefault(other.strip().lstrip("0") or "0", set()).add(other.strip())
+        elif isinstance(other, str) and _FRACTION.fullmatch(other.strip()):
+            spellings.setdefault(id_text(float(other)), set()).add(other.strip())
+    for label, text in zip(ids, texts, strict=True):
+        if len(spellings.get(text, ())) > 1 and "." in text and not isinstance(label, str):
+            raise InputError(
+                f"the number {text} may stand for any of {listing(sorted(spellings[text]))}; "
+                "keep such codes as text, by reading the table with text=[...]"
+            )
     padded = {number: found.pop() for number, found in spellings.items() if len(found) == 1}
     return [
         text if isinstance(label, str) else padded.get(text, text)
@@ -106,7 +122,7 @@ def match_ids(
     if len(position) < len(offered):
         check_unique(available, names[1])
     if len({*map(type, wanted), *map(type, available)}) > 1:
-        keys, offered = _comparable(wanted, available), _comparable(available, wanted)
+        keys, offered = comparable(wanted, available), comparable(available, wanted)
         position = dict(zip(offered, range(len(offered)), strict=True))
     rows = np.fromiter(map(position.get, keys, repeat(-1)), np.int64, len(keys))
     if (rows >= 0).all() and (allow_spare or len(set(keys)) == len(offered)):

@@ -13,6 +13,7 @@ import numpy as np
 
 from phenokit.data import Dataset, Factor, Floats, Indices, as_dataset, as_factor, as_floats
 from phenokit.data.frames import is_pandas
+from phenokit.data.quantities import as_quantity
 from phenokit.errors import InputError, unknown
 from phenokit.formula import Columns, Design
 from phenokit.formula.frame import is_missing
@@ -124,7 +125,7 @@ class Grid:
                     aliases[label] = name
         self.values: dict[str, Any] = {}
         for name in (name for design in designs for name in design.formula.predictor_columns):
-            values = data.array(name)
+            values = data.array(name) if name in aliases.values() else data.quantity(name)
             if name in aliases.values() or values.dtype.kind not in "iuf":
                 self.factors[name] = as_factor(values, repr(name))
                 self.values[name] = np.array(self.factors[name].levels, object)
@@ -138,7 +139,9 @@ class Grid:
             name, values = self.column(given), np.atleast_1d(np.asarray(values, object))
             if not len(values):
                 raise InputError(f"at= gives no value for {given!r}")
-            self.values[name] = values if name in self.factors else as_floats(values, repr(given))
+            if name not in self.factors:
+                values = as_floats(as_quantity(values, repr(given)), repr(given))
+            self.values[name] = values
 
     def column(self, name: str) -> str:
         """The predictor's column of that name, or behind a factor such as `C(x)`."""

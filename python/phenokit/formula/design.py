@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 
 from phenokit import _core
 from phenokit.data import Dataset, Factor, Floats, Indices, as_factor, as_floats, check_finite
+from phenokit.data.ids import comparable
+from phenokit.data.quantities import as_quantity, refuse_quantities
 from phenokit.data.square import Distances
 from phenokit.data.variables import column_labels
 from phenokit.errors import InputError, listing, nearest, unknown
@@ -54,6 +56,7 @@ def _check_factor(label: str, factor: Factor, declared: bool) -> None:
             f"{label!r} looks numeric but holds text, such as {listing(odd or factor.labels, 3)}; "
             f"convert it to numbers, or write C({label}) for a factor"
         )
+    refuse_quantities(label, factor.labels)
     factor.check_spellings(label)
 
 
@@ -78,6 +81,7 @@ class Design:
         variables: dict[str, Factor | Floats] = {}
         codings, suffixes = {}, {}
         for label, value in _evaluate(formula, data, learnt):
+            value = as_quantity(value, repr(label))
             if isinstance(value, Coded) or value.dtype.kind not in "iuf":
                 declared = isinstance(value, Coded) or hasattr(value, "categories")
                 variables[label] = factor = _as_factor(label, value).complete(repr(label), data.ids)
@@ -252,7 +256,7 @@ class Design:
                 new = _as_factor(label, value).complete(repr(label), data.ids)
                 variables[label] = Factor(_known_levels(label, new, known)[new.codes], known.levels)
                 continue
-            variables[label] = matrix = _as_matrix(label, value, data)
+            variables[label] = matrix = _as_matrix(label, as_quantity(value, repr(label)), data)
             if matrix.shape[1] != known.shape[1]:
                 raise InputError(f"{label!r} needs {known.shape[1]} columns; got {matrix.shape[1]}")
         return variables
@@ -308,7 +312,7 @@ def _evaluate(formula: Formula, data: Dataset, learnt: dict[str, Any]) -> Iterat
         if not isinstance(value, Coded):
             if np.ndim(value) == 0:
                 raise InputError(f"{label} is a constant, not a variable; remove it")
-            if value.dtype.kind in "mMc" and not hasattr(value, "categories"):
+            if value.dtype.kind == "c" and not hasattr(value, "categories"):
                 raise InputError(
                     f"{label!r} is of type {value.dtype}; make it numeric, or write C({label})"
                 )
@@ -337,11 +341,15 @@ def _as_matrix(label: str, value: Any, data: Dataset) -> Floats:
 
 def _known_levels(label: str, new: Factor, known: Factor) -> Indices:
     position = {level: code for code, level in enumerate(known.labels)}
-    for level in new.labels:
+    labels = (
+        comparable(new.levels, known.levels) if isinstance(known.levels[0], str) else new.labels
+    )
+    labels = [own if isinstance(own, str) else x for own, x in zip(new.levels, labels, strict=True)]
+    for level in labels:
         if level not in position:
             guess = nearest(level, position)
             raise InputError(
                 f"{label!r} has the level {level!r}, which the fit has not seen; "
                 + (f"did you mean {guess!r}?" if guess else f"its levels are {listing(position)}")
             )
-    return np.array([position[level] for level in new.labels], np.int64)
+    return np.array([position[level] for level in labels], np.int64)

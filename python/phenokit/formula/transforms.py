@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from phenokit.data import Dataset, Factor, Floats, as_factor, as_floats, match_ids
+from phenokit.data.quantities import as_quantity
 from phenokit.data.square import Distances
 from phenokit.errors import InputError, listing
 from phenokit.formula.codings import Polynomials
@@ -134,6 +135,7 @@ class Evaluator:
             )
         if isinstance(value, Coded) or hasattr(value, "categories"):
             raise InputError(f"{node} is a factor, but a number is needed here")
+        value = as_quantity(np.array(value) if isinstance(value, str) else value, repr(str(node)))
         return as_floats(value, repr(str(node))).reshape(np.shape(value))
 
     def _factor(self, node: Node, value: Any) -> Factor:
@@ -149,6 +151,9 @@ class Evaluator:
         sides = [(node, self(node)) for node in (chain.first, operand)]
         if operator in ("==", "!=") and any(_is_text(value) for _, value in sides):
             return text_codes(*(self._factor(*side) for side in sides))
+        sides = [
+            (x, as_quantity(np.array(v) if isinstance(v, str) else v, str(x))) for x, v in sides
+        ]
         if any(_is_text(value) for _, value in sides):
             raise InputError(f"{chain} needs numbers; compare text and factors with == or !=")
         return [self._as_numbers(*side) for side in sides]

@@ -1,38 +1,47 @@
-"""Giving a table's columns their types, without losing text or guessing at numbers."""
+"""Step 3 of reading a table: each column's type, without losing text or guessing at numbers."""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from phenokit.data import Floats, Indices
-from phenokit.errors import InputError, check_choice, warn
-from phenokit.io.grid import Grid, is_number
-from phenokit.io.texts import TextColumn, cleaned
+from phenokit.data.dates import DATES, is_date, read_dates
+from phenokit.errors import InputError, warn
+from phenokit.io.grid import Grid
+from phenokit.io.spellings import (
+    COMMA,
+    DECIMAL,
+    LONG,
+    MARK,
+    MEASURED,
+    MISSING_TEXT,
+    NOT_WHOLE,
+    NUMBER,
+    PLAIN_DIGITS,
+    POINT,
+    STORED,
+    TRAILING_ZERO,
+    WORD,
+    AmbiguousNumberError,
+    are_codes,
+    as_number,
+    doubt,
+    is_missing_number,
+    is_number,
+    is_numeric,
+    read_numbers,
+    readings,
+)
+from phenokit.io.texts import TextColumn, all_cleaned, cleaned
 
-_MISSING_TEXT = {"", "NA", "N/A", "n/a", "#N/A", "NaN", "<NA>"}
-_MISSING_NUMBER = {"", "na", "n/a", "n.a.", "nan", "<na>", "null", "none", "?", ".", "-", "–", "—"}
-_MISSING_NUMBER |= {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
-_SPACES = r"[ \u00a0\u202f\u2009'’]"
-
-
-def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:
-    whole = rf"(\d+|[1-9]\d{{0,2}}(({grouping}|{_SPACES})\d{{3}})+)"
-    return re.compile(rf"[-+]?({whole}({decimal}\d*)?|{decimal}\d+)([eE][-+]?\d+)?", re.ASCII)
-
-
-_SPELLINGS = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
-_INTEGERS, _NUMBERS, _TEXT, _MARKED = range(4)
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
 _FRACTION = re.compile(r"-?\d*[.,]\d+")
 _IDENTIFIER = re.compile(r"0\d+|\d{16,}")
-
-
-def _as_number(cell: str) -> str:
-    return cleaned(cell).replace("−", "-")
+_DITTO = {'"', "''", "〃", "″", "”", "“", "„", '-"-'}
 
 
 def _without_zeros(cells: list[str]) -> list[str] | None:
@@ -42,159 +51,186 @@ def _without_zeros(cells: list[str]) -> list[str] | None:
 
 
 def _texts(cells: list[str]) -> list[str]:
-    if whole := _without_zeros(cells):
-        return whole
-    joined = "".join(cells)
-    if joined.isascii() and not any(mark in joined for mark in " \t\n'="):
-        return cells
-    text_of = {cell: cleaned(cell) for cell in set(cells)}
-    return [text_of[cell] for cell in cells]
+    return _without_zeros(cells) or all_cleaned(cells)
 
 
-def _marks(cells: Collection[str]) -> set[str]:
-    """The decimal marks under which all `cells` are numbers."""
-    return {mark for mark, number in _SPELLINGS.items() if all(map(number.fullmatch, cells))}
-
-
-def is_missing_number(cell: str) -> bool:
-    return cell.strip().casefold() in _MISSING_NUMBER
-
-
-def _present(cells: Sequence[str]) -> set[str]:
-    texts = (_as_number(cell) for cell in set(cells))
-    return {text for text in texts if text.casefold() not in _MISSING_NUMBER}
+def _present(cells: Iterable[str]) -> set[str]:
+    return {text for text in map(as_number, set(cells)) if not is_missing_number(text)}
 
 
 class Columns:
     """The columns of a grid, as numbers where they are numbers."""
 
-    def __init__(
-        self, grid: Grid, decimal: str | None = None, missing: Collection[Any] | None = None
-    ) -> None:
-        check_choice("decimal", decimal, [None, ".", ","])
-        self.names = [cleaned(name) for name in grid.header]
+    def __init__(self, grid: Grid) -> None:
+        self.names = all_cleaned(grid.header)
         self.lines, self._grid = grid.lines, grid
-        self._separator, self._decimal = grid.separator, decimal
-        self._codes = {str(code) for code in missing or ()}
-        self._missing_text = _MISSING_TEXT if missing is None else {"", *self._codes}
-        self._watched = {"true", "false", *_MISSING_TEXT, *self._codes}
+        self._decimal, self._codes = grid.reading.decimal, grid.reading.codes
+        self._missing_text = MISSING_TEXT if grid.reading.missing is None else {"", *self._codes}
         # One row a column.
-        self._plain, self._kinds = grid.cells.numbers(
-            grid.rows, grid.columns, False, [*_MISSING_NUMBER]
-        )
-        if _MARKED in self._kinds:
-            instead = _TEXT if self._has_decimal_commas else _NUMBERS
-            self._kinds = [instead if kind == _MARKED else kind for kind in self._kinds]
-        for code in filter(is_number, self._codes):
-            coded = self._plain == float(code.replace(",", ".").replace("−", "-"))
-            self._plain[coded] = np.nan
-            for column in np.flatnonzero(coded.any(axis=1)):
-                self._kinds[column] = max(self._kinds[column], _NUMBERS)
+        self._plain, self._seen = grid.numbers[0], list(grid.numbers[1])
+        self._stored = dict(grid.words)
+        self._coded = [
+            float(as_number(code).replace(",", ".")) for code in filter(is_number, self._codes)
+        ]
+        if self._coded:
+            coded = np.isin(self._plain, self._coded)
+            self._plain = np.where(coded, np.nan, self._plain)
+            for column in np.flatnonzero(coded.any(axis=1)).tolist():
+                self._seen[column] |= NOT_WHOLE
+        self._filled_in: dict[int, list[str]] = {}
+        for column, words in grid.words.items():
+            is_id = self.names[column].casefold() in ("id", "specimen")
+            if not is_id and (marks := _DITTO & words.notable.keys()):
+                self._fill_in(column, min(words.notable[mark][0] for mark in marks))
+
+    def _fill_in(self, column: int, first: int) -> None:
+        """Give ditto marks the value above them. In a first row, the mark stands for inches."""
+        if first:
+            cells = self._grid.column(column)
+            for row in range(first, len(cells)):
+                cells[row] = cells[row - 1] if cells[row] in _DITTO else cells[row]
+            self._filled_in[column], self._stored[column] = cells, TextColumn.of(cells)
+            warn(
+                f"line {self.lines[first]}, column {self.names[column] or column + 1!r}: "
+                "ditto marks were read as the value above them"
+            )
 
     def cells(self, column: int, limit: int | None = None) -> list[str]:
         """A column as it stands, without the caller's codes for missing values."""
-        cells = self._grid.column(column, limit)
+        filled_in = self._filled_in.get(column)
+        cells = filled_in[:limit] if filled_in else self._grid.column(column, limit)
         return ["" if cell in self._codes else cell for cell in cells] if self._codes else cells
+
+    def place(self, column: int, cell: str) -> str:
+        """Where a cell first occurs in a column."""
+        texts = [as_number(text) for text in self.cells(column)]
+        line = self.lines[texts.index(cell.translate(PLAIN_DIGITS))]
+        return f"line {line}, column {self.names[column] or column + 1!r}"
+
+    def _starts_with_numbers(self, column: int) -> bool:
+        sample = map(as_number, self.cells(column, 20))
+        return all(
+            is_numeric(x) or is_missing_number(x) or x.lower().endswith("inf") for x in sample
+        )
 
     @cached_property
     def _evident_marks(self) -> set[str]:
         """The decimal marks of the columns that can be read in only one way."""
-        columns = range(min(len(self.names), 500))
-        found = (_marks(_present(self.cells(column, 200))) for column in columns)
-        return {mark for marks in found if len(marks) == 1 for mark in marks}
+        kinds = {seen & (WORD | POINT | COMMA | DECIMAL) for seen in self._seen}
+        marks = {mark for mark, bit in ((".", POINT), (",", COMMA)) if bit | DECIMAL in kinds}
+        for column in filter(self._starts_with_numbers, list(self._grid.words)[:500]):
+            fitting = {".", ","}.intersection(*map(readings, _present(self.cells(column, 200))))
+            marks |= fitting if len(fitting) == 1 else set()
+        return marks
+
+    def _usual_mark(self, cell: str) -> str | None:
+        """The decimal mark by which the rest of the file reads a cell such as `1,234`, if any."""
+        evident, separator = self._evident_marks, self._grid.separator
+        if "." in cell:
+            return None if "," in evident and (separator != "," or "." not in evident) else "."
+        if len(evident) == 1:
+            return next(iter(evident))
+        return "," if not evident and separator == ";" else None
 
     @cached_property
-    def _has_decimal_commas(self) -> bool:
-        others = (self.cells(i, 200) for i, kind in enumerate(self._kinds[:500]) if kind == _TEXT)
-        return any("," in "".join(cells) and _marks(_present(cells)) == {","} for cells in others)
+    def _settled(self) -> set[int]:
+        """What is seen in most columns of a wide table, and needs no closer look."""
+        measured = NUMBER | NOT_WHOLE | POINT | DECIMAL | MEASURED
+        points = () if self._decimal == "," else (measured, measured | TRAILING_ZERO)
+        return {NUMBER, NUMBER | NOT_WHOLE, *points}
 
-    @cached_property
-    def _points_in_doubt(self) -> bool:
-        """Whether 1.234 may be in thousands, because other columns have decimal commas."""
-        if self._decimal is not None or self._separator not in (";", "\t"):
-            return self._decimal == ","
-        return self._has_decimal_commas
+    def _is_plain(self, column: int) -> bool:
+        """Whether the core's numbers stand: one decimal mark, which is no thousands mark."""
+        seen = self._seen[column]
+        marks = seen & (POINT | COMMA)
+        if seen & WORD or seen & (MARK | NUMBER) == MARK or (seen & LONG and not marks):
+            return False
+        if not marks:
+            return True
+        if marks == POINT | COMMA or (seen & STORED and not seen & DECIMAL):
+            return False
+        mark = "." if marks == POINT else ","
+        if self._decimal or seen & DECIMAL:
+            return self._decimal in (None, mark)
+        if self._usual_mark(mark) != mark:
+            return False
+        if mark not in self._evident_marks and self._grid.separator != ",":
+            self._check_against_whole_numbers(column, mark)
+        return True
 
-    @cached_property
-    def _commas_are_decimal(self) -> bool:
-        """Whether 1,234 is a fraction."""
-        if self._decimal is not None:
-            return self._decimal == ","
-        return self._evident_marks == {","} or (not self._evident_marks and self._separator == ";")
+    def _check_against_whole_numbers(self, column: int, mark: str) -> None:
+        """Beside 987 and 650, the cell `1.234` is more likely in thousands."""
+        values = np.abs(self._plain[column])
+        whole, fractions = values[values % 1 == 0], values[values % 1 > 0]
+        if len(whole) and len(fractions) and np.median(whole) > 30 * np.median(fractions):
+            cell = next(cell for cell in map(as_number, self.cells(column)) if mark in cell)
+            raise self._located(column, doubt(cell))
 
-    @cached_property
-    def _with_commas(self) -> dict[int, Floats]:
-        """The columns that are plain numbers once the comma is their decimal mark."""
-        grid, columns = self._grid, [i for i, kind in enumerate(self._kinds) if kind == _TEXT]
-        positions = [grid.columns[column] for column in columns]
-        values, kinds = grid.cells.numbers(grid.rows, positions, True, [*_MISSING_NUMBER])
-        return {columns[i]: values[i] for i, kind in enumerate(kinds) if kind != _TEXT}
-
-    def _mark(self, column: int, present: set[str]) -> str | None:
-        """The decimal mark of a column; None if it does not hold numbers."""
-        marks = _marks(present)
-        if self._decimal is not None:
-            return self._decimal if self._decimal in marks else None
-        if len(marks) < 2:
-            return next(iter(marks), None)
-        doubtful = next((cell for cell in sorted(present) if "," in cell or "." in cell), None)
-        evident = self._evident_marks
-        if doubtful is None or evident == {"."} or ("." in doubtful and not evident):
-            return "."
-        if "," in doubtful and self._commas_are_decimal:
-            return ","
-        raise InputError(
-            f"{self.place(column, doubtful)}: {doubtful!r} may be a decimal or in thousands; "
-            "say which mark is the decimal one, with decimal='.' or decimal=','"
+    def _located(self, column: int, error: AmbiguousNumberError) -> InputError:
+        cell, remedy = error.args
+        return InputError(
+            f"{self.place(column, cell)}: {cell!r} may be a decimal or in thousands; {remedy}"
         )
 
-    def place(self, column: int, cell: str) -> str:
-        """Where a cell first occurs in a column."""
-        texts = [_as_number(text) for text in self.cells(column)]
-        line = self.lines[texts.index(cell.replace("−", "-"))]
-        return f"line {line}, column {self.names[column] or column + 1!r}"
+    def _holds_codes(self, column: int) -> bool:
+        """Whether numbers would merge or respell cells such as `1.1` and `1.10`."""
+        if self._seen[column] & (TRAILING_ZERO | MEASURED) != TRAILING_ZERO:
+            return False
+        return are_codes(_present(self.cells(column)), len(self.lines), self.names[column])
 
     def blocks(self, columns: Iterable[int]) -> list[tuple[list[int], Any]]:
         """Those of `columns` that are plain numbers, by type, with one row a column."""
-        columns, blocks = list(columns), []
-        for kind in (_INTEGERS,) if self._points_in_doubt else (_INTEGERS, _NUMBERS):
-            if chosen := [column for column in columns if self._kinds[column] == kind]:
-                adjacent = chosen[-1] - chosen[0] == len(chosen) - 1
-                values = self._plain[slice(chosen[0], chosen[-1] + 1) if adjacent else chosen]
-                blocks.append((chosen, values.astype(np.int64) if kind == _INTEGERS else values))
+        chosen: dict[bool, list[int]] = {False: [], True: []}
+        for column in columns:
+            seen = self._seen[column]
+            if seen in self._settled or (self._is_plain(column) and not self._holds_codes(column)):
+                chosen[not seen & NOT_WHOLE].append(column)
+        blocks = []
+        for whole, own in chosen.items():
+            if own:
+                adjacent = own[-1] - own[0] == len(own) - 1
+                values = self._plain[slice(own[0], own[-1] + 1) if adjacent else own]
+                blocks.append((own, values.astype(np.int64) if whole else values))
         return blocks
 
     def numbers(self, column: int, *, padded: bool = False) -> Any:
-        """Integers or floats; None if a cell is neither or, unless `padded`, is like `007`."""
-        kind, plain = self._kinds[column], self._plain[column]
-        if kind == _INTEGERS:
-            return plain.astype(np.int64)
-        if kind == _NUMBERS and (not self._points_in_doubt or np.isnan(plain).all()):
-            return plain
-        sample = _present(self.cells(column, 20))
-        if not (marks := _marks(sample)):
+        """Integers or floats; None if a cell is neither or, unless `padded`, a code like `007`."""
+        if not padded and self._holds_codes(column):
             return None
-        commas = (
-            "," in marks and "," in "".join(sample) and self._decimal != "." and not self._codes
-        )
-        if commas and column in self._with_commas and (marks == {","} or self._commas_are_decimal):
-            return self._with_commas[column]
-        cells = self.cells(column)
-        present = _present(cells)
-        if not present or (not padded and any(map(_IDENTIFIER.fullmatch, present))):
+        if self._is_plain(column):
+            plain = self._plain[column]
+            return plain if self._seen[column] & NOT_WHOLE else plain.astype(np.int64)
+        return self._spelt_numbers(column, padded) if self._starts_with_numbers(column) else None
+
+    def _spelt_numbers(self, column: int, padded: bool) -> Any:
+        """Numbers with thousands marks, per cent signs or differing decimal marks."""
+        stored, cells = self._grid.stored(column), self.cells(column)
+        is_text = np.isnan(stored)
+        text_of = {cell: as_number(cell) for cell in set(np.array(cells, object)[is_text])}
+        present = _present(text_of.values())
+        if (not present and is_text.all()) or (
+            not padded and any(map(_IDENTIFIER.fullmatch, present))
+        ):
             return None
-        if (mark := self._mark(column, present)) is None:
+        others = stored[~is_text & ~np.isin(stored, self._coded)]
+        infinite = {x: float(x) for x in present if x.lower() in ("inf", "-inf", "+inf")}
+        try:
+            value = read_numbers(present - infinite.keys(), others, self._decimal, self._usual_mark)
+        except AmbiguousNumberError as error:
+            raise self._located(column, error) from None
+        if value is None:
             return None
-        grouping = re.compile(f"{_SPACES}|[{',' if mark == '.' else '.'}]")
-        value = {cell: float(grouping.sub("", cell).replace(",", ".")) for cell in present}
-        values = np.array([value.get(_as_number(cell), np.nan) for cell in cells])
-        whole = not np.isnan(values).any() and not re.search(f"[{mark}eE]", "".join(present))
-        return values.astype(np.int64) if whole and np.abs(values).max() < 2**53 else values
+        value |= infinite
+        values = np.where(is_text, [value.get(text_of.get(x, ""), np.nan) for x in cells], stored)
+        values[np.isin(values, self._coded)] = np.nan
+        whole = (np.abs(values) < 2**53).all() and not (values % 1).any()
+        whole = whole and not any(re.search(r"[eE%]|[.,](\d{0,2}|\d{4,})$", x) for x in present)
+        return values.astype(np.int64) if whole else values
 
     def coordinates(self, columns: Iterable[int]) -> Floats:
         """Columns that must hold finite numbers, or NaN where they are empty, side by side."""
         columns = list(columns)
-        if not self._points_in_doubt and all(self._kinds[column] != _TEXT for column in columns):
+        if all(self._seen[i] in self._settled or self._is_plain(i) for i in columns):
             values = np.ascontiguousarray(self._plain[columns].T)
             if not np.isinf(values).any():
                 return values
@@ -205,7 +241,8 @@ class Columns:
         if values is None and not _present(self.cells(column)):
             return np.full(len(self.lines), np.nan)
         if values is None or np.isinf(values).any():
-            cell = self.stray(column) or cleaned(self.cells(column)[np.argmax(np.isinf(values))])
+            row = 0 if values is None else int(np.argmax(np.isinf(values)))
+            cell = self.stray(column) or cleaned(self.cells(column)[row])
             raise InputError(
                 f"{self.place(column, cell)}: expected a finite number, found {cell!r}; "
                 "correct it, or write NA"
@@ -214,27 +251,20 @@ class Columns:
 
     def stray(self, column: int) -> str:
         """The first cell that keeps a column from being numbers."""
-        present = _present(self.cells(column))
-        fits = {mark: set(filter(number.fullmatch, present)) for mark, number in _SPELLINGS.items()}
-        odd = present - fits[self._decimal or max(fits, key=lambda mark: len(fits[mark]))]
-        texts = (_as_number(cell) for cell in self.cells(column))
-        return next((text for text in texts if text in odd), "")
+        found = {cell: readings(cell) for cell in _present(self.cells(column))}
+        odd = {cell for cell, own in found.items() if not own}
+        odd = odd or {cell for cell, own in found.items() if self._decimal not in (None, *own)}
+        odd = odd or {cell for cell in found if cell.endswith("%")}
+        return next((text for text in map(as_number, self.cells(column)) if text in odd), "")
 
     def texts(self, column: int) -> list[str]:
         """Each cell's text, with whole numbers that were all saved as `1.0` spelt as `1`."""
         return _texts(self.cells(column))
 
-    @cached_property
-    def _stored(self) -> dict[int, TextColumn]:
-        """The columns of words, read together."""
-        words = [i for i, kind in enumerate(self._kinds) if kind == _TEXT]
-        words = [i for i in words if not any(map(is_number, self._grid.column(i, 1)))]
-        return dict(zip(words, TextColumn.among(self._grid, words, self._watched), strict=True))
-
     def stored(self, column: int) -> TextColumn:
         """Which cells of a column are the same as they stand."""
         if column not in self._stored:
-            (self._stored[column],) = TextColumn.among(self._grid, [column], self._watched)
+            (self._stored[column],) = self._grid.texts([column])
         return self._stored[column]
 
     def _words(self, column: int) -> TextColumn:
@@ -267,7 +297,7 @@ class Columns:
     def integer_ids(self, column: int) -> Indices | None:
         """A column as integers, if they spell the same as its text."""
         plain = self._plain[column]
-        if self._kinds[column] == _INTEGERS and not np.signbit(plain[plain == 0]).any():
+        if self._seen[column] & ~STORED == NUMBER and not np.signbit(plain[plain == 0]).any():
             return plain.astype(np.int64)
         if not all(map(_INTEGER.fullmatch, _texts(self.cells(column, 20)))):
             return None
@@ -283,10 +313,32 @@ class Columns:
             raise self._empty(column)
         return words.for_pandas(missing)
 
+    def as_text(self, column: int) -> Any:
+        """For pandas: text, whatever it spells."""
+        return self._words(column).for_pandas(self._missing_text)
+
+    def dates(self, column: int) -> Any:
+        """Dates, with NaT where they are missing; None unless they can be read in just one way."""
+        sample = (cell for cell in self.cells(column, 20) if not is_missing_number(cell))
+        if not is_date(cleaned(next(sample, "2000-01-01"))):
+            return None
+        words = self._words(column)
+        rows, texts = words.first_cells()
+        if gaps := {x for x in words.notable if is_missing_number(x) or x in self._codes}:
+            rows = rows[[text not in gaps for text in texts]]
+            texts = [text for text in texts if text not in gaps]
+        if (found := read_dates(texts, self._grid.reading.dates)) is None:
+            return None
+        dates = np.full(len(self.lines), "NaT", DATES)
+        dates[rows] = found
+        return dates[words.firsts]
+
     def values(self, column: int, *, for_pandas: bool = False) -> Any:
-        """Numbers, booleans, or text with None where it is missing."""
+        """Numbers, booleans, or text with None where it is missing; `for_pandas`, also dates."""
         if (numbers := self.numbers(column)) is not None:
             return numbers
+        if for_pandas and (dates := self.dates(column)) is not None:
+            return dates
         words, missing = self._words(column), self._missing_text
         levels = words.notable.keys()
         if words.all_notable and all(

@@ -11,8 +11,8 @@ import numpy as np
 from phenokit.data import Floats
 from phenokit.errors import InputError, listing
 from phenokit.io.codes import strays
-from phenokit.io.columns import Columns, is_missing_number
-from phenokit.io.grid import Grid, is_number
+from phenokit.io.columns import Columns
+from phenokit.io.grid import Grid
 from phenokit.io.headers import (
     LANDMARK,
     SPECIMEN,
@@ -27,6 +27,7 @@ from phenokit.io.headers import (
 )
 from phenokit.io.long_tables import read_long, read_slicer_table
 from phenokit.io.request import NotLandmarksError, Request
+from phenokit.io.spellings import is_missing_number, is_number
 from phenokit.io.tables import find_column, name_columns
 from phenokit.shape.alignment import LOST_SIZE
 from phenokit.shape.landmarks import Landmarks, centroid_sizes
@@ -100,7 +101,7 @@ def _demand_dims(request: Request) -> None:
 
 def _headless(grid: Grid, request: Request) -> Landmarks:
     """Bare numbers, perhaps after a name: one specimen if the rows are short enough."""
-    columns = Columns(grid.headless(), request.decimal)
+    columns = Columns(grid.headless())
     first, width = columns.texts(0), len(columns.names)
     counts = first == [str(row + 1) for row in range(len(first))] and len(first) > 2
     odd_one = request.n_dims is not None and width % request.n_dims == 1
@@ -146,7 +147,7 @@ def _across(columns: Columns, layout: Layout, request: Request) -> Landmarks:
 
 
 def _headed(grid: Grid, request: Request) -> Landmarks | None:
-    columns = Columns(grid, request.decimal)
+    columns = Columns(grid)
     layout = wide_layout(columns.names, request.labels)
     if len(layout) < 2 and (axes := axis_columns(columns.names)):
         return read_long(columns, axes, request)

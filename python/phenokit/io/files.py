@@ -15,6 +15,7 @@ from phenokit.runtime.paths import atomic_write as atomic_write
 # Deflate reaches 1,000 to 1; tables stay far below this.
 MAX_EXPANSION = 200
 MIN_EXPANDED_LIMIT = 100_000_000
+_NAME_IT = "save it as UTF-8, or name its encoding, as in encoding='cp1250'"
 
 
 @contextmanager
@@ -55,17 +56,36 @@ def read_bytes(path: PathLike) -> bytes:
         raise InputError(f"cannot be read: {getattr(error, 'strerror', None) or error}") from None
 
 
-def as_utf8(content: bytes) -> bytes:
-    """Text in UTF-8, UTF-16 or Windows-1252 as UTF-8, with its line endings as they are."""
+def _recognised(content: bytes, remedy: str) -> bytes:
     from charset_normalizer import from_bytes
 
     encodings = ["utf_8", "utf_16", "cp1252"]
     # Columns of numbers look like noise to it, so no level of noise may rule an encoding out.
     found = from_bytes(content, cp_isolation=encodings, threshold=1e9, preemptive_behaviour=False)
     if not found:
-        raise InputError("it is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+        raise InputError(f"it is not text in UTF-8, UTF-16 or Windows-1252; {remedy}")
     match = min(found, key=lambda match: encodings.index(match.encoding))
-    text = content if match.encoding == "utf_8" else str(match).encode()
+    return content if match.encoding == "utf_8" else str(match).encode()
+
+
+def _decoded(content: bytes, encoding: str) -> bytes:
+    try:
+        return content.decode(encoding).encode()
+    except (LookupError, TypeError):
+        raise InputError(
+            f"there is no encoding {encoding!r}; give one such as encoding='cp1250'"
+        ) from None
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InputError(f"line {line} is not text in {encoding}; give another encoding=") from None
+
+
+def as_utf8(content: bytes, encoding: str | None = None, remedy: str = _NAME_IT) -> bytes:
+    """Text as UTF-8, with its line endings as they are.
+
+    Without an `encoding`, it must be in UTF-8, UTF-16 or Windows-1252.
+    """
+    text = _recognised(content, remedy) if encoding is None else _decoded(content, encoding)
     if marks := re.match(rb"(?:\xef\xbb\xbf)++", text):  # Of byte order.
         text = text[marks.end() :]
     if not text or text.isspace():
@@ -75,7 +95,7 @@ def as_utf8(content: bytes) -> bytes:
 
 def decode(content: bytes) -> str:
     """The text of a file's content."""
-    return as_utf8(content).decode()
+    return as_utf8(content, remedy="save it as UTF-8").decode()
 
 
 def read_text(path: PathLike) -> str:

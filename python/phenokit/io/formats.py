@@ -24,7 +24,7 @@ _SIZE = re.compile(
 
 def _read_table(text: bytes, request: Request) -> Landmarks:
     try:
-        grid = text_grid(text)
+        grid = text_grid(text, request.reading)
     except InputError as error:
         raise NotLandmarksError(
             f"{error} (it was read as a table, being in no other format)"
@@ -88,10 +88,12 @@ def read_content(content: bytes, format: str | None, request: Request) -> tuple[
     """The format of a file, unless it is given, and its landmarks."""
     if is_workbook(content):
         format = "table"
-        landmarks = read_grid_landmarks(workbook_grid(content, request.sheet), request)
+        landmarks = read_grid_landmarks(workbook_grid(content, request.reading), request)
     else:
         # The first line of a binary Amira file is text, and says so.
-        text = as_utf8(content[:40] if b" BINARY" in content[:40] else content)
+        text = as_utf8(
+            content[:40] if b" BINARY" in content[:40] else content, request.reading.encoding
+        )
         format = format or _recognised(text)
         if format == "table":
             landmarks = _read_table(text, request)

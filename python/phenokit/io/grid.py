@@ -1,39 +1,29 @@
-"""Finding the table in a file's cells: its separator, its header and its rows."""
+"""Step 2 of reading a table: finding it among the cells, apart from titles, notes and totals."""
 
 from __future__ import annotations
 
-import csv
-import io
-import math
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from phenokit._core import Cells
-from phenokit.data import Indices
-from phenokit.errors import InputError, warn
+from phenokit._core import Cells, Workbook
+from phenokit.data import Floats, Indices
+from phenokit.errors import InputError
+from phenokit.io.delimited import cells_of, text_cells
+from phenokit.io.heading import Heading, find_heading, is_usual_name, pattern_of
+from phenokit.io.reading import Reading
+from phenokit.io.spellings import MISSING_NUMBER, MISSING_TEXT, WORD, is_missing_number, is_number
+from phenokit.io.summaries import SUMMARY_WORDS, summary_rows
+from phenokit.io.texts import TextColumn
 
-# What a spreadsheet would take for a formula, unless an apostrophe stands before it.
-FORMULA = re.compile(r"'*[=+\-@\t\r]")
-
-_NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
-_UNIT = re.compile(r"(?!(na|nan|n/a|#.*|null|none|inf|[?.])$)[^\d\s]{1,10}[23]?", re.IGNORECASE)
-_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
-_SEPARATORS = "\t;,| "
-_SAMPLE_ROWS = 50
-# Of a wide table, a few rows show the separator.
-_WIDE_SAMPLE_ROWS, _WIDE_SAMPLE_BYTES = 10, 1 << 20
 _MAX_PADDING = 100
-
-
-def cells_of(rows: Iterable[Sequence[str]]) -> Cells:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL).writerows(rows)
-    return Cells(text.getvalue().encode(), ",")
+_WATCHED = ["true", "false", Workbook.UNCALCULATED, *MISSING_TEXT, *SUMMARY_WORDS]
+_REMARK = re.compile(r"(?i)(notes?|source|n\.?b\.?):|[*†] ?[a-z]+ |(\S+ ){6}")
+_HASHED_ID = re.compile(r"#\s?\d\S*|#\w*\d\w*")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +36,11 @@ class Grid:
     columns: list[int]
     lines: Indices
     separator: str
-    header_row: int = 0
+    header_row: int | None = 0
     header_line: int = 1
+    reading: Reading = field(default_factory=Reading)
+    header_in_doubt: bool = False
+    """The header is of numbers, and may as well be the first record."""
 
     @classmethod
     def of(cls, header: list[str], rows: Sequence[Sequence[str]], line: int) -> Grid:
@@ -59,182 +52,180 @@ class Grid:
     def column(self, column: int, limit: int | None = None) -> list[str]:
         return self.cells.column(self.rows[:limit], self.columns[column])
 
+    def stored(self, column: int) -> Floats:
+        """The numbers that a workbook stores in a column, and NaN for its other cells."""
+        return self.cells.stored(self.rows, self.columns[column])
+
+    @cached_property
+    def numbers(self) -> tuple[Floats, list[int]]:
+        """The cells as plain numbers, one row a column, and what was seen in each column."""
+        return self.cells.numbers(self.rows, self.columns, [*MISSING_NUMBER])
+
+    @cached_property
+    def words(self) -> dict[int, TextColumn]:
+        """The columns that are not plain numbers."""
+        columns = [column for column, seen in enumerate(self.numbers[1]) if seen & WORD]
+        return dict(zip(columns, self.texts(columns), strict=True))
+
+    def texts(self, columns: list[int]) -> list[TextColumn]:
+        positions, watched = [self.columns[i] for i in columns], [*_WATCHED, *self.reading.codes]
+        return TextColumn.among(self.cells, self.rows, positions, watched) if columns else []
+
+    def without(self, rows: list[int]) -> Grid:
+        if not rows:
+            return self
+        return replace(self, rows=np.delete(self.rows, rows), lines=np.delete(self.lines, rows))
+
     def headless(self) -> Grid:
-        """The same cells, with the header taken as a row."""
+        """The same cells, with any header taken as a row."""
+        if self.header_row is None:
+            return self
         rows, lines = np.append(self.header_row, self.rows), np.append(self.header_line, self.lines)
-        return replace(self, header=[""] * len(self.header), rows=rows, lines=lines)
+        return replace(
+            self, header=[""] * len(self.header), rows=rows, lines=lines, header_row=None
+        )
 
     def transposed(self) -> Grid:
         rows = [[name, *self.column(i)] for i, name in enumerate(self.header)]
         turned = Grid.of(["id", *rows[0][1:]], rows[1:], self.header_line)
-        return replace(turned, separator=self.separator)
+        return replace(turned, separator=self.separator, reading=self.reading)
 
 
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell.strip()) is not None
-
-
-def filled_count(cells: list[str]) -> int:
-    return sum(1 for cell in cells if cell.strip())
-
-
-def _sample(text: bytes) -> bytes:
-    """The first lines that hold anything."""
-    lines: list[bytes] = []
-    size = 0
-    for line in io.BytesIO(text):
-        lines += filter(None, line.splitlines())
-        size += len(line)
-        if len(lines) >= (2 * _SAMPLE_ROWS if size < _WIDE_SAMPLE_BYTES else _WIDE_SAMPLE_ROWS):
-            break
-    return b"\n".join(lines[: 2 * _SAMPLE_ROWS])
-
-
-def _separator(text: bytes) -> str:
-    """The separator that cuts most lines into the same number of cells."""
-
-    def merit(separator: str) -> tuple[bool, float, int]:
-        try:
-            cells = Cells(sample, separator)
-        except InputError:  # The sample may end inside a quoted cell.
-            cells = Cells(sample.replace(b'"', b"'"), separator)
-        lengths = cells.outline()[1, :_SAMPLE_ROWS].tolist()
-        firsts = cells.column(np.arange(len(lengths)), 0)
-        widths = [n for n, first in zip(lengths, firsts, strict=True) if first[:1] != "#"] or [1]
-        width, count = max(Counter(widths).items(), key=lambda item: item[::-1])
-        # R leaves out the header of the row names.
-        count += width > 2 and widths[0] == width - 1
-        plausible = width > 1 and (
-            separator != " "
-            or (count == len(widths) and any(map(is_number, cells.row(len(lengths) - 1))))
-        )
-        # Commas and spaces also occur inside cells, so the other separators outrank them.
-        share = count / len(widths) + (0.5 if separator in "\t;" and 2 * count > len(widths) else 0)
-        return plausible, share, -_SEPARATORS.index(separator)
-
-    sample = _sample(text)
-    marks = [mark for mark in _SEPARATORS if mark.encode() in sample]
-    if marks in ([], [","]):
-        return ","
-    merits = {mark: merit(mark) for mark in marks}
-    best = max(marks, key=merits.__getitem__)
-    return best if merits[best][0] else ","
-
-
-def _header_row(cells: Cells, filled: list[int]) -> int:
-    """The first row that is neither a title nor a comment, given how full the first rows are."""
-    width = sorted(filled)[len(filled) * 3 // 4]
-    for row in range(len(filled) - 1):
-        first = cells.column(np.array([row]), 0)[0]
-        could_head = not any(map(is_number, cells.row(row + 1)))
-        if first.startswith("#") and (could_head or filled[row] < width):
-            continue
-        if filled[row] >= width or (not first and filled[row] == width - 1):
-            return row
-        below = (cell for later in range(row + 2, len(filled)) for cell in cells.row(later))
-        heads = could_head and filled[row + 1] > filled[row]
-        sparse = 2 * filled[row] <= width and (width > 2 or filled[row + 1] < width)
-        if not (sparse or (heads and (filled[row] == 1 or any(map(is_number, below))))):
-            return row
-    return len(filled) - 1
-
-
-def _end_of_data(cells: Cells, lines: Any, filled: Any, start: int) -> int:
-    """The row at which remarks at the foot begin: single cells, below an empty line."""
+def _end_of_data(cells: Cells, lines: Any, start: int, width: int) -> int:
+    """The row at which remarks at the foot begin: single cells of prose, or below a gap."""
+    end = len(lines)
     for row in range(len(lines) - 1, start, -1):
-        if filled[row] > 1 or filled[start] == 1:
+        if width == 1 or cells.filled([row]) != [1]:
             break
-        if lines[row] > lines[row - 1] + 1 and not is_number(cells.row(row)[0]):
-            return row
-    return len(lines)
+        first, above = cells.row(row, 1)[0], np.arange(max(start, row - 50), row)
+        # A specimen may have nothing but its id.
+        if is_number(first) or (
+            len(first.split()) == 1
+            and pattern_of(first) != first
+            and pattern_of(first) in map(pattern_of, cells.column(above, 0))
+        ):
+            break
+        if lines[row] > lines[row - 1] + 1 or _REMARK.match(first):
+            end = row
+    return end
 
 
-def _holds_units(cells: Cells, rows: Indices) -> bool:
-    """Whether the first row gives the units of the numbers below it."""
-    first, second = (cells.row(row) for row in rows[:2])
-    stated = [(a, b) for a, b in zip(first, second, strict=False) if a not in ("", "-", "–")]
-    if not stated:  # In a narrow table, dashes may be a missing point.
-        return len(first) > 3
-    if any(is_number(a) for a, _ in stated):
-        return False
-    units = {a for a, b in stated if is_number(b) and _UNIT.fullmatch(a)}
-    bracketed = {a for a, _ in stated if a[0] + a[-1] in ("()", "[]")}
-    # A row that is full of bare words may be a specimen.
-    marked = bool(bracketed) or len(stated) < len(first)
-    return marked and bool(units) and all(a in units or a in bracketed for a, _ in stated)
+def _comments(cells: Cells, hashed: list[int], rows: range, width: int) -> list[int]:
+    """Those of the rows that open with `#` which are no records."""
+
+    def is_comment(row: int) -> bool:
+        first, *others = own = cells.row(row)
+        if _HASHED_ID.fullmatch(first) or any(map(is_number, others)) or is_missing_number(first):
+            return False
+        prose = len(first.split()) > 1 or first.startswith("##") or first == "#"
+        if not prose and 2 * len(hashed) > len(rows):
+            return False
+        if not any(others):
+            return prose or width > 1
+        return prose and (len(own) != width or any(map(is_number, model)))
+
+    others = set(hashed)
+    model = next((cells.row(row) for row in rows if row not in others), [])
+    return list(filter(is_comment, hashed))
 
 
-def _holds_totals(cells: Cells, rows: Indices, header: list[str]) -> bool:
-    """Whether the last row adds up the others. In an ANOVA table it does, and belongs there."""
-    last = cells.row(rows[-1])
-    if "df" in header or not any(map(_TOTAL.fullmatch, last[:3])):
-        return False
-    for column in (i for i, cell in enumerate(last) if is_number(cell)):
-        texts = filter(is_number, cells.column(rows, column))
-        *parts, total = (float(text.replace(",", ".").replace("−", "-")) for text in texts)
-        if math.isclose(sum(parts), total, rel_tol=1e-3):
-            return True
-    return False
+def _records(cells: Cells, lines: Any, heading: Heading) -> Indices:
+    """The rows below the heading, less comments, remarks and repeats of the heading."""
+    width = len(heading.names) - heading.names.count("") or len(heading.names)
+    span = range(heading.start, _end_of_data(cells, lines, heading.start, width))
+    rows, asides = np.arange(span.start, span.stop), []
+    for position, row in enumerate(heading.rows or [heading.start]):
+        repeats, hashed = cells.asides(row)
+        if position == 0 and hashed:
+            asides += _comments(cells, hashed, span, len(heading.names))
+        if repeats and heading.rows and not all(map(is_number, cells.row(row)[1:] or ["name"])):
+            asides += repeats
+    return rows[~np.isin(rows, asides)] if asides else rows
 
 
-def _data_rows(cells: Cells, lines: Any, filled: Any, start: int) -> Indices:
-    header = cells.row(start)
-    rows = np.arange(start + 1, _end_of_data(cells, lines, filled, start))
-    repeats, hashed = cells.asides(start)
-    asides = [row for row in hashed if filled[row] == 1 or len(cells.row(row)) < len(header)]
-    if repeats and not all(map(is_number, header[1:])):
-        asides += repeats
-    if asides:
-        rows = rows[~np.isin(rows, asides)]
-    if len(rows) > 1 and _holds_units(cells, rows):
-        rows = rows[1:]
-    if len(rows) > 2 and _holds_totals(cells, rows, header):
-        warn(f"line {lines[rows[-1]]} holds the totals of the other rows, and was left out")
-        rows = rows[:-1]
-    return rows
-
-
-def arranged(cells: Cells, separator: str, numbering: Sequence[int] | None = None) -> Grid:
-    """The table among `cells`, whose rows have the line numbers that `numbering` gives, if any."""
-    lines, lengths, extents, filled = cells.outline()
-    if not len(lines):
-        raise InputError("the table is empty; check that it was saved or copied in full")
-    if numbering is not None and len(numbering) == len(lines):
-        lines = np.array(numbering)
-    start = _header_row(cells, filled[:_SAMPLE_ROWS].tolist())
-    header, width = [cell.strip() for cell in cells.row(start)], int(extents[start])
-    rows, advice = _data_rows(cells, lines, filled, start), f"quote cells that hold {separator!r}"
-    lengths, extents = lengths[rows], extents[rows]
-    if len(rows) and (lengths == len(header) + 1).all() and extents.max() > len(header):
-        if cells.texts(rows, [0], [])[0][3] < len(rows):
-            raise InputError(
-                f"line {lines[start]}: the header has {len(header)} cells, but the rows have "
-                f"{len(header) + 1}; name every column, and {advice}"
-            )
-        header, width = ["", *header], width + 1
-    if (odd := np.flatnonzero((lengths < width) | (extents > len(header)))).size:
+def _with_row_names(grid: Grid, advice: str) -> list[str]:
+    """R's header, which is one short as it has no name for the rows' names."""
+    names = grid.cells.column(grid.rows, 0)
+    # Under `id,mass`, the row `a,1,5` has a decimal comma instead.
+    has_id = grid.header[0].casefold() == "id" or (
+        len(grid.header) > 1 and is_usual_name(grid.header[0])
+    )
+    split_number = (
+        grid.separator == ","
+        and has_id
+        and '"' not in grid.cells.source(grid.rows[0])
+        and not all(map(str.isdecimal, names))
+        and all(map(is_number, grid.cells.row(grid.rows[0])[1:3]))
+    )
+    if len(set(names)) < len(names) or split_number:
         raise InputError(
-            f"line {lines[rows[odd[0]]]}: expected {width} cells, as in the header on line "
-            f"{lines[start]}, but found {lengths[odd[0]]}; complete the row, and {advice}"
+            f"line {grid.header_line}: the header has {len(grid.header)} cells, but the rows have "
+            f"{len(grid.header) + 1}; name every column, and {advice}"
         )
-    reach = max(width, int(extents.max(initial=0)))
-    if reach * len(rows) > _MAX_PADDING * (int(lengths.sum()) + reach):
-        raise InputError(f"line {lines[rows[np.argmax(extents)]]} is far longer than the others")
+    return ["", *grid.header]
+
+
+def _check_formulas(grid: Grid) -> None:
+    if Workbook.UNCALCULATED in grid.reading.codes:
+        return
+    for column, words in grid.words.items():
+        if (found := words.notable.get(Workbook.UNCALCULATED)) is not None:
+            raise InputError(
+                f"line {grid.lines[found[0]]}, column {grid.header[column] or column + 1!r}: the "
+                "formula was never calculated; open the workbook in a spreadsheet and save it, or "
+                f"take such cells as missing with missing=['{Workbook.UNCALCULATED}']"
+            )
+
+
+def find_table(cells: Cells, separator: str, reading: Reading) -> Grid:
+    """The header and the records among `cells`."""
+    lines, lengths, extents = cells.outline()
+    span = range(
+        int(np.searchsorted(lines, reading.skip, "right")) if reading.skip else 0, len(lines)
+    )
+    if not span:
+        raise InputError("the table is empty; check that it was saved or copied in full")
+    heading = find_heading(cells, span, reading)
+    top, rows = (heading.rows or [heading.start])[0], _records(cells, lines, heading)
+    # A slice spares copies of the outline where no row is left out.
+    chosen = slice(rows[0], rows[-1] + 1) if len(rows) and rows[-1] - rows[0] < len(rows) else rows
+    header = heading.names
+    if separator == " " and header[0] == "#" and (lengths[chosen] == len(header) - 1).all():
+        header = header[1:]  # As NumPy's `savetxt` writes it.
+    width = next((i for i in range(len(header), 0, -1) if header[i - 1]), int(extents[top]))
+    reach = max(width, int(extents[chosen].max(initial=0)))
+    if reach * len(rows) > _MAX_PADDING * (int(lengths[chosen].sum()) + reach):
+        raise InputError(
+            f"line {lines[rows[np.argmax(extents[rows])]]} is far longer than the others"
+        )
+    header_row = top if heading.rows else None
+    grid = Grid(
+        cells, header, rows, [], lines[chosen], separator, header_row, int(lines[top]), reading
+    )
+    advice = f"quote cells that hold {separator!r}, or give the right separator="
+    longer = reach == len(header) + 1 and 2 * np.count_nonzero(lengths[chosen] == reach) > len(rows)
+    if heading.rows and longer and lengths[rows[0]] == reach and len(header) not in lengths[chosen]:
+        header, width = _with_row_names(grid, advice), width + 1
     used = [
         i
-        for i in range(reach)
+        for i in range(min(reach, len(header)))
         if header[i] or any(cells.column(rows[:1], i)) or any(cells.column(rows, i))
     ]
     names = [header[i] for i in used]
-    return Grid(cells, names, rows, used, lines[rows], separator, start, int(lines[start]))
+    grid = replace(grid, header=names, columns=used, header_in_doubt=heading.in_doubt)
+    if used and (summaries := summary_rows(grid)):
+        grid = grid.without(summaries)
+        chosen = grid.rows
+    if (odd := np.flatnonzero((lengths[chosen] < width) | (extents[chosen] > len(header)))).size:
+        raise InputError(
+            f"line {grid.lines[odd[0]]}: expected {width} cells, as on line {lines[top]}, "
+            f"but found {lengths[grid.rows[odd[0]]]}; complete the row, {advice}"
+        )
+    if not separator:
+        _check_formulas(grid)
+    return grid
 
 
-def text_grid(text: bytes) -> Grid:
+def text_grid(text: bytes, reading: Reading) -> Grid:
     """The table in delimited UTF-8 text."""
-    if b"\0" in text:
-        raise InputError("it is not a text file; save the table as CSV (UTF-8) or XLSX")
-    if declared := re.match(rb'"?sep=([^\r\n][\x80-\xbf]*)"?[^\r\n]*+(?=[\r\n])', text):
-        separator, text = declared[1].decode(), text[declared.end() :]
-    else:
-        separator = _separator(text)
-    return arranged(Cells(text, separator), separator)
+    return find_table(*text_cells(text, reading), reading)

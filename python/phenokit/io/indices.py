@@ -9,7 +9,9 @@ from phenokit.errors import InputError
 from phenokit.io import nts
 from phenokit.io.columns import Columns
 from phenokit.io.files import PathLike, as_path, decode, naming_file, read_bytes, with_newlines
-from phenokit.io.grid import is_number, text_grid
+from phenokit.io.grid import text_grid
+from phenokit.io.reading import Reading
+from phenokit.io.spellings import is_number
 from phenokit.io.workbooks import is_workbook, workbook_grid
 from phenokit.shape.connections import check_sliders
 
@@ -18,11 +20,11 @@ _ROLES = ("before", "slid", "after")
 
 def _numbers(content: bytes) -> Floats:
     if is_workbook(content):
-        grid = workbook_grid(content, None)
+        grid = workbook_grid(content, Reading())
     elif nts.SIGNATURE.match(text := with_newlines(decode(content))):
         return nts.read_matrix(text).values
     else:  # An NTS comment may have outlived the header that the user replaced.
-        grid = text_grid(re.sub(r'(?m)^"[^"\n]*$', "", text).encode())
+        grid = text_grid(re.sub(r'(?m)^"[^"\n]*$', "", text).encode(), Reading())
     columns = Columns(grid.headless() if all(map(is_number, grid.header)) else grid)
     names = [name.casefold() for name in columns.names]
     # R writes the rows' numbers in a first column that has no name.

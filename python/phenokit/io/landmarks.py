@@ -12,12 +12,13 @@ from phenokit.data.ids import id_texts
 from phenokit.errors import DataWarning, InputError, check_choice, listing, warn
 from phenokit.io.files import PathLike, as_path, naming_file, read_bytes
 from phenokit.io.formats import FORMATS, read_content
+from phenokit.io.reading import Reading
 from phenokit.io.request import NotLandmarksError, Request
 from phenokit.shape.concatenation import concatenate
 from phenokit.shape.landmarks import Landmarks
 
 _OWN = "tps|nts|dta|fcsv|mrk\\.json|pts|ckpt|pp|landmarkascii|landmarks|x1y1"
-_GENERAL = "txt|csv|tsv|xlsx|json|xml|dat|am|asc"
+_GENERAL = "txt|csv|tsv|xlsx|xls|ods|json|xml|dat|am|asc"
 _EXTENSION = re.compile(rf"(?<=.)\.(?:(?P<own>{_OWN})|{_GENERAL})(\.gz)?$", re.IGNORECASE)
 _ANY_EXTENSION = re.compile(r"\.[A-Za-z]\w*~?$")
 
@@ -173,6 +174,10 @@ def read_landmarks(
     match: str | None = None,
     sheet: str | int | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    quotes: bool | None = None,
+    summaries: str | None = None,
 ) -> Landmarks:
     """Read landmarks from any digitiser, recognising the format by its content.
 
@@ -203,7 +208,7 @@ def read_landmarks(
         no frame are taken to be in this one.
     match : {"label", "position"}, optional
         How the landmarks of several files correspond. See `concatenate`.
-    sheet, decimal
+    sheet, decimal, encoding, separator, quotes, summaries
         As in `read_table`.
 
     Returns
@@ -211,7 +216,10 @@ def read_landmarks(
     Landmarks
     """
     check_choice("format", format, [None, *FORMATS])
-    request = Request(n_dims, missing, scale, id_column, landmark_column, sheet, decimal)
+    reading = Reading(
+        sheet, decimal, encoding=encoding, separator=separator, quotes=quotes, summaries=summaries
+    )
+    request = Request(n_dims, missing, scale, id_column, landmark_column, reading)
     chosen = None if labels is None else id_texts([labels] if isinstance(labels, str) else labels)
     request = replace(request, frame=frame, labels=chosen)
     listed = isinstance(source, Iterable) and not isinstance(source, str | bytes)

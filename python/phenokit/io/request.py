@@ -9,6 +9,7 @@ from phenokit import _core
 from phenokit.data import Floats
 from phenokit.errors import InputError, check_choice
 from phenokit.io.codes import blank_codes
+from phenokit.io.reading import Reading
 
 
 class NotLandmarksError(InputError):
@@ -24,8 +25,7 @@ class Request:
     scale: float | bool = True
     id_column: str | None = None
     landmark_column: str | None = None
-    sheet: str | int | None = None
-    decimal: str | None = None
+    reading: Reading = field(default_factory=Reading)
     remarks: list[str] = field(default_factory=list)
     frame: str | None = field(default=None, kw_only=True)
     labels: Sequence[str] | None = field(default=None, kw_only=True)

@@ -11,7 +11,7 @@ import numpy as np
 from phenokit import _core
 from phenokit.errors import InputError
 from phenokit.io.files import PathLike, as_path, atomic_write
-from phenokit.io.grid import FORMULA
+from phenokit.io.texts import FORMULA
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,7 +47,8 @@ def _columns(table: pd.DataFrame) -> tuple[list[str], list[pd.DataFrame]]:
 
 def _objects(run: pd.DataFrame) -> Any:
     """Python's own values, with None where they are missing."""
-    values = run.to_numpy(object, copy=True)
+    dates = run.dtypes.iloc[0].kind == "M"  # As text, they leave out a time that is always 0:00.
+    values = (run.apply(lambda x: x.astype(str)) if dates else run).to_numpy(object, copy=True)
     values[run.isna().to_numpy()] = None
     return values
 

@@ -1,18 +1,26 @@
-"""Reading tables of specimens: CSV, TSV and XLSX."""
+"""Reading tables of specimens, in three steps.
+
+1. The cells, by libraries: `delimited` and `workbooks`.
+2. The table among them: `grid`, with `heading` and `summaries`.
+3. Each column's type: `columns`, with `spellings` and `texts`.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from phenokit._core import Cells
 from phenokit.errors import InputError, listing, unknown
 from phenokit.io.columns import Columns
+from phenokit.io.delimited import text_cells
 from phenokit.io.files import PathLike, as_path, as_utf8, naming_file, read_bytes
-from phenokit.io.grid import Grid, text_grid
-from phenokit.io.workbooks import is_workbook, workbook_grid
+from phenokit.io.grid import Grid, find_table
+from phenokit.io.reading import Reading
+from phenokit.io.workbooks import is_workbook, workbook_cells
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,9 +29,11 @@ if TYPE_CHECKING:
 _FEW_COLUMNS = 64
 
 
-def read_grid(content: bytes, sheet: str | int | None = None) -> Grid:
-    """The table in a file's content."""
-    return workbook_grid(content, sheet) if is_workbook(content) else text_grid(as_utf8(content))
+def read_cells(content: bytes, reading: Reading) -> tuple[Cells, str]:
+    """The cells of a file's content, and their separator, of which a workbook has none."""
+    if is_workbook(content):
+        return workbook_cells(content, reading.sheet), ""
+    return text_cells(as_utf8(content, reading.encoding), reading)
 
 
 def find_column(names: list[str], wanted: str | int) -> int:
@@ -60,20 +70,42 @@ def name_columns(columns: Columns) -> None:
         raise InputError(f"several columns are named {listing(repeated)}; rename them")
 
 
-def _frame(columns: Columns, key: int | None) -> pd.DataFrame:
+def _named_columns(grid: Grid) -> Columns:
+    if not len(grid.rows):
+        raise InputError("the table has a header but no rows; check that it was saved in full")
+    if grid.header_in_doubt:
+        raise InputError(
+            f"line {grid.header_line}: {listing(grid.header, 4)} may be the names of the columns "
+            "or the first record; say which with header=1 or header=0"
+        )
+    columns, given = Columns(grid), grid.reading.names
+    if given is not None and len(given) != len(columns.names):
+        raise InputError(
+            f"header= gives {len(given)} names, but the table has {len(columns.names)} columns"
+        )
+    if grid.header_row is None:
+        columns.names[:] = given or [f"column{i + 1}" for i in range(len(columns.names))]
+    name_columns(columns)
+    return columns
+
+
+def _frame(columns: Columns, key: int | None, texts: set[int]) -> pd.DataFrame:
     """The columns in their order, with `key` as the index."""
     import pandas as pd
 
     names = columns.names
     wanted = [i for i in range(len(names)) if i != key]
     ids = {i for i in wanted if names[i].casefold() == "id"}
-    blocks = columns.blocks(i for i in wanted if i not in ids) if len(names) > _FEW_COLUMNS else []
+    plain = (i for i in wanted if i not in ids and i not in texts)
+    blocks = columns.blocks(plain) if len(names) > _FEW_COLUMNS else []
     in_blocks = {i for chosen, _ in blocks for i in chosen}
-    singles = {
-        i: columns.ids(i, required=False) if i in ids else columns.values(i, for_pandas=True)
-        for i in wanted
-        if i not in in_blocks
-    }
+
+    def single(i: int) -> Any:
+        if i in texts:
+            return columns.as_text(i)
+        return columns.ids(i, required=False) if i in ids else columns.values(i, for_pandas=True)
+
+    singles = {i: single(i) for i in wanted if i not in in_blocks}
     rows = pd.RangeIndex(len(columns.lines))
     frame = pd.DataFrame({names[i]: values for i, values in singles.items()}, rows, copy=False)
     if blocks:
@@ -82,7 +114,8 @@ def _frame(columns: Columns, key: int | None) -> pd.DataFrame:
         frame = pd.concat([frame, *parts], axis=1, ignore_index=True).take(order, axis=1)
         frame.columns = pd.Index([names[i] for i in wanted])
     if key is not None:
-        frame.index = pd.Index(columns.ids(key, required=True), name=names[key], copy=False)
+        labels = columns.required(key) if key in texts else columns.ids(key, required=True)
+        frame.index = pd.Index(labels, name=names[key], copy=False)
     return frame
 
 
@@ -93,11 +126,20 @@ def read_table(
     sheet: str | int | None = None,
     decimal: str | None = None,
     missing: Collection[Any] | None = None,
+    header: int | Sequence[str] | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    skip: int = 0,
+    quotes: bool | None = None,
+    summaries: str | None = None,
+    dates: str | None = None,
+    text: Collection[str | int] = (),
 ) -> pd.DataFrame:
-    """Read a CSV, TSV or XLSX table as people save it.
+    """Read a table as people save it: delimited text, or an XLSX, XLS or ODS workbook.
 
-    The separator, the encoding and the decimal mark are recognised. Titles, empty rows and spaces
-    around cells are left out. Ids keep their text, so that `01` and `1` stay different.
+    The separator, the encoding, the decimal mark and the header are recognised. Titles, comments
+    and rows of totals or means are left out. Ids keep their text, so that `01` and `1` stay
+    different. Where a file can be read in two ways, the error names the option that settles it.
 
     Parameters
     ----------
@@ -110,17 +152,37 @@ def read_table(
         The decimal mark, needed only where numbers such as `1,234` leave it open.
     missing : list, optional
         The codes for a missing value, besides an empty cell. By default `NA` and its like.
+    header : {0, 1, 2} or list of str, optional
+        The number of rows of names, or the names for a table that has none. Without names, the
+        columns are `column1`, `column2` and so on.
+    encoding : str, optional
+        Of text that is not in UTF-8, UTF-16 or Windows-1252; such as `"cp1250"` or `"shift_jis"`.
+    separator : str, optional
+        The character between cells. A space stands for any run of blanks.
+    skip : int
+        The number of lines above the table, if they do not look like titles.
+    quotes : bool, optional
+        False takes quotation marks as text. True accepts a quoted cell whose lines look like rows.
+    summaries : {"drop", "keep"}, optional
+        "drop" also leaves out rows such as `Total` whose numbers do not fit the other rows.
+        "keep" takes every row as a record.
+    dates : {"dmy", "mdy", "ymd"}, optional
+        The order of day, month and year, where dates such as `01/02/2024` leave it open.
+    text : list, optional
+        Columns that stay text, whatever they spell.
 
     Returns
     -------
     pandas.DataFrame
     """
-    if isinstance(missing, str | int | float):
-        missing = [missing]
+    missing = [missing] if isinstance(missing, str | int | float) else missing
+    text = [text] if isinstance(text, str | int) else text
+    reading = Reading(
+        sheet, decimal, missing, header, encoding, separator, skip, quotes, summaries, dates
+    )
     with naming_file(as_path(path)):
-        grid = read_grid(read_bytes(path), sheet)
-        if not len(grid.rows):
-            raise InputError("the table has a header but no rows; check that it was saved in full")
-        columns = Columns(grid, decimal, missing)
-        name_columns(columns)
-        return _frame(columns, None if id is None else find_column(columns.names, id))
+        cells, separator = read_cells(read_bytes(path), reading)
+        grid = find_table(cells, separator, reading)
+        columns = _named_columns(grid)
+        key = None if id is None else find_column(columns.names, id)
+        return _frame(columns, key, {find_column(columns.names, name) for name in text})

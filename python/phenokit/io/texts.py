@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -11,10 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from phenokit._core import Cells
 from phenokit.data import Indices
-from phenokit.io.grid import FORMULA, Grid
 
-_INVISIBLE = " \t\n\u00a0\u202f\u200b\ufeff"
+# What a spreadsheet would take for a formula, unless an apostrophe stands before it.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_INVISIBLE = " \t\r\n\u00a0\u202f\u200b\ufeff"
 
 
 def cleaned(cell: str) -> str:
@@ -25,6 +28,15 @@ def cleaned(cell: str) -> str:
     if cell.startswith("'") and FORMULA.match(cell):
         return cell[1:]
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
+
+
+def all_cleaned(cells: list[str]) -> list[str]:
+    """Many cells `cleaned`, without a call for each where none would change."""
+    joined = "".join(cells)
+    if joined.isascii() and not any(mark in joined for mark in " \t\r\n'="):
+        return list(cells)
+    text_of = {cell: cleaned(cell) for cell in set(cells)}
+    return [text_of[cell] for cell in cells]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +69,9 @@ class TextColumn:
         return cls(firsts, len(rows), notable, lambda rows: [texts[row] for row in rows.tolist()])
 
     @classmethod
-    def among(cls, grid: Grid, columns: list[int], watched: Collection[str]) -> list[TextColumn]:
+    def among(
+        cls, cells: Cells, rows: Indices, columns: list[int], watched: list[str]
+    ) -> list[TextColumn]:
         """Some columns as they stand in a file, without an object for each cell."""
 
         def column(position: int, found: Any) -> TextColumn:
@@ -66,12 +80,11 @@ class TextColumn:
                 firsts,
                 distinct,
                 {text: (row, count) for text, row, count in notable},
-                lambda rows: grid.cells.column(grid.rows[rows], position),
+                lambda chosen: cells.column(rows[chosen], position),
                 (offsets, content),
             )
 
-        positions = [grid.columns[column] for column in columns]
-        return list(map(column, positions, grid.cells.texts(grid.rows, positions, list(watched))))
+        return list(map(column, columns, cells.texts(rows, columns, watched)))
 
     @property
     def all_notable(self) -> bool:

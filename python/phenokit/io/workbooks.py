@@ -1,90 +1,102 @@
-"""The cells of XLSX workbooks, as text."""
+"""Step 1 of reading a table: the cells of a sheet in an XLSX, XLS or ODS workbook."""
 
-import datetime
 import io
-import warnings
+import re
 import zipfile
-from typing import Any
+import zlib
+from xml.etree import ElementTree
 
+from phenokit._core import Cells, Workbook
 from phenokit.errors import InputError, listing, unknown, warn
 from phenokit.io.files import check_expansion
-from phenokit.io.grid import FORMULA, Grid, arranged, cells_of, filled_count
+from phenokit.io.grid import Grid, find_table
+from phenokit.io.reading import Reading
 
-_MAX_SHEET_CELLS = 50_000_000
+_PREVIEW_ROWS = 50
+_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_SPANS = re.compile(rb"""-spanned=["'](?!1["'])""")
 
-# A row's number, and its cells.
-Row = tuple[int, list[str]]
+# The first and the last cell, each as a row and a column.
+Range = tuple[tuple[int, int], tuple[int, int]]
 
 
 def is_workbook(content: bytes) -> bool:
     return content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
 
 
-def _cell_text(value: Any) -> str:
-    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
-        value = value.date()
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, str) and value.startswith(("'", '="')) and FORMULA.match(value):
-        return f"'{value}"  # In a workbook these marks are text, and must outlast their removal.
-    return "" if value is None else str(value)
+def _merged_in_ods(xml: bytes) -> dict[str, list[Range]]:
+    """The merged ranges of each sheet, which calamine tells only for XLSX and XLS."""
+
+    def count(element: ElementTree.Element, what: str) -> int:
+        return min(max(int(element.get(f"{_TABLE}number-{what}", 1)), 1), 2**20)
+
+    merged: dict[str, list[Range]] = {}
+    for sheet in ElementTree.fromstring(xml).iter(f"{_TABLE}table") if _SPANS.search(xml) else ():
+        ranges, row = merged.setdefault(sheet.get(f"{_TABLE}name", ""), []), 0
+        for cells in sheet.iter(f"{_TABLE}table-row"):
+            column = 0
+            for cell in cells:
+                height, width = count(cell, "rows-spanned"), count(cell, "columns-spanned")
+                if height * width > 1 and max(row, column) < 2**20:
+                    ranges.append(((row, column), (row + height - 1, column + width - 1)))
+                column += count(cell, "columns-repeated")
+            row += count(cells, "rows-repeated")
+    return merged
 
 
-def _sheet_rows(sheet: Any) -> list[Row]:
-    sheet.reset_dimensions()  # Some writers state them wrongly.
-    rows, n_cells = [], 0
-    for line, cells in enumerate(sheet.iter_rows(), 1):
-        texts = [
-            # A number that is shown as 007 is an id.
-            str(cell.value).zfill(len(cell.number_format))
-            if type(cell.value) is int and set(cell.number_format) == {"0"}
-            else _cell_text(cell.value)
-            for cell in cells
-        ]
-        while texts and not texts[-1].strip():
-            texts.pop()
-        if texts:
-            rows.append((line, texts))
-        n_cells += len(cells) + 1
-        if n_cells > _MAX_SHEET_CELLS:
-            break
-    width = max((len(cells) for _, cells in rows), default=0)
-    if max(n_cells, width * len(rows)) > _MAX_SHEET_CELLS:
-        raise InputError(f"the sheet spans over {_MAX_SHEET_CELLS:,} cells; save it as CSV")
-    return [(line, cells + [""] * (width - len(cells))) for line, cells in rows]
+def _inspect_archive(content: bytes) -> dict[str, list[Range]]:
+    """Refuse an archive that expands out of proportion, and find the merged ranges of ODS."""
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        check_expansion(len(content), sum(member.file_size for member in archive.infolist()))
+        is_ods = "content.xml" in archive.namelist()
+        return _merged_in_ods(archive.read("content.xml")) if is_ods else {}
+    except InputError:
+        raise
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        SyntaxError,
+        ValueError,
+        RuntimeError,
+        EOFError,
+    ) as error:
+        raise InputError(
+            f"it is not a readable XLSX or ODS workbook ({error}); save it again"
+        ) from None
 
 
-def _chosen_rows(sheets: dict[str, Any], sheet: str | int | None) -> list[Row]:
-    if isinstance(sheet, int) and 0 <= sheet < len(sheets):
-        sheet = list(sheets)[sheet]
+def _chosen_sheet(book: Workbook, sheet: str | int | None) -> str:
+    """By default, the first visible sheet that holds a table."""
+    visible = dict(book.sheets())
+    if isinstance(sheet, str) and sheet not in visible and sheet.isdecimal() and len(sheet) < 4:
+        sheet = int(sheet)  # As a command line gives a position.
+    if isinstance(sheet, int) and 0 <= sheet < len(visible):
+        return list(visible)[sheet]
     if sheet is not None:
-        if sheet not in sheets:
-            raise unknown("sheet", sheet, sheets)
-        return _sheet_rows(sheets[str(sheet)])
-    found = {
-        name: rows
-        for name, one in sheets.items()
-        if one.sheet_state == "visible" and (rows := _sheet_rows(one))
-    }
-    tables = [name for name, rows in found.items() if sum(filled_count(c) > 1 for _, c in rows) > 1]
+        if sheet not in visible:
+            raise unknown("sheet", sheet, visible)
+        return str(sheet)
+    if not (shown := [name for name in visible if visible[name]]):
+        raise InputError("the workbook shows no sheet of cells; choose one with sheet=")
+    if len(shown) == 1:
+        return shown[0]
+    rows = list(range(_PREVIEW_ROWS))
+    filled = {name: book.preview(name, _PREVIEW_ROWS).filled(rows) for name in shown}
+    tables = [name for name in shown if sum(count > 1 for count in filled[name]) > 1]
     if len(tables) > 1:
         warn(f"of the sheets {listing(tables)}, the first was read; choose one with sheet=")
-    return found[(tables or list(found))[0]] if found else []
+    return (tables or [name for name in shown if any(filled[name])] or shown)[0]
 
 
-def workbook_grid(content: bytes, sheet: str | int | None) -> Grid:
-    """The table on a sheet of an XLSX workbook: by default the first that holds one."""
-    import openpyxl
+def workbook_cells(content: bytes, sheet: str | int | None) -> Cells:
+    """The cells of a sheet. Its numbers stay numbers, and its dates are spelt as ISO 8601."""
+    merged = _inspect_archive(content) if content.startswith(b"PK") else {}
+    book = Workbook(content)
+    name = _chosen_sheet(book, sheet)
+    return book.cells(name, merged.get(name, []))
 
-    try:
-        members = zipfile.ZipFile(io.BytesIO(content)).infolist()
-        check_expansion(len(content), sum(member.file_size for member in members))
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="openpyxl")  # Of styles that it skips.
-            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            rows = _chosen_rows({one.title: one for one in book.worksheets}, sheet)
-    except (InputError, Warning):
-        raise
-    except Exception as error:  # openpyxl has no error class of its own for a damaged file.
-        raise InputError(f"it is not a readable XLSX workbook ({error}); save it again") from None
-    return arranged(cells_of(cells for _, cells in rows), "", [line for line, _ in rows])
+
+def workbook_grid(content: bytes, reading: Reading) -> Grid:
+    """The table on a sheet."""
+    return find_table(workbook_cells(content, reading.sheet), "", reading)

@@ -106,13 +106,13 @@ def subject_grid(
     if values is None and x in factors:
         values = as_factor(data.array(x), repr(x)).levels
     elif values is None:
-        values = np.linspace(data.array(x).min(), data.array(x).max(), POINTS)
+        values = np.linspace(data.quantity(x).min(), data.quantity(x).max(), POINTS)
     points, factor = np.array(values), subjects.factor
     if points.ndim != 1 or not len(points):
         raise InputError(f"values must list one or more values of {x!r}")
     each, grid = np.repeat(np.arange(len(factor.levels)), len(points)), {}
     for name in dict.fromkeys(columns):
-        column = data.array(name)
+        column = data.array(name) if name in factors | grouping else data.quantity(name)
         if name in factors or column.dtype.kind not in "iuf":
             grid[name] = column[_commonest(factor, as_factor(column, repr(name)))[each]]
         elif factor.determines(column):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 
 from phenokit.data import Floats
 from phenokit.data.ids import id_text
@@ -46,7 +47,7 @@ def _grid(
     names = [plain.column(name) for name in ([by] if by else []) + [x or next(iter(plain.values))]]
     spread = {}
     for name in (name for name in names if name not in plain.factors):
-        values = data.array(name)
+        values = data.quantity(name)
         if values.ndim > 1:
             raise InputError(f"{name!r} is a matrix; draw against a single column")
         around = np.clip(
@@ -66,7 +67,9 @@ def _grid(
 def _places(predictor: Predictor, grid: Grid, name: str) -> Floats:
     """Each row's position among the grid's levels, or the nearest of its numbers."""
     if name not in grid.factors:
-        return np.abs(predictor.frame.data.array(name)[:, None] - grid.values[name]).argmin(axis=1)
+        return np.abs(predictor.frame.data.quantity(name)[:, None] - grid.values[name]).argmin(
+            axis=1
+        )
     shown = {id_text(level): float(i) for i, level in enumerate(grid.values[name])}
     factor = grid.factors[name]
     return np.array([shown.get(level, np.nan) for level in factor.labels])[factor.codes]
@@ -121,7 +124,9 @@ def plot_effect(
         inverse, y_label = _inverse(predictor)
         curves, y = inverse(curves), inverse(y)
     groups = _places(predictor, grid, grid.by[0]) if by else np.zeros(len(predictor.y))
-    observed = _places(predictor, grid, x) if x in grid.factors else predictor.frame.data.array(x)
+    observed = (
+        _places(predictor, grid, x) if x in grid.factors else predictor.frame.data.quantity(x)
+    )
     ax, jitter = axes(ax), generator(0, "jitter")
     for group, (shade, marker) in zip(range(count), group_styles(), strict=False):
         (fit, lower, upper), rows = curves[:, group], groups == group
@@ -151,6 +156,10 @@ def plot_effect(
     if x in grid.factors and grid.shape[-1] <= MAX_TICKS:
         ticks = [literal(id_text(level)) for level in grid.values[x]]
         ax.set_xticks(range(len(ticks)), ticks, rotation=90 * (sum(map(len, ticks)) > 50))
+    if x not in grid.factors and predictor.frame.data.array(x).dtype.kind == "M":
+        ax.xaxis_date()  # Matplotlib, too, counts days from 1970.
+        days = ax.xaxis.get_major_locator()
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(days))  # type: ignore[no-untyped-call]
     ax.set(xlabel=literal(x), ylabel=literal(y_label + held))
     if by:
         beside: dict[str, Any] = {

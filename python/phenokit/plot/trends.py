@@ -44,9 +44,9 @@ def _defaults(
     numeric = (
         name
         for name, _ in sorted(roles, key=lambda role: role[1])
-        if data.array(name).dtype.kind in "iuf"
+        if name != by and data.quantity(name).dtype.kind in "iuf"
     )
-    x = x or next((name for name in numeric if name != by), None)
+    x = x or next(numeric, None)
     if x is None or by is None:
         raise InputError(
             "the smooths lack a time or a species to draw by; add a smooth of both, or in Python "
@@ -63,7 +63,7 @@ def _grid(
     columns = [name for name in predictor.frame.design.formula.predictor_columns if name != by]
     data = NewData.of(data, [x, by, *columns]).data
     times, groups = (
-        as_factor(as_floats(data.array(x), repr(x)), x),
+        as_factor(as_floats(data.quantity(x), repr(x)), x),
         as_factor(data.array(by), repr(by)),
     )
     shown = np.unique(np.linspace(0, len(times.levels) - 1, MAX_TIMES).round().astype(int))
@@ -73,7 +73,8 @@ def _grid(
     )
     grid = {by: np.repeat(np.array(levels, object), len(shown))}
     for name in columns:
-        values = data.array(name)
+        discrete = any(name in label for one in predictor.designs for label in one.factors)
+        values = data.array(name) if discrete else data.quantity(name)
         own = values if values.dtype.kind in "iuf" else as_factor(values, repr(name))
         if times.determines(own):
             grid[name] = values[rows]
@@ -160,7 +161,7 @@ def plot_species(
     fitted = set(map(id_text, as_factor(predictor.frame.data.array(by), by).levels))
     y, along, seen = (
         _observed(predictor, data),
-        as_floats(data.array(x), repr(x)),
+        as_floats(data.quantity(x), repr(x)),
         [id_text(x) in fitted for x in levels],
     )
 

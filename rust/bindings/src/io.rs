@@ -1,3 +1,5 @@
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
 use phenokit_core::io::{self, Labels};
 use phenokit_core::runtime::Control;
@@ -70,8 +72,31 @@ impl Cells {
         self.0.asides(header)
     }
 
-    fn row<'py>(&self, py: Python<'py>, row: usize) -> PyResult<Vec<Bound<'py, PyString>>> {
-        let cells = self.0.records(row..=row).flat_map(io::Record::cells);
+    fn spanning(&self) -> Vec<usize> {
+        self.0.spanning()
+    }
+
+    fn filled(&self, rows: Vec<usize>) -> Vec<usize> {
+        self.0.records(rows.into_iter()).map(io::Record::filled).collect()
+    }
+
+    fn source<'py>(&self, py: Python<'py>, row: usize) -> PyResult<Bound<'py, PyString>> {
+        PyString::from_bytes(py, self.0.records(row..=row).next().unwrap_or_default().source())
+    }
+
+    fn stored<'py>(&self, rows: Rows<'py>, column: usize) -> PyResult<Vector<'py>> {
+        let numbers = self.0.chosen(rows.as_slice()?).map(|x| x.stored(column).unwrap_or(f64::NAN));
+        Ok(PyArray1::from_iter(rows.py(), numbers))
+    }
+
+    #[pyo3(signature = (row, limit=usize::MAX))]
+    fn row<'py>(
+        &self,
+        py: Python<'py>,
+        row: usize,
+        limit: usize,
+    ) -> PyResult<Vec<Bound<'py, PyString>>> {
+        let cells = self.0.records(row..=row).flat_map(io::Record::cells).take(limit);
         cells.map(|cell| PyString::from_bytes(py, &cell)).collect()
     }
 
@@ -80,18 +105,15 @@ impl Cells {
         records.map(|record| PyString::from_bytes(rows.py(), &record.get(column))).collect()
     }
 
-    /// The values, and for each column the position of its kind in [`io::Kind`].
     fn numbers<'py>(
         &self,
         rows: Rows<'py>,
         columns: Vec<usize>,
-        decimal_comma: bool,
         missing: Vec<String>,
-    ) -> PyResult<(Matrix<'py>, Vec<usize>)> {
+    ) -> PyResult<(Matrix<'py>, Vec<io::Seen>)> {
         let (py, rows) = (rows.py(), rows.as_slice()?);
-        let (values, kinds) =
-            run(py, |control| self.0.numbers(rows, &columns, decimal_comma, &missing, control))?;
-        Ok((values.into_pyarray(py), kinds.into_iter().map(|kind| kind as usize).collect()))
+        let (values, seen) = run(py, |control| self.0.numbers(rows, &columns, &missing, control))?;
+        Ok((values.into_pyarray(py), seen))
     }
 
     fn texts<'py>(
@@ -109,6 +131,52 @@ impl Cells {
         };
         let found = run(py, |control| self.0.texts(rows, &columns, &watched, control))?;
         found.into_iter().map(export).collect()
+    }
+}
+
+#[pyclass]
+struct Workbook(io::Workbook);
+
+/// [`run`], for which a panic of the library on a damaged workbook is the file's fault.
+fn reading<T: Send>(
+    py: Python<'_>,
+    work: impl FnOnce(&Control) -> phenokit_core::Result<T> + Send,
+) -> PyResult<T> {
+    run(py, |control| match catch_unwind(AssertUnwindSafe(|| work(control))) {
+        Ok(result) => result,
+        Err(panic) if panic.is::<String>() || panic.is::<&str>() => {
+            Err(phenokit_core::Error::Input("the workbook is damaged; save it again".into()))
+        }
+        // Cancelling and a lack of memory unwind too.
+        Err(other) => resume_unwind(other),
+    })
+}
+
+#[pymethods]
+impl Workbook {
+    #[classattr]
+    const UNCALCULATED: &'static str = io::UNCALCULATED;
+
+    #[new]
+    fn new(py: Python<'_>, content: &[u8]) -> PyResult<Self> {
+        reading(py, |_| io::Workbook::open(content).map(Self))
+    }
+
+    fn sheets(&self) -> Vec<(String, bool)> {
+        self.0.sheets()
+    }
+
+    fn preview(&mut self, py: Python<'_>, name: &str, rows: usize) -> PyResult<Cells> {
+        reading(py, |control| self.0.preview(name, rows, control).map(Cells))
+    }
+
+    fn cells(
+        &mut self,
+        py: Python<'_>,
+        name: &str,
+        merged: Vec<(io::Position, io::Position)>,
+    ) -> PyResult<Cells> {
+        reading(py, |control| self.0.cells(name, &merged, control).map(Cells))
     }
 }
 
@@ -178,5 +246,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(parse_tps, module)?)?;
     module.add_function(wrap_pyfunction!(parse_stream, module)?)?;
     module.add_class::<Cells>()?;
+    module.add_class::<Workbook>()?;
     module.add_function(wrap_pyfunction!(parse_fields, module)?)
 }

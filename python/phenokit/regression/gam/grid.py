@@ -48,7 +48,7 @@ class TiedGrid(Grid):
         super().__init__(data, designs, by, at)
         self._penalties = penalties
         self._columns = {
-            name: _distinct(rows.array(name), name)
+            name: _distinct((rows.array if name in self.factors else rows.quantity)(name), name)
             for name in self.values
             if rows.array(name).ndim == 1
         }
@@ -88,7 +88,7 @@ class TiedGrid(Grid):
         first = self._columns[group[0]]
         stepped = group[0] in self.factors
         if stepped or not all(_is_copy(first, self._columns[name]) for name in group):
-            self.steps |= {x: np.unique(data.array(x)) for x in group if x not in self.factors}
+            self.steps |= {x: np.unique(data.quantity(x)) for x in group if x not in self.factors}
         given = [name for name in dict.fromkeys([*self.by, *held]) if name in group]
         if not (given or stepped):
             return

@@ -12,6 +12,7 @@ import numpy as np
 
 from phenokit.data import Dataset, as_factor
 from phenokit.data.ids import id_text
+from phenokit.data.quantities import refuse_quantities
 from phenokit.errors import InputError, listing, warn
 from phenokit.family import MEAN
 from phenokit.formula.factors import Coded
@@ -110,6 +111,8 @@ def _check_factors(term: SmoothTerm, terms: Sequence[SmoothTerm], evaluate: Eval
         if isinstance(values, Coded) or hasattr(values, "categories"):
             continue
         if values.dtype.kind not in "iufbM":
+            if label in by:
+                refuse_quantities(label, as_factor(values, repr(label)).labels)
             as_factor(values, repr(label)).check_spellings(label)
             if label in by or len(groups) > 1:
                 check_numbers(label, values, could_be_ids=True)

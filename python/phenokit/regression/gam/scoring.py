@@ -348,6 +348,7 @@ def forward_folds(
 ) -> tuple[list[Fold], Any]:
     """Folds that each predict the next times from all earlier ones; and each scored row's fold."""
     values = data.array(time)
+    values = values if values.dtype.kind == "M" else data.quantity(time)
     if values.dtype.kind not in "iufM" and not getattr(values, "ordered", False):
         raise InputError(
             f"{time!r} must hold numbers, dates or ordered categories to say what is later"

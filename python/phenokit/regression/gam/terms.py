@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from phenokit.data import Dataset, Factor, Floats, as_factor, as_floats, check_finite
+from phenokit.data.quantities import as_quantity
 from phenokit.errors import InputError, check_choice, unknown
 from phenokit.formula.factors import Coded
 from phenokit.formula.syntax import Call, Constant, Name, Node
@@ -122,6 +123,7 @@ def _orders(value: Any, call: Call) -> tuple[int, ...]:
 
 
 def _is_factor(value: Any) -> bool:
+    value = as_quantity(value, "a smooth's variable")
     if isinstance(value, Coded) or hasattr(value, "categories"):
         return True
     if np.asarray(value).dtype != object:
@@ -133,7 +135,8 @@ def _groups(labels: list[str], values: Mapping[str, Any], call: Call) -> tuple[s
     """The factors of a random smooth: those that are not numbers, or else the last."""
     if factors := tuple(label for label in labels if _is_factor(values[label])):
         return factors
-    if (as_floats(values[labels[-1]], labels[-1]) % 1 != 0).any():
+    last = values[labels[-1]]
+    if as_quantity(last, labels[-1]) is last and (as_floats(last, labels[-1]) % 1 != 0).any():
         raise InputError(
             f"{call} needs a grouping factor, but its variables are numbers; put the group last, "
             "or write it as C(group)"
@@ -145,13 +148,14 @@ def _basis(
     given: Any, default: str, labels: list[str], values: Mapping[str, Any], linked: Collection[str]
 ) -> str:
     factor = next((label for label in labels if _is_factor(values[label])), None)
-    basis = given or ("mrf" if factor in linked else default)
+    labelled = (x for x in labels if x == factor or values[x].dtype.kind not in "iuf")
+    basis = given or ("mrf" if next(labelled, None) in linked else default)
     check_choice("bs", basis, BASES)
     if factor and basis in CURVES:
         check_numbers(factor, values[factor], could_be_ids=False)
         raise InputError(
             f'{factor!r} is not numeric, so it has no spline. For a factor use bs="re", bs="fs", '
-            f'by={factor}, or bs="mrf" with a penalty; convert dates and numbers held as text'
+            f'by={factor}, or bs="mrf" with a penalty; convert numbers held as text'
         )
     if len(labels) > 1 and basis not in ("tp", "re", "fs"):
         raise InputError(

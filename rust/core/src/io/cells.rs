@@ -1,168 +1,214 @@
-//! Delimited text as rows of cells, without a copy or an object for each.
+//! A file's rows of cells, without a copy or an object for each.
 
 use std::borrow::Cow;
-use std::ops::Range;
 
-use ndarray::{Array2, ArrayViewMut2, Axis};
-use rayon::prelude::*;
+use ndarray::Array2;
 
-use super::decimals::{Decimals, FRACTION, OTHER, RUN};
-use super::numbers::plain_cell;
-use super::pieces::{Piece, content, pieces};
-use super::texts::{TextColumn, Texts};
-use crate::runtime::{Control, vectorised};
-use crate::{Error, Result};
-
-/// The rows and columns of one task.
-const TILE: (usize, usize) = (2048, 128);
-
-/// The rows of a table that hold anything, with their cells unquoted and trimmed.
-pub struct Cells {
-    text: Box<dyn AsRef<[u8]> + Send + Sync>,
-    pieces: Vec<Piece>,
+/// A row that holds anything.
+#[derive(Debug, Clone, Copy)]
+struct Row {
+    /// Its place in the piece's bounds, of which it has one more than it has cells.
+    first_bound: u32,
+    /// Counted from 0 in its piece.
+    line: u32,
+    length: u32,
+    /// The number of cells up to the last that holds anything.
+    extent: u32,
+    /// Its first byte, which may be a blank or a quotation mark.
+    initial: u8,
 }
 
-/// The cells of one row.
+/// Consecutive rows.
+#[derive(Debug, Default)]
+pub(super) struct Piece {
+    /// Where its text starts.
+    pub start: usize,
+    /// The number of line endings in it.
+    pub lines: u32,
+    /// Where each cell starts, counted from `start`. It ends one byte before the next bound.
+    pub bounds: Vec<u32>,
+    /// Beside each bound of a workbook, the number that the cell stores, or NaN.
+    pub stored: Vec<f64>,
+    /// The rows that run over several lines.
+    spanning: Vec<usize>,
+    rows: Vec<Row>,
+    first_row: usize,
+    first_line: usize,
+}
+
+impl Piece {
+    pub fn at(start: usize) -> Self {
+        Self { start, ..Self::default() }
+    }
+
+    /// Make a row of the bounds from `first` on, or discard them if all its cells are empty.
+    #[inline]
+    pub fn end_row(&mut self, text: &[u8], first: usize, line: u32) {
+        let bounds = &self.bounds[first..];
+        let filled = |ends: &[u32]| holds_anything(&text[ends[0] as usize..ends[1] as usize - 1]);
+        let Some(last) = bounds.windows(2).rposition(filled) else {
+            self.stored.truncate(first);
+            return self.bounds.truncate(first);
+        };
+        if self.lines > line {
+            self.spanning.push(self.rows.len());
+        }
+        self.rows.push(Row {
+            first_bound: first as u32,
+            line,
+            length: bounds.len() as u32 - 1,
+            extent: last as u32 + 1,
+            initial: text[bounds[0] as usize],
+        });
+    }
+}
+
+/// Whether a cell has no quotation marks or blanks around it.
+#[inline(always)]
+pub(super) fn is_bare(raw: &[u8]) -> bool {
+    raw.first().zip(raw.last()).is_none_or(|(&a, &z)| (a > b' ') & (a != b'"') & (z > b' '))
+}
+
+/// What a cell holds, without its quotation marks and the blanks around them.
+#[inline(always)]
+pub(super) fn content(raw: &[u8]) -> Cow<'_, [u8]> {
+    match raw.trim_ascii() {
+        [b'"', inside @ .., b'"'] => {
+            let plain = inside.iter().fold(true, |plain, &x| plain & (x != b'"') & (x != b'\r'));
+            if plain { inside.into() } else { unescaped(inside).into() }
+        }
+        other => other.into(),
+    }
+}
+
+fn unescaped(inside: &[u8]) -> Vec<u8> {
+    let text = String::from_utf8_lossy(inside);
+    text.replace("\"\"", "\"").replace("\r\n", "\n").replace('\r', "\n").into_bytes()
+}
+
+#[inline(always)]
+fn holds_anything(raw: &[u8]) -> bool {
+    match raw {
+        [b'!' | b'#'..=b'~', ..] | [b'"', b'!' | b'#'..=b'~', ..] => true,
+        [] => false,
+        _ => !String::from_utf8_lossy(&content(raw)).trim().is_empty(),
+    }
+}
+
+/// The cells of one row. One that lies outside the row is empty.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Record<'a> {
     text: &'a [u8],
     bounds: &'a [u32],
+    stored: &'a [f64],
 }
 
 impl<'a> Record<'a> {
-    /// A cell, which is empty if it lies outside the table.
+    /// A cell's text, unquoted and trimmed.
     #[inline(always)]
     pub fn get(self, column: usize) -> Cow<'a, [u8]> {
-        content(&self.text[self.span(column)])
+        content(self.raw(column))
     }
 
-    /// Where a cell stands in the text, with its blanks and quotation marks.
+    /// A cell as it stands, with its blanks and quotation marks.
     #[inline(always)]
-    fn span(self, column: usize) -> Range<usize> {
+    pub fn raw(self, column: usize) -> &'a [u8] {
+        let (text, length) = self.onwards(column);
+        &text[..length]
+    }
+
+    /// The text from a cell's start on, and the cell's length.
+    #[inline(always)]
+    pub(super) fn onwards(self, column: usize) -> (&'a [u8], usize) {
         match self.bounds.get(column..) {
-            Some(&[start, next, ..]) => start as usize..next as usize - 1,
-            _ => 0..0,
+            Some(&[start, next, ..]) => (&self.text[start as usize..], (next - start - 1) as usize),
+            _ => (&[], 0),
         }
+    }
+
+    /// The number that a workbook stores in a cell.
+    #[inline(always)]
+    pub fn stored(self, column: usize) -> Option<f64> {
+        self.stored.get(column).copied().filter(|number| !number.is_nan())
     }
 
     pub fn cells(self) -> impl Iterator<Item = Cow<'a, [u8]>> {
         (1..self.bounds.len()).map(move |next| self.get(next - 1))
     }
-}
 
-/// What all the cells of a column are.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Kind {
-    Integers,
-    Numbers,
-    /// Anything else, and integers that would lose their padding or their digits.
-    Text,
-    /// Numbers, with marks such as `?` for those that are missing.
-    Marked,
-}
-
-// What has been seen in a column, as bits.
-const NUMBER: u8 = 1;
-const NOT_WHOLE: u8 = 2;
-const MARK: u8 = 4;
-const WORD: u8 = 8;
-
-/// How a table spells its numbers.
-struct Spelling<'a> {
-    decimal_comma: bool,
-    missing: &'a [String],
-}
-
-impl Spelling<'_> {
-    /// A cell's number, and what it shows of its column.
-    #[inline(never)]
-    fn any(&self, cell: &[u8]) -> (f64, u8) {
-        match plain_cell(cell, self.decimal_comma) {
-            Some((number, true)) => (number, NUMBER),
-            Some((number, false)) if number.is_nan() => (number, NOT_WHOLE),
-            Some((number, false)) => (number, NUMBER | NOT_WHOLE),
-            None if self.missing.iter().any(|mark| cell.eq_ignore_ascii_case(mark.as_bytes())) => {
-                (f64::NAN, MARK | NOT_WHOLE)
-            }
-            None => (f64::NAN, WORD),
-        }
+    /// The number of cells that hold anything.
+    pub fn filled(self) -> usize {
+        (1..self.bounds.len()).filter(|next| holds_anything(self.raw(next - 1))).count()
     }
 
-    /// Read a column of up to [`RUN`] records, and tell what was seen in it.
-    #[inline(always)]
-    fn read(
-        &self,
-        records: &[Record<'_>],
-        column: usize,
-        lanes: &mut Decimals,
-        values: &mut [f64],
-    ) -> u8 {
-        for (lane, record) in (0..RUN).zip(records) {
-            let span = record.span(column);
-            lanes.set(lane, &record.text[..span.end], span.len());
+    /// The whole row as it stands.
+    pub fn source(self) -> &'a [u8] {
+        match *self.bounds {
+            [first, .., last] => &self.text[first as usize..last as usize - 1],
+            _ => &[],
         }
-        let mut kinds = [0; RUN];
-        lanes.read(if self.decimal_comma { b',' } else { b'.' }, values, &mut kinds);
-        let all = kinds.iter().fold(0, |all, kind| all | kind);
-        let mut seen = if all & FRACTION == 0 { 0 } else { NOT_WHOLE };
-        if all & OTHER == 0 {
-            return seen | NUMBER;
-        }
-        for ((record, value), &kind) in records.iter().zip(values).zip(&kinds) {
-            let found =
-                if kind == OTHER { self.any(&record.get(column)) } else { (*value, NUMBER) };
-            (*value, seen) = (found.0, seen | found.1);
-        }
-        seen
     }
+}
+
+/// The rows of delimited text or of a sheet that hold anything.
+pub struct Cells {
+    text: Box<dyn AsRef<[u8]> + Send + Sync>,
+    pieces: Vec<Piece>,
 }
 
 impl Cells {
-    /// Cut UTF-8 `text`. A space as `separator` stands for any run of blanks.
-    ///
-    /// # Errors
-    /// A quotation mark is never closed.
-    pub fn split(
+    /// There must be at least one piece.
+    pub(super) fn new(
         text: impl AsRef<[u8]> + Send + Sync + 'static,
-        separator: char,
-        control: &Control,
-    ) -> Result<Self> {
-        if !separator.is_ascii() || matches!(separator, '"' | '\n' | '\r') {
-            return Err(Error::Input(format!("{separator:?} cannot separate cells; use a comma")));
+        mut pieces: Vec<Piece>,
+    ) -> Self {
+        let (mut row, mut line) = (0, 1);
+        for piece in &mut pieces {
+            (piece.first_row, piece.first_line) = (row, line);
+            (row, line) = (row + piece.rows.len(), line + piece.lines as usize);
         }
-        let pieces = pieces(text.as_ref(), separator as u8, control)?;
-        Ok(Self { text: Box::new(text), pieces })
+        Self { text: Box::new(text), pieces }
     }
 
-    fn count(&self) -> usize {
-        self.pieces.last().map_or(0, |last| last.first_row + last.rows.len())
+    pub(super) fn text(&self) -> &[u8] {
+        (*self.text).as_ref()
     }
 
-    /// Four rows: each row's line, length, extent to its last filled cell, and filled cells.
+    /// Three rows: each row's line, its length, and its extent to the last filled cell.
     pub fn outline(&self) -> Array2<u32> {
-        let mut facts = Vec::with_capacity(4 * self.count());
+        let count = self.pieces.iter().map(|piece| piece.rows.len()).sum();
+        let mut facts = Vec::with_capacity(3 * count);
         for piece in &self.pieces {
             facts.extend(piece.rows.iter().map(|row| piece.first_line as u32 + row.line));
         }
         self.pieces.iter().for_each(|piece| facts.extend(piece.rows.iter().map(|row| row.length)));
         self.pieces.iter().for_each(|piece| facts.extend(piece.rows.iter().map(|row| row.extent)));
-        self.pieces.iter().for_each(|piece| facts.extend(piece.rows.iter().map(|row| row.filled)));
-        Array2::from_shape_vec((4, self.count()), facts).unwrap_or_default()
+        Array2::from_shape_vec((3, count), facts).unwrap_or_default()
+    }
+
+    /// The rows in which a quoted cell runs over several lines.
+    pub fn spanning(&self) -> Vec<usize> {
+        let rows = self.pieces.iter().map(|x| x.spanning.iter().map(|row| x.first_row + row));
+        rows.flatten().collect()
     }
 
     /// The chosen rows, which are found fastest in rising order. One outside the table is empty.
     #[inline(always)]
     pub fn records(&self, rows: impl Iterator<Item = usize>) -> impl Iterator<Item = Record<'_>> {
-        let (text, mut piece) = ((*self.text).as_ref(), &self.pieces[0]);
+        let (text, mut piece) = (self.text(), &self.pieces[0]);
         rows.map(
             #[inline(always)]
             move |row| {
                 if row.wrapping_sub(piece.first_row) >= piece.rows.len() {
                     piece = &self.pieces[self.pieces.partition_point(|x| x.first_row <= row) - 1];
                 }
-                piece.rows.get(row - piece.first_row).map_or_else(Record::default, |row| Record {
-                    text: &text[piece.start..],
-                    bounds: &piece.bounds[row.first_bound as usize..][..=row.length as usize],
+                piece.rows.get(row - piece.first_row).map_or_else(Record::default, |row| {
+                    let (first, length) = (row.first_bound as usize, row.length as usize);
+                    Record {
+                        text: &text[piece.start..],
+                        bounds: &piece.bounds[first..=first + length],
+                        stored: piece.stored.get(first..first + length).unwrap_or_default(),
+                    }
                 })
             },
         )
@@ -196,111 +242,5 @@ impl Cells {
             }
         }
         (repeats, comments)
-    }
-
-    /// The chosen cells as numbers, with one row for each of `columns`.
-    ///
-    /// They count only in the columns that are not text. Among numbers, the `missing` marks are NaN
-    /// in any letter case.
-    ///
-    /// # Errors
-    /// The work was cancelled.
-    pub fn numbers(
-        &self,
-        rows: &[i64],
-        columns: &[usize],
-        decimal_comma: bool,
-        missing: &[String],
-        control: &Control,
-    ) -> Result<(Array2<f64>, Vec<Kind>)> {
-        let spelling = Spelling { decimal_comma, missing };
-        let tile = |mut values: ArrayViewMut2<'_, f64>, rows: &[i64], columns: &[usize]| {
-            let (mut seen, mut lanes) = (vec![0; columns.len()], Decimals::new());
-            for (mut values, rows) in
-                values.axis_chunks_iter_mut(Axis(1), RUN).zip(rows.chunks(RUN))
-            {
-                let records: Vec<_> = self.chosen(rows).collect();
-                let each = values.outer_iter_mut().zip(columns).zip(&mut seen);
-                for ((values, &column), seen) in each.filter(|(_, seen)| **seen & WORD == 0) {
-                    let values = values.into_slice().unwrap_or_default();
-                    *seen |= vectorised(
-                        #[inline(always)]
-                        || spelling.read(&records, column, &mut lanes, values),
-                    );
-                }
-            }
-            control.check().map(|()| seen)
-        };
-        let kinds = |(mut values, columns): (ArrayViewMut2<'_, f64>, &[usize])| {
-            let tiles = values.axis_chunks_iter_mut(Axis(1), TILE.0).into_par_iter();
-            let seen =
-                tiles.zip(rows.par_chunks(TILE.0)).map(|(out, rows)| tile(out, rows, columns));
-            let seen: Vec<_> = seen.collect::<Result<_>>()?;
-            let kind = |column: usize| match seen.iter().fold(0, |all, tile| all | tile[column]) {
-                seen if seen & WORD != 0 || seen & (MARK | NUMBER) == MARK => Kind::Text,
-                seen if seen & MARK != 0 => Kind::Marked,
-                seen if seen & NOT_WHOLE != 0 => Kind::Numbers,
-                _ => Kind::Integers,
-            };
-            Ok((0..columns.len()).map(kind).collect())
-        };
-        let mut values = Array2::zeros((columns.len(), rows.len()));
-        let bands = values.axis_chunks_iter_mut(Axis(0), TILE.1).into_par_iter();
-        let kinds: Result<Vec<Vec<_>>> = bands.zip(columns.par_chunks(TILE.1)).map(kinds).collect();
-        Ok((values, kinds?.concat()))
-    }
-
-    /// The chosen cells as text. See [`TextColumn`] for `watched`.
-    ///
-    /// # Errors
-    /// The work was cancelled.
-    pub fn texts(
-        &self,
-        rows: &[i64],
-        columns: &[usize],
-        watched: &[String],
-        control: &Control,
-    ) -> Result<Vec<TextColumn>> {
-        let empty = |&column: &usize| {
-            let sample = self.records(rows.iter().step_by(RUN).map(|&row| row as usize));
-            let bytes = sample.map(|record| record.span(column).len()).sum::<usize>();
-            Texts::with_capacity(rows.len(), (9 * RUN * bytes / 8).min((*self.text).as_ref().len()))
-        };
-        // A thread takes its columns together, so that it walks through the text once.
-        let gather = |columns: &[usize]| {
-            let (mut texts, mut records): (Vec<_>, _) =
-                (columns.iter().map(empty).collect(), Vec::new());
-            for rows in rows.chunks(RUN) {
-                control.check()?;
-                records.clear();
-                records.extend(self.chosen(rows));
-                for (texts, &column) in texts.iter_mut().zip(columns) {
-                    texts.extend(records.iter().map(|record| {
-                        let span = record.span(column);
-                        (&record.text[span.start..], span.len())
-                    }));
-                }
-            }
-            let each = texts.into_par_iter().with_max_len(1);
-            each.map(|texts| control.check().map(|()| TextColumn::new(texts, watched))).collect()
-        };
-        let share = columns.len().div_ceil(rayon::current_num_threads()).clamp(1, TILE.1);
-        let shares: Result<Vec<Vec<_>>> = columns.par_chunks(share).map(gather).collect();
-        Ok(shares?.into_iter().flatten().collect())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn quoted_cells_hold_separators_quotes_and_lines() {
-        let control = Control::default();
-        let cells = Cells::split("\"a,\"\"\r\n\" , 1,2\n,,\rb,01,2.5", ',', &control).unwrap();
-        assert_eq!(*cells.records(0..1).next().unwrap().get(0), *b"a,\"\n");
-        assert_eq!(cells.outline()[[0, 1]], 4);
-        let (values, kinds) = cells.numbers(&[0, 1], &[1, 2], false, &[], &control).unwrap();
-        assert_eq!((values[[1, 1]], kinds), (2.5, vec![Kind::Text, Kind::Numbers]));
     }
 }

@@ -1,22 +1,25 @@
 //! The readers and writers whose speed matters: TPS records, streams of numbers, and tables.
 
 mod cells;
-mod decimals;
+mod columns;
+mod delimited;
 mod numbers;
 mod obj;
-mod pieces;
 mod texts;
 mod tps;
 mod vertices;
+mod workbook;
 mod writing;
 
-pub use cells::{Cells, Kind, Record};
+pub use cells::{Cells, Record};
+pub use columns::Seen;
+pub use delimited::PIECE_BYTES;
 pub use numbers::{Labels, Stream, parse_fields, parse_stream};
 pub use obj::{Obj, parse_obj};
-pub use pieces::PIECE_BYTES;
 pub use texts::{TextColumn, Texts};
 pub use tps::{Tps, parse_tps};
 pub use vertices::merge_vertices;
+pub use workbook::{Position, UNCALCULATED, Workbook};
 pub use writing::{Columns, format_blocks, format_table};
 
 /// The trimmed lines of a text with their numbers, whether they end in LF, CRLF or CR.

@@ -101,24 +101,6 @@ pub fn parse_stream<'a>(
     Ok(stream)
 }
 
-/// A table's cell as a number, and whether it is an integer, unless that would lose digits.
-pub(super) fn plain_cell(cell: &[u8], decimal_comma: bool) -> Option<(f64, bool)> {
-    if matches!(cell, b"" | b"NA") {
-        return Some((f64::NAN, false));
-    }
-    let digits = cell.strip_prefix(b"-").unwrap_or(cell);
-    let whole = digits.iter().all(u8::is_ascii_digit);
-    if whole && (digits.len() > 15 || digits.len() > 1 && digits[0] == b'0') {
-        return None;
-    }
-    let value = match decimal_comma {
-        true if cell.iter().any(|byte| b".Dd".contains(byte)) => None,
-        true => in_local_spelling(str::from_utf8(cell).ok()?),
-        false => fast_float2::parse(cell).ok(),
-    };
-    Some((value?, whole))
-}
-
 /// The numbers in some fields, if each is one finite number or a mark of a missing value.
 pub fn parse_fields(fields: &[impl AsRef<str>]) -> Option<Vec<f64>> {
     let fields = fields.iter().map(|field| field.as_ref().trim());
@@ -135,13 +117,5 @@ mod tests {
         let stream = stream.unwrap();
         assert_eq!(stream.values, [0.5, -0.01, -3.5]);
         assert_eq!(stream.labels, ["a"]);
-    }
-
-    #[test]
-    fn padded_integers_are_not_numbers() {
-        assert_eq!(
-            (plain_cell(b"01", false), plain_cell(b"-20", false)),
-            (None, Some((-20.0, true)))
-        );
     }
 }

@@ -3,7 +3,7 @@
 use std::array::from_fn;
 use std::hash::{BuildHasher, RandomState};
 
-use super::pieces::{content, is_bare};
+use super::cells::{content, is_bare};
 
 /// Strings end to end, as Apache Arrow keeps them.
 #[derive(Debug)]
@@ -115,10 +115,21 @@ impl Texts {
             key as u32
         });
         let keys: Vec<u32> = keys.collect();
-        self.bytes.truncate(end);
         // Most columns have few values, and a small table stays in the cache.
         let few = self.look_up(&keys, count.min(FEW));
-        few.or_else(|| self.look_up(&keys, count)).unwrap_or_default()
+        let firsts = few.or_else(|| self.look_up(&keys, count)).unwrap_or_default();
+        self.bytes.truncate(end);
+        firsts
+    }
+
+    /// Whether two rows hold the same text. The bytes must run on for [`SHORT`] after the last.
+    #[inline(always)]
+    fn same(&self, one: usize, other: usize) -> bool {
+        let (a, b) = (self.get(one), self.get(other));
+        let words = |row: usize| padded(&self.bytes[self.offsets[row] as usize..], a.len());
+        let equal = |x: [u64; 4], y: [u64; 4]| (0..4).fold(0, |all, i| all | (x[i] ^ y[i])) == 0;
+        a.len() == b.len()
+            && if a.len() <= SHORT { equal(words(one), words(other)) } else { a == b }
     }
 
     /// [`Self::firsts`] from the hashes, unless there are more than `most` values.
@@ -136,7 +147,7 @@ impl Texts {
                     break row as u32;
                 }
                 let other = (*slot & rows) - 1;
-                if *slot & !rows == tag && self.get(other as usize) == self.get(row) {
+                if *slot & !rows == tag && self.same(other as usize, row) {
                     break other;
                 }
                 at = (at + 1) & last;
@@ -154,29 +165,66 @@ pub struct TextColumn {
     pub firsts: Vec<u32>,
     pub distinct: usize,
     /// The first row and the count of each value that is not plain ASCII, is a number, has up to
-    /// two bytes, is `watched` in any letter case, or is spelt nearly as another.
+    /// two bytes, is `watched` or has such a first or last word, or is spelt nearly as another.
     pub notable: Vec<(usize, u32)>,
 }
 
-fn is_notable(text: &[u8], watched: &[String], longest: usize) -> bool {
+/// Words to look out for, in any letter case.
+pub(super) struct Watched<'a> {
+    words: &'a [String],
+    /// By first byte in lower case, a bit for each length that a word has.
+    lengths: [u64; 256],
+}
+
+impl<'a> Watched<'a> {
+    pub fn new(words: &'a [String]) -> Self {
+        let mut lengths = [0; 256];
+        for word in words.iter().filter(|word| !word.is_empty()) {
+            lengths[word.as_bytes()[0].to_ascii_lowercase() as usize] |= 1 << (word.len() % 64);
+        }
+        Self { words, lengths }
+    }
+
+    #[inline]
+    fn has(&self, text: &[u8]) -> bool {
+        let lengths = text.first().map_or(0, |x| self.lengths[x.to_ascii_lowercase() as usize]);
+        lengths >> (text.len() % 64) & 1 == 1
+            && self.words.iter().any(|word| text.eq_ignore_ascii_case(word.as_bytes()))
+    }
+
+    #[inline]
+    fn occur_in(&self, text: &[u8]) -> bool {
+        let is_letter = |byte: &&u8| byte.is_ascii_alphabetic();
+        let (first, rest) = text.split_at(text.iter().take_while(is_letter).count());
+        // As in `North total:` and `North total (n = 4)`.
+        let rest = match rest {
+            [.., b')'] => rest.split(|&x| x == b'(').next().unwrap_or(rest).trim_ascii_end(),
+            _ => rest.strip_suffix(b":").unwrap_or(rest),
+        };
+        let last = &rest[rest.len() - rest.iter().rev().take_while(is_letter).count()..];
+        let parted = !rest.first().is_some_and(u8::is_ascii_digit);
+        self.has(text) || (parted && self.has(first)) || (last.len() > 1 && self.has(last))
+    }
+}
+
+fn is_notable(text: &[u8], watched: &Watched<'_>) -> bool {
     let is_number = || {
         let digits = text.strip_prefix(b"-").unwrap_or(text);
         let mut others = digits.iter().filter(|byte| !byte.is_ascii_digit());
         matches!(others.next(), None | Some(b'.' | b',')) && others.next().is_none()
     };
-    let is_watched = || watched.iter().any(|word| text.eq_ignore_ascii_case(word.as_bytes()));
     matches!(text, [] | [_] | [_, _] | [..=b' ' | b'\'' | b'=', ..] | [.., ..=b' '])
         || is_number()
-        || (text.len() <= longest && is_watched())
+        || watched.occur_in(text)
 }
 
 impl TextColumn {
-    pub(super) fn new(mut texts: Texts, watched: &[String]) -> Self {
+    pub(super) fn new(mut texts: Texts, watched: &Watched<'_>) -> Self {
         let firsts = texts.firsts();
         let mut counts = vec![0; firsts.len()];
         firsts.iter().for_each(|&first| counts[first as usize] += 1);
         let levels = || (0..firsts.len()).filter(|&row| counts[row] > 0);
-        let (distinct, longest) = (levels().count(), watched.iter().map(String::len).max());
+        let distinct = levels().count();
         let ascii = texts.bytes.is_ascii();
         let mut twins = vec![false; distinct];
         if distinct < firsts.len() {
@@ -190,9 +238,7 @@ impl TextColumn {
         }
         let notable = levels().zip(twins).filter_map(|(row, twin)| {
             let text = texts.get(row);
-            let notable = twin
-                || !(ascii || text.is_ascii())
-                || is_notable(text, watched, longest.unwrap_or(0));
+            let notable = twin || !(ascii || text.is_ascii()) || is_notable(text, watched);
             notable.then(|| (row, counts[row]))
         });
         Self { notable: notable.collect(), texts, firsts, distinct }
