@@ -35,8 +35,9 @@ def variables(inputs: Inputs) -> dict[str, Any]:
     return {name: value for name, value in inputs.items() if name != "permutations"}
 
 
-def ours(inputs: Inputs, formula: str = FORMULA) -> Any:
-    table = pk.lm(formula, variables(inputs)).anova(permutations=inputs["permutations"]).table
+def ours(inputs: Inputs, formula: str = FORMULA, classical: bool = False) -> Any:
+    fit = pk.lm(formula, variables(inputs))
+    table = fit.anova(1, inputs["permutations"], equal_variance=classical).table
     return table["f"].iloc[:-2]
 
 
@@ -55,9 +56,9 @@ def workload(name: str, inputs: Any, peer: R | None = None, **targets: float) ->
 TEN = "y ~ " + " + ".join(f"x{i}" for i in range(10))
 WORKLOADS = [
     workload("small", partial(specimens, 60, 112, 2), rrpp(), RRPP=50),
-    workload("typical", partial(specimens, 500, 300), rrpp(), NumPy=5),
+    workload("typical", partial(specimens, 500, 300), rrpp(), NumPy=6),
     workload("wide", partial(specimens, 300, 3000), rrpp(), NumPy=4),
-    workload("tall", partial(specimens, 20_000, 60), rrpp(99), NumPy=4),
+    workload("tall", partial(specimens, 20_000, 60), rrpp(99), NumPy=8),
     Workload(
         "anova-covariates",
         partial(covariates, 500, 300, 10),
@@ -67,6 +68,21 @@ WORKLOADS = [
     ),
     workload("100-species", partial(specimens, 1000, 300, 100)),
     workload("5000-rows", partial(specimens, 5000, 300)),
+    *(
+        Workload(
+            f"anova-classical-{name}",
+            inputs,
+            partial(ours, formula=formula, classical=True),
+            {"NumPy": tuned_numpy.anova},
+            {"NumPy": 2},
+        )
+        for name, inputs, formula in [
+            ("typical", partial(specimens, 500, 300), FORMULA),
+            ("wide", partial(specimens, 300, 3000), FORMULA),
+            ("tall", partial(specimens, 20_000, 60), FORMULA),
+            ("covariates", partial(covariates, 500, 300, 10), TEN),
+        ]
+    ),
     Workload("anova-100000-permutations", partial(specimens, 500, 300, 10, 99_999), ours),
     Workload("anova-million-permutations", partial(specimens, 500, 300, 10, 999_999), ours),
     Workload("anova-million-rows", partial(specimens, 1_000_000, 60, 10, 99), ours),
