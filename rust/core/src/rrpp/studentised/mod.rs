@@ -197,6 +197,9 @@ fn scales(
     if variances.len() != schedule.rows() || contrasts.rows.ncols() != model.basis.nrows() {
         return Err(Error::Input("the variances or the contrasts are not this fit's".into()));
     }
+    if contrasts.rows.is_empty() {
+        return Err(Error::Input("a test needs a contrast with degrees of freedom".into()));
+    }
     let dispersion = Dispersion::new(model, variances);
     let scale = |contrast| {
         control.check().map(|()| Scale::new(model, &dispersion, contrast, !schedule.flips()))

@@ -22,7 +22,7 @@ use crate::runtime::{Control, vectorised};
 /// Columns in a strip, and rows in a tile: one for each bit of a word of signs.
 const WIDTH: usize = 16;
 const HEIGHT: usize = u32::BITS as usize;
-const BATCH: usize = 128;
+const BATCH: usize = 256;
 /// The most entries that the matrices may take together: 80 MB.
 const MAX_ENTRIES: usize = 10_000_000;
 /// How many entries the tables add in the time of one multiplication.
