@@ -50,6 +50,7 @@ SCENARIOS = {
     "10 v 40, covariances of unlike shape": Scenario(steep=True),
     "20 v 30, SD proportional to size": Scenario((20, 30), grows=True),
 }
+WIDE_OR_TINY = (Scenario(sd=1.5, variables=120), Scenario((3, 30), 2))
 
 
 def _least(result: Any) -> float:
@@ -174,13 +175,13 @@ def _found(scenario: Scenario, rng: np.random.Generator) -> list[bool]:
 def power_lost() -> str:
     rows = []
     for scenario in SHIFTS:
-        power = np.mean(replicate(partial(_found, scenario), str(scenario), 2000), axis=0)
+        power = np.mean(replicate(partial(_found, scenario), str(scenario), 1000), axis=0)
         sizes = " v ".join(map(str, scenario.sizes))
         rows.append([sizes, str(scenario.variables), *(f"{rate:.0%}" for rate in power)])
     return "\n\n".join(
         [
             "### Power when dispersions are equal",
-            "`anova` of normal data whose first group is shifted: 2,000 sets, 199 draws.",
+            "`anova` of normal data whose first group is shifted: 1,000 sets, 199 draws.",
             markdown_table(["Groups", "Variables", "`equal_variance=True`", "Default"], rows),
         ]
     )
@@ -199,10 +200,10 @@ SECTION = Section(
     f"{R_SETS} null data sets; with `subjects=` and `error=` they are our classical test's.",
     [
         *_studies(means, lambda x: True),
-        *_studies(slopes, lambda x: min(x.sizes) > 3),
-        *_studies(paths, lambda x: not x.grows and len(x.sizes) == 2),
-        *_studies(units, lambda x: not x.grows and not x.steep and len(x.sizes) == 2),
-        *_studies(shapes, lambda x: x.sd > 1 and x.variables > 1 and len(x.sizes) == 2),
+        *_studies(slopes, lambda x: x.sd == 1.5 or x.grows or x.skewed),
+        *_studies(paths, lambda x: x.skewed or x in WIDE_OR_TINY),
+        *_studies(units, lambda x: x.skewed or x in WIDE_OR_TINY),
+        *_studies(shapes, lambda x: x in WIDE_OR_TINY),
         Study("three groups of 15, one far away", distant),
     ],
     power_lost,

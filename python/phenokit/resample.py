@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 DEFAULT_SEED = 0
 MAX_PERMUTATIONS = 100_000_000
+# Values that agree this closely are one arrangement, rounded differently.
+TIES = 1e-10
 
 Effect = Literal["box-cox", "log"]
 _Arguments = ParamSpec("_Arguments")
@@ -165,6 +167,22 @@ def p_values(values: Floats, *, adjusted: bool = False) -> Floats:
     return _core.p_values(_as_tests(values), adjusted)
 
 
+def min_p_adjusted(values: Floats) -> Floats:
+    """Adjusted P values by each draw's least P (Westfall and Young), for nulls of unlike shapes.
+
+    Draws of one rank are told apart by their standardised values.
+    """
+    tested = ~np.isnan(values).any(axis=0) & (len(values) > 1)
+    scores, adjusted = np.zeros((tested.sum(), len(values))), np.full(len(tested), np.nan)
+    for score, test in zip(scores, values.T[tested], strict=True):
+        deviations, margin = test - test.mean(), TIES * np.abs(test).mean()
+        score += np.searchsorted(np.sort(test), test - margin)
+        score += deviations / (np.abs(deviations) + (test.std() + margin or 1)) / 2
+    if tested.any():
+        adjusted[tested] = np.mean(scores.max(axis=0) >= scores[:, :1] - TIES, axis=1)
+    return adjusted
+
+
 class EffectSizes(NamedTuple):
     """For each test, `z = deviation / spread` after the Box-Cox transform with `power`."""
 
@@ -201,7 +219,9 @@ def pair_index(names: Sequence[str]) -> pd.Index:
     return pd.Index([f"{a}:{b}" for a, b in combinations(names, 2)], name="pair")
 
 
-def pairwise_table(values: Floats, names: Sequence[str], confidence: float = 0.95) -> pd.DataFrame:
+def pairwise_table(
+    values: Floats, names: Sequence[str], confidence: float = 0.95, *, min_p: bool = False
+) -> pd.DataFrame:
     """One row for each pair of `names`, from one column of `values` for each."""
     import pandas as pd
 
@@ -212,7 +232,7 @@ def pairwise_table(values: Floats, names: Sequence[str], confidence: float = 0.9
         "upper": np.quantile(values, confidence, axis=0) if tested else np.nan,
         "z": effect_sizes(values).z,
         "p": p_values(values),
-        "p_adjusted": p_values(values, adjusted=True),
+        "p_adjusted": min_p_adjusted(values) if min_p else p_values(values, adjusted=True),
     }
     return pd.DataFrame(columns, index=pair_index(names))
 

@@ -122,3 +122,14 @@ def test_type_3_against_an_error_term_does_not_depend_on_the_reference_level():
     data = {"y": rng.normal(size=(48, 6)) + np.outer((a - 0.5) * (b - 0.5), [9, 0, 0, 0, 0, 0])}
     data |= {"a": a.astype(str), "b": b.astype(str), "family": family.astype(str)}
     assert pk.lm("y ~ a * b", data, subjects="family").anova(3).table.loc["a", "p"] > 0.05
+
+
+def test_the_heading_says_when_blocks_hold_part_of_a_term():
+    data = animals()
+    draws = pk.Permutations(19, blocks=data["time"] == "0")
+    assert "only the 1 of its 2" in str(pk.lm("y ~ time", data).anova(1, draws))
+
+
+def test_coefficients_that_the_subjects_hold_are_refused():
+    with pytest.raises(pk.InputError, match="no test of 'time':"):
+        pk.lm("y ~ 0 + time", animals(), subjects="animal").test_coefficients()

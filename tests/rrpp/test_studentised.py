@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from linear_models import hat, simulated
 from numpy.testing import assert_allclose
 from phenokit import _core
+from phenokit.resample import min_p_adjusted
 
 DRAWS = pk.Permutations(39, seed=3)
 
@@ -213,3 +214,52 @@ def test_the_heading_and_the_settings_name_the_test():
         for classical in (ask(permutations=9, equal_variance=True), as_r):
             assert "Classical RRPP" in str(classical)
             assert classical.settings["equal_variance"]
+
+
+@pytest.mark.parametrize("p", [1, 20])
+@pytest.mark.parametrize("size", [3, 5])
+def test_many_small_groups_far_apart_all_differ(size, p):
+    group = np.repeat(np.arange(8), size)
+    y = np.random.default_rng(0).normal(size=(len(group), p)) + 100 * group[:, None]
+    pairs = pk.lm("y ~ group", {"y": y, "group": group.astype(str)}).pairwise("group")
+    assert pairs.letters.tolist() == list("abcdefgh")
+
+
+def test_a_line_through_six_points_is_found():
+    x = np.arange(6.0)
+    y = x + np.random.default_rng(0).normal(0, 0.05, 6)
+    assert pk.lm("y ~ x", {"y": y, "x": x}).anova().table.loc["x", "p"] < 0.05
+
+
+def test_adjusted_p_values_compare_each_draws_least_p():
+    values = np.random.default_rng(0).gamma([0.5, 2, 30], size=(400, 3))
+    values[0] = np.quantile(values, [0.99, 0.9, 0.5], axis=0).diagonal()
+    p = (values[:, None] <= values).mean(axis=1)
+    expected = (p.min(axis=1)[:, None] <= p[0]).mean(axis=0)
+    assert_allclose(min_p_adjusted(values), expected, atol=2.5 / 400)
+
+
+@pytest.mark.parametrize("errors", ["weights", "cov"])
+@pytest.mark.parametrize("count", [6, 20])
+def test_subjects_are_tested_within_under_any_errors(count, errors):
+    rng, n = np.random.default_rng(0), 2 * count
+    subject, time, weights = np.arange(n) // 2, np.arange(n) % 2, rng.uniform(0.5, 2, n)
+    y = rng.normal(size=(n, 3)) + 9 * rng.normal(size=(count, 3))[subject] + 5 * time[:, None]
+    data = {"y": y, "subject": subject, "time": time.astype(str)}
+    given = weights if errors == "weights" else np.diag(1 / weights) + 0.1
+    fit = pk.lm("y ~ time", data, subjects="subject", **{errors: given})
+    for result in (fit.anova(), fit.manova(), fit.test_coefficients(), fit.pairwise("time")):
+        assert result.table["p"].iloc[0] < 0.1
+
+
+def test_an_effect_that_explains_nearly_everything_exceeds_its_draws():
+    y, _ = two_groups((6, 6), 8)
+    y[:6] += 30
+    fit = pk.lm("y ~ group", {"y": y, "group": np.repeat(["a", "b"], 6)})
+    assert fit.test_coefficients(statistic="mahalanobis").table["p"].iloc[0] <= 0.05
+
+
+def test_rounding_errors_beside_a_perfect_fit_are_no_effect():
+    data = simulated()
+    table = pk.lm("y ~ x + a", data | {"y": 3 * data["x"] + 1}).anova().table
+    assert table["p"].iloc[:2].tolist() == [0.001, 1]

@@ -28,5 +28,5 @@ def test_it_resumes_under_the_classical_test_alone(tmp_path):
     with pk.options(checkpoint=path):
         questions(equal_variance=True)
     assert Path(path).read_bytes() == WRITTEN.read_bytes()
-    with pytest.raises(pk.CheckpointError, match="computed otherwise"), pk.options(checkpoint=path):
+    with pytest.raises(pk.InputError, match="computed otherwise"), pk.options(checkpoint=path):
         questions()

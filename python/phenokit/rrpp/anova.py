@@ -15,10 +15,11 @@ from phenokit.formula.terms import term_label
 from phenokit.resample import Effect, Permutations, effect_sizes, p_values
 from phenokit.result import Result
 from phenokit.rrpp.draws import term_draws
+from phenokit.rrpp.explained import ROUNDING
 from phenokit.rrpp.hypotheses import TYPE_NAMES, TermTest, coded_for, term_tests
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.squares import Squares, squares_of
-from phenokit.rrpp.strata import blocks_refusal, describe_strata
+from phenokit.rrpp.strata import blocks_refusal, describe_partly_held, describe_strata
 from phenokit.rrpp.studentised import anchored, describe_test
 
 if TYPE_CHECKING:
@@ -137,7 +138,7 @@ def untested_terms(tests: list[TermTest], df: list[int], observed: Floats) -> li
     pairs = zip(tests, df, np.isnan(observed), strict=False)
     untested = [test.term for test, own, lacking in pairs if own and lacking]
     if untested and len(untested) == np.count_nonzero(df):
-        raise blocks_refusal(listing(list(map(term_label, untested))))
+        raise blocks_refusal(listing(list(dict.fromkeys(map(term_label, untested)))))
     return untested
 
 
@@ -169,6 +170,9 @@ def analyse_variance(
     draws = term_draws(problem, design, tests, squares, permutations, classical)
     untested = untested_terms(tests, squares.df, draws.ss[0])
     ss, f = draws.ss, draws.f
+    # Beside a perfect fit, a term without any effect would be tested on rounding errors.
+    void = np.abs(ss[0]) < (0 if classical else ROUNDING**2 * problem.total)
+    ss[:, void] = f[:, void] = 0
     table_ss, table_f = np.nan_to_num(ss[0]), f[0].copy()
     for i, test in enumerate(tests):
         if df[i] and (test.among_units or not classical):
@@ -207,6 +211,7 @@ def analyse_variance(
         + ("" if statistic == "f" else f"; P and Z from {STATISTICS[statistic]}")
     )
     lines = [f"Type {TYPE_NAMES[type]} sums of squares", method, *describe_strata(tests, untested)]
+    lines += describe_partly_held(problem, tests, permutations, design)
     null = null if classical else anchored(null, table_f)
     description = "\n".join([heading, *lines])
     return Anova(table, null, STATISTICS[statistic], description, ss, settings=settings)

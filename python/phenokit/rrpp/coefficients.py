@@ -57,8 +57,13 @@ def _distances(stratum: Stratum, columns: list[int], classical: bool) -> tuple[F
     observed = [solution.squares(_core.matmul(test.term, solution.effects)) for test in tests]
     inner = stratum.within_blocks()
     tests = tests if inner.solution is solution else [inner.hypothesis(*x) for x in models]
-    squares, methods = randomised(inner, tests, contrast_squares)
-    return np.sqrt(anchored(squares.clip(0), np.maximum(observed, 0)) * variances), methods
+    squares = np.full((stratum.permutations.n + 1, len(tests)), np.nan)
+    methods = np.full(len(tests), "", object)
+    if chosen := [i for i, test in enumerate(tests) if test.df]:
+        squares[:, chosen], methods[chosen] = randomised(
+            inner, [tests[i] for i in chosen], contrast_squares
+        )
+    return np.sqrt(anchored(squares.clip(0), np.maximum(observed, 0)) * variances), methods.tolist()
 
 
 def _mahalanobis(
@@ -177,6 +182,8 @@ def coefficient_tests(
     label = "Mahalanobis distance" if mahalanobis else "Distance"
     target = f"{value[0]:g}" if len(value) == 1 else "the given values"
     method = describe_test(settings, zip(names, methods, strict=True))
+    if any(test.among_units for test in tests):
+        method += "\nA coefficient that is tested among units is that of their means"
     description = "\n".join(
         [heading, f"{label} from {target}", method, *describe_strata(tests, untested)]
     )

@@ -131,7 +131,7 @@ def nested_tests(
         if (df := hypothesis.df) == 0:
             raise InputError(f"{name!r} adds nothing to the first model, {first}")
         ss = solution.squares(_core.matmul(hypothesis.term, solution.effects))
-        if not np.isclose(ss + solution.rss, rows[0]["rss"], rtol=1e-6, atol=0):
+        if not np.isclose(ss + solution.rss, rows[0]["rss"], rtol=1e-6, atol=1e-20 * problem.total):
             raise InputError(
                 f"{name!r} and {first} differ in their cov, weights or tree, or in its "
                 "transform; an F test needs the same in both, so compare these by AIC"

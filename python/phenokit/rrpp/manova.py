@@ -16,8 +16,14 @@ from phenokit.rrpp.hypotheses import TYPE_NAMES, Hypothesis, coded_for, hypothes
 from phenokit.rrpp.likelihood import components
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import OUTSIDE, Solution
-from phenokit.rrpp.strata import Stratum, among_rows, describe_strata, stratum_of
-from phenokit.rrpp.studentised import anchored, describe_test, randomised
+from phenokit.rrpp.strata import (
+    Stratum,
+    among_rows,
+    describe_partly_held,
+    describe_strata,
+    stratum_of,
+)
+from phenokit.rrpp.studentised import anchored, at_observed_scale, describe_test, randomised
 from phenokit.whiten import IDENTITY
 
 # In the order of the core's columns.
@@ -76,7 +82,7 @@ def _whitened(stratum: Stratum, hypothesis: Hypothesis) -> Stratum:
     solution, blocks = stratum.solution, stratum.permutations.blocks
     n, effects = len(solution.residuals), _core.matmul(hypothesis.term, solution.effects)
     # Blocks that the model lacks can leave too few degrees of freedom for all the components.
-    most = solution.df_residual - (len(blocks.levels) if blocks else 0)
+    most = solution.df_residual - (len(blocks.levels) if blocks and not stratum.holds_blocks else 0)
     count = effects.shape[1] if effects.shape[1] <= most else max(most // 2, 1)
     white = _core.span(np.vstack([solution.residuals, effects]).T[:count])[0].T
     effects, residuals = _core.matmul(hypothesis.term.T, white[n:]), white[:n].copy()
@@ -96,10 +102,11 @@ def _studentised(
     alone = Hypothesis(np.vstack([others, test.term]), len(others), len(others))
     values = permuted_statistic(solution, alone, schedule, statistic)
     scale = resampled(_core.studentised_test, solution, tests, variances, "squares", schedule)
-    ratio = scale[0, 0, 1] / scale[:, 0, 1].clip(np.finfo(float).tiny)
     roots = 1 if statistic == "roy" else min(test.df, variables)
     to_share, from_share = _SHARES.get(statistic, _SHARES["roy"])
-    return roots * from_share(np.minimum(to_share(values / roots) * ratio, 1 - 1e-13))[:, None]
+    shares = np.minimum(to_share(values / roots), 1 - 1e-13)
+    shares = at_observed_scale(shares, scale[:, 0, 1], 1.0)
+    return roots * from_share(shares)[:, None]
 
 
 def multivariate_draws(
@@ -174,5 +181,6 @@ def manova(
     settings["equal_variance"] = classical
     name, method = STATISTICS[statistic], describe_test(settings, zip(labels, methods, strict=True))
     lines = [heading, f"{name}, type {TYPE_NAMES[type]}", method, *describe_strata(tests, untested)]
+    lines += describe_partly_held(problem, tests, permutations, design)
     table = pd.DataFrame(columns, labels)
     return TermTests(table, null, name, "\n".join(lines), settings=settings)

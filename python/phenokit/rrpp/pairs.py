@@ -15,8 +15,9 @@ from phenokit.errors import InputError, listing
 from phenokit.resample import pair_index, resampled
 from phenokit.rrpp.contrasts import Contrasts, Measure
 from phenokit.rrpp.solution import OUTSIDE, Solution
-from phenokit.rrpp.strata import Stratum, among_blocks, blocks_refusal
+from phenokit.rrpp.strata import Stratum, among_blocks, among_rows, blocks_refusal
 from phenokit.rrpp.studentised import Pairs, anchored, contrast_squares, describe_test, randomised
+from phenokit.whiten import IDENTITY
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +43,14 @@ def _pairs_in(
     inner = stratum.within_blocks()
     solution, rows = inner.solution, contrasts.rows[:, stratum.columns]
     testable = np.arange(len(members))
-    if solution is not contrasts.stratum.solution:
+    if solution is not contrasts.stratum.solution or inner.holds_blocks:
+        plain = solution
+        if inner.holds_blocks:
+            unweighted = contrasts.problem.under(IDENTITY)
+            plain = among_rows(unweighted, contrasts.permutations, True).within_blocks().solution
         differences = np.einsum("dm,pmc->pdc", pattern, rows[members]).reshape(-1, rows.shape[1])
         differences[np.abs(differences) < 1e-12 * np.abs(rows).max(axis=0)] = 0
-        testable = testable[solution.estimable(differences).reshape(len(members), -1).all(axis=1)]
+        testable = testable[plain.estimable(differences).reshape(len(members), -1).all(axis=1)]
     tested = solution.combinations(rows)
     if contrasts.given_null is not None:
         null = _carried(contrasts.null_in(stratum), stratum.solution, solution)

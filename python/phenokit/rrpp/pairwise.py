@@ -171,7 +171,7 @@ def pairwise(
     label = f"{STATISTICS[statistic]} {compared}"
     response = problem.frame.response
     return Pairwise(
-        pairwise_table(values, groups.labels, confidence),
+        pairwise_table(values, groups.labels, confidence, min_p=not classical),
         groups.labels,
         response.frame(
             vectors.observed[:, : len(response.columns)], pd.Index(groups.labels, name="group")

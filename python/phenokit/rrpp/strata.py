@@ -128,6 +128,8 @@ class Stratum:
     rows: Indices
     columns: Indices
     tree: FittedTree | None = None
+    holds_blocks: bool = False
+    """Whether the blocks are whitened columns of the model, which plain means cannot take out."""
 
     @classmethod
     def of_rows(
@@ -136,7 +138,13 @@ class Stratum:
         """A solution of the problem's rows, drawn within the user's blocks and `within` those."""
         draws = replace(permutations, blocks=problem.blocks(permutations, within))
         rows, columns = np.arange(problem.n), np.arange(len(solution.columns))
-        return cls(solution, draws, problem.ids, rows, columns, FittedTree.of(problem))
+        holds = (
+            draws.blocks is not None
+            and problem.whitening is not IDENTITY
+            and not isinstance(problem.whitening, Individuals)
+            and any(_is_finer(problem, term, draws.blocks) for term in problem.design.terms)
+        )
+        return cls(solution, draws, problem.ids, rows, columns, FittedTree.of(problem), holds)
 
     @property
     def blocks(self) -> Factor:
@@ -159,6 +167,8 @@ class Stratum:
         solution, blocks = self.solution, self.permutations.blocks
         if blocks is None or len(blocks.levels) == 1:
             return replace(self, permutations=replace(self.permutations, blocks=None))
+        if self.holds_blocks:
+            return self
         basis = varying_within(solution.basis.T, blocks)
         response = within(solution.residuals, blocks) + _core.matmul(basis, solution.effects)
         matrix = varying_within(_core.matmul(solution.columns, solution.basis).T, blocks)
@@ -283,8 +293,26 @@ def describe_strata(tests: Sequence[TermTest], untested: Collection[Term]) -> li
     return list(dict.fromkeys(line(x) for x in tests if x.among_units or x.term in untested))
 
 
+def describe_partly_held(
+    problem: Problem, tests: Sequence[TermTest], permutations: Permutations, design: Design
+) -> list[str]:
+    """A line of a heading for each term of which the user's blocks hold a part."""
+    lines = []
+    for test in tests if permutations.blocks is not None and problem.absorbed is None else ():
+        stratum = None if test.among_blocks else stratum_of(problem, test, permutations, design)
+        if stratum is not None:
+            model = test.positions(design)
+            whole, left = (x.hypothesis(*model).df for x in (stratum, stratum.within_blocks()))
+            if 0 < left < whole:
+                lines.append(
+                    f"P of {term_label(test.term)} tests only the {left} of its {whole} degrees of "
+                    "freedom that lie within blocks"
+                )
+    return lines
+
+
 def blocks_refusal(what: str) -> InputError:
     return InputError(
-        f"the blocks leave no test of {what}: it does not vary within them, and they are too few "
-        "to test it among them. Use blocks that each hold several of its levels, or none"
+        f"the blocks leave no test of {what}: they (or the subjects) hold its effect, and cannot "
+        "test it among themselves. Use blocks that each hold several of its levels, or none"
     )

@@ -29,6 +29,8 @@ FEW_ROWS = 5
 """With fewer, flips have little power."""
 ONE_ROW = 2
 """With fewer, they have none."""
+LEAST_P = 0.01
+"""Flips serve only if they can give a P so small, after adjustment for all pairs."""
 FEW_BLOCKS = 10
 """With fewer, rows are flipped singly,"""
 MOST_BLOCKS = 200
@@ -37,6 +39,9 @@ SMALL_BLOCK = 5
 """Flipping the rows of smaller blocks singly is too liberal to stand alone."""
 VARIANCE_FLOOR = 1.0
 """The unbiased variance of a row of high leverage is so noisy that a low one would mislead."""
+MOST_SHRINKAGE = 10
+"""Scaling divides what a draw leaves unexplained by no more than this. Without a limit, some draws
+would explain more than everything, and not even a perfect fit could exceed them."""
 
 FLIPPED, PERMUTED, BOTH = "flipped", "permuted", "both"
 
@@ -102,6 +107,29 @@ def _row_variances(solution: Solution) -> Floats:
     return _core.row_variances(solution.basis, signs, None, squares, VARIANCE_FLOOR)
 
 
+def _effects(tests: _Tests) -> list[Floats]:
+    """What each test is of, as rows in the solution's coordinates."""
+    if isinstance(tests, Pairs):
+        return list(tests.pattern @ tests.tested[tests.members])
+    return [test.term for test in tests]
+
+
+def _have_few_patterns(solution: Solution, tests: _Tests, sizes: Floats, whole: Any) -> Any:
+    """Whether so few signs count in a test that chance would often repeat the observed ones.
+
+    Every row of some weight counts here, as the many of a large group do beside a small one.
+    """
+    family = len(tests) if isinstance(tests, Pairs) else 1
+    needed = np.log2(2 * family / LEAST_P)
+    few = sizes < needed
+    if (doubtful := np.flatnonzero(few & ~whole)).size:
+        effects = _effects(tests)
+        for i in doubtful:
+            lengths = np.linalg.norm(_core.matmul(effects[i], solution.basis), axis=0)
+            few[i] = lengths.sum() ** 2 < needed * np.sum(lengths**2)
+    return few
+
+
 def _with_larger_p(first: Floats, second: Floats) -> Floats:
     """For each test, the draws that give the larger P."""
     return np.where((p_values(first) >= p_values(second)).reshape(first.shape[1:]), first, second)
@@ -122,11 +150,7 @@ def _allowing_for_tree(
             own = _chosen(tests, chosen, rotated.rank)
             found = statistic(rotated, own, _row_variances(rotated), schedule)
             values[:, chosen] = _with_larger_p(values[:, chosen], found)
-    if isinstance(tests, Pairs):
-        effects = list(tests.pattern @ tests.tested[tests.members])
-    else:
-        effects = [test.term for test in tests]
-    factors = tree.inflation(solution, effects, _effective_variables(solution), draws.n)
+    factors = tree.inflation(solution, _effects(tests), _effective_variables(solution), draws.n)
     return values * factors.reshape(*factors.shape, *(1,) * (values.ndim - 2)) ** (degree / 2)
 
 
@@ -152,9 +176,12 @@ def randomised(
     small = sizes < LARGE
     few_variables = small.any() and _effective_variables(solution) < FEW_VARIABLES
     flipped = ~(sizes < (ONE_ROW if few_variables else FEW_ROWS))
+    flipped &= ~_have_few_patterns(solution, tests, sizes, whole)
     permuted = ~flipped | (small & few_variables) | cramped
 
-    singly = solution if blocks is None or whole.all() else _with_blocks(solution, blocks)
+    singly = solution
+    if blocks is not None and not stratum.holds_blocks and not whole.all():
+        singly = _with_blocks(solution, blocks)
     runs: list[tuple[Any, Solution, str | None]] = [
         (flipped & whole, solution, "blocks"),
         (flipped & ~whole, singly, "rows"),
@@ -179,10 +206,10 @@ def randomised(
     return values, np.where(permuted, np.where(flipped, BOTH, PERMUTED), FLIPPED).tolist()
 
 
-def at_observed_scale(squares: Floats) -> Floats:
-    """From each draw's sum of squares and its scale, what it would be at the observed scale."""
-    ss, scale = np.moveaxis(squares, -1, 0)
-    return np.divide(ss * scale[0], scale, out=np.zeros_like(ss), where=~(scale <= 0))
+def at_observed_scale(squares: Floats, scale: Floats, total: Any) -> Floats:
+    """Each draw's sum of squares, which is a part of `total`, brought to the observed scale."""
+    scaled = np.divide(squares * scale[0], scale, out=np.zeros_like(squares), where=~(scale <= 0))
+    return np.minimum(scaled, total - (total - squares).clip(0) / MOST_SHRINKAGE)
 
 
 def _signed(squares: Callable[[Solution], Floats], solution: Solution) -> Floats:
@@ -191,7 +218,7 @@ def _signed(squares: Callable[[Solution], Floats], solution: Solution) -> Floats
     for part in imaginary:
         with np.errstate(invalid="ignore"):
             real = np.where(np.isinf(real), real, real - part)
-    return at_observed_scale(real)
+    return at_observed_scale(real[..., 0], real[..., 1], solution.rss + real[0, :, 0])
 
 
 def term_squares(

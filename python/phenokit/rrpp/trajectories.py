@@ -137,7 +137,9 @@ def trajectories(
     measure = (count, len(names))
     values, settings, method = pair_draws(means, measure, factor.labels, classical)
     tested = np.split(values, 3, axis=1)[: 2 + (len(names) > 2)]
-    tables = [pairwise_table(part, factor.labels, confidence) for part in tested]
+    tables = [
+        pairwise_table(part, factor.labels, confidence, min_p=not classical) for part in tested
+    ]
     settings["confidence"] = confidence
     return Trajectories(
         pd.concat(tables, keys=ATTRIBUTES[: len(tables)], names=["attribute"]),

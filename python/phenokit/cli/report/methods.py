@@ -78,7 +78,8 @@ def _model(study: Study) -> Iterator[str]:
         under = f"under the null model ~ {null}" if null else "each pair under its own null"
         yield f"Levels of {name} were compared by the distances between their {means}, {under}."
     if study.tests:
-        yield "Pairwise P values were adjusted by the maximum statistic over a factor's pairs."
+        extreme = "maximum statistic" if classical else "minimum P"
+        yield f"Pairwise P values were adjusted by the {extreme} over a factor's pairs."
 
 
 def paragraph(study: Study) -> str:
