@@ -148,7 +148,7 @@ def test_text_files_as_plink_reads_them(tmp_path):
     path = plink(tmp_path, "11122", bp_position=[1, 2, 3, 4, -5])
     path.with_suffix(".fam").write_text("".join(f"#F  {x}\t0 0 0 -9\n" for x in ids), "utf-8")
     bim = path.with_suffix(".bim")
-    bim.write_text(bim.read_text().replace("\t", " ") + "\n")
+    bim.write_text(bim.read_text("utf-8").replace("\t", " ") + "\n", "utf-8")
     found = pk.genomic_relationship(path)
     assert list(found) == ids
     assert_allclose(found, pk.genomic_relationship(COUNTS[:, :4]))

@@ -155,7 +155,7 @@ class TestLabels:
         landmarks = read(text)
         assert landmarks.closed == (False, True)
         pk.write_landmarks(landmarks, tmp_path / "a.tps")
-        assert (tmp_path / "a.tps").read_text() == text
+        assert (tmp_path / "a.tps").read_text("utf-8") == text
 
 
 class TestMorphoJ:
@@ -165,7 +165,7 @@ class TestMorphoJ:
         with pytest.warns(pk.DataWarning) as caught:
             pk.write_landmarks(landmarks, tmp_path / "a.txt", "morphoj")
         assert "cannot hold 'sex'; save them" in str(caught[0].message)
-        label, *values = (tmp_path / "a.txt").read_text().splitlines()[1].split("\t")
+        label, *values = (tmp_path / "a.txt").read_text("utf-8").splitlines()[1].split("\t")
         assert (label, list(map(float, values))) == ("a_1", POINTS.ravel().tolist())
 
 

@@ -120,4 +120,4 @@ def test_columns_of_any_type_are_written(tmp_path):
         b'"q,r",2,,1,inf,,\'-1,False\n'
     )
     pk.write_table(pd.DataFrame({"a": [np.nan, 1]}), tmp_path / "a.csv")
-    assert (tmp_path / "a.csv").read_text() == 'a\n""\n1.0\n'
+    assert (tmp_path / "a.csv").read_text("utf-8") == 'a\n""\n1.0\n'

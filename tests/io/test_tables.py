@@ -127,7 +127,7 @@ def test_written_text_stays_text(tmp_path, name):
     if name == "a.xlsx":
         assert openpyxl.load_workbook(tmp_path / name).active["E2"].data_type == "s"
     else:
-        assert "'=1+1" in (tmp_path / name).read_text()
+        assert "'=1+1" in (tmp_path / name).read_text("utf-8")
 
 
 def test_units_and_totals_are_not_specimens(save):

@@ -80,6 +80,6 @@ def test_written_nexus_is_read_alike_here_and_by_dendropy(tmp_path, name):
 def test_the_format_can_be_named(tmp_path):
     tree = pk.Tree.from_newick("(a:1,A:1);")
     pk.write_tree(tree, tmp_path / "a.nex", "newick")
-    assert (tmp_path / "a.nex").read_text() == "(a:1.0,A:1.0);\n"
+    assert (tmp_path / "a.nex").read_text("utf-8") == "(a:1.0,A:1.0);\n"
     with pytest.raises(pk.InputError, match="cannot tell 'a', 'A' apart"):
         pk.write_tree(tree, tmp_path / "a.tre", "nexus")

@@ -144,7 +144,7 @@ def test_bad_outgroups_are_explained():
 
 
 def test_the_command_line_roots_a_tree(tmp_path):
-    (tmp_path / "tree.nwk").write_text(f"{ESTIMATED};")
+    (tmp_path / "tree.nwk").write_text(f"{ESTIMATED};", "utf-8")
     TRAITS.rename_axis("species").to_csv(tmp_path / "traits.csv")
     tree, out = pk.read_tree(tmp_path / "tree.nwk"), tmp_path / "anova.csv"
     given = [
