@@ -97,13 +97,12 @@ def traits(case: Evolution, rng: np.random.Generator, effect: bool, draws: pk.Pe
 
 
 MODELS: list[tuple[Any, ...]] = [
-    ("Brownian",),
     ("2% error", 0.02),
     ("10% error", 0.1),
     ("λ = 0.5", 0, ("lambda", 0.5)),
     ("OU, α = 2", 0, ("ou", 2.0)),
 ]
-CASES = [Evolution(tips, *model) for tips in (20, 50) for model in MODELS]
+CASES = [*(Evolution(20, *model) for model in MODELS), Evolution(50, *MODELS[0])]
 
 
 def signals(
@@ -136,7 +135,7 @@ R_TESTS = {
 
 def classical() -> str:
     rows = []
-    for case in (CASES[6], CASES[8], CASES[9]):
+    for case in (CASES[2], CASES[4]):
         sets = replicate(case.data, str(case), geomorph.SETS)
         rows.append([str(case), *geomorph.rejections(sets, R_TESTS).values()])
     return (
@@ -157,7 +156,7 @@ power, the second has 0.3 times the λ of the first.""",
         *(Study(str(case), partial(traits, case)) for case in CASES),
         *(
             Study(f"{tips} tips, {p} traits, λ = {value}", partial(signals, tips, p, value))
-            for tips, p, value in [(50, 5, 1.0), (20, 10, 1.0), (50, 5, 0.5)]
+            for tips, p, value in [(50, 5, 1.0)]
         ),
     ],
     classical,

@@ -237,7 +237,9 @@ def test_variances_within_species_are_not_weighed_by_their_sample_sizes():
     species = np.repeat(tree.tips, [10, 20, 200, 400])
     data = {"y": rng.normal(size=(630, 20)), "species": species, "many": species > "t2"}
     tables = [
-        pk.lm("y ~ 1", data, tree=t, subjects="species").disparity("many").table
+        pk.lm("y ~ 1", data, tree=t, subjects="species")
+        .disparity("many", equal_variance=True)
+        .table
         for t in (tree, None)
     ]
     pd.testing.assert_frame_equal(*tables)

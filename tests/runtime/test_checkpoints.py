@@ -321,6 +321,6 @@ def test_the_command_keeps_a_checkpoint(tmp_path, monkeypatch, capsys, computed)
         "x,a\n" + "".join(f"{i * i % 7},{'FM'[i % 2]}\n" for i in range(9)), "utf-8"
     )
     assert run("--checkpoint", "run.npz") == run("--checkpoint", "run.npz") == run()
-    assert sum(map(len, computed)) == 1000
+    assert sum(map(len, computed)) == 2000, "one run of flips, and one of permutations"
     assert "other data or settings" in run("--checkpoint", "run.npz", "--seed", "4")[2]
     assert "overwritten" in run("--checkpoint", "table.csv")[2]

@@ -12,6 +12,7 @@ from phenokit import _core
 from phenokit.data import Floats
 from phenokit.errors import InputError, check_choice, warn
 from phenokit.ordination.principal import component_count
+from phenokit.ordination.space import Space
 from phenokit.phylo.species import Species, column_squares
 from phenokit.resample import (
     Permutations,
@@ -55,11 +56,11 @@ class _SignalTest(NullTest):
         species, seed = self._species, self._permutations.effective_seed
         spreads = np.sqrt(_core.principal_axes(species.deviations)[2])
         lengths, _ = species.tree.transformed_lengths(species.fit(LAMBDA, species.deviations))
-        z = []
+        on_axes, z = Space(np.zeros(len(spreads))), []
         for own in np.random.SeedSequence(seed % 2**64).generate_state(REPLICATES) >> 1:
             unit = _core.simulate_brownian((species.tree.parents, lengths), len(spreads), int(own))
             values = unit[species.tips] * spreads
-            evolved = replace(species, deviations=values - values.mean(axis=0))
+            evolved = replace(species, deviations=values - values.mean(axis=0), space=on_axes)
             z.append(self._repeated(_signal(evolved, replace(self._permutations, seed=int(own)))).z)
         return max(1.0, float(np.nanstd(z, ddof=1)))
 
