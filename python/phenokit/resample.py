@@ -173,7 +173,7 @@ def min_p_adjusted(values: Floats) -> Floats:
     Draws of one rank are told apart by their standardised values.
     """
     tested = ~np.isnan(values).any(axis=0) & (len(values) > 1)
-    scores, adjusted = np.zeros((tested.sum(), len(values))), np.full(len(tested), np.nan)
+    scores, adjusted = np.zeros((tested.sum(), len(values))), np.full(values.shape[1], np.nan)
     for score, test in zip(scores, values.T[tested], strict=True):
         deviations, margin = test - test.mean(), TIES * np.abs(test).mean()
         score += np.searchsorted(np.sort(test), test - margin)

@@ -267,10 +267,10 @@ pub fn test(
     }
 }
 
-/// [`Summary::Squares`] of the hypotheses' terms, by quicker routes than that of [`test`].
+/// [`Summary::Squares`] of the hypotheses' terms, by quicker routes than that of [`test()`].
 ///
 /// # Errors
-/// As [`test`], and a term without degrees of freedom.
+/// As [`test()`], and a term without degrees of freedom.
 pub fn anova(
     model: &Model<'_>,
     hypotheses: &[Hypothesis],
