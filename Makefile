@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
+# About half of the Python tests' time, so that the two halves can run side by side.
+INTERFACES := tests/cli tests/contract tests/io tests/runtime tests/test_manual.py
 
-.PHONY: build demo test test-rust test-python lint docs bench validate wheels
+.PHONY: build demo test test-rust test-interfaces test-methods lint docs bench validate wheels
 
 # In two steps, because installing builds too.
 build: .venv/.installed
@@ -22,13 +24,16 @@ demo: build
 	$(BIN)/python examples/main_job.py demo
 
 test: build
-	@$(MAKE) --no-print-directory --jobs=2 --output-sync test-rust test-python
+	@$(MAKE) --no-print-directory --jobs=3 --output-sync test-rust test-interfaces test-methods
 
 test-rust:
 	CARGO_PROFILE_DEV_DEBUG=false cargo test --package phenokit-core
 
-test-python:
-	$(BIN)/pytest --quiet
+test-interfaces:
+	$(BIN)/pytest --quiet $(INTERFACES)
+
+test-methods:
+	$(BIN)/pytest --quiet $(addprefix --ignore=,$(INTERFACES))
 
 lint: build
 	$(BIN)/ruff check
