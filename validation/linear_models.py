@@ -184,7 +184,7 @@ def repeats(
 
     def matching(cells: np.ndarray) -> Any:
         coords = skull + np.repeat(cells, 2, axis=0) + noise(4 * count, 1)
-        labels = {"individual": np.repeat(individual, 2), "side": np.tile([0, 0, 1, 1], count)}
+        labels = {"subjects": np.repeat(individual, 2), "side": np.tile([0, 0, 1, 1], count)}
         return pk.symmetry(coords, **labels, permutations=draws).table["p"]
 
     second, group = np.tile([0, 1], count), individual % 2
