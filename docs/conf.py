@@ -1,10 +1,9 @@
 """`make docs` builds the site, and runs the worked examples for their output and figures."""
 
 import os
-from collections.abc import Iterator
 
 import phenokit
-from phenokit.result import Result
+from phenokit.result.base import Result
 from sphinx.application import Sphinx
 
 project = "phenokit"
@@ -37,19 +36,10 @@ napoleon_use_rtype = False
 default_role = "code"
 
 
-def _descendants(kind: type) -> Iterator[type]:
-    for child in kind.__subclasses__():
-        yield child
-        yield from _descendants(child)
-
-
 def _reference() -> str:
-    """Every public name, and then the classes that they return."""
+    """Every public function, and then every class."""
     public = {name: getattr(phenokit, name) for name in phenokit.__all__}
     classes = {f"phenokit.{name}": kind for name, kind in public.items() if isinstance(kind, type)}
-    for kind in (Result, *_descendants(Result)):
-        if kind not in classes.values() and not kind.__name__.startswith("_"):
-            classes[f"{kind.__module__}.{kind.__name__}"] = kind
     lines = ["## Functions", "```{eval-rst}"]
     lines += [
         f".. autofunction:: phenokit.{n}" for n, x in public.items() if x not in classes.values()

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import phenokit as pk
 from linear_models import simulated
-from phenokit.runtime import Job
+from phenokit.runtime.progress import Job
 
 
 @cache

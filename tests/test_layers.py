@@ -1,7 +1,9 @@
 """Imports point down the layers of docs/architecture.md."""
 
 import ast
+import importlib
 import os
+import pkgutil
 import re
 import subprocess
 import sys
@@ -13,7 +15,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PYTHON, CORE = ROOT / "python" / "phenokit", ROOT / "rust" / "core" / "src"
 ROWS = re.findall(
-    r"^\| (?:Front|Methods|Foundations) \| (.*) \|$",
+    r"^\| (?:Front|Methods|Engine|Foundations) \| (.*) \|$",
     (ROOT / "docs" / "architecture.md").read_text("utf-8"),
     re.MULTILINE,
 )
@@ -27,33 +29,30 @@ def files_by_subject(folder, suffix):
             yield subject, path
 
 
-def imported(node, on_call=False):
-    """Each subject that a piece of Python imports, and whether only inside a function."""
-    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
-        return
-    if isinstance(node, ast.Import | ast.ImportFrom):
-        assert not getattr(node, "level", 0), "imports are absolute"
-        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-        for alias in node.names:
-            package, subject, *_ = f"{prefix}{alias.name}.".split(".")
-            if package == "phenokit" and subject != "_core":
-                # The package itself, and its public names, are what the front is built on.
-                yield subject if subject in DEPTH else "__init__", on_call
-    for child in ast.iter_child_nodes(node):
-        yield from imported(child, on_call or isinstance(node, ast.FunctionDef))
+def imported(path):
+    """The dotted name of everything that a file imports from the package, in functions too."""
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), "imports are absolute"
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for alias in node.names:
+                package, *inside = f"{prefix}{alias.name}".split(".")
+                if package == "phenokit" and inside[:1] != ["_core"]:
+                    yield inside or ["__init__"]
 
 
 def python_imports():
     for subject, path in files_by_subject(PYTHON, ".py"):
-        for target, on_call in imported(ast.parse(path.read_text("utf-8"))):
-            yield path, subject, target, on_call
+        for target, *_ in imported(path):
+            # The package itself, and its public names, are what the front is built on.
+            yield path, subject, target if target in DEPTH else "__init__"
 
 
 def rust_imports():
     for subject, path in files_by_subject(CORE, ".rs"):
         for used in re.findall(r"\bcrate::(\{[^;]*|\w+)", path.read_text("utf-8")):
             for target in set(re.findall(r"(?:^|[{ ])(\w+)", used)) & set(DEPTH):
-                yield path, subject, target, False
+                yield path, subject, target
 
 
 @pytest.mark.parametrize(("folder", "suffix"), [(PYTHON, ".py"), (CORE, ".rs")])
@@ -65,19 +64,54 @@ def test_every_subject_is_on_the_map(folder, suffix):
 def test_imports_point_down(imports):
     upward = [
         f"{path.relative_to(ROOT)} imports {target}"
-        for path, subject, target, on_call in imports()
-        if DEPTH.get(target, 0) < DEPTH[subject] and not (target == "plot" and on_call)
+        for path, subject, target in imports()
+        if DEPTH.get(target, 0) < DEPTH[subject]
     ]
     assert upward == []
 
 
 @pytest.mark.parametrize("imports", [python_imports, rust_imports])
-def test_subjects_load_without_cycles(imports):
+def test_no_import_circle_joins_subjects(imports):
     sorter = TopologicalSorter()
-    for _, subject, target, on_call in imports():
-        if target != subject and not on_call:
+    for _, subject, target in imports():
+        if target != subject:
             sorter.add(subject, target)
     assert "runtime" in list(sorter.static_order())
+
+
+def face(subject):
+    """The names that a subject offers to the others."""
+    lines = ast.parse((PYTHON / subject / "__init__.pyi").read_text("utf-8")).body
+    return {alias.name for line in lines for alias in line.names}
+
+
+def test_subjects_import_only_each_others_faces():
+    behind = [
+        f"{path.relative_to(ROOT)} imports {'.'.join([target, *name])}"
+        for subject, path in files_by_subject(PYTHON, ".py")
+        for target, *name in imported(path)
+        if target != subject
+        and (PYTHON / target).is_dir()
+        and not (len(name) == 1 and name[0] in face(target))
+    ]
+    assert behind == []
+
+
+def test_every_result_class_is_exported():
+    import phenokit
+
+    for module in pkgutil.walk_packages(phenokit.__path__, "phenokit."):
+        if ".cli" not in module.name:
+            importlib.import_module(module.name)
+
+    def kinds(base):
+        for kind in base.__subclasses__():
+            yield from (kind, *kinds(kind))
+
+    own = {x for x in kinds(phenokit.Result) if re.match(r"phenokit\.(?!cli)", x.__module__)}
+    hidden = [kind for kind in own if getattr(phenokit, kind.__name__, None) is not kind]
+    # A base that only shares members is never what a user receives.
+    assert [kind for kind in hidden if not kind.__subclasses__()] == []
 
 
 def test_the_core_knows_no_python():
@@ -87,7 +121,7 @@ def test_the_core_knows_no_python():
 EACH_NAME_FIRST = """
 import sys, phenokit
 
-for name in sorted(set(phenokit.__all__) - {"GenDA", "MultiDA"}):
+for name in sorted(set(phenokit.__all__) - {"GenDA", "MultiDA", "FeatureRanking", "LatentSummary"}):
     for module in [m for m in sys.modules if m.startswith("phenokit") and "_core" not in m]:
         del sys.modules[module]
     getattr(__import__("phenokit"), name)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import phenokit as pk
-from phenokit.regression.gam import significance
+from phenokit.additive import significance
 from scipy.stats import chi2
 
 from validation.harness import Section, Study, markdown_table, replicate

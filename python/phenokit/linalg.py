@@ -4,6 +4,8 @@ NumPy cannot be interrupted, so long steps go to the core. Short ones stay with 
 cost no change of thread.
 """
 
+from __future__ import annotations
+
 from functools import reduce
 from typing import Any
 
@@ -79,3 +81,9 @@ def eigh(a: Floats) -> tuple[Floats, Floats]:
         return factors.eigenvalues, factors.eigenvectors
     values, vectors = _core.symmetric_eigen(a.reshape(a.shape[-2:]))
     return values[::-1].reshape(a.shape[:-1]), vectors[:, ::-1].reshape(a.shape)
+
+
+def first_scores(deviations: Floats) -> Floats:
+    """On the first principal component; zeros if nothing varies."""
+    scores = _core.principal_axes(deviations)[0]
+    return scores[:, 0] if scores.shape[1] else np.zeros(len(scores))

@@ -5,7 +5,7 @@ from fnmatch import fnmatch
 
 import phenokit as pk
 import pytest
-from phenokit.result import Result
+from phenokit.result.base import Result
 
 DEFAULTS = {
     "ax": [None],

@@ -18,8 +18,8 @@ import phenokit as pk
 import pytest
 from matplotlib.axes import Axes
 from numpy.testing import assert_allclose, assert_array_equal
-from phenokit.plain import public_attributes
-from phenokit.result import Result
+from phenokit.result.base import Result
+from phenokit.result.export import public_attributes
 from public_methods import CASES, PREFIXES_WITHOUT_RESULTS, WITHOUT_RESULTS, Study
 from sklearn.base import BaseEstimator
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from phenokit.data.gower import gower
+from phenokit.data.distances import gower
 from scipy.spatial.distance import pdist, squareform
 
 COUNTS = np.random.default_rng(0).poisson(np.geomspace(0.3, 9, 6), (25, 6))

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 from phenokit.io.codes import CERTAIN, DOUBTFUL
-from phenokit.io.files import atomic_write
+from phenokit.runtime import atomic_write
 
 TARGETS = [
     ("a.tps", None),

@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from linear_models import like_r, simulated
 from numpy.testing import assert_allclose, assert_array_equal
-from phenokit.resample import effect_sizes, p_values
-from phenokit.runtime import Job
+from phenokit.resample.draws import effect_sizes, p_values
+from phenokit.runtime.progress import Job
 from reference import cases
 from scipy import stats
 

@@ -88,7 +88,7 @@ def test_many_covariates_on_many_rows_equal_refitting():
 def test_large_covariances_give_the_same_table(monkeypatch):
     data, cov = simulated(), random_covariance(40)
     expected = pk.lm(FORMULA, data, cov=cov).anova().table
-    monkeypatch.setattr("phenokit.whiten.LARGEST_SYMMETRIC_ROOT", 10)
+    monkeypatch.setattr("phenokit.structure.whitening.LARGEST_SYMMETRIC_ROOT", 10)
     assert_allclose(pk.lm(FORMULA, data, cov=cov).anova().table.iloc[:, :5], expected.iloc[:, :5])
 
 

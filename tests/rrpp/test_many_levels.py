@@ -10,7 +10,7 @@ from linear_models import simulated
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from phenokit.rrpp import absorbed
-from phenokit.whiten import Covariance, with_shared_part
+from phenokit.structure.whitening import Covariance, with_shared_part
 
 pytestmark = pytest.mark.filterwarnings("ignore::phenokit.DataWarning")
 

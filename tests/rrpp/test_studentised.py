@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from linear_models import hat, simulated
 from numpy.testing import assert_allclose
 from phenokit import _core
-from phenokit.resample import min_p_adjusted
+from phenokit.resample.draws import min_p_adjusted
 
 DRAWS = pk.Permutations(39, seed=3)
 

@@ -160,7 +160,7 @@ def test_workers_killed_in_mid_run_change_nothing(dask, like_r, all_die, tmp_pat
 
     fit, draws = runs.inputs().fit, pk.Permutations(9999, like_r=like_r)
     expected = fit.anova(permutations=draws).null
-    monkeypatch.setattr("phenokit.resample.distribute", with_a_death)
+    monkeypatch.setattr("phenokit.resample.draws.distribute", with_a_death)
     with pk.options(executor=dask):
         assert_array_equal(fit.anova(permutations=draws).null, expected)
     assert len(runs.notes(tmp_path, "killed")) == 1

@@ -12,8 +12,8 @@ from phenokit.cli.script import Name, Script
 from phenokit.cli.tables import read_table, table_options
 from phenokit.cli.trees import read_tree, rooting_options, transform_option
 from phenokit.errors import InputError
-from phenokit.io.landmarks import files_of
-from phenokit.shape.alignment import is_aligned
+from phenokit.io import files_of
+from phenokit.shape import is_aligned
 
 analysis_options = together(
     click.option("-d", "--data", type=FILE, help="A text file or a workbook, one row a specimen."),

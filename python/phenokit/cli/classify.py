@@ -13,9 +13,9 @@ import phenokit as pk
 from phenokit.cli import output
 from phenokit.cli.options import FILE, id_option, result_options, threads_option
 from phenokit.cli.tables import new_sheet_option, read_new_rows, read_table, table_options
-from phenokit.data.ids import id_text
+from phenokit.data import id_text
 from phenokit.errors import InputError, listing, warn
-from phenokit.io.tables import find_column
+from phenokit.io import find_column
 from phenokit.result import Result
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ def _by_id(data: pd.DataFrame) -> pd.DataFrame:
 
 def _features(x: pd.DataFrame) -> pd.DataFrame:
     """The numeric columns. A first column of distinct text names the rows."""
-    from phenokit.discriminant.inputs import stray_text
+    from phenokit.discriminant import stray_text
 
     text = [name for name, dtype in x.dtypes.items() if dtype.kind not in "biuf"]
     if text and x.index.name is None and x[text[0]].is_unique and x.columns[0] == text[0]:
@@ -211,7 +211,7 @@ def _draw(model: Any, path: Path) -> None:
         drawing, panels = output.new_figure(1)
         model.plot(panels[0])
     else:
-        from phenokit.plot.latent_variables import grid_of_maps
+        from phenokit.discriminant import grid_of_maps
 
         drawing, _ = output.new_figure(1)
         drawing.clear()

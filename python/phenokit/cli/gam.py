@@ -50,8 +50,7 @@ def _penalties(
     formula: str, data: Any, new: Any, tree: Any, given: dict[str, Any]
 ) -> dict[str, Any]:
     """Those that the options give, and a random walk for any other numeric `mrf` variable."""
-    from phenokit.regression.gam.labels import check_numbers
-    from phenokit.regression.gam.recipe import field_levels, tip_variable
+    from phenokit.additive import check_numbers, field_levels, tip_variable
 
     found: dict[str, Any] = {
         name: read_side_table(path, given) for name, path in given["penalty"].items()

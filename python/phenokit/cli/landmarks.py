@@ -9,8 +9,7 @@ import phenokit as pk
 from phenokit.cli import output
 from phenokit.cli.options import FILE, figure_option, mirrored_option, threads_option
 from phenokit.cli.reading import landmark_options, read_landmarks
-from phenokit.io.landmarks import files_of
-from phenokit.io.writing import WRITTEN_FORMATS, landmarks_text
+from phenokit.io import WRITTEN_FORMATS, files_of, landmarks_text
 
 _FORMAT = click.option(
     "--format", "--to", type=click.Choice(WRITTEN_FORMATS), help="[default: by extension]"

@@ -11,10 +11,8 @@ import click
 
 from phenokit.cli.options import TABLE_FORMATS
 from phenokit.errors import InputError, warn
-from phenokit.io.files import atomic_write, write_text
-from phenokit.io.folders import specimen_files
-from phenokit.io.table_writing import table_text, write_table
-from phenokit.runtime.paths import as_path, check_writable, identity, is_stream
+from phenokit.io import specimen_files, table_text, write_table, write_text
+from phenokit.runtime import as_path, atomic_write, check_writable, identity, is_stream
 
 FIGURE_FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".tif", ".tiff", ".eps")
 

@@ -9,8 +9,7 @@ from phenokit.cli.messages import naming_options
 from phenokit.cli.options import Decorator, together
 from phenokit.cli.script import Script
 from phenokit.cli.tables import DIALECT, dialect_options
-from phenokit.io.formats import FORMATS
-from phenokit.io.landmarks import RaggedWarning
+from phenokit.io import FORMATS, RaggedWarning
 
 _NAMES = ("n_dims", "id_column", "landmark_column", "labels", "missing", "scale", "frame", "match")
 

@@ -6,7 +6,7 @@ import click
 
 from phenokit.cli.options import together
 from phenokit.cli.script import Name, Script
-from phenokit.tree.transforms import TRANSFORMS
+from phenokit.tree import TRANSFORMS
 
 ROOTS = {"midpoint": "tree.root_at_midpoint", "as-written": "tree.root_as_written"}
 

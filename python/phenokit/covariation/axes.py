@@ -11,7 +11,7 @@ from phenokit import _core
 from phenokit.covariation.sample import Sample
 from phenokit.data import Floats
 from phenokit.errors import InputError
-from phenokit.ordination.result import PRINTED_COMPONENTS, Ordination
+from phenokit.ordination import PRINTED_COMPONENTS, Ordination
 from phenokit.result import Result
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ class PairedAxes(Result):
 
     def plot(self, ax: Axes | None = None, *, component: int | str = 0, color: Any = None) -> Axes:
         """Draw the two blocks' scores against each other. `color` is as in `Ordination.plot`."""
-        from phenokit.plot.covariation import paired_scores
+        from phenokit.covariation.plot import paired_scores
 
         return paired_scores(self, ax, component, color)
 

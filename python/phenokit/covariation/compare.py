@@ -10,11 +10,10 @@ import numpy as np
 
 from phenokit.covariation.overall import EigenvalueVariance
 from phenokit.data import Floats
-from phenokit.effects.contrasts import holm
 from phenokit.errors import InputError, listing
-from phenokit.resample import effect_sizes, two_sample_z
+from phenokit.model import holm
+from phenokit.resample import NullTest, effect_sizes, two_sample_z
 from phenokit.result import Result
-from phenokit.significance import NullTest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,7 +43,7 @@ class EffectComparison(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each effect size with its 95% interval."""
-        from phenokit.plot.covariation import effects
+        from phenokit.covariation.plot import effects
 
         return effects(self, ax)
 

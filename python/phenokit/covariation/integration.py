@@ -15,15 +15,20 @@ from phenokit.covariation.nulls import Simulation, choose_null
 from phenokit.covariation.parts import common_alignment
 from phenokit.covariation.result import CovariationTest, ModuleTest
 from phenokit.covariation.sample import Sample, as_modules, of_order_one
-from phenokit.data import Factor, Floats, Indices, canonical_order, check_unique, match_ids
-from phenokit.data.frames import following_rows
+from phenokit.data import (
+    Factor,
+    Floats,
+    Indices,
+    canonical_order,
+    check_unique,
+    following_rows,
+    match_ids,
+)
 from phenokit.errors import InputError, check_choice, unknown
 from phenokit.resample import Permutations, as_permutations, effect_sizes, resampled
-from phenokit.shape.unaligned import Unaligned, superimposed
-from phenokit.tree.contrasts import clade_contrasts
-from phenokit.tree.covariance import one_row_a_tip
-from phenokit.tree.estimate import fit_transform
-from phenokit.tree.transforms import LAMBDA, TransformSpec, check_has_tree
+from phenokit.shape import Unaligned, superimposed
+from phenokit.structure import fit_transform, one_row_a_tip
+from phenokit.tree import LAMBDA, TransformSpec, check_has_tree, clade_contrasts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,7 +96,7 @@ class Integration(ModuleTest):
 
     def plot_axis(self, *pair: Any, component: int | str = 0, ax: Any = None, **style: Any) -> Any:
         """Draw `extremes` against the mean shape. `style` goes to `plot_difference`."""
-        from phenokit.plot.shapes import plot_ends
+        from phenokit.ordination import plot_ends
 
         name = component if isinstance(component, str) else f"PLS{component + 1}"
         ends = self.extremes(*pair, component=component)

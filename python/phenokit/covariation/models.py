@@ -18,8 +18,8 @@ from phenokit.covariation.sample import Sample
 from phenokit.data import Floats
 from phenokit.errors import ConvergenceWarning, warn
 from phenokit.result import Result
-from phenokit.shape.unaligned import Unaligned, superimposed
-from phenokit.tree.transforms import LAMBDA, TransformSpec
+from phenokit.shape import Unaligned, superimposed
+from phenokit.tree import LAMBDA, TransformSpec
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,7 +74,7 @@ class NullCovariance(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the observed and expected covariances of landmarks against their distance."""
-        from phenokit.plot.covariation import decay
+        from phenokit.covariation.plot import decay
 
         return decay(self, ax)
 

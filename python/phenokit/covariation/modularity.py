@@ -16,8 +16,8 @@ from phenokit.covariation.sample import Sample, as_modules, of_order_one
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
 from phenokit.resample import Permutations, as_permutations, check_confidence, resampled
-from phenokit.shape.unaligned import Unaligned, superimposed
-from phenokit.tree.transforms import LAMBDA, TransformSpec
+from phenokit.shape import Unaligned, superimposed
+from phenokit.tree import LAMBDA, TransformSpec
 
 if TYPE_CHECKING:
     from phenokit.tree import Tree

@@ -13,8 +13,8 @@ from phenokit.covariation.sample import Sample
 from phenokit.data import Floats
 from phenokit.errors import InputError
 from phenokit.result import Result
-from phenokit.shape.unaligned import Unaligned, superimposed
-from phenokit.tree.transforms import TransformSpec
+from phenokit.shape import Unaligned, superimposed
+from phenokit.tree import TransformSpec
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,7 +65,7 @@ class EigenvalueVariance(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each eigenvalue's share of the variance, beside an equal share."""
-        from phenokit.plot.covariation import eigenvalue_shares
+        from phenokit.covariation.plot import eigenvalue_shares
 
         return eigenvalue_shares(self, ax)
 
@@ -156,7 +156,7 @@ class GlobalIntegration(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the partial warps, their regression, and the self-similar slope."""
-        from phenokit.plot.covariation import bending_spectrum
+        from phenokit.covariation.plot import bending_spectrum
 
         return bending_spectrum(self, ax)
 

@@ -16,8 +16,8 @@ from phenokit.covariation.structure import relevant_dimensions
 from phenokit.data import Factor, Indices
 from phenokit.errors import InputError, whole_number
 from phenokit.resample import Permutations, as_permutations, resampled
-from phenokit.shape.unaligned import Unaligned, superimposed
-from phenokit.tree.transforms import LAMBDA, TransformSpec
+from phenokit.shape import Unaligned, superimposed
+from phenokit.tree import LAMBDA, TransformSpec
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -89,7 +89,7 @@ class BestPartition(CovariationTest):
 
     def plot(self, ax: Axes | None = None, *, interactive: bool = False) -> Any:
         """Draw the modules on the mean shape."""
-        from phenokit.plot.covariation import modules
+        from phenokit.covariation.plot import modules
 
         factor = Factor(self.modules, tuple(range(self.modules.max() + 1)))
         return modules(self._sample.space, factor).draw(ax, interactive)

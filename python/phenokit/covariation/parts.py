@@ -11,8 +11,8 @@ import numpy as np
 from phenokit.covariation.sample import Sample, share_a_frame
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
-from phenokit.ordination.space import Space
-from phenokit.shape.alignment import Alignment
+from phenokit.ordination import Space
+from phenokit.shape import Alignment
 
 # A centroid is fixed when it has less than this share of the variance that it would have if the
 # landmarks moved independently. Coordinates stored to four decimals stay well below it.

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from phenokit.covariation.sample import Sample
 from phenokit.data import Factor, Floats
-from phenokit.resample import describe_permutations, effect_sizes, p_values, pair_index
-from phenokit.significance import NullTest
-from phenokit.tree.transforms import as_pair, published_tables_note
+from phenokit.resample import NullTest, describe_permutations, effect_sizes, p_values, pair_index
+from phenokit.tree import as_pair, published_tables_note
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,7 +75,7 @@ class ModuleTest(CovariationTest):
 
     def plot_modules(self, ax: Axes | None = None, *, interactive: bool = False) -> Any:
         """Draw the mean shape, with its landmarks coloured by module."""
-        from phenokit.plot.covariation import modules
+        from phenokit.covariation.plot import modules
 
         return modules(self._sample.space, self._modules).draw(ax, interactive)
 

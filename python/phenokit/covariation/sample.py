@@ -10,16 +10,18 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Factor, Floats, Ids, Indices, as_factor, canonical_order, in_order_of
 from phenokit.errors import InputError, listing
-from phenokit.ordination.principal import centered
-from phenokit.ordination.space import Space, observe
-from phenokit.shape.alignment import Alignment
-from phenokit.shape.origin import Origin
-from phenokit.shape.weighting import Weighting
-from phenokit.tree import Tree, check_tree
-from phenokit.tree.covariance import TipCovariance, one_row_a_tip
-from phenokit.tree.estimate import fit_transform
-from phenokit.tree.names import indexed_by_species
-from phenokit.tree.transforms import Transform, check_has_tree, describe_transform, tree_settings
+from phenokit.ordination import Space, centered, observe
+from phenokit.shape import Alignment, Origin, Weighting
+from phenokit.structure import TipCovariance, fit_transform, one_row_a_tip
+from phenokit.tree import (
+    Transform,
+    Tree,
+    check_has_tree,
+    check_tree,
+    describe_transform,
+    indexed_by_species,
+    tree_settings,
+)
 
 LEAST_SPECIMENS = 3
 

@@ -13,8 +13,8 @@ from phenokit.covariation.sample import Sample, as_modules
 from phenokit.data import Factor, Floats
 from phenokit.errors import InputError
 from phenokit.result import Result
-from phenokit.shape.unaligned import Unaligned, superimposed
-from phenokit.tree.transforms import TransformSpec
+from phenokit.shape import Unaligned, superimposed
+from phenokit.tree import TransformSpec
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,7 +66,7 @@ class ModuleMap(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the heat map, with the two lowest bins blank."""
-        from phenokit.plot.covariation import heat_map
+        from phenokit.covariation.plot import heat_map
 
         return heat_map(self, ax)
 
@@ -161,7 +161,7 @@ class ModuleEigenanalysis(Result):
 
     def plot(self, ax: Axes | None = None, *, components: int = 20) -> Axes:
         """Draw the leading eigenvalues of the four matrices."""
-        from phenokit.plot.covariation import spectra
+        from phenokit.covariation.plot import spectra
 
         return spectra(self, ax, components)
 

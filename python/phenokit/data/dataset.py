@@ -25,7 +25,7 @@ from phenokit.data.square import recognise_distances
 from phenokit.data.variables import in_order_of, split_ids
 from phenokit.errors import InputError, listing, unknown
 from phenokit.result import read_only
-from phenokit.runtime.console import printable
+from phenokit.runtime import printable
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,12 +10,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from phenokit._core import __version__
-from phenokit.citation import citation_of
 from phenokit.data import Floats
 from phenokit.discriminant.inputs import Classes, Features, as_classes, as_features, by_row
 from phenokit.errors import InputError, listing, warn
-from phenokit.plain import plain, public_attributes
-from phenokit.result import Result
+from phenokit.result import Result, citation_of, plain, public_attributes
 
 
 class Classifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]

@@ -13,8 +13,7 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from phenokit import _core
-from phenokit.data import Floats, Indices
-from phenokit.data.ids import id_text
+from phenokit.data import Floats, Indices, id_text
 from phenokit.discriminant import variational
 from phenokit.discriminant.classifier import Classifier
 from phenokit.discriminant.encoding import Encoding
@@ -429,7 +428,7 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
         features : list, optional
             The columns whose correlations to draw.
         """
-        from phenokit.plot import latent_variables as figures
+        from phenokit.discriminant import plot_latent as figures
 
         check_is_fitted(self)
         kind = kind or ("correlations" if self._labels else "scores")

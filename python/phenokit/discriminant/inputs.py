@@ -10,12 +10,25 @@ import pandas as pd
 from scipy.sparse import issparse
 from sklearn.utils import check_array, column_or_1d
 
-from phenokit.data import Dataset, Floats, Ids, Indices, in_order_of
-from phenokit.data.coordinates import columns_of_landmarks, coordinate_columns, landmark_order
-from phenokit.data.frames import following_rows, has_row_numbers, index_ids, is_frame, is_pandas
-from phenokit.data.ids import as_ids, id_text
-from phenokit.data.square import refuse_distances
-from phenokit.data.variables import column_labels
+from phenokit.data import (
+    Dataset,
+    Floats,
+    Ids,
+    Indices,
+    as_ids,
+    column_labels,
+    columns_of_landmarks,
+    coordinate_columns,
+    following_rows,
+    has_row_numbers,
+    id_text,
+    in_order_of,
+    index_ids,
+    is_frame,
+    is_pandas,
+    landmark_order,
+    refuse_distances,
+)
 from phenokit.errors import InputError, listing, nearest, warn
 
 MAX_CLASSES = 1000

@@ -273,7 +273,7 @@ class MultiDA(SelectorMixin, Classifier):  # type: ignore[misc]
         feature : label, optional
             Its name instead, or its position if the columns had none.
         """
-        from phenokit.plot.discriminant import plot_feature
+        from phenokit.discriminant.plot import plot_feature
 
         check_is_fitted(self)
         evidence = self._evidence

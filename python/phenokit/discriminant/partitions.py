@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from phenokit.data.ids import id_text
+from phenokit.data import id_text
 from phenokit.discriminant.inputs import Classes, by_class
 from phenokit.errors import InputError, listing, unknown
 

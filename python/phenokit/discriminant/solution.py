@@ -12,7 +12,7 @@ from scipy.special import expit
 from phenokit.data import Floats
 from phenokit.discriminant.encoding import Encoding
 from phenokit.discriminant.variational import Estimates
-from phenokit.effects.estimates import critical_value
+from phenokit.model import critical_value
 from phenokit.result import Result
 
 

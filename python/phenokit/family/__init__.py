@@ -1,20 +1,5 @@
 """One definition of each distribution and link, for every model that has a likelihood."""
 
-from phenokit.family.definition import DISPERSION, MEAN, SHAPE, SLOTS, ZERO, Family, as_family
-from phenokit.family.responses import Responses, as_responses
-from phenokit.family.rows import Rows, apply_link, invert_link
+import lazy_loader
 
-__all__ = [
-    "DISPERSION",
-    "MEAN",
-    "SHAPE",
-    "SLOTS",
-    "ZERO",
-    "Family",
-    "Responses",
-    "Rows",
-    "apply_link",
-    "as_family",
-    "as_responses",
-    "invert_link",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -15,11 +15,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phenokit import _core
-from phenokit.data import Dataset, Factor, Floats, Indices, as_factor, as_floats, check_finite
-from phenokit.data.ids import comparable
-from phenokit.data.quantities import as_quantity, refuse_quantities
-from phenokit.data.square import Distances
-from phenokit.data.variables import column_labels
+from phenokit.data import (
+    Dataset,
+    Distances,
+    Factor,
+    Floats,
+    Indices,
+    as_factor,
+    as_floats,
+    as_quantity,
+    check_finite,
+    column_labels,
+    comparable,
+    refuse_quantities,
+)
 from phenokit.errors import InputError, listing, nearest, unknown
 from phenokit.formula.codings import Coding
 from phenokit.formula.factors import Coded

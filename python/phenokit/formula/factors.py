@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Factor
-from phenokit.data.ids import id_text
+from phenokit.data import Factor, id_text
 from phenokit.errors import InputError, listing, unknown
 from phenokit.formula.codings import CODINGS, Coding
 from phenokit.formula.syntax import Call, Constant, Name, Node

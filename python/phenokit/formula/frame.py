@@ -12,10 +12,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from phenokit.data import Dataset, Floats, Ids, Indices, check_finite
-from phenokit.data.gower import Correction, Gower, gower
-from phenokit.data.square import Distances
-from phenokit.data.variables import column_labels, split_ids
+from phenokit.data import (
+    Correction,
+    Dataset,
+    Distances,
+    Floats,
+    Gower,
+    Ids,
+    Indices,
+    check_finite,
+    column_labels,
+    gower,
+    split_ids,
+)
 from phenokit.errors import InputError, listing, warn
 from phenokit.formula.design import Design
 from phenokit.formula.factors import Coded

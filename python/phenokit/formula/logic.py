@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Factor, Floats
-from phenokit.data.ids import id_text
+from phenokit.data import Factor, Floats, id_text
 
 # Here 1 is true, 0 is false and NaN is unknown.
 _Operator = Callable[[Floats, Floats], Floats]

@@ -8,9 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Dataset, Factor, Floats, as_factor, as_floats, match_ids
-from phenokit.data.quantities import as_quantity
-from phenokit.data.square import Distances
+from phenokit.data import (
+    Dataset,
+    Distances,
+    Factor,
+    Floats,
+    as_factor,
+    as_floats,
+    as_quantity,
+    match_ids,
+)
 from phenokit.errors import InputError, listing
 from phenokit.formula.codings import Polynomials
 from phenokit.formula.factors import FACTORS, Coded, declare

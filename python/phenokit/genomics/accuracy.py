@@ -61,7 +61,7 @@ class CrossValidation(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The records against their predictions."""
-        from phenokit.plot.genomics import plot_cross_validation
+        from phenokit.genomics.plot import plot_cross_validation
 
         abilities = self.table["predictive_ability"]
         return plot_cross_validation(self.predicted, self.observed, abilities, ax)

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Floats, as_floats, match_ids
-from phenokit.data.square import check_symmetric, split_square
+from phenokit.data import Floats, as_floats, check_symmetric, match_ids, split_square
 from phenokit.errors import InputError, check_choice, number_within, warn
 from phenokit.genomics.parameters import PARTS, lower_triangles, parameter_names, parameters
 from phenokit.genomics.problem import Problem

@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit import _core, linalg
-from phenokit.data import Floats, Indices, as_observations
-from phenokit.data.frames import has_row_numbers, is_frame
-from phenokit.data.ids import check_unique
+from phenokit.data import Floats, Indices, as_observations, check_unique, has_row_numbers, is_frame
 from phenokit.errors import InputError, check_choice
 from phenokit.genomics.kinship import PRECISION, Kinship, has_factor
 

@@ -9,10 +9,22 @@ from typing import Any
 import numpy as np
 
 from phenokit import _core, linalg
-from phenokit.data import Floats, Ids, Indices, as_floats, canonical_order, match_ids
-from phenokit.data.frames import index_ids, is_frame, is_pandas
-from phenokit.data.ids import check_unique, id_text
-from phenokit.data.square import SYMMETRY_TOLERANCE, check_symmetric, split_square
+from phenokit.data import (
+    SYMMETRY_TOLERANCE,
+    Floats,
+    Ids,
+    Indices,
+    as_floats,
+    canonical_order,
+    check_symmetric,
+    check_unique,
+    id_text,
+    index_ids,
+    is_frame,
+    is_pandas,
+    match_ids,
+    split_square,
+)
 from phenokit.errors import InputError, listing
 
 PRECISION = 1e-6

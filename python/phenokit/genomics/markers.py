@@ -10,9 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Ids, as_floats, check_unique
-from phenokit.data.frames import as_column, index_ids, is_frame, is_pandas
-from phenokit.data.ids import as_ids
+from phenokit.data import (
+    Ids,
+    as_column,
+    as_floats,
+    as_ids,
+    check_unique,
+    index_ids,
+    is_frame,
+    is_pandas,
+)
 from phenokit.errors import InputError, listing
 from phenokit.genomics.letters import allele_counts, copies, is_marker
 from phenokit.genomics.plink import Plink

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Ids, as_dataset, check_unique
-from phenokit.data.ids import as_ids, id_text
+from phenokit.data import Ids, as_dataset, as_ids, check_unique, id_text
 from phenokit.errors import InputError, listing, warn
 from phenokit.genomics.relationship import check_lines, labelled
 

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Factor, Ids, Indices, as_factor
-from phenokit.data.ids import id_text
+from phenokit.data import Factor, Ids, Indices, as_factor, id_text
 from phenokit.errors import InputError, listing, unknown
 
 SUFFIXES = (".bed", ".bim", ".fam")

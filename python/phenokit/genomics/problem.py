@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from phenokit import _core, linalg
-from phenokit.data import Floats, Indices
-from phenokit.data.rank import check_not_singular
+from phenokit.data import Floats, Indices, check_not_singular
 from phenokit.errors import InputError, listing
 from phenokit.genomics.contrasts import Contrasts
 from phenokit.genomics.records import Records

@@ -7,20 +7,31 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Dataset, Floats, Ids, Indices, as_dataset, check_finite
-from phenokit.data.ids import as_ids, id_text, loosely
-from phenokit.data.variables import column_labels
+from phenokit.data import (
+    Dataset,
+    Floats,
+    Ids,
+    Indices,
+    as_dataset,
+    as_ids,
+    check_finite,
+    column_labels,
+    id_text,
+    loosely,
+)
 from phenokit.errors import InputError, listing, warn
-from phenokit.formula import Design, Formula, parse_formula
-from phenokit.formula.frame import (
+from phenokit.formula import (
+    Design,
+    Evaluator,
+    Formula,
+    Name,
     describe_dropped,
     dot_columns,
     incomplete_rows,
     is_missing,
     learnt_from,
+    parse_formula,
 )
-from phenokit.formula.syntax import Name
-from phenokit.formula.transforms import Evaluator
 from phenokit.genomics.kinship import Kinship
 
 MAX_TRAITS = 30

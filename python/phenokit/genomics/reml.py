@@ -10,13 +10,13 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Floats
-from phenokit.effects.estimates import critical_value
 from phenokit.errors import ConvergenceWarning, InputError, warn
 from phenokit.genomics.parameters import PARTS, lower_triangles, parameters, places
 from phenokit.genomics.problem import Problem
 from phenokit.genomics.records import Records
 from phenokit.genomics.result import GenomicModel
 from phenokit.genomics.uncertainty import over_covariances, over_heritability
+from phenokit.model import critical_value
 from phenokit.resample import check_confidence
 
 if TYPE_CHECKING:

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit.data import Floats, Ids
-from phenokit.effects.estimates import critical_value
 from phenokit.errors import InputError, check_choice, unknown
-from phenokit.formula.frame import describe_dropped
+from phenokit.formula import describe_dropped
 from phenokit.genomics.accuracy import CrossValidation, cross_validate
 from phenokit.genomics.contrasts import Contrasts
 from phenokit.genomics.decorrelation import independent_rows
 from phenokit.genomics.parameters import PARTS, below, parameter_names, places
 from phenokit.genomics.problem import Problem
 from phenokit.genomics.records import Records
+from phenokit.model import critical_value
 from phenokit.result import Result
 
 if TYPE_CHECKING:
@@ -247,7 +247,7 @@ class GenomicModel(Result):
         trait : str, optional
             Whose breeding values to draw.
         """
-        from phenokit.plot import genomics
+        from phenokit.genomics import plot as genomics
 
         ranked = len(self.traits) == 1 or trait is not None
         kind = kind or ("breeding_values" if ranked else "correlation")

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Floats, Indices
-from phenokit.data.dates import DATES, is_date, read_dates
+from phenokit.data import DATES, Floats, Indices, is_date, read_dates
 from phenokit.errors import InputError, warn
 from phenokit.io.grid import Grid
 from phenokit.io.spellings import (

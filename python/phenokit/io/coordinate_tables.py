@@ -29,8 +29,7 @@ from phenokit.io.long_tables import read_long, read_slicer_table
 from phenokit.io.request import NotLandmarksError, Request
 from phenokit.io.spellings import is_missing_number, is_number
 from phenokit.io.tables import find_column, name_columns
-from phenokit.shape.alignment import LOST_SIZE
-from phenokit.shape.landmarks import Landmarks, centroid_sizes
+from phenokit.shape import LOST_SIZE, Landmarks, centroid_sizes
 
 if TYPE_CHECKING:
     import pandas as pd

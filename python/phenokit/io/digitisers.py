@@ -11,7 +11,7 @@ from phenokit.errors import InputError, listing
 from phenokit.io.files import with_newlines
 from phenokit.io.request import Request, check_count, count_at, numbered_lines, point_at
 from phenokit.io.units import unit_name
-from phenokit.shape.landmarks import Landmarks
+from phenokit.shape import Landmarks
 
 PTS_SIGNATURE = re.compile(r"\A\s*Version[ \t]+1\.0\s+\d+\s", re.IGNORECASE)
 CHECKPOINT_SIGNATURE = re.compile(r"\A\s*+Version.*+\s++Stratovan|\[Landmarks\]\s+NumberOfPoints")

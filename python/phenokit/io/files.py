@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from phenokit.errors import InputError, nearest
-from phenokit.runtime.paths import PathLike as PathLike
-from phenokit.runtime.paths import as_path as as_path
-from phenokit.runtime.paths import atomic_write as atomic_write
+from phenokit.runtime import PathLike as PathLike
+from phenokit.runtime import as_path as as_path
+from phenokit.runtime import atomic_write
 
 # Deflate reaches 1,000 to 1; tables stay far below this.
 MAX_EXPANSION = 200

@@ -12,7 +12,7 @@ from phenokit.data import check_unique
 from phenokit.errors import InputError, listing, warn
 from phenokit.io.files import write_text
 from phenokit.io.names import fitted
-from phenokit.runtime.paths import (
+from phenokit.runtime import (
     DEVICE,
     FORBIDDEN_CHARACTER,
     PathLike,

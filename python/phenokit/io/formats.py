@@ -12,8 +12,7 @@ from phenokit.io.files import as_utf8, with_newlines
 from phenokit.io.grid import text_grid
 from phenokit.io.request import NotLandmarksError, Request
 from phenokit.io.workbooks import is_workbook, workbook_grid
-from phenokit.shape.alignment import LOST_SIZE
-from phenokit.shape.landmarks import Landmarks, centroid_sizes
+from phenokit.shape import LOST_SIZE, Landmarks, centroid_sizes
 
 _SNIFFED = 20_000
 _SIZE = re.compile(

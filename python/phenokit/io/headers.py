@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from phenokit.errors import InputError, listing
 from phenokit.io.units import unit_name
-from phenokit.shape.landmarks import MILLIMETRES
+from phenokit.shape import MILLIMETRES
 
 # Each landmark's label, and the positions of its x, y and perhaps z.
 Layout = dict[str, list[int]]

@@ -13,7 +13,7 @@ from phenokit.io.grid import text_grid
 from phenokit.io.reading import Reading
 from phenokit.io.spellings import is_number
 from phenokit.io.workbooks import is_workbook, workbook_grid
-from phenokit.shape.connections import check_sliders
+from phenokit.shape import check_sliders
 
 _ROLES = ("before", "slid", "after")
 

@@ -8,14 +8,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from phenokit.data.ids import id_texts
+from phenokit.data import id_texts
 from phenokit.errors import DataWarning, InputError, check_choice, listing, warn
 from phenokit.io.files import PathLike, as_path, naming_file, read_bytes
 from phenokit.io.formats import FORMATS, read_content
 from phenokit.io.reading import Reading
 from phenokit.io.request import NotLandmarksError, Request
-from phenokit.shape.concatenation import concatenate
-from phenokit.shape.landmarks import Landmarks
+from phenokit.shape import Landmarks, concatenate
 
 _OWN = "tps|nts|dta|fcsv|mrk\\.json|pts|ckpt|pp|landmarkascii|landmarks|x1y1"
 _GENERAL = "txt|csv|tsv|xlsx|xls|ods|json|xml|dat|am|asc"

@@ -9,7 +9,7 @@ from phenokit.io.headers import LANDMARK, SPECIMEN, header_unit, in_numeric_orde
 from phenokit.io.request import Request
 from phenokit.io.slicer import in_ras
 from phenokit.io.tables import find_column
-from phenokit.shape.landmarks import Landmarks
+from phenokit.shape import Landmarks
 
 _MAX_POINTS_PER_ROW = 10
 

@@ -12,8 +12,7 @@ from phenokit.errors import InputError, check_choice
 from phenokit.io.files import PathLike, as_path, naming_file, read_bytes
 from phenokit.io.slicer import in_ras
 from phenokit.io.units import unit_name
-from phenokit.shape.landmarks import MILLIMETRES
-from phenokit.shape.mesh import Mesh
+from phenokit.shape import MILLIMETRES, Mesh
 
 _HEAD = 10_000
 _PLY_END = re.compile(rb"[\r\n][ \t]*end_header[ \t]*(?:\r?\n|\r)")

@@ -14,7 +14,7 @@ from phenokit.io.files import with_newlines
 from phenokit.io.grid import Grid
 from phenokit.io.names import ONE_WORD, as_text, fitted
 from phenokit.io.request import Request, check_count, check_values, count_at, numbered_lines
-from phenokit.shape.landmarks import Landmarks
+from phenokit.shape import Landmarks
 
 SIGNATURE = re.compile(
     r"(?:\A|[\r\n])[ \t]*\[(individuals|rawpoints|dimensions|names)\]", re.IGNORECASE

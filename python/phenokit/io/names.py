@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from phenokit.data.ids import id_text
+from phenokit.data import id_text
 from phenokit.errors import listing, warn
 
 ONE_LINE = re.compile(r"[\r\n]")

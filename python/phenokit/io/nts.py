@@ -12,7 +12,7 @@ from phenokit.errors import InputError
 from phenokit.io.files import with_newlines
 from phenokit.io.names import ONE_WORD, fitted
 from phenokit.io.request import Request, check_count, check_values
-from phenokit.shape.landmarks import Landmarks
+from phenokit.shape import Landmarks
 
 SIGNATURE = re.compile(
     r"""\A(?:[ \t]*+(?:["'][^\r\n]*+)?[\r\n])*+[ \t]*

@@ -15,10 +15,7 @@ from phenokit.io.digitisers import MODEL_FRAME
 from phenokit.io.files import with_newlines
 from phenokit.io.request import NotLandmarksError, Request, numbered_lines, point_at
 from phenokit.io.units import unit_name
-from phenokit.shape.alignment import LOST_SIZE
-from phenokit.shape.concatenation import concatenate
-from phenokit.shape.landmarks import MILLIMETRES, Landmarks
-from phenokit.shape.records import Records
+from phenokit.shape import LOST_SIZE, MILLIMETRES, Landmarks, Records, concatenate
 
 FCSV_SIGNATURE = re.compile(r'^"?#\s*(Markups fiducial|Fiducial List|columns\s*=)', re.I | re.M)
 JSON_SIGNATURE = re.compile(r"\A\s*\{")

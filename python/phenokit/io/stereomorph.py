@@ -10,8 +10,7 @@ from phenokit.errors import InputError
 from phenokit.io.files import with_newlines
 from phenokit.io.request import Request, check_count, count_at, numbered_lines, point_at
 from phenokit.io.units import unit_name
-from phenokit.shape.landmarks import Landmarks
-from phenokit.shape.records import Records
+from phenokit.shape import Landmarks, Records
 
 SIGNATURE = re.compile(r"\A\s*<shapes\b")
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.errors import InputError
-from phenokit.io.files import PathLike, as_path, atomic_write
+from phenokit.io.files import PathLike, as_path
 from phenokit.io.texts import FORMULA
+from phenokit.runtime import atomic_write
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,9 +12,7 @@ from phenokit.data import Floats
 from phenokit.errors import InputError, listing
 from phenokit.io.names import ONE_LINE, as_text, fitted
 from phenokit.io.request import Request
-from phenokit.shape.joining import image_stem
-from phenokit.shape.landmarks import Landmarks
-from phenokit.shape.records import Records
+from phenokit.shape import Landmarks, Records, image_stem
 
 SIGNATURE = re.compile(r"^[ \t]*LM3?[ \t]*=", re.IGNORECASE | re.MULTILINE)
 

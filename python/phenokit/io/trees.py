@@ -4,7 +4,7 @@ from collections import Counter
 
 from phenokit.errors import InputError, check_choice, listing
 from phenokit.io.files import PathLike, as_path, naming_file, read_text, write_text
-from phenokit.tree.tree import Tree, check_tree, parse_trees
+from phenokit.tree import Tree, check_tree, parse_trees
 
 
 def read_tree(path: PathLike, which: int | str | None = None) -> Tree:

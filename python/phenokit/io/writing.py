@@ -17,8 +17,7 @@ from phenokit.io.nts import nts_text
 from phenokit.io.slicer import json_text
 from phenokit.io.table_writing import table_text, write_table
 from phenokit.io.tps import tps_text
-from phenokit.shape.alignment import LOST_SIZE, Alignment
-from phenokit.shape.landmarks import Landmarks, centroid_sizes
+from phenokit.shape import LOST_SIZE, Alignment, Landmarks, centroid_sizes
 
 _TEXTS = {"tps": tps_text, "nts": nts_text, "morphologika": morphologika_text, "slicer": json_text}
 WRITTEN_FORMATS = (*_TEXTS, "morphoj", "wide", "long")

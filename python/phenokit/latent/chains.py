@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Floats, as_floats
-from phenokit.data.frames import is_pandas
+from phenokit.data import Floats, as_floats, is_pandas
 from phenokit.errors import InputError, unknown
 from phenokit.latent.model import LOADING, Model
 from phenokit.latent.starts import candidates, entries_from

@@ -8,11 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit.data import Dataset, Floats, as_dataset, as_floats
-from phenokit.data.frames import has_row_numbers, is_frame, is_pandas
-from phenokit.data.ids import as_ids
-from phenokit.data.mistakes import (
+from phenokit.data import (
+    Dataset,
+    Floats,
+    as_dataset,
+    as_floats,
+    as_ids,
+    has_row_numbers,
+    is_frame,
     is_leftover,
+    is_pandas,
     refuse_correlations,
     refuse_numbering,
     refuse_stray_text,

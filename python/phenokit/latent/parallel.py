@@ -59,7 +59,7 @@ class ParallelAnalysis(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the leading eigenvalues against their thresholds."""
-        from phenokit.plot.latent import plot_screes
+        from phenokit.latent.plot import plot_screes
 
         kinds = {
             "Components": (self.components, self.n_components),

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Floats, as_floats
-from phenokit.data.frames import is_pandas
+from phenokit.data import Floats, as_floats, is_pandas
 from phenokit.errors import InputError, listing, unknown
 from phenokit.latent.model import FACTOR, INTERCEPT, LOADING, RESIDUAL, Model
 from phenokit.latent.traits import as_correlation, is_regular

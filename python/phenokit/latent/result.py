@@ -178,7 +178,7 @@ class FactorFit(Result):
             Smaller loadings get no number and no arrow, and factors that correlate less no arc.
             By default 0.3 in an exploratory model, and 0 in a confirmatory one.
         """
-        from phenokit.plot import latent
+        from phenokit.latent import plot as latent
 
         check_choice("kind", kind, ("loadings", "path"))
         cutoff = check_cutoff(self._default_cutoff() if cutoff is None else cutoff)

@@ -49,7 +49,7 @@ class CorrelationMap(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the correlations as a heat map, under their dendrogram."""
-        from phenokit.plot.latent import plot_correlations
+        from phenokit.latent.plot import plot_correlations
 
         return plot_correlations(self.correlation, self._linkage, ax)
 
@@ -128,7 +128,7 @@ class SamplingAdequacy(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each trait's measure beside the overall one."""
-        from phenokit.plot.latent import plot_adequacy
+        from phenokit.latent.plot import plot_adequacy
 
         return plot_adequacy(self.table["kmo"], self.overall, ax)
 

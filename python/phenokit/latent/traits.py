@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, Ids
-from phenokit.data.rank import SINGULAR
+from phenokit.data import SINGULAR, Floats, Ids
 from phenokit.errors import ConvergenceWarning, InputError, check_choice, listing, warn
 from phenokit.latent.columns import read_columns
 

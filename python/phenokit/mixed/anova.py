@@ -13,16 +13,13 @@ import numpy as np
 from phenokit import _core, linalg
 from phenokit.data import Factor, Floats
 from phenokit.errors import InputError, check_choice, listing, warn
-from phenokit.formula import Term
-from phenokit.formula.terms import contains, term_label
+from phenokit.formula import TYPE_NAMES, Term, adjusted_for, contains, term_label
 from phenokit.mixed.parts import Part, as_fixed, is_nested, parts_of, without
 from phenokit.mixed.problem import Estimate, Problem
 from phenokit.mixed.smoother import smoother_sums
 from phenokit.mixed.strata import MAX_UNITS, Sums, Units, information_shares, level_slopes
 from phenokit.resample import Permutations, describe_permutations, effect_sizes, resampled
-from phenokit.rrpp.anova import Anova, anova_table, f_p_values
-from phenokit.rrpp.hypotheses import TYPE_NAMES, Hypothesis, adjusted_for
-from phenokit.rrpp.solution import sum_of_squares
+from phenokit.rrpp import Anova, Hypothesis, anova_table, f_p_values, sum_of_squares
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,15 +10,24 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Dataset, Floats, Ids
-from phenokit.effects import NewData
 from phenokit.errors import warn
-from phenokit.formula.frame import describe_dropped
-from phenokit.mixed import components
+from phenokit.formula import describe_dropped
 from phenokit.mixed.problem import Estimate, Problem
-from phenokit.mixed.structure import Combinations, Random, lower_factor
 from phenokit.mixed.trajectories import SubjectTrajectories, subject_grid
+from phenokit.model import (
+    RESIDUAL,
+    Combinations,
+    NewData,
+    Random,
+    by_grouping,
+    correlations_of,
+    describe_terms,
+    lower_factor,
+    mean_variances,
+    variance_table,
+)
 from phenokit.result import Result
-from phenokit.rrpp.fit import design_faults
+from phenokit.rrpp import design_faults
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -93,19 +102,17 @@ class MixedFit(Result):
     @property
     def variances(self) -> pd.DataFrame:
         """`variance` and `sd` of each random effect and the residual, summed over the responses."""
-        return components.variance_table(
-            self._problem.structure, self._covariances, self._residual_variance
-        )
+        return variance_table(self._problem.structure, self._covariances, self._residual_variance)
 
     @property
     def covariances(self) -> dict[str, pd.DataFrame]:
         """The covariance matrix of each grouping's effects, summed over the responses."""
-        return components.labelled(self._problem.structure, self._covariances)
+        return by_grouping(self._problem.structure, self._covariances)
 
     @property
     def correlations(self) -> dict[str, pd.DataFrame]:
-        matrices = [components.correlations(matrix) for matrix in self._covariances]
-        return components.labelled(self._problem.structure, matrices)
+        matrices = [correlations_of(matrix) for matrix in self._covariances]
+        return by_grouping(self._problem.structure, matrices)
 
     def _relative_cholesky(self) -> Floats:
         """One row for each set of variables."""
@@ -137,12 +144,10 @@ class MixedFit(Result):
         first = int(problem.design.intercept)
         effects = estimate.fixed[:, first:]
         fixed = np.sum(_core.matmul(effects, spread[first:, first:]) * effects)
-        random = estimate.set_variances @ components.mean_variances(
-            problem.structure, estimate.theta
-        )
+        random = estimate.set_variances @ mean_variances(problem.structure, estimate.theta)
         residual = estimate.variances.sum() * np.mean(problem.root_weights**-2)
         variances = np.array([fixed, *random, residual])
-        names = ["Fixed effects", *(g.name for g in problem.structure), components.RESIDUAL]
+        names = ["Fixed effects", *(g.name for g in problem.structure), RESIDUAL]
         table = {"variance": variances, "share": variances / variances.sum()}
         return pd.DataFrame(table, pd.Index(names, name="component"))
 
@@ -191,7 +196,7 @@ class MixedFit(Result):
         return self._problem.linear.observed() - self._fitted()
 
     def _plot_residuals(self, kind: str, ax: Axes | None) -> Axes:
-        from phenokit.plot.diagnostics import plot_residuals
+        from phenokit.plot import plot_residuals
 
         residuals = self._residuals() * self._problem.root_weights[:, None]
         names = self._problem.frame.index()
@@ -262,7 +267,7 @@ class MixedFit(Result):
         return "\n".join(lines + design_faults(self._problem.linear))
 
     def _describe_variances(self) -> list[str]:
-        lines = components.describe(self._problem.structure, self._covariances)
+        lines = describe_terms(self._problem.structure, self._covariances)
         lines.append(f"Residual SD {self._residual_variance**0.5:.4g}")
         singular = self._problem.structure.is_singular(self._estimate.theta)
         if singular.any():

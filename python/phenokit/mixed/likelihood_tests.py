@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit.data import Floats
-from phenokit.formula.terms import term_label
+from phenokit.formula import adjusted_for, term_label
 from phenokit.mixed.parts import parts_of
 from phenokit.mixed.problem import Problem
 from phenokit.mixed.satterthwaite import Satterthwaite
-from phenokit.mixed.structure import RandomStructure
-from phenokit.rrpp.hypotheses import Hypothesis, adjusted_for
+from phenokit.model import RandomStructure
+from phenokit.rrpp import Hypothesis
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,18 +4,16 @@ from typing import Any, Literal
 
 from phenokit.data import as_dataset
 from phenokit.errors import ConvergenceWarning, InputError, check_choice, warn, whole_number
-from phenokit.formula import model_frame, parse_formula
-from phenokit.formula.frame import dot_columns
-from phenokit.mixed.components import mean_variances
+from phenokit.formula import dot_columns, model_frame, parse_formula
 from phenokit.mixed.estimators import ESTIMATORS, estimate_many
 from phenokit.mixed.many import MultivariateMixedModel
 from phenokit.mixed.problem import Estimate, Problem
 from phenokit.mixed.single import MixedModel
-from phenokit.mixed.structure import RandomStructure
-from phenokit.rrpp.fit import design_faults
-from phenokit.shape.unaligned import Unaligned, with_superimposed
+from phenokit.model import RandomStructure, mean_variances
+from phenokit.rrpp import design_faults
+from phenokit.shape import Unaligned, with_superimposed
+from phenokit.structure import Weights
 from phenokit.tree import Tree
-from phenokit.whiten import Weights
 
 # The core stops a level's variance at ten times this multiple of what its residuals add.
 NO_RESIDUALS = 1e11

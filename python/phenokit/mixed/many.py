@@ -10,20 +10,17 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Floats
-from phenokit.effects import Linear
 from phenokit.errors import InputError, check_choice, unknown
-from phenokit.formula import Response
-from phenokit.mixed import components
+from phenokit.formula import Response, as_type
 from phenokit.mixed.anova import permutation_anova
 from phenokit.mixed.estimators import ESTIMATORS
 from phenokit.mixed.fit import MixedFit
 from phenokit.mixed.satterthwaite import Satterthwaite
 from phenokit.mixed.single import MixedModel
-from phenokit.mixed.structure import Random
+from phenokit.model import Linear, Random, effect_index
 from phenokit.resample import Permutations, as_permutations
-from phenokit.rrpp.anova import Anova
-from phenokit.rrpp.hypotheses import as_type
-from phenokit.rrpp.problem import Problem as LeastSquares
+from phenokit.rrpp import Anova
+from phenokit.rrpp import Problem as LeastSquares
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -118,8 +115,7 @@ class MultivariateMixedModel(MixedFit):
         relative = [np.diagonal(x, axis1=1, axis2=2) for x in structure.covariances(estimate.theta)]
         relative.append(np.full((len(estimate.theta), 1), self._problem.unit))
         names = [
-            f"{group}: {effect}" if effect else group
-            for group, effect in components.effect_index(structure)
+            f"{group}: {effect}" if effect else group for group, effect in effect_index(structure)
         ]
         table = pd.DataFrame(
             np.hstack(relative) * estimate.set_variances[:, None], self._set_names(), names
@@ -229,7 +225,7 @@ class MultivariateMixedModel(MixedFit):
         self, ax: Axes | None = None, *, kind: Literal["residuals", "qq", "variances"] = "residuals"
     ) -> Axes:
         """Draw the residuals' lengths against the fit or as a QQ plot, or shares of variance."""
-        from phenokit.plot.mixed import plot_shares
+        from phenokit.mixed.plot import plot_shares
 
         check_choice("kind", kind, ("residuals", "qq", "variances"))
         if kind == "variances":

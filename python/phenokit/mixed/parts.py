@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from phenokit.data import Floats
-from phenokit.formula.design import INTERCEPT
-from phenokit.mixed.structure import RandomStructure
+from phenokit.formula import INTERCEPT
+from phenokit.model import RandomStructure
 
 # Effects with this many times the residual variance in a level are as good as fixed.
 AS_IF_FIXED = 1e8

@@ -13,10 +13,10 @@ from phenokit import _core
 from phenokit.data import Floats
 from phenokit.errors import InputError
 from phenokit.formula import Design, ModelFrame
-from phenokit.mixed.structure import RandomStructure
-from phenokit.rrpp.problem import Problem as LeastSquares
-from phenokit.rrpp.solution import Solution, sum_of_squares
-from phenokit.whiten import IDENTITY, Weights
+from phenokit.model import RandomStructure
+from phenokit.rrpp import Problem as LeastSquares
+from phenokit.rrpp import Solution, sum_of_squares
+from phenokit.structure import IDENTITY, Weights
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ import numpy as np
 
 from phenokit import linalg
 from phenokit.data import Floats
-from phenokit.effects import Estimates
 from phenokit.mixed.problem import Problem
+from phenokit.model import Estimates
 
 
 @dataclass(frozen=True, eq=False)

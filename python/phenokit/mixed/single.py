@@ -10,27 +10,37 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from phenokit.data import Floats, canonical_order
-from phenokit.effects import Effects, Estimates, Linear, Predictor, Table
 from phenokit.errors import InputError, check_choice, whole_number
-from phenokit.family import Family, Responses, Rows
-from phenokit.family.random import generator
-from phenokit.mixed import components
+from phenokit.family import Family, Responses, Rows, generator
+from phenokit.formula import TYPE_NAMES, as_type
 from phenokit.mixed.anova import permutation_anova
 from phenokit.mixed.fit import MixedFit
 from phenokit.mixed.likelihood_tests import f_tests, fixed_ratio_tests, random_ratio_tests
 from phenokit.mixed.satterthwaite import Satterthwaite, as_estimates
-from phenokit.mixed.structure import Random, RandomStructure
+from phenokit.model import (
+    Effects,
+    Estimates,
+    Linear,
+    Predictor,
+    Quantities,
+    Quantity,
+    Random,
+    RandomStructure,
+    Table,
+    by_level,
+    correlations_of,
+    mean_variances,
+)
 from phenokit.resample import Permutations, as_permutations, check_confidence
 from phenokit.result import read_only
-from phenokit.rrpp.anova import Anova
-from phenokit.rrpp.hypotheses import TYPE_NAMES, as_type
+from phenokit.rrpp import Anova
 from phenokit.runtime import check_memory
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-    from phenokit.regression.diagnosis import Diagnosis
+    from phenokit.model import Diagnosis
 
 MAX_SIMULATIONS = 1_000_000_000
 
@@ -132,7 +142,7 @@ class MixedModel(MixedFit, Effects):
     def random_effects(self) -> dict[str, pd.DataFrame]:
         """For each grouping, each level's predicted deviations (BLUPs), one column an effect."""
         structure = self._problem.structure
-        return components.by_level(
+        return by_level(
             self._problem.structure,
             [structure.by_level(g, self._estimate.random)[0] for g in self._used(True)],
         )
@@ -149,7 +159,7 @@ class MixedModel(MixedFit, Effects):
     def random_effects_sd(self) -> dict[str, pd.DataFrame]:
         """The conditional SD of each of `random_effects`."""
         blocks = self.conditional_covariances.values()
-        return components.by_level(
+        return by_level(
             self._problem.structure,
             [np.sqrt(np.diagonal(x, axis1=1, axis2=2).clip(0)) for x in blocks],
         )
@@ -174,7 +184,7 @@ class MixedModel(MixedFit, Effects):
         """How much each fitted value follows its own response."""
         return self._by_row(self._leverage(), "leverage")
 
-    def _limits(self, quantities: list[components.Quantity], confidence: float) -> Floats:
+    def _limits(self, quantities: list[Quantity], confidence: float) -> Floats:
         check_confidence(confidence)
         problem, critical = self._problem, NormalDist().inv_cdf((1 + confidence) / 2)
         arrays = problem.solution.basis, problem.solution.residuals
@@ -187,7 +197,7 @@ class MixedModel(MixedFit, Effects):
         import pandas as pd
 
         structure, covariances = self._problem.structure, self._covariances
-        quantities = components.Quantities(structure, self._theta)
+        quantities = Quantities(structure, self._theta)
         effects = [(g, i) for g, own in enumerate(structure) for i in range(len(own.effects))]
         variances = [quantities.variance(*effect) for effect in effects] + [quantities.residual()]
         limits = np.sqrt(self._limits(variances, confidence).clip(0) * self._variance)
@@ -203,7 +213,7 @@ class MixedModel(MixedFit, Effects):
             )
             own = structure.groupings[g]
             label = f"cor({own.effects[i]}, {own.effects[j]} | {own.name})"
-            rows[label] = np.array([components.correlations(covariances[g])[i, j], *ends])
+            rows[label] = np.array([correlations_of(covariances[g])[i, j], *ends])
         return pd.DataFrame.from_dict(
             rows, "index", columns=["estimate", "lower", "upper"]
         ).rename_axis("term")
@@ -224,8 +234,8 @@ class MixedModel(MixedFit, Effects):
         import pandas as pd
 
         structure = self._problem.structure
-        random = components.mean_variances(structure, self._theta)
-        quantities = components.Quantities(structure, self._theta)
+        random = mean_variances(structure, self._theta)
+        quantities = Quantities(structure, self._theta)
         limits = self._limits([quantities.share(g) for g in self._used(True)], confidence)
         columns = {
             "estimate": random / (1 + random.sum()),
@@ -373,7 +383,7 @@ class MixedModel(MixedFit, Effects):
         Residuals about the predicted effects are too small, and correlated. These are about one
         draw of the effects given the data, from `seed`, and are neither.
         """
-        from phenokit.regression.diagnosis import centred_draw, diagnose
+        from phenokit.model import centred_draw, diagnose
 
         problem, sd = self._problem, np.sqrt(self._variance)
         roots, y = problem.root_weights, problem.linear.observed()[:, 0]
@@ -398,7 +408,7 @@ class MixedModel(MixedFit, Effects):
     ) -> Axes:
         """Draw the residuals against the fit or leverage, or as a normal QQ plot; or draw one
         `effect` of each level of a `group` in order, with 95% intervals (by default the first)."""
-        from phenokit.plot.mixed import plot_caterpillar
+        from phenokit.model import plot_caterpillar
 
         check_choice("kind", kind, ("residuals", "qq", "leverage", "caterpillar"))
         if kind == "caterpillar":

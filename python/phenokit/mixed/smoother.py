@@ -7,12 +7,13 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Factor, Floats
 from phenokit.errors import InputError
+from phenokit.formula import adjusted_for
 from phenokit.mixed.parts import parts_of
 from phenokit.mixed.problem import Problem
 from phenokit.mixed.strata import Sums
-from phenokit.mixed.structure import lower_factor
+from phenokit.model import lower_factor
 from phenokit.resample import Permutations, resampled
-from phenokit.rrpp.hypotheses import Hypothesis, adjusted_for
+from phenokit.rrpp import Hypothesis
 
 Smoother = tuple[Floats, list[float]]
 

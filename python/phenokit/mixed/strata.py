@@ -17,7 +17,7 @@ from phenokit.data import Factor, Floats, Indices
 from phenokit.errors import InputError
 from phenokit.mixed.parts import Part, as_fixed, is_nested, parts_of
 from phenokit.mixed.problem import Problem
-from phenokit.mixed.structure import Combinations
+from phenokit.model import Combinations
 from phenokit.resample import Permutations, resampled
 
 # More levels than this are merged into bins of like ones, which costs almost no power.

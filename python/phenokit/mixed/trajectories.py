@@ -10,9 +10,8 @@ import numpy as np
 
 from phenokit.data import Dataset, Factor, Floats, as_factor
 from phenokit.errors import InputError, unknown
-from phenokit.formula import Design
-from phenokit.formula.transforms import columns_used
-from phenokit.mixed.structure import Grouping
+from phenokit.formula import Design, columns_used
+from phenokit.model import Grouping
 from phenokit.result import Result
 
 if TYPE_CHECKING:
@@ -63,7 +62,7 @@ class SubjectTrajectories(Result):
     def plot(self, ax: Axes | None = None, *, color: Any = None) -> Axes:
         """Draw each subject's path: against the predictor or, for many variables, on the paths'
         first two principal components. `color` is a label for each subject, matched by name."""
-        from phenokit.plot.mixed import plot_trajectories
+        from phenokit.mixed.plot import plot_trajectories
 
         return plot_trajectories(self, *self._names, color, ax)
 

@@ -52,7 +52,7 @@ class Intervention(Result):
 
     def plot(self, ax: Axes | None = None, *, confidence: float = 0.95) -> Axes:
         """Each trait's change in standard deviations, with its interval or its range."""
-        from phenokit.plot.network import plot_intervention
+        from phenokit.network.plot import plot_intervention
 
         table = self.table[["change", "se", "lowest", "highest"]].div(self._spreads, axis=0)
         return plot_intervention(table, list(self.settings["values"]), confidence, ax)

@@ -11,7 +11,7 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Floats, Ids, Indices
-from phenokit.formula.frame import describe_dropped
+from phenokit.formula import describe_dropped
 from phenokit.network.intervention import Intervention, intervene
 from phenokit.network.sample import Sample
 from phenokit.network.settings import SCORES, Criterion, Marks
@@ -179,7 +179,7 @@ class Network(Result):
         labels : str, optional
             A column of `edges` to write on the edges, such as `"coefficient"` or `"strength"`.
         """
-        from phenokit.plot.network import plot_network
+        from phenokit.network.plot import plot_network
 
         edges, spreads = self.edges, self._sample.spreads
         starts, ends, _ = self._pairs(self._dag)

@@ -10,20 +10,31 @@ from typing import Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Dataset, Floats, Ids, Indices, as_dataset, as_floats, canonical_order
-from phenokit.data.frames import as_column, columns_of, has_row_numbers, is_frame, is_pandas
-from phenokit.data.ids import as_ids
-from phenokit.data.mistakes import (
+from phenokit.data import (
     LEFTOVER_NAME,
+    SINGULAR,
+    Dataset,
+    Floats,
+    Ids,
+    Indices,
+    as_column,
+    as_dataset,
+    as_floats,
+    as_ids,
+    canonical_order,
+    check_not_singular,
+    columns_of,
+    has_row_numbers,
+    is_frame,
     is_leftover,
+    is_pandas,
     refuse_correlations,
     refuse_numbering,
     refuse_stray_text,
+    split_ids,
 )
-from phenokit.data.rank import SINGULAR, check_not_singular
-from phenokit.data.variables import split_ids
 from phenokit.errors import InputError, listing, unknown, warn
-from phenokit.formula.frame import describe_dropped
+from phenokit.formula import describe_dropped
 
 MAX_TRAITS = 2000
 MIN_ROWS = 4

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from phenokit.data.frames import columns_of, is_frame
+from phenokit.data import columns_of, is_frame
 from phenokit.errors import InputError, check_choice, check_seed, number_within, whole_number
 from phenokit.network.sample import Sample
 

@@ -8,11 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, as_observations, match_ids
-from phenokit.data.frames import is_pandas
-from phenokit.data.gower import Correction, Gower, gower
-from phenokit.data.ids import id_text
-from phenokit.data.square import Distances
+from phenokit.data import (
+    Correction,
+    Distances,
+    Floats,
+    Gower,
+    as_observations,
+    gower,
+    id_text,
+    is_pandas,
+    match_ids,
+)
 from phenokit.errors import InputError
 from phenokit.ordination.result import Ordination
 from phenokit.ordination.space import Space

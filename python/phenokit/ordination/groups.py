@@ -9,15 +9,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Factor, Floats, Observations, as_factor, in_order_of
-from phenokit.data.frames import following_rows
-from phenokit.data.rank import dimensions
+from phenokit.data import (
+    Factor,
+    Floats,
+    Observations,
+    as_factor,
+    dimensions,
+    following_rows,
+    in_order_of,
+)
 from phenokit.errors import InputError, listing
 from phenokit.ordination.principal import centered, component_count
 from phenokit.ordination.result import Ordination
 from phenokit.ordination.space import Space, observe, specimen_index
 from phenokit.runtime import check_memory
-from phenokit.shape.unaligned import Unaligned, superimposed
+from phenokit.shape import Unaligned, superimposed
 
 if TYPE_CHECKING:
     import pandas as pd

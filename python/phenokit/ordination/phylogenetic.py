@@ -13,9 +13,8 @@ from phenokit.errors import InputError, check_choice
 from phenokit.ordination.principal import centered, component_count, standard_deviations
 from phenokit.ordination.result import Ordination
 from phenokit.ordination.space import Space, observe
-from phenokit.tree import Tree, check_tree
-from phenokit.tree.covariance import TipCovariance, one_row_a_tip
-from phenokit.tree.names import indexed_by_species
+from phenokit.structure import TipCovariance, one_row_a_tip
+from phenokit.tree import Tree, check_tree, indexed_by_species
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, Observations
-from phenokit.data.gower import Correction
-from phenokit.data.square import Distances, recognise_distances
+from phenokit.data import Correction, Distances, Floats, Observations, recognise_distances
 from phenokit.errors import InputError, listing
 from phenokit.ordination.distances import principal_coordinates
 from phenokit.ordination.result import Ordination
 from phenokit.ordination.space import Space, observe
-from phenokit.shape.unaligned import Unaligned, superimposed
+from phenokit.shape import Unaligned, superimposed
 from phenokit.tree import Tree
 
 # Beyond these, squares overflow or vanish.

@@ -10,9 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, Ids, as_floats
-from phenokit.data.frames import is_pandas
-from phenokit.data.selection import positions
+from phenokit.data import Floats, Ids, as_floats, is_pandas, positions
 from phenokit.errors import InputError
 from phenokit.ordination.space import Space, specimen_index
 from phenokit.result import Result
@@ -155,14 +153,14 @@ class Ordination(Result):
         interactive : bool
             Return a plotly figure instead of matplotlib axes.
         """
-        from phenokit.plot.ordination import morphospace
+        from phenokit.ordination.plot import morphospace
 
         scene = morphospace(self, color, components, enclose, shapes, links, labels)
         return scene.draw(ax, interactive)
 
     def plot_scree(self, ax: Axes | None = None, *, components: int = 20) -> Axes:
         """Draw the share of variance of the leading components, singly and cumulatively."""
-        from phenokit.plot.ordination import scree
+        from phenokit.ordination.plot import scree
 
         return scree(self, ax, components)
 
@@ -171,7 +169,7 @@ class Ordination(Result):
 
         `ax` is a pair of matplotlib axes, and so is the result. `style` goes to `plot_difference`.
         """
-        from phenokit.plot.shapes import plot_ends
+        from phenokit.ordination.plot import plot_ends
 
         name = self.components[self._chosen([component])[0]]
         return plot_ends(self._space, self.extremes(component), name, ax, **style)

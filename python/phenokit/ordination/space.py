@@ -8,17 +8,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit.data import Dataset, Floats, Ids, Indices, Observations, as_observations, match_ids
-from phenokit.data.coordinates import columns_of_landmarks, coordinate_columns
-from phenokit.data.frames import is_pandas
-from phenokit.data.mistakes import refuse_row_numbers
-from phenokit.data.rank import dimensions
-from phenokit.data.variables import column_labels
+from phenokit.data import (
+    Dataset,
+    Floats,
+    Ids,
+    Indices,
+    Observations,
+    as_observations,
+    column_labels,
+    columns_of_landmarks,
+    coordinate_columns,
+    dimensions,
+    is_pandas,
+    match_ids,
+    refuse_row_numbers,
+)
 from phenokit.errors import InputError
-from phenokit.shape.alignment import Alignment
-from phenokit.shape.inputs import in_label_order
-from phenokit.shape.landmarks import Landmarks
-from phenokit.shape.links import drawn_links
+from phenokit.shape import Alignment, Landmarks, drawn_links, in_label_order
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,108 +1,52 @@
-"""Quantile residuals, and the variance against the mean."""
+"""Diagnostic plots of a linear model."""
 
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
-from scipy.special import betaincinv, ndtri
+from scipy.special import ndtri
 
 from phenokit.data import Floats
 from phenokit.errors import check_choice
-from phenokit.family import Rows
-from phenokit.plot.diagnostics import name_most_unusual
-from phenokit.plot.effects import scatter
-from phenokit.plot.style import ACCENT, MAIN, MUTED, PALETTE, axes
+from phenokit.linalg import first_scores
+from phenokit.plot.style import MAIN, MUTED, axes, literal
 
-QUARTILES = (0.25, 0.5, 0.75)
-
-
-def _bins(x: np.ndarray, each: int) -> list[np.ndarray]:
-    """Rows in order of `x`, in groups of about `each`, or larger ones if there would be many."""
-    return np.array_split(np.argsort(x, kind="stable"), int(np.clip(len(x) // each, 1, 15)))
+# From left to right, so that the names of neighbours do not collide.
+NAME_PLACES = (((-4, 2), "right"), ((0, 5), "center"), ((4, -7), "left"))
 
 
-def _points(ax: Axes, x: np.ndarray, y: Floats, residuals: pd.DataFrame) -> None:
-    outlier = residuals["outlier"].to_numpy()
-    scatter(ax, x[~outlier], y[~outlier])
-    if outlier.any():
-        ax.plot(x[outlier], y[outlier], "*", color=ACCENT, markersize=8, label="Outlier")
+def name_most_unusual(ax: Axes, x: Floats, y: Floats, unusual: Floats, names: Any) -> None:
+    rows = sorted(np.argsort(unusual)[-len(NAME_PLACES) :], key=x.__getitem__)
+    for row, (offset, side) in zip(rows, NAME_PLACES, strict=False):
+        style: dict[str, Any] = {"textcoords": "offset points", "ha": side, "fontsize": 8}
+        ax.annotate(literal(names[row]), (x[row], y[row]), offset, **style)
 
 
-def _qq(residuals: pd.DataFrame, ax: Axes) -> None:
-    n, observed = len(residuals), residuals["quantile"].to_numpy()
-    ranks = np.linspace(1, n, min(n, 200))
-    band = betaincinv(ranks, n + 1 - ranks, [[0.025], [0.975]])
-    ax.fill_between(
-        ranks / (n + 1), *band, color=MUTED, alpha=0.25, linewidth=0, label="95% pointwise"
-    )
-    ax.axline((0, 0), slope=1, color=MUTED, linewidth=1)
-    _points(ax, (np.argsort(np.argsort(observed)) + 1) / (n + 1), observed, residuals)
-    ax.set(xlabel="Uniform quantile", ylabel="Quantile residual")
-
-
-def _against_fit(residuals: pd.DataFrame, ax: Axes) -> None:
-    x, y = residuals["fitted"].rank(pct=True).to_numpy(np.float64), residuals["quantile"].to_numpy()
-    _points(ax, x, y, residuals)
-    for level in QUARTILES:
-        ax.axhline(level, color=MUTED, linewidth=1, linestyle="--")
-    bins = _bins(x, 25)
-    lines = ax.plot(
-        [x[rows].mean() for rows in bins],
-        [np.quantile(y[rows], QUARTILES) for rows in bins],
-        color="black",
-        linewidth=1.3,
-    )
-    lines[0].set_label("Quartiles")
-    ax.set(xlabel="Rank of the fitted value", ylabel="Quantile residual")
-
-
-def _against_leverage(residuals: pd.DataFrame, ax: Axes) -> None:
-    x, y = residuals["leverage"].to_numpy(), residuals["normal"].to_numpy()
-    ax.axhline(0, color=MUTED, linewidth=1)
-    ax.axhspan(*ndtri([0.025, 0.975]), color=MUTED, alpha=0.15, linewidth=0)
-    _points(ax, x, y, residuals)
-    name_most_unusual(ax, x, y, y**2 * x / np.maximum(1 - x, 1e-6) ** 2, residuals.index)
-    ax.locator_params(axis="x", nbins=5)
-    ax.set(xlabel="Leverage", ylabel="Normal score of the residual")
-
-
-def _variance(rows: Rows, ax: Axes) -> None:
-    mean, squares = rows.mean, (rows.responses.y - rows.mean) ** 2
-    bins = _bins(mean, 12)
-    x, observed, modelled = (
-        np.array([v[group].mean() for group in bins]) for v in (mean, squares, rows.variance)
-    )
-    error = np.array([squares[group].std() / len(group) ** 0.5 for group in bins])
-    ax.errorbar(
-        x, observed, error, fmt="o", color=MAIN, linewidth=1, label="Observed ± SE", zorder=3
-    )
-    ax.plot(x, modelled, color="black", linewidth=1.5, label="This model")
-    if rows.family.traits.support == "count":
-        # Weighted moment estimates, as Ver Hoef and Boveng (2007) compare them.
-        along, safe = np.linspace(0, x.max(), 100), np.maximum(mean, 1e-9)
-        phi, clumping = (squares / safe).mean(), max((squares / safe - 1).sum() / safe.sum(), 0)
-        ax.plot(along, phi * along, "--", color=ACCENT, label="Quasi-Poisson: linear")
-        ax.plot(
-            along,
-            along + clumping * along**2,
-            "-.",
-            color=PALETTE[2],
-            label="Negative binomial: quadratic",
-        )
-    ax.set(xlabel="Fitted mean", ylabel="Mean squared residual", ylim=(0, None))
-
-
-def plot_diagnosis(residuals: pd.DataFrame, rows: Rows, kind: str, ax: Axes | None) -> Axes:
-    plots = {"qq": _qq, "residuals": _against_fit, "leverage": _against_leverage}
-    check_choice("kind", kind, (*plots, "variance"))
+def plot_residuals(
+    residuals: Floats, fitted: Floats, leverage: Floats, names: Any, kind: str, ax: Axes | None
+) -> Axes:
+    """`residuals` are whitened, and `names` label their rows."""
+    check_choice("kind", kind, ("residuals", "leverage", "qq"))
+    single = residuals.shape[1] == 1
+    variance = np.square(residuals).sum() / (1 - leverage).sum()
+    typical = np.sqrt(variance * np.maximum(1 - leverage, 1e-12))
+    size = residuals[:, 0] if single else np.linalg.norm(residuals, axis=1)
+    y = np.divide(size, typical, out=np.zeros_like(size), where=typical > 0)
+    unusual = np.abs(y)
     ax = axes(ax)
-    if kind == "variance":
-        _variance(rows, ax)
+    if kind == "qq":
+        x = ndtri((np.argsort(np.argsort(y)) + 0.5) / len(y))
+        ax.axline((0, y.mean()), slope=y.std(), color=MUTED, linewidth=1)
+        ax.set_xlabel("Normal quantile")
     else:
-        plots[kind](residuals, ax)
-    if ax.get_legend_handles_labels()[0]:
-        above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 2}
-        place: dict[str, Any] = {"loc": "upper left"} if kind == "variance" else above
-        ax.legend(frameon=False, fontsize="small", **place)
+        ax.axhline(0 if single else 1, color=MUTED, linewidth=1)
+        if kind == "leverage":
+            x, unusual = leverage, y**2 * leverage / np.maximum(1 - leverage, 1e-12)
+            ax.set_xlabel("Leverage")
+        else:
+            x = fitted[:, 0] if single else first_scores(fitted - fitted.mean(axis=0))
+            ax.set_xlabel("Fitted value" if single else "Fitted values, first principal component")
+    ax.scatter(x, y, s=18, color=MAIN, linewidths=0)
+    ax.set_ylabel("Standardised residual" + ("" if single else " length"))
+    name_most_unusual(ax, x, y, unusual, names)
     return ax

@@ -7,6 +7,10 @@ from collections.abc import Iterator
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from phenokit.data import Floats
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -57,3 +61,10 @@ def line_style(group: int) -> str:
 def group_styles() -> Iterator[tuple[str, str]]:
     """A colour and a marker for each group; no pair comes twice in the first 56."""
     return zip(cycle(PALETTE), cycle(MARKERS))
+
+
+def scatter(ax: Axes, x: Floats, y: Floats, color: Any = MAIN, **style: Any) -> None:
+    """Points that are smaller and paler the more of them there are."""
+    size = float(np.clip(20 * (150 / max(len(x), 1)) ** 0.5, 2, 20))
+    style = {"alpha": 0.6 if len(x) < 2000 else 0.3, "rasterized": len(x) > 5000} | style
+    ax.scatter(x, y, s=size, color=color, linewidths=0, **style)

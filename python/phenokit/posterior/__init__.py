@@ -1,6 +1,5 @@
 """What all samplers share: the settings of a run, and one container for its draws."""
 
-from phenokit.posterior.draws import Posterior
-from phenokit.posterior.sampling import Sampling
+import lazy_loader
 
-__all__ = ["Posterior", "Sampling"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

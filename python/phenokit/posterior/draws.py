@@ -189,7 +189,7 @@ class Posterior(Result):
         parameters : list of str, optional
             By default, the four with the least effective sample size.
         """
-        from phenokit.plot.posterior import plot_traces
+        from phenokit.posterior.plot import plot_traces
 
         if parameters is None:
             parameters = self.ess_bulk.fillna(np.inf).nsmallest(TRACES_SHOWN).index

@@ -1,1 +1,5 @@
 """Generalised linear and mixed models, and likelihoods that the user writes."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,54 +1,192 @@
-"""What must hold before the likelihoods of fits with families are compared."""
+"""Comparison of fitted models of any kind."""
 
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from phenokit.data import Floats
 from phenokit.errors import InputError
+from phenokit.latent import check_same_traits
+from phenokit.model import check_comparable, telling_apart
+from phenokit.resample import Permutations, as_permutations, effect_sizes, p_values, two_sample_z
+from phenokit.result import Result
+from phenokit.rrpp import (
+    LinearModel,
+    common_components,
+    criteria,
+    describe_test,
+    is_classical,
+    likelihood_ratios,
+    nested_tests,
+)
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
 
 
-def telling_apart(fits: Sequence[Any]) -> list[str]:
-    """Each fit's formula, with whichever of its family's settings differ among the fits."""
-    names = [fit.formula for fit in fits]
-    for key in ("family", "link", "dispersion", "zero_inflation", "hurdle"):
-        values = [getattr(fit, "settings", {}).get(key) for fit in fits]
-        if len(set(values)) > 1 and (key != "link" or len(set(names)) < len(names)):
-            prefix = "" if key in ("family", "link") else f"{key} "
-            names = [
-                f"{name}, {prefix}{x}" if x else name for name, x in zip(names, values, strict=True)
-            ]
-    return names
+@dataclass(frozen=True, eq=False, repr=False)
+class ModelComparison(Result):
+    """Models of one response, in the order given.
+
+    Attributes
+    ----------
+    table : DataFrame
+        `parameters loglik aic delta_aic weight`. Linear models add `cov_trace`, the sum of squared
+        residual covariances, and the likelihood ratio `lr` against the mean alone, with its
+        permutation `z` and `p`.
+    best : str
+        The model with the lowest AIC.
+
+    References
+    ----------
+    Sakamoto, Y., Ishiguro, M. and Kitagawa, G. (1986). Akaike Information Criterion Statistics. D.
+    Reidel.
+    """
+
+    table: pd.DataFrame
+    _fits: Mapping[str, Any]
+    _permutations: Permutations
+    _ratios: Floats | None
+    _description: str
+
+    @property
+    def best(self) -> str:
+        return str(self.table["aic"].idxmin())
+
+    @cached_property
+    def nested(self) -> pd.DataFrame:
+        """For fits from `lm`, an F test of each later model against the first. For others, a
+        likelihood-ratio test of each against the one before. The earlier must be nested in it.
+
+        Fits that each estimated the same transform of a tree are all tested under the estimate of
+        the largest, as its own `anova` is.
+        """
+        if self._ratios is None:
+            return _ratio_tests(self.table)
+        problems = {name: fit._problem for name, fit in self._fits.items()}
+        return nested_tests(problems, self._permutations, self.settings["equal_variance"])
+
+    @property
+    def pairwise(self) -> pd.DataFrame:
+        """Two-sample tests of whether two models' `z` differ."""
+        if self._ratios is None:
+            raise InputError("permutation tests compare fits from lm alone")
+        effects = effect_sizes(self._ratios)
+        return two_sample_z(effects.deviation, effects.spread, list(self._fits))
+
+    def plot(self, ax: Axes | None = None, *, by: str = "delta_aic") -> Axes:
+        """Draw one column of the table, such as "delta_aic" or "z", for each model."""
+        from phenokit.rrpp import plot_criterion
+
+        return plot_criterion(self.table, by, ax)
+
+    def _heading(self) -> str:
+        return self._description
+
+    def _summary(self) -> pd.DataFrame:
+        return self.table
 
 
-def _response(fit: Any) -> Floats | None:
-    """The fitted values of the response in rising order, if the fit tells them."""
-    if hasattr(fit, "response"):
-        return np.sort(np.ravel(fit.response))
-    if hasattr(fit, "fitted") and hasattr(fit, "residuals"):
-        return np.sort(np.ravel(fit.fitted + fit.residuals))
-    return None
+def _ratio_tests(table: pd.DataFrame) -> pd.DataFrame:
+    from scipy.special import chdtrc
 
-
-def check_comparable(fits: Mapping[str, Any]) -> None:
-    families = {name: str(getattr(fit, "family", "gaussian")) for name, fit in fits.items()}
-    for name, family in families.items():
-        if family.startswith("quasi"):
-            raise InputError(
-                f"{name!r} is a quasi-likelihood, which has no AIC; compare "
-                'family="nbinom1" or "beta_binomial" instead, or test its terms with anova()'
-            )
-    if len({family in ("binomial", "beta_binomial") for family in families.values()}) > 1:
+    df, statistic = table["parameters"].diff(), 2 * table["loglik"].diff()
+    if (df <= 0).any() or not (statistic[1:] > -1e-6).all():
         raise InputError(
-            "a binomial likelihood is of counts of successes, and cannot be compared with that of "
-            "another family"
+            "a likelihood-ratio test needs each model nested in the next, so with fewer "
+            "parameters and no higher a likelihood; reorder them, or compare by AIC"
         )
-    responses = [(name, y) for name, fit in fits.items() if (y := _response(fit)) is not None]
-    for (first, a), (second, b) in pairwise(responses):
-        if a.shape != b.shape or not np.allclose(a, b, rtol=0, atol=1e-9 * np.abs(a).max()):
-            raise InputError(
-                f"{first!r} and {second!r} differ in their response or rows, so their likelihoods "
-                'cannot be compared. In place of log(y), use y with family="lognormal"'
-            )
+    statistic = statistic.clip(lower=0)
+    return table[["parameters", "loglik"]].assign(
+        df=df, statistic=statistic, p=chdtrc(df, statistic)
+    )
+
+
+def _named(fits: tuple[Any, ...]) -> dict[str, Any]:
+    if len(fits) == 1 and isinstance(fits[0], list | tuple):
+        fits = tuple(fits[0])
+    given = fits[0] if len(fits) == 1 and isinstance(fits[0], Mapping) else None
+    models = list(fits if given is None else given.values())
+    if any(hasattr(fit, "structures") for fit in models):
+        raise InputError("a mixed model of many responses has no AIC; test its terms with .anova()")
+    if len(models) < 2 or not all(
+        isinstance(fit, LinearModel) or hasattr(fit, "loglik") for fit in models
+    ):
+        raise InputError("compare_models needs two or more fits, as arguments, a list or a dict")
+    names = telling_apart(models) if given is None else list(map(str, given))
+    numbered = [
+        f"{name} ({i + 1})" if names.count(name) > 1 else name for i, name in enumerate(names)
+    ]
+    return dict(zip(numbered, models, strict=True))
+
+
+def _reported_criteria(fits: Mapping[str, Any]) -> list[dict[str, float]]:
+    counts = {name: fit.n_observations for name, fit in fits.items()}
+    if len(set(counts.values())) > 1:
+        raise InputError(
+            f"the models differ in their rows ({counts}); fit all to the same complete rows"
+        )
+    check_same_traits(fits.values())
+    check_comparable(fits)
+    return [
+        {"parameters": fit.n_parameters, "loglik": fit.loglik, "aic": fit.aic}
+        for fit in fits.values()
+    ]
+
+
+def compare_models(
+    *fits: Any,
+    permutations: int | Permutations = 999,
+    components: int | None = None,
+    equal_variance: bool = False,
+) -> ModelComparison:
+    """Compare models of the same response by likelihood, AIC and permutation.
+
+    Parameters
+    ----------
+    *fits
+        Two or more fits, a list of them, or a dict that names them.
+    permutations : int or Permutations
+    components : int, optional
+        For linear models, how many principal components of the response the likelihood covers. By
+        default all, if every model has that many residual degrees of freedom, and otherwise half
+        as many as the largest model has.
+    equal_variance : bool
+        For linear models, as in their `anova`.
+    """
+    import pandas as pd
+
+    models, draws = _named(fits), as_permutations(permutations)
+    description, ratios, settings = "Model comparison", None, {}
+    if all(isinstance(fit, LinearModel) for fit in models.values()):
+        problems = {name: fit._problem for name, fit in models.items()}
+        classical = is_classical(equal_variance, draws)
+        common = common_components(problems, components, classical=classical)
+        rows = [criteria(problem, common) for problem in problems.values()]
+        ratios = np.column_stack(
+            [likelihood_ratios(x, common, draws, classical) for x in problems.values()]
+        )
+        settings = {"components": len(common), "equal_variance": classical, **draws.settings}
+        dimensions = "1 dimension" if len(common) == 1 else f"{len(common)} dimensions"
+        description += f" in {dimensions}\n{describe_test(settings)}"
+    else:
+        # Restricted likelihoods of different fixed effects are of different data.
+        if restricted := [
+            name for name, fit in models.items() if hasattr(fit, "refit") and fit.reml
+        ]:
+            models |= {name: models[name].refit(reml=False) for name in restricted}
+            description += "; REML fits were refitted by maximum likelihood"
+        rows = _reported_criteria(models)
+    table = pd.DataFrame(rows, pd.Index(list(models), name="model"))
+    table.insert(3, "delta_aic", table["aic"] - table["aic"].min())
+    support = np.exp(-table["delta_aic"] / 2)
+    table.insert(4, "weight", support / support.sum())
+    if ratios is not None:
+        table = table.assign(lr=ratios[0], z=effect_sizes(ratios).z, p=p_values(ratios))
+    return ModelComparison(table, models, draws, ratios, description, settings=settings)

@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 
 from phenokit.data import Floats, Indices
-from phenokit.effects import Effects, Scale, Table
-from phenokit.effects.contrasts import RATIOS
 from phenokit.errors import (
     ConvergenceWarning,
     DataWarning,
@@ -19,17 +17,28 @@ from phenokit.errors import (
     warn,
 )
 from phenokit.family import DISPERSION, MEAN, SHAPE, ZERO, Rows, invert_link
-from phenokit.formula.frame import describe_dropped
-from phenokit.formula.terms import contains
-from phenokit.regression.deviance import comparisons, deviance_table
-from phenokit.regression.diagnosis import Diagnosis, diagnose
-from phenokit.regression.estimation import Estimation
-from phenokit.regression.model import PREFIXES, Model, Options
-from phenokit.regression.prediction import FamilyPredictor, Part, prediction_table
-from phenokit.regression.profiles import Profiler, Profiles
-from phenokit.regression.simulation import simulated_responses
-from phenokit.regression.summary import FamilySummary
-from phenokit.rrpp.hypotheses import as_type
+from phenokit.formula import as_type, contains, describe_dropped
+from phenokit.model import (
+    PREFIXES,
+    RATIOS,
+    Diagnosis,
+    Effects,
+    Estimation,
+    FamilyPredictor,
+    FamilySummary,
+    Model,
+    Options,
+    Part,
+    Profiler,
+    Profiles,
+    Scale,
+    Table,
+    comparisons,
+    deviance_table,
+    diagnose,
+    prediction_table,
+    simulated_responses,
+)
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -2,8 +2,8 @@
 
 from typing import Any, Literal
 
+from phenokit.model import Options, specify
 from phenokit.regression.fit import GeneralizedLinearModel
-from phenokit.regression.model import Options, specify
 
 
 def glm(

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from phenokit.data import Floats, as_floats
-from phenokit.effects import Estimates
 from phenokit.errors import (
     ConvergenceWarning,
     DataWarning,
@@ -21,7 +20,7 @@ from phenokit.errors import (
     warn,
     whole_number,
 )
-from phenokit.regression.profiles import Profiler, Profiles
+from phenokit.model import Estimates, Profiler, Profiles
 from phenokit.regression.search import Search
 from phenokit.result import Result
 

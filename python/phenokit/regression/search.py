@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phenokit.data import Floats
-from phenokit.regression.likelihood import Mask
+from phenokit.model import Mask
 
 ROUNDS = 8
 WALL = 1e10

@@ -17,8 +17,7 @@ from phenokit.data import Factor, Floats, Indices
 from phenokit.formula import Design, Term
 from phenokit.rrpp.explained import ROUNDING, varying_within
 from phenokit.rrpp.solution import sum_of_squares
-from phenokit.tree.individuals import Individuals
-from phenokit.whiten import IDENTITY, Whitening
+from phenokit.structure import IDENTITY, Individuals, Whitening
 
 FEWEST_LEVELS = 30
 # A floor on the rows' variances would bias their sum.

@@ -11,13 +11,14 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Dataset, Factor, Floats, Ids, as_floats
 from phenokit.errors import InputError, listing, unknown
-from phenokit.formula.transforms import Evaluator, columns_used
+from phenokit.formula import Evaluator, columns_used
+from phenokit.linalg import first_scores
 from phenokit.resample import Permutations, effect_sizes
 from phenokit.rrpp.anova import TermTests, anova_table, f_p_values
 from phenokit.rrpp.draws import tested_between
 from phenokit.rrpp.hypotheses import Hypothesis
 from phenokit.rrpp.problem import Problem
-from phenokit.rrpp.solution import Solution, first_scores
+from phenokit.rrpp.solution import Solution
 from phenokit.rrpp.strata import Stratum, blocks_refusal
 from phenokit.rrpp.studentised import anchored, describe_test
 
@@ -146,7 +147,7 @@ class Allometry(TermTests):
         self, ax: Axes | None = None, *, kind: Kind = "regression_score", term: str | None = None
     ) -> Axes:
         """Draw one of the `scores` against size, by group, or the null distributions."""
-        from phenokit.plot.rrpp import plot_allometry
+        from phenokit.rrpp.plot import plot_allometry
 
         if kind == "null" or term is not None:
             return super().plot(ax, term=term)

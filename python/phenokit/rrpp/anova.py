@@ -10,13 +10,12 @@ import numpy as np
 
 from phenokit.data import Floats
 from phenokit.errors import InputError, check_choice, listing, warn
-from phenokit.formula import Term
-from phenokit.formula.terms import term_label
+from phenokit.formula import TYPE_NAMES, Term, coded_for, term_label
 from phenokit.resample import Effect, Permutations, effect_sizes, p_values
 from phenokit.result import Result
 from phenokit.rrpp.draws import term_draws
 from phenokit.rrpp.explained import ROUNDING
-from phenokit.rrpp.hypotheses import TYPE_NAMES, TermTest, coded_for, term_tests
+from phenokit.rrpp.hypotheses import TermTest, term_tests
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.squares import Squares, squares_of
 from phenokit.rrpp.strata import blocks_refusal, describe_partly_held, describe_strata
@@ -67,7 +66,7 @@ class TermTests(Result):
 
     def plot(self, ax: Axes | None = None, *, term: str | None = None) -> Axes:
         """Draw the null distribution and the observed value of every test, or of one."""
-        from phenokit.plot.nulls import plot_nulls
+        from phenokit.resample import plot_nulls
 
         return plot_nulls(self.null, self.table["p"], self._statistic, ax, only=term)
 

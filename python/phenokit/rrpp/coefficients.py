@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, Indices, as_floats, match_ids
-from phenokit.data.frames import is_pandas
-from phenokit.data.variables import split_ids
+from phenokit.data import Floats, Indices, as_floats, is_pandas, match_ids, split_ids
 from phenokit.errors import InputError, check_choice, unknown
 from phenokit.resample import Permutations, effect_sizes, p_values, resampled
 from phenokit.rrpp.anova import TermTests, untested_terms

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Factor, Floats, Indices, canonical_order
-from phenokit.data.rank import Dimensions
+from phenokit.data import Dimensions, Factor, Floats, Indices, canonical_order
 from phenokit.errors import InputError
 from phenokit.resample import Permutations, effect_sizes
 from phenokit.rrpp.anova import f_p_values
@@ -20,7 +19,7 @@ from phenokit.rrpp.manova import multivariate_draws
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import sum_of_squares
 from phenokit.rrpp.strata import Stratum
-from phenokit.tree.covariance import TipCovariance
+from phenokit.structure import TipCovariance
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,8 +10,7 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Factor, Floats, Indices
 from phenokit.errors import InputError, listing
-from phenokit.formula import Design, Formula, Term, parse_formula
-from phenokit.formula.terms import contains, term_label
+from phenokit.formula import Design, Formula, Term, contains, parse_formula, term_label
 from phenokit.resample import Permutations, resampled
 from phenokit.rrpp.means import adjusted_rows
 from phenokit.rrpp.problem import Problem

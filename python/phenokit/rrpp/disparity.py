@@ -24,7 +24,7 @@ from phenokit.rrpp.scatter import ROUNDS, Scatter, estimated_landmarks, scatter
 from phenokit.rrpp.solution import Solution
 from phenokit.rrpp.strata import unit_blocks
 from phenokit.runtime import check_pairs
-from phenokit.whiten import IDENTITY
+from phenokit.structure import IDENTITY
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,7 +67,7 @@ class Disparity(Pairwise):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each specimen's squared distance, each group's variance, and the letters."""
-        from phenokit.plot.rrpp import plot_disparity
+        from phenokit.rrpp.plot import plot_disparity
 
         return plot_disparity(self._squares, self._codes, self.variance, self._drawn_letters, ax)
 

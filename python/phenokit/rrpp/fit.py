@@ -12,15 +12,13 @@ import numpy as np
 
 from phenokit.data import Floats, Ids
 from phenokit.errors import InputError, listing
-from phenokit.formula import Formula, parse_formula
-from phenokit.formula.frame import describe_dropped, dot_columns
+from phenokit.formula import Formula, as_type, describe_dropped, dot_columns, parse_formula
 from phenokit.resample import Effect, Permutations, as_permutations
 from phenokit.result import Result
 from phenokit.rrpp.allometry import Allometry, allometry
 from phenokit.rrpp.anova import Anova, TermTests, analyse_variance
 from phenokit.rrpp.coefficients import coefficient_tests
 from phenokit.rrpp.disparity import Disparity, disparity
-from phenokit.rrpp.hypotheses import as_type
 from phenokit.rrpp.likelihood import Likelihood, likelihood
 from phenokit.rrpp.manova import manova
 from phenokit.rrpp.pairwise import Pairwise, pairwise
@@ -28,7 +26,7 @@ from phenokit.rrpp.prediction import Prediction, predict
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.studentised import is_classical
 from phenokit.rrpp.trajectories import Trajectories, trajectories
-from phenokit.tree.transforms import published_tables_note
+from phenokit.tree import published_tables_note
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -437,7 +435,7 @@ class LinearModel(Result):
         For several variables, a residual is shown by its length, and the fit by its first
         principal component. The most extreme specimens are named.
         """
-        from phenokit.plot.diagnostics import plot_diagnostics
+        from phenokit.rrpp.plot import plot_diagnostics
 
         return plot_diagnostics(self._problem, kind, ax)
 

@@ -12,8 +12,8 @@ from phenokit import _core
 from phenokit.data import Floats, Indices, canonical_order
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import Solution
-from phenokit.tree.contrasts import clade_contrasts
-from phenokit.tree.covariance import TipCovariance
+from phenokit.structure import TipCovariance
+from phenokit.tree import clade_contrasts
 
 # The error of λ needs a matrix of all pairs of species. With more of them, λ is taken as known.
 MOST_SPECIES = 1000

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,13 +10,9 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
-from phenokit.formula import Design, Term
-from phenokit.formula.terms import contains
+from phenokit.formula import Design, Term, adjusted_for, coded_for
 from phenokit.resample import Permutations
-from phenokit.result import Result
 from phenokit.rrpp.problem import Problem
-
-TYPE_NAMES = {1: "I", 2: "II", 3: "III"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,27 +59,6 @@ class TermTest:
     def positions(self, design: Design) -> tuple[Indices, Indices]:
         """The columns of the reduced model, and the term's."""
         return design.positions(self.reduced), design.positions([self.term], intercept=False)
-
-
-def as_type(type: object) -> int:
-    """The type of sums of squares, from 1, 2, 3 or Roman numerals."""
-    if isinstance(type, Result):
-        raise InputError("anova tests the terms of one fit; for two, use compare_models(a, b)")
-    for number, name in TYPE_NAMES.items():
-        if str(type).upper() in (str(number), name):
-            return number
-    raise InputError(f"type must be 1, 2 or 3; got {type!r}")
-
-
-def coded_for(design: Design, type: int) -> Design:
-    return design.with_sum_coding() if type == 3 and design.factors else design
-
-
-def adjusted_for(terms: Sequence[Term], term: Term, type: int) -> list[Term]:
-    """The terms of the reduced model in the test of `term`."""
-    if type == 1:
-        return list(terms[: terms.index(term)])
-    return [other for other in terms if not (other == term if type == 3 else contains(other, term))]
 
 
 def _named_errors(problem: Problem, error: Mapping[str, str] | None) -> dict[Term, Term]:

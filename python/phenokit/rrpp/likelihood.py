@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from phenokit.data import Floats
-from phenokit.data.rank import Dimensions, dimensions
+from phenokit.data import Dimensions, Floats, dimensions
 from phenokit.errors import InputError, whole_number
 from phenokit.rrpp.problem import Problem
-from phenokit.whiten import IDENTITY
+from phenokit.structure import IDENTITY
 
 
 def leading(found: Dimensions, most: int, count: int | None = None) -> Dimensions:

@@ -5,23 +5,33 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Dataset, Floats, as_dataset, check_unique
-from phenokit.data.gower import Correction
-from phenokit.data.ids import id_text
-from phenokit.data.square import split_square
+from phenokit.data import (
+    Correction,
+    Dataset,
+    Floats,
+    as_dataset,
+    check_unique,
+    id_text,
+    split_square,
+)
 from phenokit.errors import InputError, warn
-from phenokit.formula import Formula, ModelFrame, Term, model_frame, parse_formula
-from phenokit.formula.frame import dot_columns
-from phenokit.formula.syntax import Call, Name
-from phenokit.formula.transforms import columns_used
+from phenokit.formula import (
+    Call,
+    Formula,
+    ModelFrame,
+    Name,
+    Term,
+    columns_used,
+    dot_columns,
+    model_frame,
+    parse_formula,
+)
 from phenokit.rrpp.fit import LinearModel, design_faults
 from phenokit.rrpp.phylogenetic import named_by_tips, tree_whitening
 from phenokit.rrpp.problem import Problem
-from phenokit.shape.unaligned import Unaligned, with_superimposed
-from phenokit.tree import Tree
-from phenokit.tree.names import species_column
-from phenokit.tree.transforms import LAMBDA, TransformSpec, check_has_tree, tree_settings
-from phenokit.whiten import IDENTITY, Covariance, Weights, Whitening
+from phenokit.shape import Unaligned, with_superimposed
+from phenokit.structure import IDENTITY, Covariance, Weights, Whitening
+from phenokit.tree import LAMBDA, TransformSpec, Tree, check_has_tree, species_column, tree_settings
 
 
 def _with_subjects(formula: Formula, subjects: Any) -> tuple[Formula, Term]:

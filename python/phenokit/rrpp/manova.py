@@ -9,10 +9,10 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Floats, Indices
 from phenokit.errors import check_choice
-from phenokit.formula.terms import term_label
+from phenokit.formula import TYPE_NAMES, coded_for, term_label
 from phenokit.resample import Permutations, effect_sizes, p_values, resampled
 from phenokit.rrpp.anova import TermTests, untested_terms, warn_of_untestable
-from phenokit.rrpp.hypotheses import TYPE_NAMES, Hypothesis, coded_for, hypotheses, term_tests
+from phenokit.rrpp.hypotheses import Hypothesis, hypotheses, term_tests
 from phenokit.rrpp.likelihood import components
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import OUTSIDE, Solution
@@ -24,7 +24,7 @@ from phenokit.rrpp.strata import (
     stratum_of,
 )
 from phenokit.rrpp.studentised import anchored, at_observed_scale, describe_test, randomised
-from phenokit.whiten import IDENTITY
+from phenokit.structure import IDENTITY
 
 # In the order of the core's columns.
 STATISTICS = {

@@ -10,8 +10,15 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Dataset, Factor, Floats, Observations, as_observations, canonical_order
-from phenokit.data.rank import dimensions
+from phenokit.data import (
+    Dataset,
+    Factor,
+    Floats,
+    Observations,
+    as_observations,
+    canonical_order,
+    dimensions,
+)
 from phenokit.errors import InputError, listing
 from phenokit.resample import Permutations, as_permutations, describe_permutations, effect_sizes
 from phenokit.rrpp.anova import TermTests, anova_table, f_p_values
@@ -25,7 +32,7 @@ from phenokit.rrpp.explained import (
 from phenokit.rrpp.labels import factor_of, labelled
 from phenokit.rrpp.likelihood import leading
 from phenokit.rrpp.solution import sum_of_squares
-from phenokit.shape.unaligned import Unaligned, superimposed
+from phenokit.shape import Unaligned, superimposed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -175,7 +182,7 @@ class MeasurementError(TermTests):
     ) -> Axes:
         """Draw each subject's replicates, joined, on the first principal components; or the null
         distributions."""
-        from phenokit.plot.rrpp import plot_replicates
+        from phenokit.rrpp.plot import plot_replicates
 
         if kind == "null" or term is not None:
             return super().plot(ax, term=term)

@@ -17,7 +17,7 @@ from phenokit.rrpp.contrasts import Contrasts, Measure
 from phenokit.rrpp.solution import OUTSIDE, Solution
 from phenokit.rrpp.strata import Stratum, among_blocks, among_rows, blocks_refusal
 from phenokit.rrpp.studentised import Pairs, anchored, contrast_squares, describe_test, randomised
-from phenokit.whiten import IDENTITY
+from phenokit.structure import IDENTITY
 
 
 @dataclass(frozen=True, eq=False)

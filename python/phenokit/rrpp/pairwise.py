@@ -118,7 +118,7 @@ class Pairwise(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the statistic of each pair, starred where `p_adjusted` is significant."""
-        from phenokit.plot.rrpp import plot_pairs
+        from phenokit.rrpp.plot import plot_pairs
 
         return plot_pairs(
             self.table, self._drawn_letters, self._statistic, 1 - self.settings["confidence"], ax

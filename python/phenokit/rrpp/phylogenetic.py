@@ -6,16 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Dataset, Factor, Floats, as_dataset, as_factor
-from phenokit.data.frames import has_row_numbers, index_ids
-from phenokit.data.ids import as_ids
+from phenokit.data import (
+    Dataset,
+    Factor,
+    Floats,
+    as_dataset,
+    as_factor,
+    as_ids,
+    has_row_numbers,
+    index_ids,
+)
 from phenokit.formula import ModelFrame
 from phenokit.rrpp.absorbed import columns_of
-from phenokit.tree import Tree, check_tree
-from phenokit.tree.covariance import TipCovariance, one_row_a_tip
-from phenokit.tree.estimate import fit_transform
-from phenokit.tree.individuals import Individuals
-from phenokit.tree.names import species_column
+from phenokit.structure import Individuals, TipCovariance, fit_transform, one_row_a_tip
+from phenokit.tree import Tree, check_tree, species_column
 
 
 def named_by_tips(given: Any, tree: Tree) -> Dataset:

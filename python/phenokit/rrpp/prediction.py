@@ -78,7 +78,7 @@ class Prediction(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the predictions on their first two principal axes, with confidence ellipses."""
-        from phenokit.plot.rrpp import plot_intervals, plot_regions
+        from phenokit.rrpp.plot import plot_intervals, plot_regions
 
         if self._axes.shape[1] == 1:
             return plot_intervals(self._values[..., 0], self._names, self._response.columns[0], ax)

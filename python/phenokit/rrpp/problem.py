@@ -14,13 +14,11 @@ from numpy.typing import NDArray
 from phenokit import _core
 from phenokit.data import Factor, Floats, Ids, as_factor
 from phenokit.errors import InputError, listing
-from phenokit.formula import Design, ModelFrame, Term
-from phenokit.formula.terms import term_label
-from phenokit.formula.transforms import columns_used
+from phenokit.formula import Design, ModelFrame, Term, columns_used, term_label
 from phenokit.resample import Permutations
 from phenokit.rrpp.absorbed import Absorbed
 from phenokit.rrpp.solution import OUTSIDE, Solution
-from phenokit.whiten import IDENTITY, Whitening
+from phenokit.structure import IDENTITY, Whitening
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,14 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phenokit import _core
-from phenokit.data import Factor, Floats, canonical_order
-from phenokit.data.estimated import estimates_in
+from phenokit.data import Factor, Floats, canonical_order, estimates_in
 from phenokit.errors import InputError, listing
-from phenokit.formula.syntax import Name
+from phenokit.formula import Name
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import Solution, sum_of_squares
-from phenokit.tree.individuals import Individuals
-from phenokit.whiten import IDENTITY
+from phenokit.structure import IDENTITY, Individuals
 
 # A row with less than this share of its variance left over is fitted exactly.
 FITTED_EXACTLY = 1e-9

@@ -8,12 +8,16 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Factor, Floats, Indices, canonical_order
 from phenokit.errors import InputError, listing, naming_specimens, warn
-from phenokit.shape.alignment import Alignment
-from phenokit.shape.connections import as_indices
-from phenokit.shape.inputs import at_coords
-from phenokit.shape.landmarks import Landmarks
-from phenokit.shape.mirrored import check_mirrored, flipped, refusal
-from phenokit.shape.procrustes import gpa
+from phenokit.shape import (
+    Alignment,
+    Landmarks,
+    as_indices,
+    at_coords,
+    check_mirrored,
+    flipped,
+    gpa,
+    refusal,
+)
 
 # Real directional asymmetry is far smaller than this Procrustes distance.
 IMPLAUSIBLE_ASYMMETRY = 0.25

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from phenokit import _core
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError, listing
-from phenokit.whiten import IDENTITY, Whitening
+from phenokit.structure import IDENTITY, Whitening
 
 # A direction is outside a span when more than this share of its length is.
 OUTSIDE = 1e-7
@@ -140,12 +140,6 @@ class Solution:
                 "empty, or has too few rows for its own slope. Drop those rows, or a term"
             )
         return self.combinations(rows)
-
-
-def first_scores(deviations: Floats) -> Floats:
-    """On the first principal component; zeros if nothing varies."""
-    scores = _core.principal_axes(deviations)[0]
-    return scores[:, 0] if scores.shape[1] else np.zeros(len(scores))
 
 
 def sum_of_squares(values: Floats) -> float:

@@ -15,8 +15,7 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Factor, Floats, Ids, Indices
 from phenokit.errors import InputError
-from phenokit.formula import Design, Term
-from phenokit.formula.terms import contains, term_label
+from phenokit.formula import Design, Term, contains, term_label
 from phenokit.resample import Permutations
 from phenokit.rrpp.absorbed import columns_of
 from phenokit.rrpp.explained import varying_within, within
@@ -24,8 +23,7 @@ from phenokit.rrpp.fitted_tree import FittedTree
 from phenokit.rrpp.hypotheses import Hypothesis, TermTest
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import Solution, sum_of_squares
-from phenokit.tree.individuals import Individuals
-from phenokit.whiten import IDENTITY, Whitening, with_shared_part
+from phenokit.structure import IDENTITY, Individuals, Whitening, with_shared_part
 
 
 def _units(problem: Problem, term: Term, error: Term) -> Factor:

@@ -23,11 +23,7 @@ from phenokit.rrpp.labels import factor_of, labelled
 from phenokit.rrpp.measurement import describe_errors
 from phenokit.rrpp.sides import Sides, matching_sides, object_sides
 from phenokit.rrpp.solution import sum_of_squares
-from phenokit.shape.inputs import as_specimens
-from phenokit.shape.landmarks import Landmarks
-from phenokit.shape.links import drawn_links
-from phenokit.shape.mirrored import Mirrored
-from phenokit.shape.sliding import semilandmarks
+from phenokit.shape import Landmarks, Mirrored, as_specimens, drawn_links, semilandmarks
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -105,8 +101,8 @@ class Symmetry(TermTests):
 
         `style` goes to `plot_difference` for the first, and to `plot_shapes` for the components.
         """
-        from phenokit.plot.shapes import plot_difference, plot_shapes
-        from phenokit.plot.style import literal
+        from phenokit.plot import literal
+        from phenokit.shape import plot_difference, plot_shapes
 
         check_choice("kind", kind, ("directional", "fluctuating", "symmetric", "null"))
         if kind == "null" or term is not None:

@@ -66,7 +66,7 @@ class Trajectories(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the paths among the specimens, on the paths' first two principal components."""
-        from phenokit.plot.rrpp import plot_trajectories
+        from phenokit.rrpp.plot import plot_trajectories
 
         return plot_trajectories(
             self.paths, self._specimens, self._codes, self.groups, self.points, ax

@@ -1,8 +1,5 @@
 """How work runs: threads, progress, memory, executors and checkpoints."""
 
-from phenokit.runtime.memory import check_memory, check_pairs
-from phenokit.runtime.pieces import distribute
-from phenokit.runtime.progress import Job
-from phenokit.runtime.settings import options
+import lazy_loader
 
-__all__ = ["Job", "check_memory", "check_pairs", "distribute", "options"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -9,9 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit.data import Dataset, Factor, Floats, Ids, Indices, check_finite
-from phenokit.data.estimated import marked_like
-from phenokit.data.selection import positions
+from phenokit.data import (
+    Dataset,
+    Factor,
+    Floats,
+    Ids,
+    Indices,
+    check_finite,
+    marked_like,
+    positions,
+)
 from phenokit.errors import InputError
 from phenokit.result import Result
 from phenokit.shape.connections import CONNECTIONS, renumbered
@@ -151,7 +158,7 @@ class Alignment(Specimens, Result):
 
     def plot(self, ax: Any = None, **style: Any) -> Any:
         """Draw all specimens with their mean. `style` goes to `plot_shapes`."""
-        from phenokit.plot.shapes import plot_shapes
+        from phenokit.shape.plot import plot_shapes
 
         return plot_shapes(self, ax, **style)
 

@@ -4,10 +4,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from phenokit.data import Floats, as_floats, as_observations
-from phenokit.data.coordinates import coordinate_columns, landmark_order
-from phenokit.data.estimated import estimates_in, marked_like
-from phenokit.data.frames import is_frame
+from phenokit.data import (
+    Floats,
+    as_floats,
+    as_observations,
+    coordinate_columns,
+    estimates_in,
+    is_frame,
+    landmark_order,
+    marked_like,
+)
 from phenokit.errors import InputError, listing
 from phenokit.shape.alignment import Alignment
 from phenokit.shape.landmarks import Landmarks

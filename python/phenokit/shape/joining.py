@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Dataset, Ids, Indices, as_dataset, match_ids
-from phenokit.data.dataset import join_keys
-from phenokit.data.ids import id_text
+from phenokit.data import Dataset, Ids, Indices, as_dataset, id_text, join_keys, match_ids
 from phenokit.errors import InputError
 
 _EXTENSION = re.compile(r"(?<=.)\.[A-Za-z][A-Za-z0-9]{0,4}$")

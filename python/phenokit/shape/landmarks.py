@@ -8,11 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Dataset, Factor, Floats, Indices, as_floats, in_order_of
-from phenokit.data.estimated import estimates_in, marked_like
-from phenokit.data.frames import as_column, columns_of, is_frame
-from phenokit.data.ids import id_text
-from phenokit.data.selection import positions
+from phenokit.data import (
+    Dataset,
+    Factor,
+    Floats,
+    Indices,
+    as_column,
+    as_floats,
+    columns_of,
+    estimates_in,
+    id_text,
+    in_order_of,
+    is_frame,
+    marked_like,
+    positions,
+)
 from phenokit.errors import InputError, check_choice, listing, unknown
 from phenokit.result import Result, read_only
 from phenokit.shape.connections import CONNECTIONS, WIDTHS, checked, renumbered
@@ -463,7 +473,7 @@ class Landmarks(Specimens, Result):
 
     def plot(self, ax: Any = None, **style: Any) -> Any:
         """Draw all specimens as digitised, with their mean. `style` goes to `plot_shapes`."""
-        from phenokit.plot.shapes import plot_shapes
+        from phenokit.shape.plot import plot_shapes
 
         return plot_shapes(self, ax, **style)
 

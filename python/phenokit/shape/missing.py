@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, check_finite
-from phenokit.data.estimated import estimates_in, marked
-from phenokit.data.selection import positions
+from phenokit.data import Floats, check_finite, estimates_in, marked, positions
 from phenokit.errors import InputError, check_choice, listing, naming_specimens, warn
 from phenokit.shape.connections import as_indices
 from phenokit.shape.inputs import as_specimens, in_form_of, named

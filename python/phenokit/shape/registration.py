@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, Indices, check_finite
-from phenokit.data.selection import positions
+from phenokit.data import Floats, Indices, check_finite, positions
 from phenokit.errors import InputError, naming_specimens
 from phenokit.shape.alignment import Alignment
 from phenokit.shape.inputs import as_specimens, at_coords, in_form_of, matching, named

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, Ids, Indices
-from phenokit.data.selection import positions
+from phenokit.data import Floats, Ids, Indices, positions
 from phenokit.errors import InputError, naming_specimens
 from phenokit.result import Result
 from phenokit.shape.inputs import as_specimens, in_form_of
@@ -87,7 +86,7 @@ class Outliers(Result):
 
     def plot(self, ax: Axes | None = None, *, specimen: Any = None) -> Axes:
         """Draw the ranked distances, or one specimen, by id or position, against the median."""
-        from phenokit.plot.outliers import plot_ranking, plot_specimen
+        from phenokit.shape.plot_outliers import plot_ranking, plot_specimen
 
         if specimen is None:
             return plot_ranking(self, ax)

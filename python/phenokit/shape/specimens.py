@@ -9,11 +9,19 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Dataset, Factor, Floats, Ids, Indices, as_factor
-from phenokit.data.estimated import estimates_in, marked
-from phenokit.data.frames import as_column
-from phenokit.data.selection import positions
-from phenokit.data.variables import column_labels
+from phenokit.data import (
+    Dataset,
+    Factor,
+    Floats,
+    Ids,
+    Indices,
+    as_column,
+    as_factor,
+    column_labels,
+    estimates_in,
+    marked,
+    positions,
+)
 from phenokit.errors import InputError
 from phenokit.shape.joining import join_specimens, with_fields
 from phenokit.shape.mirrored import Mirrored, check_mirrored

@@ -156,7 +156,7 @@ class PartialWarps(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw each warp's variance against its bending energy, on logarithmic axes."""
-        from phenokit.plot.style import MAIN, axes
+        from phenokit.plot import MAIN, axes
 
         ax, table = axes(ax), self.table
         ax.loglog(table["energy"], table["variance"], "o", color=MAIN)

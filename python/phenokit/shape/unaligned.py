@@ -6,9 +6,14 @@ from typing import Any, Literal
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Dataset, Floats, as_observations
-from phenokit.data.coordinates import named_coordinates
-from phenokit.data.frames import column_names, is_frame
+from phenokit.data import (
+    Dataset,
+    Floats,
+    as_observations,
+    column_names,
+    is_frame,
+    named_coordinates,
+)
 from phenokit.errors import InputError, check_choice
 from phenokit.shape.alignment import Alignment
 from phenokit.shape.landmarks import Landmarks

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, Indices
-from phenokit.data.estimated import marked_like
+from phenokit.data import Floats, Indices, marked_like
 from phenokit.errors import ConvergenceWarning, InputError, naming_specimens, warn, whole_number
 from phenokit.result import read_only
 from phenokit.shape.alignment import Alignment

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, as_floats, as_observations, match_ids
-from phenokit.data.variables import split_ids
+from phenokit.data import Floats, as_floats, as_observations, match_ids, split_ids
 from phenokit.errors import InputError, check_choice
 from phenokit.shape.alignment import Alignment
 

@@ -1,6 +1,5 @@
 """Phylogenies, and the covariance that they give their tips."""
 
-from phenokit.tree.simulate import simulate_tree
-from phenokit.tree.tree import Tree, check_tree
+import lazy_loader
 
-__all__ = ["Tree", "check_tree", "simulate_tree"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -8,10 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit.data import Dataset, as_dataset
-from phenokit.data.frames import is_frame
-from phenokit.data.ids import as_ids, id_texts
-from phenokit.data.variables import split_ids
+from phenokit.data import Dataset, as_dataset, as_ids, id_texts, is_frame, split_ids
 from phenokit.errors import InputError, listing, warn
 from phenokit.tree.names import species_column
 

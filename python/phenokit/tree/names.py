@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from phenokit.data import Dataset, as_dataset
-from phenokit.data.frames import columns_of, is_frame
-from phenokit.data.ids import as_ids, id_texts
+from phenokit.data import Dataset, as_dataset, as_ids, columns_of, id_texts, is_frame
 from phenokit.errors import InputError, listing
 
 

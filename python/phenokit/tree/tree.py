@@ -14,9 +14,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phenokit import _core
-from phenokit.data import Floats, Indices, as_floats, match_ids
-from phenokit.data.ids import as_ids, id_text, id_texts
-from phenokit.data.selection import positions
+from phenokit.data import (
+    Floats,
+    Indices,
+    as_floats,
+    as_ids,
+    id_text,
+    id_texts,
+    match_ids,
+    positions,
+)
 from phenokit.errors import InputError, listing, warn, whole_number
 from phenokit.result import Result
 from phenokit.tree.matching import match_species, required_ids
@@ -441,7 +448,7 @@ class Tree(Result):
         labels : bool, optional
             Whether to name the tips. By default, if there are at most 120.
         """
-        from phenokit.plot.tree import plot_tree
+        from phenokit.tree.plot import plot_tree
 
         return plot_tree(self, ax, color, labels)
 

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use ndarray::ArrayView1;
-use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
+use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2, PyUntypedArrayMethods};
 use phenokit_core::family::SLOTS;
 use phenokit_core::regression::gam;
 use phenokit_core::runtime::memory;
@@ -9,7 +9,6 @@ use pyo3::prelude::*;
 
 use crate::family::{Family, Responses, Values, per_row};
 use crate::linalg::{Matrix, Vector};
-use crate::resample::Schedule;
 use crate::runtime::{owned, run};
 
 type Table<'py> = PyReadonlyArray2<'py, f64>;
@@ -33,7 +32,7 @@ fn parts(py: Python<'_>, cross: gam::Cross) -> Parts<Matrix<'_>> {
     cross.into_parts().map(|part| part.into_pyarray(py)).into()
 }
 
-/// `phenokit.regression.gam.matrix.Matrix`.
+/// `phenokit.additive.matrix.Matrix`.
 #[derive(FromPyObject)]
 struct Design<'py> {
     dense: Strip<'py>,
@@ -63,7 +62,7 @@ impl Design<'_> {
     }
 }
 
-/// `phenokit.regression.gam.layout.Strengths`.
+/// `phenokit.additive.layout.Strengths`.
 #[derive(FromPyObject)]
 struct Penalties<'py> {
     diagonal: Table<'py>,
@@ -89,7 +88,7 @@ impl Penalties<'_> {
     }
 }
 
-/// `phenokit.regression.gam.estimation.Problem`.
+/// `phenokit.additive.estimation.Problem`.
 #[derive(FromPyObject)]
 struct Problem<'py> {
     matrix: Design<'py>,
@@ -288,84 +287,11 @@ impl AdditivePosterior {
     }
 }
 
-#[pyfunction]
-fn b_splines<'py>(
-    py: Python<'py>,
-    x: Values<'py>,
-    knots: Vec<f64>,
-    degree: usize,
-) -> PyResult<(Bound<'py, PyArray1<i64>>, Vector<'py>)> {
-    let x = x.as_slice()?;
-    let (starts, values) = run(py, |_| Ok(gam::b_splines(x, &knots, degree)))?;
-    Ok((starts.into_pyarray(py), values.into_pyarray(py)))
-}
-
-#[pyfunction]
-fn radial_eigen<'py>(
-    py: Python<'py>,
-    knots: Table<'py>,
-    power: usize,
-    count: usize,
-) -> PyResult<(Vector<'py>, Matrix<'py>)> {
-    let radial = gam::Radial { knots: knots.as_array(), power };
-    let eigen = run(py, |control| radial.leading(count, control))?;
-    Ok((eigen.values.into_pyarray(py), eigen.vectors.into_pyarray(py)))
-}
-
-#[pyfunction]
-fn radial_sums<'py>(
-    py: Python<'py>,
-    knots: Table<'py>,
-    power: usize,
-    points: Table<'py>,
-    weights: Table<'py>,
-) -> PyResult<Matrix<'py>> {
-    let (radial, points, weights) =
-        (gam::Radial { knots: knots.as_array(), power }, points.as_array(), weights.as_array());
-    Ok(run(py, |control| radial.sums(points, weights, control))?.into_pyarray(py))
-}
-
-#[pyfunction]
-fn weighted_tail(x: f64, weights: Vec<f64>, count: f64, df: f64) -> f64 {
-    gam::weighted_tail(x, &weights, count, df)
-}
-
-#[pyfunction]
-fn gower_distances<'py>(
-    py: Python<'py>,
-    traits: Table<'py>,
-    ranges: Vec<f64>,
-) -> PyResult<Vector<'py>> {
-    let traits = traits.as_array();
-    Ok(run(py, |control| gam::gower_distances(traits, &ranges, control))?.into_pyarray(py))
-}
-
-#[pyfunction]
-fn neighbour_differences<'py>(
-    py: Python<'py>,
-    residuals: Values<'py>,
-    pairs: Vec<Indices<'py>>,
-    draws: &Schedule,
-) -> PyResult<Matrix<'py>> {
-    let residuals = residuals.as_slice()?;
-    let pairs = pairs.iter().map(|pairs| pairs.as_slice()).collect::<Result<Vec<_>, _>>()?;
-    let values = run(py, |control| {
-        gam::neighbour_differences(residuals, &pairs, &draws.schedule, draws.range(), control)
-    });
-    Ok(values?.into_pyarray(py))
-}
-
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<AdditivePosterior>()?;
     module.add_function(wrap_pyfunction!(fit_additive, module)?)?;
     module.add_function(wrap_pyfunction!(additive_cross, module)?)?;
     module.add_function(wrap_pyfunction!(additive_times, module)?)?;
     module.add_function(wrap_pyfunction!(additive_transposed, module)?)?;
-    module.add_function(wrap_pyfunction!(additive_forms, module)?)?;
-    module.add_function(wrap_pyfunction!(weighted_tail, module)?)?;
-    module.add_function(wrap_pyfunction!(gower_distances, module)?)?;
-    module.add_function(wrap_pyfunction!(b_splines, module)?)?;
-    module.add_function(wrap_pyfunction!(radial_eigen, module)?)?;
-    module.add_function(wrap_pyfunction!(radial_sums, module)?)?;
-    module.add_function(wrap_pyfunction!(neighbour_differences, module)?)
+    module.add_function(wrap_pyfunction!(additive_forms, module)?)
 }

@@ -2,8 +2,10 @@
 
 use pyo3::prelude::*;
 
+mod additive;
 mod covariation;
 mod discriminant;
+mod evolution;
 mod family;
 mod gam;
 mod genomics;
@@ -13,7 +15,6 @@ mod linalg;
 mod mixed;
 mod network;
 mod ordination;
-mod phylo;
 mod posterior;
 mod regression;
 mod resample;
@@ -31,6 +32,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     family::register(module)?;
     regression::register(module)?;
     gam::register(module)?;
+    additive::register(module)?;
     io::register(module)?;
     covariation::register(module)?;
     discriminant::register(module)?;
@@ -45,7 +47,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     ordination::register(module)?;
     tree::register(module)?;
     mixed::register(module)?;
-    phylo::register(module)?;
+    evolution::register(module)?;
     posterior::register(module)?;
     latent::register(module)?;
     Ok(())

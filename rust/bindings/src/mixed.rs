@@ -14,7 +14,7 @@ type Floats2<'py> = PyReadonlyArray2<'py, f64>;
 type Indices<'py> = PyReadonlyArray1<'py, i64>;
 type Stack<'py> = Bound<'py, PyArray3<f64>>;
 
-/// `phenokit.mixed.covariances.Precision`.
+/// `phenokit.structure.known.Precision`.
 #[derive(FromPyObject)]
 struct Precision<'py> {
     rows: Indices<'py>,
@@ -23,7 +23,7 @@ struct Precision<'py> {
     log_det: f64,
 }
 
-/// `phenokit.mixed.structure.Grouping`.
+/// `phenokit.model.terms.Grouping`.
 #[derive(FromPyObject)]
 struct Grouping<'py> {
     codes: Indices<'py>,
@@ -51,7 +51,7 @@ impl Grouping<'_> {
     }
 }
 
-/// `phenokit.mixed.structure.Combinations`.
+/// `phenokit.model.terms.Combinations`.
 #[derive(FromPyObject)]
 struct Combinations<'py> {
     starts: Indices<'py>,
@@ -69,7 +69,7 @@ impl Combinations<'_> {
     }
 }
 
-/// `phenokit.mixed.components.Quantity`.
+/// `phenokit.model.components.Quantity`.
 #[derive(FromPyObject)]
 struct Quantity<'py> {
     forms: PyReadonlyArray3<'py, f64>,

@@ -31,7 +31,7 @@ impl Columns<'_> {
     }
 }
 
-/// `phenokit.regression.likelihood.Likelihood`.
+/// `phenokit.model.likelihood.Likelihood`.
 #[derive(FromPyObject)]
 struct Likelihood<'py> {
     family: Family,

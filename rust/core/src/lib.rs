@@ -15,9 +15,11 @@
 #![doc = include_str!("../examples/align_and_test.rs")]
 //! ```
 
+pub mod additive;
 pub mod covariation;
 pub mod discriminant;
 mod error;
+pub mod evolution;
 pub mod family;
 pub mod genomics;
 pub mod io;
@@ -27,7 +29,6 @@ pub mod mixed;
 pub mod network;
 pub mod optimize;
 pub mod ordination;
-pub mod phylo;
 pub mod posterior;
 pub mod regression;
 pub mod resample;

@@ -10,7 +10,7 @@ from phenokit.cli.analysis import analysis_options, input_files
 from phenokit.cli.options import FILE
 from phenokit.cli.report.study import Study
 from phenokit.cli.running import running
-from phenokit.io.files import write_text
+from phenokit.io import write_text
 
 
 @click.command()

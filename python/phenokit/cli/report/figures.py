@@ -8,8 +8,7 @@ from matplotlib.figure import Figure
 
 from phenokit.cli.report.study import MAX_GROUPS, Study
 from phenokit.data import Floats
-from phenokit.plot.shapes import plot_differences
-from phenokit.shape.links import drawn_links
+from phenokit.shape import drawn_links, plot_differences
 
 MAX_SHAPES = 12
 # Differences are magnified until the largest is at most this Procrustes distance.

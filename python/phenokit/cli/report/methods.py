@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from phenokit.cli.report.study import Study
-from phenokit.rrpp.hypotheses import TYPE_NAMES
+from phenokit.formula import TYPE_NAMES
 
 
 def counted(count: int, noun: str) -> str:

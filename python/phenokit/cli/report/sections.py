@@ -11,7 +11,7 @@ from phenokit.cli.report.markup import Html, document, number, picture, table, t
 from phenokit.cli.report.methods import counted
 from phenokit.cli.report.study import MAX_GROUPS, Study
 from phenokit.errors import listing
-from phenokit.rrpp.hypotheses import TYPE_NAMES
+from phenokit.formula import TYPE_NAMES
 
 LEAST_LISTED, MOST_LISTED = 5, 50
 SMALL_GROUP = 3

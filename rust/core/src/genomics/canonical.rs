@@ -4,10 +4,8 @@ use ndarray::{Array2, ArrayView2};
 
 use super::lower_entries;
 use crate::linalg::dot;
+use crate::linalg::small::{add_scaled, cholesky, log_determinant, solve_lower, solve_transposed};
 use crate::linalg::symmetric_eigen;
-use crate::posterior::small::{
-    add_scaled, cholesky, log_determinant, solve_lower, solve_transposed,
-};
 use crate::runtime::vectorised;
 
 /// Something of the genetic covariance, and the same of the residual one.

@@ -6,8 +6,8 @@ use super::canonical::{Canonical, Pair, combine, factors, rows, rows_mut, transp
 use super::hamiltonian::Point;
 use super::{Records, lower_entries};
 use crate::linalg::dot;
+use crate::linalg::small::{add_scaled, inverse_from_factor, solve_transposed};
 use crate::posterior::Stream;
-use crate::posterior::small::{add_scaled, inverse_from_factor, solve_transposed};
 use crate::runtime::vectorised;
 use crate::{Error, Result};
 

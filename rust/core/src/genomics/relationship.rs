@@ -6,7 +6,7 @@ use ndarray::{ArrayView2, ArrayViewMut1, ArrayViewMut2, Axis};
 use super::hard_calls;
 use crate::Result;
 use crate::linalg::add_lower_gram;
-use crate::posterior::small::add_scaled;
+use crate::linalg::small::add_scaled;
 use crate::runtime::{Control, vectorised};
 
 /// Above this share of missing calls, correcting for each costs more than a product of doubles.

@@ -9,9 +9,9 @@ use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, Zip, s};
 
 use super::canonical::{Canonical, Pair, combine, factors, rows};
 use super::{Records, Targets, lower_entries};
+use crate::linalg::small::{log_determinant, solve_transposed};
 use crate::linalg::{add_lower_gram, cholesky, gram, matmul, solve_lower, sum_of_squares};
 use crate::optimize::{Objective, Search, minimize};
-use crate::posterior::small::{log_determinant, solve_transposed};
 use crate::runtime::{Control, memory};
 use crate::{Error, Result};
 

@@ -6,7 +6,7 @@ use super::bayesian::{BayesianModel, Block, Gap, Loading};
 use super::model::{Matrices, Part};
 use crate::Result;
 use crate::linalg::dot;
-use crate::posterior::small::{self, add_scaled};
+use crate::linalg::small::{self, add_scaled};
 use crate::posterior::{Sampler, Stream};
 
 /// Equally long vectors, end to end.

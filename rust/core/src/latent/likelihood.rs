@@ -7,9 +7,9 @@ use ndarray::{Array1, Array2, Axis, concatenate, s};
 
 use super::model::{Entry, Matrices, Model, Part};
 use super::sample::{Moments, Normal, Sample};
+use crate::linalg::small::{self, add_scaled};
 use crate::linalg::{cholesky, matmul, product_into};
 use crate::optimize::{Minimum, Objective, Search, minimize};
-use crate::posterior::small::{self, add_scaled};
 use crate::runtime::Control;
 use crate::{Error, Result};
 

@@ -8,8 +8,8 @@ use super::bayesian::{Block, Loading};
 use super::gibbs::Chain;
 use crate::Result;
 use crate::linalg::dot;
+use crate::linalg::small::add_scaled;
 use crate::posterior::Stream;
-use crate::posterior::small::add_scaled;
 
 impl Chain<'_> {
     /// Multiply a factor by a number, and divide its free loadings by it. Only the priors and the

@@ -6,9 +6,9 @@ use std::f64::consts::TAU;
 use ndarray::{Array1, Array2, ArrayView2, Axis, aview1};
 
 use crate::linalg::dot;
+use crate::linalg::small;
 use crate::linalg::{add_product, cholesky, gram, solve_lower};
 use crate::optimize::accelerate;
-use crate::posterior::small;
 use crate::runtime::Control;
 use crate::{Error, Result};
 

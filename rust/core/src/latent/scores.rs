@@ -8,7 +8,7 @@ use super::sample::{Normal, Sample};
 use crate::Result;
 use crate::linalg::dot;
 use crate::linalg::matmul;
-use crate::posterior::small;
+use crate::linalg::small;
 use crate::runtime::Control;
 
 /// `AᵀΣ⁻¹(y − ν)` over each row's observed traits. `visit` gets rows that have the same traits,

@@ -5,7 +5,7 @@ use ndarray::{Array1, Array2, ArrayView2, Axis};
 use crate::Result;
 use crate::linalg::dot;
 use crate::linalg::product_into;
-use crate::posterior::small::{self, add_scaled};
+use crate::linalg::small::{self, add_scaled};
 use crate::runtime::Control;
 
 const MAX_ANCHORS: usize = 24;

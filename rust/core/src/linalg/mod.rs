@@ -9,6 +9,7 @@ mod factor;
 mod orthonormal;
 mod product;
 mod reflector;
+pub mod small;
 
 use faer::{MatMut, MatRef};
 use ndarray::{Array2, ArrayView1, ArrayView2, ArrayViewMut2};

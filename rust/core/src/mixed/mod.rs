@@ -17,7 +17,7 @@ mod sparse;
 mod structure;
 
 use crate::linalg::dot;
-use crate::posterior::small::add_scaled;
+use crate::linalg::small::add_scaled;
 
 pub use fit::{Fit, Method, Sensitivity};
 pub use intervals::Quantity;

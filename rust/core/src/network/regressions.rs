@@ -7,7 +7,7 @@ use super::graph::topological_order;
 use super::score::Regression;
 use crate::Result;
 use crate::linalg::add_lower_gram;
-use crate::posterior::small::add_scaled;
+use crate::linalg::small::add_scaled;
 use crate::runtime::Control;
 
 /// The means and the centred cross-products of these `columns` of `data`, whose rows are

@@ -2,8 +2,8 @@
 
 use ndarray::{Array1, Array2};
 
+use crate::linalg::small;
 use crate::linalg::{cholesky, symmetric_eigen};
-use crate::posterior::small;
 use crate::runtime::Control;
 use crate::{Error, Result};
 

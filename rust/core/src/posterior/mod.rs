@@ -4,7 +4,6 @@ mod chains;
 mod diagnostics;
 mod effective;
 mod random;
-pub mod small;
 
 pub use chains::{Sampler, Sampling, run_chains};
 pub use diagnostics::{SUMMARY_COLUMNS, summarise};

@@ -3,8 +3,8 @@
 use rand_chacha::ChaCha8Rng;
 use rand_distr::{Distribution, Gamma, Open01, StandardNormal};
 
-use super::small::{add_scaled, cholesky, solve_lower, solve_transposed};
 use crate::Result;
+use crate::linalg::small::{add_scaled, cholesky, solve_lower, solve_transposed};
 
 /// Random numbers that depend on a seed and a chain's number alone.
 #[derive(Debug, Clone)]

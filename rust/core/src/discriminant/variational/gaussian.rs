@@ -7,8 +7,8 @@ use super::columns::{DISPERSION_LIMIT, RIDGE, Regression};
 use super::squares::{row_major, rows_of, solve_each, unpack};
 use crate::Result;
 use crate::discriminant::lanes::LANES;
+use crate::linalg::small::add_scaled;
 use crate::linalg::{add_product, matmul, symmetric_eigen};
-use crate::posterior::small::add_scaled;
 use crate::runtime::{Control, vectorised};
 
 /// What a column's missing cells change.

@@ -11,7 +11,7 @@ use super::penalties::Penalty;
 use super::small::{Small, transpose};
 use super::{Forest, Traces};
 use crate::linalg::dot;
-use crate::posterior::small::add_scaled;
+use crate::linalg::small::add_scaled;
 use crate::runtime::Control;
 use crate::{Error, Result};
 

@@ -6,7 +6,7 @@ use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, s};
 
 use super::Forest;
 use super::cross::flat;
-use crate::posterior::small::add_scaled;
+use crate::linalg::small::add_scaled;
 
 /// With fewer coefficients, work is not worth handing to another thread.
 const WORTH_A_THREAD: usize = 200;

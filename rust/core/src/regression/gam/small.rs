@@ -4,7 +4,7 @@ use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 
 use crate::linalg::dot;
-use crate::posterior::small::add_scaled;
+use crate::linalg::small::add_scaled;
 use crate::runtime::vectorised;
 
 /// From this many multiplications, faer's kernels repay their set-up.

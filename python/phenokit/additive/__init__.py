@@ -1,0 +1,5 @@
+"""Additive models, whose smooths can borrow strength along a phylogeny."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,306 @@
+"""A smooth as a product of margins, turned so that all its penalties are diagonal."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from math import prod
+from typing import Any, Literal
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.additive.margins import Field, Groups, Margin, Splines, make_margin
+from phenokit.additive.matrix import Block, Matrix, Strip, row_products
+from phenokit.additive.terms import SmoothTerm, Variables, factor, numbers
+from phenokit.data import Floats, Indices, match_ids
+from phenokit.errors import InputError
+from phenokit.formula import MAX_ENTRIES
+from phenokit.tree import Tree
+
+SMALL_MATRIX = 100_000
+"""With fewer entries, dense columns are quicker than strips."""
+NARROW = 100
+"""Up to this many columns, one product is quicker than picking them apart."""
+
+Storage = Literal["dense", "sparse", "forest"]
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """A term's margins, in the parameters that define its penalties."""
+
+    term: SmoothTerm
+    margins: tuple[Margin, ...]
+    by_levels: tuple[str, ...]
+    baseline: bool
+    """Whether the first level of `by` goes without a smooth, as an ordered factor's does."""
+
+    @classmethod
+    def of(
+        cls,
+        term: SmoothTerm,
+        variables: Variables,
+        fields: Mapping[str, Any],
+        knots: Mapping[str, Any],
+        ordered: bool,
+    ) -> Draft:
+        margins, tensor = [], term.kind in ("te", "ti")
+        for wanted in term.margins:
+            label, source = wanted.labels[0], fields if wanted.discrete else knots
+            given = source.get(label, source.get(term.column(label)))
+            if wanted.basis == "mrf" and given is None:
+                raise InputError(
+                    f'{term.name} needs a penalty, as in penalties={{"{label}": tree}} '
+                    f'or {{"{label}": pk.random_walk(levels)}}'
+                )
+            margin = make_margin(wanted, variables, given, tensor, term.name)
+            if term.kind == "ti" and not _can_be_forest(margin):
+                margin = margin.centred(variables)
+            if tensor and wanted.basis in ("tp", "ps") and len(wanted.labels) == 1:
+                margin = margin.by_values(label, numbers(variables, label))
+            if term.kind == "fs" and not wanted.discrete:
+                margin = margin.orthogonal(variables)
+            margins.append(margin)
+        if term.fixed and any(wanted.discrete for wanted in term.margins):
+            raise InputError(f"{term.name} needs its penalty; without one, use an ordinary factor")
+        levels = factor(variables, str(term.by)).labels if term.by_factor else ()
+        return cls(term, tuple(margins), levels, ordered and len(levels) > 1)
+
+    @property
+    def size(self) -> int:
+        return prod(margin.size for margin in self.margins)
+
+    @property
+    def names(self) -> list[str]:
+        """One for each level of a factor `by`."""
+        name = self.term.name if self.term.by is None else f"{self.term.name}:{self.term.by}"
+        return [name + level for level in self.by_levels[self.baseline :] or [""]]
+
+    @property
+    def levels(self) -> Margin | None:
+        """The margin whose levels could be the nodes of a forest."""
+        found = [margin for margin in self.margins if _can_be_forest(margin)]
+        return max(found, key=lambda x: x.size) if found and not self.by_levels else None
+
+    @property
+    def sums_to_zero(self) -> bool:
+        random = any(wanted.basis == "re" for wanted in self.term.margins)
+        return self.term.kind in ("s", "te") and not (random or self.term.multipliers)
+
+    def divisors(self, variables: Variables) -> list[float]:
+        """For each penalty, what mgcv divides it by: ‖S‖₁ / ‖X‖∞²."""
+        sums: Any = prod(np.abs(numbers(variables, label)) for label in self.term.slopes)
+        for margin in self.margins:
+            if not _can_be_forest(margin):
+                sums = sums * np.abs(margin.values(variables)).sum(axis=1)
+        norms = [margin.norm for margin in self.margins]
+        norms = [1.0] * (1 + self.margins[0].null) if self.term.kind == "fs" else norms
+        return [norm / np.max(sums) ** 2 for norm in norms]
+
+
+def _can_be_forest(margin: Margin) -> bool:
+    return isinstance(margin.basis, Groups) or isinstance(margin.penalty, Tree)
+
+
+@dataclass(frozen=True, eq=False)
+class Centring:
+    """A sum to zero, kept by giving up the one unpenalised direction that has a sum.
+
+    The penalised coefficients stay as they are, and so their penalties stay diagonal.
+    """
+
+    penalised: Indices
+    flat: Indices
+    rotation: Floats
+    shift: Floats
+
+    def __call__(self, columns: Floats) -> Floats:
+        if len(columns) > columns.shape[1] <= NARROW:
+            return _core.matmul(columns, self(np.eye(columns.shape[1])))
+        turned = columns[:, self.flat] @ self.rotation
+        return np.hstack([columns[:, self.penalised] - turned[:, :1] * self.shift, turned[:, 1:]])
+
+
+@dataclass(frozen=True, eq=False)
+class Smooth:
+    """In a forest the last margin is the levels, and the strengths are those of one level."""
+
+    draft: Draft
+    storage: Storage
+    margins: tuple[Margin, ...]
+    strengths: Floats
+    """One row a penalty, and one column a coefficient."""
+    branch: Floats
+    """The same along the branches of a forest."""
+    constraints: Floats
+    centring: Centring | None = None
+    transform: Floats | None = None
+
+    @property
+    def width(self) -> int:
+        return self.strengths.shape[1]
+
+    def _raw(self, variables: Variables) -> Block:
+        """Before centring, slopes and `by`."""
+        if self.storage != "sparse":
+            inner = self.margins[: -1 if self.storage == "forest" else None]
+            levels = self.margins[-1].basis.strip(variables) if inner != self.margins else None
+            parts = [margin.values(variables) for margin in inner]
+            values = row_products(parts, len(parts[0] if levels is None else levels.values))
+            strip = Strip.dense(values) if levels is None else Strip(levels.starts, values)
+            return Block([strip], values.shape[1], None)
+        *outer, (last, raw) = (_strip(margin, variables) for margin in self.margins)
+        strips = [last]
+        for own, width in reversed(outer):
+            strips = [
+                Strip((own.firsts + i) * raw + strip.firsts, own.values[:, [i]] * strip.values)
+                for i in range(own.values.shape[1])
+                for strip in strips
+            ]
+            raw *= width
+        return Block(strips, raw, None)
+
+    def _finished(self, raw: Block, variables: Variables) -> Block:
+        draft, strips, width, transform = self.draft, raw.strips, raw.raw, self.transform
+        if self.storage == "dense" and self.centring:
+            strips, width = [Strip.dense(self.centring(strips[0].values))], self.width
+        factors = [numbers(variables, label) for label in draft.term.multipliers]
+        if draft.by_levels:
+            own, sides = factor(variables, str(draft.term.by)), (repr(draft.term.by), "the fit")
+            known = match_ids(own.labels, draft.by_levels, sides, remedy="Use the fitted levels.")
+            codes, copies = known[own.codes] - draft.baseline, len(draft.names)
+            factors += [(codes >= 0).astype(float)] * draft.baseline
+            strips = [Strip(x.firsts + np.maximum(codes, 0) * width, x.values) for x in strips]
+            width *= copies
+            transform = (
+                None if transform is None else np.kron(np.eye(copies), transform).astype(float)
+            )
+        for values in factors:
+            strips = [Strip(x.starts, x.values * values[:, None]) for x in strips]
+        return Block(strips, width, transform)
+
+    def block(self, variables: Variables) -> Block:
+        """Its columns. In a forest, the starts are the rows' levels."""
+        return self._finished(self._raw(variables), variables)
+
+
+def _is_wide(margin: Margin) -> bool:
+    """Whether it keeps only a few combinations of its functions."""
+    return margin.basis.width > margin.size + 4
+
+
+def _strip(margin: Margin, variables: Variables) -> tuple[Strip, int]:
+    if _is_wide(margin):
+        return Strip.dense(margin.values(variables)), margin.size
+    return margin.basis.strip(variables), margin.basis.width
+
+
+def _entries(margin: Margin) -> int:
+    """How many a row has."""
+    if isinstance(margin.basis, Splines):
+        return margin.basis.degree + 1
+    narrow = isinstance(margin.basis, Groups | Field) and not _is_wide(margin)
+    return 1 if narrow else margin.size
+
+
+def _strengths(draft: Draft, margins: list[Margin], order: list[int]) -> tuple[Floats, Floats]:
+    """On the squares of the coefficients, and along branches. `order` may leave out the levels."""
+    each = list(enumerate(margin.penalty for margin in margins))
+    if draft.term.kind == "fs":
+        curve = margins[0]
+        each = [each[0], *((0, row) for row in np.eye(curve.size)[curve.size - curve.null :])]
+    each = [] if draft.term.fixed else each
+    strengths, branch = np.zeros((2, len(each), prod(margins[i].size for i in order)))
+    for row, (own, penalty) in enumerate(each):
+        parts: list[Any] = [penalty if i == own else np.ones(margins[i].size) for i in order]
+        values = reduce(np.multiply.outer, parts, np.ones(1)).ravel()
+        (branch if isinstance(penalty, Tree) else strengths)[row] = values
+    return strengths, branch
+
+
+def _in_forest(draft: Draft, variables: Variables) -> tuple[Smooth, Block]:
+    levels = draft.levels
+    assert levels is not None
+    margins = [x if x is levels else _turned(draft, x, variables) for x in draft.margins]
+    order = [i for i, margin in enumerate(margins) if margin is not levels]
+    strengths, branch = _strengths(draft, margins, order)
+    ordered, k = (*(margins[i] for i in order), levels), strengths.shape[1]
+    smooth = Smooth(draft, "forest", ordered, strengths, branch, np.zeros((0, levels.size * k)))
+    raw = smooth._raw(variables)
+    ((codes, values),) = raw.strips
+    if draft.sums_to_zero:
+        sums = Matrix.of(Block([Strip(codes * k, values)], levels.size * k, None)).column_sums()
+        smooth = replace(smooth, constraints=sums[None])
+    elif draft.term.kind == "ti" and isinstance(levels.penalty, Tree):
+        counts = np.bincount(codes, minlength=levels.size)
+        smooth = replace(smooth, constraints=np.kron(counts, np.eye(k)).astype(float))
+    return smooth, smooth._finished(raw, variables)
+
+
+def _turned(draft: Draft, margin: Margin, variables: Variables) -> Margin:
+    uncentred = draft.term.kind == "ti" and isinstance(margin.penalty, Tree)
+    return (margin.centred(variables) if uncentred else margin).turned()
+
+
+def _centred(smooth: Smooth, sums: Floats) -> Smooth:
+    penalised = smooth.strengths.any(axis=0)
+    kept, flat = np.flatnonzero(penalised), np.flatnonzero(~penalised)
+    if np.linalg.norm(sums[flat]) <= 1e-8 * np.linalg.norm(sums):
+        return replace(smooth, constraints=(sums * penalised)[None])
+    # Each other direction is centred in turn, so that one which an earlier term has can go whole.
+    pivot, axes = np.abs(sums[flat]).argmax(), np.eye(len(flat))
+    axes[pivot] -= sums[flat] / sums[flat[pivot]]
+    rotation, length = np.linalg.qr(np.column_stack([sums[flat], np.delete(axes, pivot, axis=1)]))
+    centring = Centring(kept, flat, rotation, sums[kept] / length[0, 0])
+    strengths = smooth.strengths[:, [*kept, *flat[1:]]]
+    transform = smooth.transform
+    if smooth.storage == "sparse":
+        transform = centring(np.eye(smooth.width) if transform is None else transform)
+    none = np.zeros((0, smooth.width - 1))
+    return Smooth(
+        smooth.draft,
+        smooth.storage,
+        smooth.margins,
+        strengths,
+        0 * strengths,
+        none,
+        centring,
+        transform,
+    )
+
+
+def finish(draft: Draft, variables: Variables, rows: int, forest: bool) -> tuple[Smooth, Block]:
+    """The smooth, and its columns on the rows that it is fitted to."""
+    sparse = (
+        2 * prod(map(_entries, draft.margins)) <= draft.size and rows * draft.size > SMALL_MATRIX
+    )
+    entries = prod(map(_entries, draft.margins)) if sparse else draft.size
+    if (
+        rows * (draft.size // draft.levels.size if forest and draft.levels else entries)
+        > MAX_ENTRIES
+    ):
+        raise InputError(f"{draft.term.name} would have over {MAX_ENTRIES:,} entries; lower its k")
+    if forest:
+        return _in_forest(draft, variables)
+    margins = [_turned(draft, margin, variables) for margin in draft.margins]
+    order = sorted(range(len(margins)), key=lambda i: _entries(margins[i]))
+    strengths, branch = _strengths(draft, margins, order)
+    ordered, transform = tuple(margins[i] for i in order), None
+    if sparse and any(x.transform is not None and not _is_wide(x) for x in ordered):
+        parts: list[Any] = [
+            np.eye(x.size) if x.transform is None or _is_wide(x) else x.transform for x in ordered
+        ]
+        transform = reduce(np.kron, parts)
+    none = np.zeros((0, strengths.shape[1]))
+    smooth = Smooth(
+        draft, "sparse" if sparse else "dense", ordered, strengths, branch, none, None, transform
+    )
+    raw = smooth._raw(variables)
+    if draft.sums_to_zero:
+        sums = Matrix.of(raw).column_sums()
+        smooth = _centred(
+            smooth, sums if transform is None else _core.matmul(sums[None], transform)[0]
+        )
+    return smooth, smooth._finished(raw, variables)

@@ -1,0 +1,242 @@
+"""What a fitted additive model reports of itself."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from phenokit.additive.estimation import Estimation
+from phenokit.additive.margins import Field
+from phenokit.additive.recipe import Recipe
+from phenokit.additive.significance import smooth_tests
+from phenokit.data import Dataset
+from phenokit.family import DISPERSION, SHAPE
+from phenokit.formula import describe_dropped
+from phenokit.model import FamilySummary
+from phenokit.tree import Tree
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AdditiveSummary(FamilySummary):
+    """The numbers of an `AdditiveModel`.
+
+    References
+    ----------
+    Wood, S. N. (2017). Generalized Additive Models: An Introduction with R, 2nd edition. CRC.
+    """
+
+    _estimation: Estimation
+    _recipe: Recipe
+    _data: Dataset
+
+    @property
+    def converged(self) -> bool:
+        return self._estimation.solution.converged and not self._estimation.separated
+
+    @property
+    def iterations(self) -> int:
+        """Newton's steps in the smoothing parameters."""
+        return self._estimation.solution.iterations
+
+    @property
+    def edf(self) -> float:
+        """The effective degrees of freedom of all terms."""
+        return self._estimation.edf
+
+    @property
+    def df_residual(self) -> float:
+        return self._estimation.df_residual
+
+    @property
+    def n_parameters(self) -> float:
+        """The edf, corrected for the uncertain smoothness, plus the family's parameters."""
+        return self._estimation.n_parameters
+
+    @property
+    def criterion(self) -> float:
+        """The negative log marginal likelihood, REML or ML, that the fit has minimised."""
+        return self._estimation.solution.criterion
+
+    @property
+    def reml(self) -> float:
+        """The criterion of a fit by REML, which mgcv prints as -REML; NaN under ML."""
+        return self.criterion if self._recipe.restricted else np.nan
+
+    @property
+    def scale(self) -> float:
+        """The dispersion, such as a Gaussian's variance; 1 for a family that has no scale."""
+        return self._estimation.scale
+
+    @property
+    def dispersion(self) -> float:
+        """`scale`, under its name in `glm`."""
+        return self.scale
+
+    @property
+    def deviance(self) -> float:
+        return self._estimation.deviance
+
+    @property
+    def null_deviance(self) -> float:
+        return self._estimation.null_deviance
+
+    @property
+    def deviance_explained(self) -> float:
+        return 1 - self.deviance / self.null_deviance if self.null_deviance else np.nan
+
+    @property
+    def r2_adjusted(self) -> float:
+        rows = self._estimation.rows
+        given, used = rows.responses, rows.responses.used
+        weights, y = np.broadcast_to(given.size * given.weight, rows.count)[used], given.y[used]
+        left, whole = (
+            np.var(np.sqrt(weights) * (y - x))
+            for x in (rows.mean[used], weights @ y / weights.sum())
+        )
+        return (
+            float(1 - left / whole * (len(y) - 1) / max(self.df_residual, 1e-8))
+            if whole
+            else np.nan
+        )
+
+    @property
+    def coef(self) -> pd.DataFrame:
+        """`estimate se statistic p` of the parametric terms, on the scale of the link."""
+        return self._estimation.parametric.table()
+
+    @property
+    def vcov(self) -> pd.DataFrame:
+        """The covariance of `coef`."""
+        import pandas as pd
+
+        own = self._estimation.parametric
+        return pd.DataFrame(own.covariance, own.index(), own.index())
+
+    def confint(self, confidence: float = 0.95) -> pd.DataFrame:
+        """Intervals for `coef`, `lower` and `upper`, from its standard errors."""
+        return self._estimation.parametric.intervals(confidence)
+
+    @cached_property
+    def _smooths(self) -> pd.DataFrame:
+        import pandas as pd
+
+        estimation = self._estimation
+        values = np.column_stack(
+            [estimation.freedoms[:, 0], np.reshape(smooth_tests(estimation), (-1, 3))]
+        )
+        index = pd.Index([part.name for part in estimation.layout.parts], name="term")
+        return pd.DataFrame(values, index, ["edf", "ref_df", "statistic", "p"])
+
+    @property
+    def smooths(self) -> pd.DataFrame:
+        """`edf ref_df statistic p` of each smooth. The statistic is F if the scale is estimated,
+        and otherwise χ².
+
+        P takes the smoothness as known. For a tensor on a tree that doubles the false positives,
+        so confirm a borderline one by comparing `reml` with and without the term.
+        """
+        return self._smooths
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """`coef` and `smooths` together."""
+        import pandas as pd
+
+        parts = [part for part in (self.coef, self.smooths) if len(part)]
+        return pd.concat(parts).reindex(
+            columns=["estimate", "se", "edf", "ref_df", "statistic", "p"]
+        )
+
+    @cached_property
+    def smoothing_parameters(self) -> pd.Series:
+        """Each penalty's λ, on mgcv's scale except for `tp` and `fs`."""
+        import pandas as pd
+
+        parts = self._estimation.layout.parts
+        names = [
+            f"{x.name}{i + 1 if len(x.penalties) > 1 else ''}"
+            for x in parts
+            for i in range(len(x.penalties))
+        ]
+        return pd.Series(
+            self._estimation.smoothing_parameters, pd.Index(names, name="penalty"), name="sp"
+        )
+
+    @property
+    def parameters(self) -> pd.DataFrame:
+        """`estimate` and `se` of the family's own parameters, such as theta."""
+        import pandas as pd
+
+        estimation, found = self._estimation, {}
+        traits, solution = estimation.family.traits, estimation.solution
+        errors = np.linalg.norm(estimation.posterior.parameter_root, axis=1)[
+            len(solution.lambdas) :
+        ]
+        for (slot, _), error in zip(estimation.problem.parameters, errors, strict=True):
+            value, error = solution.constants[slot], error or np.nan
+            if slot == DISPERSION:
+                found[traits.dispersion] = (np.exp(value), np.exp(value) * error)
+            elif (name := traits.shapes[slot - SHAPE]) == "power":
+                share = 1 / (1 + np.exp(-value))
+                found[name] = (1 + share, share * (1 - share) * error)
+            else:
+                found[name] = (value, error)
+        if traits.scaled:
+            found[traits.dispersion] = (self.scale**traits.power, np.nan)
+        return pd.DataFrame(list(found.values()), list(found), ["estimate", "se"], dtype=float)
+
+    @property
+    def theta(self) -> float:
+        """The negative binomial's θ, which is huge for counts that are not overdispersed."""
+        if self.family != "negative_binomial":
+            raise AttributeError("only a negative binomial has a theta")
+        return float(np.exp(self._estimation.solution.constants[DISPERSION]))
+
+    @property
+    def leverage(self) -> pd.Series:
+        return self._by_row(self._estimation.leverage, "leverage")
+
+    def _title(self, analysis: str) -> str:
+        family, method = self._estimation.family, self.settings["method"]
+        lines = [
+            f"{analysis}: {self.formula}",
+            f"{self.n_observations} rows; {family.title}, {family.link} link; {method}",
+        ]
+        penalties = [
+            f"{name}, a tree of {len(x)} tips"
+            if isinstance(x, Tree)
+            else f"{name}, {x.description} over {len(x.levels)} levels"
+            for name, x in self._recipe.penalties.items()
+        ]
+        lines += [f"Penalties: {'; '.join(penalties)}"] * bool(penalties)
+        terms = [x.draft.term for x in self._estimation.layout.smooths]
+        lines += [
+            f"{x.name} is grouped by {', '.join(x.margins[-1].labels)}" for x in terms if x.slopes
+        ]
+        if self.dropped:
+            lines.append(describe_dropped(self.dropped))
+        return "\n".join([*lines, *self.notes])
+
+    def _heading(self) -> str:
+        measures = [f"{name} {value:.5g}" for name, value in self.parameters["estimate"].items()]
+        measures.append(f"adjusted R² {self.r2_adjusted:.3f}")
+        if np.isfinite(self.deviance):
+            measures.append(f"deviance explained {self.deviance_explained:.1%}")
+        measures.append(f"-{self.settings['method']} {self.criterion:.2f}")
+        if not self._estimation.family.quasi:
+            measures.append(f"AIC {self.aic:.2f}")
+        lines = [self._title("Generalised additive model"), "; ".join(measures)]
+        tensors = (x.margins for x in self._estimation.layout.smooths if len(x.margins) > 1)
+        bases = (margin.basis for margins in tensors for margin in margins)
+        if any(isinstance(basis, Field) and isinstance(basis.source, Tree) for basis in bases):
+            lines.append("A tensor on a tree has too small a P; check a borderline one by REML")
+        return "\n".join(lines)
+
+    def _summary(self) -> pd.DataFrame:
+        return self.table

@@ -1,0 +1,2 @@
+from .sample import Sample as Sample
+from .sample import as_modules as as_modules

@@ -1,0 +1,143 @@
+"""Ancestral shapes and traits."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit.data import Floats, positions
+from phenokit.evolution.species import Species, column_squares
+from phenokit.result import Result
+from phenokit.shape import Unaligned, superimposed
+from phenokit.tree import Tree
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+PRINTED_NODES, PRINTED_VARIABLES = 10, 6
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Ancestors(Result):
+    """The estimated state of each ancestor, in the order of `tree.ancestor_nodes`, root first.
+
+    References
+    ----------
+    Schluter, D., Price, T., Mooers, A. Ø. and Ludwig, D. (1997). Likelihood of ancestor states in
+    adaptive radiation. Evolution 51, 1699–1711.
+    """
+
+    _species: Species
+    _deviations: Floats
+    _errors: Floats
+    _rates: Floats
+
+    @property
+    def tree(self) -> Tree:
+        return self._species.tree
+
+    @property
+    def coords(self) -> Floats:
+        """The states in the form of the data: `(ancestors, landmarks, dimensions)` for shapes."""
+        return self._species.space.at(self._deviations)
+
+    @property
+    def states(self) -> pd.DataFrame:
+        """One row an ancestor, indexed by node, and one column a variable."""
+        return self._by_node(self.coords.reshape(self._deviations.shape))
+
+    @property
+    def se(self) -> pd.DataFrame:
+        """The standard errors of `states`. Intervals take t with n − 1 degrees of freedom."""
+        return self._by_node(np.sqrt(np.outer(self._errors, self._rates)))
+
+    @property
+    def root(self) -> Floats:
+        """The state at the root, which is the GLS mean."""
+        return self._species.space.at(self._deviations[0])
+
+    def of(self, tips: Any) -> Floats:
+        """The state of the most recent common ancestor of some tips."""
+        return self._species.space.at(self._at_nodes()[self.tree.common_ancestor(tips)])
+
+    def plot(
+        self, ax: Axes | None = None, *, variable: Any = None, links: Any = None, magnify: float = 1
+    ) -> Axes:
+        """Draw the shapes on the tree, or one variable against time with 95% intervals.
+
+        Parameters
+        ----------
+        variable : str or int, optional
+            The variable to draw. By default, shapes if there are at most 40 species, and
+            otherwise the first variable.
+        links : array_like of shape (n_links, 2), optional
+            The landmarks to join in the shapes.
+        magnify : float
+            Exaggerates each shape's difference from the root, which is drawn behind it in grey.
+        """
+        from phenokit.evolution.plot import MAX_SHAPES, phenogram, shapes_on_tree
+
+        space = self._species.space
+        if variable is None and space.has_landmarks and len(self.tree) <= MAX_SHAPES:
+            root = self._deviations[0]
+            shapes = space.at(root + magnify * (self._at_nodes() - root))
+            return shapes_on_tree(self.tree, shapes, space.links if links is None else links, ax)
+        names = space.columns
+        column = int(positions(variable or 0, len(names), names, "variable")[0])
+        values = space.center.ravel()[column] + self._at_nodes()[:, column]
+        errors = np.sqrt(self._errors * self._rates[column])
+        return phenogram(self.tree, values, errors, names[column], ax)
+
+    def _at_nodes(self) -> Floats:
+        species, tree = self._species, self.tree
+        nodes = np.empty((len(tree.parents), self._deviations.shape[1]))
+        nodes[tree.tip_nodes[species.tips]] = species.deviations
+        nodes[tree.ancestor_nodes] = self._deviations
+        return nodes
+
+    def _by_node(self, values: Floats) -> pd.DataFrame:
+        import pandas as pd
+
+        nodes = pd.Index(self.tree.ancestor_nodes, name="node")
+        return pd.DataFrame(values, nodes, list(self._species.space.columns), copy=True)
+
+    def _heading(self) -> str:
+        cut = len(self._errors) > PRINTED_NODES or len(self._rates) > PRINTED_VARIABLES
+        return (
+            f"Brownian estimates for {len(self._errors)} ancestors of {self._species.describe()}"
+            f"{' (the first are shown)' if cut else ''}"
+        )
+
+    def _summary(self) -> pd.DataFrame:
+        return self.states.iloc[:PRINTED_NODES, :PRINTED_VARIABLES]
+
+
+def ancestral_states(x: Any, tree: Tree, *, unaligned: Unaligned = "refuse") -> Ancestors:
+    """Estimate the shape, or the traits, of every ancestor by maximum likelihood.
+
+    The model is Brownian motion, so the estimates are also those of squared-change parsimony
+    weighted by branch length.
+
+    Parameters
+    ----------
+    x : Alignment, frame or series
+        One row a species, matched to the tips by id.
+    tree : Tree
+    unaligned : {"refuse", "align", "keep"}
+        What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
+
+    Examples
+    --------
+    >>> tree = Tree.from_newick("(a:1,b:3);")
+    >>> ancestral_states({"a": 0.0, "b": 8.0}, tree).root
+    array([2.])
+    """
+    x = superimposed(x, unaligned)
+    species = Species.of(x, tree, least=2)
+    covariance = species.covariance().core
+    states, errors = covariance.ancestors(species.deviations)
+    rates = column_squares(covariance.whiten(species.deviations - states[0])) / (len(species) - 1)
+    return Ancestors(_species=species, _deviations=states, _errors=errors, _rates=rates)

@@ -1,0 +1,14 @@
+from .definition import DISPERSION as DISPERSION
+from .definition import MEAN as MEAN
+from .definition import SHAPE as SHAPE
+from .definition import SLOTS as SLOTS
+from .definition import ZERO as ZERO
+from .definition import Family as Family
+from .definition import Zeros as Zeros
+from .definition import as_family as as_family
+from .random import generator as generator
+from .responses import Responses as Responses
+from .responses import as_responses as as_responses
+from .rows import Rows as Rows
+from .rows import apply_link as apply_link
+from .rows import invert_link as invert_link

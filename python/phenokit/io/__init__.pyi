@@ -1,0 +1,10 @@
+from .files import write_text as write_text
+from .folders import specimen_files as specimen_files
+from .formats import FORMATS as FORMATS
+from .landmarks import RaggedWarning as RaggedWarning
+from .landmarks import files_of as files_of
+from .table_writing import table_text as table_text
+from .table_writing import write_table as write_table
+from .tables import find_column as find_column
+from .writing import WRITTEN_FORMATS as WRITTEN_FORMATS
+from .writing import landmarks_text as landmarks_text

@@ -1,0 +1,54 @@
+"""What must hold before the likelihoods of fits with families are compared."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from phenokit.data import Floats
+from phenokit.errors import InputError
+
+
+def telling_apart(fits: Sequence[Any]) -> list[str]:
+    """Each fit's formula, with whichever of its family's settings differ among the fits."""
+    names = [fit.formula for fit in fits]
+    for key in ("family", "link", "dispersion", "zero_inflation", "hurdle"):
+        values = [getattr(fit, "settings", {}).get(key) for fit in fits]
+        if len(set(values)) > 1 and (key != "link" or len(set(names)) < len(names)):
+            prefix = "" if key in ("family", "link") else f"{key} "
+            names = [
+                f"{name}, {prefix}{x}" if x else name for name, x in zip(names, values, strict=True)
+            ]
+    return names
+
+
+def _response(fit: Any) -> Floats | None:
+    """The fitted values of the response in rising order, if the fit tells them."""
+    if hasattr(fit, "response"):
+        return np.sort(np.ravel(fit.response))
+    if hasattr(fit, "fitted") and hasattr(fit, "residuals"):
+        return np.sort(np.ravel(fit.fitted + fit.residuals))
+    return None
+
+
+def check_comparable(fits: Mapping[str, Any]) -> None:
+    families = {name: str(getattr(fit, "family", "gaussian")) for name, fit in fits.items()}
+    for name, family in families.items():
+        if family.startswith("quasi"):
+            raise InputError(
+                f"{name!r} is a quasi-likelihood, which has no AIC; compare "
+                'family="nbinom1" or "beta_binomial" instead, or test its terms with anova()'
+            )
+    if len({family in ("binomial", "beta_binomial") for family in families.values()}) > 1:
+        raise InputError(
+            "a binomial likelihood is of counts of successes, and cannot be compared with that of "
+            "another family"
+        )
+    responses = [(name, y) for name, fit in fits.items() if (y := _response(fit)) is not None]
+    for (first, a), (second, b) in pairwise(responses):
+        if a.shape != b.shape or not np.allclose(a, b, rtol=0, atol=1e-9 * np.abs(a).max()):
+            raise InputError(
+                f"{first!r} and {second!r} differ in their response or rows, so their likelihoods "
+                'cannot be compared. In place of log(y), use y with family="lognormal"'
+            )

@@ -1,0 +1,306 @@
+"""Checks of any fit with a family, by randomised quantile residuals (Dunn and Smyth 1996)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Floats, Indices, canonical_order
+from phenokit.errors import InputError, whole_number
+from phenokit.family import MEAN, Family, Responses, Rows, generator
+from phenokit.formula import ModelFrame
+from phenokit.model.advice import Check, advise
+from phenokit.model.contrasts import holm
+from phenokit.result import Result
+from phenokit.runtime import distribute, printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+LEVEL = 0.05
+LEAST_SIMULATIONS, MAX_SIMULATIONS = 299, 1_000_000
+"""With fewer, no simulated P could pass the adjustment for six tests."""
+MANY_ROWS = 50_000
+MAX_REPEATED_ROWS = 10_000_000
+SMALLEST_TAIL = 1e-15
+
+Kind = Literal["qq", "residuals", "leverage", "variance"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnosis(Result):
+    """The checks of a fit, from `.diagnose()`.
+
+    Attributes
+    ----------
+    table : DataFrame
+        One row a test, with `statistic p p_adjusted`. Tests that do not apply are left out.
+    residuals : DataFrame
+        For each row: `fitted`, the `quantile` residual, which is uniform if the model is right,
+        its `normal` score, the range `cdf_below` to `cdf_at` that it was drawn from, `leverage`,
+        and whether it is an `outlier`.
+    verdict : str
+        What is wrong, and which model to try.
+
+    References
+    ----------
+    Dunn, P. K. and Smyth, G. K. (1996). Randomized quantile residuals. Journal of Computational and
+    Graphical Statistics 5, 236–244.
+    """
+
+    table: pd.DataFrame
+    residuals: pd.DataFrame
+    verdict: str
+    _rows: Rows
+    _title: str
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """The tests that fail, after adjustment for their number."""
+        return tuple(self.table.index[self.table["p_adjusted"] <= LEVEL])
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def plot(self, ax: Axes | None = None, *, kind: Kind = "qq") -> Axes:
+        """Draw the residuals as a QQ plot, against the fit or against leverage; or draw the
+        variance against the mean."""
+        from phenokit.model.plot_diagnosis import plot_diagnosis
+
+        return plot_diagnosis(self.residuals, self._rows, kind, ax)
+
+    def figure(self) -> Figure:
+        """All four plots."""
+        import matplotlib.pyplot as plt
+
+        figure, panels = plt.subplots(2, 2, figsize=(9, 7.5), layout="constrained")
+        kinds: tuple[Kind, ...] = ("qq", "residuals", "leverage", "variance")
+        for ax, kind in zip(panels.flat, kinds, strict=True):
+            self.plot(ax, kind=kind).spines[["top", "right"]].set_visible(False)
+        return figure
+
+    def _heading(self) -> str:
+        return self._title
+
+    def _summary(self) -> pd.DataFrame:
+        return self.table
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n\n{printable(self.verdict)}"
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        return super()._repr_html_().removesuffix("</div>") + f"<p>{escape(self.verdict)}</p></div>"
+
+
+def centred_draw(drawn: Floats, fitted: Floats, roots: Floats) -> Floats:
+    """A draw of a mixed model's predictor, moved so that it shifts the standardised residuals by
+    nothing on average. `roots` are the roots of the rows' weights.
+
+    A shift that all rows share comes from the seed alone, and would decide the test of uniformity.
+    """
+    return drawn - np.average(drawn - fitted, weights=roots)
+
+
+def _stand_in(rows: Rows, scale: float) -> Rows:
+    """A distribution with the mean and variance of a quasi-likelihood."""
+    (y, size), link = (rows.responses.y, rows.responses.size), rows.family.link
+    phi = scale / rows.responses.weight
+    counts, trials = np.broadcast_arrays(y * size, size)
+    if not np.allclose([counts, trials], np.rint([counts, trials]), rtol=0, atol=1e-6):
+        raise InputError(
+            "quantile residuals of a quasi-likelihood need whole counts; for amounts use "
+            'family="tweedie", and for proportions without trials "ordered_beta"'
+        )
+    if rows.family.name == "quasibinomial":
+        correlation = np.clip((phi - 1) / np.maximum(size - 1, 1), 1e-9, 0.99)
+        name, parameter = "beta_binomial", 1 / correlation - 1
+    else:
+        name, parameter = ("nbinom1", phi - 1) if (phi > 1).all() else ("com_poisson", phi)
+    return Rows.of(
+        Family(name, link), rows.predictors[MEAN], np.log(parameter), responses=Responses(y, size)
+    )
+
+
+def _simulated_p(observed: float, simulated: Floats) -> float:
+    tail = min((simulated <= observed).sum(), (simulated >= observed).sum())
+    return min(1.0, 2 * (1 + int(tail)) / (1 + len(simulated)))
+
+
+def _uniformity(quantiles: Floats) -> Check:
+    from scipy.special import kolmogorov
+
+    n = len(quantiles)
+    distance = float(np.abs(np.sort(quantiles) - (np.arange(n) + 0.5) / n).max() + 0.5 / n)
+    # Stephens's allowance for the sample size.
+    return Check(distance, kolmogorov(distance * (n**0.5 + 0.12 + 0.11 / n**0.5)))
+
+
+def _simulated_checks(
+    rows: Rows, df: float, quasi: bool, simulations: int, seed: int
+) -> dict[str, Check]:
+    family, size, checks = rows.family, rows.responses.size, {}
+    binary = family.traits.support == "trials" and size.max() == 1
+    tests_spread = (
+        not (quasi or binary or family.name in ("gaussian", "lognormal")) and rows.count - df >= 1
+    )
+    tests_zeros = (
+        not binary
+        and family.zeros in ("plain", "inflated")
+        and (family.discrete or family.name == "tweedie")
+    )
+    if not (tests_spread or tests_zeros):
+        return {}
+    inverse_sd = np.divide(
+        1,
+        np.sqrt(rows.variance),
+        out=np.zeros(rows.count),
+        where=rows.variance > 1e-9 * family.discrete,
+    )
+    # Taking out the part of r² that is linear in r frees it from the estimated means
+    # (Farrington 1996).
+    skew = np.zeros(1)
+    if family.traits.dispersion is None and family.zeros == "plain":
+        skew = inverse_sd * (1 if family.name == "poisson" else (1 - 2 * rows.mean) / size)
+    moments = [rows.mean, inverse_sd, skew]
+    spread, zeros = distribute(_core.family_summaries, simulations, rows, moments, seed).T
+    if tests_spread:
+        residuals = (rows.responses.y - rows.mean) * inverse_sd
+        left = rows.count - df
+        # Where the dispersion was fitted, it has already absorbed the loss of freedom.
+        observed = (residuals * (residuals - skew)).sum() / (
+            rows.count if family.traits.dispersion else left
+        )
+        p = _simulated_p(observed, spread / rows.count)
+        above = observed > np.median(spread) / rows.count
+        checks["dispersion"] = Check(np.square(residuals).sum() / left, p, bool(above))
+    if tests_zeros:
+        seen, expected = (
+            int((rows.responses.y == 0).sum()),
+            np.exp(rows.with_response(0.0).log_density()).sum(),
+        )
+        ratio = seen / max(expected, 1e-300)
+        checks["zeros"] = Check(
+            ratio,
+            _simulated_p(seen, zeros),
+            ratio > 1,
+            f"{seen} zeros where the model expects {expected:.3g}",
+        )
+    return checks
+
+
+def _slope_test(values: Floats, x: Floats, degree: int) -> tuple[float, float] | None:
+    """The partial correlation of `values` with the highest power of `x`, and its P."""
+    from scipy.special import stdtr
+
+    df = len(x) - degree - 1
+    if df < 2 or np.ptp(x) <= 1e-9 * np.abs(x).max():
+        return None
+    powers = np.vander((x - x.mean()) / x.std(), degree + 1, increasing=True)
+    basis, triangle = np.linalg.qr(powers)
+    along = values @ basis
+    noise = np.sqrt(np.square(values - basis @ along).sum() / df)
+    if abs(triangle[-1, -1]) < 1e-6 * len(x) ** 0.5 or not noise > 0:
+        return None
+    t = along[-1] * np.sign(triangle[-1, -1]) / noise
+    return float(t / np.sqrt(t * t + df)), float(2 * stdtr(df, -abs(t)))
+
+
+def _pattern(values: Floats, against: dict[str, Floats], degree: int) -> Check | None:
+    """The strongest of several trends, with Bonferroni's allowance for the choice."""
+    tests = {name: test for name, x in against.items() if (test := _slope_test(values, x, degree))}
+    if not tests:
+        return None
+    name = min(reversed(tests), key=lambda name: round(tests[name][1] ** 0.01, 9))
+    correlation, p = tests[name]
+    return Check(correlation, min(1.0, p * len(tests)), correlation > 0, name)
+
+
+def _counted_rows(rows: Rows, frame: ModelFrame) -> Indices:
+    """The rows that count, in an order that depends on their ids alone, each once per frequency."""
+    order = canonical_order(frame.data.ids, rows.count)
+    weight = np.broadcast_to(rows.responses.weight, rows.count)[order]
+    frequencies = (
+        not rows.family.quasi and (weight % 1 == 0).all() and weight.sum() <= MAX_REPEATED_ROWS
+    )
+    return np.repeat(order, (weight if frequencies else weight > 0).astype(np.int64))
+
+
+def diagnose(
+    rows: Rows,
+    frame: ModelFrame,
+    leverage: Floats,
+    df: float,
+    title: str,
+    *,
+    scale: float = 1.0,
+    simulations: int | None = None,
+    seed: int = 0,
+) -> Diagnosis:
+    """Check the fitted distributions of a frame's rows.
+
+    `df` is the degrees of freedom that fitting the means has used, and `scale` a
+    quasi-likelihood's dispersion.
+    """
+    import pandas as pd
+    from scipy.special import ndtri
+
+    if simulations is None:
+        simulations = 999 if rows.count <= MANY_ROWS else LEAST_SIMULATIONS
+    simulations = whole_number("simulations", simulations, LEAST_SIMULATIONS, MAX_SIMULATIONS)
+    family, chosen = rows.family, _counted_rows(rows, frame)
+    rows = rows.take(chosen)
+    rows = (
+        _stand_in(rows, scale)
+        if family.quasi
+        else replace(rows, responses=replace(rows.responses, weight=np.ones(1)))
+    )
+    below, through = rows.cdf()
+    quantiles = below + generator(seed, "quantiles").random(rows.count) * (through - below)
+    normal = ndtri(np.clip(quantiles, SMALLEST_TAIL, 1 - SMALLEST_TAIL))
+    tails = 2 * rows.count * np.minimum(through, 1 - below)
+    outlier, index = tails <= LEVEL, frame.index()
+    checks: dict[str, Check | None] = {"uniformity": _uniformity(quantiles)}
+    checks |= _simulated_checks(rows, df, family.quasi, simulations, seed)
+    worst = index[chosen[outlier][np.argsort(tails[outlier])]].unique().tolist()
+    checks["outliers"] = Check(int(outlier.sum()), min(1.0, tails.min()), True, worst)
+    against = {
+        "the fitted values": rows.predictors[MEAN]
+        - np.broadcast_to(frame.design.offset(frame.data), len(index))[chosen]
+    }
+    variables = frame.design.variables.items()
+    against |= {
+        name: x[chosen, 0] for name, x in variables if isinstance(x, np.ndarray) and x.shape[1] == 1
+    }
+    checks["curvature"], checks["spread"] = (
+        _pattern(normal, against, 2),
+        _pattern(np.abs(normal), against, 1),
+    )
+    done = {name: check for name, check in checks.items() if check is not None}
+    table = pd.DataFrame(
+        [(x.statistic, x.p) for x in done.values()], pd.Index(done, name="test"), ["statistic", "p"]
+    )
+    table["p_adjusted"] = holm(table["p"].to_numpy())
+    failed = {name: done[name] for name in table.index[table["p_adjusted"] <= LEVEL]}
+    own, first = np.unique(chosen, return_index=True)
+    columns = {
+        "fitted": rows.mean,
+        "quantile": quantiles,
+        "normal": normal,
+        "cdf_below": below,
+        "cdf_at": through,
+        "leverage": leverage[chosen],
+        "outlier": outlier,
+    }
+    residuals = pd.DataFrame({name: values[first] for name, values in columns.items()}, index[own])
+    verdict = advise(family, rows, failed)
+    return Diagnosis(
+        table, residuals, verdict, rows, title, settings={"simulations": simulations, "seed": seed}
+    )

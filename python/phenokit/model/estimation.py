@@ -1,0 +1,304 @@
+"""A model at its maximum: estimates, their covariance, and the fits of models within it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+import numpy as np
+
+from phenokit.data import Floats
+from phenokit.errors import InputError, listing
+from phenokit.family import DISPERSION, MEAN, Family, Responses, Rows, invert_link
+from phenokit.formula import Columns
+from phenokit.model.estimates import Estimates
+from phenokit.model.likelihood import Likelihood, Solution, intercept
+from phenokit.model.limits import Limit, find_limits
+from phenokit.model.specification import Model
+
+CANONICAL = {"gaussian": "identity", "lognormal": "log", "poisson": "log", "binomial": "logit"}
+EXACT = 1e-18
+"""A variance this far below the typical one is rounding."""
+MAX_ALTERNATIONS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Estimation:
+    model: Model
+    solution: Solution
+    limits: list[Limit]
+    quasi_dispersion: Estimates | None = None
+    """For a quasi-likelihood with a dispersion formula, whose φ are folded into the weights."""
+
+    @classmethod
+    def of(cls, model: Model) -> Estimation:
+        family, dispersion = model.family, None
+        expected = model.classical and CANONICAL.get(family.distribution) != family.link
+        if family.quasi and DISPERSION in model.designs:
+            model, dispersion = _weighted_by_dispersion(model)
+        solution = model.likelihood.maximise(expected=expected)
+        if np.isnan(solution.loglik):
+            raise InputError(
+                f"no coefficients were found that keep the {family.title} family's parameters in "
+                f"range under the {family.link} link; use the default links, or check the response "
+                "and the offset for extreme values"
+            )
+        estimation = cls(model, solution, find_limits(model, solution), dispersion)
+        if family.traits.dispersion and estimation.df_residual < 1:
+            raise InputError(
+                f"the {estimation.rank} coefficients fit the {estimation.n} rows exactly, which "
+                "leaves nothing to estimate the dispersion from. Remove a term or add rows"
+            )
+        return estimation
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.model.likelihood
+
+    @cached_property
+    def n(self) -> int:
+        weight = self.likelihood.responses.weight
+        return self.likelihood.rows if len(weight) == 1 else int(np.count_nonzero(weight))
+
+    def rank_of(self, solution: Solution, held: int = 0) -> int:
+        """The number of the mean's coefficients that were estimated."""
+        span = self.likelihood.spans[MEAN]
+        return len(span) - held - sum(vector[-1][0] in span for vector in solution.null)
+
+    @property
+    def rank(self) -> int:
+        return self.rank_of(self.solution)
+
+    @property
+    def df_residual(self) -> int:
+        return self.n - self.rank
+
+    @property
+    def n_parameters(self) -> int:
+        return self.likelihood.width - len(self.solution.null) + self.model.scaled
+
+    @property
+    def converged(self) -> bool:
+        return self._at_a_peak and all(limit.slot != MEAN for limit in self.limits)
+
+    @cached_property
+    def _at_a_peak(self) -> bool:
+        """A direction without curvature, or a variance of zero, is no peak: the likelihood of a
+        group that is fitted exactly grows without bound."""
+        family, solution = self.model.family, self.solution
+        if not solution.converged or not (self.limits or solution.root.any(axis=0).all()):
+            return False
+        if family.discrete or DISPERSION not in self.model.designs:
+            return True
+        factors = self.rows.dispersion() ** (1 / family.traits.power)
+        return bool(self.limits or factors.min() > EXACT * np.median(factors))
+
+    @cached_property
+    def exact(self) -> bool:
+        """Whether only rounding is left to estimate the dispersion from."""
+        if not self.model.scaled:
+            return False
+        y, used = self.likelihood.responses.y, self.likelihood.responses.used
+        return bool(np.abs(y - self._centres)[used].max() <= 1e-13 * np.abs(y).max())
+
+    @cached_property
+    def unit_rows(self) -> Rows:
+        """At unit dispersion, where that is estimated after the fit."""
+        rows = self.likelihood.at(self.solution)
+        if not self.model.scaled:
+            return rows
+        return replace(
+            rows.with_predictor(DISPERSION, 0.0),
+            family=replace(rows.family, linear_dispersion=False),
+        )
+
+    @cached_property
+    def pearson_residuals(self) -> Floats:
+        if self.model.scaled and self.model.family.name == "gaussian":
+            given = self.likelihood.responses
+            return (given.y - self._centres) * np.sqrt(given.size * given.weight)
+        rows = self.unit_rows
+        if self.model.scaled and rows.family.name == "lognormal":
+            return np.log(rows.responses.y / self._centres) * np.sqrt(
+                rows.responses.size * rows.responses.weight
+            )
+        return rows.pearson() * np.sqrt(rows.responses.weight)
+
+    @cached_property
+    def _centres(self) -> Floats:
+        """The means or, for the log-normal, the medians."""
+        if self.model.scaled and self.model.family.link == "identity":
+            return self.solution.predictors[MEAN]
+        rows = self.unit_rows
+        if rows.family.name == "lognormal":
+            return invert_link(rows.family.link, rows.predictors[MEAN])[0]
+        return rows.mean
+
+    @cached_property
+    def scale(self) -> float:
+        """What the variances at unit dispersion are multiplied by."""
+        if not self.model.scaled or self.quasi_dispersion:
+            return 1.0
+        return max(float(np.square(self.pearson_residuals).sum()) / self.df_residual, 1e-300)
+
+    def deviance_of(self, solution: Solution) -> float:
+        rows = self.likelihood.at(solution)
+        return rows.total(rows.deviance())
+
+    @cached_property
+    def deviance(self) -> float:
+        return self.deviance_of(self.solution)
+
+    @cached_property
+    def rows(self) -> Rows:
+        """Each row's fitted distribution, at the maximum-likelihood dispersion."""
+        rows = self.unit_rows
+        if not self.model.scaled or rows.family.quasi:
+            return rows
+        if rows.family.name == "gamma" and self.deviance > 1e-10 * self.n:
+            mean = replace(Columns.constant(rows.count), offset=rows.predictors[MEAN])
+            alone = Likelihood.of(
+                rows.family, rows.responses, {MEAN: mean, DISPERSION: intercept(rows.count)}
+            )
+            return alone.at(alone.climb(np.log([self.n / self.deviance]), np.ones(1, bool)))
+        variance = max(self.deviance / self.n, np.finfo(float).tiny)
+        return rows.with_predictor(DISPERSION, np.log(variance) * rows.family.traits.power)
+
+    @cached_property
+    def loglik(self) -> float:
+        if self.model.family.quasi:
+            return np.nan
+        if self.exact:
+            return np.inf
+        return self.rows.loglik() if self.model.scaled else self.solution.loglik
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        """Of all the coefficients."""
+        solution, factor = self.solution, 1.0
+        if self.model.scaled:
+            factor = self.scale / np.exp(
+                solution.predictors[DISPERSION][0] / self.model.family.traits.power
+            )
+        return Estimates(
+            self.model.names,
+            solution.coefficients,
+            solution.root * np.sqrt(factor),
+            self.df_residual if self.model.scaled else np.inf,
+            solution.diagonal * factor,
+            solution.null,
+            {i: end for limit in self.limits for i, end in limit.coefficients.items()},
+        )
+
+    def part(self, slot: int) -> Estimates:
+        """Of one predictor, under its columns' own names."""
+        if slot == DISPERSION and self.quasi_dispersion:
+            return self.quasi_dispersion
+        part = self.estimates.part(self.likelihood.spans[slot])
+        return replace(
+            part, names=tuple(x if slot == MEAN else x.split(": ", 1)[-1] for x in part.names)
+        )
+
+    @cached_property
+    def leverage(self) -> Floats:
+        """The diagonal of the hat matrix of the mean's last reweighted least squares."""
+        weights, columns = self.unit_rows.working_weight(), self.likelihood.columns[MEAN]
+        columns = replace(columns, offset=np.zeros(1))
+        weighted = Responses(np.zeros(columns.rows), weight=weights)
+        fit = Likelihood.of(Family("gaussian", "identity"), weighted, {MEAN: columns}).maximise()
+        inverse = Estimates((), fit.coefficients, fit.root, diagonal=fit.diagonal)
+        return weights * inverse.variances(columns.matrix())
+
+    def excess(self, solution: Solution) -> float:
+        """Twice the log-likelihood that another solution loses, over any estimated scale."""
+        if self.model.scaled:
+            return (self.deviance_of(solution) - self.deviance) / self.scale
+        return 2 * (self.solution.loglik - solution.loglik)
+
+    def profile(self) -> Callable[[dict[int, float]], float]:
+        """The `excess` of the maximum with some coefficients held near their estimates."""
+        estimates, aliased = self.estimates, self.estimates.aliased
+
+        @cache
+        def following(*positions: int) -> Floats | None:
+            """To first order, the others follow their regression on those that are held."""
+            held = list(positions)
+            across = estimates.root @ estimates.root[held].T
+            across[held] += np.diag(np.broadcast_to(estimates.diagonal, len(across))[held])
+            return across @ np.linalg.pinv(across[held]) if np.isfinite(across).all() else None
+
+        def excess(held: dict[int, float]) -> float:
+            if not self.limits:
+                start, free = estimates.values.copy(), np.ones(self.likelihood.width, bool)
+                positions, values = list(held), list(held.values())
+                if (slopes := following(*held)) is not None:
+                    start += slopes @ (values - start[positions])
+                start[positions], free[positions + aliased] = values, False
+                if (solution := self.likelihood.climb(start, free)).converged:
+                    return self.excess(solution)
+            return self.excess(self.likelihood.maximise(dict.fromkeys(aliased, 0.0) | held))
+
+        return excess
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """All that the reader of any result must know."""
+        notes = [limit.message for limit in self.limits]
+        if self.exact:
+            notes.append(
+                "The model fits every row exactly, so its standard errors and tests mean nothing"
+            )
+        if not self._at_a_peak and not notes:
+            family = self.model.family
+            edged = family.linear_dispersion or family.link not in (
+                family.traits.links[0],
+                "probit",
+            )
+            notes.append(
+                f"The fit did not converge in {self.solution.iterations} steps"
+                + (
+                    "; a mean or variance may have reached the edge of its range, which "
+                    "the default links avoid"
+                    if edged
+                    else "; simplify the model, or look for a group that it fits exactly"
+                )
+            )
+        if self.solution.null:
+            names = listing([self.estimates.names[i] for i in self.estimates.aliased])
+            notes.append(f"Columns left out as aliased with earlier ones: {names}")
+        return notes
+
+
+def _weighted_by_dispersion(model: Model) -> tuple[Model, Estimates]:
+    """Alternate between the mean, and a Gaussian model of the spread of its Pearson residuals."""
+    design, likelihood = model.designs[DISPERSION], model.likelihood
+    columns, given = Columns.of(design, design.offset(model.frame.data)), likelihood.responses
+    linear = model.family.linear_dispersion
+    # φ is σ², so its log is twice the Gaussian's predictor.
+    factor = 1 if linear else 2
+    columns = replace(columns, offset=columns.offset / factor)
+    gaussian, phi = (
+        Family("gaussian", "identity", linear_dispersion=linear),
+        np.ones(likelihood.rows),
+    )
+    for _ in range(MAX_ALTERNATIONS):
+        weighted = replace(
+            model,
+            likelihood=replace(likelihood, responses=replace(given, weight=given.weight / phi)),
+        )
+        mean = Estimation(weighted, weighted.likelihood.maximise(), [])
+        residuals = mean.pearson_residuals * np.sqrt(phi * mean.n / max(mean.df_residual, 1))
+        spread = Likelihood.of(
+            gaussian, Responses(residuals, weight=given.used.astype(float)), {DISPERSION: columns}
+        )
+        fit = spread.maximise()
+        earlier, phi = phi, spread.at(fit).variance
+        if not fit.converged:
+            break
+        if np.allclose(phi, earlier, rtol=1e-9, atol=0):
+            values, root = factor * fit.coefficients, factor * fit.root
+            return weighted, Estimates(
+                design.columns, values, root, np.inf, factor**2 * fit.diagonal, fit.null
+            )
+    raise InputError("the model of the dispersion did not converge; simplify it")

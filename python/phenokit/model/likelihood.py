@@ -1,0 +1,186 @@
+"""A likelihood in the coefficients of a family's predictors, and its maximum."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phenokit import _core
+from phenokit.data import Floats
+from phenokit.family import DISPERSION, MEAN, SHAPE, SLOTS, ZERO, Family, Responses, Rows
+from phenokit.formula import Columns
+from phenokit.model.estimates import NullVector
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """The covariance is `root @ root.T` plus `diagonal`."""
+
+    coefficients: Floats
+    loglik: float
+    """NaN if no start lay within the family's range."""
+    diagonal: Floats
+    root: Floats
+    null: list[NullVector]
+    predictors: list[Floats]
+    iterations: int
+    converged: bool
+
+
+def intercept(rows: int, offset: Floats | None = None) -> Columns:
+    return Columns(rows, 1, [(0, np.ones(rows))], [], np.zeros(1) if offset is None else offset)
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """Coefficients are numbered through the five predictors' columns in turn."""
+
+    family: Family
+    rows: int
+    responses: Responses
+    columns: tuple[Columns, ...]
+
+    @staticmethod
+    def of(family: Family, responses: Responses, columns: dict[int, Columns]) -> Likelihood:
+        """With the predictors that are not given held at zero."""
+        rows = len(responses.y)
+        every = tuple(columns.get(slot) or Columns.constant(rows) for slot in range(SLOTS))
+        return Likelihood(family, rows, responses, every)
+
+    @cached_property
+    def spans(self) -> list[range]:
+        ends = accumulate((columns.width for columns in self.columns), initial=0)
+        return [range(*pair) for pair in pairwise(ends)]
+
+    @property
+    def width(self) -> int:
+        return self.spans[-1].stop
+
+    @property
+    def other_names(self) -> list[str]:
+        """Of any parameters that follow the coefficients."""
+        return []
+
+    def with_columns(self, slot: int, columns: Columns) -> Likelihood:
+        return replace(self, columns=(*self.columns[:slot], columns, *self.columns[slot + 1 :]))
+
+    def at(self, solution: Solution) -> Rows:
+        return Rows(self.family, self.rows, self.responses, tuple(solution.predictors))
+
+    def climb(
+        self, start: Floats, free: Mask, *, restart: bool = False, expected: bool = False
+    ) -> Solution:
+        """The maximum near `start`, in the `free` coefficients.
+
+        `restart` takes the mean's start from the responses instead. `expected` bases the
+        covariance on the mean's expected information.
+        """
+        if not self.family.quasi:
+            return Solution(**_core.fit_regression(self, start, free, restart, expected))
+        # A quasi-likelihood has arbitrary units. Small ones would make every step look negligible.
+        given = self.responses
+        unit = min(1.0, float(np.mean(given.weight * given.size * given.y)))
+        scaled = replace(self, responses=replace(given, weight=given.weight / unit))
+        found = Solution(**_core.fit_regression(scaled, start, free, restart, expected))
+        return replace(found, diagonal=found.diagonal / unit, root=found.root / unit**0.5)
+
+    def maximise(self, held: dict[int, float] | None = None, *, expected: bool = False) -> Solution:
+        """The maximum, from starts that depend on the data alone, with some coefficients held."""
+        held = held or {}
+        start, free = np.zeros(self.width), np.ones(self.width, bool)
+        start[list(held)], free[list(held)] = list(held.values()), False
+        if self.width == self.columns[MEAN].width and self.family.zeros == "plain":
+            return self.climb(start, free, restart=True, expected=expected)
+        # A zero may be an extra one or not, and the likelihood can have a peak for either story.
+        stories = {"inflated": (False, True), "hurdle": (True,)}.get(self.family.zeros, (False,))
+        if not self.family.discrete and self.family.traits.support != "non-negative":
+            stories = stories[-1:]
+        starts = (np.where(free, self._start(start, free, apart), start) for apart in stories)
+        found = [self.climb(values, free, expected=expected) for values in starts]
+        return max(found, key=lambda solution: np.nan_to_num(solution.loglik, nan=-np.inf))
+
+    def _start(self, given: Floats, free: Mask, zeros_apart: bool) -> Floats:
+        """A simpler family's fit of the mean, with the other parameters from its moments."""
+        y, mean = self.responses.y, self.spans[MEAN]
+        responses = self.responses
+        if zeros_apart:
+            responses = replace(responses, weight=responses.weight * (y != 0))
+        simpler = Family(_simpler(self.family), self.family.link)
+        columns = {MEAN: self.columns[MEAN], DISPERSION: unit_dispersion(simpler, responses)}
+        rough = Likelihood.of(simpler, responses, columns)
+        solution = rough.climb(given[mean], free[mean], restart=True)
+        levels = {ZERO: -1.5, SHAPE: 0.0, SHAPE + 1: 2.0}
+        if zeros_apart:
+            levels[ZERO] = np.log(((y == 0).sum() + 0.5) / ((y != 0).sum() + 0.5))
+        if self.family.name == "ordered_beta":
+            levels[SHAPE] = -2.0
+        if self.columns[DISPERSION].width:
+            level = moment_dispersion(
+                self.family, rough.at(solution).with_predictor(DISPERSION, 0.0)
+            )
+            levels[DISPERSION] = (
+                level ** (1 / self.family.traits.power)
+                if self.family.linear_dispersion
+                else np.log(level)
+            )
+        others = [_reaching(self.columns[slot], levels.get(slot, 0.0)) for slot in range(1, SLOTS)]
+        return np.concatenate([solution.coefficients, *others])
+
+
+def unit_dispersion(family: Family, responses: Responses) -> Columns:
+    """A dispersion at which to fit the mean, so that tolerances do not depend on the units."""
+    y, traits = responses.y, family.traits
+    if not traits.scaled or family.quasi:
+        return Columns.constant(len(y))
+    variance = responses.size.mean() * ((y.var() or 1.0) if family.name == "gaussian" else 1.0)
+    return Columns.constant(len(y), traits.power * np.log(variance))
+
+
+def _simpler(family: Family) -> str:
+    if family.traits.support in ("count", "non-negative"):
+        return "poisson"
+    return family.name if family.traits.support in ("real", "positive") else "binomial"
+
+
+def moment_dispersion(family: Family, rows: Rows) -> float:
+    """A moment estimate of the family's dispersion parameter, from the simpler family's fit."""
+    total = rows.total(np.ones(rows.count))
+    squares = rows.deviance() if family.name == "lognormal" else rows.pearson() ** 2
+    ratio = max(rows.total(squares) / total, 1e-300)
+    match family.name:
+        case "gaussian" | "lognormal":
+            return ratio**0.5
+        case "gamma":
+            return 1 / ratio
+        case "negative_binomial":
+            return rows.total(rows.mean) / total / max(ratio - 1, 0.1)
+        case "nbinom1":
+            return max(ratio - 1, 0.1)
+        case "com_poisson":
+            # As φ passes the mean, the distribution nears the geometric, on a plateau.
+            return float(np.clip(ratio, 0.1, max(2, rows.total(rows.mean) / total / 4)))
+        case "beta_binomial":
+            return 1 / np.clip((ratio - 1) / max(rows.responses.size.mean() - 1, 1), 0.01, 0.8) - 1
+        case "tweedie":
+            return ratio * rows.responses.size.mean() / (rows.total(rows.mean) / total) ** 0.5
+    return max(1 / ratio - 1, 0.2)
+
+
+def _reaching(columns: Columns, level: float) -> Floats:
+    """The coefficients that bring a predictor nearest to a constant."""
+    if columns.width == 0:
+        return np.zeros(0)
+    if columns.dense and len(columns.offset) == 1 and ((first := columns.dense[0])[1] == 1).all():
+        return np.where(np.arange(columns.width) == first[0], level - columns.offset, 0.0)
+    target = Responses(np.full(columns.rows, level))
+    return (
+        Likelihood.of(Family("gaussian", "identity"), target, {MEAN: columns})
+        .maximise()
+        .coefficients
+    )

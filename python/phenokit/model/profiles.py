@@ -1,0 +1,201 @@
+"""Likelihood profiles and surfaces, and the intervals that they give."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from phenokit.data import Floats
+from phenokit.errors import InputError, check_choice, unknown, warn, whole_number
+from phenokit.model.estimates import Estimates, Linear, critical_value
+from phenokit.result import Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+MAX_DOUBLINGS = 14
+MAX_POINTS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Profiler:
+    """`excess(held)` is twice the log-likelihood lost by holding some coefficients at some values
+    and refitting the others; NaN where those are impossible."""
+
+    estimates: Estimates
+    excess: Callable[[dict[int, float]], float]
+    loglik: float
+    df: float = np.inf
+    """Of the quantile that sets the limits."""
+
+    def position(self, name: str) -> int:
+        if name not in self.estimates.names:
+            raise unknown("coefficient", name, self.estimates.names)
+        return self.estimates.names.index(name)
+
+    def limit(self, each: Linear, position: int, side: int, critical: float) -> float:
+        """Where the profile's signed root reaches `critical`, on one side of the estimate."""
+        from scipy.optimize import brentq
+
+        centre, step = self.estimates.values[position], 1.05 * critical * each.se[position]
+        if np.isnan(each.estimate[position]) or each.estimate[position] == side * np.inf:
+            return each.estimate[position]
+        if step < 1e-13 * abs(centre):
+            return centre + side * step / 1.05
+        step = step if step > 0 else max(abs(centre), 1) / 4
+
+        @cache
+        def beyond(distance: float) -> float:
+            excess = self.excess({position: centre + side * distance}) if distance else 0.0
+            if excess < -1e-3:
+                warn(
+                    f"the profile of {self.estimates.names[position]!r} found a better "
+                    "fit, so the estimates are not the maximum"
+                )
+            return 10 * critical if not excess < np.inf else max(excess, 0) ** 0.5 - critical
+
+        for doubling in range(MAX_DOUBLINGS):
+            if beyond(far := step * 2**doubling) > 0:
+                return centre + side * brentq(
+                    beyond, far / 2 if doubling else 0, far, xtol=1e-8 * step
+                )
+        return side * np.inf
+
+    def span(self, name: str, critical: float, points: int) -> Floats:
+        """Values of a coefficient that reach beyond its limits."""
+        position, each = self.position(name), self.estimates.each()
+        if np.isnan(each.estimate[position]):
+            raise InputError(f"{name!r} has no estimate, so it has no profile")
+        ends = np.array([self.limit(each, position, side, critical) for side in (-1, 1)])
+        centre = self.estimates.values[position]
+        reach = 2 * critical * np.nan_to_num(each.se[position])
+        ends = np.where(np.isfinite(ends), ends, centre + reach * np.array([-1, 1]))
+        return np.linspace(ends[0], ends[1], whole_number("points", points, 3, MAX_POINTS))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Profile(Result):
+    """The likelihood along one coefficient, or over two, with the others refitted.
+
+    Attributes
+    ----------
+    table : DataFrame
+        The coefficients' values, `loglik`, and `deviance`: twice the loss against the maximum.
+    estimate : Series
+        Where the maximum is.
+    cutoff : float
+        The deviance that bounds the confidence interval or region.
+
+    References
+    ----------
+    Venables, W. N. and Ripley, B. D. (2002). Modern Applied Statistics with S. Springer.
+    """
+
+    table: pd.DataFrame
+    estimate: pd.Series
+    cutoff: float
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the curve with its interval, or the surface with its confidence region."""
+        from phenokit.model.plot_profiles import plot_profile, plot_surface
+
+        return (plot_profile if len(self.estimate) == 1 else plot_surface)(self, ax)
+
+    def _heading(self) -> str:
+        return (
+            f"Likelihood profile of {' and '.join(self.estimate.index)}\n"
+            f"{100 * self.settings['confidence']:g}% limits are at a deviance of {self.cutoff:.4g}"
+        )
+
+    def _summary(self) -> pd.DataFrame:
+        return self.table
+
+
+class Profiles(ABC):
+    """Intervals, profiles and surfaces, for a result that has a `_profiler`."""
+
+    @property
+    @abstractmethod
+    def _profiler(self) -> Profiler:
+        """What refits the model with parameters held."""
+
+    @property
+    def _main_terms(self) -> Sequence[str]:
+        return self._profiler.estimates.names
+
+    def confint(
+        self,
+        confidence: float = 0.95,
+        *,
+        method: Literal["profile", "wald"] = "profile",
+        terms: str | Sequence[str] | None = None,
+    ) -> pd.DataFrame:
+        """Confidence intervals, `lower` and `upper`.
+
+        Parameters
+        ----------
+        confidence : float
+        method : {"profile", "wald"}
+            Profile limits are the exact points at which the likelihood, with the other
+            coefficients refitted, has fallen far enough. Wald limits use the standard errors.
+        terms : str or list of str, optional
+            By default, the rows of `.coef`.
+        """
+        import pandas as pd
+
+        check_choice("method", method, ("profile", "wald"))
+        profiler = self._profiler
+        critical, each = float(critical_value(profiler.df, confidence)), profiler.estimates.each()
+        if terms is None:
+            positions = list(range(len(self._main_terms)))
+        else:
+            positions = [
+                profiler.position(x) for x in ([terms] if isinstance(terms, str) else terms)
+            ]
+        if method == "wald":
+            limits = each.estimate[positions, None] + critical * each.se[positions, None] * [-1, 1]
+        else:
+            limits = np.array(
+                [[profiler.limit(each, i, side, critical) for side in (-1, 1)] for i in positions]
+            )
+        return pd.DataFrame(
+            limits.reshape(-1, 2),
+            profiler.estimates.index(np.array(positions, np.int64)),
+            ["lower", "upper"],
+        )
+
+    def profile(self, term: str, *, points: int = 41, confidence: float = 0.95) -> Profile:
+        """The likelihood along one coefficient, with the others refitted at each point."""
+        cutoff = float(critical_value(self._profiler.df, confidence)) ** 2
+        return self._profile([term], points, cutoff, confidence)
+
+    def surface(
+        self, first: str, second: str, *, points: int = 25, confidence: float = 0.95
+    ) -> Profile:
+        """The likelihood over a grid of two coefficients, with the others refitted."""
+        critical_value(np.inf, confidence)
+        if first == second:
+            raise InputError(f"a surface needs two different coefficients; got {first!r} twice")
+        df, tail = self._profiler.df, np.log1p(-confidence)
+        # Twice the quantile of F with 2 and df degrees of freedom.
+        cutoff = -2 * tail if np.isinf(df) else df * np.expm1(-2 * tail / df)
+        return self._profile([first, second], points, float(cutoff), confidence)
+
+    def _profile(self, names: list[str], points: int, cutoff: float, confidence: float) -> Profile:
+        import pandas as pd
+
+        profiler = self._profiler
+        positions = [profiler.position(name) for name in names]
+        spans = [profiler.span(name, 1.35 * cutoff**0.5, points) for name in names]
+        grid = np.array([axis.ravel() for axis in np.meshgrid(*spans, indexing="ij")]).T
+        excess = np.array([profiler.excess(dict(zip(positions, at, strict=True))) for at in grid])
+        values = np.column_stack([grid, profiler.loglik - excess / 2, excess])
+        table = pd.DataFrame(values, columns=[*names, "loglik", "deviance"])
+        estimate = pd.Series(profiler.estimates.each().estimate[positions], names)
+        return Profile(table, estimate, cutoff, settings={"confidence": confidence})

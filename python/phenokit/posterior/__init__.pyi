@@ -1,0 +1,2 @@
+from .draws import Posterior as Posterior
+from .sampling import Sampling as Sampling

@@ -1,1 +1,0 @@
-"""Additive models, whose smooths can borrow strength along a phylogeny."""

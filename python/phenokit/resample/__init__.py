@@ -1,0 +1,5 @@
+"""Permutations and simulations: the draws, and P and Z from them."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,13 @@
+from .draws import Effect as Effect
+from .draws import Permutations as Permutations
+from .draws import as_permutations as as_permutations
+from .draws import check_confidence as check_confidence
+from .draws import describe_permutations as describe_permutations
+from .draws import effect_sizes as effect_sizes
+from .draws import p_values as p_values
+from .draws import pair_index as pair_index
+from .draws import pairwise_table as pairwise_table
+from .draws import resampled as resampled
+from .draws import two_sample_z as two_sample_z
+from .plot import plot_nulls as plot_nulls
+from .significance import NullTest as NullTest

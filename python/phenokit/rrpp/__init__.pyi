@@ -1,0 +1,16 @@
+from .anova import Anova as Anova
+from .anova import anova_table as anova_table
+from .anova import f_p_values as f_p_values
+from .comparison import common_components as common_components
+from .comparison import criteria as criteria
+from .comparison import likelihood_ratios as likelihood_ratios
+from .comparison import nested_tests as nested_tests
+from .fit import LinearModel as LinearModel
+from .fit import design_faults as design_faults
+from .hypotheses import Hypothesis as Hypothesis
+from .plot import plot_criterion as plot_criterion
+from .problem import Problem as Problem
+from .solution import Solution as Solution
+from .solution import sum_of_squares as sum_of_squares
+from .studentised import describe_test as describe_test
+from .studentised import is_classical as is_classical

@@ -1,0 +1,15 @@
+from .console import printable as printable
+from .memory import check_memory as check_memory
+from .memory import check_pairs as check_pairs
+from .paths import DEVICE as DEVICE
+from .paths import FORBIDDEN_CHARACTER as FORBIDDEN_CHARACTER
+from .paths import PathLike as PathLike
+from .paths import as_path as as_path
+from .paths import atomic_write as atomic_write
+from .paths import check_writable as check_writable
+from .paths import despite_locks as despite_locks
+from .paths import identity as identity
+from .paths import is_protected as is_protected
+from .paths import is_stream as is_stream
+from .pieces import distribute as distribute
+from .progress import Job as Job

@@ -1,0 +1,289 @@
+"""Figures of shapes, and of the differences between them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit.data import Floats, as_floats, split_ids
+from phenokit.errors import InputError, check_choice
+from phenokit.plot import (
+    MAIN,
+    MUTED,
+    Layer,
+    Lines,
+    Points,
+    Scale,
+    Scene,
+    Surface,
+    Text,
+    color_groups,
+    variable_name,
+)
+from phenokit.shape.alignment import Alignment
+from phenokit.shape.links import drawn_links
+from phenokit.shape.plot_layers import as_links, difference_layers, dot_size, wireframe
+from phenokit.shape.spline import one_shape, warp
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+INK, BONE = "#222222", "#DDD8CE"
+MAX_CELLS = 200
+
+
+def plot_shapes(
+    x: Any,
+    ax: Axes | None = None,
+    *,
+    color: Any = None,
+    links: Any = None,
+    labels: Any = False,
+    mesh: Any = None,
+    interactive: bool = False,
+) -> Any:
+    """Draw all specimens with their mean, or one shape. Missing landmarks are left out.
+
+    Parameters
+    ----------
+    x : Alignment, Landmarks or array_like
+        Of shape `(specimens, landmarks, dimensions)` or `(landmarks, dimensions)`.
+    ax : matplotlib axes, optional
+    color : one value a specimen, or the name of a colour, optional
+        Groups or numbers, matched by id.
+    links : array_like of shape (n_links, 2), optional
+        The landmarks to join. By default, the links and curves that `x` carries.
+    labels : bool or one text a landmark
+        True writes the landmarks' names, or else their positions.
+    mesh : Mesh, optional
+        A surface to draw beneath, in the coordinates of `x`.
+    interactive : bool
+        Return a plotly figure instead of matplotlib axes.
+    """
+    values, ids = split_ids(x, "x")
+    coords = as_floats(values, "x")
+    coords = coords[np.newaxis] if coords.ndim == 2 else coords
+    if coords.ndim != 3 or coords.shape[2] not in (2, 3) or not np.isfinite(coords).any():
+        raise InputError(
+            f"x must hold landmarks in 2 or 3 dimensions; got shape {np.shape(values)}"
+        )
+    n, landmarks, _ = coords.shape
+    links = as_links(drawn_links(x) if links is None else links, landmarks)
+    present: Any = np.isfinite(coords).all(axis=2)
+    mean = np.ma.masked_invalid(coords).mean(axis=0).filled(np.nan)
+    layers: list[Layer] = [] if mesh is None else [_surface(mesh, coords.shape[2])]
+    groups = color_groups(MUTED if color is None and n > 1 else color, ids, n)
+    for group in groups if n > 1 else ():
+        rows, points = np.nonzero(present[group.rows])
+        paint, specimens = group.color, group.rows[rows]
+        if isinstance(paint, Scale):
+            paint = replace(paint, values=paint.values[rows])
+        names = specimens.tolist() if ids is None else [ids[row] for row in specimens]
+        size = 0.55 * dot_size(landmarks)
+        layers.append(Points(coords[specimens, points], paint, size, 0.6, "o", group.label, names))
+    own = groups[0].color
+    layers += wireframe(mean, links, own if n == 1 and isinstance(own, str) else INK)
+    if labels is not False and labels is not None:
+        words = (getattr(x, "labels", None) or range(landmarks)) if labels is True else list(labels)
+        if len(words) != landmarks:
+            raise InputError(f"labels has {len(words)} entries for {landmarks} landmarks")
+        seen = np.flatnonzero(present.any(axis=0))
+        layers.append(Text(mean[seen], [words[point] for point in seen]))
+    return Scene(layers, legend_title=variable_name(color)).draw(ax, interactive)
+
+
+def plot_difference(
+    reference: Any,
+    target: Any,
+    ax: Axes | None = None,
+    *,
+    kind: str | None = None,
+    magnify: float = 1,
+    links: Any = None,
+    outline: Any = None,
+    mesh: Any = None,
+    template: Any = None,
+    signed: bool = False,
+    cells: int = 20,
+    plane: str = "xy",
+    names: tuple[str, str] = ("Reference", "Target"),
+    interactive: bool = False,
+) -> Any:
+    """Draw the change from one shape to another.
+
+    Parameters
+    ----------
+    reference, target : array_like of shape (n_landmarks, 2 or 3)
+        Two shapes of one superimposition. An `Alignment` stands for its mean.
+    ax : matplotlib axes, optional
+    kind : {"grid", "vectors", "wireframe", "mesh"}, optional
+        By default a deformation grid in 2D, and in 3D the mesh if there is one, or else vectors.
+    magnify : float
+        Multiply the difference by this.
+    links : array_like of shape (n_links, 2), optional
+        The landmarks to join. By default, the links and curves that `reference` carries.
+    outline : array_like of shape (n_points, 2 or 3), or a list of them, optional
+        Lines to carry along by the thin-plate spline.
+    mesh : Mesh, optional
+        A surface to carry to the target, coloured by how far it moves before magnification.
+    template : array_like of shape (n_landmarks, 2 or 3), optional
+        The landmarks of the specimen that `outline` or `mesh` was taken from, in the same
+        coordinates as they. By default `reference`.
+    signed : bool
+        Colour the mesh by its movement outwards (red) or inwards (blue), instead of by distance.
+    cells : int
+        The number of cells along the grid's longer side.
+    plane : {"xy", "xz", "yz"}
+        The plane of a grid in 3D.
+    names : pair of str
+        What the legend calls the two wireframes.
+    interactive : bool
+        Return a plotly figure instead of matplotlib axes.
+    """
+    scene = difference_scene(
+        reference,
+        target,
+        kind=kind,
+        magnify=magnify,
+        links=links,
+        outline=outline,
+        mesh=mesh,
+        template=template,
+        signed=signed,
+        cells=cells,
+        plane=plane,
+        names=names,
+    )
+    return scene.draw(ax, interactive)
+
+
+def plot_differences(
+    reference: Any,
+    targets: Sequence[Any] | Floats,
+    titles: Sequence[str],
+    ax: Any = None,
+    *,
+    interactive: bool = False,
+    **style: Any,
+) -> Any:
+    """Draw `plot_difference` for several targets in a row, at one scale."""
+    style = {"names": (None, None)} | style
+    scenes = [difference_scene(reference, target, **style) for target in targets]
+    _share_scales(scenes)
+    if interactive:
+        from phenokit.plot import figure
+
+        return figure(scenes, titles)
+    from phenokit.plot import draw_beside
+
+    return draw_beside(scenes, titles, ax)
+
+
+def difference_scene(
+    reference: Any,
+    target: Any,
+    *,
+    kind: str | None = None,
+    magnify: float = 1,
+    links: Any = None,
+    outline: Any = None,
+    mesh: Any = None,
+    template: Any = None,
+    signed: bool = False,
+    cells: int = 20,
+    plane: str = "xy",
+    names: Any = (None, None),
+) -> Scene:
+    """The scene of `plot_difference`."""
+    start = _one_shape(reference, "reference")
+    end = _one_shape(target, "target", start)
+    links = as_links(drawn_links(reference) if links is None else links, len(start))
+    flat = start.shape[1] == 2
+    kind = kind or ("mesh" if mesh is not None else "grid" if flat else "vectors")
+    check_choice("kind", kind, ("grid", "vectors", "wireframe", "mesh"))
+    check_choice("plane", plane, ("xy",) if flat else ("xy", "xz", "yz"))
+    if (kind == "mesh") != (mesh is not None):
+        raise InputError("kind='mesh' and mesh= go together")
+    if not isinstance(magnify, Real) or not np.isfinite(magnify):
+        raise InputError(f"magnify must be a number; got {magnify!r}")
+    if not isinstance(cells, Integral) or not 1 <= cells <= MAX_CELLS:
+        raise InputError(f"cells must be a whole number from 1 to {MAX_CELLS}; got {cells!r}")
+    shown = start + magnify * (end - start)
+    source = start if template is None else _one_shape(template, "template", start)
+    if mesh is not None:
+        surface = _surface(mesh, start.shape[1])
+        before, after = _carried(surface.coords, source, start, end, "mesh")
+        scale = _displacement(before, after, surface.faces, signed)
+        return Scene([Surface(before + magnify * (after - before), surface.faces, scale)])
+    layers = difference_layers(start, shown, kind, links, cells, None, plane, names)
+    if outline is not None:
+        paths = outline if np.ndim(outline[0]) == 2 else [outline]
+        paths = [as_floats(path, "outline") for path in paths]
+        before, after = _carried(np.concatenate(paths), source, start, shown, "outline")
+        breaks = np.cumsum([len(path) for path in paths])[:-1]
+        if kind != "grid":
+            layers += [Lines(path[np.newaxis], MUTED) for path in np.split(before, breaks)]
+        if kind != "vectors":
+            layers += [Lines(path[np.newaxis], MAIN, 1.3) for path in np.split(after, breaks)]
+    return Scene(layers)
+
+
+def _one_shape(x: Any, name: str, like: Floats | None = None) -> Floats:
+    if like is not None and getattr(x, "shape", None) == (like.size,):
+        x = np.asarray(x).reshape(like.shape)
+    shape = one_shape(x.mean if isinstance(x, Alignment) else x, name)
+    if like is not None and shape.shape != like.shape:
+        raise InputError(f"{name} has shape {shape.shape}, but the reference has {like.shape}")
+    return shape
+
+
+def _surface(mesh: Any, dimensions: int) -> Surface:
+    if dimensions != 3 or not hasattr(mesh, "faces") or not len(mesh.faces):
+        raise InputError("mesh must be a mesh with faces, from read_mesh, and the landmarks 3D")
+    return Surface(as_floats(mesh.vertices, "mesh"), np.asarray(mesh.faces), BONE)
+
+
+def _carried(
+    points: Floats, source: Floats, reference: Floats, target: Floats, name: str
+) -> tuple[Floats, Floats]:
+    """Points that lie among the landmarks `source`, as they lie among each of two other shapes."""
+    if points.shape[1:] != source.shape[1:]:
+        raise InputError(f"{name} must be (points, {source.shape[1]}); got shape {points.shape}")
+    extents = [np.linalg.norm(np.ptp(cloud, axis=0)) for cloud in (points, source)]
+    gap = np.linalg.norm(points.mean(axis=0) - source.mean(axis=0))
+    if gap > max(extents) or max(extents) > 10 * min(extents):
+        raise InputError(
+            f"the {name} is far from the landmarks in place or in size; pass the landmarks that "
+            "were digitised on it as template="
+        )
+    return warp(points, source, reference), warp(points, source, target)
+
+
+def _displacement(before: Floats, after: Floats, faces: Any, signed: bool) -> Scale:
+    if not signed:
+        return Scale(np.linalg.norm(after - before, axis=1), "Displacement")
+    corners = (before - before.mean(axis=0))[faces]
+    areas = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+    normals = np.zeros_like(before)
+    np.add.at(normals, faces, areas[:, np.newaxis])
+    normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), np.finfo(float).tiny)
+    # Faces that are wound inside out enclose a negative volume.
+    outward = -1 if np.sum(areas * corners[:, 0]) < 0 else 1
+    return Scale(outward * np.sum((after - before) * normals, axis=1), "Outward displacement", True)
+
+
+def _share_scales(scenes: list[Scene]) -> None:
+    """Give the meshes of several panels the same colours for the same displacements."""
+    meshes = [
+        (scene, layer, layer.color)
+        for scene in scenes
+        if isinstance(layer := scene.layers[0], Surface) and isinstance(layer.color, Scale)
+    ]
+    ends = [end for _, _, scale in meshes for end in scale.limits]
+    for scene, layer, scale in meshes:
+        scene.layers[0] = replace(layer, color=replace(scale, reach=(min(ends), max(ends))))

@@ -1,0 +1,5 @@
+"""The covariance among levels or rows: trees, known matrices and their whitening."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

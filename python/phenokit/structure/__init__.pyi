@@ -1,0 +1,13 @@
+from .individuals import Individuals as Individuals
+from .known import Known as Known
+from .known import Precision as Precision
+from .known import by_grouping as by_grouping
+from .known import known_covariance as known_covariance
+from .tips import TipCovariance as TipCovariance
+from .tips import one_row_a_tip as one_row_a_tip
+from .transforms import fit_transform as fit_transform
+from .whitening import IDENTITY as IDENTITY
+from .whitening import Covariance as Covariance
+from .whitening import Weights as Weights
+from .whitening import Whitening as Whitening
+from .whitening import with_shared_part as with_shared_part

@@ -1,0 +1,97 @@
+"""A tree's covariance among the rows of some data, without the matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Floats, Indices
+from phenokit.errors import InputError, listing
+from phenokit.structure.whitening import Covariance, Whitening
+from phenokit.tree import (
+    MAX_DENSE_TIPS,
+    Transform,
+    Tree,
+    as_transform,
+    check_tree,
+    describe_transform,
+)
+
+
+def one_row_a_tip(tree: Tree, ids: Sequence[Any] | None) -> Indices:
+    """The position among the tips of each id, where ids and tips must be the same."""
+    tips = check_tree(tree).tip_of(ids)
+    if len(tips) > len(tree):
+        repeated = [tree.tips[tip] for tip in np.flatnonzero(np.bincount(tips) > 1)]
+        raise InputError(
+            f"species are repeated (duplicates) in the data: {listing(repeated)}; give one row a "
+            "species, such as its mean, or use lm(..., tree=, subjects=)"
+        )
+    return tips
+
+
+@dataclass(frozen=True, eq=False)
+class TipCovariance(Whitening):
+    """The covariance when row `i` is node `nodes[i]`, with its spread times `scales[i]`."""
+
+    tree: Tree
+    """As it was before the transform."""
+    tips: Indices
+    """Each row's species."""
+    parents: Indices
+    lengths: Floats
+    nodes: Indices
+    scales: Floats
+    transform: Transform | None = None
+    keeps_cells = False
+
+    @classmethod
+    def of(cls, tree: Tree, tips: Indices, transform: Any = None) -> TipCovariance:
+        """That of rows which are these tips, once each."""
+        transform = as_transform(transform)
+        lengths, scales = tree.transformed_lengths(transform)
+        tree.check_invertible(lengths)
+        nodes = tree.tip_nodes[tips]
+        return TipCovariance(tree, tips, tree.parents, lengths, nodes, scales[tips], transform)
+
+    def under(self, transform: Transform | None) -> TipCovariance:
+        """That of the same rows under another transform."""
+        return self.of(self.tree, self.tips, transform)
+
+    @property
+    def estimated(self) -> bool:  # type: ignore[override]
+        return self.transform is not None and self.transform.estimated
+
+    @property
+    def method(self) -> str:  # type: ignore[override]
+        return f"phylogenetic least squares ({describe_transform(self.transform)})"
+
+    @property
+    def core(self) -> _core.TreeCovariance:
+        return _core.TreeCovariance((self.parents, self.lengths), self.nodes, self.scales)
+
+    def apply(self, x: Floats) -> Floats:
+        return self.core.whiten(x)
+
+    def symmetric(self, x: Floats) -> Floats:
+        return self.core.whiten_symmetric(x)
+
+    def matrix(self) -> Floats:
+        n = len(self.nodes)
+        if n > MAX_DENSE_TIPS:
+            raise InputError(
+                f"this needs the covariance as a matrix, for up to {MAX_DENSE_TIPS:,} rows and not "
+                f"{n:,}; leave out like_r=True or root='cholesky'"
+            )
+        return self.core.matrix()
+
+    def like_r(self) -> Whitening:
+        return Covariance(self.matrix(), np.arange(len(self.nodes)), triangular=True)
+
+    @property
+    def log_det(self) -> float:
+        return self.core.log_determinant()
