@@ -25,13 +25,13 @@ CROWDED = 0.6
 
 def _pairs(estimation: Estimation, part: Part, order: Indices) -> Indices | None:
     """Pairs of positions in `order` that are neighbours, within the levels of its factors."""
-    term, variables = part.smooth.draft.term, estimation.variables
+    term, variables = part.smooth.spec.term, estimation.variables
     axes, groups, kept = [], np.zeros(len(order)), np.arange(len(order))
-    for wanted, margin in zip(term.margins, part.smooth.draft.margins, strict=True):
-        if not wanted.discrete:
-            axes += [numbers(variables, label)[order] for label in wanted.labels]
+    for margin_spec, margin in zip(term.margins, part.smooth.spec.margins, strict=True):
+        if not margin_spec.discrete:
+            axes += [numbers(variables, label)[order] for label in margin_spec.labels]
             continue
-        own = factor(variables, *wanted.labels)
+        own = factor(variables, *margin_spec.labels)
         if margin.size < margin.basis.width - 1 and all(
             isinstance(x, int | float) for x in own.levels
         ):
@@ -39,7 +39,7 @@ def _pairs(estimation: Estimation, part: Part, order: Indices) -> Indices | None
         else:
             groups = groups * len(own.levels) + own.codes[order]
     if term.by_factor:
-        wanted_level = part.copy + part.smooth.draft.baseline
+        wanted_level = part.copy + part.smooth.spec.baseline
         kept = np.flatnonzero(factor(variables, str(term.by)).codes[order] == wanted_level)
     if not axes or len(kept) <= NEIGHBOURS:
         return None

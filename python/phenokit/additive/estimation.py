@@ -119,18 +119,18 @@ def _spans_constant(columns: Columns) -> bool:
 def _divisors(layout: Layout, variables: Variables, given_only: bool) -> Floats:
     divisors, known = np.ones(len(layout.strengths.diagonal)), {}
     for part in layout.parts:
-        draft = part.smooth.draft
-        if part.penalties and (draft.term.given or not given_only):
-            if draft not in known:
-                known[draft] = draft.divisors(variables)
-            divisors[part.penalties[: len(known[draft])]] = known[draft]
+        spec = part.smooth.spec
+        if part.penalties and (spec.term.given or not given_only):
+            if spec not in known:
+                known[spec] = spec.divisors(variables)
+            divisors[part.penalties[: len(known[spec])]] = known[spec]
     return divisors
 
 
 def _given_lambdas(layout: Layout, variables: Variables) -> list[float]:
     given = np.full(len(layout.strengths.diagonal), np.nan)
     for part in layout.parts:
-        if values := part.smooth.draft.term.given:
+        if values := part.smooth.spec.term.given:
             if len(values) != len(part.penalties):
                 raise InputError(
                     f"{part.name} needs {len(part.penalties)} values of sp; got {len(values)}"

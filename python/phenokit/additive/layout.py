@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from phenokit.additive.margins import Groups
 from phenokit.additive.matrix import Block, Matrix, Strip
-from phenokit.additive.smooths import Draft, Smooth, finish
+from phenokit.additive.smooths import Smooth, SmoothSpec, construct_smooth
 from phenokit.additive.terms import Variables
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
@@ -119,21 +119,21 @@ class Layout:
 
 
 def _is_dense(smooth: Smooth) -> bool:
-    return smooth.storage == "dense" and not smooth.draft.by_levels
+    return smooth.storage == "dense" and not smooth.spec.by_levels
 
 
-def _forest_members(drafts: Sequence[Draft]) -> list[Draft]:
+def _forest_members(specs: Sequence[SmoothSpec]) -> list[SmoothSpec]:
     """The terms on the one factor that has the most coefficients."""
-    sharing: dict[tuple[object, ...], list[Draft]] = {}
-    for draft in drafts:
-        if (levels := draft.levels) and draft.size <= MAX_CHANNELS * levels.size:
-            wanted = draft.term.margins[draft.margins.index(levels)]
-            sharing.setdefault((wanted.labels, wanted.basis), []).append(draft)
+    sharing: dict[tuple[object, ...], list[SmoothSpec]] = {}
+    for spec in specs:
+        if (levels := spec.levels) and spec.size <= MAX_CHANNELS * levels.size:
+            margin_spec = spec.term.margins[spec.margins.index(levels)]
+            sharing.setdefault((margin_spec.labels, margin_spec.basis), []).append(spec)
     best = max(sharing.values(), key=lambda members: sum(x.size for x in members), default=[])
-    return best if sum(draft.size for draft in best) >= LEAST_FOREST else []
+    return best if sum(spec.size for spec in best) >= LEAST_FOREST else []
 
 
-def _forest(members: Sequence[Draft]) -> tuple[Indices, Floats, Indices]:
+def _forest(members: Sequence[SmoothSpec]) -> tuple[Indices, Floats, Indices]:
     """Each node's parent and stiffness, and the node of each level."""
     levels = members[0].levels if members else None
     if levels is None or not isinstance(tree := levels.penalty, Tree):
@@ -151,14 +151,16 @@ def _forest(members: Sequence[Draft]) -> tuple[Indices, Floats, Indices]:
 def _selecting(smooth: Smooth) -> Smooth:
     """With one more penalty, on whatever the others leave free."""
     flat = 1.0 * ~smooth.strengths.any(axis=0)
-    if smooth.storage == "forest" or smooth.draft.term.fixed or not flat.any():
+    if smooth.storage == "forest" or smooth.spec.term.fixed or not flat.any():
         return smooth
     strengths = np.vstack([smooth.strengths, flat])
     return replace(smooth, strengths=strengths, branch=0 * strengths)
 
 
-def _check_size(drafts: Sequence[Draft], members: Sequence[Draft], columns: Columns) -> None:
-    sizes = {x: x.size * len(x.names) for x in drafts if x not in members}
+def _check_size(
+    specs: Sequence[SmoothSpec], members: Sequence[SmoothSpec], columns: Columns
+) -> None:
+    sizes = {x: x.size * len(x.names) for x in specs if x not in members}
     free, in_forest = columns.width + sum(sizes.values()), sum(x.size for x in members)
     if free > MAX_FREE or free * in_forest > MAX_MIXED:
         raise InputError(
@@ -170,14 +172,20 @@ def _check_size(drafts: Sequence[Draft], members: Sequence[Draft], columns: Colu
 
 
 def lay_out(
-    columns: Columns, intercept: bool, drafts: Sequence[Draft], variables: Variables, select: bool
+    columns: Columns,
+    intercept: bool,
+    specs: Sequence[SmoothSpec],
+    variables: Variables,
+    select: bool,
 ) -> tuple[Layout, Matrix]:
     """The layout, and the matrix of the rows that it is fitted to."""
-    members = _forest_members(drafts)
+    members = _forest_members(specs)
     parents, stiffness, nodes = _forest(members)
-    _check_size(drafts, members, columns)
-    finished = [finish(draft, variables, columns.rows, draft in members) for draft in drafts]
-    smooths = tuple(_selecting(smooth) if select else smooth for smooth, _ in finished)
+    _check_size(specs, members, columns)
+    constructed = [
+        construct_smooth(spec, variables, columns.rows, spec in members) for spec in specs
+    ]
+    smooths = tuple(_selecting(smooth) if select else smooth for smooth, _ in constructed)
     parametric = np.zeros(columns.width, np.int64)
     parametric[[position for position, _ in columns.dense]] = np.arange(len(columns.dense))
     firsts, free, k = {}, len(columns.dense), 0
@@ -189,12 +197,12 @@ def lay_out(
         if smooth.storage == "forest":
             firsts[smooth], k = k, k + smooth.width
         else:
-            firsts[smooth], free = free, free + smooth.width * len(smooth.draft.names)
-    count = sum(len(smooth.strengths) * len(smooth.draft.names) for smooth in smooths)
+            firsts[smooth], free = free, free + smooth.width * len(smooth.spec.names)
+    count = sum(len(smooth.strengths) * len(smooth.spec.names) for smooth in smooths)
     diagonal, (ridge, branch) = np.zeros((count, free)), np.zeros((2, count, k))
     parts, constraints, done = [], [np.zeros((0, free + len(parents) * k))], 0
     for smooth in smooths:
-        for copy, name in enumerate(smooth.draft.names):
+        for copy, name in enumerate(smooth.spec.names):
             own = firsts[smooth] + copy * smooth.width + np.arange(smooth.width)
             rows = slice(done, done := done + len(smooth.strengths))
             if smooth.storage == "forest":
@@ -213,4 +221,4 @@ def lay_out(
         [x.mean() if intercept and position else 0.0 for position, x in columns.dense]
     )
     layout = Layout(smooths, centres, nodes, strengths, parametric, tuple(parts))
-    return layout, layout._assemble(columns, [block for _, block in finished])
+    return layout, layout._assemble(columns, [block for _, block in constructed])

@@ -13,7 +13,7 @@ from phenokit import _core, linalg
 from phenokit.additive.fields import Penalty, flat_directions, level_positions
 from phenokit.additive.labels import group_positions
 from phenokit.additive.matrix import Strip
-from phenokit.additive.terms import FULL, Variables, Wanted, factor, numbers
+from phenokit.additive.terms import FULL, MarginSpec, Variables, factor, numbers
 from phenokit.data import Floats, Indices, as_floats
 from phenokit.errors import InputError, listing
 from phenokit.tree import Tree
@@ -154,7 +154,7 @@ class Margin:
             penalty = _core.matmul(change.T, _core.matmul(self._matrix(), change))
         return replace(self, transform=transform, penalty=penalty)
 
-    def turned(self) -> Margin:
+    def diagonalised(self) -> Margin:
         """After the rotation that makes the penalty diagonal, with its null space last."""
         if not isinstance(self.penalty, Tree) and self.penalty.ndim == 1:
             return self
@@ -173,7 +173,9 @@ class Margin:
     def centred(self, variables: Variables) -> Margin:
         """Restricted to functions that sum to zero over the rows."""
         sums = self.values(variables).sum(axis=0)
-        along = np.linalg.norm(self.turned().values(variables).sum(axis=0)[self.size - self.null :])
+        along = np.linalg.norm(
+            self.diagonalised().values(variables).sum(axis=0)[self.size - self.null :]
+        )
         complement = linalg.qr(sums[:, None], complete=True)[0][:, 1:]
         lost = bool(along > 1e-8 * np.linalg.norm(sums))
         return replace(self.changed(complement), null=self.null - lost)
@@ -187,21 +189,21 @@ class Margin:
     def orthogonal(self, variables: Variables) -> Margin:
         """With a unit penalty on columns that are orthogonal to each other and to the null space,
         whose own columns start with the constant and have a mean square of 1."""
-        turned, rank = self.turned(), self.size - self.null
-        assert not isinstance(turned.penalty, Tree)
-        values = turned.values(variables)
+        rotated, rank = self.diagonalised(), self.size - self.null
+        assert not isinstance(rotated.penalty, Tree)
+        values = rotated.values(variables)
         flat = values[:, rank:]
         unit = np.linalg.inv(np.linalg.qr(flat, "r")) * len(flat) ** 0.5
         change = np.zeros((self.size, self.size))
         change[rank:, rank:] = unit
-        change[:rank, :rank] = np.diag(turned.penalty[:rank] ** -0.5)
+        change[:rank, :rank] = np.diag(rotated.penalty[:rank] ** -0.5)
         change[rank:, :rank] = (
             -unit @ (flat @ unit).T @ linalg.product(values, change[:, :rank]) / len(flat)
         )
         wiggly = linalg.product(values, change[:, :rank])
         squares, axes = _core.symmetric_eigen(linalg.product(wiggly.T, wiggly) / len(flat))
         change[:, :rank] = change[:, :rank] @ axes / squares[0] ** 0.5
-        return turned.changed(change, 1.0 * (np.arange(self.size) < rank))
+        return rotated.changed(change, 1.0 * (np.arange(self.size) < rank))
 
 
 def _points(variables: Variables, labels: tuple[str, ...]) -> Floats:
@@ -216,18 +218,18 @@ def _monomials(points: Floats, exponents: Indices) -> Floats:
     return columns.T
 
 
-def _size(wanted: Wanted, default: int, least: int, distinct: int, term: str) -> int:
-    size = distinct if wanted.size == FULL else int(wanted.size or default)
-    what = "levels in its penalty" if wanted.discrete else "distinct values"
-    variable = ", ".join(wanted.labels)
+def _size(spec: MarginSpec, default: int, least: int, distinct: int, term: str) -> int:
+    size = distinct if spec.size == FULL else int(spec.size or default)
+    what = "levels in its penalty" if spec.discrete else "distinct values"
+    variable = ", ".join(spec.labels)
     if size > distinct or distinct < least:
         remedy = f"set k={distinct} or less" if distinct >= least else "use it as an ordinary term"
         raise InputError(
             f"{term} has k={size}, but {variable} has only {distinct} {what}; {remedy}"
         )
     if size < least:
-        raise InputError(f'{term} has k={size}, but bs="{wanted.basis}" needs at least k={least}')
-    if size > MAX_KNOTS and not wanted.discrete:
+        raise InputError(f'{term} has k={size}, but bs="{spec.basis}" needs at least k={least}')
+    if size > MAX_KNOTS and not spec.discrete:
         raise InputError(f"{term} has k={size}; a spline has up to {MAX_KNOTS:,} functions")
     return size
 
@@ -274,8 +276,8 @@ def _cubic(label: str, knots: Floats, cyclic: bool) -> Margin:
     )
 
 
-def _spline(wanted: Wanted, x: Floats, default: int, given: Any, term: str) -> Margin:
-    (label,), distinct = wanted.labels, _distinct(x)
+def _spline(spec: MarginSpec, x: Floats, default: int, given: Any, term: str) -> Margin:
+    (label,), distinct = spec.labels, _distinct(x)
     knots = np.zeros(0) if given is None else np.sort(as_floats(given, "the knots").ravel())
     if given is not None and not (
         len(knots) > 1 and np.isfinite(knots).all() and np.diff(knots).all()
@@ -286,10 +288,10 @@ def _spline(wanted: Wanted, x: Floats, default: int, given: Any, term: str) -> M
             f"{label!r} runs from {distinct[0]:g} to {distinct[-1]:g}, beyond the ends given as "
             "its knots; widen them"
         )
-    if wanted.basis == "ps":
-        order, differences = (wanted.orders * 2 or (2, 2))[:2]
+    if spec.basis == "ps":
+        order, differences = (spec.orders * 2 or (2, 2))[:2]
         default = len(knots) - order - 2 if len(knots) > 2 else default
-        k = _size(wanted, default, max(order + 2, differences + 1), len(distinct), term)
+        k = _size(spec, default, max(order + 2, differences + 1), len(distinct), term)
         if len(knots) <= 2:
             low, high = knots if len(knots) else distinct[[0, -1]]
             step = 1.002 * (high - low) / (k - order - 1)
@@ -300,19 +302,19 @@ def _spline(wanted: Wanted, x: Floats, default: int, given: Any, term: str) -> M
             )
         steps = np.diff(np.eye(k), differences, axis=0)
         return Margin(Splines(label, knots, order + 1), None, steps.T @ steps, differences)
-    if wanted.orders not in ((), (2,)):
+    if spec.orders not in ((), (2,)):
         raise InputError(f'{term} penalises second derivatives; for another m, use bs="tp" or "ps"')
-    cyclic = wanted.basis == "cc"
+    cyclic = spec.basis == "cc"
     distinct = np.union1d(distinct, knots) if len(knots) == 2 else distinct
-    k = _size(wanted, len(knots) if len(knots) > 2 else default, 3 + cyclic, len(distinct), term)
+    k = _size(spec, len(knots) if len(knots) > 2 else default, 3 + cyclic, len(distinct), term)
     if len(knots) > 2 and len(knots) != k:
         raise InputError(f"{term} with k={k} needs 2 or {k} knots; got {len(knots)}")
     return _cubic(label, knots if len(knots) > 2 else _quantiles(distinct, k), cyclic)
 
 
-def _thin_plate(wanted: Wanted, variables: Variables, default: int | None, term: str) -> Margin:
-    points, d = _points(variables, wanted.labels), len(wanted.labels)
-    order = wanted.orders[0] if wanted.orders and wanted.orders[0] else (d + 1) // 2 + 1
+def _thin_plate(spec: MarginSpec, variables: Variables, default: int | None, term: str) -> Margin:
+    points, d = _points(variables, spec.labels), len(spec.labels)
+    order = spec.orders[0] if spec.orders and spec.orders[0] else (d + 1) // 2 + 1
     if 2 * order <= d:
         raise InputError(f"{term} has {d} variables, so it needs m={d // 2 + 1} or more")
     null, power = comb(order + d - 1, d), 2 * order - d
@@ -321,7 +323,7 @@ def _thin_plate(wanted: Wanted, variables: Variables, default: int | None, term:
     else:
         knots = points[np.lexsort(points.T)]
         knots = knots[np.append(True, np.diff(knots, axis=0).any(axis=1))]
-    k = _size(wanted, default or null + (8, 27, 100)[min(d, 3) - 1], null + 1, len(knots), term)
+    k = _size(spec, default or null + (8, 27, 100)[min(d, 3) - 1], null + 1, len(knots), term)
     if len(knots) > MAX_KNOTS:
         evenly = np.linspace(0, len(knots) - 1, MAX_KNOTS).round().astype(int)
         sample = np.random.default_rng(0).choice(len(knots), MAX_KNOTS, replace=False)
@@ -342,12 +344,12 @@ def _thin_plate(wanted: Wanted, variables: Variables, default: int | None, term:
     penalty = np.zeros((k, k))
     penalty[:-null, :-null] = linalg.product(free.T * values, free)
     weights = linalg.product(vectors, free)
-    basis = ThinPlate(wanted.labels, centre, unit, knots, power, weights, exponents, sizes)
+    basis = ThinPlate(spec.labels, centre, unit, knots, power, weights, exponents, sizes)
     return Margin(basis, None, penalty / np.trace(penalty), null)
 
 
 def _field(
-    wanted: Wanted, basis: Field, variables: Variables, default: int | None, term: str
+    spec: MarginSpec, basis: Field, variables: Variables, default: int | None, term: str
 ) -> Margin:
     source = basis.source
     counts = np.bincount(basis.strip(variables).starts, minlength=basis.width)
@@ -365,7 +367,7 @@ def _field(
                 "levels, so they cannot be predicted; link them, or leave them out"
             )
     whole = min(max(default or basis.width, margin.null + 1), basis.width)
-    if (k := _size(wanted, whole, margin.null + 1, basis.width, term)) == basis.width:
+    if (k := _size(spec, whole, margin.null + 1, basis.width, term)) == basis.width:
         return margin
     roots = np.sqrt(np.maximum(counts, 1))
     strengths, axes = _core.symmetric_eigen(margin._matrix() / roots / roots[:, None])
@@ -374,17 +376,17 @@ def _field(
 
 
 def make_margin(
-    wanted: Wanted, variables: Variables, given: Any, tensor: bool, term: str
+    spec: MarginSpec, variables: Variables, given: Any, tensor: bool, term: str
 ) -> Margin:
     """`given` is the variable's penalty or its knots, if it has any."""
-    default = 5 ** len(wanted.labels) if tensor else None
-    if wanted.basis == "re":
-        groups = Groups(wanted.labels, factor(variables, *wanted.labels).labels)
+    default = 5 ** len(spec.labels) if tensor else None
+    if spec.basis == "re":
+        groups = Groups(spec.labels, factor(variables, *spec.labels).labels)
         if len(groups.levels) < 2:
             raise InputError(f"{term} has only one group, {listing(groups.levels)}; remove it")
         return Margin(groups, None, np.ones(groups.width))
-    if wanted.basis == "mrf":
-        return _field(wanted, Field(wanted.labels[0], given), variables, default, term)
-    if wanted.basis == "tp":
-        return _thin_plate(wanted, variables, default, term)
-    return _spline(wanted, numbers(variables, wanted.labels[0]), default or 10, given, term)
+    if spec.basis == "mrf":
+        return _field(spec, Field(spec.labels[0], given), variables, default, term)
+    if spec.basis == "tp":
+        return _thin_plate(spec, variables, default, term)
+    return _spline(spec, numbers(variables, spec.labels[0]), default or 10, given, term)

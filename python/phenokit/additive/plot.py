@@ -59,18 +59,18 @@ class _Axis:
 
 def _axes_of(estimation: Estimation, part: Part) -> list[_Axis]:
     """Those that are continuous come first."""
-    draft = part.smooth.draft
-    count = sum(len(x.labels) for x in draft.term.margins if not x.discrete)
+    spec = part.smooth.spec
+    count = sum(len(x.labels) for x in spec.term.margins if not x.discrete)
     found = [
         _Axis(
             estimation,
             label,
             margin.basis if isinstance(margin.basis, Field) else None,
-            wanted.discrete,
+            margin_spec.discrete,
             CURVE_POINTS if count == 1 else SURFACE_POINTS,
         )
-        for wanted, margin in zip(draft.term.margins, draft.margins, strict=True)
-        for label in wanted.labels
+        for margin_spec, margin in zip(spec.term.margins, spec.margins, strict=True)
+        for label in margin_spec.labels
     ]
     return sorted(found, key=lambda axis: not axis.continuous)
 
@@ -79,25 +79,25 @@ def _evaluate(
     estimation: Estimation, part: Part, given: dict[str, Any], unconditional: bool
 ) -> Linear:
     """With its slopes and a numeric `by` at 1."""
-    draft, rows = part.smooth.draft, len(next(iter(given.values())))
-    given = {label: np.ones(rows) for label in draft.term.multipliers} | given
-    if draft.by_levels:
-        level = factor(estimation.variables, str(draft.term.by)).levels[part.copy + draft.baseline]
-        given[levels_of(str(draft.term.by))] = Factor(np.zeros(rows, np.int64), (level,))
+    spec, rows = part.smooth.spec, len(next(iter(given.values())))
+    given = {label: np.ones(rows) for label in spec.term.multipliers} | given
+    if spec.by_levels:
+        level = factor(estimation.variables, str(spec.term.by)).levels[part.copy + spec.baseline]
+        given[levels_of(str(spec.term.by))] = Factor(np.zeros(rows, np.int64), (level,))
     return Evaluated.varying(estimation, given, rows).contribution(part, unconditional)
 
 
 def _own_rows(estimation: Estimation, part: Part) -> Any:
-    draft, used = part.smooth.draft, estimation.problem.responses.used
-    if not draft.by_levels:
+    spec, used = part.smooth.spec, estimation.problem.responses.used
+    if not spec.by_levels:
         return used
     return used & (
-        factor(estimation.variables, str(draft.term.by)).codes == part.copy + draft.baseline
+        factor(estimation.variables, str(spec.term.by)).codes == part.copy + spec.baseline
     )
 
 
 def _partial_residuals(estimation: Estimation, part: Part) -> Floats:
-    if part.smooth.draft.term.multipliers:
+    if part.smooth.spec.term.multipliers:
         raise InputError(f"{part.name} is multiplied by a variable, so it has no partial residuals")
     solution, own = estimation.solution, np.zeros(estimation.layout.width)
     own[part.columns] = solution.coefficients[part.columns]
@@ -237,7 +237,7 @@ def plot_smooth(
             given, seen = first.at(np.arange(len(first.places))), np.isin(first.places, first.seen)
             names = tuple(map(id_text, first.levels or ()))
         linear = _evaluate(estimation, part, given, unconditional)
-        _levels(ax, names, linear, confidence, seen, part.smooth.draft.term.kind == "re")
+        _levels(ax, names, linear, confidence, seen, part.smooth.spec.term.kind == "re")
         ax.set_xlabel(literal(", ".join(labels)))
     elif not others:
         linear = _evaluate(estimation, part, first.at(np.arange(len(first.places))), unconditional)
@@ -262,7 +262,7 @@ def plot_smooth(
         ax.set_title(literal(", ".join(notes)), size="medium")
     surface = first.continuous and others and others[0].continuous
     if estimation.freedoms[number, 0] < NO_EFFECT and not (
-        surface or part.smooth.draft.term.multipliers
+        surface or part.smooth.spec.term.multipliers
     ):
         # On a scale of its own, what is left of the smooth would look like an effect.
         reach = float(np.median(np.abs(_partial_residuals(estimation, part)[rows])))

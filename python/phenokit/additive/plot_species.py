@@ -24,12 +24,12 @@ def _defaults(
     predictor: AdditivePredictor, x: str | None, by: str | None
 ) -> tuple[str, str, Field | None]:
     """The time, the species, and the species' penalty if they have one."""
-    drafts = [smooth.draft for smooth in predictor.estimation.layout.smooths]
-    roles = [(x.term.column(label), discrete) for x in drafts for label, discrete in x.term.roles]
+    specs = [smooth.spec for smooth in predictor.estimation.layout.smooths]
+    roles = [(x.term.column(label), discrete) for x in specs for label, discrete in x.term.roles]
     fields = {
-        draft.term.column(margin.basis.label): margin.basis
-        for draft in drafts
-        for margin in draft.margins
+        spec.term.column(margin.basis.label): margin.basis
+        for spec in specs
+        for margin in spec.margins
         if isinstance(margin.basis, Field)
     }
     data = predictor.frame.data

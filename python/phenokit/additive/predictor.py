@@ -41,7 +41,7 @@ class Evaluated:
     def of(cls, estimation: Estimation, data: Dataset) -> Evaluated:
         design, layout = estimation.model.frame.design, estimation.layout
         columns = Columns.of(design, design.offset(data), design.variables_of(data), len(data))
-        terms = [smooth.draft.term for smooth in layout.smooths]
+        terms = [smooth.spec.term for smooth in layout.smooths]
         variables = smooth_variables(terms, data, design.learnt)
         return cls(estimation, columns, variables, layout.matrix(columns, variables))
 
@@ -152,7 +152,7 @@ class SmoothGrid(TiedGrid):
     ) -> None:
         self.estimation, data = predictor.estimation, predictor.frame.data
         penalties = {
-            smooth.draft.term.column(margin.basis.label): margin.basis.source
+            smooth.spec.term.column(margin.basis.label): margin.basis.source
             for smooth in self.estimation.layout.smooths
             for margin in smooth.margins
             if isinstance(margin.basis, Field) and isinstance(margin.basis.source, Penalty)
@@ -195,7 +195,7 @@ class AdditivePredictor(Predictor):
     def designs(self) -> list[Design]:
         """The parametric design, and one that tells a grid which smoothed columns are factors."""
         design, estimation = self.frame.design, self.estimation
-        terms = [smooth.draft.term for smooth in estimation.layout.smooths]
+        terms = [smooth.spec.term for smooth in estimation.layout.smooths]
         numeric = {label for term in terms for label, discrete in term.roles if not discrete}
         nodes: dict[str, Any] = {}
         factors: dict[str, Factor | Floats] = {}

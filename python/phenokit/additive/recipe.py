@@ -14,7 +14,7 @@ from phenokit.additive.estimation import Estimation
 from phenokit.additive.fields import Penalty
 from phenokit.additive.labels import check_numbers
 from phenokit.additive.layout import lay_out
-from phenokit.additive.smooths import Draft
+from phenokit.additive.smooths import SmoothSpec
 from phenokit.additive.terms import (
     FULL,
     SmoothTerm,
@@ -60,16 +60,16 @@ class Recipe:
         _check_used("knots", self.knots, terms, ("cr", "cc", "ps"))
         variables = smooth_variables(terms, rows, design.learnt)
         _check_coefficients(terms, variables, design.rows)
-        drafts = []
+        specs = []
         for term in terms:
             _check_factors(term, terms, evaluate)
             ordered = term.by_factor and getattr(
                 evaluate(term.nodes[str(term.by)]), "ordered", False
             )
-            drafts.append(Draft.of(term, variables, self.penalties, self.knots, ordered))
-        _check_repeated(drafts, model)
+            specs.append(SmoothSpec.of(term, variables, self.penalties, self.knots, ordered))
+        _check_repeated(specs, model)
         columns = model.likelihood.columns[MEAN]
-        layout, matrix = lay_out(columns, design.intercept, drafts, variables, self.select)
+        layout, matrix = lay_out(columns, design.intercept, specs, variables, self.select)
         counts = Counter(part.name for part in layout.parts)
         if repeated := [name for name, count in counts.items() if count > 1]:
             raise InputError(
@@ -124,14 +124,14 @@ def _check_factors(term: SmoothTerm, terms: Sequence[SmoothTerm], evaluate: Eval
                 )
 
 
-def _check_repeated(drafts: Sequence[Draft], model: Model) -> None:
+def _check_repeated(specs: Sequence[SmoothSpec], model: Model) -> None:
     """A Gaussian's noise is already a random effect of each row."""
     rows = model.likelihood.rows
     if model.family.name in ("gaussian", "lognormal") and len(model.likelihood.responses.size) == 1:
-        for draft in drafts:
-            if draft.term.kind == "re" and not draft.term.multipliers and draft.size > rows:
+        for spec in specs:
+            if spec.term.kind == "re" and not spec.term.multipliers and spec.size > rows:
                 raise InputError(
-                    f"{draft.term.name} has a level for each row, so it cannot be told from the "
+                    f"{spec.term.name} has a level for each row, so it cannot be told from the "
                     "noise; remove it"
                 )
 

@@ -150,7 +150,7 @@ def smooth_tests(estimation: Estimation) -> list[Test]:
     """The statistic is F where the scale is estimated, and otherwise χ²."""
     parts, tests = estimation.layout.parts, []
     for part, (edf, rank) in zip(parts, estimation.freedoms, strict=True):
-        random = [x for x in parts if x.smooth.draft.term.kind == "re" and x is not part]
+        random = [x for x in parts if x.smooth.spec.term.kind == "re" and x is not part]
         others = len(_visible(estimation)) - sum(len(x.columns) for x in random)
         if len(part.flat):
             test = _partly_penalised(estimation, part, rank)

@@ -1,4 +1,4 @@
-"""A smooth as a product of margins, turned so that all its penalties are diagonal."""
+"""A smooth as a product of margins, rotated so that all its penalties are diagonal."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ Storage = Literal["dense", "sparse", "forest"]
 
 
 @dataclass(frozen=True, eq=False)
-class Draft:
+class SmoothSpec:
     """A term's margins, in the parameters that define its penalties."""
 
     term: SmoothTerm
@@ -45,25 +45,25 @@ class Draft:
         fields: Mapping[str, Any],
         knots: Mapping[str, Any],
         ordered: bool,
-    ) -> Draft:
+    ) -> SmoothSpec:
         margins, tensor = [], term.kind in ("te", "ti")
-        for wanted in term.margins:
-            label, source = wanted.labels[0], fields if wanted.discrete else knots
+        for margin_spec in term.margins:
+            label, source = margin_spec.labels[0], fields if margin_spec.discrete else knots
             given = source.get(label, source.get(term.column(label)))
-            if wanted.basis == "mrf" and given is None:
+            if margin_spec.basis == "mrf" and given is None:
                 raise InputError(
                     f'{term.name} needs a penalty, as in penalties={{"{label}": tree}} '
                     f'or {{"{label}": pk.random_walk(levels)}}'
                 )
-            margin = make_margin(wanted, variables, given, tensor, term.name)
+            margin = make_margin(margin_spec, variables, given, tensor, term.name)
             if term.kind == "ti" and not _can_be_forest(margin):
                 margin = margin.centred(variables)
-            if tensor and wanted.basis in ("tp", "ps") and len(wanted.labels) == 1:
+            if tensor and margin_spec.basis in ("tp", "ps") and len(margin_spec.labels) == 1:
                 margin = margin.by_values(label, numbers(variables, label))
-            if term.kind == "fs" and not wanted.discrete:
+            if term.kind == "fs" and not margin_spec.discrete:
                 margin = margin.orthogonal(variables)
             margins.append(margin)
-        if term.fixed and any(wanted.discrete for wanted in term.margins):
+        if term.fixed and any(margin_spec.discrete for margin_spec in term.margins):
             raise InputError(f"{term.name} needs its penalty; without one, use an ordinary factor")
         levels = factor(variables, str(term.by)).labels if term.by_factor else ()
         return cls(term, tuple(margins), levels, ordered and len(levels) > 1)
@@ -86,7 +86,7 @@ class Draft:
 
     @property
     def sums_to_zero(self) -> bool:
-        random = any(wanted.basis == "re" for wanted in self.term.margins)
+        random = any(margin_spec.basis == "re" for margin_spec in self.term.margins)
         return self.term.kind in ("s", "te") and not (random or self.term.multipliers)
 
     def divisors(self, variables: Variables) -> list[float]:
@@ -119,15 +119,15 @@ class Centring:
     def __call__(self, columns: Floats) -> Floats:
         if len(columns) > columns.shape[1] <= NARROW:
             return _core.matmul(columns, self(np.eye(columns.shape[1])))
-        turned = columns[:, self.flat] @ self.rotation
-        return np.hstack([columns[:, self.penalised] - turned[:, :1] * self.shift, turned[:, 1:]])
+        rotated = columns[:, self.flat] @ self.rotation
+        return np.hstack([columns[:, self.penalised] - rotated[:, :1] * self.shift, rotated[:, 1:]])
 
 
 @dataclass(frozen=True, eq=False)
 class Smooth:
     """In a forest the last margin is the levels, and the strengths are those of one level."""
 
-    draft: Draft
+    spec: SmoothSpec
     storage: Storage
     margins: tuple[Margin, ...]
     strengths: Floats
@@ -162,16 +162,16 @@ class Smooth:
             raw *= width
         return Block(strips, raw, None)
 
-    def _finished(self, raw: Block, variables: Variables) -> Block:
-        draft, strips, width, transform = self.draft, raw.strips, raw.raw, self.transform
+    def _with_by(self, raw: Block, variables: Variables) -> Block:
+        spec, strips, width, transform = self.spec, raw.strips, raw.raw, self.transform
         if self.storage == "dense" and self.centring:
             strips, width = [Strip.dense(self.centring(strips[0].values))], self.width
-        factors = [numbers(variables, label) for label in draft.term.multipliers]
-        if draft.by_levels:
-            own, sides = factor(variables, str(draft.term.by)), (repr(draft.term.by), "the fit")
-            known = match_ids(own.labels, draft.by_levels, sides, remedy="Use the fitted levels.")
-            codes, copies = known[own.codes] - draft.baseline, len(draft.names)
-            factors += [(codes >= 0).astype(float)] * draft.baseline
+        factors = [numbers(variables, label) for label in spec.term.multipliers]
+        if spec.by_levels:
+            own, sides = factor(variables, str(spec.term.by)), (repr(spec.term.by), "the fit")
+            known = match_ids(own.labels, spec.by_levels, sides, remedy="Use the fitted levels.")
+            codes, copies = known[own.codes] - spec.baseline, len(spec.names)
+            factors += [(codes >= 0).astype(float)] * spec.baseline
             strips = [Strip(x.firsts + np.maximum(codes, 0) * width, x.values) for x in strips]
             width *= copies
             transform = (
@@ -183,7 +183,7 @@ class Smooth:
 
     def block(self, variables: Variables) -> Block:
         """Its columns. In a forest, the starts are the rows' levels."""
-        return self._finished(self._raw(variables), variables)
+        return self._with_by(self._raw(variables), variables)
 
 
 def _is_wide(margin: Margin) -> bool:
@@ -205,13 +205,13 @@ def _entries(margin: Margin) -> int:
     return 1 if narrow else margin.size
 
 
-def _strengths(draft: Draft, margins: list[Margin], order: list[int]) -> tuple[Floats, Floats]:
+def _strengths(spec: SmoothSpec, margins: list[Margin], order: list[int]) -> tuple[Floats, Floats]:
     """On the squares of the coefficients, and along branches. `order` may leave out the levels."""
     each = list(enumerate(margin.penalty for margin in margins))
-    if draft.term.kind == "fs":
+    if spec.term.kind == "fs":
         curve = margins[0]
         each = [each[0], *((0, row) for row in np.eye(curve.size)[curve.size - curve.null :])]
-    each = [] if draft.term.fixed else each
+    each = [] if spec.term.fixed else each
     strengths, branch = np.zeros((2, len(each), prod(margins[i].size for i in order)))
     for row, (own, penalty) in enumerate(each):
         parts: list[Any] = [penalty if i == own else np.ones(margins[i].size) for i in order]
@@ -220,28 +220,28 @@ def _strengths(draft: Draft, margins: list[Margin], order: list[int]) -> tuple[F
     return strengths, branch
 
 
-def _in_forest(draft: Draft, variables: Variables) -> tuple[Smooth, Block]:
-    levels = draft.levels
+def _in_forest(spec: SmoothSpec, variables: Variables) -> tuple[Smooth, Block]:
+    levels = spec.levels
     assert levels is not None
-    margins = [x if x is levels else _turned(draft, x, variables) for x in draft.margins]
+    margins = [x if x is levels else _diagonalised(spec, x, variables) for x in spec.margins]
     order = [i for i, margin in enumerate(margins) if margin is not levels]
-    strengths, branch = _strengths(draft, margins, order)
+    strengths, branch = _strengths(spec, margins, order)
     ordered, k = (*(margins[i] for i in order), levels), strengths.shape[1]
-    smooth = Smooth(draft, "forest", ordered, strengths, branch, np.zeros((0, levels.size * k)))
+    smooth = Smooth(spec, "forest", ordered, strengths, branch, np.zeros((0, levels.size * k)))
     raw = smooth._raw(variables)
     ((codes, values),) = raw.strips
-    if draft.sums_to_zero:
+    if spec.sums_to_zero:
         sums = Matrix.of(Block([Strip(codes * k, values)], levels.size * k, None)).column_sums()
         smooth = replace(smooth, constraints=sums[None])
-    elif draft.term.kind == "ti" and isinstance(levels.penalty, Tree):
+    elif spec.term.kind == "ti" and isinstance(levels.penalty, Tree):
         counts = np.bincount(codes, minlength=levels.size)
         smooth = replace(smooth, constraints=np.kron(counts, np.eye(k)).astype(float))
-    return smooth, smooth._finished(raw, variables)
+    return smooth, smooth._with_by(raw, variables)
 
 
-def _turned(draft: Draft, margin: Margin, variables: Variables) -> Margin:
-    uncentred = draft.term.kind == "ti" and isinstance(margin.penalty, Tree)
-    return (margin.centred(variables) if uncentred else margin).turned()
+def _diagonalised(spec: SmoothSpec, margin: Margin, variables: Variables) -> Margin:
+    uncentred = spec.term.kind == "ti" and isinstance(margin.penalty, Tree)
+    return (margin.centred(variables) if uncentred else margin).diagonalised()
 
 
 def _centred(smooth: Smooth, sums: Floats) -> Smooth:
@@ -260,7 +260,7 @@ def _centred(smooth: Smooth, sums: Floats) -> Smooth:
         transform = centring(np.eye(smooth.width) if transform is None else transform)
     none = np.zeros((0, smooth.width - 1))
     return Smooth(
-        smooth.draft,
+        smooth.spec,
         smooth.storage,
         smooth.margins,
         strengths,
@@ -271,22 +271,19 @@ def _centred(smooth: Smooth, sums: Floats) -> Smooth:
     )
 
 
-def finish(draft: Draft, variables: Variables, rows: int, forest: bool) -> tuple[Smooth, Block]:
+def construct_smooth(
+    spec: SmoothSpec, variables: Variables, rows: int, forest: bool
+) -> tuple[Smooth, Block]:
     """The smooth, and its columns on the rows that it is fitted to."""
-    sparse = (
-        2 * prod(map(_entries, draft.margins)) <= draft.size and rows * draft.size > SMALL_MATRIX
-    )
-    entries = prod(map(_entries, draft.margins)) if sparse else draft.size
-    if (
-        rows * (draft.size // draft.levels.size if forest and draft.levels else entries)
-        > MAX_ENTRIES
-    ):
-        raise InputError(f"{draft.term.name} would have over {MAX_ENTRIES:,} entries; lower its k")
+    sparse = 2 * prod(map(_entries, spec.margins)) <= spec.size and rows * spec.size > SMALL_MATRIX
+    entries = prod(map(_entries, spec.margins)) if sparse else spec.size
+    if rows * (spec.size // spec.levels.size if forest and spec.levels else entries) > MAX_ENTRIES:
+        raise InputError(f"{spec.term.name} would have over {MAX_ENTRIES:,} entries; lower its k")
     if forest:
-        return _in_forest(draft, variables)
-    margins = [_turned(draft, margin, variables) for margin in draft.margins]
+        return _in_forest(spec, variables)
+    margins = [_diagonalised(spec, margin, variables) for margin in spec.margins]
     order = sorted(range(len(margins)), key=lambda i: _entries(margins[i]))
-    strengths, branch = _strengths(draft, margins, order)
+    strengths, branch = _strengths(spec, margins, order)
     ordered, transform = tuple(margins[i] for i in order), None
     if sparse and any(x.transform is not None and not _is_wide(x) for x in ordered):
         parts: list[Any] = [
@@ -295,12 +292,12 @@ def finish(draft: Draft, variables: Variables, rows: int, forest: bool) -> tuple
         transform = reduce(np.kron, parts)
     none = np.zeros((0, strengths.shape[1]))
     smooth = Smooth(
-        draft, "sparse" if sparse else "dense", ordered, strengths, branch, none, None, transform
+        spec, "sparse" if sparse else "dense", ordered, strengths, branch, none, None, transform
     )
     raw = smooth._raw(variables)
-    if draft.sums_to_zero:
+    if spec.sums_to_zero:
         sums = Matrix.of(raw).column_sums()
         smooth = _centred(
             smooth, sums if transform is None else _core.matmul(sums[None], transform)[0]
         )
-    return smooth, smooth._finished(raw, variables)
+    return smooth, smooth._with_by(raw, variables)

@@ -215,7 +215,7 @@ class AdditiveSummary(FamilySummary):
             for name, x in self._recipe.penalties.items()
         ]
         lines += [f"Penalties: {'; '.join(penalties)}"] * bool(penalties)
-        terms = [x.draft.term for x in self._estimation.layout.smooths]
+        terms = [x.spec.term for x in self._estimation.layout.smooths]
         lines += [
             f"{x.name} is grouped by {', '.join(x.margins[-1].labels)}" for x in terms if x.slopes
         ]

@@ -34,7 +34,7 @@ def levels_of(label: str) -> str:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class MarginSpec:
     """One margin of a smooth."""
 
     labels: tuple[str, ...]
@@ -54,7 +54,7 @@ class SmoothTerm:
     name: str
     kind: str
     nodes: dict[str, Node]
-    margins: tuple[Wanted, ...]
+    margins: tuple[MarginSpec, ...]
     slopes: tuple[str, ...] = ()
     by: str | None = None
     by_factor: bool = False
@@ -203,15 +203,15 @@ def read_term(call: Call, evaluate: Evaluator, linked: Collection[str]) -> Smoot
     if "xt" in settings and (basis != "fs" or settings["xt"] not in CURVES):
         raise InputError(f'in {call}, xt can only name the curves of bs="fs", as xt="cr" does')
     if basis not in ("re", "fs"):
-        return replace(term, margins=(Wanted(tuple(labels), basis, size, orders),))
-    groups = Wanted(_groups(labels, values, call), "re")
+        return replace(term, margins=(MarginSpec(tuple(labels), basis, size, orders),))
+    groups = MarginSpec(_groups(labels, values, call), "re")
     numbers = tuple(label for label in labels if label not in groups.labels)
     if basis == "re":
         return replace(term, kind="re", margins=(groups,), slopes=numbers)
     if not numbers:
         raise InputError(f'{call} needs a number and a factor, as in s(time, species, bs="fs")')
     curve = _basis(settings.get("xt"), "tp", list(numbers), values, ())
-    return replace(term, kind="fs", margins=(Wanted(numbers, curve, size, orders), groups))
+    return replace(term, kind="fs", margins=(MarginSpec(numbers, curve, size, orders), groups))
 
 
 def _tensor(
@@ -220,7 +220,7 @@ def _tensor(
     settings: Mapping[str, Any],
     values: Mapping[str, Any],
     linked: Collection[str],
-) -> tuple[Wanted, ...]:
+) -> tuple[MarginSpec, ...]:
     counts = _listed(settings.get("d")) or [1] * len(labels)
     if not all(type(count) is int and count > 0 for count in counts) or sum(counts) != len(labels):
         raise InputError(f"in {call}, d must share the {len(labels)} variables among the margins")
@@ -231,7 +231,7 @@ def _tensor(
         basis = _basis(given, "cr" if count == 1 else "tp", own, values, linked)
         if basis == "fs":
             raise InputError(f'in {call}, "fs" cannot be a margin; use "re" for the factor')
-        margins.append(Wanted(tuple(own), basis, _size(size, call), _orders(orders, call)))
+        margins.append(MarginSpec(tuple(own), basis, _size(size, call), _orders(orders, call)))
     return tuple(margins)
 
 
