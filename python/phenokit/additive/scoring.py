@@ -28,6 +28,7 @@ from phenokit.errors import DataWarning, InputError, listing, whole_number
 from phenokit.family import MEAN, Responses, Rows, apply_link, as_responses
 from phenokit.formula import Evaluator, is_missing
 from phenokit.model import Linear, critical_value
+from phenokit.resample import level_folds
 from phenokit.result import Result
 
 if TYPE_CHECKING:
@@ -340,10 +341,7 @@ def group_folds(
     if levels < 3:
         raise InputError(f"{by!r} has {levels} levels with a response; leaving some out needs 3")
     count = (levels if levels <= MOST_FOLDS else USUAL_FOLDS) if count is None else count
-    places = (
-        np.arange(levels) if count == levels else np.random.default_rng(seed).permutation(levels)
-    )
-    fold = (places % whole_number("folds", count, 2, levels))[groups.codes]
+    fold = level_folds(groups, count, seed).codes
     order = np.argsort(groups.codes, kind="stable")
     scored = [order[fold[order] == i] for i in range(count)]
     labels = np.array(groups.labels, object)[groups.codes[np.concatenate(scored)]]

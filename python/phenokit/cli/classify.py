@@ -13,9 +13,10 @@ import phenokit as pk
 from phenokit.cli import output
 from phenokit.cli.options import FILE, id_option, result_options, threads_option
 from phenokit.cli.tables import new_sheet_option, read_new_rows, read_table, table_options
-from phenokit.data import id_text
+from phenokit.data import as_factor, id_text
 from phenokit.errors import InputError, listing, warn
 from phenokit.io import find_column
+from phenokit.resample import row_folds
 from phenokit.result import Result
 
 if TYPE_CHECKING:
@@ -183,16 +184,12 @@ def _held_out_mistakes(model: Any, x: pd.DataFrame, y: pd.Series, folds: int, se
     """Stratified, even where a class has fewer rows than there are folds."""
     from sklearn.base import clone
 
-    from phenokit.data import as_factor, canonical_order
-
     if folds > len(y):
         raise InputError(f"--cv {folds} needs that many rows, and the table has {len(y)}")
-    order = canonical_order(None if x.index.name is None else list(x.index), len(y))
-    order = np.random.default_rng(seed).permutation(order)
-    order = order[np.argsort(as_factor(y.to_numpy(), "class").codes[order], kind="stable")]
+    ids = None if x.index.name is None else list(x.index)
+    codes = row_folds(len(y), folds, seed, ids, as_factor(y.to_numpy(), "class").codes).codes
     wrong = np.zeros(len(y), bool)
-    for fold in range(folds):
-        held = np.isin(np.arange(len(y)), order[fold::folds])
+    for held in (codes == fold for fold in range(folds)):
         wrong[held] = clone(model).fit(x[~held], y[~held]).predict(x[held]) != y[held].to_numpy()
     return wrong
 

@@ -10,6 +10,7 @@ from phenokit import _core
 from phenokit.data import Floats, Indices
 from phenokit.discriminant.families import COUNTS, class_means, class_totals, overdispersion
 from phenokit.errors import InputError, NotPositiveDefiniteError, warn
+from phenokit.resample import deal_folds
 
 # Prior variances, as multiples of a column's own: of a class mean, and of all its loadings in sum.
 MEAN_VARIANCE, LOADINGS_VARIANCE = 10.0, 2.0
@@ -234,14 +235,14 @@ def _folds(working: Floats, codes: Indices) -> list[tuple[Outset, Floats]]:
     order = np.lexsort((*keys, codes))[:: -(-len(codes) // MOST_ROWS)]
     working, codes, folds = working[order], codes[order], []
     for fold in range(FOLDS if working.shape[1] > 1 else 0):
-        held = np.arange(len(codes)) % FOLDS == fold
+        held = deal_folds(np.arange(len(codes)), FOLDS).codes == fold
         present, own = np.unique(codes[~held], return_inverse=True)
         means = np.full((codes.max() + 1, working.shape[1]), np.nan)
         means[present] = class_means(working[~held], own)
         residuals = np.nan_to_num(working - means[codes])
         model, n = Model(working.shape[1], (), 1, 0), len(own)
         outset = Outset(model, residuals[~held], np.zeros(n, int), np.ones(n))
-        # A column that happens to be still in these rows would otherwise decide the score alone.
+        # A column that is constant in this fold would otherwise decide the score alone.
         outset.dispersions = outset.variances = np.maximum(outset.variances, 0.5)
         folds.append((outset, residuals[held]))
     return folds

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit.data import Factor, Floats, as_factor
-from phenokit.errors import InputError, check_seed, listing, whole_number
+from phenokit.errors import InputError
 from phenokit.genomics.parameters import PARTS
 from phenokit.genomics.problem import Problem, aliased_columns
 from phenokit.genomics.records import Records
+from phenokit.resample import given_folds, level_folds
 from phenokit.result import Result
 
 if TYPE_CHECKING:
@@ -74,21 +75,12 @@ class CrossValidation(Result):
 
 
 def _folds(records: Records, folds: Any, seed: int) -> Factor:
-    lines, line = np.unique(records.lines, return_inverse=True)
+    names = records.labels or range(len(records.kinship.matrix))
+    lines = Factor(records.lines, tuple(names))[:]
     if isinstance(folds, Number):
-        count = whole_number("folds", folds, 2, max(2, len(lines) // MIN_HELD_OUT))
-        rng = np.random.default_rng(check_seed(seed))
-        return Factor((rng.permutation(len(lines)) % count)[line], tuple(range(count)))
+        return level_folds(lines, folds, seed, MIN_HELD_OUT)
     found = as_factor(records.data.variable(folds, "folds"), "folds")[records.rows]
-    found.complete("the fold", [(records.labels or range(lines[-1] + 1))[i] for i in records.lines])
-    if len(found.levels) < 2 or found.counts.min() < MIN_HELD_OUT:
-        raise InputError(f"there must be at least 2 folds, each of {MIN_HELD_OUT} records or more")
-    if len(
-        split := np.unique(records.lines[found.codes != found.codes[np.searchsorted(line, line)]])
-    ):
-        names = [records.labels[i] if records.labels else i for i in split]
-        raise InputError(f"the lines {listing(names)} are in several folds; keep each in one")
-    return found
+    return given_folds(found, lines, MIN_HELD_OUT, "lines")
 
 
 def _products(predicted: Floats, observed: Floats) -> Floats:

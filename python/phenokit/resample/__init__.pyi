@@ -9,5 +9,9 @@ from .draws import pair_index as pair_index
 from .draws import pairwise_table as pairwise_table
 from .draws import resampled as resampled
 from .draws import two_sample_z as two_sample_z
+from .folds import deal_folds as deal_folds
+from .folds import given_folds as given_folds
+from .folds import level_folds as level_folds
+from .folds import row_folds as row_folds
 from .plot import plot_nulls as plot_nulls
 from .significance import NullTest as NullTest
