@@ -2,8 +2,43 @@
 //!
 //! A sampler factorises millions of these, where a library's setup would cost more than the sums.
 
-use crate::linalg::dot;
+use std::ops::{Neg, Sub};
+
+use ndarray::{Array1, Array2};
+
 use crate::{Error, Result};
+
+/// A number, or a vector of numbers that hold the same entry of several matrices.
+pub trait Entry: Copy + Default + Sub<Output = Self> + Neg<Output = Self> {
+    fn dot(a: &[Self], b: &[Self]) -> Self;
+    fn add_scaled(out: &mut [Self], scale: Self, x: &[Self]);
+    /// What a Cholesky factor's diagonal holds for this pivot, if it can be one.
+    fn diagonal(self) -> Option<Self>;
+    /// Divide by the root of the pivot that gave `diagonal`.
+    fn over(self, diagonal: Self) -> Self;
+}
+
+impl Entry for f64 {
+    #[inline(always)]
+    fn dot(a: &[f64], b: &[f64]) -> f64 {
+        super::dot(a, b)
+    }
+
+    #[inline(always)]
+    fn add_scaled(out: &mut [f64], scale: f64, x: &[f64]) {
+        add_scaled(out, scale, x);
+    }
+
+    #[inline(always)]
+    fn diagonal(self) -> Option<f64> {
+        (self > 0.0 && self.is_finite()).then(|| self.sqrt())
+    }
+
+    #[inline(always)]
+    fn over(self, diagonal: f64) -> f64 {
+        self / diagonal
+    }
+}
 
 /// `out += scale x`.
 #[inline(always)]
@@ -15,38 +50,52 @@ pub fn add_scaled(out: &mut [f64], scale: f64, x: &[f64]) {
 ///
 /// # Errors
 /// [`Error::NotPositiveDefinite`].
-pub fn cholesky(a: &mut [f64], size: usize) -> Result<()> {
+#[inline(always)]
+pub fn cholesky<T: Entry>(a: &mut [T], size: usize) -> Result<()> {
     for i in 0..size {
         let (above, row) = a[..(i + 1) * size].split_at_mut(i * size);
         for (j, earlier) in above.chunks_exact(size).enumerate() {
-            row[j] = (row[j] - dot(&row[..j], earlier)) / earlier[j];
+            row[j] = (row[j] - T::dot(&row[..j], earlier)).over(earlier[j]);
         }
-        let pivot = row[i] - dot(&row[..i], row);
-        if !(pivot > 0.0 && pivot.is_finite()) {
+        let Some(diagonal) = (row[i] - T::dot(&row[..i], row)).diagonal() else {
             return Err(Error::NotPositiveDefinite { row: i });
-        }
-        row[i] = pivot.sqrt();
-        row[i + 1..].fill(0.0);
+        };
+        row[i] = diagonal;
+        row[i + 1..].fill(T::default());
     }
     Ok(())
 }
 
 /// Replace `b` by `L⁻¹ b`.
-pub fn solve_lower(lower: &[f64], b: &mut [f64]) {
+#[inline(always)]
+pub fn solve_lower<T: Entry>(lower: &[T], b: &mut [T]) {
     let size = b.len();
     for i in 0..size {
-        b[i] = (b[i] - dot(&b[..i], &lower[i * size..])) / lower[i * size + i];
+        b[i] = (b[i] - T::dot(&b[..i], &lower[i * size..])).over(lower[i * size + i]);
     }
 }
 
 /// Replace `b` by `L⁻ᵀ b`.
-pub fn solve_transposed(lower: &[f64], b: &mut [f64]) {
+#[inline(always)]
+pub fn solve_transposed<T: Entry>(lower: &[T], b: &mut [T]) {
     let size = b.len();
     for i in (0..size).rev() {
-        b[i] /= lower[i * size + i];
-        let solved = b[i];
-        add_scaled(&mut b[..i], -solved, &lower[i * size..]);
+        let solved = b[i].over(lower[i * size + i]);
+        b[i] = solved;
+        T::add_scaled(&mut b[..i], -solved, &lower[i * size..]);
     }
+}
+
+/// `a⁻¹ b` if `a`, of any size, is positive definite. Only its upper triangle is read.
+pub fn solve_positive(a: Array2<f64>, mut b: Array1<f64>) -> Option<Array1<f64>> {
+    let mut lower = a.t().as_standard_layout().into_owned();
+    match b.len() {
+        size @ ..=40 => cholesky(lower.as_slice_mut()?, size).ok()?,
+        _ => lower = super::cholesky(lower.view()).ok()?,
+    }
+    solve_lower(lower.as_slice()?, b.as_slice_mut()?);
+    solve_transposed(lower.as_slice()?, b.as_slice_mut()?);
+    Some(b)
 }
 
 /// `out = (L Lᵀ)⁻¹`.

@@ -7,6 +7,7 @@ mod newton;
 mod scalar;
 
 pub use fixed_point::accelerate;
-pub(crate) use newton::solve_positive;
 pub use newton::{Minimum, Objective, Search, hessian, minimize};
 pub use scalar::minimize_scalar;
+
+pub(crate) use crate::linalg::small::solve_positive;

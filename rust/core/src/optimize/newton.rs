@@ -2,8 +2,8 @@
 
 use ndarray::{Array1, Array2};
 
-use crate::linalg::small;
-use crate::linalg::{cholesky, symmetric_eigen};
+use crate::linalg::small::solve_positive;
+use crate::linalg::symmetric_eigen;
 use crate::runtime::Control;
 use crate::{Error, Result};
 
@@ -150,31 +150,6 @@ impl Search<'_> {
 struct Step {
     newton: Array1<f64>,
     down: Option<Array1<f64>>,
-}
-
-/// `a⁻¹b` if `a` is positive definite. For a few parameters, plain elimination is several times
-/// quicker than a library's setup.
-pub(crate) fn solve_positive(mut a: Array2<f64>, mut b: Array1<f64>) -> Option<Array1<f64>> {
-    let size = b.len();
-    if size > 40 {
-        let lower = cholesky(a.t()).ok()?;
-        let (lower, solved) = (lower.as_slice()?, b.as_slice_mut()?);
-        small::solve_lower(lower, solved);
-        small::solve_transposed(lower, solved);
-        return Some(b);
-    }
-    for j in 0..size {
-        let pivot = Some(a[[j, j]]).filter(|&pivot| pivot > 0.0)?;
-        for i in j + 1..size {
-            let multiplier = a[[j, i]] / pivot;
-            b[i] -= multiplier * b[j];
-            (i..size).for_each(|k| a[[i, k]] -= multiplier * a[[j, k]]);
-        }
-    }
-    for j in (0..size).rev() {
-        b[j] = (b[j] - (j + 1..size).map(|k| a[[j, k]] * b[k]).sum::<f64>()) / a[[j, j]];
-    }
-    Some(b)
 }
 
 /// Where the Hessian is not positive definite, its eigenvalues count by their size.

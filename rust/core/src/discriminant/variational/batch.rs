@@ -27,7 +27,7 @@ pub(super) type Site = [Lanes; 2];
 pub(super) struct State {
     pub mean: Vec<Lanes>,
     weights: Vec<Lanes>,
-    upper: Squares,
+    lower: Squares,
     etas: Vec<Lanes>,
     variances: Vec<Lanes>,
     terms: Vec<Terms>,
@@ -60,7 +60,7 @@ impl Rows<'_> {
                     {
                         *scaled = weight * x;
                     }
-                    for b in a..size {
+                    for b in 0..a + 1 {
                         out.entries[a * size + b] =
                             self.precision.row(a)[b] + dot(scaled, shared.along(b));
                     }
@@ -79,7 +79,7 @@ impl Rows<'_> {
                 for (root, &x) in self.scratch.iter_mut().zip(&shared.loadings) {
                     *root = Lanes::all(x);
                 }
-                state.upper.forward(&mut self.scratch, cells);
+                state.lower.forward(&mut self.scratch, cells);
                 state.etas.copy_from_slice(&self.offsets);
                 state.variances.fill(Lanes::ZERO);
                 for (k, &mean) in state.mean.iter().enumerate() {
@@ -120,8 +120,8 @@ impl Rows<'_> {
                 }
             },
         );
-        let ln_det = self.factor(&state.weights, &mut state.upper);
-        state.upper.solve(&mut state.mean);
+        let ln_det = self.factor(&state.weights, &mut state.lower);
+        state.lower.solve(&mut state.mean);
         self.evaluate(state, ln_det);
         ln_det
     }
@@ -177,7 +177,7 @@ impl Rows<'_> {
         {
             *trial = length.choose(|x| x > 0.0, old + length * (terms.weight - old), old);
         }
-        let ln_det = self.factor(&trial.weights, &mut trial.upper);
+        let ln_det = self.factor(&trial.weights, &mut trial.lower);
         self.evaluate(trial, ln_det);
         let mut promised = length * dot(step, &state.gradient);
         for (j, terms) in state.terms.iter().enumerate() {
@@ -200,9 +200,9 @@ impl Rows<'_> {
             for (curvature, terms) in trial.weights.iter_mut().zip(&state.terms) {
                 (*curvature, size) = (terms.curvature, size + terms.value.map(f64::abs));
             }
-            self.factor(&trial.weights, &mut trial.upper);
+            self.factor(&trial.weights, &mut trial.lower);
             step.copy_from_slice(&state.gradient);
-            trial.upper.solve(&mut step);
+            trial.lower.solve(&mut step);
             let (rounding, mut halvings) = (size * 1e-13, 0);
             let promised = loop {
                 let promised = self.attempt(state, &step, lengths, trial);
@@ -243,7 +243,7 @@ impl<'a> Batch<'a> {
         let state = State {
             mean: list(size),
             weights: list(cells),
-            upper: Squares::zeros(size),
+            lower: Squares::zeros(size),
             etas: list(cells),
             variances: list(cells),
             terms: vec![Terms::default(); cells],
@@ -307,7 +307,7 @@ impl<'a> Batch<'a> {
     }
 
     pub fn covariances(&mut self) -> &Squares {
-        self.state.upper.invert(&mut self.trial.upper);
-        &self.trial.upper
+        self.state.lower.invert(&mut self.trial.lower);
+        &self.trial.lower
     }
 }

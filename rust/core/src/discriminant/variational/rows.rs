@@ -110,10 +110,10 @@ pub(super) fn posterior(
     let shared = Shared::new(model, parameters, tolerance);
     let (residuals, mut bounds, mut means) = shared.gaussian_part(sample);
     if model.discrete.is_empty() && !sample.values.iter().any(|x| x.is_nan()) {
-        let (mut upper, mut inverse) = (Squares::zeros(size), Squares::zeros(size));
-        upper.fill(shared.precision.as_slice().expect("the matrix is row-major"));
-        let (ln_det, mut covariances) = (upper.factor().0[0], Array2::zeros((1, packed(size))));
-        upper.invert(&mut inverse);
+        let (mut lower, mut inverse) = (Squares::zeros(size), Squares::zeros(size));
+        lower.fill(shared.precision.as_slice().expect("the matrix is row-major"));
+        let (ln_det, mut covariances) = (lower.factor().0[0], Array2::zeros((1, packed(size))));
+        lower.invert(&mut inverse);
         inverse.pack(0, flat(&mut covariances));
         let linear = means;
         let means = matmul(linear.view(), unpack(covariances.row(0), size).view());

@@ -4,9 +4,33 @@
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2};
 
 use crate::discriminant::lanes::{LANES, Lanes, add_scaled, dot};
+use crate::linalg::small;
 use crate::runtime::vectorised;
 
-/// Stored row by row. A factor `U` of `UᵀU` takes the upper triangle, with its diagonal inverted.
+/// Division is slow, so a factor's diagonal holds reciprocals. A failed lane is not finite.
+impl small::Entry for Lanes {
+    #[inline(always)]
+    fn dot(a: &[Self], b: &[Self]) -> Self {
+        dot(a, b)
+    }
+
+    #[inline(always)]
+    fn add_scaled(out: &mut [Self], scale: Self, x: &[Self]) {
+        add_scaled(out, scale, x);
+    }
+
+    #[inline(always)]
+    fn diagonal(self) -> Option<Self> {
+        Some(Self::all(1.0) / self.map(f64::sqrt))
+    }
+
+    #[inline(always)]
+    fn over(self, diagonal: Self) -> Self {
+        self * diagonal
+    }
+}
+
+/// Stored row by row. A factor `L` of `L Lᵀ` takes the lower triangle.
 #[derive(Clone)]
 pub(super) struct Squares {
     size: usize,
@@ -37,18 +61,10 @@ impl Squares {
         vectorised(
             #[inline(always)]
             || {
+                small::cholesky(&mut self.entries, size).expect("no lane stops the others");
                 let (mut ln_det, mut product) = (Lanes::ZERO, Lanes::all(1.0));
                 for i in 0..size {
-                    let (done, rest) = self.entries.split_at_mut(i * size);
-                    let row = &mut rest[i..size];
-                    for above in done.chunks_exact(size) {
-                        add_scaled(row, -above[i], &above[i..]);
-                    }
-                    let inverse = Lanes::all(1.0) / row[0].map(f64::sqrt);
-                    for x in row.iter_mut() {
-                        *x = *x * inverse;
-                    }
-                    (row[0], product) = (inverse, product * inverse);
+                    product = product * self.row(i)[i];
                     if i % 16 == 15 || i + 1 == size {
                         (ln_det, product) = (ln_det - product.map(f64::ln) * 2.0, Lanes::all(1.0));
                     }
@@ -58,7 +74,7 @@ impl Squares {
         )
     }
 
-    /// `b ← U⁻ᵀ b`, for a row-major `b` with `width` columns.
+    /// `b ← L⁻¹ b`, for a row-major `b` with `width` columns.
     pub fn forward(&self, b: &mut [Lanes], width: usize) {
         vectorised(
             #[inline(always)]
@@ -67,7 +83,7 @@ impl Squares {
                     let (done, rest) = b.split_at_mut(i * width);
                     let (row, inverse) = (&mut rest[..width], self.row(i)[i]);
                     for k in 0..i {
-                        add_scaled(row, -self.row(k)[i], &done[k * width..]);
+                        add_scaled(row, -self.row(i)[k], &done[k * width..]);
                     }
                     for x in row {
                         *x = *x * inverse;
@@ -77,24 +93,18 @@ impl Squares {
         );
     }
 
-    /// `b ← (UᵀU)⁻¹ b`, for a vector.
+    /// `b ← (L Lᵀ)⁻¹ b`, for a vector.
     pub fn solve(&self, b: &mut [Lanes]) {
         vectorised(
             #[inline(always)]
             || {
-                for k in 0..self.size {
-                    let found = b[k] * self.row(k)[k];
-                    b[k] = found;
-                    add_scaled(&mut b[k + 1..], -found, &self.row(k)[k + 1..]);
-                }
-                for k in (0..self.size).rev() {
-                    b[k] = (b[k] - dot(&b[k + 1..], &self.row(k)[k + 1..])) * self.row(k)[k];
-                }
+                small::solve_lower(&self.entries, b);
+                small::solve_transposed(&self.entries, b);
             },
         );
     }
 
-    /// `out = (UᵀU)⁻¹`, from the last row up.
+    /// `out = (L Lᵀ)⁻¹`, from the last row up.
     pub fn invert(&self, out: &mut Self) {
         let size = self.size;
         vectorised(
@@ -103,12 +113,15 @@ impl Squares {
                 for i in (0..size).rev() {
                     let (upper, later) = out.entries.split_at_mut((i + 1) * size);
                     let (diagonal, row) = upper[i * size + i..].split_at_mut(1);
-                    let (inverse, factor) = (self.row(i)[i], &self.row(i)[i + 1..]);
+                    let (inverse, mut rest) = (self.row(i)[i], self.row(i)[i]);
                     row.fill(Lanes::ZERO);
-                    for (&entry, later) in factor.iter().zip(later.chunks_exact(size)) {
-                        add_scaled(row, -entry * inverse, &later[i + 1..]);
+                    for (k, later) in (i + 1..).zip(later.chunks_exact(size)) {
+                        add_scaled(row, -self.row(k)[i] * inverse, &later[i + 1..]);
                     }
-                    diagonal[0] = (inverse - dot(row, factor)) * inverse;
+                    for (k, &entry) in (i + 1..).zip(row.iter()) {
+                        rest = rest - entry * self.row(k)[i];
+                    }
+                    diagonal[0] = rest * inverse;
                     for (&entry, later) in row.iter().zip(later.chunks_exact_mut(size)) {
                         later[i] = entry;
                     }
