@@ -1,8 +1,12 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import phenokit as pk
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from phenokit import _core, linalg
+from phenokit.errors import NotPositiveDefiniteError, SingularMatrixError
 
 
 def symmetric(kind, n):
@@ -64,9 +68,7 @@ def test_a_large_matrix_that_is_not_finite_is_refused(value):
         _core.symmetric_eigen(matrix)
 
 
-@pytest.mark.parametrize("short", [0, 10**12], ids=["core", "numpy"])
-def test_long_and_short_steps_meet_the_same_definitions(short, monkeypatch):
-    monkeypatch.setattr(linalg, "SHORT", short)
+def test_factorisations_meet_their_definitions():
     x = np.random.default_rng(0).normal(size=(70, 50))
     a, close = x.T @ x, {"atol": 1e-10}
     assert_allclose(linalg.product(x, a, np.stack([a, -a]))[1], -x @ a @ a, atol=1e-8)
@@ -84,9 +86,40 @@ def test_long_and_short_steps_meet_the_same_definitions(short, monkeypatch):
     squares, axes = linalg.eigh(a[None])
     assert_allclose(squares[0], values[::-1] ** 2)
     assert_allclose(a @ axes[0], axes[0] * squares, **close)
-    for refused in (lambda: linalg.cholesky(-a), lambda: linalg.inverse(0 * a)):
-        with pytest.raises(np.linalg.LinAlgError):
-            refused()
+    with pytest.raises(NotPositiveDefiniteError):
+        linalg.cholesky(-a)
+    with pytest.raises(SingularMatrixError):
+        linalg.inverse(0 * a)
+    assert (linalg.determinant_sign(0 * a), linalg.log_determinant(0 * a)) == (0, -np.inf)
+    assert linalg.rank(deficient) == 5
+    assert_allclose(
+        linalg.lstsq(deficient, x[:, 9]), np.linalg.lstsq(deficient, x[:, 9])[0], **close
+    )
+
+
+@pytest.mark.parametrize("shape", [(0, 0), (1, 1), (0, 3, 3), (2, 3, 4, 4), (2, 110, 110)])
+def test_stacks_and_empty_matrices_agree_with_numpy(shape):
+    rng, close = np.random.default_rng(1), {"atol": 1e-8, "strict": True}
+    x, vector = rng.normal(size=shape).mT, rng.normal(size=shape[-1])
+    a, tall = x @ x.mT + np.eye(shape[-1]), np.concatenate([x, x], axis=-2)
+    assert_allclose(linalg.product(vector, x, vector), vector @ x @ vector, **close)
+    assert_allclose(linalg.product(tall, a), tall @ a, **close)
+    assert_allclose(linalg.cholesky(a), np.linalg.cholesky(a), **close)
+    assert_allclose(linalg.solve(x, vector), np.linalg.solve(x, vector), **close)
+    assert_allclose(linalg.inverse(x), np.linalg.inv(x), **close)
+    assert_allclose(linalg.pinv(tall), np.linalg.pinv(tall), **close)
+    assert_allclose(linalg.eigvalsh(a), np.linalg.eigvalsh(a), **close)
+    assert_allclose(linalg.eigh(a)[0], np.linalg.eigvalsh(a), **close)
+    assert_allclose(linalg.product(*linalg.qr(tall)), tall, **close)
+    assert_allclose((linalg.determinant_sign(x), linalg.log_determinant(x)), np.linalg.slogdet(x))
+
+
+def test_no_factorisation_goes_through_numpy_or_scipy():
+    foreign = re.compile(r"\b(np|numpy|scipy|sparse)(\.| import .*)linalg(?!\.norm\b)|np\.polyfit")
+    root = Path(pk.__file__).parent
+    found = [path for path in root.rglob("*.py") if foreign.search(path.read_text("utf-8"))]
+    exempt = ("additive/margins.py", "additive/smooths.py", "genomics/")
+    assert [x for x in found if not x.relative_to(root).as_posix().startswith(exempt)] == []
 
 
 def test_pivoting_takes_the_columns_that_lapack_takes():

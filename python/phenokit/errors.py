@@ -31,6 +31,13 @@ class NotPositiveDefiniteError(InputError):
         return f"the matrix is not positive definite, from row {self.args[0]} on"
 
 
+class SingularMatrixError(InputError):
+    """A square matrix has no inverse."""
+
+    def __str__(self) -> str:
+        return "a matrix is singular; remove variables that are constant or sums of others"
+
+
 class TooLargeError(InputError, MemoryError):
     """A request was refused, before any work, for the memory that it would take."""
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.additive.layout import Strengths
 from phenokit.additive.matrix import Cross
 from phenokit.data import Floats
@@ -63,7 +63,7 @@ class Posterior:
     @cached_property
     def _axes(self) -> tuple[Floats, Floats]:
         """The criterion's principal directions, one a column, and its curvature along them."""
-        curvatures, own = np.linalg.eigh(self.hessian[np.ix_(self.estimated, self.estimated)])
+        curvatures, own = linalg.eigh(self.hessian[np.ix_(self.estimated, self.estimated)])
         axes = np.zeros((len(self.hessian), len(curvatures)))
         axes[self.estimated] = own
         return axes, np.where(curvatures > 1e-9, curvatures, 0)

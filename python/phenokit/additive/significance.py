@@ -88,7 +88,7 @@ def _exactly(estimation: Estimation, part: Part, random: list[Part]) -> Test:
         inverse = linalg.solve(system, alone[:, where])[where]
     root = _core.covariance_root((inverse + inverse.T) / 2, False)
     z = _core.solve_lower(root, estimation.solution.coefficients[own, None])[:, 0]
-    weights = np.linalg.eigvalsh(_core.solve_lower(root, _core.solve_lower(root, sampling).T))
+    weights = linalg.eigvalsh(_core.solve_lower(root, _core.solve_lower(root, sampling).T))
     # Rounding in a direction that the unpenalised terms absorb can pass for a small weight.
     rank = max(_rank(estimation, part), int((weights > CERTAIN_WEIGHT * weights[-1]).sum()))
     weights = weights[weights > NEGLIGIBLE_WEIGHT * weights[-1]][-rank:]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from phenokit import linalg
 from phenokit.data import as_floats, match_ids
 from phenokit.errors import InputError, check_seed, whole_number
 from phenokit.family import generator
@@ -89,7 +90,7 @@ def simulate_trends(
     curves = []
     for spread, length in settings:
         kernel = np.exp(-0.5 * ((times - times[:, None]) / length) ** 2) + 1e-9 * np.eye(n)
-        curves.append(spread * np.linalg.cholesky(kernel) @ random.standard_normal(n))
+        curves.append(spread * linalg.cholesky(kernel) @ random.standard_normal(n))
     # With `seed` itself, a user's own `tree.simulate` would repeat the traits behind the trends.
     traits = _standardised(tree.simulate(2, seed=int(random.integers(2**63))).to_numpy())
     truth = _standardised(curves[0][:, None] + np.transpose(curves[1:]) @ traits.T).T

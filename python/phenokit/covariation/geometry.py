@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.covariation.sample import Sample
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
@@ -49,15 +49,20 @@ def scale_free_kernel(shape: Floats) -> Floats:
     return apart**2 * np.log(np.where(apart > 0, apart, 1))
 
 
+def _completed(tangents: Floats) -> Floats:
+    """Orthonormal rows, of which the first span the rows of `tangents`."""
+    return linalg.qr(tangents.mT, complete=True)[0].mT
+
+
 def _surface_frames(near: Floats) -> Floats:
     """Two tangents and the normal at the origin, of a quadratic through each set of points."""
-    axes = np.linalg.svd(near - near.mean(axis=1, keepdims=True)).Vh
+    axes = linalg.svd(near - near.mean(axis=1, keepdims=True))[2].mT
     spacing = np.linalg.norm(near, axis=2, keepdims=True).mean(axis=1, keepdims=True)
     u, v, height = np.moveaxis(near @ axes.mT / spacing, 2, 0)
     weights = (1 + u**2 + v**2 + height**2)[..., np.newaxis] ** -0.5
     terms = weights * np.stack([np.ones_like(u), u, v, u * u, u * v, v * v], axis=2)
-    slopes = (np.linalg.pinv(terms, 1e-2) @ (weights * height[..., np.newaxis]))[:, 1:3]
-    return np.linalg.svd(axes[:, :2] + slopes * axes[:, 2:]).Vh
+    slopes = (linalg.pinv(terms, 1e-2) @ (weights * height[..., np.newaxis]))[:, 1:3]
+    return _completed(axes[:, :2] + slopes * axes[:, 2:])
 
 
 def _frames(sample: Sample) -> tuple[Floats, Indices]:
@@ -71,7 +76,7 @@ def _frames(sample: Sample) -> tuple[Floats, Indices]:
         sliding[sample.surfaces] = sample.width - 1
     if sample.sliders is not None and len(sample.sliders):
         before, slider, after = sample.sliders.T
-        frames[slider] = np.linalg.svd((shape[after] - shape[before])[:, np.newaxis]).Vh
+        frames[slider] = _completed((shape[after] - shape[before])[:, np.newaxis])
         sliding[slider] = 1
     return frames, sliding
 
@@ -121,7 +126,7 @@ class Registration:
             raise InputError("superimposition leaves these landmarks no freedom; use more of them")
         # Removal runs along `removed` until some constraints hold; the data tell which did.
         candidates = [
-            np.linalg.pinv(removed @ constraints.T, 1e-12).T @ constraints
+            linalg.pinv(removed @ constraints.T, 1e-12).T @ constraints
             for constraints in _constraints(sample, rigid, tangents)
         ]
         values = sample.values if sample.weighting is None else sample.without(rigid).values
@@ -145,7 +150,7 @@ def _constraints(sample: Sample, rigid: Floats, tangents: Floats) -> list[Floats
     fixed = np.flatnonzero(spread < 1e-9 * spread.max())
     if len(fixed) == len(candidates[0]):
         baseline = np.eye(len(spread))[fixed]
-        if np.linalg.matrix_rank(candidates[0] @ baseline.T) == len(fixed):
+        if linalg.rank(candidates[0] @ baseline.T) == len(fixed):
             candidates.append(baseline)
     if len(tangents) and sample.units > sample.width + 1:
         energy = _core.bending_energy_matrix(sample.space.center)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.covariation.geometry import scale_free_kernel
 from phenokit.covariation.sample import Sample
 from phenokit.data import Floats
@@ -202,13 +202,14 @@ def global_integration(
     variances = np.sum(_core.matmul(fields, warps) ** 2, axis=0) / (len(sample) - 1)
     if variances.sum() < 1e-20 * np.sum(fields**2) or np.ptp(energies) < 1e-8 * energies[-1]:
         raise InputError("the shapes do not bend at different scales, so there is no slope")
-    slope, intercept = np.polyfit(np.log(energies), np.log(variances), 1)
     scale_free = np.sum(warps * (scale_free_kernel(sample.space.center) @ warps), axis=0)
+    logs = np.log(np.column_stack([variances, scale_free]))
+    (slope, self_similar), (intercept, _) = linalg.lstsq(np.vander(np.log(energies), 2), logs)
     index = pd.RangeIndex(1, count + 1, name="warp")
     return GlobalIntegration(
         slope=float(slope),
         intercept=float(intercept),
-        self_similar=float(np.polyfit(np.log(energies), np.log(scale_free), 1)[0]),
+        self_similar=float(self_similar),
         warps=pd.DataFrame({"bending_energy": energies, "variance": variances}, index),
         _description=sample.describe(),
         settings=sample.settings,

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data.arrays import Floats
-from phenokit.errors import InputError, listing
+from phenokit.errors import InputError, NotPositiveDefiniteError, listing
 
 SINGULAR = 1e-10
 # A component is lost in the arithmetic when its SD is below this share of the first one's.
@@ -61,11 +61,9 @@ class Dimensions:
         """What the projection takes from the log determinant of any cross-products."""
         if len(self) == len(self.scales) or (self.scales == 1).all():
             return 2 * float(np.log(self.scales).sum())
-        from scipy.linalg import qr
-
         # With sorted rows and pivoting, Householder's QR is accurate however the rows are scaled.
-        triangle = qr(self.patterns[np.argsort(-self.scales)], mode="r", pivoting=True)[0]
-        return 2 * float(np.log(np.abs(np.diag(triangle))).sum())
+        diagonal = _core.pivot_diagonal(self.patterns[np.argsort(-self.scales)])
+        return 2 * float(np.log(np.abs(diagonal)).sum())
 
     def spanned_by(self, deviations: Floats) -> Dimensions:
         """The components of other rows, such as whitened ones, within these dimensions."""
@@ -205,9 +203,9 @@ def check_not_singular(products: Floats, names: Sequence[str]) -> None:
     lengths = np.sqrt(np.diag(products))
     correlations = products / lengths / lengths[:, None]
     try:
-        if np.diag(np.linalg.cholesky(correlations)).min() ** 2 > SINGULAR:
+        if np.diag(linalg.cholesky(correlations)).min() ** 2 > SINGULAR:
             return
-    except np.linalg.LinAlgError:
+    except NotPositiveDefiniteError:
         pass
     weights = np.abs(_core.symmetric_eigen(correlations)[1][:, -1])
     involved = sorted(names[i] for i in np.flatnonzero(weights > 1e-3 * weights.max()).tolist())

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Floats, Indices
 from phenokit.discriminant.families import COUNTS, class_means, class_totals, overdispersion
 from phenokit.errors import InputError, NotPositiveDefiniteError, warn
@@ -189,7 +189,7 @@ def triangular(estimates: Estimates, order: Indices) -> tuple[Estimates, list[in
         rest = rest - np.outer((rest * axis).sum(axis=1), axis)
         axes = np.column_stack([axes, axis])
         anchors.append(int(order[first]))
-    spare = np.linalg.qr(axes, mode="complete").Q[:, len(anchors) :]
+    spare = linalg.qr(axes, complete=True)[0][:, len(anchors) :]
     table, first = estimates.table.copy(), estimates.model.classes
     table[:, first:-1] = _core.matmul(loadings, np.column_stack([axes, spare]))
     for place, anchor in enumerate(anchors):

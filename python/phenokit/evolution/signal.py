@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Floats
 from phenokit.errors import InputError, check_choice, warn
 from phenokit.evolution.species import Species, column_squares
@@ -243,10 +243,10 @@ class PhyloSignal(_SignalTest):
         species, n = self._species, len(self._species)
         scores = self._aligned_scores() if axes == "aligned" else self._principal[0]
         count = self._count(components, scores.shape[1])
-        basis, triangle = np.linalg.qr(scores[:, :count])
+        basis, triangle = linalg.qr(scores[:, :count])
         transform = species.fit(("lambda", lambda_), basis, restricted=False)
         tips = species.covariance(transform).core
-        scatter = 2 * np.linalg.slogdet(triangle)[1] - self._matrices(tips, basis)[:, 1]
+        scatter = 2 * linalg.log_determinant(triangle) - self._matrices(tips, basis)[:, 1]
         each = n * (np.log(2 * np.pi / n) + 1) + tips.log_determinant()
         return SignalEffect(
             null=-(count * each + n * scatter) / 2,

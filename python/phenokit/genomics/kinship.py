@@ -25,7 +25,7 @@ from phenokit.data import (
     match_ids,
     split_square,
 )
-from phenokit.errors import InputError, listing
+from phenokit.errors import InputError, NotPositiveDefiniteError, listing
 
 PRECISION = 1e-6
 """The relative rounding that any matrix may have, as if it were held in single precision."""
@@ -45,7 +45,7 @@ def has_factor(matrix: Floats, added: float) -> bool:
     shifted[np.diag_indices_from(shifted)] += added
     try:
         linalg.cholesky(shifted)
-    except np.linalg.LinAlgError:
+    except NotPositiveDefiniteError:
         return False
     return True
 

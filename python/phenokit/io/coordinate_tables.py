@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from phenokit import linalg
 from phenokit.data import Floats
 from phenokit.errors import InputError, listing
 from phenokit.io.codes import strays
@@ -173,7 +174,7 @@ def _scatter(coords: Floats) -> float:
     """The mean squared Procrustes distance from the first specimen, reflection allowed."""
     centred = coords - coords.mean(axis=1, keepdims=True)
     shapes = centred / np.maximum(centroid_sizes(coords), 1e-300)[:, None, None]
-    fit = np.linalg.svd(shapes[1:].transpose(0, 2, 1) @ shapes[0], compute_uv=False).sum(axis=1)
+    fit = linalg.svd(shapes[1:].mT @ shapes[0])[1].sum(axis=1)
     return float(np.mean(1 - fit**2))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from phenokit import linalg
 from phenokit.data import Floats, as_floats, is_pandas
 from phenokit.errors import InputError, unknown
 from phenokit.latent.model import LOADING, Model
@@ -77,7 +78,7 @@ def alignment(model: Model, standardized: Floats) -> tuple[Floats, dict[str, flo
     signs, unsettled = np.ones((len(standardized), len(model.factors))), {}
     for k, name in enumerate(model.factors):
         loadings = standardized[:, model.loadings_of(k)]
-        along = loadings @ np.linalg.eigh(loadings.T @ loadings)[1][:, -1]
+        along = loadings @ linalg.eigh(loadings.T @ loadings)[1][:, -1]
         sides = np.where(along < 0, -1.0, 1.0)
         if k not in model.markers:
             signs[:, k] = sides if sides @ loadings[:, 0] >= 0 else -sides

@@ -172,9 +172,9 @@ def _fit_indices(
         misfits = [table.sample.deviance(mean, it) - table.saturated[2] for it in models]
         n, (misfit, baseline) = float(table.n), np.array(misfits) / table.n
     else:
-        n, baseline = 1 / np.mean(1 / table.overlap), -np.linalg.slogdet(correlation)[1]
+        n, baseline = 1 / np.mean(1 / table.overlap), -linalg.log_determinant(correlation)
         misfit = (
-            np.linalg.slogdet(implied)[1]
+            linalg.log_determinant(implied)
             + baseline
             + np.trace(linalg.solve(implied, correlation))
             - p

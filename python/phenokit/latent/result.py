@@ -10,7 +10,7 @@ import numpy as np
 
 from phenokit import _core, linalg
 from phenokit.data import Floats, Ids
-from phenokit.errors import InputError, check_choice
+from phenokit.errors import InputError, SingularMatrixError, check_choice
 from phenokit.latent.columns import read_columns
 from phenokit.latent.traits import Traits, is_regular
 from phenokit.result import Result
@@ -44,7 +44,7 @@ class Scorer:
             return sample.bartlett_scores(origin, self.implied, self.loadings)
         try:
             weights = self._weights(method)
-        except np.linalg.LinAlgError:
+        except SingularMatrixError:
             raise InputError(
                 "the model's covariance of the traits is singular, so there are no scores; "
                 "check any fixed values against the traits' scale"

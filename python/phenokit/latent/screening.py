@@ -171,7 +171,7 @@ def kmo(
         )
     else:
         n = 1 / np.mean(1 / table.overlap)
-        ratio = -n * np.linalg.slogdet(correlation)[1]
+        ratio = -n * linalg.log_determinant(correlation)
     statistic, df = ratio / n * (n - 1 - (2 * p + 5) / 6), p * (p - 1) // 2
     with np.errstate(invalid="ignore"):
         columns = {"kmo": plain / (plain + partial), "smc": 1 - 1 / np.diag(precision)}

@@ -9,9 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import SINGULAR, Floats, Ids
-from phenokit.errors import ConvergenceWarning, InputError, check_choice, listing, warn
+from phenokit.errors import (
+    ConvergenceWarning,
+    InputError,
+    NotPositiveDefiniteError,
+    check_choice,
+    listing,
+    warn,
+)
 from phenokit.latent.columns import read_columns
 
 if TYPE_CHECKING:
@@ -227,6 +234,6 @@ def as_correlation(covariance: Floats) -> Floats:
 def is_regular(matrix: Floats, least: float = SINGULAR) -> bool:
     """Whether every eigenvalue of a symmetric matrix is above `least`."""
     try:
-        return bool(np.isfinite(np.linalg.cholesky(matrix - least * np.eye(len(matrix)))).all())
-    except np.linalg.LinAlgError:
+        return bool(np.isfinite(linalg.cholesky(matrix - least * np.eye(len(matrix)))).all())
+    except NotPositiveDefiniteError:
         return False

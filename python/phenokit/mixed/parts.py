@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from phenokit import linalg
 from phenokit.data import Floats
 from phenokit.formula import INTERCEPT
 from phenokit.model import RandomStructure
@@ -59,7 +60,7 @@ def as_fixed(
     factors = structure.factors(0 * structure.start if theta is None else theta)
     for g, grouping in enumerate(structure):
         if columns := _columns(parts, g):
-            directions = np.linalg.qr(grouping.inverse_transform[:, columns])[0]
+            directions = linalg.qr(grouping.inverse_transform[:, columns])[0]
             size = np.sqrt(AS_IF_FIXED * len(grouping.factor.levels) / structure.rows)
             factors[g] = np.hstack([factors[g], size * directions])
     return structure.theta(factors)

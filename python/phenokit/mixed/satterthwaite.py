@@ -27,7 +27,7 @@ class Satterthwaite:
     @classmethod
     def of(cls, covariance: Floats, hessian: Floats, slopes: Floats, divisor: int) -> Satterthwaite:
         spread = np.sqrt(np.abs(np.diagonal(hessian, axis1=-2, axis2=-1)).clip(1e-300))
-        values, axes = np.linalg.eigh(hessian / spread[..., None, :] / spread[..., None])
+        values, axes = linalg.eigh(hessian / spread[..., None, :] / spread[..., None])
         # On the boundary, some directions of theta change nothing.
         lengths = np.where(values > 1e-6, values, np.inf) ** -0.5
         directions = axes * lengths[..., None, :] / spread[..., None]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Floats, Indices, canonical_order
 from phenokit.errors import InputError, whole_number
 from phenokit.family import MEAN, Family, Responses, Rows, generator
@@ -204,7 +204,7 @@ def _slope_test(values: Floats, x: Floats, degree: int) -> tuple[float, float] |
     if df < 2 or np.ptp(x) <= 1e-9 * np.abs(x).max():
         return None
     powers = np.vander((x - x.mean()) / x.std(), degree + 1, increasing=True)
-    basis, triangle = np.linalg.qr(powers)
+    basis, triangle = linalg.qr(powers)
     along = values @ basis
     noise = np.sqrt(np.square(values - basis @ along).sum() / df)
     if abs(triangle[-1, -1]) < 1e-6 * len(x) ** 0.5 or not noise > 0:

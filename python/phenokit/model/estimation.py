@@ -8,6 +8,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from phenokit import linalg
 from phenokit.data import Floats
 from phenokit.errors import InputError, listing
 from phenokit.family import DISPERSION, MEAN, Family, Responses, Rows, invert_link
@@ -226,7 +227,7 @@ class Estimation:
             held = list(positions)
             across = estimates.root @ estimates.root[held].T
             across[held] += np.diag(np.broadcast_to(estimates.diagonal, len(across))[held])
-            return across @ np.linalg.pinv(across[held]) if np.isfinite(across).all() else None
+            return across @ linalg.pinv(across[held]) if np.isfinite(across).all() else None
 
         def excess(held: dict[int, float]) -> float:
             if not self.limits:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Dataset, Factor, Floats, Indices, as_factor
 from phenokit.errors import InputError, unknown
 from phenokit.formula import (
@@ -132,7 +132,7 @@ class Grouping:
 
     @cached_property
     def inverse_transform(self) -> Floats:
-        return np.asarray(np.linalg.inv(self.transform), np.float64)
+        return linalg.inverse(self.transform)
 
     def without(self, columns: Sequence[int]) -> Grouping | None:
         """The grouping that lacks some effects, if it has others. It cannot `locate` new data."""
@@ -170,7 +170,7 @@ def _standardising(raw: Floats, sizes: Sequence[int]) -> Floats:
     for run in _runs(sizes):
         basis = _core.span(raw[:, run].T)[0]
         upper = np.triu(_core.matmul(basis, raw[:, run]))
-        transform[run, run] = np.linalg.inv(upper) * np.sqrt(len(raw))
+        transform[run, run] = linalg.inverse(upper) * np.sqrt(len(raw))
     return transform
 
 
@@ -443,6 +443,6 @@ def lower_factor(factor: Floats) -> Floats:
     """The lower triangular L, with no negative diagonal, for which LLᵀ = `factor` `factor`ᵀ."""
     size = factor.shape[-2]
     padded = np.concatenate([factor, np.zeros((*factor.shape[:-1], size))], axis=-1)
-    lower = np.linalg.qr(padded.swapaxes(-1, -2)).R.swapaxes(-1, -2)
+    lower = linalg.qr(padded.mT)[1].mT
     signs = np.where(np.diagonal(lower, axis1=-2, axis2=-1) < 0, -1, 1)
     return np.asarray(lower * signs[..., None, :] + 0.0)

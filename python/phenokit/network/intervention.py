@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError, check_choice, listing
 from phenokit.network.sample import Sample
@@ -102,7 +102,7 @@ def _selection(sample: Sample, targets: Indices, shifts: Floats) -> tuple[Floats
     sample.check_predictors(len(targets))
     unit = np.outer(sample.spreads[targets], sample.spreads[targets])
     products = sample.scatter[:, targets]
-    inverse = np.linalg.inv(products[targets] / unit) / unit
+    inverse = linalg.inverse(products[targets] / unit) / unit
     slopes = products @ inverse
     left = np.maximum(sample.scatter.diagonal() - (slopes * products).sum(axis=1), 0)
     errors = np.sqrt(left / (sample.rows - len(targets) - 1) * (shifts @ inverse @ shifts))

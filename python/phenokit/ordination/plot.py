@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from phenokit import linalg
 from phenokit.data import Floats, in_order_of
 from phenokit.errors import InputError, check_choice
 from phenokit.ordination.principal import component_count
@@ -105,7 +106,7 @@ def _hull(points: Floats) -> Floats:
 
 
 def _ellipse(points: Floats) -> Floats:
-    variances, directions = np.linalg.eigh(np.cov(points.T))
+    variances, directions = linalg.eigh(np.cov(points.T))
     radii = np.sqrt(np.maximum(variances, 0) * -2 * np.log(1 - COVERAGE))
     angles = np.linspace(0, 2 * np.pi, 120, endpoint=False)
     circle = np.column_stack([np.cos(angles), np.sin(angles)])

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from phenokit import linalg
 from phenokit.data import Floats
 from phenokit.model import Mask
 
@@ -158,9 +159,9 @@ class Search:
         free[list(held)] = False
         if free.any() and np.isfinite(root).all():
             # To first order, the others follow their regression on those that are held.
-            turn, triangle = np.linalg.qr(root[list(held)].T, "complete")
+            turn, triangle = linalg.qr(root[list(held)].T, complete=True)
             along, others = np.hsplit(root @ turn, [len(held)])
-            near = x + along @ np.linalg.solve(triangle[: len(held)].T, values - x[list(held)])
+            near = x + along @ linalg.solve(triangle.T, values - x[list(held)])
             near[list(held)], others[list(held)] = values, 0
             if (least := self._least_nearby(near, others)) is not None:
                 return least
@@ -205,7 +206,7 @@ class Search:
             gradient, hessian = self._derivatives(x, axes)
             if not np.isfinite(hessian).all():
                 break
-            curvatures, directions = np.linalg.eigh(hessian)
+            curvatures, directions = linalg.eigh(hessian)
             if curvatures.min(initial=1) < 1e-9:
                 break
             # In these axes the Hessian is the identity, so that its differences lose no digits.

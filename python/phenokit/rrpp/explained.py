@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Factor, Floats, Indices
 from phenokit.resample import Permutations, resampled
 
@@ -74,8 +74,8 @@ def reweighted(residuals: Floats, basis: Floats, units: Factor) -> Floats:
         if not (typical := np.median(variances)) > ROUNDING * variances.max():
             break
         weighted = basis / np.maximum(variances / typical, 1)[units.codes]
-        effects = np.linalg.solve(_core.matmul(weighted, basis.T), _core.matmul(weighted, found))
-        found = found - _core.matmul(basis.T, np.asarray(effects, np.float64))
+        effects = linalg.solve(_core.matmul(weighted, basis.T), _core.matmul(weighted, found))
+        found = found - _core.matmul(basis.T, effects)
     return found
 
 

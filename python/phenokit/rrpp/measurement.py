@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import (
     Dataset,
     Factor,
@@ -170,7 +170,8 @@ class MeasurementError(TermTests):
 
         columns = {}
         for name, (signal, whole) in self._plain.iccs(cross_products).items():
-            columns[name] = np.sort(np.linalg.eigvals(np.linalg.solve(whole, signal)).real)[::-1]
+            root = linalg.inverse(linalg.cholesky(whole))
+            columns[name] = linalg.eigvalsh(linalg.product(root, signal, root.T))[::-1]
         return pd.DataFrame(columns).rename_axis("dimension")
 
     def plot(

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.patches import Ellipse
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Factor, Floats, Indices
 from phenokit.errors import check_choice
 from phenokit.plot import (
@@ -172,7 +172,7 @@ def plot_regions(
     for centre, covariance, name, (color, marker) in zip(
         scores, covariances, names, group_styles(), strict=False
     ):
-        variances, directions = np.linalg.eigh(covariance)
+        variances, directions = linalg.eigh(covariance)
         width, height = 2 * radius * np.sqrt(variances.clip(0))
         angle = np.degrees(np.arctan2(directions[1, 0], directions[0, 0]))
         ax.add_patch(Ellipse(tuple(centre), width, height, angle=angle, color=color, alpha=0.2))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Factor, Floats, Indices, canonical_order
 from phenokit.errors import InputError, listing, naming_specimens, warn
 from phenokit.shape import (
@@ -70,7 +70,7 @@ def matching_sides(x: Any, individual: Factor, side: Factor, alignment: dict[str
     _check_balance(individual, side)
     order, coords, note = canonical_order(x.ids, len(side)), x.coords, ""
     centred = np.nan_to_num(coords - coords.mean(axis=1, keepdims=True))
-    handedness = np.sign(np.linalg.det(np.einsum("sla,lb->sab", centred, centred[order[0]])))
+    handedness = linalg.determinant_sign(np.einsum("sla,lb->sab", centred, centred[order[0]]))
     if side.means(handedness[:, None]).prod() < 0:
         coords = np.where(side.codes[:, None, None] == 1, _mirrored(coords), coords)
         note = f"; side {side.labels[1]} was reflected"

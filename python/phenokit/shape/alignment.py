@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from phenokit import linalg
 from phenokit.data import (
     Dataset,
     Factor,
@@ -48,7 +49,7 @@ def is_aligned(x: Any) -> bool:
     axes = np.eye(mean.shape[1])
     movements = [mean, *(np.broadcast_to(axis, mean.shape) for axis in axes)]
     movements += [mean @ (np.outer(a, b) - np.outer(b, a)) for a, b in combinations(axes, 2)]
-    basis = np.linalg.qr(np.reshape(movements, (len(movements), -1)).T)[0]
+    basis = linalg.qr(np.reshape(movements, (len(movements), -1)).T)[0]
     deviations = (coords - mean).reshape(len(coords), -1)
     variation = np.sum(deviations**2)
     # Projection adds a specimen's squared distance from the pole to its squared size.

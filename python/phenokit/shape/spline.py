@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Floats, Ids, as_floats, check_finite
 from phenokit.errors import InputError
 from phenokit.result import Result
@@ -183,7 +183,7 @@ def _uniform_axes(centred: Floats) -> Floats:
     similar = [axes, *(pair - pair.T for pair in pairs)]
     strains = [*(pair + pair.T for pair in pairs), *map(np.diag, axes[1:])]
     changes = np.column_stack([(centred @ matrix).ravel() for matrix in similar + strains])
-    basis, triangle = np.linalg.qr(changes)
+    basis, triangle = linalg.qr(changes)
     return (basis * np.sign(triangle.diagonal()))[:, len(similar) :]
 
 
@@ -200,7 +200,7 @@ def partial_warps(x: Any, *, mirrored: Mirrored = "refuse") -> PartialWarps:
     aligned = x if isinstance(x, Alignment) else gpa(x, mirrored=mirrored)
     reference = aligned.mean
     (p, k), centred = reference.shape, reference - reference.mean(axis=0)
-    if p < k + 2 or np.linalg.matrix_rank(centred, rtol=1e-7) < k:
+    if p < k + 2 or linalg.rank(centred, rtol=1e-7) < k:
         raise InputError(
             f"partial warps need at least {k + 2} landmarks that spread in all {k} dimensions"
         )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Floats, as_floats, as_observations, match_ids, split_ids
 from phenokit.errors import InputError, check_choice
 from phenokit.shape.alignment import Alignment
@@ -55,12 +55,12 @@ class Weighting:
 
     def projection(self, rigid: Floats) -> Floats:
         """The fit to first order, given rows that span the movements that it removes."""
-        amounts = np.linalg.solve(self.constraints @ rigid.T, self.constraints)
+        amounts = linalg.solve(self.constraints @ rigid.T, self.constraints)
         return np.eye(rigid.shape[1]) - rigid.T @ amounts
 
     def of_noise(self, projection: Floats) -> Floats:
         """The covariance after `projection` of independent landmarks, whose mean variance is 1."""
-        roots = np.linalg.cholesky(self.blocks / self.variances.mean())
+        roots = linalg.cholesky(self.blocks / self.variances.mean())
         effect = np.einsum("ija,jab->ijb", projection.reshape(-1, *roots.shape[:2]), roots)
         effect = effect.reshape(projection.shape)
         return _core.matmul(effect, effect.T)
@@ -107,7 +107,7 @@ def _definite(matrices: Floats) -> Floats:
         )
     typical = np.median(variances[variances > 0])
     matrices = (matrices + matrices.mT) / (2 * typical)
-    least = np.linalg.eigvalsh(matrices)[..., 0]
+    least = linalg.eigvalsh(matrices)[..., 0]
     if (least < -ROUNDING * matrices.shape[-1] * largest / typical).any():
         raise InputError(
             "covariance has a negative eigenvalue, so it is no covariance matrix; correct it, or "

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Floats, Indices
 from phenokit.structure.tips import TipCovariance
 from phenokit.structure.whitening import Covariance, Whitening
@@ -71,10 +71,10 @@ class Individuals(TipCovariance):
 
         def best(log_rates: Floats) -> float:
             spreads = np.sqrt(1 + np.outer(np.exp(log_rates), np.maximum(ratios, 0)))
-            span, triangle = np.linalg.qr(design / spreads[..., None])
+            span, triangle = linalg.qr(design / spreads[..., None])
             fitted = np.square((span / spreads[..., None]).mT @ means).sum(axis=(1, 2))
             left = np.sum(squares / spreads**2, axis=1) - fitted
-            deviance = 2 * (np.log(spreads).sum(axis=1) + np.linalg.slogdet(triangle)[1]) + left
+            deviance = 2 * (np.log(spreads).sum(axis=1) + linalg.log_determinant(triangle)) + left
             return float(log_rates[deviance.argmin()])
 
         rate = np.exp(best(best(np.arange(-10.0, 41, 2)) + np.linspace(-2, 2, 21)))

@@ -1,5 +1,7 @@
 //! Runs core work on a team of threads, while the calling thread watches for Ctrl-C.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use ndarray::Array2;
 use numpy::PyReadonlyArray2;
 use phenokit_core::runtime::{Control, Team, memory};
@@ -11,6 +13,8 @@ use pyo3::prelude::*;
 import_exception!(phenokit.errors, InputError);
 import_exception!(phenokit.errors, SpecimenError);
 import_exception!(phenokit.errors, NotPositiveDefiniteError);
+
+const FAILED: &str = "phenokit failed internally; please report this input";
 
 #[global_allocator]
 static ALLOCATOR: memory::Guarded = memory::Guarded;
@@ -50,10 +54,22 @@ pub fn run<T: Send>(
     watched?;
     match outcome {
         Ok(result) => result.map_err(translate),
-        Err(_) => {
-            Err(PyRuntimeError::new_err("phenokit failed internally; please report this input"))
-        }
+        Err(_) => Err(PyRuntimeError::new_err(FAILED)),
     }
+}
+
+/// [`run`], or if the work is `short`, the same on this thread at no cost. Short work must neither
+/// use rayon nor allocate more than a few megabytes.
+pub fn run_unless<T: Send>(
+    short: bool,
+    py: Python<'_>,
+    work: impl FnOnce(&Control) -> Result<T> + Send,
+) -> PyResult<T> {
+    if !short {
+        return run(py, work);
+    }
+    let outcome = catch_unwind(AssertUnwindSafe(|| work(&Control::default())));
+    outcome.map_err(|_| PyRuntimeError::new_err(FAILED))?.map_err(translate)
 }
 
 /// A row-major copy that is made outside [`run`].

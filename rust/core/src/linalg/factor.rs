@@ -70,6 +70,32 @@ pub fn pivot_columns(a: ArrayView2<'_, f64>) -> Vec<usize> {
     stoppably(a, 20.0, |a| as_faer(a).col_piv_qr().P().arrays().0.to_vec())
 }
 
+/// The diagonal of `R` in QR with column pivoting. Unlike [`qr`], it takes no small entry for zero.
+pub fn pivot_diagonal(a: ArrayView2<'_, f64>) -> Array1<f64> {
+    stoppably(a, 20.0, |a| from_faer(as_faer(a).col_piv_qr().thin_R()).diag().to_owned())
+}
+
+/// The sign of the determinant and the logarithm of its size: 0 and −∞ if `a` is singular.
+pub fn log_determinant(a: ArrayView2<'_, f64>) -> (f64, f64) {
+    stoppably(a, 0.5, |a| {
+        let lu = as_faer(a).partial_piv_lu();
+        let (mut rows, mut sign, mut log) = (lu.P().arrays().0.to_vec(), 1.0, 0.0);
+        for i in 0..rows.len() {
+            let pivot = lu.U()[(i, i)];
+            if pivot == 0.0 {
+                return (0.0, f64::NEG_INFINITY);
+            }
+            (sign, log) = (sign * pivot.signum(), log + pivot.abs().ln());
+            while rows[i] != i {
+                let other = rows[i];
+                rows.swap(i, other);
+                sign = -sign;
+            }
+        }
+        (sign, log)
+    })
+}
+
 /// The lower triangular `L` with `L Lᵀ = a`.
 ///
 /// # Errors

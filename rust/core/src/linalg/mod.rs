@@ -16,10 +16,18 @@ use ndarray::{Array2, ArrayView1, ArrayView2, ArrayViewMut2};
 use rayon::prelude::*;
 
 pub use eigen::{Eigen, stoppable_eigen, symmetric_eigen, symmetric_eigenvalues};
-pub use factor::{Svd, cholesky, pivot_columns, qr, semidefinite_factor, solve, solve_lower, svd};
+pub use factor::{
+    Svd, cholesky, log_determinant, pivot_columns, pivot_diagonal, qr, semidefinite_factor, solve,
+    solve_lower, svd,
+};
 pub use orthonormal::{Basis, complement, orthonormalize};
 pub use product::{add_lower_gram, add_product, gram, lower_gram_into, matmul, product_into};
 pub use reflector::Reflector;
+
+/// Up to this many multiplications, a product or a factorisation stays on the calling thread.
+pub const SERIAL_WORK: usize = 1 << 20;
+/// Up to this many rows, so does a symmetric eigendecomposition.
+pub const SERIAL_EIGEN: usize = 40;
 
 /// The same matrix, as faer sees it.
 pub fn as_faer<'a>(a: ArrayView2<'a, f64>) -> MatRef<'a, f64> {

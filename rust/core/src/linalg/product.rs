@@ -3,12 +3,10 @@ use faer::{Accum, Par};
 use ndarray::parallel::prelude::*;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
 
-use super::{as_faer, as_faer_mut};
+use super::{SERIAL_WORK, as_faer, as_faer_mut};
 use crate::Result;
 use crate::runtime::{Control, memory, unwind_if_cancelled};
 
-/// Multiplications below which a block is not worth handing to another thread.
-const BLOCK_WORK: usize = 1 << 20;
 /// Multiplications between checks for cancellation: at most a few tenths of a second.
 pub(super) const UNBROKEN_WORK: usize = 1 << 32;
 
@@ -55,7 +53,7 @@ fn multiply_in_blocks(
     if out.ncols() > out.nrows() {
         return multiply_in_blocks(out.reversed_axes(), accumulate, scale, b.t(), a.t());
     }
-    let rows = (BLOCK_WORK / b.len().max(1)).max(192);
+    let rows = (SERIAL_WORK / b.len().max(1)).max(192);
     if rows >= out.nrows() {
         return multiply(out, accumulate, scale, a, b);
     }

@@ -1,4 +1,7 @@
 //! Eigenvalues and eigenvectors of a symmetric matrix, of which the lower triangle is read.
+//!
+//! Small matrices go to faer. For larger ones, this divide-and-conquer solver is faster on one
+//! thread, shares its work among threads without changing a bit, and can be stopped.
 
 mod halves;
 mod reduction;
@@ -9,12 +12,10 @@ use ndarray::parallel::prelude::*;
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
 use self::reduction::Tridiagonal;
-use super::{as_faer, from_faer, unit_of};
+use super::{SERIAL_EIGEN, as_faer, from_faer, unit_of};
 use crate::runtime::{Control, memory};
 use crate::{Error, Result};
 
-/// Up to this size faer is as fast. From 128 on, its accuracy would depend on the matrix's units.
-const SMALL: usize = 40;
 const FAILED: Error = Error::NoConvergence("eigendecomposition");
 
 /// Eigenvalues from largest to smallest, and one eigenvector a column.
@@ -36,7 +37,7 @@ pub fn symmetric_eigen(a: ArrayView2<'_, f64>) -> Result<Eigen> {
 /// As [`symmetric_eigen`], or cancellation.
 pub fn stoppable_eigen(a: ArrayView2<'_, f64>, control: &Control) -> Result<Eigen> {
     let n = a.nrows();
-    if n <= SMALL {
+    if n <= SERIAL_EIGEN {
         let eigen = as_faer(a).self_adjoint_eigen(Side::Lower).map_err(|_| FAILED)?;
         let values = eigen.S().column_vector().iter().rev().copied().collect();
         return Ok(Eigen { values, vectors: from_faer(eigen.U().reverse_cols()) });
@@ -59,7 +60,7 @@ pub fn stoppable_eigen(a: ArrayView2<'_, f64>, control: &Control) -> Result<Eige
 /// # Errors
 /// As [`symmetric_eigen`].
 pub fn symmetric_eigenvalues(a: ArrayView2<'_, f64>) -> Result<Array1<f64>> {
-    if a.nrows() <= SMALL {
+    if a.nrows() <= SERIAL_EIGEN {
         let values = as_faer(a).self_adjoint_eigenvalues(Side::Lower).map_err(|_| FAILED)?;
         return Ok(values.into_iter().rev().collect());
     }
