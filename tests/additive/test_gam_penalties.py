@@ -169,7 +169,7 @@ def test_bad_penalties_are_named(penalty, message):
         ("s(x, k=n)", {}, "cannot see Python's variables"),
         ("s(x, 5)", {}, "name options, as in k=10"),
         ("s(x, K=5)", {}, "did you mean 'k'"),
-        ('s(x, bs="gp")', {}, "bs must be one of"),
+        ('s(x, bs="ds")', {}, "bs must be one of"),
         ('s(x, z, bs="cr")', {}, r"write te\(x, z\)"),
         ("te(x, z, k=[3, 4, 5])", {}, "k needs one value or 2"),
         ("s(h)", {}, "'h' is not numeric"),

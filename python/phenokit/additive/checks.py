@@ -9,7 +9,7 @@ import numpy as np
 from phenokit import _core
 from phenokit.additive.estimation import Estimation
 from phenokit.additive.layout import Part
-from phenokit.additive.terms import factor, numbers
+from phenokit.additive.terms import TENSORS, factor, numbers
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
 from phenokit.resample import Permutations, p_values, resampled
@@ -51,9 +51,7 @@ def _pairs(estimation: Estimation, part: Part, order: Indices) -> Indices | None
         from scipy.spatial import KDTree
 
         # Only a product of margins is indifferent to the units of each.
-        spans = (
-            np.ptp(points, axis=0) if term.kind in ("te", "ti") else np.ptp(points, axis=0).max()
-        )
+        spans = np.ptp(points, axis=0) if term.kind in TENSORS else np.ptp(points, axis=0).max()
         places = np.column_stack([points / np.where(spans > 0, spans, 1), 10 * groups])
         # Without the jitter, the same few rows would be the neighbours of all that tie.
         places += np.random.default_rng(0).normal(0, 1e-9, places.shape)

@@ -310,7 +310,6 @@ def as_field(given: Any, variable: str) -> Tree | Penalty:
     if isinstance(given, Tree):
         given.check_rooted()
         given.check_lengths()
-        given.check_invertible(given.lengths)
         return given
     if isinstance(given, Penalty):
         return given

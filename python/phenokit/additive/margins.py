@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from itertools import product
+from dataclasses import dataclass
+from functools import cached_property
 from math import comb
 from typing import Any, Protocol
 
@@ -13,8 +13,8 @@ from phenokit import _core, linalg
 from phenokit.additive.fields import Penalty, flat_directions, level_positions
 from phenokit.additive.labels import group_positions
 from phenokit.additive.matrix import Strip
-from phenokit.additive.terms import FULL, MarginSpec, Variables, factor, numbers
-from phenokit.data import Floats, Indices, as_floats
+from phenokit.additive.terms import FULL, RADIAL, MarginSpec, Variables, factor, numbers
+from phenokit.data import Floats, Indices, as_floats, match_ids
 from phenokit.errors import InputError, listing
 from phenokit.tree import Tree
 
@@ -34,42 +34,47 @@ class Basis(Protocol):
 @dataclass(frozen=True, eq=False)
 class Splines:
     label: str
-    knots: Floats
-    degree: int = 3
-    cyclic: bool = False
+    knots: list[float]
+    degree: int
+    cyclic: bool
 
     @property
     def width(self) -> int:
         return len(self.knots) - self.degree - 1
 
     def strip(self, variables: Variables) -> Strip:
-        x, start = numbers(variables, self.label), self.knots[0]
-        x = start + (x - start) % (self.knots[-1] - start) if self.cyclic else x
-        starts, values = _core.b_splines(x, self.knots.tolist(), self.degree)
+        x = numbers(variables, self.label)
+        starts, values = _core.b_splines(x, self.knots, self.degree, self.cyclic)
         return Strip(starts, values.reshape(len(x), -1))
 
 
 @dataclass(frozen=True, eq=False)
-class ThinPlate:
-    """Weighted sums of radial functions, and then monomials."""
+class Radial:
+    """Weighted sums of a kernel about some knots, and then monomials, as the core made them."""
 
     labels: tuple[str, ...]
-    centre: Floats
-    unit: float
-    knots: Floats
-    power: int
-    weights: Floats
-    exponents: Indices
-    sizes: Floats
+    width: int
+    parts: _core._Radial
+
+    def strip(self, variables: Variables) -> Strip:
+        return Strip.dense(_core.radial_columns(self.parts, _points(variables, self.labels)))
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """Indicators of the levels of a fixed factor."""
+
+    label: str
+    levels: tuple[str, ...]
 
     @property
     def width(self) -> int:
-        return self.weights.shape[1] + len(self.exponents)
+        return len(self.levels)
 
     def strip(self, variables: Variables) -> Strip:
-        points = (_points(variables, self.labels) - self.centre) / self.unit
-        radial = _core.radial_sums(self.knots, self.power, points, self.weights)
-        return Strip.dense(np.hstack([radial, _monomials(points, self.exponents) / self.sizes]))
+        own, sides = factor(variables, self.label), (repr(self.label), "the fit")
+        codes = match_ids(own.labels, self.levels, sides, remedy="Use the fitted levels.")
+        return Strip(codes[own.codes], np.ones((len(own), 1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,14 +105,28 @@ class Field:
     def levels(self) -> tuple[Any, ...]:
         return self.source.tips if isinstance(self.source, Tree) else self.source.levels
 
+    @cached_property
+    def shared(self) -> Indices:
+        """Each level's function. Tips at zero distance share one, and those at the root have -1."""
+        if not isinstance(tree := self.source, Tree):
+            return np.arange(len(self.levels))
+        anchors = _core.tree_anchors((tree.parents, tree.lengths))[tree.tip_nodes]
+        _, firsts, groups = np.unique(anchors, return_index=True, return_inverse=True)
+        leads = (firsts[groups] == np.arange(len(anchors))) & (anchors > 0)
+        return np.where(anchors > 0, (np.cumsum(leads) - 1)[firsts[groups]], -1)
+
     @property
     def width(self) -> int:
-        return len(self.levels)
+        return int(self.shared.max()) + 1
+
+    def positions(self, variables: Variables) -> Indices:
+        """Each row's place among the levels."""
+        own = factor(variables, self.label)
+        return level_positions(own.levels, self.source, self.label)[own.codes]
 
     def strip(self, variables: Variables) -> Strip:
-        own = factor(variables, self.label)
-        codes = level_positions(own.levels, self.source, self.label)
-        return Strip(codes[own.codes], np.ones((len(own), 1)))
+        codes = self.shared[self.positions(variables)]
+        return Strip(np.maximum(codes, 0), 1.0 * (codes >= 0)[:, None])
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,80 +166,45 @@ class Margin:
             return float(self.penalty.max())
         return float(np.abs(self._matrix()).sum(axis=0).max())
 
-    def changed(self, change: Any, penalty: Any = None) -> Margin:
-        """With new coefficients, which `change` turns into the old."""
-        transform = change if self.transform is None else _core.matmul(self.transform, change)
-        if penalty is None:
-            penalty = _core.matmul(change.T, _core.matmul(self._matrix(), change))
-        return replace(self, transform=transform, penalty=penalty)
+    @property
+    def _parts(self) -> _core._MarginIn:
+        return self.transform, self._matrix(), self.null, isinstance(self.basis, Radial)
 
     def diagonalised(self) -> Margin:
         """After the rotation that makes the penalty diagonal, with its null space last."""
         if not isinstance(self.penalty, Tree) and self.penalty.ndim == 1:
             return self
-        strengths, axes = _core.symmetric_eigen(self._matrix())
-        strengths = np.maximum(strengths, 1e-16 * strengths[0])
-        strengths[self.size - self.null :] = 0
-        if self.null > 1:
-            # Rounding chose the null space's axes. These start with the constant instead.
-            flat, width = axes[:, -self.null :], self.basis.width
-            plate = isinstance(self.basis, ThinPlate)
-            simplest = np.eye(width)[:, -self.null :] if plate else np.ones((width, 1))
-            raw = flat if self.transform is None else self.transform @ flat
-            flat[:] = flat @ np.linalg.qr(np.linalg.lstsq(raw, simplest)[0], "complete")[0]
-        return self.changed(axes, strengths)
+        return Margin(self.basis, *_core.margin_diagonalised(self._parts))
 
     def centred(self, variables: Variables) -> Margin:
         """Restricted to functions that sum to zero over the rows."""
         sums = self.values(variables).sum(axis=0)
-        along = np.linalg.norm(
-            self.diagonalised().values(variables).sum(axis=0)[self.size - self.null :]
-        )
-        complement = linalg.qr(sums[:, None], complete=True)[0][:, 1:]
-        lost = bool(along > 1e-8 * np.linalg.norm(sums))
-        return replace(self.changed(complement), null=self.null - lost)
+        return Margin(self.basis, *_core.margin_centred(self._parts, sums))
 
     def by_values(self, label: str, x: Floats) -> Margin:
         """With the values at evenly spaced points as its coefficients, if that is stable."""
         values = self.values({label: np.linspace(x.min(), x.max(), self.size)})
-        singular = linalg.svd(values)[1]
-        return self.changed(linalg.inverse(values)) if singular[0] < 2e10 * singular[-1] else self
+        return Margin(self.basis, *_core.margin_by_values(self._parts, values))
 
-    def orthogonal(self, variables: Variables) -> Margin:
-        """With a unit penalty on columns that are orthogonal to each other and to the null space,
-        whose own columns start with the constant and have a mean square of 1."""
-        rotated, rank = self.diagonalised(), self.size - self.null
-        assert not isinstance(rotated.penalty, Tree)
-        values = rotated.values(variables)
-        flat = values[:, rank:]
-        unit = np.linalg.inv(np.linalg.qr(flat, "r")) * len(flat) ** 0.5
-        change = np.zeros((self.size, self.size))
-        change[rank:, rank:] = unit
-        change[:rank, :rank] = np.diag(rotated.penalty[:rank] ** -0.5)
-        change[rank:, :rank] = (
-            -unit @ (flat @ unit).T @ linalg.product(values, change[:, :rank]) / len(flat)
-        )
-        wiggly = linalg.product(values, change[:, :rank])
-        squares, axes = _core.symmetric_eigen(linalg.product(wiggly.T, wiggly) / len(flat))
-        change[:, :rank] = change[:, :rank] @ axes / squares[0] ** 0.5
-        return rotated.changed(change, 1.0 * (np.arange(self.size) < rank))
+    def whitened(self, variables: Variables, orthogonal: bool) -> Margin:
+        """With a unit penalty, on columns that may be made `orthogonal` over the rows."""
+        values = self.values(variables)
+        return Margin(self.basis, *_core.margin_whitened(self._parts, values, orthogonal))
 
 
 def _points(variables: Variables, labels: tuple[str, ...]) -> Floats:
     return np.column_stack([numbers(variables, label) for label in labels])
 
 
-def _monomials(points: Floats, exponents: Indices) -> Floats:
-    columns = np.ones((len(exponents), len(points)))
-    for column, powers in zip(columns, exponents.tolist(), strict=True):
-        for x, power in zip(points.T, powers, strict=True):
-            column *= x**power if power else 1
-    return columns.T
-
-
-def _size(spec: MarginSpec, default: int, least: int, distinct: int, term: str) -> int:
+def _size(
+    spec: MarginSpec,
+    default: int,
+    least: int,
+    distinct: int,
+    term: str,
+    what: str = "distinct values",
+) -> int:
     size = distinct if spec.size == FULL else int(spec.size or default)
-    what = "levels in its penalty" if spec.discrete else "distinct values"
     variable = ", ".join(spec.labels)
     if size > distinct or distinct < least:
         remedy = f"set k={distinct} or less" if distinct >= least else "use it as an ordinary term"
@@ -239,43 +223,6 @@ def _distinct(x: Floats) -> Floats:
     return ordered[np.append(True, ordered[1:] != ordered[:-1])]
 
 
-def _quantiles(ordered: Floats, count: int) -> Floats:
-    below, share = np.divmod(np.linspace(0, len(ordered) - 1, count), 1)
-    lower, upper = (ordered[np.minimum(below.astype(int) + i, len(ordered) - 1)] for i in (0, 1))
-    return lower + share * (upper - lower)
-
-
-def _cubic(label: str, knots: Floats, cyclic: bool) -> Margin:
-    """The natural or periodic cubic spline whose coefficients are its values at the knots."""
-    gaps, k = np.diff(knots), len(knots)
-    values = np.eye(k - cyclic)[np.arange(k) % (k - cyclic)]
-    slopes = np.diff(values, axis=0) / gaps[:, None]
-    # The slope is continuous at each inner knot, which determines the second derivatives there.
-    inner = np.arange(1 - cyclic, k - 1)
-    bends = values[:, inner]
-    system = linalg.product(bends[:-1].T * gaps, bends[:-1] / 3 + bends[1:] / 6)
-    system += linalg.product(bends[1:].T * gaps, bends[:-1] / 6 + bends[1:] / 3)
-    jumps = slopes[inner] - slopes[inner - 1]
-    solved = linalg.solve(system, jumps)
-    second = linalg.product(bends, solved)
-    first = np.vstack(
-        [
-            slopes - gaps[:, None] * (2 * second[:-1] + second[1:]) / 6,
-            slopes[-1] + gaps[-1] * (second[-2] + 2 * second[-1]) / 6,
-        ]
-    )
-    # A B-spline's coefficient is the blossom of the cubic at its three inner knots.
-    before, after = np.append(0, gaps)[:, None], np.append(gaps, 0)[:, None]
-    blossoms = values + (after - before) / 3 * first - before * after / 6 * second
-    basis = Splines(label, np.pad(knots, 3, "edge"), cyclic=cyclic)
-    return Margin(
-        basis,
-        np.vstack([values[0], blossoms, values[-1]]),
-        linalg.product(jumps.T, solved),
-        2 - cyclic,
-    )
-
-
 def _spline(spec: MarginSpec, x: Floats, default: int, given: Any, term: str) -> Margin:
     (label,), distinct = spec.labels, _distinct(x)
     knots = np.zeros(0) if given is None else np.sort(as_floats(given, "the knots").ravel())
@@ -288,77 +235,120 @@ def _spline(spec: MarginSpec, x: Floats, default: int, given: Any, term: str) ->
             f"{label!r} runs from {distinct[0]:g} to {distinct[-1]:g}, beyond the ends given as "
             "its knots; widen them"
         )
-    if spec.basis == "ps":
-        order, differences = (spec.orders * 2 or (2, 2))[:2]
-        default = len(knots) - order - 2 if len(knots) > 2 else default
+    cyclic = spec.basis in ("cc", "cp")
+    if spec.basis in ("ps", "cp"):
+        order, differences = map(int, (spec.orders * 2 or (2, 2))[:2])
+        spare = 1 if cyclic else order + 2
+        default = len(knots) - spare if len(knots) > 2 else default
         k = _size(spec, default, max(order + 2, differences + 1), len(distinct), term)
-        if len(knots) <= 2:
-            low, high = knots if len(knots) else distinct[[0, -1]]
-            step = 1.002 * (high - low) / (k - order - 1)
-            knots = low - 0.001 * (high - low) + step * np.arange(-order - 1, k + 1)
-        if len(knots) != k + order + 2:
-            raise InputError(
-                f"{term} with k={k} needs 2 or {k + order + 2} knots; got {len(knots)}"
-            )
-        steps = np.diff(np.eye(k), differences, axis=0)
-        return Margin(Splines(label, knots, order + 1), None, steps.T @ steps, differences)
+        low, high = (knots if len(knots) else distinct)[[0, -1]]
+        even = _core.even_knots((low, high), k, order + 1, cyclic)
+        if len(knots) > 2 and len(knots) != k + spare:
+            raise InputError(f"{term} with k={k} needs 2 or {k + spare} knots; got {len(knots)}")
+        places = knots.tolist() if len(knots) > 2 else even
+        places, parts = _core.p_spline(places, order + 1, differences, cyclic)
+        return Margin(Splines(label, places, order + 1, cyclic), *parts)
     if spec.orders not in ((), (2,)):
         raise InputError(f'{term} penalises second derivatives; for another m, use bs="tp" or "ps"')
-    cyclic = spec.basis == "cc"
     distinct = np.union1d(distinct, knots) if len(knots) == 2 else distinct
     k = _size(spec, len(knots) if len(knots) > 2 else default, 3 + cyclic, len(distinct), term)
     if len(knots) > 2 and len(knots) != k:
         raise InputError(f"{term} with k={k} needs 2 or {k} knots; got {len(knots)}")
-    return _cubic(label, knots if len(knots) > 2 else _quantiles(distinct, k), cyclic)
+    places = knots.tolist() if len(knots) > 2 else _core.quantile_knots(distinct, k)
+    places, parts = _core.cubic_spline(places, cyclic)
+    return Margin(Splines(label, places, 3, cyclic), *parts)
 
 
-def _thin_plate(spec: MarginSpec, variables: Variables, default: int | None, term: str) -> Margin:
+def _given_points(spec: MarginSpec, given: list[Any], term: str) -> Floats:
+    columns = [np.zeros(0) if x is None else as_floats(x, "the knots").ravel() for x in given]
+    if len({len(x) for x in columns}) > 1 or len(columns[0]) < 3 or not np.isfinite(columns).all():
+        raise InputError(
+            f"the knots of {term} are points, not ends: give three or more finite numbers, and "
+            f"equally many, for each of {listing(spec.labels)}"
+        )
+    return np.column_stack(columns)
+
+
+def _radial(
+    spec: MarginSpec, variables: Variables, default: int | None, given: list[Any], term: str
+) -> Margin:
     points, d = _points(variables, spec.labels), len(spec.labels)
-    order = spec.orders[0] if spec.orders and spec.orders[0] else (d + 1) // 2 + 1
-    if 2 * order <= d:
-        raise InputError(f"{term} has {d} variables, so it needs m={d // 2 + 1} or more")
-    null, power = comb(order + d - 1, d), 2 * order - d
+    chosen = spec.basis != "tp" and any(x is not None for x in given)
+    knots = _given_points(spec, given, term) if chosen else points
     if d == 1:
-        knots = _distinct(points[:, 0])[:, None]
+        knots = _distinct(knots[:, 0])[:, None]
     else:
-        knots = points[np.lexsort(points.T)]
+        knots = knots[np.lexsort(knots.T)]
         knots = knots[np.append(True, np.diff(knots, axis=0).any(axis=1))]
-    k = _size(spec, default or null + (8, 27, 100)[min(d, 3) - 1], null + 1, len(knots), term)
+    order = int(spec.orders[0]) if spec.orders else 0
+    if spec.basis == "gp":
+        null, usual = 1 + d * (order > 0), d + 1 + (10, 30, 100)[min(d, 3) - 1]
+    else:
+        if 2 * (order := order or (d + 1) // 2 + 1) <= d:
+            raise InputError(f"{term} has {d} variables, so it needs m={d // 2 + 1} or more")
+        null = comb(order + d - 1, d)
+        usual = null + (8, 27, 100)[min(d, 3) - 1]
+    what = "knots" if chosen else "distinct values"
+    k = _size(spec, default or usual, null + 1, len(knots), term, what)
     if len(knots) > MAX_KNOTS:
         evenly = np.linspace(0, len(knots) - 1, MAX_KNOTS).round().astype(int)
         sample = np.random.default_rng(0).choice(len(knots), MAX_KNOTS, replace=False)
         knots = knots[evenly if d == 1 else sample]
-    # A change of units would alter the logarithmic kernels, but only rescales the others.
-    centre, unit = points.mean(axis=0), float(np.ptp(knots, axis=0).max()) if d % 2 else 1.0
-    knots, points = (knots - centre) / unit, (points - centre) / unit
-    exponents = np.array([x for x in product(range(order), repeat=d) if sum(x) < order])
-    sizes = np.sqrt(np.square(_monomials(points, exponents)).mean(axis=0))
-    flat = _monomials(knots, exponents) / np.where(sizes > 0, sizes, 1)
-    if np.linalg.matrix_rank(flat, rtol=1e-9) < null:
-        raise InputError(f"the variables of {term} are constant or collinear; smooth fewer of them")
-    values, vectors = _core.radial_eigen(knots, power, k)
-    free = linalg.qr(vectors.T @ flat, complete=True)[0][:, null:]
-    # Of the bases of that space, this one is orthonormal over the knots.
-    triangle = linalg.qr(values[:, None] * free)[1]
-    free = linalg.product(free, linalg.inverse(triangle)) * len(knots) ** 0.5
-    penalty = np.zeros((k, k))
-    penalty[:-null, :-null] = linalg.product(free.T * values, free)
-    weights = linalg.product(vectors, free)
-    basis = ThinPlate(spec.labels, centre, unit, knots, power, weights, exponents, sizes)
-    return Margin(basis, None, penalty / np.trace(penalty), null)
+    try:
+        if spec.basis == "gp":
+            _, reach, power = spec.orders
+            kernel = _correlation(abs(order), power)
+            basis, parts = _core.gaussian_process(
+                points, knots, k, kernel, reach or None, order > 0
+            )
+        else:
+            basis, parts = _core.thin_plate(points, knots, k, order, spec.basis == "ts")
+    except InputError as error:
+        raise InputError(f"in {term}, {error}") from None
+    return Margin(Radial(spec.labels, k, basis), *parts)
+
+
+def _correlation(number: int, power: float) -> tuple[str, float]:
+    """By mgcv's number. The exponential is the roughest of Matérn's."""
+    if number == 1:
+        return "spherical", 0
+    return ("power exponential", power) if number == 2 and power != 1 else ("matern", number - 2)
+
+
+def _distinct_tips(tree: Tree, shared: Indices) -> Tree:
+    """With the first tip of each function alone. Unlike `drop`, this keeps the root in place."""
+    if shared[-1] == len(tree) - 1:
+        return tree
+    anchors = _core.tree_anchors((tree.parents, tree.lengths))
+    nodes, (functions, firsts) = np.arange(len(anchors)), np.unique(shared, return_index=True)
+    needed, kept = np.isin(nodes, tree.tip_nodes[firsts[functions >= 0]]), np.ones(len(nodes), bool)
+    while (bare := kept & ~needed & ~np.isin(nodes, tree.parents[kept])).any():
+        kept &= ~bare
+    parents, lengths = (np.cumsum(kept) - 1)[tree.parents], tree.lengths * (anchors == nodes)
+    return Tree(parents[kept], lengths[kept], tuple(tree.labels[i] for i in nodes[kept]))
+
+
+def level_counts(margin: Margin, variables: Variables) -> Floats:
+    """How many rows each of a field's functions has."""
+    codes, values = margin.basis.strip(variables)
+    return np.bincount(codes, values[:, 0], margin.basis.width).astype(float)
 
 
 def _field(
     spec: MarginSpec, basis: Field, variables: Variables, default: int | None, term: str
 ) -> Margin:
-    source = basis.source
-    counts = np.bincount(basis.strip(variables).starts, minlength=basis.width)
-    if isinstance(source, Tree):
-        margin = Margin(basis, None, source)
+    if isinstance(source := basis.source, Tree):
+        if basis.width < 2:
+            raise InputError(
+                f"the tree of {term} has its tips at zero distance from each other or from the "
+                "root; correct its branch lengths"
+            )
+        margin = Margin(basis, None, _distinct_tips(source, basis.shared))
     else:
         flat = flat_directions(source, basis.label)
         margin = Margin(basis, None, source.values, flat.shape[1])
-        seen, axes = np.linalg.eigh(flat[counts > 0].T @ flat[counts > 0])
+        observed = flat[level_counts(margin, variables) > 0]
+        seen, axes = linalg.eigh(observed.T @ observed) if margin.null else (flat[0], flat[:0])
         loose = np.abs(flat @ axes[:, seen < 1e-12]).max(axis=1, initial=0) > 1e-6
         if loose.any():
             names = [basis.levels[i] for i in np.flatnonzero(loose)]
@@ -367,26 +357,27 @@ def _field(
                 "levels, so they cannot be predicted; link them, or leave them out"
             )
     whole = min(max(default or basis.width, margin.null + 1), basis.width)
-    if (k := _size(spec, whole, margin.null + 1, basis.width, term)) == basis.width:
+    what = "levels in its penalty" if basis.width == len(basis.levels) else "distinct tips"
+    if (k := _size(spec, whole, margin.null + 1, basis.width, term, what)) == basis.width:
         return margin
-    roots = np.sqrt(np.maximum(counts, 1))
-    strengths, axes = _core.symmetric_eigen(margin._matrix() / roots / roots[:, None])
-    strengths = strengths[-k:] * (np.arange(k) < k - margin.null)
-    return margin.changed(axes[:, -k:] / roots[:, None] * np.linalg.norm(roots), strengths)
+    return Margin(basis, *_core.margin_reduced(margin._parts, level_counts(margin, variables), k))
 
 
 def make_margin(
-    spec: MarginSpec, variables: Variables, given: Any, tensor: bool, term: str
+    spec: MarginSpec, variables: Variables, given: list[Any], tensor: bool, term: str
 ) -> Margin:
-    """`given` is the variable's penalty or its knots, if it has any."""
+    """`given` has each variable's penalty or its knots, if it has any."""
     default = 5 ** len(spec.labels) if tensor else None
-    if spec.basis == "re":
-        groups = Groups(spec.labels, factor(variables, *spec.labels).labels)
-        if len(groups.levels) < 2:
-            raise InputError(f"{term} has only one group, {listing(groups.levels)}; remove it")
-        return Margin(groups, None, np.ones(groups.width))
+    if spec.basis in ("re", "sz"):
+        levels = factor(variables, *spec.labels).labels
+        if len(levels) < 2:
+            raise InputError(f"{term} has only one group, {listing(levels)}; remove it")
+        basis = (
+            Groups(spec.labels, levels) if spec.basis == "re" else Levels(spec.labels[0], levels)
+        )
+        return Margin(basis, None, np.ones(basis.width))
     if spec.basis == "mrf":
-        return _field(spec, Field(spec.labels[0], given), variables, default, term)
-    if spec.basis == "tp":
-        return _thin_plate(spec, variables, default, term)
-    return _spline(spec, numbers(variables, spec.labels[0]), default or 10, given, term)
+        return _field(spec, Field(spec.labels[0], given[0]), variables, default, term)
+    if spec.basis in RADIAL:
+        return _radial(spec, variables, default, given, term)
+    return _spline(spec, numbers(variables, spec.labels[0]), default or 10, given[0], term)

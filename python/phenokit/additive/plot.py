@@ -42,7 +42,7 @@ class _Axis:
             return
         own = factor(estimation.variables, label)
         self.levels = field.levels if field else own.levels
-        codes = field.strip(estimation.variables).starts if field else own.codes
+        codes = field.positions(estimation.variables) if field else own.codes
         self.ordered = bool(field) and all(isinstance(x, int | float) for x in self.levels)
         self.places = np.array(self.levels if self.ordered else range(len(self.levels)), float)
         self.seen = self.places[codes]

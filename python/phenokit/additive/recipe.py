@@ -57,7 +57,7 @@ class Recipe:
         evaluate = Evaluator(rows, design.learnt)
         terms = [read_term(call, evaluate, self.penalties) for call in design.formula.smooths]
         _check_used("penalties", self.penalties, terms, ("mrf",))
-        _check_used("knots", self.knots, terms, ("cr", "cc", "ps"))
+        _check_used("knots", self.knots, terms, ("cr", "cc", "ps", "cp", "ts", "gp"))
         variables = smooth_variables(terms, rows, design.learnt)
         _check_coefficients(terms, variables, design.rows)
         specs = []
@@ -101,7 +101,9 @@ def _check_coefficients(terms: Sequence[SmoothTerm], variables: Variables, rows:
 
 def _check_factors(term: SmoothTerm, terms: Sequence[SmoothTerm], evaluate: Evaluator) -> None:
     """Whether a variable is a factor follows from its values, which a slip can change."""
-    groups = [label for margin in term.margins if margin.basis == "re" for label in margin.labels]
+    groups = [
+        label for margin in term.margins if margin.basis in ("re", "sz") for label in margin.labels
+    ]
     by = [str(term.by)] if term.by_factor else []
     for label in groups + by:
         values = evaluate(term.nodes[label])
@@ -140,7 +142,7 @@ def _check_used(
     argument: str, given: Mapping[str, Any], terms: Sequence[SmoothTerm], bases: tuple[str, ...]
 ) -> None:
     margins = ((term, x) for term in terms for x in term.margins if x.basis in bases)
-    names = dict.fromkeys(y for term, x in margins for y in (x.labels[0], term.column(x.labels[0])))
+    names = dict.fromkeys(y for term, x in margins for z in x.labels for y in (z, term.column(z)))
     if spare := [name for name in given if name not in names]:
         raise InputError(
             f"{argument} has {listing(spare)}, which no smooth with bs={listing(bases)} uses"

@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import product
 from math import prod
 from typing import Any, Literal
 
 import numpy as np
 
-from phenokit import _core
-from phenokit.additive.margins import Field, Groups, Margin, Splines, make_margin
+from phenokit import _core, linalg
+from phenokit.additive.margins import (
+    Field,
+    Groups,
+    Levels,
+    Margin,
+    Splines,
+    level_counts,
+    make_margin,
+)
 from phenokit.additive.matrix import Block, Matrix, Strip, row_products
-from phenokit.additive.terms import SmoothTerm, Variables, factor, numbers
+from phenokit.additive.terms import TENSORS, SmoothTerm, Variables, factor, numbers
 from phenokit.data import Floats, Indices, match_ids
 from phenokit.errors import InputError
 from phenokit.formula import MAX_ENTRIES
@@ -46,11 +55,11 @@ class SmoothSpec:
         knots: Mapping[str, Any],
         ordered: bool,
     ) -> SmoothSpec:
-        margins, tensor = [], term.kind in ("te", "ti")
+        margins, tensor = [], term.kind in TENSORS
         for margin_spec in term.margins:
             label, source = margin_spec.labels[0], fields if margin_spec.discrete else knots
-            given = source.get(label, source.get(term.column(label)))
-            if margin_spec.basis == "mrf" and given is None:
+            given = [source.get(x, source.get(term.column(x))) for x in margin_spec.labels]
+            if margin_spec.basis == "mrf" and given[0] is None:
                 raise InputError(
                     f'{term.name} needs a penalty, as in penalties={{"{label}": tree}} '
                     f'or {{"{label}": pk.random_walk(levels)}}'
@@ -58,12 +67,13 @@ class SmoothSpec:
             margin = make_margin(margin_spec, variables, given, tensor, term.name)
             if term.kind == "ti" and not _can_be_forest(margin):
                 margin = margin.centred(variables)
-            if tensor and margin_spec.basis in ("tp", "ps") and len(margin_spec.labels) == 1:
+            curve = len(margin_spec.labels) == 1 and not margin_spec.discrete
+            if term.kind in ("te", "ti") and curve and margin_spec.basis not in ("cr", "cc"):
                 margin = margin.by_values(label, numbers(variables, label))
-            if term.kind == "fs" and not margin_spec.discrete:
-                margin = margin.orthogonal(variables)
+            if term.kind in ("fs", "t2") and not _can_be_forest(margin):
+                margin = margin.whitened(variables, orthogonal=term.kind == "fs")
             margins.append(margin)
-        if term.fixed and any(margin_spec.discrete for margin_spec in term.margins):
+        if term.fixed and any(x.basis in ("re", "mrf") for x in term.margins):
             raise InputError(f"{term.name} needs its penalty; without one, use an ordinary factor")
         levels = factor(variables, str(term.by)).labels if term.by_factor else ()
         return cls(term, tuple(margins), levels, ordered and len(levels) > 1)
@@ -87,7 +97,9 @@ class SmoothSpec:
     @property
     def sums_to_zero(self) -> bool:
         random = any(margin_spec.basis == "re" for margin_spec in self.term.margins)
-        return self.term.kind in ("s", "te") and not (random or self.term.multipliers)
+        # A t2 gives up an unpenalised direction, if it has one.
+        flat = self.term.kind == "t2" and all(margin.null for margin in self.margins)
+        return (flat or self.term.kind in ("s", "te")) and not (random or self.term.multipliers)
 
     def divisors(self, variables: Variables) -> list[float]:
         """For each penalty, what mgcv divides it by: ‖S‖₁ / ‖X‖∞²."""
@@ -96,8 +108,30 @@ class SmoothSpec:
             if not _can_be_forest(margin):
                 sums = sums * np.abs(margin.values(variables)).sum(axis=1)
         norms = [margin.norm for margin in self.margins]
-        norms = [1.0] * (1 + self.margins[0].null) if self.term.kind == "fs" else norms
-        return [norm / np.max(sums) ** 2 for norm in norms]
+        each = _penalties(self.term, self.margins)
+        return [prod(norms[i] for i in factors) / np.max(sums) ** 2 for factors in each]
+
+
+def _penalties(term: SmoothTerm, margins: Sequence[Margin]) -> list[dict[int, Floats | Tree]]:
+    """Each is a Kronecker product of these factors, with identities for the other margins."""
+    first, *others = margins
+    if term.kind == "fs":
+        return [{0: x} for x in (first.penalty, *np.eye(first.size)[first.size - first.null :])]
+    if term.kind == "sz":
+        if all(x.size == 2 for x in others):
+            # The curves differ only in sign, so their smoothing parameters could not be told apart.
+            return [{0: first.penalty}]
+        cells = product(*(np.eye(x.size) for x in others))
+        return [dict(enumerate((first.penalty, *cell))) for cell in cells]
+    if term.kind == "t2":
+        # Each margin gives its penalised part or its null space; the first varies fastest.
+        spaces = [
+            [x.penalty, 1.0 * (np.arange(x.size) >= x.size - x.null)][: 1 + bool(x.null)]
+            for x in reversed(margins)
+        ]
+        blocks = [dict(enumerate(reversed(block))) for block in product(*spaces)]
+        return blocks[:-1] if all(x.null for x in margins) else blocks
+    return [{i: margin.penalty} for i, margin in enumerate(margins)]
 
 
 def _can_be_forest(margin: Margin) -> bool:
@@ -108,7 +142,8 @@ def _can_be_forest(margin: Margin) -> bool:
 class Centring:
     """A sum to zero, kept by giving up the one unpenalised direction that has a sum.
 
-    The penalised coefficients stay as they are, and so their penalties stay diagonal.
+    That is the first column of `rotation`, and the others are those that remain. The penalised
+    coefficients stay as they are, and so their penalties stay diagonal.
     """
 
     penalised: Indices
@@ -149,6 +184,8 @@ class Smooth:
             levels = self.margins[-1].basis.strip(variables) if inner != self.margins else None
             parts = [margin.values(variables) for margin in inner]
             values = row_products(parts, len(parts[0] if levels is None else levels.values))
+            if levels is not None and not levels.values.all():
+                values = values * levels.values
             strip = Strip.dense(values) if levels is None else Strip(levels.starts, values)
             return Block([strip], values.shape[1], None)
         *outer, (last, raw) = (_strip(margin, variables) for margin in self.margins)
@@ -201,22 +238,19 @@ def _entries(margin: Margin) -> int:
     """How many a row has."""
     if isinstance(margin.basis, Splines):
         return margin.basis.degree + 1
-    narrow = isinstance(margin.basis, Groups | Field) and not _is_wide(margin)
+    narrow = isinstance(margin.basis, Groups | Field | Levels) and not _is_wide(margin)
     return 1 if narrow else margin.size
 
 
 def _strengths(spec: SmoothSpec, margins: list[Margin], order: list[int]) -> tuple[Floats, Floats]:
     """On the squares of the coefficients, and along branches. `order` may leave out the levels."""
-    each = list(enumerate(margin.penalty for margin in margins))
-    if spec.term.kind == "fs":
-        curve = margins[0]
-        each = [each[0], *((0, row) for row in np.eye(curve.size)[curve.size - curve.null :])]
-    each = [] if spec.term.fixed else each
+    each = [] if spec.term.fixed else _penalties(spec.term, margins)
     strengths, branch = np.zeros((2, len(each), prod(margins[i].size for i in order)))
-    for row, (own, penalty) in enumerate(each):
-        parts: list[Any] = [penalty if i == own else np.ones(margins[i].size) for i in order]
+    for row, factors in enumerate(each):
+        parts: list[Any] = [factors.get(i, np.ones(margins[i].size)) for i in order]
         values = reduce(np.multiply.outer, parts, np.ones(1)).ravel()
-        (branch if isinstance(penalty, Tree) else strengths)[row] = values
+        on_tree = any(isinstance(x, Tree) for x in factors.values())
+        (branch if on_tree else strengths)[row] = values
     return strengths, branch
 
 
@@ -234,7 +268,7 @@ def _in_forest(spec: SmoothSpec, variables: Variables) -> tuple[Smooth, Block]:
         sums = Matrix.of(Block([Strip(codes * k, values)], levels.size * k, None)).column_sums()
         smooth = replace(smooth, constraints=sums[None])
     elif spec.term.kind == "ti" and isinstance(levels.penalty, Tree):
-        counts = np.bincount(codes, minlength=levels.size)
+        counts = level_counts(levels, variables)
         smooth = replace(smooth, constraints=np.kron(counts, np.eye(k)).astype(float))
     return smooth, smooth._with_by(raw, variables)
 
@@ -252,23 +286,39 @@ def _centred(smooth: Smooth, sums: Floats) -> Smooth:
     # Each other direction is centred in turn, so that one which an earlier term has can go whole.
     pivot, axes = np.abs(sums[flat]).argmax(), np.eye(len(flat))
     axes[pivot] -= sums[flat] / sums[flat[pivot]]
-    rotation, length = np.linalg.qr(np.column_stack([sums[flat], np.delete(axes, pivot, axis=1)]))
+    rotation, length = linalg.qr(np.column_stack([sums[flat], np.delete(axes, pivot, axis=1)]))
     centring = Centring(kept, flat, rotation, sums[kept] / length[0, 0])
-    strengths = smooth.strengths[:, [*kept, *flat[1:]]]
-    transform = smooth.transform
+    return _restricted(smooth, centring, np.zeros((0, len(kept))))
+
+
+def _deviations(smooth: Smooth) -> Smooth:
+    """With curves that sum to zero over each factor's levels: by contrasts in their unpenalised
+    parts, and elsewhere by constraints, under which the penalties stay diagonal."""
+    *factors, curve = smooth.margins
+    each: list[Any] = [np.vstack([np.eye(x.size - 1), -np.ones(x.size - 1)]) for x in factors]
+    contrasts, penalised = reduce(np.kron, each), smooth.strengths.any(axis=0)
+    kept, flat, rank = (
+        np.flatnonzero(penalised),
+        np.flatnonzero(~penalised),
+        penalised[: curve.size].sum(),
+    )
+    sums = linalg.qr(contrasts, complete=True)[0][:, contrasts.shape[1] :].T
+    rotation = np.column_stack([np.zeros(len(flat)), np.kron(contrasts, np.eye(curve.size - rank))])
+    centring = Centring(kept, flat, rotation, np.zeros(len(kept)))
+    return _restricted(smooth, centring, np.kron(sums, np.eye(rank)))
+
+
+def _restricted(smooth: Smooth, centring: Centring, constraints: Any) -> Smooth:
+    """`constraints` are on the penalised coefficients, which now come first."""
+    flat, transform = centring.rotation.shape[1] - 1, smooth.transform
+    strengths, constraints = (
+        np.hstack([x, np.zeros((len(x), flat))])
+        for x in (smooth.strengths[:, centring.penalised], constraints)
+    )
     if smooth.storage == "sparse":
         transform = centring(np.eye(smooth.width) if transform is None else transform)
-    none = np.zeros((0, smooth.width - 1))
-    return Smooth(
-        smooth.spec,
-        smooth.storage,
-        smooth.margins,
-        strengths,
-        0 * strengths,
-        none,
-        centring,
-        transform,
-    )
+    parts = strengths, 0 * strengths, constraints, centring, transform
+    return Smooth(smooth.spec, smooth.storage, smooth.margins, *parts)
 
 
 def construct_smooth(
@@ -300,4 +350,6 @@ def construct_smooth(
         smooth = _centred(
             smooth, sums if transform is None else _core.matmul(sums[None], transform)[0]
         )
+    elif spec.term.kind == "sz":
+        smooth = _deviations(smooth)
     return smooth, smooth._with_by(raw, variables)

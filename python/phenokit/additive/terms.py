@@ -1,9 +1,10 @@
-"""What `s()`, `te()` and `ti()` ask for, and their variables on some data."""
+"""What `s()`, `te()`, `ti()` and `t2()` ask for, and their variables on some data."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,16 @@ from phenokit.data import Dataset, Factor, Floats, as_factor, as_floats, as_quan
 from phenokit.errors import InputError, check_choice, unknown
 from phenokit.formula import Call, Coded, Constant, Evaluator, Name, Node, columns_used
 
-BASES = ("tp", "cr", "cc", "ps", "re", "fs", "mrf")
-CURVES = ("tp", "cr", "cc", "ps")
+RADIAL = ("tp", "ts", "gp")
+CURVES = (*RADIAL, "cr", "cc", "ps", "cp")
+BASES = (*CURVES, "re", "fs", "sz", "mrf")
+TENSORS = ("te", "ti", "t2")
 FULL = "full"
 MAX_BASIS = 1_000_000
 
 _ARGUMENTS = {
     "s": ("k", "bs", "by", "m", "fx", "sp", "xt"),
-    "te": ("k", "bs", "by", "m", "fx", "sp", "d"),
-    "ti": ("k", "bs", "by", "m", "fx", "sp", "d"),
+    **dict.fromkeys(TENSORS, ("k", "bs", "by", "m", "fx", "sp", "d")),
 }
 _WORDS = {"NA": None, "None": None}
 
@@ -40,7 +42,8 @@ class MarginSpec:
     labels: tuple[str, ...]
     basis: str
     size: int | str | None = None
-    orders: tuple[int, ...] = ()
+    orders: tuple[float, ...] = ()
+    """`m`. For a Gaussian process: the signed correlation, the range or 0, and the power."""
 
     @property
     def discrete(self) -> bool:
@@ -49,7 +52,7 @@ class MarginSpec:
 
 @dataclass(frozen=True, eq=False)
 class SmoothTerm:
-    """`kind` is s, te, ti, re or fs. The columns are multiplied by the `slopes`."""
+    """`kind` is s, te, ti, t2, re, fs or sz. The columns are multiplied by the `slopes`."""
 
     name: str
     kind: str
@@ -112,8 +115,23 @@ def _size(value: Any, call: Call) -> int | str | None:
     return value
 
 
-def _orders(value: Any, call: Call) -> tuple[int, ...]:
+def _process(given: list[Any], call: Call) -> tuple[float, ...]:
+    defaults = zip_longest(given, (3, 0, 1))
+    number, reach, power, *rest = (usual if x is None else x for x, usual in defaults)
+    valid = not rest and all(type(x) in (int, float) for x in (number, reach, power))
+    if not (valid and abs(number) in range(1, 6) and np.isfinite(reach) and 0 < power <= 2):
+        raise InputError(
+            f"in {call}, m must be [correlation, range, power], or the first one or two of them. "
+            "The correlation is 1 (spherical), 2 (power exponential) or 3 to 5 (Matérn), and "
+            "negative for no trend; the power is above 0 and at most 2"
+        )
+    return number, max(reach, 0), power
+
+
+def _orders(value: Any, basis: str, call: Call) -> tuple[float, ...]:
     orders = _listed(value)
+    if basis == "gp":
+        return _process(orders, call)
     if len(orders) > 2 or not all(type(order) is int and 0 <= order <= 6 for order in orders):
         raise InputError(f"in {call}, m must be one or two whole numbers from 0 to 6")
     return tuple(orders)
@@ -154,7 +172,7 @@ def _basis(
             f'{factor!r} is not numeric, so it has no spline. For a factor use bs="re", bs="fs", '
             f'by={factor}, or bs="mrf" with a penalty; convert numbers held as text'
         )
-    if len(labels) > 1 and basis not in ("tp", "re", "fs"):
+    if len(labels) > 1 and basis not in (*RADIAL, "re", "fs", "sz"):
         raise InputError(
             f'bs="{basis}" takes one variable; for more, write te({", ".join(labels)})'
         )
@@ -199,19 +217,28 @@ def read_term(call: Call, evaluate: Evaluator, linked: Collection[str]) -> Smoot
     if call.function != "s":
         return replace(term, margins=_tensor(call, labels, settings, values, linked))
     basis = _basis(_each(settings, "bs", 1, call)[0], "tp", labels, values, linked)
-    size, orders = _size(_each(settings, "k", 1, call)[0], call), _orders(settings.get("m"), call)
-    if "xt" in settings and (basis != "fs" or settings["xt"] not in CURVES):
-        raise InputError(f'in {call}, xt can only name the curves of bs="fs", as xt="cr" does')
-    if basis not in ("re", "fs"):
-        return replace(term, margins=(MarginSpec(tuple(labels), basis, size, orders),))
-    groups = MarginSpec(_groups(labels, values, call), "re")
-    numbers = tuple(label for label in labels if label not in groups.labels)
+    size, m = _size(_each(settings, "k", 1, call)[0], call), settings.get("m")
+    if "xt" in settings and (basis not in ("fs", "sz") or settings["xt"] not in CURVES):
+        raise InputError(
+            f'in {call}, xt can only name the curves of bs="fs" or "sz", as xt="cr" does'
+        )
+    if basis not in ("re", "fs", "sz"):
+        margin = MarginSpec(tuple(labels), basis, size, _orders(m, basis, call))
+        return replace(term, margins=(margin,))
+    groups = _groups(labels, values, call)
+    numbers = tuple(label for label in labels if label not in groups)
+    orders = _orders(m, settings.get("xt", basis), call)
     if basis == "re":
-        return replace(term, kind="re", margins=(groups,), slopes=numbers)
+        return replace(term, kind="re", margins=(MarginSpec(groups, "re"),), slopes=numbers)
     if not numbers:
-        raise InputError(f'{call} needs a number and a factor, as in s(time, species, bs="fs")')
+        raise InputError(
+            f'{call} needs a number and a factor, as in s(time, species, bs="{basis}")'
+        )
     curve = _basis(settings.get("xt"), "tp", list(numbers), values, ())
-    return replace(term, kind="fs", margins=(MarginSpec(numbers, curve, size, orders), groups))
+    factors = (
+        [MarginSpec((x,), "sz") for x in groups] if basis == "sz" else [MarginSpec(groups, "re")]
+    )
+    return replace(term, kind=basis, margins=(MarginSpec(numbers, curve, size, orders), *factors))
 
 
 def _tensor(
@@ -229,9 +256,11 @@ def _tensor(
     for count, given, size, orders in zip(counts, *each, strict=True):
         own, rest = rest[:count], rest[count:]
         basis = _basis(given, "cr" if count == 1 else "tp", own, values, linked)
-        if basis == "fs":
-            raise InputError(f'in {call}, "fs" cannot be a margin; use "re" for the factor')
-        margins.append(MarginSpec(tuple(own), basis, _size(size, call), _orders(orders, call)))
+        if basis in ("fs", "sz"):
+            raise InputError(f'in {call}, "{basis}" cannot be a margin; use "re" for the factor')
+        margins.append(
+            MarginSpec(tuple(own), basis, _size(size, call), _orders(orders, basis, call))
+        )
     return tuple(margins)
 
 

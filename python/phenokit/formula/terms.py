@@ -128,7 +128,7 @@ class _Expansion:
                 offset = _variable(arguments[0], self.known)
                 self.offsets += [offset] * (offset not in self.offsets)
                 return []
-            case Call("s" | "te" | "ti"):
+            case Call("s" | "te" | "ti" | "t2"):
                 if removing:
                     raise InputError(f"{node} cannot be subtracted; leave it out instead")
                 smooth = with_constants(node, self.known)

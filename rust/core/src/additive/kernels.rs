@@ -1,4 +1,4 @@
-//! The radial functions of thin-plate regression splines (Wood 2003).
+//! Radial functions of thin-plate splines and Gaussian processes: their sums and eigenvectors.
 
 use ndarray::parallel::prelude::*;
 use ndarray::{Array2, ArrayView1, ArrayView2, Axis, s};
@@ -16,36 +16,129 @@ const TILE: usize = 64;
 const BLOCK: usize = 4;
 const TOLERANCE: f64 = 1e-10;
 
-/// `rᵖ` for an odd power, or `rᵖ ln r` for an even one, of the distance from each knot.
+/// A function of the distance `r`. A Gaussian process has its range as the unit of distance.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Kernel {
+    /// `rᵖ` for an odd power, or `rᵖ ln r` for an even one.
+    ThinPlate(usize),
+    /// `1 − 1.5 r + 0.5 r³` up to 1, and zero beyond.
+    Spherical,
+    /// `exp(−rᵖ)`, for `0 < p ≤ 2`.
+    PowerExponential(f64),
+    /// Matérn's correlation of smoothness `n + ½`, for `n` up to 3.
+    Matern(usize),
+}
+
+/// The polynomials that multiply `exp(−r)`, from the constant up.
+const MATERN: [&[f64]; 4] =
+    [&[1.0], &[1.0, 1.0], &[1.0, 1.0, 1.0 / 3.0], &[1.0, 1.0, 0.4, 1.0 / 15.0]];
+
+impl Kernel {
+    /// Replace squared distances by the kernel's values.
+    fn apply(self, squares: &mut [f64]) {
+        let each = squares.iter_mut();
+        match self {
+            Self::ThinPlate(2) => each.for_each(|r| *r *= 0.5 * r.max(1e-300).ln()),
+            Self::ThinPlate(p) if p % 2 == 1 => {
+                each.for_each(|r| *r = r.powi(p as i32 / 2) * r.sqrt())
+            }
+            Self::ThinPlate(p) => {
+                each.for_each(|r| *r = r.powi(p as i32 / 2) * 0.5 * r.max(1e-300).ln())
+            }
+            Self::Spherical => each.for_each(|r| {
+                let inside = r.min(1.0);
+                *r = 1.0 + inside.sqrt() * (0.5 * inside - 1.5);
+            }),
+            Self::PowerExponential(2.0) => each.for_each(|r| *r = (-*r).exp()),
+            Self::PowerExponential(p) => each.for_each(|r| *r = (-r.powf(p / 2.0)).exp()),
+            Self::Matern(n) => each.for_each(|r| {
+                let d = r.sqrt();
+                *r = MATERN[n].iter().rev().fold(0.0, |sum, c| sum * d + c) * (-d).exp();
+            }),
+        }
+    }
+}
+
+/// A kernel about each knot.
 #[derive(Debug, Clone, Copy)]
 pub struct Radial<'a> {
     /// One a row; in one dimension, in rising order.
     pub knots: ArrayView2<'a, f64>,
-    pub power: usize,
+    pub kernel: Kernel,
 }
 
 impl Radial<'_> {
     fn fill(&self, points: ArrayView2<'_, f64>, axes: &Array2<f64>, out: &mut [f64]) {
-        let half = self.power as i32 / 2;
         for (point, out) in points.rows().into_iter().zip(out.chunks_mut(axes.ncols())) {
             out.fill(0.0);
             for (x, axis) in point.iter().zip(axes.rows()) {
                 let axis = axis.to_slice().expect("row by row");
                 out.iter_mut().zip(axis).for_each(|(out, knot)| *out += (x - knot) * (x - knot));
             }
-            match self.power {
-                2 => out.iter_mut().for_each(|r| *r *= 0.5 * r.max(1e-300).ln()),
-                _ if self.power % 2 == 1 => {
-                    out.iter_mut().for_each(|r| *r = r.powi(half) * r.sqrt())
-                }
-                _ => out.iter_mut().for_each(|r| *r = r.powi(half) * 0.5 * r.max(1e-300).ln()),
-            }
+            self.kernel.apply(out);
         }
     }
 
+    /// The sums in linear time, for the kernels that allow it on a line.
+    fn along_line(
+        &self,
+        points: ArrayView2<'_, f64>,
+        weights: ArrayView2<'_, f64>,
+    ) -> Option<Array2<f64>> {
+        match (self.knots.ncols(), self.kernel) {
+            (1, Kernel::ThinPlate(p)) => Some(self.power_sums(p, points.column(0), weights)),
+            (1, Kernel::Matern(n)) => Some(self.matern_sums(MATERN[n], points.column(0), weights)),
+            _ => None,
+        }
+    }
+
+    /// At `u` past a knot, the sum over it and those behind is `exp(−u)` times a polynomial in `u`.
+    fn matern_sums(
+        &self,
+        polynomial: &[f64],
+        points: ArrayView1<'_, f64>,
+        weights: ArrayView2<'_, f64>,
+    ) -> Array2<f64> {
+        let ((n, k), terms) = (weights.dim(), polynomial.len());
+        let mut out = memory::zeros((points.len(), k));
+        for (sign, step) in [(1.0, 1), (-1.0, -1)] {
+            let knots = (&self.knots.slice(s![..;step, 0]) * sign).to_vec();
+            let (mut table, mut sums) = (Vec::with_capacity(n * terms * k), vec![0.0; terms * k]);
+            for (j, weights) in weights.slice(s![..;step, ..]).rows().into_iter().enumerate() {
+                let gap = knots[j] - knots[j.saturating_sub(1)];
+                // Horner's scheme moves the polynomial's origin to this knot.
+                for i in (0..terms).flat_map(|from| (from..terms - 1).rev()) {
+                    (i * k..(i + 1) * k).for_each(|at| sums[at] += gap * sums[at + k]);
+                }
+                let decay = (-gap).exp();
+                for (sums, c) in sums.chunks_mut(k).zip(polynomial) {
+                    sums.iter_mut().zip(weights).for_each(|(sum, w)| *sum = *sum * decay + c * w);
+                }
+                table.extend_from_slice(&sums);
+            }
+            for (out, x) in out.as_slice_mut().expect("row by row").chunks_mut(k).zip(&points) {
+                // A point on a knot counts it on the first pass only.
+                let x = sign * x;
+                let behind = knots.partition_point(|&knot| knot < x || (knot == x && step == 1));
+                let Some(j) = behind.checked_sub(1) else { continue };
+                let mut factor = (knots[j] - x).exp();
+                for sums in table[j * terms * k..][..terms * k].chunks(k) {
+                    add_scaled(out, factor, sums);
+                    factor *= x - knots[j];
+                }
+            }
+        }
+        out
+    }
+
     /// On a line the sum is a polynomial between knots, whose coefficients are running sums.
-    fn along_line(&self, points: ArrayView1<'_, f64>, weights: ArrayView2<'_, f64>) -> Array2<f64> {
-        let (knots, (n, k), p) = (self.knots.column(0).to_vec(), weights.dim(), self.power);
+    fn power_sums(
+        &self,
+        p: usize,
+        points: ArrayView1<'_, f64>,
+        weights: ArrayView2<'_, f64>,
+    ) -> Array2<f64> {
+        let (knots, (n, k)) = (self.knots.column(0).to_vec(), weights.dim());
         let size = (p + 1) * k;
         let mut table = vec![0.0; (n + 1) * size];
         let weights = weights.as_standard_layout();
@@ -87,8 +180,8 @@ impl Radial<'_> {
         weights: ArrayView2<'_, f64>,
         control: &Control,
     ) -> Result<Array2<f64>> {
-        if self.knots.ncols() == 1 {
-            return Ok(self.along_line(points.column(0), weights));
+        if let Some(sums) = self.along_line(points, weights) {
+            return Ok(sums);
         }
         let axes = self.knots.t().as_standard_layout().into_owned();
         let mut out = memory::zeros((points.nrows(), weights.ncols()));
@@ -121,7 +214,7 @@ impl Radial<'_> {
         if n <= 3 * count + 2 * BLOCK {
             return Ok(largest(symmetric_eigen(self.among_knots().view())?, count));
         }
-        let matrix = (self.knots.ncols() > 1).then(|| self.among_knots());
+        let mut matrix = None;
         let (mut basis, mut images) = (Array2::zeros((0, n)), Array2::zeros((0, n)));
         let mut random = stream(0, 0);
         let mut next =
@@ -136,10 +229,9 @@ impl Radial<'_> {
                 basis.push_row(ArrayView1::from(&vector)).expect("one length");
             }
             let new = basis.slice(s![known.., ..]).reversed_axes();
-            let image = match &matrix {
-                Some(matrix) => matmul(matrix.view(), new),
-                None => self.along_line(self.knots.column(0), new),
-            };
+            let image = self.along_line(self.knots, new).unwrap_or_else(|| {
+                matmul(matrix.get_or_insert_with(|| self.among_knots()).view(), new)
+            });
             next = image.t().as_standard_layout().into_owned();
             images.append(Axis(0), next.view()).expect("one length");
             if basis.nrows() < due.min(n) {
