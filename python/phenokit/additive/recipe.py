@@ -23,7 +23,7 @@ from phenokit.additive.terms import (
     read_term,
     smooth_variables,
 )
-from phenokit.data import Dataset, as_factor, id_text, refuse_quantities
+from phenokit.data import Dataset, as_factor, id_column, refuse_quantities
 from phenokit.errors import InputError, listing, warn
 from phenokit.family import MEAN
 from phenokit.formula import Coded, Evaluator
@@ -164,10 +164,9 @@ def field_levels(formula: Any, data: Dataset, given: Sequence[str]) -> dict[str,
 
 def tip_variable(levels: Mapping[str, tuple[Any, ...]], tree: Tree) -> str:
     """The variable whose levels a tree is about."""
-    tips = set(tree.tips)
-    shares = {name: np.mean([id_text(x) in tips for x in own]) for name, own in levels.items()}
+    found = id_column(levels, tree.tips, "tips", "give the tree as a penalty of one", sole=True)
     texts = [name for name, own in levels.items() if isinstance(own[0], str)]
-    best = [x for x in shares if shares[x] > 0] or texts or list(shares)
+    best = [found] if found else texts or list(levels)
     if len(best) != 1:
         raise InputError(
             'a tree needs one smooth of the species with bs="mrf"; '

@@ -33,9 +33,9 @@ from .ids import as_ids as as_ids
 from .ids import canonical_order as canonical_order
 from .ids import check_unique as check_unique
 from .ids import comparable as comparable
+from .ids import id_column as id_column
 from .ids import id_text as id_text
 from .ids import id_texts as id_texts
-from .ids import loosely as loosely
 from .ids import match_ids as match_ids
 from .mistakes import LEFTOVER_NAME as LEFTOVER_NAME
 from .mistakes import is_leftover as is_leftover

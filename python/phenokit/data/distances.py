@@ -76,7 +76,8 @@ def _blur(distances: Floats) -> float:
 def gower(distances: Floats, correction: Correction | None = None) -> Gower:
     """The axes of a symmetric matrix of distances, as given or after an additive `correction`.
 
-    Each correction adds the least constant that leaves no negative eigenvalue.
+    Cailliez's adds a constant to the distances, and Lingoes's to their squares: the smallest that
+    leaves no negative eigenvalue.
     """
     check_choice("correction", correction, CORRECTIONS)
     if not (distances.max() == 0 or 1e-140 < distances.max() < 1e140):

@@ -8,7 +8,7 @@ import datetime
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -153,3 +153,43 @@ def canonical_order(ids: Sequence[Any] | None, n: int) -> Indices:
     order = np.array(sorted(range(n), key=texts.__getitem__), dtype=np.int64)
     lengths = np.fromiter(map(len, texts), np.int64, len(texts))
     return order[np.argsort(lengths[order], kind="stable")]
+
+
+def _spaced(text: str) -> str:
+    return text.replace("_", " ")
+
+
+def id_column(
+    columns: Mapping[str, Iterable[Any]],
+    known: Iterable[Any],
+    what: str,
+    remedy: str,
+    *,
+    ids: Iterable[Any] = (),
+    sole: bool = False,
+) -> str | None:
+    """The column that names the most of `known`, if it names more than the rows' own `ids` do.
+
+    Columns that tie are refused, unless they are copies. With `sole`, a column counts if most of
+    its values are known, and any two such are refused. Where nothing matches, a text column of
+    near misses is chosen, so that matching it fails and shows them.
+
+    >>> id_column({"diet": ["a", "b"], "name": ["C c", "B b"]}, ["B_b", "C_c"], "tips", "")
+    'name'
+    """
+    texts = {name: set(id_texts(values)) for name, values in columns.items()}
+    for form in (_spaced, loosely):
+        wanted = set(map(form, id_texts(known)))
+        by_ids = len(wanted.intersection(map(form, id_texts(ids))))
+        counts = {name: len(wanted.intersection(map(form, own))) for name, own in texts.items()}
+        best = [name for name, count in counts.items() if count > by_ids]
+        if sole or form is loosely:
+            best = [name for name in best if 2 * counts[name] > len(texts[name])]
+        if not sole:
+            best = [name for name in best if counts[name] == max(map(counts.__getitem__, best))]
+        if len(best if sole else {as_ids(columns[name]) for name in best}) > 1:
+            raise InputError(f"the columns {listing(best)} all name {what}; {remedy}")
+        if best or by_ids:
+            break
+        texts = {x: own for x, own in texts.items() if any(isinstance(v, str) for v in columns[x])}
+    return best[0] if best else None

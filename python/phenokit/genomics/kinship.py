@@ -128,7 +128,8 @@ class Kinship:
         if self.ids is None:
             return
         own, known = set(map(id_text, numbers)), set(map(id_text, self.ids))
-        # Lines that count from 0 are row numbers too, and high numbers cannot be these rows'.
+        # Accept the index as ids if it names every line, if the lines are numbered from 0, or if
+        # every value exceeds the possible row numbers.
         if own == known or (own <= known and "0" in known) or min(numbers) >= len(known):
             return
         raise InputError(

@@ -16,10 +16,10 @@ from phenokit.data import (
     as_ids,
     check_finite,
     column_labels,
+    id_column,
     id_text,
-    loosely,
 )
-from phenokit.errors import InputError, listing, warn
+from phenokit.errors import InputError, warn
 from phenokit.formula import (
     Design,
     Evaluator,
@@ -69,26 +69,16 @@ def _responses(formula: Formula, data: Dataset) -> tuple[Floats, tuple[str, ...]
 
 def _column_of_lines(data: Dataset, known: set[str], used: list[str]) -> Ids | None:
     """The column that names these lines, or that seems meant to."""
-    likely, misspelt, varied = {}, [], []
-    loose, most = set(map(loosely, known)), min(len(known), len(data))
-    for name in data:
-        if name in used or data.array(name).ndim != 1:
-            continue
-        distinct = set(map(id_text, labels := as_ids(data.array(name))))
-        if 4 * len(distinct) ** 2 <= most:
-            continue
-        if 2 * len(distinct & known) > len(distinct):
-            likely[name] = labels
-        elif _is_text(labels) and 2 * len(set(map(loosely, distinct)) & loose) > len(distinct):
-            misspelt.append(labels)
-        elif _is_text(labels) and 2 * len(distinct) > most:
-            varied.append(labels)
-    if len(likely) > 1 or not all(map(_is_text, likely.values())):
-        raise InputError(
-            f"the lines could be named in {listing(likely)}; choose the column with id="
-        )
-    # Names that the kinship spells otherwise must fail to match, with their near misses shown.
-    return next(iter([*likely.values(), *misspelt, *varied]), None)
+    most, remedy = min(len(known), len(data)), "choose the column with id="
+    arrays = ((name, data.array(name)) for name in data if name not in used)
+    columns = {name: as_ids(x) for name, x in arrays if x.ndim == 1}
+    columns = {name: x for name, x in columns.items() if 4 * len(set(x)) ** 2 > most}
+    if (name := id_column(columns, known, "lines", remedy, sole=True)) is None:
+        # Names that the kinship spells otherwise must fail to match.
+        return next((x for x in columns.values() if _is_text(x) and 2 * len(set(x)) > most), None)
+    if not _is_text(columns[name]):
+        raise InputError(f"the lines could be named in {name!r}; {remedy}")
+    return columns[name]
 
 
 def _is_text(labels: Ids) -> bool:

@@ -85,7 +85,7 @@ def pca(
         The root of the tree's covariance behind whitened scores and aligned GLS components.
         geomorph uses Cholesky's, which depends on the order of the rows.
     correction : {"cailliez", "lingoes"}, optional
-        Make distances Euclidean, by adding the least constant to them or to their squares.
+        An additive correction that makes distances Euclidean: to them, or to their squares.
     unaligned : {"refuse", "align", "keep"}
         What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
 

@@ -11,7 +11,8 @@ from phenokit.data import (
     Floats,
     as_dataset,
     check_unique,
-    id_text,
+    id_column,
+    id_texts,
     split_square,
 )
 from phenokit.errors import InputError, warn
@@ -31,7 +32,7 @@ from phenokit.rrpp.phylogenetic import named_by_tips, tree_whitening
 from phenokit.rrpp.problem import Problem
 from phenokit.shape import Unaligned, with_superimposed
 from phenokit.structure import IDENTITY, Covariance, Weights, Whitening
-from phenokit.tree import LAMBDA, TransformSpec, Tree, check_has_tree, species_column, tree_settings
+from phenokit.tree import LAMBDA, TransformSpec, Tree, check_has_tree, tree_settings
 
 
 def _with_subjects(formula: Formula, subjects: Any) -> tuple[Formula, Term]:
@@ -47,19 +48,21 @@ def _with_subjects(formula: Formula, subjects: Any) -> tuple[Formula, Term]:
 
 def _covariance_ids(labels: Any, data: Dataset) -> Any:
     """What a labelled covariance is matched by: the rows' ids, or a column that has them."""
-    known = set(map(id_text, labels))
-    if data.ids is not None and known.issuperset(map(id_text, data.ids)):
+    known = set(id_texts(labels))
+    ids = [text for text in id_texts(data.ids or ()) if text in known]
+    if len(ids) == len(data):
         return data.ids
-    for values in (data.array(name) for name in data):
-        if values.ndim == 1 and values.dtype.kind not in "fb":
-            texts = set(map(id_text, values))
-            if len(texts) == len(data) and texts <= known:
-                return tuple(values)
+    arrays = {name: x for name in data if (x := data.array(name)).ndim == 1}
+    columns = {
+        name: x
+        for name, x in arrays.items()
+        if x.dtype.kind in "OU" or (x.dtype.kind in "iuM" and len(known & {*id_texts(x)}) == len(x))
+    }
+    column = id_column(columns, labels, "the rows of cov", "index the rows by one of them", ids=ids)
+    if column is not None:
+        check_unique(columns[column], f"the column {column!r}, which names the rows of cov")
+        return tuple(columns[column])
     if data.ids is None:
-        # A column that names only some of the rows is misspelt, and matching it says where.
-        if (column := species_column(data, labels)) is not None:
-            check_unique(data.array(column), f"the column {column!r}, which names the rows of cov")
-            return tuple(data.array(column))
         raise InputError(
             "cov has labels, but the data have no ids to match them to; index the rows by id or "
             "add a column of ids, or pass cov.to_numpy() if it is in the order of the rows"
@@ -128,7 +131,7 @@ def lm(
         The column that says which rows are repeated measures of one subject. It joins the
         model as a factor, and the tests respect it.
     correction : {"cailliez", "lingoes"}, optional
-        For a distance matrix: add the least constant that makes it Euclidean, to the distances or
+        For a distance matrix: an additive correction that makes it Euclidean, to the distances or
         to their squares. By default they are partitioned as given.
     unaligned : {"refuse", "align", "keep"}
         What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
