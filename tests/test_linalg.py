@@ -115,11 +115,12 @@ def test_stacks_and_empty_matrices_agree_with_numpy(shape):
 
 
 def test_no_factorisation_goes_through_numpy_or_scipy():
-    foreign = re.compile(r"\b(np|numpy|scipy|sparse)(\.| import .*)linalg(?!\.norm\b)|np\.polyfit")
-    root = Path(pk.__file__).parent
-    found = [path for path in root.rglob("*.py") if foreign.search(path.read_text("utf-8"))]
-    exempt = ("additive/margins.py", "additive/smooths.py", "genomics/")
-    assert [x for x in found if not x.relative_to(root).as_posix().startswith(exempt)] == []
+    foreign = re.compile(
+        r"\b(np|numpy|scipy|sparse)(\.| import .*)linalg(?!\.norm\b)"
+        r"|polyfit|\.polynomial\b|multivariate_normal|np\.roots|make_(interp|lsq|smoothing)_spline"
+    )
+    sources = Path(pk.__file__).parent.rglob("*.py")
+    assert [path for path in sources if foreign.search(path.read_text("utf-8"))] == []
 
 
 def test_pivoting_takes_the_columns_that_lapack_takes():

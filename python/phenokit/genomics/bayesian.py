@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from phenokit import linalg
 from phenokit.data import Floats, as_floats, check_symmetric, match_ids, split_square
 from phenokit.errors import InputError, check_choice, number_within, warn
 from phenokit.genomics.parameters import PARTS, lower_triangles, parameter_names, parameters
@@ -72,7 +73,7 @@ class BayesianGblup(GenomicModel):
         change = np.array(
             [new[1] - old[1] for new, old in zip(standard, self._priors, strict=True)]
         )
-        log_ratios = -(np.linalg.inv(covariances) * change).sum(axis=(1, 2, 3)) / 2
+        log_ratios = -(linalg.inverse(covariances) * change).sum(axis=(1, 2, 3)) / 2
         ratios = draws[:, 2 * len(rows) :]
         shifts = np.abs((log_ratios - log_ratios.mean()) @ ratios) / len(draws)
         shifts[shifts < MATERIAL_SHARE_OF_SD * ratios.std(axis=0)] = 0
@@ -100,7 +101,7 @@ def _scale(value: Any, traits: tuple[str, ...], name: str) -> Floats:
     if len(matrix) != len(traits):
         raise InputError(f"{name} must have a row for each of the {len(traits)} traits")
     check_symmetric(matrix, traits, name)
-    if np.linalg.eigvalsh(matrix)[0] <= 0:
+    if linalg.eigvalsh(matrix)[0] <= 0:
         raise InputError(f"{name} must be positive definite; lessen its correlations")
     return matrix
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Floats
 from phenokit.errors import ConvergenceWarning, InputError, warn
 from phenokit.genomics.parameters import PARTS, lower_triangles, parameters, places
@@ -82,7 +82,7 @@ class Gblup(GenomicModel):
         genetic = self._matrix("genetic_covariance")
         spreads = np.sqrt(np.diag(genetic + self._matrix("residual_covariance")))
         shares = genetic / np.outer(spreads, spreads)
-        if self.at_boundary and np.linalg.eigvalsh(shares)[0] < NEGLIGIBLE:
+        if self.at_boundary and linalg.eigvalsh(shares)[0] < NEGLIGIBLE:
             raise InputError(
                 "the estimate of the genetic covariance is singular, so some traits' breeding "
                 "values follow exactly from the others'; use bayesian_gblup, or fewer traits"
@@ -142,7 +142,7 @@ def _fit(records: Records, confidence: float) -> Gblup:
     problem = Problem.of(records)
     (genetic, residual, information, *targets), loglik, converged = _maximise(problem)
     covariances = np.array([genetic, residual])
-    at_boundary = bool(np.linalg.eigvalsh(covariances).min() < NEGLIGIBLE)
+    at_boundary = bool(linalg.eigvalsh(covariances).min() < NEGLIGIBLE)
     # At a variance of zero its correlations mean nothing, and neither does the residual covariance
     # of two traits that no record has together.
     varies = np.diagonal(covariances, axis1=1, axis2=2) > NEGLIGIBLE

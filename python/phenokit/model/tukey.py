@@ -5,6 +5,7 @@ Both of its integrals are of smooth bells, on which the trapezium rule is exact 
 
 import numpy as np
 
+from phenokit import linalg
 from phenokit.data import Floats
 
 WIDEST = 52.0
@@ -29,10 +30,12 @@ def _ln_normal_tail(ranges: Floats, levels: int) -> Floats:
 
 def range_p(ranges: Floats, levels: int, df: Floats | float) -> Floats:
     """The upper tail of the range of `levels` means, over an SD with `df` degrees of freedom."""
-    from scipy.interpolate import make_interp_spline
+    from scipy.interpolate import BSpline
 
-    knots = np.linspace(0, np.log1p(WIDEST), KNOTS)
-    ln_tail = make_interp_spline(knots, _ln_normal_tail(np.expm1(knots), levels), 7)
+    grid = np.linspace(0, np.log1p(WIDEST), KNOTS)
+    knots = np.concatenate([[0] * 8, grid[4:-4], [grid[-1]] * 8])  # Degree 7, not-a-knot ends.
+    basis = BSpline.design_matrix(grid, knots, 7).toarray()
+    ln_tail = BSpline(knots, linalg.solve(basis, _ln_normal_tail(np.expm1(grid), levels)), 7)
     found, every_df = np.empty(len(ranges)), np.broadcast_to(np.minimum(df, 1e14), len(ranges))
     for start in range(0, len(ranges), BLOCK):
         block = slice(start, start + BLOCK)

@@ -148,7 +148,9 @@ def plot_allometry(scores: pd.DataFrame, kind: str, size: str, ax: Axes | None) 
         x, y = rows["size"].to_numpy(), rows[kind].to_numpy()
         ax.scatter(x, y, s=22, color=color, marker=marker, linewidths=0, label=literal(name))
         if np.ptp(x) > 0:
-            ax.plot(*np.polynomial.Polynomial.fit(x, y, 1).linspace(2), color=color, linewidth=1)
+            centred, ends = x - x.mean(), np.array([x.min(), x.max()])
+            line = y.mean() + (ends - x.mean()) * (centred @ y) / (centred @ centred)
+            ax.plot(ends, line, color=color, linewidth=1)
     ax.set(xlabel=literal(size), ylabel=SCORES[kind])
     if len(groups) > 1:
         _legend(ax)
