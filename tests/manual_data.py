@@ -171,5 +171,5 @@ PARTICULARS = {
 PAGES = {
     *PARTICULARS,
     *("cleaning", "covariation", "data", "glm", "linear-models", "nulls", "ordination"),
-    *("permutations", "symmetry", "trees", "README"),
+    *("permutations", "saving", "symmetry", "trees", "README"),
 }

@@ -253,6 +253,7 @@ WITHOUT_RESULTS = {
     "crps",
     "decorrelate",
     "genomic_relationship",
+    "load",
     "options",
     "pedigree_relationship",
     "simulate_trends",

@@ -138,6 +138,11 @@ def write_table(inputs: Inputs) -> int:
     return 0
 
 
+def alignment(n: int) -> Inputs:
+    coords = np.random.default_rng(1).normal(size=(n + 1, 100, 3))
+    return in_file("alignment.phenokit", pk.gpa(coords[0] + coords[1:] / 50).save)
+
+
 TALL = "n rows of 3 texts and 9 numbers"
 WRITE_TPS = R("writeland.tps(A, copy); 0", "A <- aperm(coords, c(2, 3, 1))", ("geomorph",))
 METHODS = [
@@ -205,4 +210,5 @@ METHODS = [
         )
         for suffix in ("ply", "stl", "obj")
     ),
+    Method("load", f"an alignment, {SKULLS}", SIZES, alignment, lambda x: pk.load(x["path"]).size),
 ]

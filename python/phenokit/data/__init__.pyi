@@ -57,6 +57,14 @@ from .square import recognise_distances as recognise_distances
 from .square import refuse_distances as refuse_distances
 from .square import split_square as split_square
 from .square import square_in_order_of as square_in_order_of
+from .stored import restore_dataset as restore_dataset
+from .stored import restore_factor as restore_factor
+from .stored import restore_gower as restore_gower
+from .stored import restore_variable as restore_variable
+from .stored import store_dataset as store_dataset
+from .stored import store_factor as store_factor
+from .stored import store_gower as store_gower
+from .stored import store_variable as store_variable
 from .variables import Observations as Observations
 from .variables import as_observations as as_observations
 from .variables import column_labels as column_labels

@@ -1,6 +1,7 @@
 """What the two classifiers share."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 from phenokit._core import __version__
 from phenokit.data import Floats
 from phenokit.discriminant.inputs import Classes, Features, as_classes, as_features, by_row
-from phenokit.errors import InputError, listing, warn
-from phenokit.result import Result, citation_of, plain, public_attributes
+from phenokit.errors import InputError, listing, naming_specimens, warn
+from phenokit.result import Result, Saveable, citation_of, plain, public_attributes
+from phenokit.shape import Landmarks
 
 
-class Classifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
+class Classifier(Saveable, ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     """A generative classifier: a density for each class, and Bayes' rule."""
 
     _log_priors: Floats
@@ -59,7 +61,12 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     def _features(self, X: Any) -> Features:
         check_is_fitted(self)
-        return as_features(X, self._columns, type(self).__name__)
+        features, space = as_features(X, self._columns, type(self).__name__), self._columns.space
+        # Aligned coordinates may have gaps, which digitised ones must have filled first.
+        if space is None or not (isinstance(X, Landmarks) or np.isfinite(features.values).all()):
+            return features
+        with naming_specimens(features.ids):
+            return replace(features, values=space.superimposed(features.values, X))
 
     def _log_posteriors(self, features: Features) -> Floats:
         densities = self._log_densities(features)
@@ -78,7 +85,8 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         """Each row's probability of each class, in the order of `classes_`.
 
         If both `X` and the training data have column names, columns are matched by name, and any
-        others are ignored.
+        others are ignored. If the model was fitted to an alignment, specimens that are not yet in
+        its frame are first superimposed on it.
         """
         return np.exp(self.predict_log_proba(X))
 

@@ -29,6 +29,7 @@ from phenokit.errors import (
     warn,
     whole_number,
 )
+from phenokit.result import Stored
 
 MAX_LATENT = 200
 # The entries of all rows' posterior covariances, where they differ.
@@ -197,11 +198,18 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
         self._remember(features, classes)
         self._settings = self.get_params() | {"n_latent": model.latent}
         self._codes, self._ids = codes, features.ids
-        self._describe(values, jacobians, row_unit)
+        self._describe()
+        self._describe_rows(values, jacobians, row_unit)
         if not self.converged_:
             remedy = "raise max_iter" + ", or set shrinkage above 0" * (self.shrinkage == 0)
             warn(f"GenDA did not converge in {self.max_iter} cycles; {remedy}", ConvergenceWarning)
         return self
+
+    def _stored(self) -> Stored:
+        from phenokit.discriminant.stored import restore_genda, store_genda
+
+        check_is_fitted(self)
+        return store_genda(self), restore_genda
 
     def _size(
         self, model: Model, features: Features, values: Floats, codes: Indices, separate: bool
@@ -271,7 +279,7 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
     def _index(self) -> pd.Index:
         return pd.Index(self._columns.labels, name="feature")
 
-    def _describe(self, values: Floats, jacobians: Floats, row_unit: float) -> None:
+    def _describe(self) -> None:
         components, index = self._components, self._index
         fits, names = [it.estimates for it in components], components[0].latent_names
         self.families_ = pd.Series(self._encoding.families, index, name="family")
@@ -287,7 +295,9 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
             if self._separate
             else pd.Series(dispersions[:, 0], index, name="dispersion")
         )
-        rows = self._rows_by_class(values, self._codes)
+
+    def _describe_rows(self, values: Floats, jacobians: Floats, row_unit: float) -> None:
+        rows, names = self._rows_by_class(values, self._codes), self._components[0].latent_names
         ids = None if self._ids is None else pd.Index(self._ids, name="id")
         self.bound_ = float(rows[:, 0].sum() + jacobians.sum())
         self.scores_ = pd.DataFrame(rows[:, 1 : 1 + len(names)], ids, names)

@@ -30,6 +30,8 @@ from phenokit.data import (
     refuse_distances,
 )
 from phenokit.errors import InputError, listing, nearest, warn
+from phenokit.ordination import Space
+from phenokit.shape import Alignment
 
 MAX_CLASSES = 1000
 # Fewer measurements than this may run 1, 2, 3 by chance.
@@ -44,6 +46,8 @@ class Columns:
     """Of one specimen."""
     names: tuple[Any, ...] | None
     landmarks: tuple[str, ...] | None = None
+    space: Space | None = None
+    """For an alignment, the frame into which new specimens are brought."""
 
     @property
     def labels(self) -> tuple[Any, ...]:
@@ -145,6 +149,7 @@ def _from_frame(frame: pd.DataFrame, wanted: tuple[Any, ...] | None) -> Features
 
 def _from_array(x: Any) -> Features:
     ids, labels = getattr(x, "ids", None), getattr(x, "labels", None)
+    space = Space(x.mean, align=x._align) if isinstance(x, Alignment) and x._align else None
     if isinstance(x, list) and x and all(hasattr(one, "ids") for one in x):
         # scikit-learn splits an alignment into folds one specimen at a time.
         ids = None if x[0].ids is None else tuple(name for one in x for name in one.ids)
@@ -155,7 +160,8 @@ def _from_array(x: Any) -> Features:
         values = check_array(x, dtype=np.float64, ensure_all_finite=False, allow_nd=True)
     except ValueError as error:
         raise InputError(f"X must be a table of numbers, one row a specimen. {error}") from None
-    return Features(values.reshape(len(values), -1), Columns(values.shape[1:], None, labels), ids)
+    columns = Columns(values.shape[1:], None, labels, space)
+    return Features(values.reshape(len(values), -1), columns, ids)
 
 
 def _as_fitted(x: Any, own: Columns, fitted: Columns) -> Indices | None:

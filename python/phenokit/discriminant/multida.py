@@ -18,6 +18,7 @@ from phenokit.discriminant.inputs import Features, as_features, log_priors, trai
 from phenokit.discriminant.partitions import as_partition_set, members_of
 from phenokit.discriminant.ranking import Evidence, FeatureRanking
 from phenokit.errors import InputError, check_choice, unknown, whole_number
+from phenokit.result import Stored
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -148,6 +149,12 @@ class MultiDA(SelectorMixin, Classifier):  # type: ignore[misc]
         self._kept = self._evidence.ranked()[:KEPT_FEATURES]
         self._kept_values = features.values[:, columns[self._kept]]
         return self
+
+    def _stored(self) -> Stored:
+        from phenokit.discriminant.stored import restore_multida, store_multida
+
+        check_is_fitted(self)
+        return store_multida(self), restore_multida
 
     def _widened(self, values: Any, fill: float) -> Any:
         """With entries along the last axis for the constant features too."""

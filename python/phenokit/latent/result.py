@@ -13,7 +13,7 @@ from phenokit.data import Floats, Ids
 from phenokit.errors import InputError, SingularMatrixError, check_choice
 from phenokit.latent.columns import read_columns
 from phenokit.latent.traits import Traits, is_regular
-from phenokit.result import Result
+from phenokit.result import Result, Saveable, Stored
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -93,7 +93,7 @@ def labelled(values: Floats, rows: Any, columns: Any) -> pd.DataFrame:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FactorFit(Result):
+class FactorFit(Saveable, Result):
     """A fitted factor model.
 
     Attributes
@@ -157,6 +157,11 @@ class FactorFit(Result):
         if (kept := table.seen.any(axis=1)).any():
             scores[kept] = score(table.without(~kept))
         return labelled(scores, table.index, own.factors)
+
+    def _stored(self) -> Stored:
+        from phenokit.latent.stored import restore_factors, store_factors
+
+        return store_factors(self), restore_factors
 
     def _residual_correlations(self) -> list[tuple[str, str, float]]:
         return []

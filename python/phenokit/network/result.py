@@ -15,7 +15,7 @@ from phenokit.formula import describe_dropped
 from phenokit.network.intervention import Intervention, intervene
 from phenokit.network.sample import Sample
 from phenokit.network.settings import SCORES, Criterion, Marks
-from phenokit.result import Result
+from phenokit.result import Result, Saveable, Stored
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Network(Result):
+class Network(Saveable, Result):
     """A Gaussian Bayesian network: each trait is regressed on its parents.
 
     Several DAGs can fit the data equally well. `edges` lists one of them, and its column `directed`
@@ -185,6 +185,11 @@ class Network(Result):
         starts, ends, _ = self._pairs(self._dag)
         weights = edges.get("strength", edges["coefficient"] * spreads[starts] / spreads[ends])
         return plot_network(self._sample.names, edges, np.abs(weights), labels, ax)
+
+    def _stored(self) -> Stored:
+        from phenokit.network.stored import restore_network, store_network
+
+        return store_network(self), restore_network
 
     def _heading(self) -> str:
         edges, open_ = int(self._dag.sum()), int((self._dag & self._pattern.T).sum())

@@ -5,3 +5,6 @@ from .result import PRINTED_COMPONENTS as PRINTED_COMPONENTS
 from .result import Ordination as Ordination
 from .space import Space as Space
 from .space import observe as observe
+from .stored import restore_ordination as restore_ordination
+from .stored import restore_space as restore_space
+from .stored import store_space as store_space

@@ -13,7 +13,7 @@ from phenokit import _core
 from phenokit.data import Floats, Ids, as_floats, is_pandas, positions
 from phenokit.errors import InputError
 from phenokit.ordination.space import Space, specimen_index
-from phenokit.result import Result
+from phenokit.result import Result, Saveable, Stored
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,7 +23,7 @@ PRINTED_COMPONENTS = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Ordination(Result):
+class Ordination(Saveable, Result):
     """Specimens on a few axes, with the maps between those axes and the variables.
 
     A component is chosen by its name, such as `"PC1"`, or by its position from 0.
@@ -225,6 +225,11 @@ class Ordination(Result):
     def _branches(self) -> Floats | None:
         """Lines to draw beneath the specimens, as `(lines, 2, components)` scores."""
         return None
+
+    def _stored(self) -> Stored:
+        from phenokit.ordination.stored import restore_ordination, store_ordination
+
+        return store_ordination(self), restore_ordination
 
     def _heading(self) -> str:
         count = len(self._variance)

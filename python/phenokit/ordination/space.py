@@ -112,10 +112,14 @@ class Space:
                 f"each new specimen must have shape {self.center.shape}, as the fitted ones do; "
                 f"got {data.values.shape[1:]}"
             )
+        return self.superimposed(matrix, new) - self.center.ravel(), data.ids
+
+    def superimposed(self, matrix: Floats, new: Any) -> Floats:
+        """The flat coordinates of the user's `new` specimens, in the frame of the alignment."""
         shapes = matrix.reshape(-1, *self.center.shape)
         if self.align is not None and (isinstance(new, Landmarks) or not self._frames(shapes)):
-            matrix = self.align(shapes).coords.reshape(matrix.shape)
-        return matrix - self.center.ravel(), data.ids
+            return self.align(shapes).coords.reshape(matrix.shape)
+        return matrix
 
     def _frames(self, shapes: Floats) -> bool:
         """Whether all shapes already have the centre's place, orientation and rough size."""

@@ -1,5 +1,13 @@
 from .base import Result as Result
 from .base import read_only as read_only
 from .citation import citation_of as citation_of
+from .container import read_fit as read_fit
 from .export import plain as plain
 from .export import public_attributes as public_attributes
+from .record import Entries as Entries
+from .record import Record as Record
+from .record import Size as Size
+from .record import Stored as Stored
+from .record import UnknownEntryError as UnknownEntryError
+from .record import provenance as provenance
+from .saveable import Saveable as Saveable

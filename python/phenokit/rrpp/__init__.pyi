@@ -12,5 +12,6 @@ from .plot import plot_criterion as plot_criterion
 from .problem import Problem as Problem
 from .solution import Solution as Solution
 from .solution import sum_of_squares as sum_of_squares
+from .stored import restore_linear_model as restore_linear_model
 from .studentised import describe_test as describe_test
 from .studentised import is_classical as is_classical

@@ -14,7 +14,7 @@ from phenokit.data import Floats, Ids
 from phenokit.errors import InputError, listing
 from phenokit.formula import Formula, as_type, describe_dropped, dot_columns, parse_formula
 from phenokit.resample import Effect, Permutations, as_permutations
-from phenokit.result import Result
+from phenokit.result import Result, Saveable, Stored
 from phenokit.rrpp.allometry import Allometry, allometry
 from phenokit.rrpp.anova import Anova, TermTests, analyse_variance
 from phenokit.rrpp.coefficients import coefficient_tests
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LinearModel(Result):
+class LinearModel(Saveable, Result):
     """A fitted linear model, from `lm`.
 
     References
@@ -465,6 +465,11 @@ class LinearModel(Result):
         if self.dropped:
             lines.append(describe_dropped(self.dropped))
         return "\n".join(lines + design_faults(problem))
+
+    def _stored(self) -> Stored:
+        from phenokit.rrpp.stored import restore_linear_model, store_linear_model
+
+        return store_linear_model(self), restore_linear_model
 
     def _heading(self) -> str:
         fit = f"R² {self.r2:.4g}; rank {self.rank}; {self.df_residual} residual degrees of freedom"

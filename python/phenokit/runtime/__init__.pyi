@@ -1,3 +1,9 @@
+from .archive import ARRAY_KINDS as ARRAY_KINDS
+from .archive import DAMAGE as DAMAGE
+from .archive import MANIFEST as MANIFEST
+from .archive import MAX_MANIFEST_BYTES as MAX_MANIFEST_BYTES
+from .archive import new_archive as new_archive
+from .archive import read_array as read_array
 from .console import printable as printable
 from .memory import check_memory as check_memory
 from .memory import check_pairs as check_pairs

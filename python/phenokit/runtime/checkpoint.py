@@ -6,24 +6,22 @@ import shutil
 import threading
 import time
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from phenokit._core import __version__
 from phenokit.errors import CheckpointError, InputError, warn
+from phenokit.runtime.archive import DAMAGE, MANIFEST, MAX_MANIFEST_BYTES, new_archive, read_array
 from phenokit.runtime.parcel import Task
-from phenokit.runtime.paths import LockedError, atomic_write, despite_locks
+from phenokit.runtime.paths import LockedError, despite_locks
 
 FORMAT = "phenokit-checkpoint"
 FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
-MAX_MANIFEST_BYTES = 100_000_000
 # The most of a run's time that goes into rewriting the file.
 WRITING_SHARE = 0.05
 # How long a run waits for a locked file, before it goes on and writes later.
@@ -31,16 +29,6 @@ PATIENCE_SECONDS = 0.1
 # How closely this release must repeat the rows of another.
 AGREEMENT = 1e-6
 REMEDY = "give another path, or delete the file to start afresh"
-_DAMAGE = (
-    EOFError,
-    KeyError,
-    MemoryError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 
 
 def _repeats(task: Task, rows: NDArray[Any]) -> bool:
@@ -111,9 +99,9 @@ class Checkpoint:
     def _rows(self, run: str) -> NDArray[Any]:
         if run in self._unsaved:
             return self._unsaved[run]
-        with self._archive() as archive, archive.open(f"{run}.npy") as member:
-            rows = np.lib.format.read_array(member, allow_pickle=False)
-            if member.read(1) or len(rows) > self._counts[run]:
+        with self._archive() as archive:
+            rows = read_array(archive, f"{run}.npy")
+            if len(rows) > self._counts[run]:
                 raise ValueError("more than the run's rows")
             return rows
 
@@ -141,17 +129,13 @@ class Checkpoint:
                 return
             started = time.monotonic()
             try:
-                with atomic_write(self.path, patience) as temporary, temporary.open("wb") as file:
-                    self._write(file, patience)
-                    file.flush()
-                    # Or a power cut could leave the new name on a file that is still empty.
-                    os.fsync(file.fileno())
+                self._write(patience)
             finally:
                 self._next_write = started + (time.monotonic() - started) / WRITING_SHARE
             self._unsaved.clear()
 
-    def _write(self, file: IO[bytes], patience: float | None) -> None:
-        with zipfile.ZipFile(file, "w") as new:
+    def _write(self, patience: float | None) -> None:
+        with new_archive(self.path, patience) as new:
             if saved := [run for run in self._counts if run not in self._unsaved]:
                 with self._archive(patience) as old:
                     for name in (f"{run}.npy" for run in saved):
@@ -192,7 +176,7 @@ class Checkpoint:
                 yield archive
         except InputError:
             raise
-        except _DAMAGE:
+        except DAMAGE:
             raise self._unreadable() from None
 
     def _unreadable(self) -> InputError:

@@ -30,6 +30,9 @@ from .plot_layers import wireframe as wireframe
 from .procrustes import gpa as gpa
 from .records import Records as Records
 from .sliding import semilandmarks as semilandmarks
+from .stored import restore_alignment as restore_alignment
+from .stored import restore_superimposition as restore_superimposition
+from .stored import store_superimposition as store_superimposition
 from .unaligned import Unaligned as Unaligned
 from .unaligned import superimposed as superimposed
 from .unaligned import with_superimposed as with_superimposed

@@ -21,7 +21,7 @@ from phenokit.data import (
     positions,
 )
 from phenokit.errors import InputError
-from phenokit.result import Result
+from phenokit.result import Result, Saveable, Stored
 from phenokit.shape.connections import CONNECTIONS, renumbered
 from phenokit.shape.mirrored import Mirrored
 from phenokit.shape.origin import Origin
@@ -58,7 +58,7 @@ def is_aligned(x: Any) -> bool:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Alignment(Specimens, Result):
+class Alignment(Specimens, Saveable, Result):
     """Specimens in one frame, as `gpa` gives them.
 
     It serves as data, with the variables `shape` and `size`. `aligned["size"]` is a variable;
@@ -218,6 +218,11 @@ class Alignment(Specimens, Result):
             _fields=columns,
             _origin=self._origin and self._origin.after(groups),
         )
+
+    def _stored(self) -> Stored:
+        from phenokit.shape.stored import restore_alignment, store_alignment
+
+        return store_alignment(self), restore_alignment
 
     def _heading(self) -> str:
         n, p, k = self.coords.shape

@@ -3,6 +3,8 @@ from .known import Known as Known
 from .known import Precision as Precision
 from .known import by_grouping as by_grouping
 from .known import known_covariance as known_covariance
+from .stored import restore_whitening as restore_whitening
+from .stored import store_whitening as store_whitening
 from .tips import TipCovariance as TipCovariance
 from .tips import one_row_a_tip as one_row_a_tip
 from .transforms import fit_transform as fit_transform

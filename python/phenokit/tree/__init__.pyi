@@ -5,6 +5,10 @@ from .plot import BRANCH as BRANCH
 from .plot import elbows as elbows
 from .plot import name_tips as name_tips
 from .plot import node_places as node_places
+from .stored import restore_transform as restore_transform
+from .stored import restore_tree as restore_tree
+from .stored import store_transform as store_transform
+from .stored import store_tree as store_tree
 from .transforms import LAMBDA as LAMBDA
 from .transforms import TRANSFORMS as TRANSFORMS
 from .transforms import Transform as Transform

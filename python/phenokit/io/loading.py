@@ -1,0 +1,58 @@
+"""Saved fits: the one place that knows every kind."""
+
+from typing import Any
+
+from phenokit.result import Record, UnknownEntryError
+from phenokit.runtime import PathLike
+
+
+def _restore(record: Record) -> Any:
+    # A file chooses among these alone, and only its own subject is imported.
+    match kind := record.text("kind"):
+        case "alignment":
+            from phenokit.shape import restore_alignment
+
+            return restore_alignment(record)
+        case (
+            "ordination" | "principal coordinates" | "phylogenetic ordination" | "group ordination"
+        ):
+            from phenokit.ordination import restore_ordination
+
+            return restore_ordination(record)
+        case "linear model":
+            from phenokit.rrpp import restore_linear_model
+
+            return restore_linear_model(record)
+        case "multida" | "genda":
+            from phenokit.discriminant import restore_genda, restore_multida
+
+            return restore_genda(record) if kind == "genda" else restore_multida(record)
+        case "exploratory factors" | "confirmatory factors" | "bayesian factors":
+            from phenokit.latent import restore_factors
+
+            return restore_factors(record)
+        case "network":
+            from phenokit.network import restore_network
+
+            return restore_network(record)
+    raise UnknownEntryError(f"a fit of the kind {kind!r}")
+
+
+def load(path: PathLike) -> Any:
+    """Read a fit that its `save` wrote, in this release or an earlier one.
+
+    Nothing in the file is run.
+
+    Returns
+    -------
+    Alignment, Ordination, LinearModel, classifier, factor model or Network
+        Whichever was saved.
+
+    Raises
+    ------
+    InputError
+        If the file is not a saved fit, is damaged or edited, or needs a later release.
+    """
+    from phenokit.result import read_fit
+
+    return read_fit(path, _restore)

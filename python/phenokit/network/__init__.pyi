@@ -1,0 +1,1 @@
+from .stored import restore_network as restore_network

@@ -1,0 +1,22 @@
+"""The `save` of every fit that predicts or transforms."""
+
+from phenokit.result.record import Stored
+from phenokit.runtime import PathLike
+
+
+class Saveable:
+    """A fit that `load` can bring back."""
+
+    def save(self, path: PathLike) -> None:
+        """Write the fit to a file, which `phenokit.load` reads in this release and later ones.
+
+        The file is a ZIP of JSON and arrays, without code. It holds the ids and the data that the
+        fit uses. An existing file is replaced only once the new one is whole.
+        """
+        from phenokit.result.container import write_fit
+
+        write_fit(path, *self._stored())
+
+    def _stored(self) -> Stored:
+        """The specification and the estimates, whose `kind` tells `load` what restores them."""
+        raise NotImplementedError
