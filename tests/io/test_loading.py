@@ -48,7 +48,9 @@ def refused(path, cause):
 def test_foreign_files(tmp_path):
     path = tmp_path / "fit.zip"
     refused(path, "no such file")
-    refused(tmp_path, "directory|permission")
+    refused(tmp_path, "but a folder; .* zip its contents")
+    inside = {f"fit/{name}": content for name, content in members_of("pca").items()}
+    refused(write(path, inside, sign=False), "ZIP file of a folder; .* zip its contents")
     for content, cause in [(b"", "empty"), (b"id,y\n", "no ZIP"), (pickle.dumps(1), "a pickle")]:
         path.write_bytes(content)
         refused(path, f"not a saved fit, but {cause}")

@@ -38,10 +38,14 @@ CHECKSUMS = "SHA256SUMS"
 MAX_MEMBERS = 100_000
 # We compress nothing, but a user's archiver may. This keeps the work in step with the file's size.
 MAX_EXPANSION = 100
+REPACK = f"if a fit was unpacked into it, zip its contents, with {MANIFEST} at the top"
 
 
 class _ForeignError(Exception):
     """The file is something other than a saved fit."""
+
+    def __init__(self, what: str, remedy: str = "give a file that .save() wrote") -> None:
+        super().__init__(f"it is not a saved fit, but {what}; {remedy}")
 
 
 def write_fit(path: PathLike, entries: Entries, restore: Callable[[Record], Any]) -> None:
@@ -57,7 +61,7 @@ def write_fit(path: PathLike, entries: Entries, restore: Callable[[Record], Any]
 
         def keep(array: NDArray[Any]) -> str:
             # The order in memory is kept, since it can decide how a product is rounded.
-            little = np.asarray(array).astype(array.dtype.newbyteorder("<"), order="K")
+            little = np.asarray(array).astype(array.dtype.newbyteorder("<"), order="K", copy=False)
             np.lib.format.write_array(content := io.BytesIO(), little, (1, 0), allow_pickle=False)
             if (digest := hashlib.sha256(content.getbuffer()).hexdigest()) not in names:
                 names[digest] = f"arrays/{len(names)}.npy"
@@ -96,6 +100,8 @@ def _text(archive: zipfile.ZipFile, name: str) -> str:
 
 def _manifest(archive: zipfile.ZipFile, file_size: int) -> dict[str, Any]:
     if MANIFEST not in archive.namelist():
+        if any(name.endswith(f"/{CHECKSUMS}") for name in archive.namelist()):
+            raise _ForeignError("a ZIP file of a folder", REPACK)
         raise _ForeignError(f"a ZIP file without {MANIFEST}")
     methods = {member.compress_type for member in archive.infolist()}
     if methods - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
@@ -136,6 +142,8 @@ def _entries(archive: zipfile.ZipFile, manifest: dict[str, Any], file: str) -> A
 def _opened(path: PathLike) -> zipfile.ZipFile:
     if is_stream(path):
         raise _ForeignError("a pipe or a device")
+    if os.path.isdir(as_path(path)):
+        raise _ForeignError("a folder", REPACK)
     try:
         return despite_locks(partial(zipfile.ZipFile, as_path(path)))
     except zipfile.BadZipFile:
@@ -159,7 +167,7 @@ def read_fit(path: PathLike, restore: Callable[[Record], T]) -> T:
     except TooLargeError:
         raise
     except _ForeignError as error:
-        problem = f"it is not a saved fit, but {error}; give a file that .save() wrote"
+        problem = str(error)
     except LimitError as error:
         problem = f"{error}, which is the limit of a saved fit; use the file as .save() wrote it"
     except UnknownEntryError as error:

@@ -7,7 +7,9 @@ import math
 import os
 from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -62,6 +64,10 @@ def _tagged(value: Any) -> tuple[str, Any] | None:
             return "interval", [value.left, value.right, value.closed]
         case Decimal():
             return "decimal", str(value)
+        case UUID():
+            return "uuid", str(value)
+        case os.PathLike():
+            return "path", Path(value).as_posix()
         case bytes():
             return "bytes", value.hex()
         case np.ndarray():
@@ -85,8 +91,8 @@ def encode(value: Any, keep: Callable[[NDArray[Any]], str], place: str = "") -> 
         value = float(value) if value.dtype.kind == "f" else value.item()
     if type(value) in _PLAIN or (isinstance(value, float) and math.isfinite(value)):
         return value
-    if isinstance(value, str | os.PathLike):
-        return str(value)
+    if isinstance(value, str):
+        return str.__str__(value)  # The text that an enumeration's member equals, not its name.
     if isinstance(value, np.ndarray) and value.dtype.kind in ARRAY_KINDS:
         return {"$array": keep(value)}
     if isinstance(value, Mapping) and all(isinstance(x, str) and x[:1] != "$" for x in value):
@@ -133,6 +139,8 @@ _FROM_TEXT: dict[str, Callable[[str], Any]] = {
     "$time": datetime.time.fromisoformat,
     "$duration": pd.Timedelta,
     "$decimal": Decimal,
+    "$uuid": UUID,
+    "$path": Path,
     "$bytes": bytes.fromhex,
 }
 _FROM_LIST: dict[str, Callable[..., Any]] = {
