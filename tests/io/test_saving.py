@@ -7,7 +7,9 @@ import subprocess
 import sys
 import zipfile
 from decimal import Decimal
+from enum import Enum
 from pathlib import Path
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -199,7 +201,18 @@ def test_a_classifier_brings_specimens_into_its_frame(kind, tmp_path):
     assert ((expected["predicted"] == "b") == (s.groups[40:] == "b")).mean() > 0.8
     pd.testing.assert_frame_equal(model.predict_table(new), expected)
     turned = pk.gpa(new.with_coords(new.coords[..., ::-1] * [-1, 1]), principal_axes=False)
-    assert_allclose(model.predict_proba(turned), expected.iloc[:, 1:], atol=0.01)
+    for separate in (turned, pk.gpa(s.landmarks)[40:]):
+        assert_allclose(model.predict_proba(separate), expected.iloc[:, 1:], atol=1e-3)
+
+
+def test_gaps_do_not_let_unaligned_specimens_through():
+    s = Study()
+    model = pk.GenDA(n_latent=1).fit(s.aligned, s.groups)
+    aligned, digitised = s.aligned.coords.copy(), s.coords.copy()
+    aligned[0, :3] = digitised[0, :3] = np.nan
+    assert_allclose(model.predict_proba(aligned)[1:], model.predict_proba(s.aligned)[1:])
+    with pytest.raises(pk.InputError, match="estimate_missing"):
+        model.predict_proba(digitised)
 
 
 def test_a_model_keeps_only_the_columns_that_it_uses(tmp_path):
@@ -252,6 +265,8 @@ LEVELS = {
     "durations": DAYS - DAYS[0],
     "periods": DAYS.to_period("M"),
     "decimals": [Decimal("1.10"), Decimal(2), Decimal(3)],
+    "uuids": [UUID(int=i) for i in range(3)],
+    "paths": [Path("photos", x) for x in "abc"],
     "bytes": [b"a", b"b", b"\xff"],
 }
 
@@ -272,7 +287,7 @@ def test_frames_are_stored_whole(tmp_path):
     index = pd.MultiIndex.from_product([["a"], [1, 2, 3]], names=["site", None])
     frame = pd.DataFrame({x: LEVELS[x] for x in ("text", "ordered", "datetimes")}, index)
     frame[7] = [np.nan, np.inf, -0.0]
-    odd = {1: None, "$x": (np.inf, pd.NA)}
+    odd = {1: None, "$x": (np.inf, pd.NA), 2: Enum("Sex", {"FEMALE": "f"}, type=str).FEMALE}
     entries = {"frame": frame, "series": frame[7], "odd": odd}
 
     def restore(record):

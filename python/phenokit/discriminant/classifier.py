@@ -15,7 +15,6 @@ from phenokit.data import Floats
 from phenokit.discriminant.inputs import Classes, Features, as_classes, as_features, by_row
 from phenokit.errors import InputError, listing, naming_specimens, warn
 from phenokit.result import Result, Saveable, citation_of, plain, public_attributes
-from phenokit.shape import Landmarks
 
 
 class Classifier(Saveable, ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
@@ -62,8 +61,7 @@ class Classifier(Saveable, ClassifierMixin, BaseEstimator, ABC):  # type: ignore
     def _features(self, X: Any) -> Features:
         check_is_fitted(self)
         features, space = as_features(X, self._columns, type(self).__name__), self._columns.space
-        # Aligned coordinates may have gaps, which digitised ones must have filled first.
-        if space is None or not (isinstance(X, Landmarks) or np.isfinite(features.values).all()):
+        if space is None:
             return features
         with naming_specimens(features.ids):
             return replace(features, values=space.superimposed(features.values, X))

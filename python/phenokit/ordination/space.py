@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 # The largest turn, shift or change of size, relative to the centre, within one superimposition.
 SAME_FRAME = 0.02
+# The largest distance from the centre, relative to its size, of an aligned shape with gaps.
+SAME_FRAME_WITH_GAPS = 0.5
 
 
 def specimen_index(ids: Ids | None) -> pd.Index | None:
@@ -116,14 +118,21 @@ class Space:
 
     def superimposed(self, matrix: Floats, new: Any) -> Floats:
         """The flat coordinates of the user's `new` specimens, in the frame of the alignment."""
+        if self.align is None:
+            return matrix
         shapes = matrix.reshape(-1, *self.center.shape)
-        if self.align is not None and (isinstance(new, Landmarks) or not self._frames(shapes)):
+        foreign = isinstance(new, Alignment) and new._has_another_reference(self.align)
+        if foreign or isinstance(new, Landmarks) or not self._frames(shapes):
             return self.align(shapes).coords.reshape(matrix.shape)
         return matrix
 
     def _frames(self, shapes: Floats) -> bool:
         """Whether all shapes already have the centre's place, orientation and rough size."""
         size = np.linalg.norm(self.center)
+        if np.isnan(shapes).any():
+            # Gaps shift the centroid, so this only tells aligned coordinates from digitised ones.
+            squares = np.nansum((shapes - self.center) ** 2, axis=(1, 2))
+            return bool(np.sqrt(squares.max()) < SAME_FRAME_WITH_GAPS * size)
         products = self.center.T @ shapes / size**2
         turned = np.abs(products - products.mT).max()
         moved = np.abs(shapes.mean(axis=1) - self.center.mean(axis=0)).max() / size

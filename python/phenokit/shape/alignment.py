@@ -152,6 +152,13 @@ class Alignment(Specimens, Saveable, Result):
             )
         return self._align(x, **carriers)
 
+    def _has_another_reference(self, align: Callable[..., Alignment]) -> bool:
+        """Whether these specimens are known to be fitted to another shape than `align` fits to."""
+        own, other = (
+            getattr(getattr(x, "ordinary", x), "reference", None) for x in (self._align, align)
+        )
+        return own is not None and not np.array_equal(own, other)  # type: ignore[arg-type]
+
     def _variables(self) -> Dataset:
         if self.size_problem is None:
             return Dataset({"shape": self.coords, "size": self.size}, self.ids)
