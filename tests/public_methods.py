@@ -157,6 +157,7 @@ def _compared_effects(s):
 
 # A name is that of the public function, and then anything that tells its cases apart.
 CASES = {
+    "Covariance": lambda s: pk.Covariance(s.tree.covariance()),
     "GenDA": lambda s: pk.GenDA(n_latent=1).fit(s.traits, s.groups),
     "MultiDA": lambda s: pk.MultiDA(penalty=1).fit(s.aligned, s.groups),
     "ancestral_states": lambda s: pk.ancestral_states(s.aligned, s.tree),
@@ -186,6 +187,7 @@ CASES = {
     "gam": _additive,
     "gam.check_basis": lambda s: _additive(s).check_basis(s.draws),
     "gam.cross_validate": lambda s: _additive(s).cross_validate("site", folds=2),
+    "gam.random": lambda s: pk.gam("y ~ s(x, k=5) + (1 | site)", s.table),
     "gam.diagnose": lambda s: _additive(s).diagnose(),
     "gblup": lambda s: pk.gblup("t0 + t1 ~ x", s.table, s.kinship),
     "gblup.cross_validate": lambda s: pk.gblup("t0 ~ x", s.table, s.kinship).cross_validate(3),
@@ -195,6 +197,7 @@ CASES = {
     "glm.diagnose": lambda s: _counts(s).diagnose(),
     "glm.marginal_means": lambda s: _counts(s).marginal_means("group"),
     "glmm": lambda s: pk.glmm("count ~ x + (1 | site)", s.table, family="poisson"),
+    "glmm.tree": lambda s: pk.glmm("count ~ x + (1 | id)", s.table, "poisson", tree=s.tree),
     "global_integration": lambda s: pk.global_integration(s.aligned),
     "gpa": lambda s: pk.gpa(s.landmarks),
     "gpa.sliding": lambda s: pk.gpa(s.landmarks, curves=pk.sliders_along(range(4))),

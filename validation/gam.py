@@ -66,7 +66,11 @@ def tensor(rng: np.random.Generator, effect: bool, draws: pk.Permutations) -> di
 
 def ratio(rng: np.random.Generator, effect: bool, draws: pk.Permutations) -> dict[str, float]:
     fit, data = _tensor(rng, effect)
-    return {"gam: the same, by REML ratio": chi2.sf(2 * (_fit(SHARED, data).reml - fit.reml), 1)}
+    return {
+        "gam: the same, by REML ratio": chi2.sf(
+            2 * (_fit(SHARED, data).criterion - fit.criterion), 1
+        )
+    }
 
 
 def _bands(family: str, rng: np.random.Generator) -> list[float]:

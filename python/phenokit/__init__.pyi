@@ -1,13 +1,10 @@
 # The public names. `__init__.py` reads this list, and loads each name when it is first used.
 
-from .additive.fields import Penalty as Penalty
 from .additive.fields import neighbour_graph as neighbour_graph
 from .additive.fields import random_walk as random_walk
 from .additive.fields import trait_dendrogram as trait_dendrogram
 from .additive.fit import AdditiveModel as AdditiveModel
 from .additive.gam import gam as gam
-from .additive.scoring import Scores as Scores
-from .additive.scoring import crps as crps
 from .additive.trends import simulate_trends as simulate_trends
 from .covariation.axes import PairedAxes as PairedAxes
 from .covariation.compare import EffectComparison as EffectComparison
@@ -89,7 +86,10 @@ from .mixed.single import MixedModel as MixedModel
 from .mixed.trajectories import SubjectTrajectories as SubjectTrajectories
 from .model.diagnosis import Diagnosis as Diagnosis
 from .model.effects import Table as Table
+from .model.fitted import Fitted as Fitted
+from .model.predictive import crps as crps
 from .model.profiles import Profile as Profile
+from .model.scoring import Scores as Scores
 from .network.averaging import AveragedNetwork as AveragedNetwork
 from .network.averaging import bootstrap_network as bootstrap_network
 from .network.averaging import consensus_network as consensus_network
@@ -148,6 +148,8 @@ from .shape.spline import warp as warp
 from .shape.weighted import WeightedAlignment as WeightedAlignment
 from .shape.weighted import resistant_gpa as resistant_gpa
 from .shape.weighted import weighted_gpa as weighted_gpa
+from .structure.matrices import Covariance as Covariance
+from .structure.matrices import Penalty as Penalty
 from .tree.simulate import simulate_tree as simulate_tree
 from .tree.tree import Tree as Tree
 

@@ -315,17 +315,51 @@ def family_simulate(rows: Any, count: int, seed: int) -> _Floats: ...
 def family_summaries(
     rows: Any, moments: list[_Floats], seed: int, start: int, stop: int
 ) -> _Floats: ...
-def fit_regression(
-    likelihood: Any, coefficients: _Floats, free: NDArray[np.bool_], restart: bool, expected: bool
-) -> dict[str, Any]: ...
-def fit_mixed_regression(
+
+class ModelFit:
+    coefficients: _Floats
+    loglik: float
+    diagonal: _Floats
+    root: _Floats
+    null: list[list[tuple[int, float]]]
+    predictors: list[_Floats]
+    iterations: int
+    converged: bool
+    modes: _Floats
+    sensitivity: _Floats
+    weights: _Floats
+    lambdas: _Floats
+    hessian: _Floats
+    following: _Floats
+    bounded: list[bool]
+    cross: list[_Floats]
+
+def fit_model(
     likelihood: Any,
-    effects: RandomEffects,
     parameters: _Floats,
     free: NDArray[np.bool_],
-    unit: float,
+    *,
+    lambdas: list[tuple[float, bool]],
+    restart: bool,
+    expected: bool,
     covariance: bool,
-) -> tuple[dict[str, Any], _Floats, _Floats, _Floats]: ...
+    unit: float,
+) -> ModelFit: ...
+
+class Structure:
+    nodes: int
+    start: list[float]
+    def __init__(self, *arguments: Any) -> None: ...
+    def evolution(self, parameters: list[float]) -> tuple[float | None, float]: ...
+
+class GaussianFits:
+    theta: _Floats
+    traces: list[list[float]]
+    converged: list[bool]
+    covariances: _Floats
+    variances: _Floats
+    fixed: _Floats
+    random: _Floats
 
 _Cross = tuple[_Floats, _Floats, _Floats]
 
@@ -341,11 +375,10 @@ class AdditivePosterior:
     def penalty_sizes(self, coefficients: _Floats) -> _Floats: ...
     def draws(self, shifts: _Floats, seed: int) -> _Floats: ...
 
-def fit_additive(problem: Any) -> dict[str, Any]: ...
-def additive_cross(matrix: Any, weights: _Floats) -> _Cross: ...
-def additive_times(matrix: Any, coefficients: _Floats) -> _Floats: ...
-def additive_transposed(matrix: Any, values: _Floats) -> _Floats: ...
-def additive_forms(matrix: Any, middle: _Cross) -> _Floats: ...
+def design_cross(design: Any, weights: _Floats) -> _Cross: ...
+def design_times(design: Any, coefficients: _Floats) -> _Floats: ...
+def design_transposed(design: Any, values: _Floats) -> _Floats: ...
+def design_forms(design: Any, middle: _Cross) -> _Floats: ...
 def weighted_tail(x: float, weights: list[float], count: float, df: float) -> float: ...
 def gower_distances(traits: _Floats, ranges: list[float]) -> _Floats: ...
 
@@ -428,7 +461,7 @@ class RandomEffects:
         ends: list[int],
         start: list[float],
         method: str,
-    ) -> dict[str, Any]: ...
+    ) -> GaussianFits: ...
     def sensitivities(
         self, basis: _Floats, residuals: _Floats, reml: bool, thetas: list[list[float]]
     ) -> list[tuple[_Floats, _Floats]]: ...

@@ -51,7 +51,7 @@ def test_a_tensor_on_a_tree_is_the_penalised_regression_that_defines_it():
     best = optimize.minimize(lambda logs: slow(logs)[0], [0, 0], method="Nelder-Mead", tol=1e-7)
     criterion, beta, covariance = slow(best.x)
     ours = fit.predict(se=True)
-    assert_allclose(fit.reml, criterion, rtol=1e-10)
+    assert_allclose(fit.criterion, criterion, rtol=1e-10)
     assert_allclose(ours["fit"], x @ beta, atol=1e-5)
     assert_allclose(ours["se"], np.sqrt(np.diag(x @ covariance @ x.T)), rtol=1e-5)
 
@@ -74,7 +74,7 @@ def test_elimination_along_the_tree_equals_dense_algebra(formula, options, monke
     forest = pk.gam(formula, data, penalties=penalties, **options)
     monkeypatch.setattr(layout, "LEAST_FOREST", np.inf)
     dense = pk.gam(formula, data, penalties=penalties, **options)
-    assert forest._estimation.problem.matrix.in_forest > dense._estimation.problem.matrix.in_forest
+    assert forest._estimation.layout.nodes.size > dense._estimation.layout.nodes.size
     assert_same(forest, dense)
 
 
@@ -92,7 +92,7 @@ def test_strips_and_forests_of_groups_equal_dense_columns(formula, monkeypatch):
     dense = pk.gam(formula, DATA)
     monkeypatch.setattr(smooths, "SMALL_MATRIX", 0)
     assert_same(sparse := pk.gam(formula, DATA), dense, new)
-    assert sparse._estimation.problem.matrix.blocks
+    assert any(smooth.storage == "sparse" for smooth in sparse._estimation.layout.smooths)
     monkeypatch.setattr(layout, "LEAST_FOREST", 1)
     assert_same(pk.gam(formula, DATA), dense, new)
 

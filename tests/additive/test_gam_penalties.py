@@ -58,7 +58,9 @@ def test_whole_numbers_match_exactly():
 
 def test_the_tips_of_a_tree_need_no_basis():
     named = pk.gam('y ~ s(time) + te(time, species, bs=["cr", "mrf"])', TRENDS, tree=TREE)
-    assert_allclose(pk.gam("y ~ s(time) + te(time, species)", TRENDS, tree=TREE).reml, named.reml)
+    assert_allclose(
+        pk.gam("y ~ s(time) + te(time, species)", TRENDS, tree=TREE).criterion, named.criterion
+    )
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -74,7 +74,7 @@ def check_predictions(fit, new, theirs):
 def test_fit_and_predictions(case):
     fit, theirs = fitted(case)
     assert fit.converged
-    close(fit.reml, theirs["reml"], 1e-7)
+    close(fit.criterion, theirs["reml"], 1e-7)
     check_predictions(fit, None, theirs["all_rows"])
     if "new_rows" in theirs:
         check_predictions(fit, theirs["new_rows"]["data"], theirs["new_rows"])
@@ -148,7 +148,7 @@ def test_factor_smooths_match_the_fit_at_angle_zero():
     ours, upright = fit.predict(se=True), theirs["angle_zero"]
     close(ours["fit"], upright["link"])
     close(ours["se"], upright["link_se"])
-    close(fit.reml, upright["reml"], 1e-7)
+    close(fit.criterion, upright["reml"], 1e-7)
     assert fit.smooths["ref_df"].iloc[1] == 78
 
 
@@ -168,9 +168,9 @@ def test_the_tree_predicts_unobserved_species_better_in_24_of_30_data_sets():
             assert fit.converged
             if gain := {(23, "phylo"): 3, (28, "phylo"): 0.1}.get((theirs["seed"], name)):
                 # mgcv stops at a worse local optimum.
-                assert fit.reml < theirs[name]["reml"] - gain
+                assert fit.criterion < theirs[name]["reml"] - gain
                 continue
-            close(fit.reml, theirs[name]["reml"], 1e-7)
+            close(fit.criterion, theirs[name]["reml"], 1e-7)
             close(scores[-1], theirs[name]["crps_truth"], 1e-3)
         ratios.append(scores[0] / scores[1])
     assert np.median(ratios) == pytest.approx(0.74, abs=0.01)

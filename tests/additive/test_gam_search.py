@@ -29,9 +29,11 @@ def test_the_lower_of_two_optima_is_found(family):
     twice = 0
     for seed in range(8):
         data = ambiguous(family, seed)
-        grid = np.array([pk.gam(FORMULA.format(4**i), data, family).reml for i in range(-1, 13)])
+        grid = np.array(
+            [pk.gam(FORMULA.format(4**i), data, family).criterion for i in range(-1, 13)]
+        )
         twice += (np.diff(np.sign(np.diff(grid))) < 0).any()
-        assert pk.gam(FORMULA.format(-1), data, family).reml < grid.min() + 1e-3
+        assert pk.gam(FORMULA.format(-1), data, family).criterion < grid.min() + 1e-3
     assert twice >= 2
 
 
@@ -49,8 +51,8 @@ def test_a_tree_crossed_with_many_sites_equals_dense_algebra(family, monkeypatch
         assert_array_equal(pk.gam(formula, data, family, tree=tree).fitted, forest.fitted)
     monkeypatch.setattr(layout, "LEAST_FOREST", np.inf)
     dense = pk.gam(formula, data, family, tree=tree)
-    assert forest._estimation.problem.matrix.in_forest > 500
-    assert_allclose(forest.reml, dense.reml, rtol=1e-9)
+    assert forest._estimation.layout.width > forest._estimation.matrix.free + 500
+    assert_allclose(forest.criterion, dense.criterion, rtol=1e-9)
     assert_allclose(forest.aic, dense.aic, atol=1e-2)
     assert_allclose(forest.predict(se=True), dense.predict(se=True), rtol=1e-5, atol=1e-6)
     assert_allclose(forest.smooths["edf"], dense.smooths["edf"], atol=1e-4)

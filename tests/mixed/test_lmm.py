@@ -257,7 +257,7 @@ def test_prediction_errors_cover_fixed_random_and_unseen_effects():
     assert_allclose(fit.predict(data, se=True)["se"] ** 2, variances, rtol=1e-6)
     assert_allclose(fit.leverage, variances / fit.sigma**2, rtol=1e-6)
     assert_allclose(
-        fit.predict(interval="prediction")["se"] ** 2, variances + fit.sigma**2, rtol=1e-6
+        fit.predict(interval="prediction")["se_response"] ** 2, variances + fit.sigma**2, rtol=1e-6
     )
     new = pd.DataFrame({"x": [2.0, np.nan], "subject": "new", "item": "new"})
     at = np.array([1, 2.0])
@@ -380,9 +380,11 @@ def sites():
 def test_a_new_response_varies_with_the_groupings_that_are_left_out():
     fit, new = pk.lmm("y ~ 1 + (x | site)", sites()), {"x": [0, 3]}
     unseen = fit.predict(new | {"site": "other"}, interval="prediction")
-    assert_allclose(fit.predict(new, random=False, interval="prediction"), unseen)
-    each = fit.predict(random=False, interval="prediction")["se"]
-    without_slope = fit.predict({"z": [0]}, random=False, interval="prediction")["se"]
+    population = fit.predict(new, random=False, interval="prediction")
+    assert_allclose(population.drop(columns="se_mean"), unseen.drop(columns="se_mean"))
+    assert_allclose(population["se_mean"], fit.predict(new, se=True, random=False)["se"])
+    each = fit.predict(random=False, interval="prediction")["se_response"]
+    without_slope = fit.predict({"z": [0]}, random=False, interval="prediction")["se_response"]
     assert_allclose(without_slope**2, np.mean(each**2))
 
 

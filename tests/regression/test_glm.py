@@ -164,7 +164,7 @@ def test_coded_factors_give_what_dense_ones_do(monkeypatch):
     dense, expected = results()
     monkeypatch.setattr(columns, "SMALL_WORK", 0)
     sparse, found = results()
-    assert len(sparse._estimation.likelihood.columns[0].coded) == 3
+    assert len(sparse._estimation.likelihood.columns[0].blocks) == 3
     assert sparse.aliased == dense.aliased == ("C(site)39",)
     for ours, theirs in zip(found, expected, strict=True):
         assert_allclose(ours, theirs, 1e-5, 1e-7)

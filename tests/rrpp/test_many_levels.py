@@ -10,7 +10,7 @@ from linear_models import simulated
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from phenokit.rrpp import absorbed
-from phenokit.structure.whitening import Covariance, with_shared_part
+from phenokit.structure.whitening import DenseWhitening, with_shared_part
 
 pytestmark = pytest.mark.filterwarnings("ignore::phenokit.DataWarning")
 
@@ -120,7 +120,7 @@ def test_a_near_perfect_absorbed_fit_keeps_its_digits(monkeypatch):
 def test_many_unit_means_are_whitened_as_by_their_whole_covariance():
     rng = np.random.default_rng(0)
     variances, loadings, x = rng.uniform(1, 2, 1100), *rng.normal(size=(2, 1100, 3))
-    whole = Covariance.checked(np.diag(variances) + loadings @ loadings.T, None)
+    whole = DenseWhitening.checked(np.diag(variances) + loadings @ loadings.T, None)
     assert_allclose(with_shared_part(variances, loadings).apply(x), whole.apply(x), atol=1e-10)
 
 

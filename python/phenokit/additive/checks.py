@@ -66,10 +66,10 @@ def basis_table(estimation: Estimation, residuals: Floats, draws: Permutations) 
 
     if draws.blocks is not None:
         raise InputError("the check of basis size permutes all rows; leave out blocks")
-    used, parts = np.flatnonzero(estimation.problem.responses.used), estimation.layout.parts
+    used, parts = np.flatnonzero(estimation.responses.used), estimation.layout.parts
     # Ties in a covariate are broken at random, in a way that the order of the rows cannot change.
     keys = [np.asarray(getattr(x, "codes", x))[used] for x in estimation.variables.values()]
-    order = used[np.lexsort([estimation.problem.responses.y[used], *keys])]
+    order = used[np.lexsort([estimation.responses.y[used], *keys])]
     order = order[np.random.default_rng(0).permutation(len(order))]
     pairs = {
         i: x for i, part in enumerate(parts) if (x := _pairs(estimation, part, order)) is not None

@@ -2,37 +2,42 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from phenokit import _core, linalg
-from phenokit.additive.layout import Layout, Strengths
-from phenokit.additive.matrix import Cross, Matrix, cross_trace
-from phenokit.additive.posterior import Posterior
+from phenokit import linalg
+from phenokit.additive.layout import Layout
+from phenokit.additive.matrix import Matrix, cross_trace
+from phenokit.additive.posterior import MixedPosterior, Posterior
 from phenokit.additive.terms import Variables
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError, listing
 from phenokit.family import (
     DISPERSION,
     MEAN,
-    SHAPE,
     SLOTS,
+    ZERO,
     Family,
     Responses,
     Rows,
     apply_link,
     invert_link,
 )
-from phenokit.formula import Columns
-from phenokit.model import Estimates, Likelihood, Model, NullVector, intercept, moment_dispersion
+from phenokit.formula import INTERCEPT, Columns
+from phenokit.model import (
+    Conditional,
+    Estimates,
+    Likelihood,
+    MixedLikelihood,
+    Model,
+    Solution,
+    at_likeliest_scale,
+    intercept,
+)
 
-NO_LIMIT = (-np.inf, np.inf)
-LIMIT = (-20.0, 20.0)
-POWERS = (-4.6, 4.6)
-"""A Tweedie's power stays between 1.01 and 1.99."""
 OBSERVED = ("nbinom1", "beta_binomial", "ordered_beta")
 """The families whose expected information has no closed form."""
 LEAST_RESIDUAL_DF = 0.5
@@ -40,65 +45,11 @@ UNDETERMINED = 1e4
 """A variance of a row's predictor that only an infinite estimate gives."""
 
 
-@dataclass(frozen=True, eq=False)
-class Problem:
-    """As the core reads it."""
-
-    matrix: Matrix
-    strengths: Strengths
-    offset: Floats
-    family: Family
-    responses: Responses
-    quasi: bool
-    constants: list[float]
-    parameters: list[tuple[int, tuple[float, float]]]
-    scale_power: float
-    lambdas: list[float]
-    precedence: list[int]
-    restricted: bool
-
-
-@dataclass(frozen=True, eq=False)
-class Solution:
-    coefficients: Floats
-    lambdas: Floats
-    constants: list[float]
-    predictor: Floats
-    criterion: float
-    hessian: Floats
-    sensitivity: Floats
-    bounded: list[bool]
-    null: list[NullVector]
-    cross: Cross | None
-    weights: Floats
-    iterations: int
-    converged: bool
-
-
-def _constants(model: Model) -> tuple[list[float], list[tuple[int, tuple[float, float]]]]:
-    """The family's predictors at the start, and the bounds of those that are estimated."""
-    family, likelihood = model.family, model.likelihood
-    constants, parameters = [0.0] * SLOTS, []
-    if family.traits.dispersion and (family.name, family.link) != ("gaussian", "identity"):
-        responses, support = likelihood.responses, family.traits.support
-        simpler = {"count": "poisson", "non-negative": "poisson", "real": "gaussian"}.get(support)
-        rough = Family(
-            simpler or (family.name if support == "positive" else "binomial"), "identity"
-        )
-        rows = Rows.of(rough, responses.y.mean(), responses=responses)
-        ratio = rows.total(rows.pearson() ** 2) / rows.count if family.quasi else None
-        constants[DISPERSION] = float(np.log(ratio or moment_dispersion(family, rows)))
-        parameters.append((DISPERSION, NO_LIMIT if _scale_power(family) else LIMIT))
-    for slot in range(SHAPE, SHAPE + len(family.traits.shapes)):
-        constants[slot] = float(likelihood.columns[slot].offset[0])
-        if likelihood.columns[slot].width:
-            constants[slot] = 0.0 if family.name == "tweedie" else 4.0 * (slot - SHAPE) - 2
-            parameters.append((slot, POWERS if family.name == "tweedie" else LIMIT))
-    return constants, parameters
-
-
-def _scale_power(family: Family) -> float:
-    return 1 / family.traits.power if family.traits.scaled or family.name == "tweedie" else 0.0
+def _scale_power(model: Model) -> float:
+    """The power of the dispersion parameter that is the scale; 0 if there is no one scale."""
+    traits = model.family.traits
+    scaled = traits.scaled or model.family.name == "tweedie"
+    return 1 / traits.power if scaled and DISPERSION not in model.designs else 0.0
 
 
 def _spans_constant(columns: Columns) -> bool:
@@ -117,7 +68,7 @@ def _spans_constant(columns: Columns) -> bool:
 
 
 def _divisors(layout: Layout, variables: Variables, given_only: bool) -> Floats:
-    divisors, known = np.ones(len(layout.strengths.diagonal)), {}
+    divisors, known = np.ones(len(layout.penalties.diagonal)), {}
     for part in layout.parts:
         spec = part.smooth.spec
         if part.penalties and (spec.term.given or not given_only):
@@ -127,8 +78,9 @@ def _divisors(layout: Layout, variables: Variables, given_only: bool) -> Floats:
     return divisors
 
 
-def _given_lambdas(layout: Layout, variables: Variables) -> list[float]:
-    given = np.full(len(layout.strengths.diagonal), np.nan)
+def _given_lambdas(layout: Layout, variables: Variables) -> list[tuple[float, bool]]:
+    """Each λ, or NaN, and whether it is estimated."""
+    given = np.full(len(layout.penalties.diagonal), np.nan)
     for part in layout.parts:
         if values := part.smooth.spec.term.given:
             if len(values) != len(part.penalties):
@@ -136,52 +88,83 @@ def _given_lambdas(layout: Layout, variables: Variables) -> list[float]:
                     f"{part.name} needs {len(part.penalties)} values of sp; got {len(values)}"
                 )
             given[part.penalties] = values
-    return (given / _divisors(layout, variables, True)).tolist()
+    return [(x, bool(np.isnan(x))) for x in (given / _divisors(layout, variables, True)).tolist()]
+
+
+def _maximum(model: Model, likelihood: Likelihood, lambdas: list[tuple[float, bool]]) -> Solution:
+    free = np.ones(likelihood.width, bool)
+    if not isinstance(likelihood, MixedLikelihood):
+        profiled = model.family.is_normal and DISPERSION not in model.designs
+        start = np.zeros(len(free)) if profiled else likelihood.constant_start()
+        return likelihood.solve(start, free, lambdas=lambdas)
+    if likelihood.penalties is None:
+        return likelihood.maximise()
+    start = np.append(likelihood.constant_start(), likelihood.theta_start)
+    return likelihood.solve(start, free, lambdas=lambdas, unit=likelihood.unit)
 
 
 @dataclass(frozen=True, eq=False)
 class Estimation:
+    """`likelihood` is the model's, with the smooths' columns and penalties."""
+
     model: Model
     layout: Layout
     variables: Variables
-    problem: Problem
+    likelihood: Likelihood
     solution: Solution
 
     @classmethod
-    def of(
-        cls, model: Model, layout: Layout, matrix: Matrix, variables: Variables, restricted: bool
-    ) -> Estimation:
-        family, likelihood = model.family, model.likelihood
-        constants, parameters = _constants(model)
-        if not layout.width:
+    def of(cls, model: Model, layout: Layout, matrix: Matrix, variables: Variables) -> Estimation:
+        mixed = bool(model.structure.groupings)
+        if not (layout.width or mixed):
             raise InputError("the formula has no term to estimate; add a smooth")
-        problem = Problem(
-            matrix,
-            layout.strengths,
-            likelihood.columns[MEAN].offset,
-            family,
-            likelihood.responses,
-            family.quasi,
-            constants,
-            parameters,
-            _scale_power(family),
-            _given_lambdas(layout, variables),
-            layout.flat,
-            restricted,
+        if model.family.quasi and DISPERSION in model.designs:
+            raise InputError(
+                "smoothing a model of the dispersion needs a likelihood, which a quasi-likelihood "
+                'is not; use family="nbinom1" for counts or "beta_binomial" for proportions'
+            )
+        likelihood = replace(
+            model.likelihood.with_columns(MEAN, matrix.columns),
+            penalties=None if mixed and not layout.smooths else layout.penalties,
+            restricted=model.specification.restricted,
+            scale_power=_scale_power(model),
         )
-        return cls(model, layout, variables, problem, Solution(**_core.fit_additive(problem)))
+        solution = _maximum(model, likelihood, _given_lambdas(layout, variables))
+        return cls(model, layout, variables, likelihood, solution)
 
     @property
     def family(self) -> Family:
         return self.model.family
 
+    @property
+    def responses(self) -> Responses:
+        return self.likelihood.responses
+
+    @property
+    def matrix(self) -> Matrix:
+        return Matrix(self.likelihood.columns[MEAN], self.layout.penalties.diagonal.shape[1])
+
+    @property
+    def coefficients(self) -> Floats:
+        """Those of the mean."""
+        return self.solution.coefficients[: self.layout.width]
+
+    @cached_property
+    def conditional(self) -> Conditional | None:
+        return Conditional.of(self.likelihood, self.solution)
+
+    @property
+    def sensitivity(self) -> Floats:
+        return self.solution.sensitivity
+
     @cached_property
     def n(self) -> int:
-        return int(np.count_nonzero(self.problem.responses.used))
+        return int(np.count_nonzero(self.responses.used))
 
     @property
     def aliased(self) -> list[int]:
-        return [vector[-1][0] for vector in self.solution.null]
+        """Among the mean's coefficients."""
+        return [i for *_, (i, _) in self.solution.null if i < self.layout.width]
 
     def estimable(self, positions: Any) -> Indices:
         """Those of some coefficients that are not aliased."""
@@ -191,9 +174,13 @@ class Estimation:
     @cached_property
     def undetermined(self) -> Floats:
         """Directions in which the data say nothing, one a row. Their rounding is below 1."""
-        directions = np.zeros((len(self.solution.null), self.layout.width))
-        squares = self._unit_posterior.cross[0].diagonal() / self.weights.sum()
-        for direction, vector in zip(directions, self.solution.null, strict=True):
+        null = [vector for vector in self.solution.null if vector[-1][0] < self.layout.width]
+        directions = np.zeros((len(null), self.layout.width))
+        if not null:
+            return directions
+        cross = self.matrix.cross(self.weights) if self.conditional else self._unit_posterior.cross
+        squares = cross[0].diagonal() / self.weights.sum()
+        for direction, vector in zip(directions, null, strict=True):
             positions, values = map(np.array, zip(*vector, strict=True))
             direction[positions] = values / (
                 1e-4 * np.sqrt(values**2 @ squares[positions]) or 1e-100
@@ -204,65 +191,75 @@ class Estimation:
     def smoothing_parameters(self) -> Floats:
         return self.solution.lambdas * _divisors(self.layout, self.variables, False)
 
-    def distributions(
-        self, predictor: Floats, scale: float, responses: Responses | None = None
-    ) -> Rows:
-        """At the family's estimated constants, but at this scale if the family has one."""
-        constants = list(self.solution.constants)
-        if self.problem.scale_power:
-            constants[DISPERSION] = np.log(max(scale, 1e-300)) / self.problem.scale_power
-        return Rows.of(self.family, predictor, *constants[1:], responses=responses)
-
     @property
-    def mean_is_linked(self) -> bool:
-        """Whether the response's mean is the inverse of the link."""
-        return self.family.zeros == "plain" and self.family.name not in (
-            "lognormal",
-            "ordered_beta",
-        )
+    def _pearson(self) -> bool:
+        """Whether the scale is estimated from the residuals, after the fit."""
+        simple = list(self.model.designs) == [MEAN] and self.family.zeros == "plain"
+        return self.family.traits.scaled and simple and not self.conditional
 
-    def means(self, predictors: Floats) -> Floats:
-        """The response's mean, for predictors of any shape."""
-        if self.mean_is_linked and self.family.link == "identity":
-            return predictors
-        return self.distributions(predictors.ravel(), self.scale).mean.reshape(predictors.shape)
+    def _at_scale(self, scale: float) -> Rows:
+        rows, power = self.likelihood.at(self.solution), self.likelihood.scale_power
+        return (
+            rows.with_predictor(DISPERSION, np.log(max(scale, 1e-300)) / power) if power else rows
+        )
 
     @cached_property
     def _unit_rows(self) -> Rows:
-        return self.distributions(self.solution.predictor, 1.0, self.problem.responses)
+        return self._at_scale(1.0)
 
     @cached_property
     def rows(self) -> Rows:
-        return self.distributions(self.solution.predictor, self.scale, self.problem.responses)
+        return self._at_scale(self.scale)
+
+    @property
+    def unbiased(self) -> Rows:
+        return self.rows
 
     @cached_property
     def weights(self) -> Floats:
-        """The rows' expected information, at unit scale."""
-        if self.solution.cross is not None or self.family.name in OBSERVED:
+        """The rows' information at unit scale: the expected one, where that has a closed form."""
+        if self.conditional:
+            return self.conditional.weights * self.scale
+        if self.solution.cross or self.family.name in OBSERVED or ZERO in self.model.designs:
             return self.solution.weights
+        rows = self._unit_rows
         if self.family.name != "beta":
-            return self._unit_rows.working_weight()
+            return rows.working_weight()
         from scipy.special import polygamma
 
-        mean, slope = invert_link(self.family.link, self.solution.predictor)
-        total = np.exp(self.solution.constants[DISPERSION])
+        (mean, slope), total = (
+            invert_link(self.family.link, rows.predictors[MEAN]),
+            rows.dispersion(),
+        )
         information = polygamma(1, total * mean) + polygamma(1, total * (1 - mean))
-        return self.problem.responses.weight * (total * slope) ** 2 * information
+        return self.responses.weight * (total * slope) ** 2 * information
+
+    @cached_property
+    def _absorbed(self) -> tuple[Floats, Floats]:
+        """The weighted columns, and what the random terms leave of them."""
+        assert self.conditional
+        weighted = self.matrix.times(np.eye(self.layout.width)).T * np.sqrt(self.weights)[:, None]
+        return weighted, self.conditional.apart(weighted)
 
     @cached_property
     def _unit_posterior(self) -> Posterior:
-        solution = self.solution
-        cross = solution.cross or self.problem.matrix.cross(self.weights)
-        estimated = ~np.array(solution.bounded, bool)
+        solution, width = self.solution, self.layout.width
+        if self.conditional:
+            free, nothing = linalg.product(self._absorbed[0].T, self._absorbed[1]), np.zeros((0, 0))
+            cross = ((free + free.T) / 2, np.zeros((0, width)), nothing)
+            given = self.layout.penalties, solution.lambdas, cross, self.aliased, 1.0
+            return MixedPosterior(*given, nothing, nothing, [], True, root=solution.root[:width])
+        a, b, c = solution.cross or self.matrix.cross(self.weights)
         return Posterior(
-            self.layout.strengths,
+            self.layout.penalties,
             solution.lambdas,
-            cross,
+            (a, b, c),
             self.aliased,
             1.0,
             solution.hessian,
-            solution.sensitivity,
-            estimated,
+            solution.following[:width],
+            ~np.array(solution.bounded, bool),
+            self.family.zeros == "inflated",
         )
 
     @cached_property
@@ -285,6 +282,8 @@ class Estimation:
 
     @cached_property
     def edf(self) -> float:
+        if self.conditional:
+            return float(self.leverage.sum())
         return self._parametric_rank + float(self.freedoms[:, 0].sum())
 
     @property
@@ -294,25 +293,28 @@ class Estimation:
     @property
     def df(self) -> float:
         """Of t statistics."""
-        return self.df_residual if self.problem.scale_power else np.inf
+        return self.df_residual if self.likelihood.scale_power else np.inf
 
     @cached_property
     def pearson_residuals(self) -> Floats:
-        return self._unit_rows.pearson() * np.sqrt(self.problem.responses.weight)
+        rows = self.rows if self.conditional else self._unit_rows
+        return rows.pearson() * np.sqrt(self.responses.weight)
 
     @cached_property
     def deviance(self) -> float:
         rows = self._unit_rows
-        if self.solution.cross is not None:
-            return float((self.weights * (rows.responses.y - self.solution.predictor) ** 2).sum())
+        if self.solution.cross:
+            return float((self.weights * (rows.responses.y - rows.predictors[MEAN]) ** 2).sum())
         return rows.total(rows.deviance()) if self.family.zeros == "plain" else np.nan
 
     @cached_property
     def scale(self) -> float:
         """Pearson's estimate, with Fletcher's (2012) correction where the variance has a slope."""
+        if not self._pearson:
+            return float(
+                np.exp(self.solution.predictors[DISPERSION][0] * self.likelihood.scale_power)
+            )
         family, rows, left = self.family, self._unit_rows, max(self.df_residual, 1e-8)
-        if not family.traits.scaled:
-            return float(np.exp(self.solution.constants[DISPERSION] * self.problem.scale_power))
         if family.name in ("gaussian", "lognormal"):
             return self.deviance / left
         mean = np.clip(rows.mean, 1e-300, 1 - 1e-16 if family.name == "quasibinomial" else np.inf)
@@ -328,10 +330,10 @@ class Estimation:
     def null_deviance(self) -> float:
         if not np.isfinite(self.deviance):
             return np.nan
-        rows, offset = self.rows, self.problem.offset
+        rows, offset = self.rows, self.likelihood.columns[MEAN].offset
         level = intercept(rows.count, offset)
         columns = {
-            slot: Columns.constant(rows.count, rows.predictors[slot][0]) for slot in range(1, SLOTS)
+            slot: Columns(rows.count, 0, [], [], rows.predictors[slot]) for slot in range(1, SLOTS)
         }
         if self.model.frame.design.intercept or _spans_constant(
             self.model.likelihood.columns[MEAN]
@@ -345,52 +347,88 @@ class Estimation:
     def loglik(self) -> float:
         if self.family.quasi:
             return np.nan
-        if not self.family.traits.scaled:
+        if self.conditional:
+            return self.solution.loglik
+        if not self._pearson:
             return self.rows.loglik()
-        responses = self.problem.responses
-        return self.distributions(
-            self.solution.predictor, self.deviance / self.n, responses
-        ).loglik()
+        return at_likeliest_scale(self._unit_rows, self.deviance, self.n).loglik()
+
+    @property
+    def _other_parameters(self) -> int:
+        """Those of the family and of the random terms."""
+        aliased = len(self.solution.null) - len(self.aliased)
+        return self.likelihood.width - self.layout.width - aliased
+
+    @property
+    def marginal_parameters(self) -> int:
+        """All that the marginal likelihood is maximised in."""
+        estimated = sum(free for _, free in _given_lambdas(self.layout, self.variables))
+        return len(self.estimable(self.layout.flat)) + estimated + self._other_parameters
 
     @cached_property
     def n_parameters(self) -> float:
+        if self.conditional:
+            return self.marginal_parameters
         posterior = self.posterior
         corrected = cross_trace(posterior.unconditional, posterior.cross) / max(self.scale, 1e-300)
+        if posterior.joint:
+            corrected -= cross_trace(posterior.usual, posterior.cross) / self.scale - self.edf
         most = self._parametric_rank + float(self.freedoms[:, 1].sum())
-        return min(max(corrected, self.edf), most) + max(
-            len(self.problem.parameters), self.family.traits.scaled
-        )
+        return min(max(corrected, self.edf), most) + self._other_parameters
 
     @cached_property
     def leverage(self) -> Floats:
-        return self.weights * self.problem.matrix.variances(self._unit_posterior.conditional)
+        covariance = self._unit_posterior.conditional
+        if not (given := self.conditional):
+            return self.weights * self.matrix.variances(covariance)
+        apart = self._absorbed[1]
+        smooth = (linalg.product(apart, covariance[0]) * apart).sum(axis=1)
+        return smooth + given.weighted.core.conditional_variances(given.theta.tolist())[1]
+
+    def part(self, slot: int) -> Estimates:
+        """For the mean, the parametric terms alone. Their root is not the other parts'."""
+        if slot == MEAN:
+            return self.parametric
+        solution, span = self.solution, self.likelihood.spans[slot]
+        if not span or (slot == DISPERSION and self._pearson):
+            return Estimates((), np.zeros(0), np.zeros((0, 0)))
+        if self.conditional:
+            root = solution.root[span]
+        else:
+            root = solution.following[span] @ self.posterior.parameter_root
+        null = [[(i - span.start, x) for i, x in v] for v in solution.null if v[-1][0] in span]
+        names = self.model.designs[slot].columns if slot in self.model.designs else (INTERCEPT,)
+        return Estimates(
+            names, solution.coefficients[span], root, diagonal=np.zeros(len(span)), null=null
+        )
 
     @cached_property
     def parametric(self) -> Estimates:
-        layout, design = self.layout, self.model.frame.design
-        own = layout.parametric
-        values = self.solution.coefficients[own]
-        covariance = self.posterior.conditional[0][np.ix_(own, own)]
+        centres, design = self.layout.centres, self.model.frame.design
+        own = self.layout.parametric
+        values, covariance = self.coefficients[own], self.posterior.usual[0][np.ix_(own, own)]
         if design.intercept:
-            centres = np.zeros(layout.width)
-            centres[: len(layout.centres)] = layout.centres
-            values[0] -= centres[own] @ values
-            covariance[0] -= centres[own] @ covariance
-            covariance[:, 0] -= covariance @ centres[own]
+            values[0] -= centres @ values
+            covariance[0] -= centres @ covariance
+            covariance[:, 0] -= covariance @ centres
         values[np.isin(own, self.aliased)] = np.nan
         return Estimates.of(design.columns, values, covariance, self.df)
 
     @cached_property
     def separated(self) -> list[object]:
         """The rows whose fit is at the edge of the family's range."""
-        used = self.problem.responses.used
+        used = self.responses.used
         if self.family.traits.support in ("real", "positive") or self.weights[used].min() > 1e-4:
             return []
-        variances = self.problem.matrix.variances(self._unit_posterior.conditional)
+        variances = self.matrix.variances(self._unit_posterior.conditional)
         edge = used & (variances > UNDETERMINED) & (self.weights < 1e-4)
         return self.model.frame.index()[edge].tolist()
 
     @property
+    def converged(self) -> bool:
+        return self.solution.converged and not self.separated
+
+    @cached_property
     def notes(self) -> list[str]:
         names, notes = self.model.frame.design.columns, []
         lost = set(self.aliased)
@@ -406,7 +444,7 @@ class Estimation:
                 "perfectly, so some estimates are infinite and their errors mean nothing; merge "
                 'levels, or make the factor random with s(factor, bs="re")'
             )
-        elif self.problem.scale_power and self.df_residual < LEAST_RESIDUAL_DF:
+        elif self.layout.smooths and self.df < LEAST_RESIDUAL_DF:
             notes.append(
                 "The smooths pass through every row, so the noise cannot be estimated and the "
                 "errors are too small; lower k"

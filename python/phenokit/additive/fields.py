@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,21 +17,15 @@ from phenokit.data import (
     as_factor,
     as_floats,
     as_ids,
-    check_symmetric,
     check_unique,
     id_text,
     id_texts,
     is_frame,
     match_ids,
-    split_square,
 )
 from phenokit.errors import InputError, check_choice, listing
-from phenokit.result import Result
+from phenokit.structure import Penalty, as_penalty
 from phenokit.tree import Tree
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
 
 MAX_LEVELS = 10_000
 ROUNDING = 1e-6
@@ -40,46 +33,6 @@ ROUNDING = 1e-6
 LEAST_HEIGHT = 1e-3
 SINGLE_ROUNDING, DOUBLE_ROUNDING = 3e-7, 1e-12
 ISO_DATE = re.compile(r"\s*\d{4}-\d\d(-\d\d([T ].*)?)?\s*")
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Penalty(Result):
-    """A precision matrix among labelled levels, from `random_walk` or `neighbour_graph`.
-
-    Attributes
-    ----------
-    levels : tuple
-    values : ndarray
-    description : str
-
-    References
-    ----------
-    Rue, H. and Held, L. (2005). Gaussian Markov Random Fields. Chapman and Hall.
-    """
-
-    levels: Ids
-    values: Floats
-    description: str
-
-    @property
-    def matrix(self) -> pd.DataFrame:
-        """The same, with the levels as its index and columns."""
-        import pandas as pd
-
-        index = pd.Index(self.levels, name="level", tupleize_cols=False)
-        return pd.DataFrame(self.values, index, index, copy=True)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
-        return np.array(self.values, dtype)
-
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the matrix."""
-        from phenokit.additive.plot import plot_penalty
-
-        return plot_penalty(self, ax)
-
-    def _heading(self) -> str:
-        return f"Penalty: {self.description} over {len(self.levels)} levels: {listing(self.levels)}"
 
 
 def _check_count(count: int, least: int, name: str) -> None:
@@ -177,7 +130,7 @@ def random_walk(
     where = (np.arange(len(lengths)) + np.arange(order + 1)[:, None]) % n
     values = np.zeros((n, n))
     np.add.at(values, (where[:, None], where), steps[:, None] * steps * lengths)
-    return Penalty(
+    return Penalty._of(
         found, values, f"a{' cyclic' * cyclic} random walk{' of order 2' * (order == 2)}"
     )
 
@@ -233,7 +186,7 @@ def neighbour_graph(neighbours: Any) -> Penalty:
     values[high, low] = -given
     np.fill_diagonal(values, 0)
     np.fill_diagonal(values, 0 - values.sum(axis=1))
-    return Penalty(tuple(levels.values()), values, "a neighbour graph")
+    return Penalty._of(tuple(levels.values()), values, "a neighbour graph")
 
 
 def _gower(traits: Any) -> tuple[Ids, Floats]:
@@ -311,29 +264,11 @@ def as_field(given: Any, variable: str) -> Tree | Penalty:
         given.check_rooted()
         given.check_lengths()
         return given
-    if isinstance(given, Penalty):
-        return given
     if isinstance(given, Mapping) or hasattr(given, "edges"):
         return neighbour_graph(given)
-    if isinstance(given, str):
-        raise InputError(f"{name} is text; read a tree with read_tree or Tree.from_newick")
-    values, ids = split_square(given, name) if is_frame(given) else (np.zeros(0), None)
-    if ids is None:
-        raise InputError(
-            f"{name} is unlabelled, and levels are matched by label alone; give a tree, "
-            "random_walk(levels), or pd.DataFrame(matrix, pd.Index(levels, name='level'), levels)"
-        )
-    _check_count(len(ids), 2, name)
-    check_unique(ids, name)
-    check_symmetric(values, ids, name)
-    between, rounding = values[~np.eye(len(ids), dtype=bool)], 1e-9 * np.abs(values).max()
-    if values.diagonal().any() and between.min() >= -rounding and between.max() > rounding:
-        raise InputError(
-            f"{name} has positive entries off its diagonal and no negative ones, so it is a "
-            "covariance or a similarity, not a precision; pass the tree itself, or the inverse "
-            "of the matrix"
-        )
-    return Penalty(ids, (values + values.T) / 2, "a given precision matrix")
+    penalty = as_penalty(given, name)
+    _check_count(len(penalty.levels), 2, name)
+    return penalty
 
 
 def spelt_as(levels: Sequence[Any], known: Sequence[Any]) -> Sequence[Any]:

@@ -2,58 +2,44 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
 from phenokit.additive.checks import basis_table
 from phenokit.additive.predictor import AdditivePredictor, Evaluated
-from phenokit.additive.scoring import (
-    Scores,
-    Scoring,
-    forward_folds,
-    group_folds,
-    predictive,
-    scored_folds,
-)
-from phenokit.additive.sizes import new_sizes
+from phenokit.additive.recipe import estimate
 from phenokit.additive.summary import AdditiveSummary
 from phenokit.data import (
     Dataset,
-    Floats,
-    Indices,
     as_dataset,
-    as_factor,
-    canonical_order,
-    match_ids,
 )
 from phenokit.errors import (
     ConvergenceWarning,
+    DataWarning,
     InputError,
     check_choice,
     check_seed,
     warn,
     whole_number,
 )
-from phenokit.family import Responses
-from phenokit.formula import Name
+from phenokit.formula import TYPE_NAMES, ModelFrame, as_type
 from phenokit.model import (
     GIVEN_OFFSET,
     MAX_SIMULATIONS,
     Diagnosis,
-    Effects,
-    NewData,
     Scale,
+    Specification,
     Table,
-    diagnose,
-    simulated_responses,
-    with_offset,
+    wald_table,
+    with_numeric_outcomes,
 )
 from phenokit.resample import Permutations, as_permutations, describe_permutations
-from phenokit.runtime import check_memory, distribute
+from phenokit.runtime import check_memory
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,7 +48,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AdditiveModel(Effects, AdditiveSummary):
+class AdditiveModel(AdditiveSummary):
     """A fitted generalised additive model, from `gam`.
 
     References
@@ -75,74 +61,62 @@ class AdditiveModel(Effects, AdditiveSummary):
     smooth models. Journal of the American Statistical Association 111: 1548-1563.
     """
 
+    @classmethod
+    def _fit(cls, specification: Specification, data: Dataset) -> Self:
+        estimation = estimate(specification, data)
+        method = "REML" if specification.restricted else "ML"
+        own = {"method": method, "select": specification.select}
+        return cls(estimation, settings=estimation.model.settings | own)
+
     @cached_property
     def _predictor(self) -> AdditivePredictor:
-        return replace(AdditivePredictor.of(self._estimation), data=self._data)
+        return AdditivePredictor.of(self._estimation)
 
-    def _points(self, new: Any, offset: Any) -> NewData:
-        new = with_offset(self._estimation.model.frame, new, offset)
-        return self._predictor.new_data(self._data if new is None else new)
+    def _marginal(self) -> tuple[float, float]:
+        estimation, model = self._estimation, self._model
+        if model.specification.restricted:
+            with warnings.catch_warnings(action="ignore", category=DataWarning):
+                estimation = estimate(replace(model.specification, restricted=False), model.data)
+            if not estimation.solution.converged:
+                warn(f"the refit of {self.formula} by ML did not converge", ConvergenceWarning)
+        return estimation.marginal_parameters, estimation.solution.loglik
 
-    def predict(
-        self,
-        new: Any = None,
-        se: bool = False,
-        *,
-        scale: Scale = "response",
-        interval: Literal["confidence", "prediction"] = "confidence",
-        confidence: float = 0.95,
-        unconditional: bool = False,
-        offset: Any = None,
-        seed: int = 0,
-    ) -> pd.DataFrame | pd.Series:
-        """Predict new rows, or else all rows of the data, those without a response included.
+    def anova(self, type: Literal[1, 2, 3] = 1) -> Table:
+        """Wald tests of the parametric terms, and then those of `smooths`.
 
         Parameters
         ----------
-        new : frame, dict or Dataset, optional
-            A row that lacks a predictor gives NaN. A group that a random effect or an `fs` smooth
-            has not seen, and a level that only its penalty knows, have their full uncertainty.
-        se : bool
-            Give the frame `fit se lower upper`. `se` is that of the mean.
-        scale : {"response", "link"}
-        interval : {"confidence", "prediction"}
-            For the mean, or for a new response. Its trials or precision come from the column of
-            weights, or from the columns of `cbind`; without those, from the fit if all its rows
-            have the same.
-        confidence : float
-        unconditional : bool
-            Include the uncertainty of the smoothing parameters.
-        offset : array, optional
-            Needed if the fit's `offset=` was an array.
-        seed : int
-            For prediction intervals, which are simulated unless the model is Gaussian.
+        type : {1, 2, 3}
+            Which parametric terms each is adjusted for: those before it, all that do not contain
+            it, or all others. Every test is adjusted for all the smooths.
+
+        Returns
+        -------
+        Table
+            Its `.table` has `df statistic p`. The statistic is F if the scale is estimated, and
+            otherwise χ².
         """
-        check_choice("interval", interval, ("confidence", "prediction"))
-        points, limits = self._points(new, offset), se or interval == "prediction"
-        predictor = replace(self._predictor, unconditional=bool(unconditional and limits))
-        columns = predictor.evaluate(points, scale, confidence)
-        if interval == "prediction":
-            check_choice("the scale of a prediction interval", scale, ("response",))
-            sizes = new_sizes(self._estimation, self._recipe.weights, points.data)
-            responses = Responses(np.zeros(len(sizes)), np.where(sizes > 0, sizes, 1))
-            order = canonical_order(points.data.ids, len(points.data))
-            seed, linear = check_seed(seed), predictor.linear(points)
-            found = predictive(self._estimation, linear, responses, confidence, seed, order, False)
-            columns["lower"], columns["upper"] = np.where(sizes > 0, found[1:3], np.nan)
-        table = points.frame(columns)
-        return table if limits else table["fit"]
+        import pandas as pd
+
+        number = as_type(type)
+        terms = wald_table(self._model.frame.design, self._estimation.parametric, number)
+        smooths = self.smooths.rename(columns={"ref_df": "df"})[terms.columns]
+        heading = f"{self._title('ANOVA')}\nType {TYPE_NAMES[number]} Wald tests"
+        table = pd.concat([terms, smooths])
+        return Table(table, heading, self.__class__, settings={"type": number})
 
     def predict_terms(
         self, new: Any = None, se: bool = False, *, unconditional: bool = False
     ) -> pd.DataFrame:
         """Each term's contribution to the linear predictor, one a column.
 
-        With the intercept and any offset, they add up to it. With `se`, the result has the two
-        blocks of columns `["fit"]` and `["se"]`.
+        With the intercept, any offset and any terms such as `(1 | g)`, they add up to it. With
+        `se`, the result has the two blocks of columns `["fit"]` and `["se"]`.
         """
         import pandas as pd
 
-        points = self._points(new, 0.0 if new is not None and GIVEN_OFFSET in self._data else None)
+        offset = 0.0 if new is not None and GIVEN_OFFSET in self._model.data else None
+        points = self._points(self._predictor, new, offset)
         terms = Evaluated.of(self._estimation, points.data).contributions(
             bool(unconditional and se)
         )
@@ -174,139 +148,18 @@ class AdditiveModel(Effects, AdditiveSummary):
         import pandas as pd
 
         check_choice("scale", scale, ("response", "link"))
-        points, estimation = self._points(new, offset), self._estimation
+        predictor = self._predictor.choosing(True, (), unconditional)
+        points, estimation = self._points(predictor, new, offset), self._estimation
         n = whole_number("n", n, 1, MAX_SIMULATIONS)
-        values = len(points.index) + estimation.layout.width
+        values = len(points.index) + estimation.layout.width + len(estimation.solution.modes)
+        values += estimation.n if estimation.conditional else 0
         check_memory(f"{n:,} draws", 3, n, values, remedy="lower n, or draw at fewer rows")
-        seed = check_seed(seed)
-        draws = Evaluated.of(estimation, points.data).draws(n, seed, bool(unconditional))
-        draws = estimation.means(draws) if scale == "response" else draws
+        draws = predictor.draws(points, n, check_seed(seed))
+        draws = predictor.means(points, draws) if scale == "response" else draws
         if len(draws) < len(points.index):
             known, draws = draws, np.full((len(points.index), n), np.nan)
             draws[points.complete] = known
         return pd.DataFrame(draws, points.index, copy=False)
-
-    def simulate(self, n: int = 1, *, seed: int = 0) -> pd.DataFrame:
-        """New responses for the fitted rows at the estimates, one simulation a column."""
-        return simulated_responses(self._estimation.model, self._draws, n, seed)
-
-    def _draws(self, order: Indices, n: int, seed: int) -> Floats:
-        return self._estimation.rows.take(order).simulate(n, seed)
-
-    def _numeric(self, data: Dataset) -> Dataset:
-        """With a response of two labels as the numbers that the fit gave them."""
-        match self._predictor.frame.design.formula.responses:
-            case (Name(name),) if name in data and data.array(name).dtype.kind in "OUS":
-                own, fitted = (as_factor(x.array(name), repr(name)) for x in (data, self._data))
-                codes = match_ids(own.labels, fitted.labels, (repr(name), "the fit"), remedy="")
-                numbers = np.array(
-                    fitted.levels
-                    if isinstance(fitted.levels[0], bool)
-                    else range(len(fitted.levels)),
-                    float,
-                )
-                if self._estimation.family.traits.support == "trials":
-                    return data.assign(**{name: np.append(numbers[codes], np.nan)[own.codes]})
-        return data
-
-    def score(
-        self,
-        new: Any,
-        *,
-        truth: str | None = None,
-        by: str | None = None,
-        confidence: float = 0.95,
-        unconditional: bool = False,
-        offset: Any = None,
-        seed: int = 0,
-    ) -> Scores:
-        """The CRPS, log score and coverage of the predictions for new rows.
-
-        Parameters
-        ----------
-        new : frame, dict or Dataset
-            With the predictors, the response, and the weights if the fit has any. Rows that lack
-            a value are left out.
-        truth : str, optional
-            A column of true means, as a simulation has. The distribution of the mean is then
-            scored against it, with no noise added.
-        by : str, optional
-            Summarise within each level of this column.
-        confidence, unconditional, offset, seed
-            As in `predict`.
-        """
-        points = self._points(new, offset)
-        scoring = Scoring(
-            self._recipe,
-            truth,
-            confidence,
-            bool(unconditional),
-            check_seed(seed),
-        )
-        data = self._numeric(points.data)
-        rows = scoring.usable(self._estimation, data)
-        groups = None
-        if by is not None:
-            own = as_factor(data.array(by), repr(by))[rows].complete(repr(by))
-            groups = np.array(own.labels, object)[own.codes]
-        index = points.index[points.complete[rows]]
-        return scoring.result(
-            scoring(self._estimation, data[rows]), index, groups, self._title("Scores")
-        )
-
-    def cross_validate(
-        self,
-        by: str | None = None,
-        *,
-        time: str | None = None,
-        folds: int | None = None,
-        horizon: int | None = None,
-        truth: str | None = None,
-        confidence: float = 0.95,
-        unconditional: bool = False,
-        seed: int = 0,
-    ) -> Scores:
-        """Refit without whole species, or without the later times, and score what was left out.
-
-        Parameters
-        ----------
-        by : str, optional
-            The column whose levels are left out: one at a time, or in 10 random folds if there
-            are more than 20.
-        time : str, optional
-            Instead, the column whose later values are forecast from all earlier ones.
-        folds : int, optional
-            For `time`, 3 by default.
-        horizon : int, optional
-            The distinct times that each fold forecasts; by default a tenth of them.
-        truth, confidence, unconditional, seed
-            As in `score`.
-        """
-        if (by is None) == (time is None) or (by is not None and horizon is not None):
-            raise InputError('give either by="species", or time="year" with any horizon')
-        seed, data = check_seed(seed), self._numeric(self._data)
-        scoring = Scoring(self._recipe, truth, confidence, bool(unconditional), seed)
-        rows = self._estimation.model.frame.kept[self._estimation.problem.responses.used]
-        if len(np.setdiff1d(rows, scoring.usable(self._estimation, data))):
-            raise InputError(f"{truth!r} is missing in some of the fitted rows; fill it in")
-        if by is not None:
-            splits, groups = group_folds(data, rows, by, folds, seed)
-        else:
-            splits, groups = forward_folds(data, rows, str(time), horizon, folds)
-        padded = distribute(scored_folds, len(splits), scoring, data, splits)
-        if failed := int((padded[:, 0, -1] == 0).sum()):
-            warn(
-                f"the fits of {failed} of the {len(splits)} folds did not converge",
-                ConvergenceWarning,
-            )
-        values = np.vstack(
-            [x[: len(scored), :-1] for x, (_, scored) in zip(padded, splits, strict=True)]
-        )
-        index = self._points(None, None).index[np.concatenate([scored for _, scored in splits])]
-        what = f"levels of {by}" if by is not None else f"later {time}"
-        return scoring.result(
-            values, index, groups, self._title(f"Cross-validation over {what}, {len(splits)} folds")
-        )
 
     def check_basis(self, permutations: int | Permutations = 999) -> Table:
         """Whether each smooth's `k` is large enough.
@@ -325,27 +178,17 @@ class AdditiveModel(Effects, AdditiveSummary):
             basis_table(self._estimation, own, draws), heading, type(self), settings=draws.settings
         )
 
+    @property
+    def _diagnosed(self) -> ModelFrame:
+        frame, variables = self._model.frame, self._estimation.variables
+        smoothed = {k: x[:, None] for k, x in variables.items() if isinstance(x, np.ndarray)}
+        design = replace(frame.design, variables=smoothed | dict(frame.design.variables))
+        return replace(frame, design=design)
+
     def diagnose(self, *, simulations: int | None = None, seed: int = 0) -> Diagnosis:
         """Check the model by its quantile residuals, as for `glm`, and check its basis sizes."""
-        estimation, seed = self._estimation, check_seed(seed)
-        frame = estimation.model.frame
-        smoothed = {
-            k: x[:, None] for k, x in estimation.variables.items() if isinstance(x, np.ndarray)
-        }
-        design = replace(frame.design, variables=smoothed | dict(frame.design.variables))
-        found = diagnose(
-            estimation.rows,
-            replace(frame, design=design),
-            estimation.leverage,
-            self.edf,
-            self._title("Diagnosis"),
-            scale=self.scale,
-            simulations=simulations,
-            seed=seed,
-        )
+        found = super().diagnose(simulations=simulations, seed=seed)
         verdict, sizes = found.verdict, self.check_basis(Permutations(199, seed=seed)).table
-        if any(option in verdict for option in ("dispersion=", "zero_inflation=", "hurdle=")):
-            verdict += " Models of the dispersion and of the zeros are fitted by glm, not gam."
         if small := sizes.index[sizes["raise_k"]].tolist():
             verdict += (
                 f" Neighbouring residuals are alike along {', '.join(small)}: try doubling k."
@@ -415,6 +258,6 @@ class AdditiveModel(Effects, AdditiveSummary):
         """
         from phenokit.additive.plot_species import plot_species
 
-        predictor = replace(self._predictor, unconditional=bool(unconditional))
-        data = self._numeric(self._data if new is None else as_dataset(new))
+        predictor, model = replace(self._predictor, unconditional=bool(unconditional)), self._model
+        data = with_numeric_outcomes(model, model.data if new is None else as_dataset(new))
         return plot_species(predictor, data, x, by, species, tree, truth, confidence)

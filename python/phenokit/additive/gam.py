@@ -1,18 +1,16 @@
 """`gam`: from a formula, data and penalties to a fit."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
 from phenokit.additive.fields import as_field, level_positions
 from phenokit.additive.fit import AdditiveModel
-from phenokit.additive.recipe import Recipe, field_levels, tip_variable
-from phenokit.data import as_dataset
-from phenokit.errors import ConvergenceWarning, DataWarning, InputError, check_choice, warn
+from phenokit.additive.recipe import field_levels, tip_variable
+from phenokit.errors import InputError, check_choice
 from phenokit.formula import parse_formula
-from phenokit.model import GIVEN_OFFSET
-from phenokit.tree import Tree, check_tree
-
-GIVEN_WEIGHTS = "(weights)"
+from phenokit.model import Specification, known_covariances
+from phenokit.tree import TransformSpec, Tree, check_tree
 
 
 def gam(
@@ -26,34 +24,43 @@ def gam(
     knots: Mapping[str, Any] | None = None,
     method: str = "REML",
     select: bool = False,
+    dispersion: str | None = None,
+    dispersion_link: Literal["log", "identity"] = "log",
+    zero_inflation: str | bool | None = None,
+    hurdle: str | bool | None = None,
     weights: Any = None,
     offset: Any = None,
+    cov: Any = None,
+    transform: TransformSpec = None,
 ) -> AdditiveModel:
     """Fit a generalised additive model, whose smooths can follow a phylogeny.
 
     Parameters
     ----------
     formula : str
-        With smooths as in mgcv: `s(x, k=10, bs="cr", by=group)`, `te(x, z, k=[5, 8])` and `ti()`.
-        The bases are `tp`, `cr`, `cc`, `ps`, `re`, `fs` and `mrf`.
+        With smooths as in mgcv: `s(x, k=10, bs="cr", by=group)`, `te(x, z, k=[5, 8])`, `ti()` and
+        `t2()`. The bases are `tp`, `ts`, `cr`, `cc`, `ps`, `cp`, `gp`, `re`, `fs`, `sz` and `mrf`.
+        Random terms such as `(x | site)` are as in `lmm`.
     data : Dataset, pandas or polars frame, or dict of arrays
         Rows that lack only the response are not fitted, but are predicted.
     family, link : str
         As in `glm`. A family's other parameters, such as θ, are estimated.
     penalties : dict, optional
         For each variable with `bs="mrf"`: a tree, `trait_dendrogram`, `random_walk`,
-        `neighbour_graph`, or a labelled precision matrix. Levels are matched by label, and those
-        that only the penalty knows can be predicted.
+        `neighbour_graph`, a kinship, or a labelled matrix marked by `Covariance` or `Penalty`.
+        Levels are matched by label, and those that only the penalty knows can be predicted.
     tree : Tree, optional
-        The penalty of the `mrf` variable that names its tips.
+        The penalty of the `mrf` variable that names its tips; without one, as in `lmm`.
     knots : dict, optional
         For a `cr`, `cc` or `ps` variable, its two ends or all its knots.
     method : {"REML", "ML"}
         The marginal likelihood that chooses the smoothness.
     select : bool
         Also penalise each smooth's straight part, so that a whole term can vanish.
-    weights, offset : str or array, optional
+    dispersion, dispersion_link, zero_inflation, hurdle, weights, offset
         As in `glm`.
+    cov, transform
+        As in `lmm`, for terms such as `(1 | species)`.
 
     Examples
     --------
@@ -67,38 +74,33 @@ def gam(
     for name, given in (("penalties", penalties), ("knots", knots)):
         if not isinstance(given, Mapping | None):
             raise InputError(f'{name} must be a dict by variable, as in {name}={{"x": ...}}')
-    data = as_dataset(data)
-    if not isinstance(weights, str | None):
-        data, weights = (
-            data.assign(**{GIVEN_WEIGHTS: data.variable(weights, "weights")}),
-            GIVEN_WEIGHTS,
-        )
-    if not isinstance(offset, str | None):
-        data, offset = data.assign(**{GIVEN_OFFSET: data.variable(offset, "offset")}), GIVEN_OFFSET
-    parsed = parse_formula(formula, data.keys(), smooths=True)
-    data = data.snapshot(sparing=set(data) - {*parsed.columns, weights, offset})
+    specification, data = Specification(
+        formula, family, link, dispersion, dispersion_link, zero_inflation, hurdle
+    ).on(data, weights, offset)
+    parsed = parse_formula(formula, data.keys(), random=True, smooths=True)
+    used = {*parsed.columns, specification.weights, specification.offset}
+    data = data.snapshot(sparing=set(data) - used)
     fields = {str(name): as_field(given, str(name)) for name, given in (penalties or {}).items()}
     if tree is not None:
         open_levels = {
             k: x for k, x in field_levels(parsed, data, list(fields)).items() if k not in fields
         }
-        name = tip_variable(open_levels, check_tree(tree))
-        fields[name] = as_field(tree, name)
-    restricted = str(method).upper() == "REML"
-    recipe = Recipe(
-        formula, family, link, fields, dict(knots or {}), restricted, bool(select), weights, offset
+        if parsed.random and not open_levels:
+            cov = known_covariances(cov, tree)
+        else:
+            name = tip_variable(open_levels, check_tree(tree))
+            fields[name] = as_field(tree, name)
+    specification = replace(
+        specification,
+        cov=cov,
+        transform=transform,
+        restricted=str(method).upper() == "REML",
+        penalties=fields,
+        knots=dict(knots or {}),
+        select=bool(select),
     )
-    estimation = recipe.fit(data)
-    if estimation.model.frame.dropped and fields:
+    fit = AdditiveModel._fit(specification, data)
+    if fit.dropped and fields:
         for name, levels in field_levels(parsed, data, list(fields)).items():
             level_positions(levels, fields[name], name)
-    settings: dict[str, Any] = {
-        "formula": formula,
-        "family": estimation.family.name,
-        "link": estimation.family.link,
-    }
-    settings |= {"method": "REML" if restricted else "ML", "select": bool(select)}
-    fit = AdditiveModel(estimation, recipe, data, settings=settings)
-    if fit.notes:
-        warn(". ".join(fit.notes), DataWarning if fit.converged else ConvergenceWarning)
-    return fit
+    return fit._announced()

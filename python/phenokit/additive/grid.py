@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.additive.fields import Penalty, spelt_as
+from phenokit.additive.fields import spelt_as
 from phenokit.data import Dataset, Factor, as_factor, as_floats, id_text
 from phenokit.errors import InputError, listing
 from phenokit.formula import Design
 from phenokit.model import Grid
+from phenokit.structure import Penalty
 
 
 def _distinct(values: Any, name: str) -> Factor:

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from phenokit.data import as_factor
-from phenokit.errors import InputError, listing, warn
-
-CROSS = "\N{RATIO}"
-"""Joins the labels of crossed factors."""
+from phenokit.errors import InputError, listing
 
 
 def _number(text: str) -> float:
@@ -39,31 +35,3 @@ def check_numbers(label: str, values: Any, could_be_ids: bool) -> None:
             + f", or write C({label}) for a factor"
             * could_be_ids
         )
-
-
-def _trimmed(label: str) -> str:
-    return CROSS.join(part.strip() for part in label.split(CROSS))
-
-
-def _loose(label: str) -> str:
-    return _trimmed(label).casefold().replace("_", " ")
-
-
-def group_positions(labels: Sequence[str], fitted: Sequence[str]) -> list[int]:
-    """Where each label is among the fitted ones, but for outer spaces; past them if it is new."""
-    unseen, position = len(fitted), {x: i for i, x in enumerate(fitted)}
-    if all(x in position for x in labels):
-        return [position[x] for x in labels]
-    trimmed = {_trimmed(x): i for x, i in position.items()}
-    if len(trimmed) < len(position):
-        trimmed = {}
-    found = [position.get(x, trimmed.get(_trimmed(x), unseen)) for x in labels]
-    loose = {_loose(x): x for x in fitted}
-    if near := [
-        x for x, i in zip(labels, found, strict=True) if i == unseen and _loose(x) in loose
-    ]:
-        warn(
-            f"the fit has not seen {listing(near)}, and predicts each as a new group; did you mean "
-            f"{listing([loose[_loose(x)] for x in near])}?"
-        )
-    return found

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from phenokit.additive.margins import Groups
-from phenokit.additive.matrix import Block, Matrix, Strip
+from phenokit.additive.matrix import Matrix
 from phenokit.additive.smooths import Smooth, SmoothSpec, construct_smooth
 from phenokit.additive.terms import Variables
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
-from phenokit.formula import Columns
+from phenokit.formula import Block, Columns, Strip
+from phenokit.model import MAX_COEFFICIENTS, Penalties
 from phenokit.runtime import check_memory
 from phenokit.tree import Tree
 
@@ -23,19 +23,6 @@ LEAST_FOREST = 60
 MAX_FREE = 12_000
 MAX_CHANNELS = 1000
 MAX_MIXED = 200_000_000
-
-
-@dataclass(frozen=True, eq=False)
-class Strengths:
-    """The penalties and constraints, as the core reads them."""
-
-    diagonal: Floats
-    ridge: Floats
-    branch: Floats
-    parents: Indices
-    stiffness: Floats
-    is_level: NDArray[np.bool_]
-    constraints: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,64 +49,73 @@ class Part:
         return self.columns[np.flatnonzero(spare)]
 
     @property
+    def grouping(self) -> str | None:
+        """The factor whose levels it is a random effect of, if it is one."""
+        for margin in self.smooth.margins:
+            if isinstance(margin.basis, Groups):
+                return ":".join(map(self.smooth.spec.term.column, margin.basis.labels))
+        return None
+
+    @property
     def size(self) -> int:
         return len(self.columns) - len(self.unseen) - len(self.smooth.constraints)
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The dense columns come first, the parametric ones leading; then strips; then the forest."""
+    """The parametric columns come first, then the smooths in the formula's order, then a forest."""
 
     smooths: tuple[Smooth, ...]
     centres: Floats
-    """Taken from the dense parametric columns, which keeps a year and its square apart."""
+    """Taken from the parametric columns, which keeps a year and its square apart."""
     nodes: Indices
     """The node of each level of the forest."""
-    strengths: Strengths
-    parametric: Indices
-    """The coefficient of each parametric column."""
+    penalties: Penalties
     parts: tuple[Part, ...]
 
     @property
     def width(self) -> int:
-        return self.strengths.constraints.shape[1]
+        return self.penalties.constraints.shape[1]
+
+    @property
+    def parametric(self) -> Indices:
+        return np.arange(len(self.centres))
 
     @property
     def flat(self) -> list[int]:
         """The unpenalised coefficients, in the order of the formula."""
         return np.concatenate([self.parametric, *(part.flat for part in self.parts)]).tolist()
 
-    def matrix(self, columns: Columns, variables: Variables) -> Matrix:
-        return self._assemble(columns, [smooth.block(variables) for smooth in self.smooths])
+    def matrix(
+        self, columns: Columns, variables: Variables, excluded: Collection[Part] = ()
+    ) -> Matrix:
+        """The columns of the `excluded` parts are zero, and need no variables."""
+        blocks: list[Block | None] = []
+        for smooth in self.smooths:
+            kept = np.array([part not in excluded for part in self.parts if part.smooth is smooth])
+            block = smooth.block(variables) if kept.any() else None
+            blocks.append(
+                block.masked(kept.repeat(smooth.width)) if block and not kept.all() else block
+            )
+        return self._assemble(columns, blocks)
 
-    def _assemble(self, columns: Columns, blocks: Sequence[Block]) -> Matrix:
-        rows, k = columns.rows, self.strengths.ridge.shape[1]
-        dense = [
-            (x - centre)[:, None]
-            for (_, x), centre in zip(columns.dense, self.centres, strict=True)
-        ]
-        sparse = [
-            Block([Strip(np.maximum(codes, 0), (values * (codes >= 0))[:, None])], width, None)
-            for _, width, codes, values in columns.coded
-        ]
-        grouped: list[Strip] = []
+    def _assemble(self, columns: Columns, blocks: Sequence[Block | None]) -> Matrix:
+        free, k = self.penalties.diagonal.shape[1], self.penalties.ridge.shape[1]
+        dense = [(at, x - self.centres[at] if self.centres[at] else x) for at, x in columns.dense]
+        placed, first, channels, levels = list(columns.blocks), columns.width, [], None
         for smooth, block in zip(self.smooths, blocks, strict=True):
-            if smooth.storage == "forest":
-                grouped += block.strips
-            elif _is_dense(smooth):
-                dense.append(block.strips[0].values)
+            if smooth.storage != "forest":
+                placed += [(first, block)] if block else []
+                first += smooth.width * len(smooth.spec.names)
+            elif block:
+                levels = block.strips[0].starts
+                channels += [strip.values for strip in block.strips]
             else:
-                sparse.append(block)
-        forest = Strip.dense(np.zeros((rows, 0)))
-        if grouped:
-            values = np.ascontiguousarray(np.hstack([strip.values for strip in grouped]))
-            forest = Strip(self.nodes[grouped[0].starts] * k, values)
-        own = Strip.dense(np.hstack([np.zeros((rows, 0)), *dense]))
-        return Matrix(own, sparse, forest, len(self.strengths.parents) * k)
-
-
-def _is_dense(smooth: Smooth) -> bool:
-    return smooth.storage == "dense" and not smooth.spec.by_levels
+                channels.append(np.zeros((columns.rows, smooth.width)))
+        if levels is not None:
+            forest = Strip(self.nodes[levels] * k, np.ascontiguousarray(np.hstack(channels)))
+            placed.append((free, Block([forest], self.width - free, None)))
+        return Matrix(Columns(columns.rows, self.width, dense, placed, columns.offset), free)
 
 
 def _forest_members(specs: Sequence[SmoothSpec]) -> list[SmoothSpec]:
@@ -158,10 +154,16 @@ def _selecting(smooth: Smooth) -> Smooth:
 
 
 def _check_size(
-    specs: Sequence[SmoothSpec], members: Sequence[SmoothSpec], columns: Columns
+    specs: Sequence[SmoothSpec], members: Sequence[SmoothSpec], columns: Columns, mixed: bool
 ) -> None:
     sizes = {x: x.size * len(x.names) for x in specs if x not in members}
     free, in_forest = columns.width + sum(sizes.values()), sum(x.size for x in members)
+    if mixed and free > MAX_COEFFICIENTS:
+        raise InputError(
+            f"the model has {free:,} coefficients, and the limit beside terms such as (1 | g) is "
+            f"{MAX_COEFFICIENTS:,}; write the smooths of factors as such terms too, with cov= for "
+            'a tree, or write all of them as s(g, bs="re")'
+        )
     if free > MAX_FREE or free * in_forest > MAX_MIXED:
         raise InputError(
             f"the model has {free:,} coefficients beside the {in_forest:,} of its largest tree or "
@@ -177,23 +179,21 @@ def lay_out(
     specs: Sequence[SmoothSpec],
     variables: Variables,
     select: bool,
+    mixed: bool,
 ) -> tuple[Layout, Matrix]:
-    """The layout, and the matrix of the rows that it is fitted to."""
-    members = _forest_members(specs)
+    """The layout, and the matrix of the rows that it is fitted to.
+
+    The solver of a model that is `mixed`, with random terms, has no forest.
+    """
+    members = [] if mixed else _forest_members(specs)
     parents, stiffness, nodes = _forest(members)
-    _check_size(specs, members, columns)
+    _check_size(specs, members, columns, mixed)
     constructed = [
         construct_smooth(spec, variables, columns.rows, spec in members) for spec in specs
     ]
     smooths = tuple(_selecting(smooth) if select else smooth for smooth, _ in constructed)
-    parametric = np.zeros(columns.width, np.int64)
-    parametric[[position for position, _ in columns.dense]] = np.arange(len(columns.dense))
-    firsts, free, k = {}, len(columns.dense), 0
-    for smooth in filter(_is_dense, smooths):
-        firsts[smooth], free = free, free + smooth.width
-    for first, width, _, _ in columns.coded:
-        parametric[first : first + width], free = free + np.arange(width), free + width
-    for smooth in (x for x in smooths if not _is_dense(x)):
+    firsts, free, k = {}, columns.width, 0
+    for smooth in smooths:
         if smooth.storage == "forest":
             firsts[smooth], k = k, k + smooth.width
         else:
@@ -214,11 +214,11 @@ def lay_out(
             constraints[-1][:, own] = smooth.constraints
             parts.append(Part(name, smooth, copy, own, range(rows.start, rows.stop), flat))
     is_level = np.bincount(nodes, minlength=len(parents)) > 0
-    strengths = Strengths(
+    penalties = Penalties(
         diagonal, ridge, branch, parents, stiffness, is_level, np.vstack(constraints)
     )
-    centres = np.array(
-        [x.mean() if intercept and position else 0.0 for position, x in columns.dense]
-    )
-    layout = Layout(smooths, centres, nodes, strengths, parametric, tuple(parts))
+    centres = np.zeros(columns.width)
+    for position, values in columns.dense[1:] if intercept else ():
+        centres[position] = values.mean()
+    layout = Layout(smooths, centres, nodes, penalties, tuple(parts))
     return layout, layout._assemble(columns, [block for _, block in constructed])

@@ -10,12 +10,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from phenokit import _core, linalg
-from phenokit.additive.fields import Penalty, flat_directions, level_positions
-from phenokit.additive.labels import group_positions
-from phenokit.additive.matrix import Strip
+from phenokit.additive.fields import flat_directions, level_positions
 from phenokit.additive.terms import FULL, RADIAL, MarginSpec, Variables, factor, numbers
 from phenokit.data import Floats, Indices, as_floats, match_ids
 from phenokit.errors import InputError, listing
+from phenokit.formula import Strip
+from phenokit.model import group_positions
+from phenokit.structure import Penalty
 from phenokit.tree import Tree
 
 MAX_KNOTS = 2000

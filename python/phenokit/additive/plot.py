@@ -1,4 +1,4 @@
-"""The smooths of an additive model, its penalties and its scores."""
+"""The smooths of an additive model."""
 
 from typing import Any
 
@@ -7,16 +7,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from phenokit.additive.estimation import Estimation
-from phenokit.additive.fields import Penalty
 from phenokit.additive.layout import Part
 from phenokit.additive.margins import Field
 from phenokit.additive.predictor import Evaluated
 from phenokit.additive.terms import factor, levels_of, numbers
 from phenokit.data import Factor, Floats, id_text
 from phenokit.errors import InputError, unknown, whole_number
-from phenokit.family import invert_link
+from phenokit.family import MEAN, invert_link
 from phenokit.model import Linear
-from phenokit.plot import ACCENT, MAIN, MUTED, PALETTE, axes, literal, scatter
+from phenokit.plot import ABOVE, ACCENT, MAIN, MUTED, PALETTE, axes, literal, scatter
 
 CURVE_POINTS, SURFACE_POINTS = 200, 60
 MAX_TICKS, MAX_CURVES, MAX_RUG, MAX_PANELS = 40, 300, 2000, 60
@@ -24,9 +23,6 @@ NO_EFFECT = 0.05
 """A smooth with fewer degrees of freedom is drawn on the scale of the residuals."""
 TOO_FAR = 0.1
 """A surface is blank further than this share of its sides from any row."""
-ABOVE: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 2}
-ABOVE |= {"frameon": False, "borderaxespad": 0, "fontsize": "small"}
-"""Intervals can fill the whole panel, and leave a legend no room inside."""
 
 
 class _Axis:
@@ -88,7 +84,7 @@ def _evaluate(
 
 
 def _own_rows(estimation: Estimation, part: Part) -> Any:
-    spec, used = part.smooth.spec, estimation.problem.responses.used
+    spec, used = part.smooth.spec, estimation.responses.used
     if not spec.by_levels:
         return used
     return used & (
@@ -101,8 +97,8 @@ def _partial_residuals(estimation: Estimation, part: Part) -> Floats:
         raise InputError(f"{part.name} is multiplied by a variable, so it has no partial residuals")
     solution, own = estimation.solution, np.zeros(estimation.layout.width)
     own[part.columns] = solution.coefficients[part.columns]
-    mean, slope = invert_link(estimation.family.link, solution.predictor)
-    return estimation.problem.matrix.times(own) + (estimation.problem.responses.y - mean) / slope
+    mean, slope = invert_link(estimation.family.link, solution.predictors[MEAN])
+    return estimation.matrix.times(own) + (estimation.responses.y - mean) / slope
 
 
 def _curve(ax: Axes, axis: _Axis, linear: Linear, confidence: float, seen: Floats) -> None:
@@ -286,36 +282,3 @@ def plot_smooths(fit: Any, count: int, options: dict[str, Any]) -> Figure:
         ax = fit.plot(figure.add_subplot(rows, columns, term + 1), term=term, **options)
         ax.spines[["top", "right"]].set_visible(False)
     return figure
-
-
-def plot_penalty(penalty: Penalty, ax: Axes | None) -> Axes:
-    """The figure of `Penalty.plot`."""
-    ax, reach = axes(ax), float(np.abs(penalty.values).max())
-    image = ax.imshow(penalty.values, cmap="RdBu_r", vmin=-reach, vmax=reach)
-    shown = range(0, len(penalty.levels), -(-len(penalty.levels) // (MAX_TICKS // 2)))
-    names = [literal(id_text(penalty.levels[i])) for i in shown]
-    ax.set_xticks(shown, names, rotation=90, size="small")
-    ax.set_yticks(shown, names, size="small")
-    ax.figure.colorbar(image, ax=ax, label="Precision")
-    return ax
-
-
-def plot_scores(rows: Any, ax: Axes | None) -> Axes:
-    """The figure of `Scores.plot`."""
-    ax, inside = axes(ax), rows["covered"].to_numpy()
-    fit, observed = rows["fit"].to_numpy(), rows["observed"].to_numpy()
-    ax.vlines(
-        fit,
-        rows["lower"],
-        rows["upper"],
-        "#DDDDDD",
-        linewidth=0.8,
-        zorder=0,
-        rasterized=len(fit) > 5000,
-    )
-    ax.plot(*[[fit.min(), fit.max()]] * 2, color="black", linewidth=0.8)
-    scatter(ax, fit[inside], observed[inside], label=f"inside its interval ({inside.mean():.0%})")
-    scatter(ax, fit[~inside], observed[~inside], ACCENT, label="outside")
-    ax.set(xlabel="Predicted", ylabel="Observed")
-    ax.legend(**ABOVE)
-    return ax

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from phenokit import _core, linalg
-from phenokit.additive.layout import Strengths
 from phenokit.additive.matrix import Cross
 from phenokit.data import Floats
+from phenokit.model import Penalties
 
 PRIOR_PRECISION = 0.1
 """Of each log λ. It bounds the second-order term where the criterion is flat."""
@@ -22,7 +22,7 @@ STEP = 0.02
 class Posterior:
     """The covariance is `scale` times the inverse of the cross-products plus the penalty."""
 
-    strengths: Strengths
+    penalties: Penalties
     lambdas: Floats
     cross: Cross
     held: list[int]
@@ -32,6 +32,9 @@ class Posterior:
     sensitivity: Floats
     estimated: Any
     """Whether each of those parameters is free, and inside its bounds."""
+    joint: bool = False
+    """Whether the coefficients' errors always include those that follow from the parameters'. An
+    intercept and the share of extra zeros, for one, can each stand in for the other."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "inverse"}
@@ -47,7 +50,7 @@ class Posterior:
 
     @cached_property
     def inverse(self) -> _core.AdditivePosterior:
-        return _core.AdditivePosterior(self.strengths, self.lambdas.tolist(), self.cross, self.held)
+        return _core.AdditivePosterior(self.penalties, self.lambdas.tolist(), self.cross, self.held)
 
     @cached_property
     def traces(self) -> tuple[Floats, Floats, Floats]:
@@ -56,7 +59,7 @@ class Posterior:
 
     def columns(self, positions: Any) -> Floats:
         """Some columns of the inverse."""
-        unit = np.zeros((self.strengths.constraints.shape[1], len(positions)))
+        unit = np.zeros((self.penalties.constraints.shape[1], len(positions)))
         unit[positions, np.arange(len(positions))] = 1
         return self.inverse.solve(unit)
 
@@ -91,7 +94,7 @@ class Posterior:
         given, root = self.conditional, self._shift_root
         if not len(given[2]):
             changes, inverse = (
-                (root.T * self.lambdas) @ self.strengths.diagonal,
+                (root.T * self.lambdas) @ self.penalties.diagonal,
                 given[0] / self.scale,
             )
             middle = inverse * _core.matmul(changes.T, changes)
@@ -110,21 +113,43 @@ class Posterior:
         return total
 
     @cached_property
-    def unconditional(self) -> Cross:
-        """After Wood, Pya and Säfken (2016), with the root of the covariance that moves least."""
-        moves = self.sensitivity @ self.parameter_root
+    def moves(self) -> Floats:
+        """How the coefficients move along each column of `parameter_root`."""
+        return linalg.product(self.sensitivity, self.parameter_root)
+
+    def _first_order(self) -> list[Floats]:
+        moves = self.moves
         free, k = len(self.cross[0]), self.cross[2].shape[1]
         top, nodes = (
             moves[:free],
-            moves[free:].reshape(len(self.strengths.parents), k, moves.shape[1]),
+            moves[free:].reshape(len(self.penalties.parents), k, moves.shape[1]),
         )
         blocks = (nodes @ nodes.transpose(0, 2, 1)).reshape(self.cross[2].shape)
-        first = [top @ top.T, moves[free:] @ top.T, blocks]
-        a, b, c = map(sum, zip(self.conditional, first, self._second_order(), strict=True))
-        return np.asarray(a), np.asarray(b), np.asarray(c)
+        first = [linalg.product(top, top.T), linalg.product(moves[free:], top.T), blocks]
+        return [x + y for x, y in zip(self.conditional, first, strict=True)]
+
+    @cached_property
+    def unconditional(self) -> Cross:
+        """After Wood, Pya and Säfken (2016), with the root of the covariance that moves least."""
+        a, b, c = (x + y for x, y in zip(self._first_order(), self._second_order(), strict=True))
+        return a, b, c
+
+    @cached_property
+    def usual(self) -> Cross:
+        a, b, c = self._first_order() if self.joint else self.conditional
+        return a, b, c
 
     def covariance(self, unconditional: bool) -> Cross:
-        return self.unconditional if unconditional else self.conditional
+        return self.unconditional if unconditional else self.usual
+
+    def forms(self, functions: Floats) -> Floats:
+        """The `usual` variances of some linear functions, one a column."""
+        own = self.scale * np.maximum((functions * self.inverse.solve(functions)).sum(axis=0), 0)
+        return (
+            own + np.square(linalg.product(self.moves.T, functions)).sum(axis=0)
+            if self.joint
+            else own
+        )
 
     def variances(self, unconditional: bool) -> Floats:
         """Of each coefficient."""
@@ -132,9 +157,38 @@ class Posterior:
         rows = np.arange(len(blocks))
         return np.append(free.diagonal(), blocks[rows, rows % max(blocks.shape[1], 1)])
 
-    def errors(self, n: int, seed: int, unconditional: bool) -> Floats:
-        """Draws of the coefficients less their estimates, one a row."""
-        noise = np.random.default_rng([seed, 1]).standard_normal((n, len(self._axes[1]))).T
-        noise *= unconditional
-        errors = self.inverse.draws(self._shift_root @ noise, seed) * self.scale**0.5
-        return np.ascontiguousarray((errors + self.sensitivity @ (self.parameter_root @ noise)).T)
+    def errors(self, noise: Floats, seed: int, unconditional: bool) -> Floats:
+        """Draws of the coefficients less their estimates, one a row, given standard normal `noise`
+        with a row for each column of `moves`."""
+        errors = (
+            self.inverse.draws(self._shift_root @ noise * unconditional, seed) * self.scale**0.5
+        )
+        if unconditional or self.joint:
+            errors += linalg.product(self.moves, noise)
+        return np.ascontiguousarray(errors.T)
+
+
+@dataclass(frozen=True, eq=False)
+class MixedPosterior(Posterior):
+    """Beside random terms, which `cross` has absorbed. The solver gives the covariance as `root`,
+    with the uncertainty of the variances and of the smoothing parameters."""
+
+    root: Floats = field(kw_only=True)
+
+    @cached_property
+    def moves(self) -> Floats:
+        return self.root
+
+    @cached_property
+    def usual(self) -> Cross:
+        return linalg.product(self.root, self.root.T), self.cross[1], self.cross[2]
+
+    @cached_property
+    def unconditional(self) -> Cross:
+        return self.usual
+
+    def forms(self, functions: Floats) -> Floats:
+        return np.square(linalg.product(self.root.T, functions)).sum(axis=0)
+
+    def errors(self, noise: Floats, seed: int, unconditional: bool) -> Floats:
+        return linalg.product(noise.T, self.root.T)

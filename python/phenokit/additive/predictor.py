@@ -2,30 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from phenokit import _core
 from phenokit.additive.estimation import Estimation
-from phenokit.additive.fields import Penalty
 from phenokit.additive.grid import TiedGrid
 from phenokit.additive.layout import Part
 from phenokit.additive.margins import Field, Groups
 from phenokit.additive.matrix import Matrix
-from phenokit.additive.terms import Variables, factor, levels_of, smooth_variables
-from phenokit.data import Dataset, Factor, Floats
-from phenokit.errors import InputError, listing
-from phenokit.family import MEAN
-from phenokit.formula import Call, Columns, Design
-from phenokit.model import Estimates, Grid, Linear, NewData, Points, Predictor, through_link
+from phenokit.additive.terms import SmoothTerm, Variables, factor, levels_of, smooth_variables
+from phenokit.data import Dataset, Factor, Floats, canonical_order
+from phenokit.errors import InputError, listing, unknown
+from phenokit.family import MEAN, generator
+from phenokit.formula import Block, Call, Columns, Design, columns_used
+from phenokit.model import (
+    Estimates,
+    FamilyPredictor,
+    Grid,
+    Linear,
+    NewData,
+    Points,
+    Random,
+    chosen_groupings,
+)
+from phenokit.structure import Penalty
 
 BLOCK_ENTRIES = 4_000_000
 DENSE_DRAWS = 300
 """Up to this many coefficients, one dense product is quicker than a pass for each draw."""
+
+
+def _terms(parts: Sequence[Part], excluded: Collection[Part]) -> list[SmoothTerm]:
+    smooths = dict.fromkeys(part.smooth for part in parts if part not in excluded)
+    return [smooth.spec.term for smooth in smooths]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +52,13 @@ class Evaluated:
     matrix: Matrix
 
     @classmethod
-    def of(cls, estimation: Estimation, data: Dataset) -> Evaluated:
+    def of(
+        cls, estimation: Estimation, data: Dataset, excluded: Collection[Part] = ()
+    ) -> Evaluated:
         design, layout = estimation.model.frame.design, estimation.layout
         columns = Columns.of(design, design.offset(data), design.variables_of(data), len(data))
-        terms = [smooth.spec.term for smooth in layout.smooths]
-        variables = smooth_variables(terms, data, design.learnt)
-        return cls(estimation, columns, variables, layout.matrix(columns, variables))
+        variables = smooth_variables(_terms(layout.parts, excluded), data, design.learnt)
+        return cls(estimation, columns, variables, layout.matrix(columns, variables, excluded))
 
     @classmethod
     def varying(cls, estimation: Estimation, given: Variables, rows: int) -> Evaluated:
@@ -53,19 +68,21 @@ class Evaluated:
             given
         )
         dense = [(position, values[first]) for position, values in fitted.dense]
-        coded = [(at, width, first, np.zeros(1)) for at, width, _, _ in fitted.coded]
+        coded = [(at, Block.coded(block.width, first, np.zeros(1))) for at, block in fitted.blocks]
         columns = Columns(rows, fitted.width, dense, coded, np.zeros(1))
         return cls(estimation, columns, variables, estimation.layout.matrix(columns, variables))
 
-    def linear(self, unconditional: bool) -> Linear:
+    def location(self) -> Floats:
         """The linear predictor, which is NaN where the data do not determine it."""
-        estimation = self.estimation
-        estimate = self.matrix.times(estimation.solution.coefficients) + self.columns.offset
-        se = np.sqrt(self.matrix.variances(estimation.posterior.covariance(unconditional)))
-        for direction in estimation.undetermined:
-            unknown = np.abs(self.matrix.times(direction)) > 1
-            estimate[unknown] = se[unknown] = np.nan
-        return Linear(estimate, se, estimation.df)
+        estimate = self.matrix.times(self.estimation.coefficients) + self.columns.offset
+        for direction in self.estimation.undetermined:
+            estimate[np.abs(self.matrix.times(direction)) > 1] = np.nan
+        return estimate
+
+    def linear(self, unconditional: bool) -> Linear:
+        estimate, covariance = self.location(), self.estimation.posterior.covariance(unconditional)
+        se = np.where(np.isnan(estimate), np.nan, np.sqrt(self.matrix.variances(covariance)))
+        return Linear(estimate, se, self.estimation.df)
 
     def contribution(self, part: Part, unconditional: bool) -> Linear:
         estimation = self.estimation
@@ -79,7 +96,7 @@ class Evaluated:
             np.zeros(mixed.shape),
             blocks * channels * bottom[:, None],
         )
-        estimate = self.matrix.times(estimation.solution.coefficients * own)
+        estimate = self.matrix.times(estimation.coefficients * own)
         return Linear(estimate, np.sqrt(self.matrix.variances(alone)), estimation.df)
 
     def contributions(self, unconditional: bool) -> dict[str, Linear]:
@@ -95,13 +112,13 @@ class Evaluated:
             x.name: self.contribution(x, unconditional) for x in estimation.layout.parts
         }
 
-    def draws(self, n: int, seed: int, unconditional: bool) -> Floats:
-        """Of the linear predictor, one a column."""
+    def errors(self, shared: Floats, seed: int, unconditional: bool) -> Floats:
+        """Draws of the linear predictor less its estimate, one for each column of `shared`."""
         from scipy.sparse import eye_array
 
         estimation, rows = self.estimation, self.matrix.rows
-        posterior = estimation.posterior
-        errors, fresh = posterior.errors(n, seed, unconditional), []
+        posterior, n = estimation.posterior, shared.shape[1]
+        errors, fresh = posterior.errors(shared, seed, unconditional), []
         # The unseen groups share one set of coefficients, but each needs draws of its own.
         for number, part in enumerate(estimation.layout.parts):
             groups = [x.basis for x in part.smooth.margins if isinstance(x.basis, Groups)]
@@ -111,7 +128,7 @@ class Evaluated:
                 continue
             errors[:, part.unseen] = 0
             spreads = np.sqrt(posterior.variances(unconditional)[part.unseen])
-            values = self.matrix.combined(eye_array(rows, format="csr")[new])[
+            values = self.matrix.columns.combined(eye_array(rows, format="csr")[new])[
                 :, part.unseen
             ].toarray()
             own = factor(self.variables, *(label for x in groups for label in x.labels))[new]
@@ -124,7 +141,6 @@ class Evaluated:
             draws = self.matrix.times(errors).T
         for new, values in fresh:
             draws[new] += np.transpose(values)
-        draws += self.linear(False).estimate[:, None]
         return draws
 
 
@@ -140,8 +156,7 @@ class AllEstimates(Estimates):
     def variances(self, rows: Any) -> Floats:
         posterior, step = self.estimation.posterior, max(1, BLOCK_ENTRIES // rows.shape[1])
         blocks = (rows[start : start + step].toarray().T for start in range(0, rows.shape[0], step))
-        forms = np.concatenate([(x * posterior.inverse.solve(x)).sum(axis=0) for x in blocks])
-        return posterior.scale * np.maximum(forms, 0)
+        return np.concatenate([posterior.forms(x) for x in blocks])
 
 
 class SmoothGrid(TiedGrid):
@@ -157,12 +172,14 @@ class SmoothGrid(TiedGrid):
             for margin in smooth.margins
             if isinstance(margin.basis, Field) and isinstance(margin.basis.source, Penalty)
         }
-        rows = predictor.new_data(predictor.data).data
+        rows = predictor.new_data(self.estimation.model.data).data
         super().__init__(data, predictor.designs, by, at, rows, penalties)
 
     def rows(self, design: Design) -> tuple[Any, Floats]:
         from scipy import sparse
 
+        if design is not self.estimation.model.frame.design:
+            return super().rows(design)
         cells, count = self._cells(self.averaged), prod(self.shape)
         at, each = Evaluated.of(self.estimation, cells), len(cells) // count
         for margin in (x for smooth in self.estimation.layout.smooths for x in smooth.margins):
@@ -173,27 +190,57 @@ class SmoothGrid(TiedGrid):
                         f"the fit has not seen {listing(unseen)}; use predict for them"
                     )
         means = sparse.kron(sparse.eye_array(count), np.full((1, each), 1 / each), "csr")
-        return at.matrix.combined(means), means @ np.broadcast_to(at.columns.offset, len(cells))
+        offset = means @ np.broadcast_to(at.columns.offset, len(cells))
+        return at.matrix.columns.combined(means), offset
 
 
 @dataclass(frozen=True, eq=False)
-class AdditivePredictor(Predictor):
+class AdditivePredictor(FamilyPredictor):
+    """With all smooths but those that are `excluded`."""
+
     estimation: Estimation = field(kw_only=True)
     unconditional: bool = field(default=False, kw_only=True)
-    data: Dataset | None = field(default=None, kw_only=True)
-    """All the rows, where some were not fitted."""
+    excluded: tuple[Part, ...] = field(default=(), kw_only=True)
 
     @classmethod
-    def of(cls, estimation: Estimation) -> AdditivePredictor:
-        values, y = estimation.solution.coefficients, estimation.problem.responses.y
+    def of(cls, estimation: Any) -> Self:
+        values, y = estimation.coefficients, estimation.responses.y
         estimates = AllEstimates((), values, np.zeros((0, 0)), estimation.df, estimation=estimation)
         return cls(
             estimation.model.frame, y, estimates, estimation.family.link, estimation=estimation
         )
 
+    def choosing(self, random: Random, exclude: Sequence[str], unconditional: bool) -> Self:
+        parts, structure = self.estimation.layout.parts, self.estimation.model.structure
+        own = [g.name for g in structure]
+        groupings = [*own, *dict.fromkeys(x.grouping for x in parts if x.grouping)]
+        names = {x: {x.name, x.smooth.spec.term.name, x.grouping} for x in parts}
+        known = {
+            name.replace(" ", ""): name
+            for name in [*own, *(y for x in names.values() for y in x if y)]
+        }
+        for name in (x for x in exclude if str(x).replace(" ", "") not in known):
+            raise unknown("smooth or grouping", name, [*(x.name for x in parts), *groupings])
+        dropped = {known[name.replace(" ", "")] for name in exclude}
+        dropped |= set(groupings) - {groupings[g] for g in chosen_groupings(random, groupings)}
+        return replace(
+            self,
+            used=[g for g, name in enumerate(own) if name not in dropped],
+            unconditional=bool(unconditional),
+            excluded=tuple(part for part in parts if names[part] & dropped),
+        )
+
+    @property
+    def columns(self) -> list[str]:
+        terms = _terms(self.estimation.layout.parts, self.excluded)
+        smoothed = [name for x in terms for node in x.nodes.values() for name in columns_used(node)]
+        formulas = (replace(x.formula, smooths=()) for x in self.estimation.model.designs.values())
+        return [*(name for formula in formulas for name in formula.predictor_columns), *smoothed]
+
     @property
     def designs(self) -> list[Design]:
-        """The parametric design, and one that tells a grid which smoothed columns are factors."""
+        """The parametric design, one that tells a grid which smoothed columns are factors, and
+        those of the dispersion and the zeros."""
         design, estimation = self.frame.design, self.estimation
         terms = [smooth.spec.term for smooth in estimation.layout.smooths]
         numeric = {label for term in terms for label, discrete in term.roles if not discrete}
@@ -206,28 +253,71 @@ class AdditivePredictor(Predictor):
                 nodes[label] = Call("C", (term.nodes[label],))
                 factors[label] = estimation.variables[levels_of(label)]
         formula = replace(design.formula, variables=nodes, smooths=())
-        return [design, replace(design, formula=formula, variables=factors)]
+        return [design, replace(design, formula=formula, variables=factors), *super().designs[1:]]
 
     def grid(self, by: Sequence[str], at: Mapping[str, Any] | None) -> Grid:
         return SmoothGrid(self, by, at)
 
-    def linear(self, points: Points) -> Linear:
+    def _at(self, points: NewData) -> Evaluated:
+        return Evaluated.of(self.estimation, points.data, self.excluded)
+
+    def _fixed_location(self, points: Points) -> Floats:
         if isinstance(points, NewData):
-            return Evaluated.of(self.estimation, points.data).linear(self.unconditional)
-        return super().linear(points)
+            return self._at(points).location()
+        return self.estimates.at(*points.rows(self.frame.design))
 
-    def response(self, points: Points, confidence: float) -> dict[str, Floats]:
-        return self.expected(self.linear(points), confidence)
+    def _fixed_linear(self, points: Points) -> Linear:
+        if isinstance(points, NewData):
+            return self._at(points).linear(self.unconditional)
+        return super()._fixed_linear(points)
 
-    def expected(self, linear: Linear, confidence: float) -> dict[str, Floats]:
-        """`fit se lower upper` of the response's mean, which need not be the inverse link."""
-        estimation = self.estimation
-        if estimation.mean_is_linked:
-            return through_link(self.link, linear, confidence)
-        rows, *ends = (
-            estimation.distributions(x, estimation.scale)
-            for x in (linear.estimate, *linear.limits(confidence))
-        )
-        lower, upper = np.sort([end.mean for end in ends], axis=0)
-        se = np.abs(rows.mean_slopes()[MEAN]) * linear.se
-        return {"fit": rows.mean, "se": se, "lower": lower, "upper": upper}
+    def _fixed_errors(self, points: Points) -> tuple[Floats, Floats]:
+        posterior = self.estimation.posterior
+        if isinstance(points, NewData):
+            at = self._at(points)
+            rooted = at.matrix.times(np.ascontiguousarray(posterior.moves.T)).T
+            total = at.matrix.variances(posterior.covariance(self.unconditional))
+        else:
+            rows = points.rows(self.frame.design)[0]
+            rooted, total = rows @ posterior.moves, self.estimates.variances(rows)
+        rooted = rooted * (posterior.joint or self.unconditional)
+        return rooted, np.maximum(total - np.square(rooted).sum(axis=1), 0)
+
+    def left_out(self, points: NewData) -> Floats | float:
+        """An excluded random smooth adds what it would for a group that the fit has not seen."""
+        estimation, total, rows = self.estimation, super().left_out(points), len(points.data)
+        for part in (x for x in self.excluded if x.grouping):
+            term, others = part.smooth.spec.term, set(estimation.layout.parts) - {part}
+            fitted, data = self.frame.data, points.data
+            groups = [x.basis for x in part.smooth.margins if isinstance(x.basis, Groups)]
+            labels = [label for basis in groups for label in basis.labels]
+            needed = {name for node in term.nodes.values() for name in columns_used(node)}
+            grouped = {name for label in labels for name in columns_used(term.nodes[label])}
+            if lacking := [x for x in needed - grouped if x not in data]:
+                raise InputError(f"the variance of {part.name} needs the column {lacking[0]!r}")
+            data = data.assign(**{x: fitted.array(x)[np.zeros(rows, int)] for x in grouped})
+            variables = dict(smooth_variables([term], data, self.frame.design.learnt))
+            variables |= {levels_of(x): Factor(np.zeros(rows, np.int64), ("\0",)) for x in labels}
+            columns = replace(Columns.constant(rows), width=len(estimation.layout.centres))
+            at = Evaluated(
+                estimation, columns, variables, estimation.layout.matrix(columns, variables, others)
+            )
+            total = total + at.contribution(part, self.unconditional).se ** 2
+        return total
+
+    def draws(self, points: NewData, n: int, seed: int) -> Floats:
+        """Of the linear predictor from its posterior, one a column."""
+        estimation, given = self.estimation, self.estimation.conditional
+        count = estimation.posterior.moves.shape[1]
+        shared = np.random.default_rng([seed, 1]).standard_normal((n, count)).T
+        draws = self._at(points).errors(shared, seed, self.unconditional)
+        if given:
+            rng, order = (
+                generator(seed, "effects"),
+                canonical_order(self.frame.data.ids, len(self.y)),
+            )
+            effects = given.errors(n, order, rng) + _core.matmul(estimation.sensitivity, shared).T
+            draws += self._random(points)[0].apply(effects)
+            draws += given.structure.draw_unseen(points.data, given.theta, n, rng)
+        draws += self.location(points)[:, None]
+        return draws

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from phenokit.additive.estimation import Estimation
-from phenokit.additive.fields import Penalty
 from phenokit.additive.labels import check_numbers
 from phenokit.additive.layout import lay_out
 from phenokit.additive.smooths import SmoothSpec
@@ -27,56 +25,39 @@ from phenokit.data import Dataset, as_factor, id_column, refuse_quantities
 from phenokit.errors import InputError, listing, warn
 from phenokit.family import MEAN
 from phenokit.formula import Coded, Evaluator
-from phenokit.model import Model, Options, specify
+from phenokit.model import Model, Specification, specify
 from phenokit.tree import Tree
 
 # A fit takes the cube of their number in time, so beyond this the rows must be able to use them.
 QUICK_COEFFICIENTS = 1000
 
 
-@dataclass(frozen=True, eq=False)
-class Recipe:
-    """All that a fit needs but its rows. `weights` and `offset` name columns."""
-
-    formula: str
-    family: str
-    link: str | None
-    penalties: Mapping[str, Tree | Penalty]
-    knots: Mapping[str, Any]
-    restricted: bool
-    select: bool
-    weights: str | None
-    offset: str | None
-
-    def fit(self, data: Dataset) -> Estimation:
-        options = Options(self.link, None, "log", None, None)
-        model = specify(
-            self.formula, data, self.family, options, self.weights, self.offset, smooths=True
+def estimate(given: Specification, data: Dataset) -> Estimation:
+    model = specify(given, data, smooths=True)
+    design, rows = model.frame.design, model.frame.data
+    evaluate = Evaluator(rows, design.learnt)
+    terms = [read_term(call, evaluate, given.penalties) for call in design.formula.smooths]
+    _check_used("penalties", given.penalties, terms, ("mrf",))
+    _check_used("knots", given.knots, terms, ("cr", "cc", "ps", "cp", "ts", "gp"))
+    variables = smooth_variables(terms, rows, design.learnt)
+    _check_coefficients(terms, variables, design.rows)
+    specs = []
+    for term in terms:
+        _check_factors(term, terms, evaluate)
+        ordered = term.by_factor and getattr(evaluate(term.nodes[str(term.by)]), "ordered", False)
+        specs.append(SmoothSpec.of(term, variables, given.penalties, given.knots, ordered))
+    _check_repeated(specs, model)
+    columns = model.likelihood.columns[MEAN]
+    layout, matrix = lay_out(
+        columns, design.intercept, specs, variables, given.select, bool(design.formula.random)
+    )
+    counts = Counter(part.name for part in layout.parts)
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise InputError(
+            f"the formula has {listing(repeated)} more than once; to smooth a column in two "
+            "ways, write it as I(x), or as C(x) for a factor, in one of them"
         )
-        design, rows = model.frame.design, model.frame.data
-        evaluate = Evaluator(rows, design.learnt)
-        terms = [read_term(call, evaluate, self.penalties) for call in design.formula.smooths]
-        _check_used("penalties", self.penalties, terms, ("mrf",))
-        _check_used("knots", self.knots, terms, ("cr", "cc", "ps", "cp", "ts", "gp"))
-        variables = smooth_variables(terms, rows, design.learnt)
-        _check_coefficients(terms, variables, design.rows)
-        specs = []
-        for term in terms:
-            _check_factors(term, terms, evaluate)
-            ordered = term.by_factor and getattr(
-                evaluate(term.nodes[str(term.by)]), "ordered", False
-            )
-            specs.append(SmoothSpec.of(term, variables, self.penalties, self.knots, ordered))
-        _check_repeated(specs, model)
-        columns = model.likelihood.columns[MEAN]
-        layout, matrix = lay_out(columns, design.intercept, specs, variables, self.select)
-        counts = Counter(part.name for part in layout.parts)
-        if repeated := [name for name, count in counts.items() if count > 1]:
-            raise InputError(
-                f"the formula has {listing(repeated)} more than once; to smooth a column in two "
-                "ways, write it as I(x), or as C(x) for a factor, in one of them"
-            )
-        return Estimation.of(model, layout, matrix, variables, self.restricted)
+    return Estimation.of(model, layout, matrix, variables)
 
 
 def _check_coefficients(terms: Sequence[SmoothTerm], variables: Variables, rows: int) -> None:

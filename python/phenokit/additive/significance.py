@@ -34,7 +34,7 @@ def _partly_penalised(estimation: Estimation, part: Part, rank: float) -> Test:
     covariance = _core.matmul(root, _core.matmul(posterior.conditional[0][own], root.T))
     variances, axes = _core.symmetric_eigen(covariance)
     usable = int(np.count_nonzero(variances > 1e-14 * variances[0]))
-    z = (axes.T @ (root @ estimation.solution.coefficients[part.columns]))[:usable]
+    z = (axes.T @ (root @ estimation.coefficients[part.columns]))[:usable]
     z /= np.sqrt(variances[:usable])
     if not usable:
         return Test(0, np.nan, np.nan)
@@ -87,7 +87,7 @@ def _exactly(estimation: Estimation, part: Part, random: list[Part]) -> Test:
         system = np.eye(len(rest)) + _core.matmul(alone, _core.matmul(links.T, links))
         inverse = linalg.solve(system, alone[:, where])[where]
     root = _core.covariance_root((inverse + inverse.T) / 2, False)
-    z = _core.solve_lower(root, estimation.solution.coefficients[own, None])[:, 0]
+    z = _core.solve_lower(root, estimation.coefficients[own, None])[:, 0]
     weights = linalg.eigvalsh(_core.solve_lower(root, _core.solve_lower(root, sampling).T))
     # Rounding in a direction that the unpenalised terms absorb can pass for a small weight.
     rank = max(_rank(estimation, part), int((weights > CERTAIN_WEIGHT * weights[-1]).sum()))
@@ -130,7 +130,7 @@ def _rank(estimation: Estimation, part: Part) -> int:
 def by_moments(estimation: Estimation, part: Part, edf: float) -> Test:
     """The statistic is the fall in penalised deviance. With the other smooths taken as random,
     its weights are the eigenvalues of the part's block of F."""
-    posterior, coefficients = estimation.posterior, estimation.solution.coefficients
+    posterior, coefficients = estimation.posterior, estimation.coefficients
     ranks, lost, pairs = posterior.traces
     own = np.array(part.penalties)
     squares = ranks[own].sum() - 2 * lost[own].sum() + pairs[np.ix_(own, own)].sum()

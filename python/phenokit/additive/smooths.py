@@ -21,11 +21,11 @@ from phenokit.additive.margins import (
     level_counts,
     make_margin,
 )
-from phenokit.additive.matrix import Block, Matrix, Strip, row_products
+from phenokit.additive.matrix import Matrix, row_products
 from phenokit.additive.terms import TENSORS, SmoothTerm, Variables, factor, numbers
 from phenokit.data import Floats, Indices, match_ids
 from phenokit.errors import InputError
-from phenokit.formula import MAX_ENTRIES
+from phenokit.formula import MAX_ENTRIES, Block, Strip
 from phenokit.tree import Tree
 
 SMALL_MATRIX = 100_000

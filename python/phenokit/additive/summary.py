@@ -10,12 +10,8 @@ import numpy as np
 
 from phenokit.additive.estimation import Estimation
 from phenokit.additive.margins import Field
-from phenokit.additive.recipe import Recipe
 from phenokit.additive.significance import smooth_tests
-from phenokit.data import Dataset
-from phenokit.family import DISPERSION, SHAPE
-from phenokit.formula import describe_dropped
-from phenokit.model import FamilySummary
+from phenokit.model import FamilySummary, RandomTerms
 from phenokit.tree import Tree
 
 if TYPE_CHECKING:
@@ -23,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class AdditiveSummary(FamilySummary):
+class AdditiveSummary(RandomTerms, FamilySummary):
     """The numbers of an `AdditiveModel`.
 
     References
@@ -32,12 +28,6 @@ class AdditiveSummary(FamilySummary):
     """
 
     _estimation: Estimation
-    _recipe: Recipe
-    _data: Dataset
-
-    @property
-    def converged(self) -> bool:
-        return self._estimation.solution.converged and not self._estimation.separated
 
     @property
     def iterations(self) -> int:
@@ -55,18 +45,16 @@ class AdditiveSummary(FamilySummary):
 
     @property
     def n_parameters(self) -> float:
-        """The edf, corrected for the uncertain smoothness, plus the family's parameters."""
+        """The edf, corrected for the uncertain smoothness, plus the family's parameters.
+
+        Beside terms such as `(1 | g)`, it counts what the marginal likelihood is maximised in.
+        """
         return self._estimation.n_parameters
 
     @property
     def criterion(self) -> float:
         """The negative log marginal likelihood, REML or ML, that the fit has minimised."""
-        return self._estimation.solution.criterion
-
-    @property
-    def reml(self) -> float:
-        """The criterion of a fit by REML, which mgcv prints as -REML; NaN under ML."""
-        return self.criterion if self._recipe.restricted else np.nan
+        return -self._estimation.solution.loglik
 
     @property
     def scale(self) -> float:
@@ -105,19 +93,6 @@ class AdditiveSummary(FamilySummary):
             else np.nan
         )
 
-    @property
-    def coef(self) -> pd.DataFrame:
-        """`estimate se statistic p` of the parametric terms, on the scale of the link."""
-        return self._estimation.parametric.table()
-
-    @property
-    def vcov(self) -> pd.DataFrame:
-        """The covariance of `coef`."""
-        import pandas as pd
-
-        own = self._estimation.parametric
-        return pd.DataFrame(own.covariance, own.index(), own.index())
-
     def confint(self, confidence: float = 0.95) -> pd.DataFrame:
         """Intervals for `coef`, `lower` and `upper`, from its standard errors."""
         return self._estimation.parametric.intervals(confidence)
@@ -139,16 +114,17 @@ class AdditiveSummary(FamilySummary):
         and otherwise χ².
 
         P takes the smoothness as known. For a tensor on a tree that doubles the false positives,
-        so confirm a borderline one by comparing `reml` with and without the term.
+        so confirm a borderline one by comparing `criterion` with and without the term.
         """
         return self._smooths
 
     @property
     def table(self) -> pd.DataFrame:
-        """`coef` and `smooths` together."""
+        """`coef` and `smooths` together, and the coefficients of any other formula."""
         import pandas as pd
 
-        parts = [part for part in (self.coef, self.smooths) if len(part)]
+        mean, *others = self._coefficients()
+        parts = [part for part in (mean, self.smooths, *others) if len(part)] or [mean]
         return pd.concat(parts).reindex(
             columns=["estimate", "se", "edf", "ref_df", "statistic", "p"]
         )
@@ -168,60 +144,20 @@ class AdditiveSummary(FamilySummary):
             self._estimation.smoothing_parameters, pd.Index(names, name="penalty"), name="sp"
         )
 
-    @property
-    def parameters(self) -> pd.DataFrame:
-        """`estimate` and `se` of the family's own parameters, such as theta."""
-        import pandas as pd
-
-        estimation, found = self._estimation, {}
-        traits, solution = estimation.family.traits, estimation.solution
-        errors = np.linalg.norm(estimation.posterior.parameter_root, axis=1)[
-            len(solution.lambdas) :
-        ]
-        for (slot, _), error in zip(estimation.problem.parameters, errors, strict=True):
-            value, error = solution.constants[slot], error or np.nan
-            if slot == DISPERSION:
-                found[traits.dispersion] = (np.exp(value), np.exp(value) * error)
-            elif (name := traits.shapes[slot - SHAPE]) == "power":
-                share = 1 / (1 + np.exp(-value))
-                found[name] = (1 + share, share * (1 - share) * error)
-            else:
-                found[name] = (value, error)
-        if traits.scaled:
-            found[traits.dispersion] = (self.scale**traits.power, np.nan)
-        return pd.DataFrame(list(found.values()), list(found), ["estimate", "se"], dtype=float)
-
-    @property
-    def theta(self) -> float:
-        """The negative binomial's θ, which is huge for counts that are not overdispersed."""
-        if self.family != "negative_binomial":
-            raise AttributeError("only a negative binomial has a theta")
-        return float(np.exp(self._estimation.solution.constants[DISPERSION]))
-
-    @property
-    def leverage(self) -> pd.Series:
-        return self._by_row(self._estimation.leverage, "leverage")
-
-    def _title(self, analysis: str) -> str:
-        family, method = self._estimation.family, self.settings["method"]
-        lines = [
-            f"{analysis}: {self.formula}",
-            f"{self.n_observations} rows; {family.title}, {family.link} link; {method}",
-        ]
+    def _details(self, lines: list[str]) -> list[str]:
+        lines[-1] += f"; {self.settings['method']}"
         penalties = [
             f"{name}, a tree of {len(x)} tips"
             if isinstance(x, Tree)
             else f"{name}, {x.description} over {len(x.levels)} levels"
-            for name, x in self._recipe.penalties.items()
+            for name, x in self._model.specification.penalties.items()
         ]
         lines += [f"Penalties: {'; '.join(penalties)}"] * bool(penalties)
         terms = [x.spec.term for x in self._estimation.layout.smooths]
         lines += [
             f"{x.name} is grouped by {', '.join(x.margins[-1].labels)}" for x in terms if x.slopes
         ]
-        if self.dropped:
-            lines.append(describe_dropped(self.dropped))
-        return "\n".join([*lines, *self.notes])
+        return lines
 
     def _heading(self) -> str:
         measures = [f"{name} {value:.5g}" for name, value in self.parameters["estimate"].items()]
@@ -232,6 +168,7 @@ class AdditiveSummary(FamilySummary):
         if not self._estimation.family.quasi:
             measures.append(f"AIC {self.aic:.2f}")
         lines = [self._title("Generalised additive model"), "; ".join(measures)]
+        lines += self._describe_terms() if self._estimation.conditional else []
         tensors = (x.margins for x in self._estimation.layout.smooths if len(x.margins) > 1)
         bases = (margin.basis for margins in tensors for margin in margins)
         if any(isinstance(basis, Field) and isinstance(basis.source, Tree) for basis in bases):

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.additive.labels import CROSS, check_numbers
+from phenokit.additive.labels import check_numbers
 from phenokit.data import Dataset, Factor, Floats, as_factor, as_floats, as_quantity, check_finite
 from phenokit.errors import InputError, check_choice, unknown
 from phenokit.formula import Call, Coded, Constant, Evaluator, Name, Node, columns_used
+from phenokit.model import CROSS
 
 RADIAL = ("tp", "ts", "gp")
 CURVES = (*RADIAL, "cr", "cc", "ps", "cp")

@@ -87,6 +87,11 @@ class Family:
         return _TRAITS[self.name]
 
     @property
+    def is_normal(self) -> bool:
+        """Whether a response is its linear predictor plus Gaussian noise."""
+        return (self.name, self.link, self.zeros) == ("gaussian", "identity", "plain")
+
+    @property
     def quasi(self) -> bool:
         return self.name.startswith("quasi")
 

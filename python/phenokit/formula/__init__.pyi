@@ -1,4 +1,6 @@
+from .columns import Block as Block
 from .columns import Columns as Columns
+from .columns import Strip as Strip
 from .design import INTERCEPT as INTERCEPT
 from .design import MAX_ENTRIES as MAX_ENTRIES
 from .design import Design as Design

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from phenokit import _core
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
 from phenokit.formula.design import MAX_ENTRIES, Design, Variables
@@ -20,17 +23,79 @@ WIDEST_DENSE = 16
 SMALL_WORK = 20_000_000
 
 
+class Strip(NamedTuple):
+    """Neighbouring entries in each row. `starts` is empty if they begin in the first column."""
+
+    starts: Indices
+    values: Floats
+
+    @classmethod
+    def dense(cls, values: Floats) -> Strip:
+        return cls(np.zeros(0, np.int64), np.ascontiguousarray(values))
+
+    @property
+    def firsts(self) -> Indices:
+        return self.starts if len(self.starts) else np.zeros(len(self.values), np.int64)
+
+    def sparse(self, width: int) -> Any:
+        from scipy.sparse import csr_array
+
+        rows, own = self.values.shape
+        columns = (self.firsts[:, None] + np.arange(own)).ravel()
+        return csr_array((self.values.ravel(), columns, np.arange(rows + 1) * own), (rows, width))
+
+    def times(self, width: int, transform: Floats | None) -> Floats:
+        """As a dense array, after a transform of its `width` columns."""
+        if not len(self.starts):
+            return self.values if transform is None else _core.matmul(self.values, transform)
+        if transform is not None and (own := self.values.shape[1]) == 1:
+            return transform[self.starts] * self.values
+        rows, own = self.values.shape
+        if transform is not None and rows * width > 100_000:
+            return self.sparse(width) @ transform
+        full = np.zeros((rows, width))
+        full[np.arange(rows)[:, None], self.starts[:, None] + np.arange(own)] = self.values
+        return Strip.dense(full).times(width, transform)
+
+
+class Block(NamedTuple):
+    """The sum of some strips over `raw` columns, times a transform."""
+
+    strips: list[Strip]
+    raw: int
+    transform: Floats | None
+
+    @property
+    def width(self) -> int:
+        return self.raw if self.transform is None else self.transform.shape[1]
+
+    @classmethod
+    def coded(cls, width: int, codes: Indices, values: Floats) -> Block:
+        """A factor's columns, from each row's column or -1."""
+        return cls([Strip(np.maximum(codes, 0), (values * (codes >= 0))[:, None])], width, None)
+
+    def masked(self, kept: Floats) -> Block:
+        """With each column multiplied by its entry of `kept`."""
+        if self.transform is not None:
+            return self._replace(transform=self.transform * kept)
+        strips = [
+            Strip(x.starts, x.values * kept[x.firsts[:, None] + np.arange(x.values.shape[1])])
+            for x in self.strips
+        ]
+        return self._replace(strips=strips)
+
+
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """`dense` holds (position, values), and `coded` holds (first position, width, codes, values).
+    """`dense` holds (position, values), and `blocks` holds (first position, block).
 
-    The offset, and the values of a coded block, are one number a row or a single one for all.
+    The offset is one number a row, or a single one for all.
     """
 
     rows: int
     width: int
     dense: list[tuple[int, Floats]]
-    coded: list[tuple[int, int, Indices, Floats]]
+    blocks: list[tuple[int, Block]]
     offset: Floats
 
     @classmethod
@@ -56,21 +121,34 @@ class Columns:
         for term in (term for term in design.terms if term not in blocks):
             block_rows = np.ascontiguousarray(design.block(term, variables))
             dense += zip(design.span(term), block_rows, strict=True)
-        coded = [(design.span(t).start, len(design.span(t)), *x) for t, x in blocks.items()]
-        return cls(rows, len(dense) + sum(block[1] for block in coded), dense, coded, offset)
+        spans = {term: design.span(term) for term in blocks}
+        coded = [(x.start, Block.coded(len(x), *blocks[term])) for term, x in spans.items()]
+        return cls(rows, len(dense) + sum(map(len, spans.values())), dense, coded, offset)
+
+    def _dense(self) -> Floats:
+        return np.array([values for _, values in self.dense]).reshape(len(self.dense), self.rows).T
 
     def matrix(self) -> Any:
-        """An array, or a SciPy sparse array if any block is coded."""
-        if not self.coded:
-            return np.array([values for _, values in self.dense]).reshape(self.width, self.rows).T
-        from scipy.sparse import csr_array
+        """An array, or a SciPy sparse array if there are blocks."""
+        return self.combined(None) if self.blocks else self._dense()
 
-        entries = [(np.arange(self.rows), np.full(self.rows, at), x) for at, x in self.dense]
-        for first, _, codes, values in self.coded:
-            used = np.flatnonzero(codes >= 0)
-            entries.append((used, first + codes[used], np.broadcast_to(values, self.rows)[used]))
-        rows, columns, values = map(np.concatenate, zip(*entries, strict=True))
-        return csr_array((values, (rows, columns)), shape=(self.rows, self.width))
+    def combined(self, weights: Any) -> Any:
+        """Any sparse `weights` times the matrix, as a sparse array."""
+        from scipy import sparse
+
+        def weighted(part: Any) -> Any:
+            return part if weights is None else weights @ part
+
+        parts, positions = [weighted(self._dense())], [position for position, _ in self.dense]
+        for first, block in self.blocks:
+            total = reduce(add, (weighted(strip.sparse(block.raw)) for strip in block.strips))
+            parts.append(total if block.transform is None else total @ block.transform)
+            positions += range(first, first + block.width)
+        joined = sparse.hstack([sparse.csr_array(part) for part in parts], "csr")
+        columns = np.array(positions, np.int64)[joined.indices]
+        return sparse.csr_array(
+            (joined.data, columns, joined.indptr), (joined.shape[0], self.width)
+        )
 
 
 def _check_size(design: Design, coded: list[Term], rows: int) -> None:

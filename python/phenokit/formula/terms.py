@@ -283,10 +283,6 @@ def parse_formula(
         raise InputError(f"the smooth {formula.smooths[0]} needs an additive model: gam")
     if not formula.random:
         return formula
-    if smooths:
-        raise InputError(
-            f'in gam, write {formula.random[0]} as s({formula.random[0].group}, bs="re")'
-        )
     if not random:
         raise InputError(f"the random effect {formula.random[0]} needs a mixed model: lmm or glmm")
     groups = _columns(node for term in formula.random for node in term.by)

@@ -32,7 +32,11 @@ def labelled(matrix: Floats, ids: Ids | None) -> pd.DataFrame:
     import pandas as pd
 
     labels = None if ids is None else pd.Index(ids, name="id", tupleize_cols=False)
-    return pd.DataFrame(matrix, labels, None if labels is None else labels.rename(None), copy=False)
+    frame = pd.DataFrame(
+        matrix, labels, None if labels is None else labels.rename(None), copy=False
+    )
+    frame.attrs["matrix"] = "covariance"
+    return frame
 
 
 def genomic_relationship(

@@ -54,9 +54,7 @@ class Analysis:
         # With one row a level, only its known covariance tells a part from the residuals.
         replicated = (part for part in self.parts if self.levels(part) < problem.n)
         self.whole = Submodel(np.eye(problem.solution.rank), tuple(replicated))
-        plain = tuple(
-            replace(g, known=None, positions=np.arange(len(g.positions))) for g in self.structure
-        )
+        plain = tuple(replace(g, known=None) for g in self.structure)
         known = any(g.known for g in self.structure)
         self.unshrunk = replace(self.structure, groupings=plain) if known else self.structure
         self.fitted = lru_cache(4)(self._fitted)
@@ -244,6 +242,8 @@ def permutation_anova(
         raise InputError(
             'ss="smoother" needs one Λ for all variables: the pooled or the surrogate estimator'
         )
+    problem = problem.fixed()
+    estimate = replace(estimate, theta=estimate.theta[:, : problem.structure.entries])
     as_in_r = ss == "smoother" and permutations.like_r
     analysis = Analysis(problem, estimate, type, Permutations(0) if as_in_r else permutations)
     lines = [

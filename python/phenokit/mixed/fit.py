@@ -10,13 +10,11 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Dataset, Floats, Ids
-from phenokit.errors import warn
 from phenokit.formula import describe_dropped
 from phenokit.mixed.problem import Estimate, Problem
 from phenokit.mixed.trajectories import SubjectTrajectories, subject_grid
 from phenokit.model import (
     RESIDUAL,
-    Combinations,
     NewData,
     Random,
     by_grouping,
@@ -25,6 +23,7 @@ from phenokit.model import (
     lower_factor,
     mean_variances,
     variance_table,
+    warn_of_undetermined,
 )
 from phenokit.result import Result
 from phenokit.rrpp import design_faults
@@ -32,17 +31,6 @@ from phenokit.rrpp import design_faults
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
-
-
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """The designs at some rows. `x` is in coordinates, and NaN where the data say nothing."""
-
-    design: Floats
-    x: Floats
-    offset: Floats
-    z: Combinations
-    unseen: Floats
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,6 +76,12 @@ class MixedFit(Result):
     def singular(self) -> bool:
         """Whether an estimate is on the boundary: a variance of 0, or a correlation of ±1."""
         return bool(self._problem.structure.is_singular(self._estimate.theta).any())
+
+    @property
+    def transform(self) -> Any:
+        """The model of evolution on the tree and its parameter, such as `("lambda", 0.8)`; None
+        for Brownian motion. With several trees, a dict by grouping."""
+        return self._problem.structure.transform
 
     @property
     def _covariances(self) -> list[Floats]:
@@ -168,29 +162,21 @@ class MixedFit(Result):
             return NewData(frame.data, np.arange(self.n_observations), frame.index())
         return self._problem.structure.new_data(new, frame.design.formula.predictor_columns, used)
 
-    def _rows(self, data: Dataset, used: Sequence[int]) -> Rows:
+    def _values(self, data: Dataset, used: Sequence[int]) -> Floats:
+        """The predictions for some rows, with the effects of some groupings."""
         problem, design = self._problem, self._problem.design
         own = data is problem.frame.data
         matrix = design.matrix() if own else design.matrix(design.variables_of(data), len(data))
         x = problem.solution.combinations(matrix)
-        if (
-            problem.solution.rank < matrix.shape[1]
-            and not (known := problem.solution.estimable(matrix)).all()
-        ):
-            x[~known] = np.nan
-            warn(
-                f"{(~known).sum()} predictions are NaN: they involve an empty cell "
-                "or an aliased column"
-            )
-        random = problem.structure.on(None if own else data, self._estimate.theta[0], used)
-        return Rows(matrix, x, design.offset(data)[:, None], *random)
-
-    def _values(self, rows: Rows) -> Floats:
-        fixed = _core.matmul(rows.x, self._estimate.fixed.T) + rows.offset
-        return fixed + rows.z.apply(self._estimate.random)
+        if problem.solution.rank < matrix.shape[1]:
+            x[~problem.solution.estimable(matrix)] = np.nan
+            warn_of_undetermined(x[:, 0])
+        z = problem.structure.on(None if own else data, self._estimate.theta[0], used)[0]
+        fixed = _core.matmul(x, self._estimate.fixed.T) + design.offset(data)[:, None]
+        return fixed + z.apply(self._estimate.random)
 
     def _fitted(self) -> Floats:
-        return self._values(self._rows(self._problem.frame.data, self._used(True)))
+        return self._values(self._problem.frame.data, self._used(True))
 
     def _residuals(self) -> Floats:
         return self._problem.linear.observed() - self._fitted()
@@ -199,17 +185,8 @@ class MixedFit(Result):
         from phenokit.plot import plot_residuals
 
         residuals = self._residuals() * self._problem.root_weights[:, None]
-        names = self._problem.frame.index()
-        return plot_residuals(residuals, self._fitted(), self._leverage(), names, kind, ax)
-
-    def _leverage(self) -> Floats:
-        """For the set of variables that has most residual variance."""
-        main = self._estimate.set_variances.argmax()
-        theta, covariance = self._estimate.theta[main], self._estimate.covariances[main]
-        core, basis = self._problem.core, self._problem.solution.basis
-        apart = core.residuals(basis[:0], theta.tolist(), basis.T)
-        fixed = (_core.matmul(apart, covariance) * apart).sum(axis=1)
-        return np.asarray(core.conditional_variances(theta.tolist())[1] + fixed)
+        names, leverage = self._problem.frame.index(), self._problem.leverage(self._estimate)
+        return plot_residuals(residuals, self._fitted(), leverage, names, kind, ax)
 
     def trajectories(
         self,
@@ -246,7 +223,7 @@ class MixedFit(Result):
             problem.frame.data, columns, designs, subjects, x, values, at or {}
         )
         shape = (len(subjects.factor.levels), len(points), *problem.frame.response.shape)
-        own, population = (self._values(self._rows(grid, g)).reshape(shape) for g in (used, []))
+        own, population = (self._values(grid, g).reshape(shape) for g in (used, []))
         names = (subjects.name, x, self.formula.partition("~")[0].strip())
         return SubjectTrajectories(
             own, population, subjects.factor.labels, points, names, problem.frame.response.columns

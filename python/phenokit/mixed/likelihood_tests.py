@@ -52,7 +52,7 @@ def f_tests(
 def fixed_ratio_tests(problem: Problem, type: int) -> pd.DataFrame:
     from scipy.special import chdtrc
 
-    problem = replace(problem, reml=False)
+    problem = problem.by(reml=False)
 
     deviances: dict[bytes, float] = {}
 

@@ -2,43 +2,16 @@
 
 from typing import Any, Literal
 
-from phenokit.data import as_dataset
-from phenokit.errors import ConvergenceWarning, InputError, check_choice, warn, whole_number
-from phenokit.formula import dot_columns, model_frame, parse_formula
+from phenokit.errors import check_choice, warn, whole_number
+from phenokit.formula import dot_columns, parse_formula
 from phenokit.mixed.estimators import ESTIMATORS, estimate_many
 from phenokit.mixed.many import MultivariateMixedModel
-from phenokit.mixed.problem import Estimate, Problem
+from phenokit.mixed.problem import Problem, check_estimate
 from phenokit.mixed.single import MixedModel
-from phenokit.model import RandomStructure, mean_variances
+from phenokit.model import Specification, known_covariances
 from phenokit.rrpp import design_faults
 from phenokit.shape import Unaligned, with_superimposed
-from phenokit.structure import Weights
-from phenokit.tree import Tree
-
-# The core stops a level's variance at ten times this multiple of what its residuals add.
-NO_RESIDUALS = 1e11
-
-
-def _check_estimate(problem: Problem, estimate: Estimate) -> None:
-    ratios = mean_variances(problem.structure, estimate.theta)
-    for grouping, ratio in zip(problem.structure, ratios.T, strict=True):
-        exact = ratio * problem.n / grouping.nodes > NO_RESIDUALS
-        if exact.any() and grouping.known is None:
-            fault = f"the effects of {grouping.name!r} leave no residual variance"
-            if len(exact) == 1:
-                raise InputError(
-                    f"{fault}: the response does not vary within its levels, beyond what the "
-                    "model fits exactly. Use one row for each level, and lm"
-                )
-            warn(f"in {exact.sum()} of the fits, {fault}; see .structures")
-    if failed := estimate.converged.count(False):
-        sets = len(estimate.converged)
-        warn(
-            ("the fit" if sets == 1 else f"{failed} of the {sets} fits")
-            + " did not converge; the random effects may leave almost no residual variance, or "
-            "be more than the data can determine",
-            ConvergenceWarning,
-        )
+from phenokit.tree import TransformSpec, Tree
 
 
 def lmm(
@@ -49,6 +22,7 @@ def lmm(
     weights: Any = None,
     cov: Any = None,
     tree: Tree | None = None,
+    transform: TransformSpec = None,
     estimator: Literal["pooled", "components", "separate", "surrogate"] = "pooled",
     components: int | None = None,
     method: Literal["newton", "em"] = "newton",
@@ -73,6 +47,9 @@ def lmm(
         labelled matrix, matched by name. With one grouping, it may be given by itself.
     tree : Tree, optional
         Another name for `cov`.
+    transform : str or pair, optional
+        The model of evolution on the tree: Brownian motion by default; "lambda", "ou", "eb",
+        "kappa" or "delta" to estimate that parameter; or a pair such as `("ou", 0.5)` to fix it.
     estimator : {"pooled", "components", "separate", "surrogate"}
         For many responses, what shares one ratio of random to residual variation: all variables;
         each leading principal component, and then the rest; no two variables; or all, as estimated
@@ -95,35 +72,25 @@ def lmm(
     >>> lmm("mass ~ 1 + (1 | nest)", data).variances["variance"].round(6).tolist()
     [15.0, 2.0]
     """
-    given = data
     check_choice("reml", reml, (True, False))
     check_choice("estimator", estimator, ESTIMATORS)
     check_choice("method", method, ("newton", "em"))
     if components is not None:
         components = whole_number("components", components, 1, 10**9)
-    if cov is not None and tree is not None:
-        raise InputError(
-            "give cov or tree, not both; cov can map one grouping to a tree and another to a matrix"
-        )
-    data = as_dataset(data)
-    parsed = parse_formula(formula, dot_columns(data), random=True)
-    weights = None if weights is None else data.variable(weights, "weights")
-    data = with_superimposed(data, given, parsed.columns, unaligned)
-    frame, response = model_frame(parsed, data, [] if weights is None else [weights])
-    response = frame.less_offset(response)
-    structure = RandomStructure.of(frame, cov if tree is None else tree)
-    if weights is not None:
-        weights = Weights.checked(weights[frame.kept], frame.data.ids)
-    problem = Problem.of(frame, response, structure, weights, bool(reml))
-    problem.check_identifiable()
+    specification, rows = Specification(
+        formula, cov=known_covariances(cov, tree), transform=transform, restricted=bool(reml)
+    ).on(data, weights)
+    columns = parse_formula(formula, dot_columns(rows), random=True).columns
+    problem = Problem.of(specification, with_superimposed(rows, data, columns, unaligned))
     if faults := design_faults(problem.linear):
         warn(". ".join(faults))
     settings = {"formula": formula, "reml": bool(reml), "method": method}
-    if response.shape[1] == 1:
-        estimate = problem.completed(problem.estimate(method=method))
-        _check_estimate(problem, estimate)
-        return MixedModel(problem, estimate, settings=settings | {"estimator": estimator})
+    if len(problem.frame.response.columns) == 1:
+        return MixedModel._of(problem, settings | {"estimator": estimator})
+    if len(problem.structure.start) > problem.structure.entries:
+        # All variables share the tree's transform, whatever else they share.
+        problem = problem.fitted()[0].fixed()
     estimate = estimate_many(problem, estimator, components, method)
-    _check_estimate(problem, estimate)
+    check_estimate(problem, estimate)
     settings |= {"estimator": estimator, "components": components}
     return MultivariateMixedModel(problem, estimate, settings=settings)

@@ -159,8 +159,8 @@ class MultivariateMixedModel(MixedFit):
         own = LeastSquares.of(frame, linear.response()[:, [column]], linear.whitening)
         problem = replace(self._problem, linear=own)
         problem.check_identifiable()
-        estimate = problem.completed(problem.estimate(method=self.settings["method"]))
-        return MixedModel(problem, estimate, settings={**self.settings, "variable": names[column]})
+        fitted = problem.fitted(self.settings["method"])
+        return MixedModel(*fitted, settings={**self.settings, "variable": names[column]})
 
     @property
     def fitted(self) -> pd.DataFrame:
@@ -185,7 +185,7 @@ class MultivariateMixedModel(MixedFit):
         used = self._used(random)
         points = self._new_data(new, used)
         values = np.full((len(points.index), len(self._variables)), np.nan)
-        values[points.complete] = self._values(self._rows(points.data, used))
+        values[points.complete] = self._values(points.data, used)
         return self._table(values, points.index)
 
     def predict_shapes(self, new: Any = None, *, random: Random = True) -> Floats:

@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats
-from phenokit.errors import InputError
-from phenokit.formula import Design, ModelFrame
-from phenokit.model import RandomStructure
+from phenokit.data import Dataset, Floats
+from phenokit.errors import ConvergenceWarning, InputError, warn
+from phenokit.formula import Design, ModelFrame, dot_columns, model_frame, parse_formula
+from phenokit.model import RandomStructure, Specification, mean_variances
 from phenokit.rrpp import Problem as LeastSquares
 from phenokit.rrpp import Solution, sum_of_squares
 from phenokit.structure import IDENTITY, Weights
+
+# The core stops a level's variance at ten times this multiple of what its residuals add.
+NO_RESIDUALS = 1e11
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,28 +52,55 @@ class Estimate:
 class Problem:
     """Weights are scaled to a mean of one, and `unit` takes a residual variance back to theirs."""
 
+    specification: Specification
+    data: Dataset
     linear: LeastSquares
     """The model without its random effects."""
     structure: RandomStructure
     weighted: RandomStructure
-    reml: bool
     unit: float
 
     @classmethod
-    def of(
-        cls,
-        frame: ModelFrame,
-        response: Floats,
-        structure: RandomStructure,
-        weights: Weights | None,
-        reml: bool,
-    ) -> Problem:
-        if weights is None:
-            return cls(LeastSquares.of(frame, response, IDENTITY), structure, structure, reml, 1.0)
-        unit = float(weights.weights.mean())
-        scaled = Weights(weights.weights / unit)
-        weighted = structure.weighted(np.sqrt(scaled.weights))
-        return cls(LeastSquares.of(frame, response, scaled), structure, weighted, reml, unit)
+    def of(cls, specification: Specification, data: Dataset) -> Problem:
+        name = specification.weights
+        formula = parse_formula(
+            specification.formula,
+            [x for x in dot_columns(data) if x != name],
+            random=True,
+            data=data,
+        )
+        given = [] if name is None else [data.variable(name, "weights")]
+        frame, response = model_frame(formula, data, given)
+        structure = RandomStructure.of(frame, specification.cov, specification.transform)
+        structure = weighted = structure.beside_noise(not given)
+        unit, whitening = 1.0, IDENTITY
+        if given:
+            weights = Weights.checked(given[0][frame.kept], frame.data.ids).weights
+            whitening = Weights(weights / (unit := float(weights.mean())))
+            weighted = structure.weighted(np.sqrt(weights / unit))
+        linear = LeastSquares.of(frame, frame.less_offset(response), whitening)
+        problem = cls(specification, data, linear, structure, weighted, unit)
+        problem.check_identifiable()
+        return problem
+
+    @property
+    def reml(self) -> bool:
+        return self.specification.restricted
+
+    def by(self, *, reml: bool) -> Problem:
+        return replace(self, specification=replace(self.specification, restricted=reml))
+
+    def at(self, theta: Floats) -> Problem:
+        """With the parameters of its structures at their estimates."""
+        return replace(self, structure=self.structure.at(theta), weighted=self.weighted.at(theta))
+
+    def fixed(self) -> Problem:
+        """With those held."""
+        return replace(self, structure=self.structure.fixed(), weighted=self.weighted.fixed())
+
+    def fitted(self, method: str = "newton") -> tuple[Problem, Estimate]:
+        estimate = self.completed(self.estimate(method=method))
+        return self.at(estimate.theta[0]), estimate
 
     @property
     def frame(self) -> ModelFrame:
@@ -144,10 +173,9 @@ class Problem:
         ends = list(ends or (0, residuals.shape[1]))
         start = self.structure.start if start is None else start
         basis = self.solution.basis if basis is None else basis
-        found: dict[str, Any] = self.core.fit(
-            basis, residuals, self.reml, ends, start.tolist(), method
-        )
-        return Estimate(ends=ends, **found)
+        found = self.core.fit(basis, residuals, self.reml, ends, start.tolist(), method)
+        names = ("theta", "traces", "converged", "covariances", "variances", "fixed", "random")
+        return Estimate(ends=ends, **{name: getattr(found, name) for name in names})
 
     def completed(self, estimate: Estimate) -> Estimate:
         return replace(estimate, fixed=estimate.fixed + self.solution.effects.T)
@@ -157,6 +185,15 @@ class Problem:
         solution = self.solution
         log_det = 2 * np.log(np.diag(solution.columns[solution.kept])).sum() if self.reml else 0
         return float(estimate.traces[0][-1] + log_det + self.linear.whitening.log_det)
+
+    def leverage(self, estimate: Estimate) -> Floats:
+        """For the set of variables that has most residual variance."""
+        main = estimate.set_variances.argmax()
+        theta, covariance = estimate.theta[main], estimate.covariances[main]
+        core, basis = self.core, self.solution.basis
+        apart = core.residuals(basis[:0], theta.tolist(), basis.T)
+        fixed = (_core.matmul(apart, covariance) * apart).sum(axis=1)
+        return np.asarray(core.conditional_variances(theta.tolist())[1] + fixed)
 
     def check_identifiable(self) -> None:
         solution = self.solution
@@ -190,3 +227,25 @@ class Problem:
                         "so no variance is left for that random effect; make it fixed or random, "
                         "not both"
                     )
+
+
+def check_estimate(problem: Problem, estimate: Estimate) -> None:
+    ratios = mean_variances(problem.structure, estimate.theta)
+    for grouping, ratio in zip(problem.structure, ratios.T, strict=True):
+        exact = ratio * problem.n / grouping.nodes > NO_RESIDUALS
+        if exact.any() and grouping.known is None:
+            fault = f"the effects of {grouping.name!r} leave no residual variance"
+            if len(exact) == 1:
+                raise InputError(
+                    f"{fault}: the response does not vary within its levels, beyond what the "
+                    "model fits exactly. Use one row for each level, and lm"
+                )
+            warn(f"in {exact.sum()} of the fits, {fault}; see .structures")
+    if failed := estimate.converged.count(False):
+        sets = len(estimate.converged)
+        warn(
+            ("the fit" if sets == 1 else f"{failed} of the {sets} fits")
+            + " did not converge; the random effects may leave almost no residual variance, or "
+            "be more than the data can determine",
+            ConvergenceWarning,
+        )

@@ -8,8 +8,6 @@ import numpy as np
 
 from phenokit import linalg
 from phenokit.data import Floats
-from phenokit.mixed.problem import Problem
-from phenokit.model import Estimates
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,27 +48,3 @@ class Satterthwaite:
             return float(f), float(each.min())
         expected = np.mean(each / (each - 2))
         return float(f), float(2 * expected / (expected - 1))
-
-
-@dataclass(frozen=True, eq=False)
-class _OfCoefficients:
-    """The same, as a picklable function of rows of the design."""
-
-    inner: Satterthwaite
-    to_coefficients: Floats
-
-    def __call__(self, rows: Floats) -> Floats:
-        return self.inner.df(linalg.product(rows, self.to_coefficients))
-
-
-def as_estimates(problem: Problem, coordinates: Floats, uncertainty: Satterthwaite) -> Estimates:
-    solution, turn = problem.solution, problem.to_coefficients
-    null = []
-    for column in np.setdiff1d(np.arange(len(turn)), solution.kept).tolist():
-        made_of = turn @ solution.columns[column]
-        sizes = np.abs(made_of) * np.linalg.norm(solution.columns, axis=1)
-        used = np.flatnonzero(sizes > 1e-9 * sizes.max()).tolist()
-        null.append([*((i, -float(made_of[i])) for i in used), (column, 1.0)])
-    root = linalg.product(turn, linalg.cholesky(uncertainty.covariance))
-    df = _OfCoefficients(uncertainty, turn)
-    return Estimates(problem.design.columns, turn @ coordinates, root, df, null=null)

@@ -5,95 +5,69 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from phenokit.data import Floats, canonical_order
-from phenokit.errors import InputError, check_choice, whole_number
-from phenokit.family import Family, Responses, Rows, generator
+from phenokit.data import Dataset, Floats
+from phenokit.errors import InputError, check_choice
+from phenokit.family import MEAN
 from phenokit.formula import TYPE_NAMES, as_type
 from phenokit.mixed.anova import permutation_anova
+from phenokit.mixed.estimation import Estimation
 from phenokit.mixed.fit import MixedFit
 from phenokit.mixed.likelihood_tests import f_tests, fixed_ratio_tests, random_ratio_tests
-from phenokit.mixed.satterthwaite import Satterthwaite, as_estimates
+from phenokit.mixed.problem import Problem, check_estimate
 from phenokit.model import (
-    Effects,
-    Estimates,
-    Linear,
-    Predictor,
+    Fitted,
     Quantities,
     Quantity,
-    Random,
     RandomStructure,
+    RandomTerms,
+    Specification,
     Table,
-    by_level,
     correlations_of,
     mean_variances,
 )
 from phenokit.resample import Permutations, as_permutations, check_confidence
 from phenokit.result import read_only
 from phenokit.rrpp import Anova
-from phenokit.runtime import check_memory
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-    from phenokit.model import Diagnosis
-
-MAX_SIMULATIONS = 1_000_000_000
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixedModel(MixedFit, Effects):
+class MixedModel(MixedFit, RandomTerms, Fitted):
     """A linear mixed model of one response, from `lmm`."""
+
+    @classmethod
+    def _of(cls, problem: Problem, settings: dict[str, Any]) -> Self:
+        problem, estimate = problem.fitted(settings["method"])
+        check_estimate(problem, estimate)
+        return cls(problem, estimate, settings=settings)
+
+    @classmethod
+    def _fit(cls, specification: Specification, data: Dataset) -> Self:
+        problem = Problem.of(specification, data)
+        if len(problem.frame.response.columns) > 1:
+            raise InputError("the formula has many responses; fit this variable by itself")
+        settings = {"formula": specification.formula, "reml": specification.restricted}
+        return cls._of(problem, settings | {"method": "newton", "estimator": "pooled"})
+
+    @cached_property
+    def _estimation(self) -> Estimation:
+        return Estimation(self._problem, self._estimate)
 
     @property
     def _theta(self) -> Floats:
         return self._estimate.theta[0]
 
     @property
-    def _variance(self) -> float:
-        """Of a residual whose weight is the mean weight."""
-        return float(self._estimate.variances[0])
-
-    @cached_property
-    def _uncertainty(self) -> Satterthwaite:
-        problem, solution = self._problem, self._problem.solution
-        [(hessian, slopes)] = problem.core.sensitivities(
-            solution.basis, solution.residuals, problem.reml, [self._theta.tolist()]
-        )
-        covariance = self._estimate.covariances[0] * self._variance
-        return Satterthwaite.of(covariance, hessian, slopes, problem.divisor)
-
-    @cached_property
-    def _estimates(self) -> Estimates:
-        return as_estimates(self._problem, self._estimate.fixed[0], self._uncertainty)
-
-    @property
-    def _predictor(self) -> Predictor:
-        return Predictor(
-            self._problem.frame, self._problem.linear.observed()[:, 0], self._estimates
-        )
-
-    @property
-    def coef(self) -> pd.DataFrame:
-        """The fixed effects: `estimate se statistic p`, and Satterthwaite's `df`."""
-        return self._estimates.table()
-
-    @property
     def table(self) -> pd.DataFrame:
         """The same as `coef`."""
         return self.coef
-
-    @property
-    def vcov(self) -> pd.DataFrame:
-        """The covariance of the fixed effects."""
-        import pandas as pd
-
-        names = list(self._problem.design.columns)
-        return pd.DataFrame(self._estimates.covariance, names, names)
 
     @property
     def sigma(self) -> float:
@@ -122,67 +96,26 @@ class MixedModel(MixedFit, Effects):
     def n_parameters(self) -> int:
         return self._problem.solution.rank + len(self._theta) + 1
 
-    @property
-    def aic(self) -> float:
-        return 2 * (self.n_parameters - self.loglik)
-
-    @property
-    def bic(self) -> float:
-        return float(self.n_parameters * np.log(self.n_observations) - 2 * self.loglik)
-
     def refit(self, *, reml: bool) -> MixedModel:
         """The same model, by restricted or by full maximum likelihood."""
         if reml == self.reml:
             return self
-        problem = replace(self._problem, reml=reml)
-        estimate = problem.completed(problem.estimate())
-        return MixedModel(problem, estimate, settings={**self.settings, "reml": reml})
+        return self._of(self._problem.by(reml=reml), {**self.settings, "reml": reml})
 
-    @property
-    def random_effects(self) -> dict[str, pd.DataFrame]:
-        """For each grouping, each level's predicted deviations (BLUPs), one column an effect."""
-        structure = self._problem.structure
-        return by_level(
-            self._problem.structure,
-            [structure.by_level(g, self._estimate.random)[0] for g in self._used(True)],
-        )
+    def _marginal(self) -> tuple[float, float]:
+        return self.n_parameters, self.refit(reml=False).loglik
 
     @cached_property
     def conditional_covariances(self) -> dict[str, Floats]:
         """For each grouping, the covariance of each level's effects given the data and the fixed
         effects, as an array (level, effect, effect)."""
-        blocks = self._problem.weighted.conditional_covariances(self._theta)
-        pairs = zip(self._problem.structure, blocks, strict=True)
-        return {g.name: read_only(self._variance * x) for g, x in pairs}
-
-    @property
-    def random_effects_sd(self) -> dict[str, pd.DataFrame]:
-        """The conditional SD of each of `random_effects`."""
-        blocks = self.conditional_covariances.values()
-        return by_level(
-            self._problem.structure,
-            [np.sqrt(np.diagonal(x, axis1=1, axis2=2).clip(0)) for x in blocks],
-        )
-
-    def _by_row(self, values: Floats, name: str) -> pd.Series:
-        import pandas as pd
-
-        return pd.Series(values, self._problem.frame.index(), name=name)
-
-    @property
-    def fitted(self) -> pd.Series:
-        """With the random effects."""
-        return self._by_row(self._fitted()[:, 0], "fitted")
+        pairs = zip(self._problem.structure, self._conditional.covariances, strict=True)
+        return {g.name: read_only(x) for g, x in pairs}
 
     @property
     def residuals(self) -> pd.Series:
         """The response less `fitted`."""
         return self._by_row(self._residuals()[:, 0], "residual")
-
-    @property
-    def leverage(self) -> pd.Series:
-        """How much each fitted value follows its own response."""
-        return self._by_row(self._leverage(), "leverage")
 
     def _limits(self, quantities: list[Quantity], confidence: float) -> Floats:
         check_confidence(confidence)
@@ -200,7 +133,7 @@ class MixedModel(MixedFit, Effects):
         quantities = Quantities(structure, self._theta)
         effects = [(g, i) for g, own in enumerate(structure) for i in range(len(own.effects))]
         variances = [quantities.variance(*effect) for effect in effects] + [quantities.residual()]
-        limits = np.sqrt(self._limits(variances, confidence).clip(0) * self._variance)
+        limits = np.sqrt(self._limits(variances, confidence).clip(0) * self._estimation.variance)
         limits[-1] *= np.sqrt(self._problem.unit)
         labels = [f"sd({effect} | {group})" for group, effect in self.variances.index[:-1]]
         table = np.column_stack([self.variances["sd"], limits])
@@ -223,7 +156,7 @@ class MixedModel(MixedFit, Effects):
         `variances`, the rows of `variance_intervals`."""
         import pandas as pd
 
-        fixed = self._estimates.intervals(confidence)
+        fixed = self._estimation.part(MEAN).intervals(confidence)
         if not variances:
             return fixed
         return pd.concat([fixed, self.variance_intervals(confidence)[["lower", "upper"]]])
@@ -277,9 +210,8 @@ class MixedModel(MixedFit, Effects):
                 self._problem, self._estimate, self.settings, title, number, draws, ss
             )
         if statistic == "f":
-            table = f_tests(
-                self._problem, number, self._estimate.fixed[0], self._uncertainty, self._variance
-            )
+            own, fixed = self._estimation, self._estimate.fixed[0]
+            table = f_tests(self._problem, number, fixed, own.uncertainty, own.variance)
             method = "F tests, with Satterthwaite's degrees of freedom"
         else:
             table, method = (
@@ -309,95 +241,6 @@ class MixedModel(MixedFit, Effects):
         heading = self._title("Likelihood-ratio tests of the random effects")
         return Table(table, heading, type(self), settings=self.settings)
 
-    def predict(
-        self,
-        new: Any = None,
-        se: bool = False,
-        *,
-        random: Random = True,
-        interval: Literal["confidence", "prediction"] = "confidence",
-        confidence: float = 0.95,
-    ) -> pd.DataFrame | pd.Series:
-        """Predict new rows, or else the fitted ones.
-
-        Parameters
-        ----------
-        new : frame, dict or Dataset, optional
-            A row that lacks a predictor gives NaN. An unseen level of a grouping gets effects of
-            zero, and adds their whole variance to `se`.
-        se : bool
-            Give the frame `fit se lower upper`, with the errors of fixed and random effects.
-        random : bool, str or list of str
-            The groupings whose effects to add. With False, the population's mean is predicted.
-        interval : {"confidence", "prediction"}
-            For the mean, or for a new response. The second always gives the frame, and its `se` is
-            that of the response: it includes the variance of a residual of average weight, and
-            of the groupings that `random` leaves out.
-        confidence : float
-        """
-        check_choice("interval", interval, ("confidence", "prediction"))
-        used = self._used(random)
-        points = self._new_data(new, used)
-        rows = self._rows(points.data, used)
-        fit = self._values(rows)[:, 0]
-        if not se and interval == "confidence":
-            return points.frame({"fit": fit})["fit"]
-        problem = self._problem
-        variances = problem.core.prediction_variances(
-            problem.solution.basis, self._theta.tolist(), rows.x, rows.z
-        )
-        variances = variances + rows.unseen
-        if interval == "prediction":
-            variances += 1 + problem.structure.left_out(points.data, self._theta, used)
-        errors = np.sqrt(self._variance * variances)
-        lower, upper = Linear(fit, errors, self._uncertainty.df(rows.x)).limits(confidence)
-        return points.frame({"fit": fit, "se": errors, "lower": lower, "upper": upper})
-
-    def simulate(self, n: int = 1, *, seed: int = 0, conditional: bool = False) -> pd.DataFrame:
-        """New responses for the fitted rows, one simulation a column.
-
-        Each has new random effects, unless `conditional`, which keeps the predicted ones.
-        """
-        import pandas as pd
-
-        problem = self._problem
-        n = whole_number("n", n, 1, MAX_SIMULATIONS)
-        # The errors, the random effects, their sum and the result.
-        check_memory(f"{n:,} simulations", 4, n, problem.n, remedy="lower n")
-        errors, random = self._draws(n, seed)
-        noise = errors if conditional else errors + random
-        mean = self._values(self._rows(problem.frame.data, self._used(conditional)))
-        return pd.DataFrame(mean + np.sqrt(self._variance) * noise, problem.frame.index())
-
-    def _draws(self, n: int, seed: int) -> tuple[Floats, Floats]:
-        """New residuals and random parts, in units of the residual SD."""
-        problem = self._problem
-        rng = generator(seed, "effects")
-        errors = np.empty((problem.n, n))
-        errors[canonical_order(self.ids, problem.n)] = rng.standard_normal(errors.shape)
-        return errors / problem.root_weights[:, None], problem.structure.draw(self._theta, n, rng)
-
-    def diagnose(self, *, seed: int = 0) -> Diagnosis:
-        """Check the residuals for normality, outliers, curvature and unequal spread, as for `glm`.
-
-        Residuals about the predicted effects are too small, and correlated. These are about one
-        draw of the effects given the data, from `seed`, and are neither.
-        """
-        from phenokit.model import centred_draw, diagnose
-
-        problem, sd = self._problem, np.sqrt(self._variance)
-        roots, y = problem.root_weights, problem.linear.observed()[:, 0]
-        errors, random = (sd * roots[:, None] * x for x in self._draws(1, seed))
-        gap = problem.solution.residuals - errors - random
-        errors += problem.core.residuals(problem.solution.basis, self._theta.tolist(), gap)
-        mean = centred_draw(y - errors[:, 0] / roots, self._fitted()[:, 0], roots)
-        rows = Rows.of(
-            Family("gaussian", "identity"), mean, np.log(sd / roots), responses=Responses(y)
-        )
-        return diagnose(
-            rows, problem.frame, self._leverage(), 0, self._title("Diagnosis"), seed=seed
-        )
-
     def plot(
         self,
         ax: Axes | None = None,
@@ -408,15 +251,9 @@ class MixedModel(MixedFit, Effects):
     ) -> Axes:
         """Draw the residuals against the fit or leverage, or as a normal QQ plot; or draw one
         `effect` of each level of a `group` in order, with 95% intervals (by default the first)."""
-        from phenokit.model import plot_caterpillar
-
         check_choice("kind", kind, ("residuals", "qq", "leverage", "caterpillar"))
         if kind == "caterpillar":
-            structure = self._problem.structure
-            name = structure.groupings[structure.find(group)].name
-            return plot_caterpillar(
-                self.random_effects[name], self.random_effects_sd[name], effect, ax
-            )
+            return self.plot_random_effects(group, effect, ax)
         return self._plot_residuals(kind, ax)
 
     def _heading(self) -> str:

@@ -76,7 +76,7 @@ def describe_terms(structure: RandomStructure, covariances: list[Floats]) -> lis
         parts = [
             f"{x} {sd:.4g}" for x, sd in zip(g.effects, np.sqrt(np.diag(covariance)), strict=True)
         ]
-        known = ", known covariance" if g.known else ""
+        known = f", {g.known.description}" if g.known else ""
         line = f"{g.name} ({len(g.factor.levels)} levels{known}): SD of {', '.join(parts)}"
         if g.sizes == [2] and np.isfinite(correlation := correlations_of(covariance)[0, 1]):
             line += f"; correlation {correlation:.3f}"

@@ -37,7 +37,7 @@ class Table(Result):
         return self.table
 
 
-def _names(given: str | Sequence[str] | None) -> list[str]:
+def as_names(given: str | Sequence[str] | None) -> list[str]:
     return [given] if isinstance(given, str) else list(given or ())
 
 
@@ -92,7 +92,7 @@ class Effects(ABC):
         """
         import pandas as pd
 
-        grid = self._grid(_names(by), at)
+        grid = self._grid(as_names(by), at)
         table = pd.DataFrame(self._predictor.evaluate(grid, scale, confidence), grid.index)
         heading = f"Marginal means of {self._predictor.label}, on the scale of the {scale}"
         settings = {"scale": scale, "confidence": confidence}
@@ -139,7 +139,7 @@ class Effects(ABC):
             Its `.table` has `estimate se lower upper statistic p p_adjusted`, and the ratio or
             odds ratio under a log or logit link.
         """
-        predictor, grid = self._predictor, self._grid([*_names(by), column], at)
+        predictor, grid = self._predictor, self._grid([*as_names(by), column], at)
         table = contrast_table(predictor, grid, reference, weights, adjust, confidence)
         scale = "" if predictor.link == "identity" else f", on the {predictor.link} scale"
         heading = f"Contrasts of {predictor.label}{scale}; P adjusted by {adjust.title()}'s method"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from phenokit.errors import InputError, listing
 from phenokit.family import DISPERSION, MEAN, Family, Responses, Rows, invert_link
 from phenokit.formula import Columns
 from phenokit.model.estimates import Estimates
+from phenokit.model.laplace import Conditional
 from phenokit.model.likelihood import Likelihood, Solution, intercept
 from phenokit.model.limits import Limit, find_limits
 from phenokit.model.specification import Model
@@ -22,6 +24,53 @@ CANONICAL = {"gaussian": "identity", "lognormal": "log", "poisson": "log", "bino
 EXACT = 1e-18
 """A variance this far below the typical one is rounding."""
 MAX_ALTERNATIONS = 100
+
+
+class Estimated(Protocol):
+    """What predictions, simulations and checks need of a fit, whichever solver made it."""
+
+    @property
+    def model(self) -> Model: ...
+
+    @property
+    def conditional(self) -> Conditional | None: ...
+
+    @property
+    def sensitivity(self) -> Floats:
+        """How the random effects' modes move with each column of the coefficients' root."""
+
+    @property
+    def rows(self) -> Rows:
+        """Each fitted row's distribution, with its random effects."""
+
+    @property
+    def unbiased(self) -> Rows:
+        """The same, with a residual variance that allows for the coefficients that were fitted."""
+
+    @property
+    def scale(self) -> float:
+        """What the variances at unit dispersion are multiplied by."""
+
+    @property
+    def edf(self) -> float:
+        """The degrees of freedom that fitting the means has used."""
+
+    @property
+    def leverage(self) -> Floats: ...
+
+    def part(self, slot: int) -> Estimates:
+        """One predictor's coefficients. The roots of all parts have the same columns."""
+
+
+def at_likeliest_scale(rows: Rows, deviance: float, n: int) -> Rows:
+    """Rows of a Gaussian, log-normal or Gamma, at the maximum-likelihood dispersion."""
+    if rows.family.name == "gamma" and deviance > 1e-10 * n:
+        mean = replace(Columns.constant(rows.count), offset=rows.predictors[MEAN])
+        columns = {MEAN: mean, DISPERSION: intercept(rows.count)}
+        alone = Likelihood.of(rows.family, rows.responses, columns)
+        return alone.at(alone.climb(np.log([n / deviance]), np.ones(1, bool)))
+    variance = max(deviance / n, np.finfo(float).tiny)
+    return rows.with_predictor(DISPERSION, np.log(variance) * rows.family.traits.power)
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,14 +206,25 @@ class Estimation:
         rows = self.unit_rows
         if not self.model.scaled or rows.family.quasi:
             return rows
-        if rows.family.name == "gamma" and self.deviance > 1e-10 * self.n:
-            mean = replace(Columns.constant(rows.count), offset=rows.predictors[MEAN])
-            alone = Likelihood.of(
-                rows.family, rows.responses, {MEAN: mean, DISPERSION: intercept(rows.count)}
-            )
-            return alone.at(alone.climb(np.log([self.n / self.deviance]), np.ones(1, bool)))
-        variance = max(self.deviance / self.n, np.finfo(float).tiny)
-        return rows.with_predictor(DISPERSION, np.log(variance) * rows.family.traits.power)
+        return at_likeliest_scale(rows, self.deviance, self.n)
+
+    @property
+    def unbiased(self) -> Rows:
+        if self.model.scaled and self.model.family.name in ("gaussian", "lognormal"):
+            return self.rows.with_predictor(DISPERSION, np.log(max(self.scale, 1e-300)) / 2)
+        return self.rows
+
+    @property
+    def sensitivity(self) -> Floats:
+        return self.solution.sensitivity
+
+    @property
+    def edf(self) -> int:
+        return self.rank
+
+    @cached_property
+    def conditional(self) -> Conditional | None:
+        return Conditional.of(self.likelihood, self.solution)
 
     @cached_property
     def loglik(self) -> float:
@@ -204,7 +264,13 @@ class Estimation:
     @cached_property
     def leverage(self) -> Floats:
         """The diagonal of the hat matrix of the mean's last reweighted least squares."""
-        weights, columns = self.unit_rows.working_weight(), self.likelihood.columns[MEAN]
+        columns = self.likelihood.columns[MEAN]
+        if given := self.conditional:
+            rooted = linalg.product(columns.matrix(), self.part(MEAN).root)
+            rooted += given.fitted.apply(self.sensitivity.T)
+            variances = np.square(rooted).sum(axis=1) + given.variances(given.fitted)
+            return np.minimum(given.weights * variances, 1)
+        weights = self.unit_rows.working_weight()
         columns = replace(columns, offset=np.zeros(1))
         weighted = Responses(np.zeros(columns.rows), weight=weights)
         fit = Likelihood.of(Family("gaussian", "identity"), weighted, {MEAN: columns}).maximise()

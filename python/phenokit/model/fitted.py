@@ -1,62 +1,71 @@
-"""What generalised linear and additive models report alike."""
+"""The one base of fitted regressions: what each can be asked, with one meaning."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from phenokit.data import Floats, Ids
-from phenokit.model.deviance import residual_table
+from phenokit.data import Dataset, Floats, Ids, as_factor, canonical_order
+from phenokit.errors import ConvergenceWarning, InputError, check_choice, check_seed, warn
+from phenokit.family import MEAN, Responses, generator
+from phenokit.formula import ModelFrame
+from phenokit.model.diagnosis import Diagnosis, centred_draw, diagnose
+from phenokit.model.effects import Effects, as_names
+from phenokit.model.estimation import Estimated
+from phenokit.model.folds import forward_folds, group_folds, random_folds
+from phenokit.model.points import NewData
+from phenokit.model.prediction import FamilyPredictor, Part, prediction_columns, with_offset
+from phenokit.model.predictive import of_responses
+from phenokit.model.predictor import Scale
+from phenokit.model.scoring import Scores, Scoring, scored_folds, with_numeric_outcomes
+from phenokit.model.simulation import simulated_responses
+from phenokit.model.sizes import new_sizes
+from phenokit.model.specification import Model, Specification
+from phenokit.model.terms import Random
 from phenokit.result import Result
+from phenokit.runtime import distribute
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FamilySummary(Result):
-    """The model, the rows and the likelihood of a fit with a family and a link.
+class Fitted(Effects, Result):
+    """What the fits of `glm`, `lmm`, `glmm`, `gam` and `gblup` share.
 
     References
     ----------
     McCullagh, P. and Nelder, J. A. (1989). Generalized Linear Models. Chapman and Hall.
     """
 
-    _estimation: Any
+    if TYPE_CHECKING:
+
+        @property
+        def _estimation(self) -> Estimated: ...
+
+    @classmethod
+    @abstractmethod
+    def _fit(cls, specification: Specification, data: Dataset) -> Self:
+        """Fit a specification to some rows."""
+
+    @abstractmethod
+    def _title(self, analysis: str) -> str:
+        """The heading of a result: the model, and all that its reader must know of the data."""
 
     @property
-    def formula(self) -> str:
-        return self._estimation.model.frame.design.formula.text
+    @abstractmethod
+    def converged(self) -> bool:
+        """Whether a finite maximum was reached."""
 
     @property
-    def family(self) -> str:
-        return self._estimation.model.family.name
-
-    @property
-    def link(self) -> str:
-        return self._estimation.model.family.link
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What was warned of: infinite estimates, aliased columns, a failure to converge."""
-        return tuple(self._estimation.notes)
-
-    @property
-    def ids(self) -> Ids | None:
-        """The ids of the rows that were fitted."""
-        return self._estimation.model.frame.data.ids
-
-    @property
-    def dropped(self) -> Ids:
-        """The ids, or else the positions, of rows left out for a missing value."""
-        return self._estimation.model.frame.dropped
-
-    @property
-    def n_observations(self) -> int:
-        return self._estimation.n
+    @abstractmethod
+    def loglik(self) -> float:
+        """With all its constants, and with any terms such as `(1 | g)` integrated out."""
 
     @property
     @abstractmethod
@@ -64,9 +73,44 @@ class FamilySummary(Result):
         """What `aic` and `bic` charge for."""
 
     @property
-    def loglik(self) -> float:
-        """At the estimates, with all its constants. A quasi-likelihood has none, and gives NaN."""
-        return self._estimation.loglik
+    def _model(self) -> Model:
+        return self._estimation.model
+
+    @cached_property
+    def _predictor(self) -> FamilyPredictor:
+        """Without the effects of terms such as `(1 | g)`."""
+        return FamilyPredictor.of(self._estimation)
+
+    def _marginal(self) -> tuple[float, float]:
+        """The parameters, and the greatest likelihood with all random effects and smooths
+        integrated out: the one convention on which any two regressions can be compared."""
+        return self.n_parameters, self.loglik
+
+    @property
+    def formula(self) -> str:
+        return self._model.frame.design.formula.text
+
+    @property
+    def family(self) -> str:
+        return self._model.family.name
+
+    @property
+    def link(self) -> str:
+        return self._model.family.link
+
+    @property
+    def ids(self) -> Ids | None:
+        """The ids of the rows that were fitted."""
+        return self._model.frame.data.ids
+
+    @property
+    def dropped(self) -> Ids:
+        """The ids, or else the positions, of rows left out for a missing value."""
+        return self._model.frame.dropped
+
+    @property
+    def n_observations(self) -> int:
+        return int(np.count_nonzero(self._model.likelihood.responses.used))
 
     @property
     def aic(self) -> float:
@@ -77,23 +121,247 @@ class FamilySummary(Result):
         return float(np.log(self.n_observations)) * self.n_parameters - 2 * self.loglik
 
     @property
-    def response(self) -> pd.Series:
-        """As it was fitted: for the binomial families, proportions."""
-        return self._by_row(self._estimation.model.likelihood.responses.y, "response")
+    def coef(self) -> pd.DataFrame:
+        """`estimate se statistic p` of the mean's fixed terms, on the scale of the link; and `df`
+        where each has its own."""
+        return self._estimation.part(MEAN).table()
 
     @property
-    def fitted(self) -> pd.Series:
-        """The expected response of the fitted rows, zeros included."""
-        return self._by_row(self._estimation.rows.mean, "fitted")
+    def vcov(self) -> pd.DataFrame:
+        """The covariance of `coef`."""
+        import pandas as pd
 
-    @property
-    def residuals(self) -> pd.DataFrame:
-        """`response`, `pearson` and `deviance` residuals. Quantile residuals are in `diagnose`."""
-        estimation = self._estimation
-        index = estimation.model.frame.index()
-        return residual_table(estimation.rows, estimation.pearson_residuals, index)
+        part = self._estimation.part(MEAN)
+        return pd.DataFrame(part.covariance, part.index(), part.index())
 
     def _by_row(self, values: Floats, name: str) -> pd.Series:
         import pandas as pd
 
-        return pd.Series(values, self._estimation.model.frame.index(), name=name, copy=True)
+        return pd.Series(values, self._model.frame.index(), name=name, copy=True)
+
+    @property
+    def response(self) -> pd.Series:
+        """As it was fitted: for the binomial families, proportions."""
+        return self._by_row(self._model.likelihood.responses.y, "response")
+
+    @property
+    def fitted(self) -> pd.Series:
+        """The expected response of the fitted rows, with their random effects and zeros."""
+        return self._by_row(self._estimation.rows.mean, "fitted")
+
+    @property
+    def leverage(self) -> pd.Series:
+        """How much each fitted value follows its own response."""
+        return self._by_row(self._estimation.leverage, "leverage")
+
+    def _points(self, predictor: FamilyPredictor, new: Any, offset: Any) -> NewData:
+        new = with_offset(self._model.frame, new, offset)
+        return predictor.new_data(self._model.data if new is None and self._model.smoothed else new)
+
+    def predict(
+        self,
+        new: Any = None,
+        se: bool = False,
+        *,
+        random: Random = True,
+        exclude: str | Sequence[str] | None = None,
+        scale: Scale = "response",
+        part: Part = "mean",
+        interval: Literal["confidence", "prediction"] = "confidence",
+        confidence: float = 0.95,
+        unconditional: bool = False,
+        offset: Any = None,
+        seed: int = 0,
+    ) -> pd.DataFrame | pd.Series:
+        """Predict new rows, or else the fitted ones. `gam` adds those that lack only a response.
+
+        Parameters
+        ----------
+        new : frame, dict or Dataset, optional
+            A row that lacks a predictor gives NaN. A group that the fit has not seen gets effects
+            of zero, and adds their whole variance to `se`.
+        se : bool
+            Give the frame `fit se lower upper`, with a confidence interval for the mean.
+        random : bool, str or list of str
+            The groupings whose effects to add, those of `re` and `fs` smooths included. With
+            False, a group whose effects are zero is predicted.
+        exclude : str or list of str, optional
+            Smooths or groupings to leave out. `new` need not have their columns.
+        scale : {"response", "link"}
+        part : {"mean", "conditional", "zero", "dispersion"}
+            The expected response; the inverse link alone, before zeros are added or removed; the
+            probability from the model of the zeros; or the dispersion parameter.
+        interval : {"confidence", "prediction"}
+            With "prediction", give `fit lower upper se_mean se_response` for a new response. The
+            limits include the variance of the groupings that are left out. The response's trials or
+            precision come from the column of weights, or from the columns of `cbind`.
+        confidence : float
+        unconditional : bool
+            Include the uncertainty of any smoothing parameters.
+        offset : array, optional
+            Needed if the fit's `offset=` was an array.
+        seed : int
+            For prediction intervals, which are simulated unless the model is Gaussian.
+        """
+        check_choice("interval", interval, ("confidence", "prediction"))
+        limits = bool(se) or interval == "prediction"
+        predictor = self._predictor.choosing(random, as_names(exclude), unconditional and limits)
+        points = self._points(predictor, new, offset)
+        columns = prediction_columns(predictor, points, limits, scale, part, confidence)
+        if interval == "confidence":
+            return points.frame(columns) if se else points.frame({"fit": columns["fit"]})["fit"]
+        check_choice("the scale of a prediction interval", scale, ("response",))
+        check_choice("the part of a prediction interval", part, ("mean",))
+        sizes = new_sizes(self._model, points.data)
+        responses = Responses(np.zeros(len(sizes)), np.where(sizes > 0, sizes, 1))
+        found = of_responses(predictor, points, responses, confidence, check_seed(seed), False)
+        lower, upper, sd = np.where(sizes > 0, [found.lower, found.upper, found.sd], np.nan)
+        errors = {"se_mean": columns["se"], "se_response": sd}
+        return points.frame({"fit": columns["fit"], "lower": lower, "upper": upper} | errors)
+
+    def simulate(self, n: int = 1, *, seed: int = 0, conditional: bool = False) -> pd.DataFrame:
+        """New responses for the fitted rows at the estimates, one simulation a column.
+
+        Each has new effects for terms such as `(1 | g)`, unless `conditional` keeps the predicted
+        ones. Smooths stay as they were fitted. A response given as `cbind(successes, failures)`
+        comes back as the successes.
+        """
+        return simulated_responses(self._estimation, n, seed, conditional)
+
+    @property
+    def _diagnosed(self) -> ModelFrame:
+        """The frame whose numeric variables the residuals are checked against."""
+        return self._model.frame
+
+    def diagnose(self, *, simulations: int | None = None, seed: int = 0) -> Diagnosis:
+        """Check the model by its quantile residuals, and say what to try if it fails.
+
+        Residuals about predicted random effects are too small, and correlated. These are about one
+        draw of the effects given the data, and are neither.
+
+        Parameters
+        ----------
+        simulations : int, optional
+            Data sets drawn for the tests of dispersion and zeros: 999, or 299 above 50,000 rows.
+        seed : int
+            For those, for the effects, and for spreading each count over its range of quantiles.
+        """
+        estimation, seed = self._estimation, check_seed(seed)
+        rows, given = estimation.unbiased, estimation.conditional
+        if given:
+            order, fitted = canonical_order(self.ids, rows.count), rows.predictors[MEAN]
+            errors = given.fitted.apply(given.errors(1, order, generator(seed, "effects")))[:, 0]
+            drawn = centred_draw(fitted + errors, fitted, np.sqrt(given.weights))
+            rows = rows.with_predictor(MEAN, drawn)
+        return diagnose(
+            rows,
+            self._diagnosed,
+            estimation.leverage,
+            0 if given else estimation.edf,
+            self._title("Diagnosis"),
+            scale=estimation.scale,
+            simulations=simulations,
+            seed=seed,
+        )
+
+    def score(
+        self,
+        new: Any,
+        *,
+        truth: str | None = None,
+        by: str | None = None,
+        confidence: float = 0.95,
+        unconditional: bool = False,
+        offset: Any = None,
+        seed: int = 0,
+    ) -> Scores:
+        """The CRPS, log score and coverage of the predictions for new rows.
+
+        Parameters
+        ----------
+        new : frame, dict or Dataset
+            With the predictors, the response, and the weights if the fit has any. Rows that lack
+            a value are left out.
+        truth : str, optional
+            A column of true means, as a simulation has. The distribution of the mean is then
+            scored against it, with no noise added.
+        by : str, optional
+            Summarise within each level of this column.
+        confidence, unconditional, offset, seed
+            As in `predict`.
+        """
+        points = self._points(self._predictor.choosing(True, (), False), new, offset)
+        scoring = Scoring(truth, confidence, bool(unconditional), check_seed(seed))
+        data = with_numeric_outcomes(self._model, points.data)
+        rows = scoring.usable(self._model, data)
+        groups = None
+        if by is not None:
+            own = as_factor(data.array(by), repr(by))[rows].complete(repr(by))
+            groups = np.array(own.labels, object)[own.codes]
+        index = points.index[points.complete[rows]]
+        return scoring.result(
+            scoring(self._predictor, data[rows]), index, groups, self._title("Scores")
+        )
+
+    def cross_validate(
+        self,
+        by: str | None = None,
+        *,
+        time: str | None = None,
+        folds: int | None = None,
+        horizon: int | None = None,
+        truth: str | None = None,
+        confidence: float = 0.95,
+        unconditional: bool = False,
+        seed: int = 0,
+    ) -> Scores:
+        """Refit without some rows, whole groups or the later times, and score what was left out.
+
+        Without `by` or `time`, the rows are dealt to the folds at random.
+
+        Parameters
+        ----------
+        by : str, optional
+            The column whose levels are left out: one at a time, or in 10 random folds if there
+            are more than 20.
+        time : str, optional
+            Instead, the column whose later values are forecast from all earlier ones.
+        folds : int, optional
+            10 by default, and 3 for `time`.
+        horizon : int, optional
+            The distinct times that each fold forecasts; by default a tenth of them.
+        truth, confidence, unconditional, seed
+            As in `score`.
+        """
+        if (by is not None and time is not None) or (time is None and horizon is not None):
+            raise InputError('give either by="species", or time="year" with any horizon')
+        model, seed = self._model, check_seed(seed)
+        data = with_numeric_outcomes(model, model.data)
+        scoring = Scoring(truth, confidence, bool(unconditional), seed)
+        rows = model.frame.kept[model.likelihood.responses.used]
+        if len(np.setdiff1d(rows, scoring.usable(model, data))):
+            raise InputError(f"{truth!r} is missing in some of the fitted rows; fill it in")
+        if by is not None:
+            what, (splits, groups) = f"levels of {by}", group_folds(data, rows, by, folds, seed)
+        elif time is not None:
+            what, (splits, groups) = (
+                f"later {time}",
+                forward_folds(data, rows, time, horizon, folds),
+            )
+        else:
+            what, splits, groups = "rows", random_folds(data, rows, folds, seed), None
+        padded = distribute(
+            scored_folds, len(splits), type(self)._fit, model.specification, scoring, data, splits
+        )
+        if failed := int((padded[:, 0, -1] == 0).sum()):
+            warn(
+                f"the fits of {failed} of the {len(splits)} folds did not converge",
+                ConvergenceWarning,
+            )
+        values = np.vstack(
+            [x[: len(scored), :-1] for x, (_, scored) in zip(padded, splits, strict=True)]
+        )
+        index = NewData.of(data, ()).index[np.concatenate([scored for _, scored in splits])]
+        return scoring.result(
+            values, index, groups, self._title(f"Cross-validation over {what}, {len(splits)} folds")
+        )

@@ -1,42 +1,46 @@
-"""A likelihood with random effects, by Laplace's approximation, and predictions from it."""
+"""A likelihood with random effects, by Laplace's approximation, and those given the data."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats
+from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
-from phenokit.family import MEAN
-from phenokit.model.estimates import Linear
-from phenokit.model.likelihood import Likelihood, Mask, Solution
-from phenokit.model.limits import FAR
-from phenokit.model.points import NewData, Points
-from phenokit.model.prediction import FamilyPredictor
+from phenokit.model.likelihood import FAR, Likelihood, Mask, Solution
 from phenokit.model.terms import Combinations, RandomStructure
 
 MAX_COEFFICIENTS = 1000
 LEAST_WEIGHT = 1e-10
 
 
-@dataclass(frozen=True, eq=False)
-class MixedSolution(Solution):
-    """The mean's predictor includes the random effects."""
+def _check_identifiable(fixed: Likelihood, structure: RandomStructure) -> None:
+    family = fixed.family
+    binary = family.traits.support == "trials" and fixed.responses.size.max() == 1
+    for grouping in (g for g in structure if g.known is None):
+        if len(grouping.factor.levels) == structure.rows and (
+            binary or family.name in ("gaussian", "lognormal")
+        ):
+            raise InputError(
+                f"{grouping.name!r} has one row a level, so its variance cannot be told from the "
+                f"{family.title} family's own; remove {grouping.term}"
+            )
 
-    modes: Floats
-    sensitivity: Floats
-    """How the modes move with each column of `root`."""
-    weights: Floats
-    """Each row's observed information on the mean's predictor."""
+
+def _typical_effect(fixed: Likelihood) -> float:
+    """One on a logarithmic scale, and otherwise the SD of a row."""
+    if fixed.family.link not in ("identity", "sqrt", "inverse"):
+        return 1.0
+    weights = fixed.at(fixed.maximise()).working_weight()
+    return float(np.nan_to_num(np.median(weights[fixed.responses.used]), nan=1) or 1) ** -0.5
 
 
 @dataclass(frozen=True, eq=False)
 class MixedLikelihood(Likelihood):
-    """The entries of the random effects' Cholesky factors follow the coefficients."""
+    """The random terms' `theta` follows the coefficients, on the scale of the link."""
 
     structure: RandomStructure
     unit: float
@@ -49,15 +53,18 @@ class MixedLikelihood(Likelihood):
                 f"the model has {fixed.width:,} fixed coefficients, and the limit with random "
                 f"effects is {MAX_COEFFICIENTS:,}; make a factor of many levels a random effect"
             )
-        unit = 1.0
-        if fixed.family.link in ("identity", "sqrt", "inverse"):
-            weights = fixed.at(fixed.maximise()).working_weight()
-            unit = (
-                float(np.nan_to_num(np.median(weights[fixed.responses.used]), nan=1) or 1) ** -0.5
-            )
-        return MixedLikelihood(
-            fixed.family, fixed.rows, fixed.responses, fixed.columns, structure, unit
-        )
+        _check_identifiable(fixed, structure)
+        noisy = fixed.family.name in ("gaussian", "lognormal")
+        parts = fixed.family, fixed.rows, fixed.responses, fixed.columns
+        return MixedLikelihood(*parts, structure.beside_noise(noisy), _typical_effect(fixed))
+
+    @property
+    def effects(self) -> _core.RandomEffects:
+        return self.structure.core
+
+    @property
+    def theta_start(self) -> Floats:
+        return self.structure.scaled(self.structure.start, 0.5 * self.unit)
 
     @cached_property
     def fixed(self) -> Likelihood:
@@ -72,11 +79,13 @@ class MixedLikelihood(Likelihood):
 
     @property
     def other_names(self) -> list[str]:
-        return [
+        entries = [
             f"cholesky({g.name})[{i}, {j}]"
             for g in self.structure
             for i, j in zip(*g.free, strict=True)
         ]
+        own = (g for g in self.structure if g.known for _ in g.known.core.start)
+        return entries + [f"transform({g.name})" for g in own]
 
     def climb(
         self, start: Floats, free: Mask, *, restart: bool = False, expected: bool = False
@@ -90,27 +99,21 @@ class MixedLikelihood(Likelihood):
             return self._climb(start, free, False)
         except InputError:
             # No mode was found there, which a profile takes for an impossible point.
-            nothing = np.zeros(0)
-            return Solution(start, np.nan, nothing, nothing, [], [], 0, False)
+            return Solution.impossible(start)
 
     def _climb(self, start: Floats, free: Mask, covariance: bool) -> Solution:
         start, count = start.copy(), self.fixed.width
         # A variance of zero is a stationary point, which a search should not start from.
-        stuck = (
-            free[count:] & (self.structure.start > 0) & (np.abs(start[count:]) < 0.02 * self.unit)
-        )
+        stuck = free[count:] & self.structure.diagonal & (np.abs(start[count:]) < 0.02 * self.unit)
         start[count:][stuck] = 0.02 * self.unit
-        fit, *random = _core.fit_mixed_regression(
-            self, self.structure.core, start, free, self.unit, covariance
-        )
-        return MixedSolution(**fit, modes=random[0], sensitivity=random[1], weights=random[2])
+        return self.solve(start, free, covariance=covariance, unit=self.unit)
 
     def maximise(self, held: dict[int, float] | None = None, *, expected: bool = False) -> Solution:
         held, count = held or {}, self.fixed.width
         without = self.fixed.maximise({i: value for i, value in held.items() if i < count})
         if np.isnan(without.loglik):
             return without
-        start = np.append(without.coefficients, 0.5 * self.unit * self.structure.start)
+        start = np.append(without.coefficients, self.theta_start)
         free = np.ones(self.width, bool)
         start[list(held)], free[list(held)] = list(held.values()), False
         climb = self.climb if held else partial(self._climb, covariance=True)
@@ -130,20 +133,36 @@ class Conditional:
     """The random effects given the data, as the Gaussian that the approximation takes them for."""
 
     structure: RandomStructure
-    solution: MixedSolution
+    theta: Floats
+    modes: Floats
+    information: Floats
+    """Each row's observed information on the mean's predictor."""
 
-    @property
-    def theta(self) -> Floats:
-        return self.solution.coefficients[-len(self.structure.start) :]
+    @classmethod
+    def of(cls, likelihood: Likelihood, solution: Solution) -> Conditional | None:
+        if not isinstance(likelihood, MixedLikelihood):
+            return None
+        theta = solution.coefficients[likelihood.fixed.width :]
+        structure = likelihood.structure.at(theta)
+        return cls(structure, theta, solution.modes, solution.weights)
 
     @cached_property
     def weights(self) -> Floats:
-        weights = self.solution.weights
-        return np.maximum(weights, LEAST_WEIGHT * weights.max())
+        return np.maximum(self.information, LEAST_WEIGHT * self.information.max())
+
+    @cached_property
+    def fitted(self) -> Combinations:
+        """The random design of the fitted rows."""
+        return self.structure.on(None, self.theta, self.structure.chosen(True))[0]
 
     @cached_property
     def weighted(self) -> RandomStructure:
         return self.structure.weighted(np.sqrt(self.weights))
+
+    @cached_property
+    def covariances(self) -> list[Floats]:
+        """Of the user's effects, as (label, effect, effect) for each grouping."""
+        return self.weighted.conditional_covariances(self.theta)
 
     @property
     def _no_columns(self) -> Floats:
@@ -153,45 +172,22 @@ class Conditional:
         x = np.zeros((len(z.starts) - 1, 0))
         return self.weighted.core.prediction_variances(self._no_columns, self.theta.tolist(), x, z)
 
-    def draw(self, order: Any, rng: np.random.Generator) -> Floats:
-        """The mean's predictor at one draw of the effects.
+    def apart(self, columns: Floats) -> Floats:
+        """What the effects leave of some weighted columns."""
+        return self.weighted.core.residuals(self._no_columns, self.theta.tolist(), columns)
+
+    def predicted(self, columns: Floats) -> Floats:
+        """The effects that some weighted responses would give, one vector a row."""
+        ends, theta = [0, columns.shape[1]], self.theta.tolist()
+        return self.weighted.core.fit(self._no_columns, columns, False, ends, theta, "fixed").random
+
+    def errors(self, count: int, order: Indices, rng: np.random.Generator) -> Floats:
+        """Draws of the effects less their modes, one a row.
 
         The error in predicting simulated effects has the distribution wanted (Matheron's rule).
         """
-        noise = np.empty((self.structure.rows, 1))
+        noise = np.empty((self.structure.rows, count))
         noise[order] = rng.standard_normal(noise.shape)
-        simulated = self.weighted.draw(self.theta, 1, rng) + noise
-        left = self.weighted.core.residuals(self._no_columns, self.theta.tolist(), simulated)
-        return self.solution.predictors[MEAN] + (left - noise)[:, 0] / np.sqrt(self.weights)
-
-
-@dataclass(frozen=True, eq=False)
-class MixedPredictor(FamilyPredictor):
-    """With the random effects of the groupings `used`."""
-
-    conditional: Conditional = field(kw_only=True)
-    used: list[int] = field(kw_only=True)
-
-    def new_data(self, new: Any) -> NewData:
-        if new is None:
-            return super().new_data(None)
-        return self.conditional.structure.new_data(new, self.columns, self.used)
-
-    def _random(self, points: Points) -> tuple[Combinations, Floats]:
-        assert isinstance(points, NewData)
-        data = None if points.data is self.frame.data else points.data
-        return self.conditional.structure.on(data, self.conditional.theta, self.used)
-
-    def location(self, points: Points) -> Floats:
-        random = self._random(points)[0].apply(self.conditional.solution.modes[None])[:, 0]
-        return super().location(points) + random
-
-    def linear(self, points: Points) -> Linear:
-        location, (rooted, variance) = self.location(points), self._errors(points)
-        se = np.sqrt(variance + np.einsum("ij,ij->i", rooted, rooted))
-        return Linear(location, np.where(np.isnan(location), np.nan, se), np.inf)
-
-    def _errors(self, points: Points) -> tuple[Floats, Floats]:
-        (rooted, variance), (z, unseen) = super()._errors(points), self._random(points)
-        rooted = rooted + z.apply(self.conditional.solution.sensitivity.T)
-        return rooted, variance + unseen + self.conditional.variances(z)
+        effects = self.structure.draw(self.theta, count, rng)
+        simulated = np.sqrt(self.weights)[:, None] * self.fitted.apply(effects) + noise
+        return effects - self.predicted(simulated)

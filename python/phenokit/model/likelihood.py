@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from phenokit import _core
-from phenokit.data import Floats
+from phenokit.data import Floats, Indices
 from phenokit.family import DISPERSION, MEAN, SHAPE, SLOTS, ZERO, Family, Responses, Rows
 from phenokit.formula import Columns
 from phenokit.model.estimates import NullVector
@@ -18,9 +20,13 @@ from phenokit.model.estimates import NullVector
 Mask = NDArray[np.bool_]
 
 
+FAR = 7.0
+"""No log dispersion or logit levels off nearer to zero than this."""
+
+
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """The covariance is `root @ root.T` plus `diagonal`."""
+    """The core's `Fit`. The covariance is `root @ root.T` plus `diagonal`."""
 
     coefficients: Floats
     loglik: float
@@ -29,8 +35,45 @@ class Solution:
     root: Floats
     null: list[NullVector]
     predictors: list[Floats]
+    """With any random effects."""
     iterations: int
     converged: bool
+    modes: Floats
+    sensitivity: Floats
+    """How the random effects' `modes` move with each column of `root`."""
+    weights: Floats
+    """Beside random terms or smooths, each row's observed information on the mean's predictor."""
+    lambdas: Floats
+    hessian: Floats
+    """For smooths alone, that of the criterion in each log λ and the family's parameters."""
+    following: Floats
+    """How the coefficients move with each of those."""
+    bounded: list[bool]
+    cross: list[Floats]
+    """For smooths by least squares, the cross-products."""
+
+    @classmethod
+    def of(cls, fit: _core.ModelFit) -> Solution:
+        return cls(*(getattr(fit, x.name) for x in fields(cls)))
+
+    @classmethod
+    def impossible(cls, start: Floats) -> Solution:
+        nothing: dict[str, Any] = {x.name: np.zeros(0) for x in fields(cls)}
+        failed = {"coefficients": start, "loglik": np.nan, "iterations": 0, "converged": False}
+        return cls(**nothing | failed | {"null": []})
+
+
+@dataclass(frozen=True, eq=False)
+class Penalties:
+    """The penalties and constraints on the mean's coefficients; see the core's."""
+
+    diagonal: Floats
+    ridge: Floats
+    branch: Floats
+    parents: Indices
+    stiffness: Floats
+    is_level: Mask
+    constraints: Floats
 
 
 def intercept(rows: int, offset: Floats | None = None) -> Columns:
@@ -45,6 +88,19 @@ class Likelihood:
     rows: int
     responses: Responses
     columns: tuple[Columns, ...]
+    penalties: Penalties | None = field(default=None, kw_only=True)
+    restricted: bool = field(default=False, kw_only=True)
+    scale_power: float = field(default=0.0, kw_only=True)
+    """The penalties are divided by the dispersion parameter to this power."""
+
+    @property
+    def effects(self) -> _core.RandomEffects | None:
+        return None
+
+    @property
+    def extended_quasi(self) -> bool:
+        """Smoothness is chosen by the extended quasi-likelihood, which has a scale."""
+        return self.family.quasi and self.penalties is not None
 
     @staticmethod
     def of(family: Family, responses: Responses, columns: dict[int, Columns]) -> Likelihood:
@@ -73,6 +129,22 @@ class Likelihood:
     def at(self, solution: Solution) -> Rows:
         return Rows(self.family, self.rows, self.responses, tuple(solution.predictors))
 
+    def solve(
+        self,
+        start: Floats,
+        free: Mask,
+        *,
+        lambdas: Sequence[tuple[float, bool]] = (),
+        restart: bool = False,
+        expected: bool = False,
+        covariance: bool = True,
+        unit: float = 1.0,
+    ) -> Solution:
+        """One search by the core, which chooses the solver. The options are its `Start`."""
+        flags = {"restart": restart, "expected": expected, "covariance": covariance}
+        fit = _core.fit_model(self, start, free, lambdas=list(lambdas), unit=unit, **flags)
+        return Solution.of(fit)
+
     def climb(
         self, start: Floats, free: Mask, *, restart: bool = False, expected: bool = False
     ) -> Solution:
@@ -82,12 +154,12 @@ class Likelihood:
         covariance on the mean's expected information.
         """
         if not self.family.quasi:
-            return Solution(**_core.fit_regression(self, start, free, restart, expected))
+            return self.solve(start, free, restart=restart, expected=expected)
         # A quasi-likelihood has arbitrary units. Small ones would make every step look negligible.
         given = self.responses
         unit = min(1.0, float(np.mean(given.weight * given.size * given.y)))
         scaled = replace(self, responses=replace(given, weight=given.weight / unit))
-        found = Solution(**_core.fit_regression(scaled, start, free, restart, expected))
+        found = scaled.solve(start, free, restart=restart, expected=expected)
         return replace(found, diagonal=found.diagonal / unit, root=found.root / unit**0.5)
 
     def maximise(self, held: dict[int, float] | None = None, *, expected: bool = False) -> Solution:
@@ -107,30 +179,42 @@ class Likelihood:
 
     def _start(self, given: Floats, free: Mask, zeros_apart: bool) -> Floats:
         """A simpler family's fit of the mean, with the other parameters from its moments."""
-        y, mean = self.responses.y, self.spans[MEAN]
-        responses = self.responses
-        if zeros_apart:
-            responses = replace(responses, weight=responses.weight * (y != 0))
+        mean, responses = self.spans[MEAN], self._without_zeros(zeros_apart)
         simpler = Family(_simpler(self.family), self.family.link)
         columns = {MEAN: self.columns[MEAN], DISPERSION: unit_dispersion(simpler, responses)}
         rough = Likelihood.of(simpler, responses, columns)
         solution = rough.climb(given[mean], free[mean], restart=True)
+        return np.append(solution.coefficients, self._others(rough.at(solution), zeros_apart))
+
+    def constant_start(self) -> Floats:
+        """Zeros for the mean, and the other parameters from the moments about a constant."""
+        apart = self.family.zeros == "hurdle"
+        responses = self._without_zeros(apart)
+        centre = np.average(responses.y, weights=responses.used) if apart else responses.y.mean()
+        rows = Rows.of(Family(_simpler(self.family), "identity"), centre, responses=responses)
+        return np.append(np.zeros(self.columns[MEAN].width), self._others(rows, apart))
+
+    def _without_zeros(self, apart: bool) -> Responses:
+        given = self.responses
+        return replace(given, weight=given.weight * (given.y != 0)) if apart else given
+
+    def _others(self, rough: Rows, zeros_apart: bool) -> Floats:
+        """The coefficients of all predictors but the mean, from a simpler family's rows."""
+        y = self.responses.y
         levels = {ZERO: -1.5, SHAPE: 0.0, SHAPE + 1: 2.0}
         if zeros_apart:
             levels[ZERO] = np.log(((y == 0).sum() + 0.5) / ((y != 0).sum() + 0.5))
         if self.family.name == "ordered_beta":
             levels[SHAPE] = -2.0
         if self.columns[DISPERSION].width:
-            level = moment_dispersion(
-                self.family, rough.at(solution).with_predictor(DISPERSION, 0.0)
-            )
+            level = moment_dispersion(self.family, rough.with_predictor(DISPERSION, 0.0))
             levels[DISPERSION] = (
                 level ** (1 / self.family.traits.power)
                 if self.family.linear_dispersion
                 else np.log(level)
             )
         others = [_reaching(self.columns[slot], levels.get(slot, 0.0)) for slot in range(1, SLOTS)]
-        return np.concatenate([solution.coefficients, *others])
+        return np.concatenate(others)
 
 
 def unit_dispersion(family: Family, responses: Responses) -> Columns:
@@ -154,6 +238,8 @@ def moment_dispersion(family: Family, rows: Rows) -> float:
     squares = rows.deviance() if family.name == "lognormal" else rows.pearson() ** 2
     ratio = max(rows.total(squares) / total, 1e-300)
     match family.name:
+        case "quasipoisson" | "quasibinomial":
+            return ratio
         case "gaussian" | "lognormal":
             return ratio**0.5
         case "gamma":

@@ -12,12 +12,10 @@ from phenokit import _core
 from phenokit.data import Floats
 from phenokit.errors import listing
 from phenokit.family import DISPERSION, MEAN, SHAPE, ZERO, Rows, invert_link
-from phenokit.model.likelihood import Mask, Solution
+from phenokit.model.likelihood import FAR, Mask, Solution
 from phenokit.model.specification import Model
 
 FLAT = 1e-5
-FAR = 7.0
-"""No log dispersion or logit levels off nearer to zero than this."""
 
 
 @dataclass(frozen=True)

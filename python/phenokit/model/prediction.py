@@ -1,38 +1,53 @@
-"""Predictions that depend on more than the mean's predictor."""
+"""Predictions of any regression: its random effects, its zeros and its dispersion included."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from phenokit import linalg
 from phenokit.data import Floats, as_dataset
-from phenokit.errors import InputError, check_choice
+from phenokit.errors import InputError, check_choice, unknown
 from phenokit.family import DISPERSION, MEAN, SLOTS, ZERO, Rows, apply_link, invert_link
 from phenokit.formula import Design, ModelFrame
 from phenokit.model.estimates import Linear
-from phenokit.model.estimation import Estimation
+from phenokit.model.estimation import Estimated
 from phenokit.model.points import NewData, Points
 from phenokit.model.predictor import Predictor, Scale, through_link, warn_of_undetermined
 from phenokit.model.specification import GIVEN_OFFSET
-
-if TYPE_CHECKING:
-    import pandas as pd
+from phenokit.model.terms import Combinations, Random
 
 Part = Literal["mean", "conditional", "zero", "dispersion"]
 
 
 @dataclass(frozen=True, eq=False)
 class FamilyPredictor(Predictor):
-    estimation: Estimation = field(kw_only=True)
+    """With the random effects of the groupings `used`."""
+
+    estimation: Estimated = field(kw_only=True)
+    used: Sequence[int] = field(default=(), kw_only=True)
 
     @classmethod
-    def of(cls, estimation: Estimation) -> FamilyPredictor:
+    def of(cls, estimation: Estimated) -> Self:
         model = estimation.model
         y = model.likelihood.responses.y
         return cls(model.frame, y, estimation.part(MEAN), model.family.link, estimation=estimation)
+
+    def choosing(self, random: Random, exclude: Sequence[str], unconditional: bool) -> Self:
+        """With the terms and the uncertainty that `predict` was asked for."""
+        structure = self.estimation.model.structure
+        names = [grouping.name for grouping in structure]
+        for name in (x for x in exclude if x not in names):
+            raise unknown("smooth or grouping", name, names)
+        return replace(self, used=[g for g in structure.chosen(random) if names[g] not in exclude])
+
+    def new_data(self, new: Any) -> NewData:
+        if new is None or not self.used:
+            return super().new_data(new)
+        return self.estimation.model.structure.new_data(new, self.columns, self.used)
 
     @property
     def designs(self) -> list[Design]:
@@ -49,26 +64,81 @@ class FamilyPredictor(Predictor):
         return ["The model of the zeros is left out; marginal_means() includes it"] * zeros
 
     @property
-    def _is_inverse_link(self) -> bool:
+    def is_inverse_link(self) -> bool:
         """Whether the expected response depends on the mean's predictor alone."""
         family = self.estimation.model.family
         return family.zeros == "plain" and family.name not in ("lognormal", "ordered_beta")
 
-    def location(self, points: Points) -> Floats:
-        """The mean's predictor."""
+    def _random(self, points: Points) -> tuple[Combinations, Floats]:
+        given = self.estimation.conditional
+        assert given
+        assert isinstance(points, NewData)
+        data = None if points.data is self.frame.data else points.data
+        return given.structure.on(data, given.theta, self.used)
+
+    def _fixed_location(self, points: Points) -> Floats:
         design, estimates = self.frame.design, self.estimates
         if isinstance(points, NewData) and not estimates.null:
             return points.predictor(design, estimates.values)
         return estimates.at(*points.rows(design))
 
-    def _distributions(self, points: Points, location: Floats) -> tuple[Rows, dict[int, Any]]:
-        """Those at the points, and the matrix of each other predictor that has coefficients."""
-        estimation, matrices = self.estimation, {}
-        predictors = [location, *estimation.rows.predictors[1:]]
-        for slot in (slot for slot in range(1, SLOTS) if estimation.likelihood.spans[slot]):
-            matrices[slot], offset = self._rows(slot, points, len(location))
-            predictors[slot] = matrices[slot] @ estimation.part(slot).values + offset
-        return Rows.of(estimation.model.family, *predictors), matrices
+    def _fixed_errors(self, points: Points) -> tuple[Floats, Floats]:
+        matrix = points.rows(self.frame.design)[0]
+        diagonal = np.broadcast_to(self.estimates.diagonal, matrix.shape[1])
+        return linalg.product(matrix, self.estimates.root), matrix**2 @ diagonal
+
+    def _fixed_linear(self, points: Points) -> Linear:
+        return super().linear(points)
+
+    def location(self, points: Points) -> Floats:
+        """The mean's predictor."""
+        fixed, given = self._fixed_location(points), self.estimation.conditional
+        if given and self.used:
+            return fixed + self._random(points)[0].apply(given.modes[None])[:, 0]
+        return fixed
+
+    def _errors(self, points: Points) -> tuple[Floats, Floats]:
+        """The mean's predictor's errors along the covariance's root, and its remaining variance."""
+        (rooted, variance), given = self._fixed_errors(points), self.estimation.conditional
+        if not (given and self.used):
+            return rooted, variance
+        z, unseen = self._random(points)
+        rooted = rooted + z.apply(self.estimation.sensitivity.T)
+        return rooted, variance + unseen + given.variances(z)
+
+    def _df(self, points: Points) -> Floats | float:
+        df = self.estimates.df
+        return self._fixed_linear(points).df if callable(df) else df
+
+    def linear(self, points: Points) -> Linear:
+        if not self.used:
+            return self._fixed_linear(points)
+        location, (rooted, variance) = self.location(points), self._errors(points)
+        se = np.sqrt(variance + np.einsum("ij,ij->i", rooted, rooted))
+        return Linear(location, np.where(np.isnan(location), np.nan, se), self._df(points))
+
+    def left_out(self, points: NewData) -> Floats | float:
+        """The variance that the random effects which are not predicted add to a new response."""
+        given = self.estimation.conditional
+        return given.structure.left_out(points.data, given.theta, self.used) if given else 0.0
+
+    def distributions(self, points: Points, location: Floats, *, new: bool = False) -> Rows:
+        """Those at the points. For `new` responses, the residual variance is unbiased."""
+        estimation = self.estimation
+        fitted = estimation.unbiased if new else estimation.rows
+        predictors = [location, *(values[:1] for values in fitted.predictors[1:])]
+        for slot in estimation.model.designs.keys() - {MEAN}:
+            matrix, offset = self._rows(slot, points, len(location))
+            predictors[slot] = matrix @ estimation.part(slot).values + offset
+        return Rows.of(estimation.model.family, *predictors)
+
+    def means(self, points: Points, locations: Floats) -> Floats:
+        """The expected responses, for several values of each point's predictor."""
+        if self.is_inverse_link and self.link == "identity":
+            return locations
+        count, each = locations.shape
+        rows = self.distributions(points, locations[:, 0]).take(np.repeat(np.arange(count), each))
+        return rows.with_predictor(MEAN, locations.ravel()).mean.reshape(count, each)
 
     def values(self, points: Points, scale: Scale, conditional: bool) -> Floats:
         """Predictions without their errors, which would take several times as long."""
@@ -76,21 +146,23 @@ class FamilyPredictor(Predictor):
         warn_of_undetermined(location)
         if scale == "link":
             return location
-        if conditional or self._is_inverse_link:
+        if conditional or self.is_inverse_link:
             return invert_link(self.link, location)[0]
-        return self._distributions(points, location)[0].mean
+        return self.distributions(points, location).mean
 
     def response(self, points: Points, confidence: float) -> dict[str, Floats]:
         """The expected response, zeros included."""
-        if self._is_inverse_link:
+        if self.is_inverse_link:
             return super().response(points, confidence)
         family, linear = self.estimation.model.family, self.linear(points)
-        rows, matrices = self._distributions(points, linear.estimate)
+        rows = self.distributions(points, linear.estimate)
         slopes = rows.mean_slopes()
         rooted, variance = self._errors(points)
         rooted, variance = slopes[MEAN, :, None] * rooted, slopes[MEAN] ** 2 * variance
-        for slot, matrix in matrices.items():
-            part = self.estimation.part(slot)
+        for slot in range(1, SLOTS):
+            if not (part := self.estimation.part(slot)).names:
+                continue
+            matrix = self._rows(slot, points, rows.count)[0]
             rooted += slopes[slot, :, None] * linalg.product(matrix, part.root)
             variance += slopes[slot] ** 2 * (matrix**2 @ part.diagonal)
         se = np.sqrt(variance + np.square(rooted).sum(axis=1))
@@ -101,11 +173,6 @@ class FamilyPredictor(Predictor):
             spread = se / np.abs(invert_link(link, centre)[1])
         limits = through_link(link, Linear(centre, spread, linear.df), confidence)
         return limits | {"fit": rows.mean, "se": se}
-
-    def _errors(self, points: Points) -> tuple[Floats, Floats]:
-        """The mean's predictor's errors along the covariance's root, and its remaining variance."""
-        matrix = points.rows(self.frame.design)[0]
-        return linalg.product(matrix, self.estimates.root), matrix**2 @ self.estimates.diagonal
 
     def _rows(self, slot: int, points: Points, count: int) -> tuple[Any, Floats]:
         designs = self.estimation.model.designs
@@ -136,16 +203,15 @@ def with_offset(frame: ModelFrame, new: Any, offset: Any) -> Any:
     return new
 
 
-def prediction_table(
+def prediction_columns(
     predictor: FamilyPredictor,
-    new: Any,
+    points: NewData,
     se: bool,
     scale: Scale,
     part: Part,
     confidence: float,
-    offset: Any,
-) -> pd.DataFrame | pd.Series:
-    """What the `predict` of a fit returns."""
+) -> dict[str, Floats]:
+    """`fit`, and if `se` also `se lower upper`."""
     check_choice("scale", scale, ("response", "link"))
     sides = {
         name: slot
@@ -153,14 +219,10 @@ def prediction_table(
         if predictor.estimation.part(slot).names
     }
     check_choice("part, for this model,", part, ("mean", "conditional", *sides))
-    points = predictor.new_data(with_offset(predictor.frame, new, offset))
     if part in sides:
-        columns = predictor.side(sides[part], points, len(points.data), scale == "link", confidence)
-    elif not se:
-        columns = {"fit": predictor.values(points, scale, part == "conditional")}
-    elif part == "conditional" and scale == "response":
-        columns = Predictor.response(predictor, points, confidence)
-    else:
-        columns = predictor.evaluate(points, scale, confidence)
-    table = points.frame(columns)
-    return table if se else table["fit"]
+        return predictor.side(sides[part], points, len(points.data), scale == "link", confidence)
+    if not se:
+        return {"fit": predictor.values(points, scale, part == "conditional")}
+    if part == "conditional" and scale == "response":
+        return Predictor.response(predictor, points, confidence)
+    return predictor.evaluate(points, scale, confidence)

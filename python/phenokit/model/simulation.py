@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from phenokit.data import Floats, Indices, canonical_order
 from phenokit.errors import InputError, check_seed, whole_number
-from phenokit.model.specification import Model
+from phenokit.family import MEAN, generator
+from phenokit.model.estimation import Estimated
 from phenokit.runtime import check_memory
 
 if TYPE_CHECKING:
@@ -18,12 +18,27 @@ if TYPE_CHECKING:
 MAX_SIMULATIONS = 1_000_000_000
 
 
+def _draws(estimation: Estimated, order: Indices, n: int, seed: int, conditional: bool) -> Floats:
+    """One simulation a row, for the rows in that order."""
+    rows, given = estimation.rows, estimation.conditional
+    if conditional or given is None:
+        return rows.take(order).simulate(n, seed)
+    effects = given.structure.draw(given.theta, n, generator(seed, "effects"))
+    shifts = given.fitted.apply(effects - given.modes)[order].T
+    if rows.family.is_normal:
+        return rows.take(order).simulate(n, seed) + shifts
+    predictors = (rows.predictors[MEAN][order] + shifts).ravel()
+    drawn = rows.take(np.tile(order, n)).with_predictor(MEAN, predictors).simulate(1, seed)
+    return drawn.reshape(n, -1)
+
+
 def simulated_responses(
-    model: Model, draw: Callable[[Indices, int, int], Floats], n: int, seed: int
+    estimation: Estimated, n: int, seed: int, conditional: bool
 ) -> pd.DataFrame:
-    """One simulation a column. `draw(order, n, seed)` gives them for the rows in that order."""
+    """One simulation a column."""
     import pandas as pd
 
+    model = estimation.model
     frame = model.frame
     if model.family.quasi:
         raise InputError(
@@ -31,10 +46,11 @@ def simulated_responses(
             'use family="nbinom1" for counts or "beta_binomial" for proportions'
         )
     n = whole_number("n", n, 1, MAX_SIMULATIONS)
-    # As they are drawn, and in the order of the rows.
-    check_memory(f"{n:,} simulations", 2, n, model.likelihood.rows, remedy="lower n")
+    # As they are drawn and in the order of the rows; and the same for any random effects.
+    copies = 4 if model.structure.groupings else 2
+    check_memory(f"{n:,} simulations", copies, n, model.likelihood.rows, remedy="lower n")
     order = canonical_order(frame.data.ids, model.likelihood.rows)
-    values = draw(order, n, check_seed(seed))
+    values = _draws(estimation, order, n, check_seed(seed), conditional)
     if frame.data.ids is not None:
         values = values.take(np.argsort(order), axis=1)
     if len(frame.response.columns) == 2:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -36,29 +37,85 @@ from phenokit.formula import (
     model_frame,
     parse_formula,
 )
+from phenokit.model.laplace import MixedLikelihood
 from phenokit.model.likelihood import Likelihood, intercept, unit_dispersion
+from phenokit.model.terms import RandomStructure
+from phenokit.structure import Penalty
+from phenokit.tree import TransformSpec, Tree
 
-GIVEN_OFFSET = "(offset)"
+GIVEN_OFFSET, GIVEN_WEIGHTS = "(offset)", "(weights)"
 PREFIXES = {MEAN: "", DISPERSION: "dispersion: ", ZERO: "zero: "}
 NEVER = 50.0
 """A cut point that no row reaches."""
 
 
-class Options(NamedTuple):
-    link: str | None
-    dispersion: str | None
-    dispersion_link: str
-    zero_inflation: str | bool | None
-    hurdle: str | bool | None
+@dataclass(frozen=True, eq=False)
+class Specification:
+    """All that a regression needs but its rows. `weights` and `offset` name columns."""
+
+    formula: str
+    family: str = "gaussian"
+    link: str | None = None
+    dispersion: str | None = None
+    dispersion_link: str = "log"
+    zero_inflation: str | bool | None = None
+    hurdle: str | bool | None = None
+    weights: str | None = None
+    offset: str | None = None
+    cov: Any = None
+    """A tree or a matrix for the one grouping, or a mapping of those by grouping."""
+    transform: TransformSpec = None
+    restricted: bool = False
+    penalties: Mapping[str, Tree | Penalty] = field(default_factory=dict)
+    knots: Mapping[str, Any] = field(default_factory=dict)
+    select: bool = False
+
+    def on(self, data: Any, weights: Any, offset: Any = None) -> tuple[Specification, Dataset]:
+        """With the user's weights and offset, which become columns if they are arrays."""
+        data, names = as_dataset(data), dict[str, Any]()
+        given = (("weights", weights, GIVEN_WEIGHTS), ("offset", offset, GIVEN_OFFSET))
+        for role, values, column in given:
+            names[role] = values
+            if not isinstance(values, str | None):
+                data = data.assign(**{column: data.variable(values, role)})
+                names[role] = column
+        return replace(self, **names), data
+
+
+def known_covariances(cov: Any, tree: Tree | None) -> Any:
+    """The one of `cov=` and `tree=` that the user gave."""
+    if cov is not None and tree is not None:
+        raise InputError(
+            "give cov or tree, not both; cov can map one grouping to a tree and another to a matrix"
+        )
+    return cov if tree is None else tree
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """`designs` holds the design of each predictor that the user gave a formula."""
+    """A specification on some data. `frame` has the rows of `data` that are complete, and
+    `designs` the design of each predictor that the user gave a formula."""
 
+    specification: Specification
+    data: Dataset
     frame: ModelFrame
     designs: dict[int, Design]
     likelihood: Likelihood
+    smoothed: bool = False
+    """Whether it is fitted as an additive model. Its smooths' columns are not in `likelihood`."""
+
+    @property
+    def structure(self) -> RandomStructure:
+        if isinstance(self.likelihood, MixedLikelihood):
+            return self.likelihood.structure
+        return RandomStructure(self.likelihood.rows, ())
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a result records."""
+        names = ("formula", "dispersion", "dispersion_link", "zero_inflation", "hurdle")
+        given = {name: getattr(self.specification, name) for name in names}
+        return given | {"family": self.family.name, "link": self.family.link}
 
     @property
     def family(self) -> Family:
@@ -78,7 +135,7 @@ class Model:
             exponential
             and simple
             and family.zeros == "plain"
-            and not self.frame.design.formula.random
+            and not (self.frame.design.formula.random or self.smoothed)
         )
 
     @property
@@ -105,7 +162,9 @@ class Model:
             replace(self.frame, design=design),
             self.likelihood.with_columns(MEAN, columns),
         )
-        return Model(frame, self.designs | {MEAN: design}, likelihood)
+        return replace(
+            self, frame=frame, designs=self.designs | {MEAN: design}, likelihood=likelihood
+        )
 
 
 def _side_formula(argument: str, text: Any, mean: Formula, data: Dataset) -> Formula:
@@ -119,14 +178,15 @@ def _side_formula(argument: str, text: Any, mean: Formula, data: Dataset) -> For
     return learnt_from(formula, data)
 
 
-def _family(name: str, options: Options) -> Family:
-    link, dispersion, dispersion_link, inflation, hurdle = options
+def _family(options: Specification) -> Family:
+    dispersion, dispersion_link = options.dispersion, options.dispersion_link
+    inflation, hurdle = options.zero_inflation, options.hurdle
     for argument in ("dispersion", "zero_inflation", "hurdle"):
         if not isinstance(given := getattr(options, argument), str | bool | None):
             raise InputError(
                 f'{argument} must be a formula, such as "~ 1" or "~ x"; got {type(given).__name__}'
             )
-    family = as_family(name, link)
+    family = as_family(options.family, options.link)
     check_choice("dispersion_link", dispersion_link, ("log", "identity"))
     if dispersion and family.traits.dispersion is None:
         other = "negative_binomial" if family.name == "poisson" else "beta_binomial"
@@ -191,44 +251,36 @@ def _check_informative(family: Family, responses: Responses, label: str) -> None
 
 
 def specify(
-    formula: str,
-    data: Any,
-    family_name: str,
-    options: Options,
-    weights: Any,
-    offset: Any,
-    *,
-    random: bool = False,
-    smooths: bool = False,
+    specification: Specification, given: Dataset, *, random: bool = False, smooths: bool = False
 ) -> Model:
-    family = _family(family_name, options)
-    _, dispersion, _, zero_inflation, hurdle = options
-    data = as_dataset(data)
-    taken = {given for given in (weights, offset) if isinstance(given, str)}
+    """`random` asks for random terms. `smooths` allows smooths, and random terms beside them."""
+    family, formula, data = _family(specification), specification.formula, given
+    dispersion, zero_inflation = specification.dispersion, specification.zero_inflation
+    offset, taken = specification.offset, (specification.weights, specification.offset)
     others = [name for name in dot_columns(data) if name not in taken]
-    mean = parse_formula(formula, others, random=random, smooths=smooths, data=data)
+    mean = parse_formula(formula, others, random=random or smooths, smooths=smooths, data=data)
     others_given = mean.random or mean.smooths or mean.offsets or offset is not None
     if not (mean.terms or mean.intercept or others_given):
         raise InputError(f"{formula!r} has neither terms nor an intercept; use ~ 1 for the mean")
     if offset is not None:
-        if not isinstance(offset, str):
-            data, offset = (
-                data.assign(**{GIVEN_OFFSET: data.variable(offset, "offset")}),
-                GIVEN_OFFSET,
-            )
         mean = replace(mean, offsets=(*mean.offsets, Name(offset)))
-    formulas = {}
+    if family.quasi and (random or mean.random):
+        raise InputError(
+            "random effects need a likelihood, which a quasi-likelihood is not; "
+            'use family="nbinom1" for counts or "beta_binomial" for proportions'
+        )
+    formulas, weights = {}, None
     if dispersion:
         formulas[DISPERSION] = _side_formula("dispersion", dispersion, mean, data)
-    if zeros := zero_inflation or hurdle:
+    if zeros := zero_inflation or specification.hurdle:
         formulas[ZERO] = _side_formula(
             "zero_inflation" if zero_inflation else "hurdle", zeros, mean, data
         )
     if family.traits.support == "trials":
         mean, data = _outcomes_as_numbers(mean, data)
     also = [data.array(name) for side in formulas.values() for name in side.columns]
-    if weights is not None:
-        also.append(weights := data.variable(weights, "weights"))
+    if specification.weights is not None:
+        also.append(weights := data.variable(specification.weights, "weights"))
     frame, values = model_frame(mean, data, also, sparse=True, predicting=smooths)
     label = formula.partition("~")[0].strip()
     if values.shape[1] == 2 and "cbind" not in label and len(mean.responses) > 1:
@@ -245,8 +297,15 @@ def specify(
     columns = {
         slot: Columns.of(design, design.offset(frame.data)) for slot, design in designs.items()
     }
-    model = Model(frame, designs, Likelihood.of(family, responses, columns))
-    return replace(model, likelihood=_with_constants(model))
+    likelihood = Likelihood.of(family, responses, columns)
+    model = Model(specification, given, frame, designs, likelihood, smooths)
+    likelihood = _with_constants(model)
+    if random or mean.random:
+        structure = RandomStructure.of(frame, specification.cov, specification.transform)
+        likelihood = MixedLikelihood.around(likelihood, structure)
+    elif specification.cov is not None or specification.transform is not None:
+        raise InputError("cov= and transform= belong to a random term, such as (1 | species)")
+    return replace(model, likelihood=likelihood)
 
 
 def _with_constants(model: Model) -> Likelihood:

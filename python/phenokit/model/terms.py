@@ -1,38 +1,47 @@
-"""The random effects of a formula on some data, for linear and generalised mixed models.
-
-The core sees each term's columns turned to be orthogonal with a mean square of one, so that no fit
-depends on a slope's units or origin. `theta` and vectors of effects are in those coordinates.
-"""
+"""All the random terms of a model, and their design on any rows."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from phenokit import _core, linalg
-from phenokit.data import Dataset, Factor, Floats, Indices, as_factor
-from phenokit.errors import InputError, unknown
+from phenokit.data import Dataset, Floats, Indices
+from phenokit.errors import InputError, unknown, warn
 from phenokit.formula import (
-    INTERCEPT,
-    Coded,
-    Design,
-    Evaluator,
     ModelFrame,
     RandomTerm,
-    columns_used,
-    term_label,
+)
+from phenokit.model.grouping import (
+    Grouping,
+    check_distinct,
+    grouping_factor,
+    overlap,
+    read_grouping,
 )
 from phenokit.model.points import NewData
-from phenokit.structure import Known, Precision, by_grouping, known_covariance
+from phenokit.structure import Structure, known_by_name
+from phenokit.tree import Transform, TransformSpec, Tree, as_pair, as_transform
 
-MAX_EFFECTS = 30
 SINGULAR = 1e-4
 
 Random = bool | str | Sequence[str]
+
+
+def chosen_groupings(random: Random, names: Sequence[str]) -> list[int]:
+    """The positions of all groupings, of none, or of those that `random` names."""
+    if isinstance(random, bool | np.bool_):
+        return list(range(len(names))) if random else []
+    if not isinstance(random, str | list | tuple):
+        raise InputError(f"random must be True, False or names of groupings; got {random!r}")
+    given = [random] if isinstance(random, str) else random
+    for name in (x for x in given if x not in names):
+        raise unknown("grouping", name, names)
+    return [i for i, name in enumerate(names) if name in given]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,220 +68,6 @@ class Combinations:
 
 
 @dataclass(frozen=True, eq=False)
-class Grouping:
-    """All the effects that vary among the levels of one factor."""
-
-    term: RandomTerm
-    factor: Factor
-    designs: tuple[Design, ...]
-    effects: tuple[str, ...]
-    sources: tuple[str, ...]
-    """The term of the formula that each effect comes from."""
-    sizes: list[int]
-    """Of the runs of effects that are correlated with each other."""
-    transform: Floats
-    """From the core's effects to the user's."""
-    values: Floats
-    """What multiplies each of the core's effects in each row."""
-    known: Known | None
-    positions: Indices
-    """Of the factor's levels among `labels`."""
-
-    @property
-    def name(self) -> str:
-        return self.term.group
-
-    @property
-    def columns(self) -> list[str]:
-        """The data's columns that the grouping and its effects are made from."""
-        by = [name for node in self.term.by for name in columns_used(node)]
-        return by + [name for design in self.designs for name in design.formula.predictor_columns]
-
-    @cached_property
-    def labels(self) -> tuple[str, ...]:
-        """The levels that get effects. A known covariance may add some that have no rows."""
-        if self.known is None:
-            return self.factor.labels
-        labels = np.array(self.known.labels, object)
-        labels[self.positions] = self.factor.labels
-        return tuple(labels)
-
-    @property
-    def label_nodes(self) -> Indices:
-        return self.positions if self.known is None else self.known.nodes
-
-    @property
-    def nodes(self) -> int:
-        return len(self.positions) if self.known is None else self.known.count
-
-    @property
-    def codes(self) -> Indices:
-        """The node of each row."""
-        return self.label_nodes[self.positions][self.factor.codes]
-
-    @property
-    def precision(self) -> Precision | None:
-        return None if self.known is None else self.known.precision
-
-    @property
-    def scale(self) -> float:
-        return 1.0 if self.known is None else self.known.scale
-
-    @property
-    def runs(self) -> list[slice]:
-        return _runs(self.sizes)
-
-    @property
-    def free(self) -> tuple[list[int], list[int]]:
-        """The row and the column in Λ of each parameter."""
-        pairs = [
-            (i, j) for x in self.runs for j in range(x.start, x.stop) for i in range(j, x.stop)
-        ]
-        return [i for i, _ in pairs], [j for _, j in pairs]
-
-    @cached_property
-    def inverse_transform(self) -> Floats:
-        return linalg.inverse(self.transform)
-
-    def without(self, columns: Sequence[int]) -> Grouping | None:
-        """The grouping that lacks some effects, if it has others. It cannot `locate` new data."""
-        kept = np.delete(np.arange(len(self.effects)), columns)
-        if not kept.size:
-            return None
-        sizes = [int(((x.start <= kept) & (kept < x.stop)).sum()) for x in self.runs]
-        sizes, effects = [size for size in sizes if size], tuple(self.effects[i] for i in kept)
-        raw = self.values @ self.inverse_transform[:, kept]
-        transform, sources = _standardising(raw, sizes), tuple(self.sources[i] for i in kept)
-        changes: dict[str, Any] = {"effects": effects, "sources": sources, "sizes": sizes}
-        return replace(self, designs=(), transform=transform, values=raw @ transform, **changes)
-
-    def values_of(self, data: Dataset) -> Floats:
-        """`values` for new data, without weights."""
-        blocks = [design.matrix(design.variables_of(data), len(data)) for design in self.designs]
-        return np.hstack(blocks) @ self.transform
-
-    def locate(self, data: Dataset) -> Indices:
-        """The node of each new row, or -1 where its level is unseen."""
-        factor, nodes = (
-            _factor(self.term, data),
-            dict(zip(self.labels, self.label_nodes, strict=True)),
-        )
-        found = [nodes.get(label, nodes.get(label.strip(), -1)) for label in factor.labels]
-        return np.array(found, np.int64)[factor.codes]
-
-
-def _runs(sizes: Sequence[int]) -> list[slice]:
-    return [slice(end - size, end) for end, size in zip(np.cumsum(sizes), sizes, strict=True)]
-
-
-def _standardising(raw: Floats, sizes: Sequence[int]) -> Floats:
-    transform = np.zeros((raw.shape[1], raw.shape[1]))
-    for run in _runs(sizes):
-        basis = _core.span(raw[:, run].T)[0]
-        upper = np.triu(_core.matmul(basis, raw[:, run]))
-        transform[run, run] = linalg.inverse(upper) * np.sqrt(len(raw))
-    return transform
-
-
-def _factor(term: RandomTerm, data: Dataset, *, fitting: bool = False) -> Factor:
-    factors = []
-    for node in term.by:
-        value = Evaluator(data, {})(node)
-        if np.isscalar(value):
-            raise InputError(f"the grouping of {term} must be a column")
-        factor = value.factor if isinstance(value, Coded) else as_factor(value, repr(str(node)))
-        if fitting and not isinstance(value, Coded) and str in map(type, factor.levels):
-            factor.check_spellings(str(node))
-        factors.append(factor.complete(repr(str(node)), data.ids))
-    return reduce(lambda crossed, factor: crossed.cross(factor, ":"), factors)
-
-
-def _check_effects(
-    name: str, effects: Sequence[str], raw: Floats, factor: Factor, sizes: list[int]
-) -> None:
-    if len(effects) > MAX_EFFECTS:
-        raise InputError(
-            f"{len(effects)} effects vary among the levels of {name}; the limit is {MAX_EFFECTS}. "
-            f"For a factor of many levels, write (1 | {name}:factor)"
-        )
-    if repeated := [effect for i, effect in enumerate(effects) if effect in effects[:i]]:
-        raise InputError(
-            f"the random effect {repeated[0]} of {name} appears twice; "
-            f"for a slope without another intercept, write (0 + x | {name})"
-        )
-    if effects == [INTERCEPT]:
-        return
-    independent = _core.span(raw.T)[1]
-    run_sizes = np.repeat(sizes, sizes)
-    for i, effect in enumerate(effects):
-        if effect == INTERCEPT:
-            continue
-        if np.ptp(raw[:, i]) == 0:
-            fault = "never varies"
-        elif (INTERCEPT in effects or run_sizes[i] > 1) and factor.determines(raw[:, i]):
-            fault = f"never varies within a level of {name}"
-        elif i not in independent:
-            fault = "is determined by the other random effects"
-        else:
-            continue
-        raise InputError(
-            f"{effect} {fault}, so its random slope in ({effect} | {name}) cannot be estimated; "
-            "remove it from that term"
-        )
-
-
-def _grouping(terms: list[RandomTerm], data: Dataset, cov: Any) -> Grouping:
-    name, factor = terms[0].group, _factor(terms[0], data, fitting=True)
-    if len(factor.levels) < 2:
-        raise InputError(
-            f"the grouping {name!r} has only one level, {factor.labels[0]!r}, in these rows, so "
-            f"its variance cannot be estimated; remove {terms[0]}"
-        )
-    designs = tuple(Design.of(term.effects, data) for term in terms)
-    effects: list[str] = []
-    sources: list[str] = []
-    sizes: list[int] = []
-    for term, design in zip(terms, designs, strict=True):
-        effects += design.columns
-        sources += [INTERCEPT] * design.intercept
-        sources += [term_label(x) for x in design.terms for _ in design.span(x)]
-        sizes += [len(design.columns)] if term.correlated else [1] * len(design.columns)
-    raw = np.hstack([design.matrix() for design in designs])
-    _check_effects(name, effects, raw, factor, sizes)
-    known, positions = None, np.arange(len(factor.levels))
-    if cov is not None:
-        known, positions = known_covariance(cov, factor.levels, name)
-    transform = _standardising(raw, sizes)
-    values = _core.matmul(raw, transform)
-    return Grouping(
-        terms[0],
-        factor,
-        designs,
-        tuple(effects),
-        tuple(sources),
-        sizes,
-        transform,
-        values,
-        known,
-        positions,
-    )
-
-
-def _check_distinct(first: Grouping, second: Grouping) -> None:
-    if (
-        len(first.factor.levels) == len(second.factor.levels)
-        and first.known is None
-        and second.known is None
-        and set(first.effects) & set(second.effects)
-        and first.factor.determines(second.factor)
-    ):
-        raise InputError(
-            f"the groupings {first.name!r} and {second.name!r} divide the rows in the same way, "
-            "so their variances cannot be told apart; remove one"
-        )
-
-
-@dataclass(frozen=True, eq=False)
 class RandomStructure:
     """The groupings of a model, in the formula's order. Functions of `theta` also take a stack."""
 
@@ -280,8 +75,10 @@ class RandomStructure:
     groupings: tuple[Grouping, ...]
 
     @classmethod
-    def of(cls, frame: ModelFrame, cov: Any = None) -> RandomStructure:
-        """`cov` maps names of groupings to trees or labelled matrices."""
+    def of(
+        cls, frame: ModelFrame, cov: Any = None, transform: TransformSpec = None
+    ) -> RandomStructure:
+        """`cov` maps names of groupings to trees or matrices. `transform` is the trees'."""
         formula = frame.design.formula
         if not formula.random:
             raise InputError(
@@ -291,11 +88,15 @@ class RandomStructure:
         terms: dict[frozenset[str], list[RandomTerm]] = {}
         for term in formula.random:
             terms.setdefault(frozenset(map(str, term.by)), []).append(term)
-        known = by_grouping(cov, [own[0].group for own in terms.values()])
-        groupings = [_grouping(x, frame.data, known.get(x[0].group)) for x in terms.values()]
+        known = known_by_name(cov, [own[0].group for own in terms.values()])
+        if as_transform(transform) and not any(isinstance(x, Tree) for x in known.values()):
+            raise InputError("transform= changes a tree; pass tree= too")
+        groupings = [
+            read_grouping(x, frame.data, known.get(x[0].group), transform) for x in terms.values()
+        ]
         for i, grouping in enumerate(groupings):
             for earlier in groupings[:i]:
-                _check_distinct(earlier, grouping)
+                check_distinct(earlier, grouping)
         return cls(len(frame.data), tuple(groupings))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -308,10 +109,75 @@ class RandomStructure:
     def core(self) -> _core.RandomEffects:
         return _core.RandomEffects(self.rows, list(self.groupings))
 
+    @cached_property
+    def _parameters(self) -> list[list[float]]:
+        return [g.known.core.start if g.known else [] for g in self]
+
+    @property
+    def diagonal(self) -> Any:
+        """Whether each of `theta` is on Λ's diagonal. The structures' parameters come last."""
+        entries = [i == j for g in self for i, j in zip(*g.free, strict=True)]
+        return np.array(entries + [False] * sum(map(len, self._parameters)), bool)
+
+    @property
+    def entries(self) -> int:
+        """How many of `theta` are entries of Λ."""
+        return sum(len(g.free[0]) for g in self)
+
     @property
     def start(self) -> Floats:
         """The `theta` at which each effect varies as much as the residuals."""
-        return np.array([float(i == j) for g in self for i, j in zip(*g.free, strict=True)])
+        return np.concatenate([self.diagonal[: self.entries], *self._parameters], dtype=float)
+
+    def scaled(self, theta: Floats, factor: float) -> Floats:
+        """With every SD multiplied by `factor`."""
+        return np.append(factor * theta[: self.entries], theta[self.entries :])
+
+    def _with_known(self, known: Sequence[Structure | None]) -> RandomStructure:
+        pairs = zip(self, known, strict=True)
+        return replace(self, groupings=tuple(replace(g, known=own) for g, own in pairs))
+
+    def at(self, theta: Floats) -> RandomStructure:
+        """With the structures' parameters at their estimates, for reporting and drawing."""
+        if len(theta) == self.entries:
+            return self
+        parts = np.split(theta[self.entries :], np.cumsum([len(x) for x in self._parameters])[:-1])
+        return self._with_known(
+            [g.known and g.known.at(x) for g, x in zip(self, parts, strict=True)]
+        )
+
+    def fixed(self) -> RandomStructure:
+        """With those parameters held, so that `theta` has the entries of Λ alone."""
+        if not any(self._parameters):
+            return self
+        return self._with_known([g.known and g.known.fixed() for g in self])
+
+    def beside_noise(self, noise: bool) -> RandomStructure:
+        """With Pagel's λ held at 1 where another variance is already each tip's own."""
+        known = [g.known for g in self]
+        for i, (g, own) in enumerate(zip(self, known, strict=True)):
+            if not (own and own.core.start and own.transform and own.transform.model == "lambda"):
+                continue
+            twins = [x.name for x in self if x.known is None and overlap(x, g)]
+            if twins or (noise and len(g.factor.levels) == self.rows):
+                rival = f"the variance of {twins[0]}" if twins else "the residual variance"
+                warn(
+                    f"λ of {g.name} cannot be told from {rival}, which already allows for each "
+                    "tip's own variation; the tree is taken as Brownian, with the same likelihood"
+                )
+                assert isinstance(own.source, Tree)
+                known[i] = Structure.of_tree(own.source, own.observed, Transform("lambda", 1.0))
+        return self._with_known(known) if any(self._parameters) else self
+
+    @property
+    def transform(self) -> Any:
+        """That of the tree, as a result shows it; with several trees, a dict by grouping."""
+        trees = {
+            g.name: as_pair(g.known.transform)
+            for g in self
+            if g.known and isinstance(g.known.source, Tree)
+        }
+        return trees if len(trees) > 1 else next(iter(trees.values()), None)
 
     def find(self, name: str | None) -> int:
         """The position of the grouping of that name; by default, of the first."""
@@ -321,12 +187,7 @@ class RandomStructure:
         return 0 if name is None else names.index(name)
 
     def chosen(self, random: Random) -> list[int]:
-        """The positions of all groupings, of none, or of those named."""
-        if isinstance(random, bool | np.bool_):
-            return list(range(len(self.groupings))) if random else []
-        if not isinstance(random, str | list | tuple):
-            raise InputError(f"random must be True, False or names of groupings; got {random!r}")
-        return sorted({self.find(x) for x in ([random] if isinstance(random, str) else random)})
+        return chosen_groupings(random, [grouping.name for grouping in self])
 
     def new_data(self, new: Any, fixed: Sequence[str], used: Sequence[int]) -> NewData:
         """The rows that have the `fixed` columns, and those of some groupings."""
@@ -343,7 +204,7 @@ class RandomStructure:
         """Of the user's effects given the data, as (label, effect, effect) for each grouping."""
         blocks = self.core.conditional_variances(theta.tolist())[0]
         return [
-            g.transform @ flat.reshape(-1, *g.transform.shape)[g.label_nodes] @ g.transform.T
+            g.transform @ flat.reshape(-1, *g.transform.shape)[: len(g.labels)] @ g.transform.T
             for g, flat in zip(self, blocks, strict=True)
         ]
 
@@ -354,7 +215,7 @@ class RandomStructure:
         )
 
     def is_singular(self, theta: Floats) -> Any:
-        return (np.abs(theta[..., self.start > 0]) < SINGULAR).any(axis=-1)
+        return (np.abs(theta[..., self.diagonal]) < SINGULAR).any(axis=-1)
 
     def factors(self, theta: Floats) -> list[Floats]:
         """Each grouping's block of Λ, for the core's effects."""
@@ -392,7 +253,7 @@ class RandomStructure:
     def by_level(self, grouping: int, vectors: Floats) -> Floats:
         """The user's effects, as (vector, label, effect), from one row a vector of the core's."""
         own = self.groupings[grouping]
-        return vectors[:, self.numbers(grouping, own.label_nodes)] @ own.transform.T
+        return vectors[:, self.numbers(grouping, np.arange(len(own.labels)))] @ own.transform.T
 
     def on(
         self, data: Dataset | None, theta: Floats, used: Sequence[int]
@@ -428,14 +289,29 @@ class RandomStructure:
         return total
 
     def draw(self, theta: Floats, count: int, rng: np.random.Generator) -> Floats:
-        """The random part of each row, for `count` new sets of effects and a residual SD of one."""
-        total = np.zeros((self.rows, count))
+        """New vectors of effects, one a row. A tree's ancestors, which no row has, get zeros."""
+        vectors = []
         for g, factor in zip(self, self.factors(theta), strict=True):
-            for loadings in (g.values @ factor).T:
+            own = np.zeros((count, g.nodes, len(factor)))
+            for loadings in factor.T:
                 draws = (
                     g.known.draw(rng, count) if g.known else rng.standard_normal((g.nodes, count))
                 )
-                total += loadings[:, None] * draws[g.positions[g.factor.codes]]
+                own[:, : len(draws)] += draws.T[:, :, None] * loadings
+            vectors.append(own.reshape(count, -1))
+        return np.hstack(vectors)
+
+    def draw_unseen(
+        self, data: Dataset, theta: Floats, count: int, rng: np.random.Generator
+    ) -> Floats:
+        """What new effects of the unseen levels add to each row, one draw a column."""
+        total = np.zeros((len(data), count))
+        for g, factor in zip(self, self.factors(theta), strict=True):
+            if len(new := np.flatnonzero(g.locate(data) < 0)):
+                levels = grouping_factor(g.term, data)[new]
+                for loadings in (g.values_of(data)[new] @ factor).T:
+                    draws = rng.standard_normal((len(levels.levels), count))
+                    total[new] += loadings[:, None] * draws[levels.codes]
         return total
 
 

@@ -16,6 +16,7 @@ from .scene import Text as Text
 from .static import MANY as MANY
 from .static import draw as draw
 from .static import draw_beside as draw_beside
+from .style import ABOVE as ABOVE
 from .style import ACCENT as ACCENT
 from .style import CONTINUOUS as CONTINUOUS
 from .style import DIVERGING as DIVERGING

@@ -23,6 +23,9 @@ MUTED = "#999999"
 CONTINUOUS = "viridis"
 # For correlations and loadings: blue is positive, as it is in paths and networks.
 DIVERGING = "RdBu"
+ABOVE: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 2}
+ABOVE |= {"frameon": False, "borderaxespad": 0, "fontsize": "small"}
+"""A legend's place where intervals can fill the whole panel."""
 
 
 def axes(ax: Axes | None, **subplot: Any) -> Axes:

@@ -12,7 +12,7 @@ import numpy as np
 from phenokit.data import Floats
 from phenokit.errors import InputError
 from phenokit.latent import check_same_traits
-from phenokit.model import check_comparable, telling_apart
+from phenokit.model import Fitted, check_comparable, telling_apart
 from phenokit.resample import Permutations, as_permutations, effect_sizes, p_values, two_sample_z
 from phenokit.result import Result
 from phenokit.rrpp import (
@@ -126,7 +126,7 @@ def _named(fits: tuple[Any, ...]) -> dict[str, Any]:
     return dict(zip(numbered, models, strict=True))
 
 
-def _reported_criteria(fits: Mapping[str, Any]) -> list[dict[str, float]]:
+def _reported_criteria(fits: Mapping[str, Any], marginal: bool) -> list[dict[str, float]]:
     counts = {name: fit.n_observations for name, fit in fits.items()}
     if len(set(counts.values())) > 1:
         raise InputError(
@@ -134,10 +134,11 @@ def _reported_criteria(fits: Mapping[str, Any]) -> list[dict[str, float]]:
         )
     check_same_traits(fits.values())
     check_comparable(fits)
-    return [
-        {"parameters": fit.n_parameters, "loglik": fit.loglik, "aic": fit.aic}
+    pairs = [
+        fit._marginal() if marginal and isinstance(fit, Fitted) else (fit.n_parameters, fit.loglik)
         for fit in fits.values()
     ]
+    return [{"parameters": k, "loglik": loglik, "aic": 2 * (k - loglik)} for k, loglik in pairs]
 
 
 def compare_models(
@@ -147,6 +148,9 @@ def compare_models(
     equal_variance: bool = False,
 ) -> ModelComparison:
     """Compare models of the same response by likelihood, AIC and permutation.
+
+    Regressions of any kind share one convention. If one has a term such as `(1 | g)`, all are
+    compared by their greatest marginal likelihood, in which smooths are random effects too.
 
     Parameters
     ----------
@@ -176,13 +180,18 @@ def compare_models(
         dimensions = "1 dimension" if len(common) == 1 else f"{len(common)} dimensions"
         description += f" in {dimensions}\n{describe_test(settings)}"
     else:
+        regressions = [fit._model for fit in models.values() if isinstance(fit, Fitted)]
+        marginal = any(model.structure.groupings for model in regressions)
+        rows = _reported_criteria(models, marginal)
         # Restricted likelihoods of different fixed effects are of different data.
-        if restricted := [
-            name for name, fit in models.items() if hasattr(fit, "refit") and fit.reml
-        ]:
-            models |= {name: models[name].refit(reml=False) for name in restricted}
+        if marginal and any(model.specification.restricted for model in regressions):
             description += "; REML fits were refitted by maximum likelihood"
-        rows = _reported_criteria(models)
+        if any(model.frame.design.formula.smooths for model in regressions):
+            description += (
+                "\nSmooths are integrated out as random effects are, and each penalty counts once"
+                if marginal
+                else "\nSmooths count by their effective degrees of freedom"
+            )
     table = pd.DataFrame(rows, pd.Index(list(models), name="model"))
     table.insert(3, "delta_aic", table["aic"] - table["aic"].min())
     support = np.exp(-table["delta_aic"] / 2)

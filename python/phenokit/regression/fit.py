@@ -8,36 +8,24 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from phenokit.data import Floats, Indices
+from phenokit.data import Dataset
 from phenokit.errors import (
-    ConvergenceWarning,
-    DataWarning,
     InputError,
-    check_seed,
-    warn,
 )
-from phenokit.family import DISPERSION, MEAN, SHAPE, ZERO, Rows, invert_link
-from phenokit.formula import as_type, contains, describe_dropped
+from phenokit.family import DISPERSION, MEAN
+from phenokit.formula import as_type, contains
 from phenokit.model import (
-    PREFIXES,
     RATIOS,
-    Diagnosis,
-    Effects,
     Estimation,
-    FamilyPredictor,
     FamilySummary,
-    Model,
-    Options,
-    Part,
     Profiler,
     Profiles,
-    Scale,
+    RandomTerms,
+    Specification,
     Table,
     comparisons,
     deviance_table,
-    diagnose,
-    prediction_table,
-    simulated_responses,
+    specify,
 )
 
 if TYPE_CHECKING:
@@ -46,7 +34,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GeneralizedLinearModel(Effects, Profiles, FamilySummary):
+class GeneralizedLinearModel(Profiles, FamilySummary):
     """A fitted generalised linear model, from `glm`.
 
     References
@@ -57,20 +45,9 @@ class GeneralizedLinearModel(Effects, Profiles, FamilySummary):
     _estimation: Estimation
 
     @classmethod
-    def _of(cls, model: Model, options: Options) -> Self:
-        settings = {"formula": model.frame.design.formula.text, "family": model.family.name}
-        fit = cls(
-            Estimation.of(model),
-            settings=settings | options._asdict() | {"link": model.family.link},
-        )
-        if fit.notes:
-            warn(". ".join(fit.notes), DataWarning if fit.converged else ConvergenceWarning)
-        return fit
-
-    @property
-    def converged(self) -> bool:
-        """Whether a finite maximum was reached for the coefficients of the mean."""
-        return self._estimation.converged
+    def _fit(cls, specification: Specification, data: Dataset) -> Self:
+        model = specify(specification, data, random=issubclass(cls, RandomTerms))
+        return cls(Estimation.of(model), settings=model.settings)
 
     @property
     def aliased(self) -> tuple[str, ...]:
@@ -115,95 +92,20 @@ class GeneralizedLinearModel(Effects, Profiles, FamilySummary):
         return self._estimation.scale if defined or not model.family.traits.dispersion else np.nan
 
     @property
-    def coef(self) -> pd.DataFrame:
-        """`estimate se statistic p` for the mean, on the scale of the link."""
-        return self._estimation.part(MEAN).table()
-
-    @property
-    def dispersion_coef(self) -> pd.DataFrame:
-        """The same for the dispersion, on the scale of `dispersion_link`."""
-        return self._estimation.part(DISPERSION).table()
-
-    @property
-    def zero_coef(self) -> pd.DataFrame:
-        """The same for the probability of an extra zero, or of the hurdle's zero, as a logit."""
-        return self._estimation.part(ZERO).table()
-
-    @property
     def table(self) -> pd.DataFrame:
         """The coefficients of every formula."""
         import pandas as pd
 
-        estimation = self._estimation
-        given = [slot for slot in PREFIXES if slot in estimation.model.designs]
-        return pd.concat(
-            estimation.part(x).table().rename(index=PREFIXES[x].__add__) for x in given
-        )
-
-    @property
-    def vcov(self) -> pd.DataFrame:
-        """The covariance of the coefficients of the mean."""
-        import pandas as pd
-
-        part = self._estimation.part(MEAN)
-        return pd.DataFrame(part.covariance, part.index(), part.index())
-
-    @property
-    def parameters(self) -> pd.DataFrame:
-        """`estimate` and `se` of the family's constant parameters, such as theta."""
-        import pandas as pd
-
-        estimation, found = self._estimation, {}
-        family, spans = estimation.model.family, estimation.likelihood.spans
-        side = estimation.model.designs.get(DISPERSION)
-        if family.traits.dispersion and not (
-            side and (side.terms or side.formula.offsets or family.linear_dispersion)
-        ):
-            if estimation.model.scaled and not side:
-                found[family.traits.dispersion] = (estimation.scale**family.traits.power, np.nan)
-            else:
-                each = estimation.part(DISPERSION).each()
-                found[family.traits.dispersion] = (
-                    value := np.exp(each.estimate[0]),
-                    value * each.se[0],
-                )
-        for slot, name in enumerate(family.traits.shapes, SHAPE):
-            if spans[slot]:
-                each = estimation.part(slot).each()
-                (share,), (slope,) = invert_link(
-                    "logit" if name == "power" else "identity", each.estimate
-                )
-                found[name] = (share + (name == "power"), slope * each.se[0])
-        return pd.DataFrame(list(found.values()), list(found), ["estimate", "se"], dtype=float)
-
-    @property
-    def theta(self) -> float:
-        """The negative binomial's θ, which is infinite for counts that are not overdispersed."""
-        estimates = self.parameters["estimate"]
-        if "theta" not in estimates:
-            raise AttributeError("only a negative binomial with a constant dispersion has a theta")
-        return float(estimates["theta"])
-
-    @property
-    def _leverage(self) -> Floats:
-        return self._estimation.leverage
-
-    @property
-    def leverage(self) -> pd.Series:
-        return self._by_row(self._leverage, "leverage")
+        return pd.concat(self._coefficients())
 
     @property
     def cooks_distance(self) -> pd.Series:
         estimation = self._estimation
-        leverage = np.where(self._leverage < 1 - 1e-10, self._leverage, np.nan)
+        leverage = np.where(estimation.leverage < 1 - 1e-10, estimation.leverage, np.nan)
         squares = (estimation.pearson_residuals / (1 - leverage)) ** 2 * leverage
         return self._by_row(
             squares / ((estimation.scale * estimation.rank) or np.nan), "cooks_distance"
         )
-
-    @cached_property
-    def _predictor(self) -> FamilyPredictor:
-        return FamilyPredictor.of(self._estimation)
 
     @property
     def _main_terms(self) -> tuple[str, ...]:
@@ -229,34 +131,6 @@ class GeneralizedLinearModel(Effects, Profiles, FamilySummary):
         table.insert(0, "ratio", self.coef["estimate"].to_numpy())
         with np.errstate(over="ignore"):
             return table.apply(np.exp)
-
-    def predict(
-        self,
-        new: Any = None,
-        se: bool = False,
-        *,
-        scale: Scale = "response",
-        part: Part = "mean",
-        confidence: float = 0.95,
-        offset: Any = None,
-    ) -> pd.DataFrame | pd.Series:
-        """Predict new rows, or else the fitted ones.
-
-        Parameters
-        ----------
-        new : frame, dict or Dataset, optional
-            A row that lacks a predictor gives NaN.
-        se : bool
-            Give the frame `fit se lower upper`, with a confidence interval for the mean.
-        scale : {"response", "link"}
-        part : {"mean", "conditional", "zero", "dispersion"}
-            The expected response; the inverse link alone, before zeros are added or removed; the
-            probability from the model of the zeros; or the dispersion parameter.
-        confidence : float
-        offset : array, optional
-            Needed if the fit's `offset=` was an array.
-        """
-        return prediction_table(self._predictor, new, se, scale, part, confidence, offset)
 
     def anova(self, type: Literal[1, 2, 3] = 1) -> Table:
         """Analysis of deviance for the terms of the mean.
@@ -296,71 +170,9 @@ class GeneralizedLinearModel(Effects, Profiles, FamilySummary):
         table = deviance_table(estimation, tests, estimation.deviance / max(self.df_residual, 1))
         return Table(table, self._title("Single terms dropped"), type(self))
 
-    def simulate(self, n: int = 1, *, seed: int = 0) -> pd.DataFrame:
-        """New responses for the fitted rows, one simulation a column.
-
-        A response given as `cbind(successes, failures)` comes back as the successes.
-        """
-        return simulated_responses(self._estimation.model, self._draws, n, seed)
-
-    def _draws(self, order: Indices, n: int, seed: int) -> Floats:
-        return self._estimation.rows.take(order).simulate(n, seed)
-
-    def diagnose(self, *, simulations: int | None = None, seed: int = 0) -> Diagnosis:
-        """Check the model by its quantile residuals, and say what to try if it fails.
-
-        Parameters
-        ----------
-        simulations : int, optional
-            Data sets drawn for the tests of dispersion and zeros: 999, or 299 above 50,000 rows.
-        seed : int
-            For those, and for spreading each count over its range of quantiles.
-        """
-        estimation, seed = self._estimation, check_seed(seed)
-        rows, df = self._diagnosed(seed)
-        return diagnose(
-            rows,
-            estimation.model.frame,
-            self._leverage,
-            df,
-            self._title("Diagnosis"),
-            scale=estimation.scale,
-            simulations=simulations,
-            seed=seed,
-        )
-
-    def _diagnosed(self, seed: int) -> tuple[Rows, float]:
-        """The rows' distributions, and the degrees of freedom that fitting them has used."""
-        estimation = self._estimation
-        rows = estimation.rows
-        if estimation.model.scaled and rows.family.name in ("gaussian", "lognormal"):
-            rows = rows.with_predictor(DISPERSION, np.log(max(estimation.scale, 1e-300)) / 2)
-        return rows, estimation.rank
-
     def plot(self, ax: Axes | None = None, **options: Any) -> Axes:
         """Draw the fit over the data. The options are those of `plot_effect`."""
         return self.plot_effect(ax=ax, **options)
-
-    def _title(self, analysis: str) -> str:
-        """The heading of a result: the model, and all that its reader must know of the data."""
-        model = self._estimation.model
-        family = model.family
-        lines = [
-            f"{analysis}: {self.formula}",
-            f"{self.n_observations} rows; {family.title}, {family.link} link",
-        ]
-        if side := model.designs.get(DISPERSION):
-            name = family.traits.dispersion
-            linear = {0.5: f"{name}²", -1: f"1/{name}"}.get(family.traits.power, name)
-            lines[-1] += (
-                f"; {linear if family.linear_dispersion else f'log({name})'} "
-                f"{side.formula.text.strip()}"
-            )
-        if side := model.designs.get(ZERO):
-            lines[-1] += f"; logit(zero) {side.formula.text.strip()}"
-        if self.dropped:
-            lines.append(describe_dropped(self.dropped))
-        return "\n".join([*lines, *self.notes])
 
     def _measures(self) -> str:
         measures = [f"{name} {value:.5g}" for name, value in self.parameters["estimate"].items()]

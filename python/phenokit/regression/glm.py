@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from phenokit.model import Options, specify
+from phenokit.model import Specification
 from phenokit.regression.fit import GeneralizedLinearModel
 
 
@@ -55,7 +55,7 @@ def glm(
     >>> glm("pups ~ inbred", data, "poisson").predict({"inbred": ["no", "yes"]}).round(6).tolist()
     [7.0, 3.0]
     """
-    options = Options(link, dispersion, dispersion_link, zero_inflation, hurdle)
-    return GeneralizedLinearModel._of(
-        specify(formula, data, family, options, weights, offset), options
+    given = Specification(
+        formula, family, link, dispersion, dispersion_link, zero_inflation, hurdle
     )
+    return GeneralizedLinearModel._fit(*given.on(data, weights, offset))._announced()

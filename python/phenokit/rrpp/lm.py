@@ -31,7 +31,7 @@ from phenokit.rrpp.fit import LinearModel, design_faults
 from phenokit.rrpp.phylogenetic import named_by_tips, tree_whitening
 from phenokit.rrpp.problem import Problem
 from phenokit.shape import Unaligned, with_superimposed
-from phenokit.structure import IDENTITY, Covariance, Weights, Whitening
+from phenokit.structure import IDENTITY, DenseWhitening, Weights, Whitening
 from phenokit.tree import LAMBDA, TransformSpec, Tree, check_has_tree, tree_settings
 
 
@@ -79,7 +79,7 @@ def _whitening(frame: ModelFrame, cov: Any, weights: Any) -> Whitening:
     ids = frame.data.ids if labels is None else _covariance_ids(labels, frame.data)
     if (ids is None or labels is None) and len(values) == frame.given:
         cov = values[np.ix_(frame.kept, frame.kept)]
-    return Covariance.matched(cov, ids, len(frame.kept))
+    return DenseWhitening.matched(cov, ids, len(frame.kept))
 
 
 def _check_testable(problem: Problem, response: Floats) -> None:

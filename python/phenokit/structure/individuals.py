@@ -10,7 +10,7 @@ import numpy as np
 from phenokit import _core, linalg
 from phenokit.data import Floats, Indices
 from phenokit.structure.tips import TipCovariance
-from phenokit.structure.whitening import Covariance, Whitening
+from phenokit.structure.whitening import DenseWhitening, Whitening
 from phenokit.tree import Tree
 
 DELTA = 0.001
@@ -59,7 +59,7 @@ class Individuals(TipCovariance):
         tips = self.tips[rows]
         among = self.species.matrix()[np.ix_(tips, tips)]
         if not np.trace(sampling) > 0:
-            return Covariance.checked(among, None)
+            return DenseWhitening.checked(among, None)
         among *= np.trace(sampling) / np.trace(among)
         # One basis makes both covariances diagonal, and so every mixture of them.
         root = _core.covariance_root(sampling, True)
@@ -78,4 +78,4 @@ class Individuals(TipCovariance):
             return float(log_rates[deviance.argmin()])
 
         rate = np.exp(best(best(np.arange(-10.0, 41, 2)) + np.linspace(-2, 2, 21)))
-        return Covariance.checked(rate * among + sampling, None)
+        return DenseWhitening.checked(rate * among + sampling, None)

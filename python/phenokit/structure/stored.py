@@ -7,7 +7,7 @@ import numpy as np
 from phenokit.result import Entries, Record
 from phenokit.structure.individuals import Individuals
 from phenokit.structure.tips import TipCovariance
-from phenokit.structure.whitening import IDENTITY, Covariance, Weights, Whitening
+from phenokit.structure.whitening import IDENTITY, DenseWhitening, Weights, Whitening
 from phenokit.tree import restore_transform, restore_tree, store_transform, store_tree
 
 
@@ -19,7 +19,7 @@ def store_whitening(whitening: Whitening) -> Entries:
             "tips": whitening.tips,
             "transform": store_transform(whitening.transform),
         }
-    if isinstance(whitening, Covariance):
+    if isinstance(whitening, DenseWhitening):
         return {"kind": "matrix", "matrix": whitening.matrix, "order": whitening.order}
     if isinstance(whitening, Weights):
         return {"kind": "weights", "weights": whitening.weights}
@@ -34,7 +34,7 @@ def restore_whitening(record: Record, rows: int) -> Whitening:
     if kind == "weights":
         return Weights(record.floats("weights", rows, positive=True))
     if kind == "matrix":
-        covariance = Covariance.checked(record.floats("matrix", rows, rows), None)
+        covariance = DenseWhitening.checked(record.floats("matrix", rows, rows), None)
         return replace(covariance, order=record.indices("order", rows, below=rows, unique=True))
     tree = restore_tree(record.part("tree"))
     tips = record.indices("tips", rows, below=len(tree), unique=kind == "tree")

@@ -11,7 +11,7 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError, listing
-from phenokit.structure.whitening import Covariance, Whitening
+from phenokit.structure.whitening import DenseWhitening, Whitening
 from phenokit.tree import (
     MAX_DENSE_TIPS,
     Transform,
@@ -90,7 +90,7 @@ class TipCovariance(Whitening):
         return self.core.matrix()
 
     def like_r(self) -> Whitening:
-        return Covariance(self.matrix(), np.arange(len(self.nodes)), triangular=True)
+        return DenseWhitening(self.matrix(), np.arange(len(self.nodes)), triangular=True)
 
     @property
     def log_det(self) -> float:

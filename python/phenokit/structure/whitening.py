@@ -94,7 +94,7 @@ class Weights(Whitening):
 
 
 @dataclass(frozen=True, eq=False)
-class Covariance(Whitening):
+class DenseWhitening(Whitening):
     """Any positive definite C.
 
     W is the symmetric root, which does not depend on the rows' order or names. For large C, and
@@ -108,7 +108,9 @@ class Covariance(Whitening):
     keeps_cells = False
 
     @classmethod
-    def checked(cls, matrix: Floats, ids: Sequence[Any] | None, name: str = "cov") -> Covariance:
+    def checked(
+        cls, matrix: Floats, ids: Sequence[Any] | None, name: str = "cov"
+    ) -> DenseWhitening:
         """The whitening of a matrix that is already in the order of `ids`."""
         check_symmetric(matrix, ids, name)
         n = len(matrix)
@@ -126,7 +128,7 @@ class Covariance(Whitening):
         return covariance
 
     @classmethod
-    def matched(cls, cov: Any, ids: Sequence[Any] | None, n: int) -> Covariance:
+    def matched(cls, cov: Any, ids: Sequence[Any] | None, n: int) -> DenseWhitening:
         """The whitening of a user's matrix, matched to `n` rows by name if it has labels."""
         return cls.checked(square_in_order_of(ids, n, cov, "cov"), ids)
 
@@ -149,7 +151,7 @@ class Covariance(Whitening):
         return _core.matmul(self._inverse_root, x)
 
     def like_r(self) -> Whitening:
-        return Covariance(self.matrix, np.arange(len(self.matrix)), triangular=True)
+        return DenseWhitening(self.matrix, np.arange(len(self.matrix)), triangular=True)
 
     @property
     def log_det(self) -> float:
@@ -158,7 +160,7 @@ class Covariance(Whitening):
 
 @dataclass(frozen=True, eq=False)
 class _LowRank(Whitening):
-    """C = diag(variances) + loadings loadingsᵀ, with the W of a large `Covariance`."""
+    """C = diag(variances) + loadings loadingsᵀ, with the W of a large `DenseWhitening`."""
 
     variances: Floats
     loadings: Floats
@@ -188,4 +190,4 @@ def with_shared_part(variances: Floats, loadings: Floats) -> Whitening:
         return Weights(1 / variances)
     if len(variances) > max(LARGEST_SYMMETRIC_ROOT, 4 * loadings.shape[1]):
         return _LowRank(variances, loadings)
-    return Covariance.checked(np.diag(variances) + _core.matmul(loadings, loadings.T), None)
+    return DenseWhitening.checked(np.diag(variances) + _core.matmul(loadings, loadings.T), None)

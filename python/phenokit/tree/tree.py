@@ -387,7 +387,9 @@ class Tree(Result):
         if inverse:
             self.check_invertible(lengths)
         matrix = operator.precision() if inverse else operator.matrix()
-        return pd.DataFrame(matrix, self._index.view(), self._index.view(), copy=False)
+        frame = pd.DataFrame(matrix, self._index.view(), self._index.view(), copy=False)
+        frame.attrs["matrix"] = "precision" if inverse else "covariance"
+        return frame
 
     @cached_property
     def _index(self) -> pd.Index:

@@ -10,7 +10,7 @@ use crate::runtime::{run, translate};
 
 type Nodes<'py> = Bound<'py, PyArray1<i64>>;
 type Branches<'py> = (Nodes<'py>, Vector<'py>);
-type BorrowedBranches<'py> = (PyReadonlyArray1<'py, i64>, PyReadonlyArray1<'py, f64>);
+pub type BorrowedBranches<'py> = (PyReadonlyArray1<'py, i64>, PyReadonlyArray1<'py, f64>);
 /// A tree's branches and labels, whether its text had the final semicolon, and its rooting mark.
 type Parsed<'py> = (Branches<'py>, Vec<String>, bool, Option<bool>);
 
@@ -22,7 +22,7 @@ fn nodes<'py>(py: Python<'py>, values: &[usize]) -> Nodes<'py> {
     PyArray1::from_iter(py, values.iter().map(|&value| value as i64))
 }
 
-fn from_branches((parents, lengths): &BorrowedBranches<'_>) -> PyResult<Tree> {
+pub fn from_branches((parents, lengths): &BorrowedBranches<'_>) -> PyResult<Tree> {
     Tree::new(positions(parents), lengths.as_array().to_vec()).map_err(translate)
 }
 
@@ -132,7 +132,7 @@ fn simulate_brownian<'py>(
     Ok(run(py, |control| tree::brownian(&tree, traits, seed, control))?.into_pyarray(py))
 }
 
-fn model(name: &str) -> Model {
+pub fn evolution_model(name: &str) -> Model {
     match name {
         "ou" => Model::OrnsteinUhlenbeck,
         "eb" => Model::EarlyBurst,
@@ -149,7 +149,7 @@ fn transform_tree<'py>(
     name: &str,
     value: f64,
 ) -> PyResult<(Vector<'py>, Vector<'py>)> {
-    let (tree, scales) = model(name).apply(&from_branches(&branches)?, value);
+    let (tree, scales) = evolution_model(name).apply(&from_branches(&branches)?, value);
     Ok((PyArray1::from_slice(py, tree.lengths()), scales.into_pyarray(py)))
 }
 
@@ -164,7 +164,7 @@ fn estimate_transform<'py>(
     let (py, tree) = (design.py(), from_branches(&branches)?);
     let (design, response) = (design.as_array(), response.as_array());
     let likelihood = Likelihood { covarying: likelihood.0, restricted: likelihood.1 };
-    run(py, |control| model(name).estimate(&tree, design, response, likelihood, control))
+    run(py, |control| evolution_model(name).estimate(&tree, design, response, likelihood, control))
 }
 
 #[pyclass(frozen, module = "phenokit._core")]

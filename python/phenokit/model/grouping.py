@@ -1,0 +1,249 @@
+"""The effects that vary among the levels of one factor.
+
+The core sees each term's columns turned to be orthogonal with a mean square of one, so that no fit
+depends on a slope's units or origin. `theta` and vectors of effects are in those coordinates.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from phenokit import _core, linalg
+from phenokit.data import Dataset, Factor, Floats, Indices, as_factor
+from phenokit.errors import InputError
+from phenokit.family import MEAN
+from phenokit.formula import (
+    INTERCEPT,
+    Coded,
+    Design,
+    Evaluator,
+    RandomTerm,
+    columns_used,
+    term_label,
+)
+from phenokit.model.groups import group_positions
+from phenokit.structure import Structure, as_structure
+from phenokit.tree import TransformSpec
+
+MAX_EFFECTS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """All the effects that vary among the levels of one factor."""
+
+    term: RandomTerm
+    factor: Factor
+    designs: tuple[Design, ...]
+    effects: tuple[str, ...]
+    sources: tuple[str, ...]
+    """The term of the formula that each effect comes from."""
+    sizes: list[int]
+    """Of the runs of effects that are correlated with each other."""
+    transform: Floats
+    """From the core's effects to the user's."""
+    values: Floats
+    """What multiplies each of the core's effects in each row."""
+    known: Structure | None
+    slot: int = MEAN
+    """The family's predictor that the effects are added to."""
+
+    @property
+    def name(self) -> str:
+        return self.term.group
+
+    @property
+    def columns(self) -> list[str]:
+        """The data's columns that the grouping and its effects are made from."""
+        by = [name for node in self.term.by for name in columns_used(node)]
+        return by + [name for design in self.designs for name in design.formula.predictor_columns]
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """The levels that get effects. A known covariance may add some that have no rows."""
+        if self.known is None:
+            return self.factor.labels
+        labels = np.array(self.known.labels, object)
+        labels[self.positions] = self.factor.labels
+        return tuple(labels)
+
+    @property
+    def positions(self) -> Indices:
+        """Of the factor's levels among `labels`."""
+        return np.arange(len(self.factor.levels)) if self.known is None else self.known.observed
+
+    @property
+    def nodes(self) -> int:
+        """The labels, and after them a tree's ancestors."""
+        return len(self.factor.levels) if self.known is None else self.known.core.nodes
+
+    @property
+    def codes(self) -> Indices:
+        """The node of each row."""
+        return self.positions[self.factor.codes]
+
+    @property
+    def structure(self) -> _core.Structure | None:
+        return None if self.known is None else self.known.core
+
+    @property
+    def scale(self) -> float:
+        return 1.0 if self.known is None else self.known.scale
+
+    @property
+    def runs(self) -> list[slice]:
+        return _runs(self.sizes)
+
+    @property
+    def free(self) -> tuple[list[int], list[int]]:
+        """The row and the column in Λ of each parameter."""
+        pairs = [
+            (i, j) for x in self.runs for j in range(x.start, x.stop) for i in range(j, x.stop)
+        ]
+        return [i for i, _ in pairs], [j for _, j in pairs]
+
+    @cached_property
+    def inverse_transform(self) -> Floats:
+        return linalg.inverse(self.transform)
+
+    def without(self, columns: Sequence[int]) -> Grouping | None:
+        """The grouping that lacks some effects, if it has others. It cannot `locate` new data."""
+        kept = np.delete(np.arange(len(self.effects)), columns)
+        if not kept.size:
+            return None
+        sizes = [int(((x.start <= kept) & (kept < x.stop)).sum()) for x in self.runs]
+        sizes, effects = [size for size in sizes if size], tuple(self.effects[i] for i in kept)
+        raw = self.values @ self.inverse_transform[:, kept]
+        transform, sources = _standardising(raw, sizes), tuple(self.sources[i] for i in kept)
+        changes: dict[str, Any] = {"effects": effects, "sources": sources, "sizes": sizes}
+        return replace(self, designs=(), transform=transform, values=raw @ transform, **changes)
+
+    def values_of(self, data: Dataset) -> Floats:
+        """`values` for new data, without weights."""
+        blocks = [design.matrix(design.variables_of(data), len(data)) for design in self.designs]
+        return np.hstack(blocks) @ self.transform
+
+    def locate(self, data: Dataset) -> Indices:
+        """The node of each new row, or -1 where its level is unseen."""
+        factor = grouping_factor(self.term, data)
+        found = np.array(group_positions(factor.labels, self.labels), np.int64)
+        return np.where(found < len(self.labels), found, -1)[factor.codes]
+
+
+def _runs(sizes: Sequence[int]) -> list[slice]:
+    return [slice(end - size, end) for end, size in zip(np.cumsum(sizes), sizes, strict=True)]
+
+
+def _standardising(raw: Floats, sizes: Sequence[int]) -> Floats:
+    transform = np.zeros((raw.shape[1], raw.shape[1]))
+    for run in _runs(sizes):
+        basis = _core.span(raw[:, run].T)[0]
+        upper = np.triu(_core.matmul(basis, raw[:, run]))
+        transform[run, run] = linalg.inverse(upper) * np.sqrt(len(raw))
+    return transform
+
+
+def grouping_factor(term: RandomTerm, data: Dataset, *, fitting: bool = False) -> Factor:
+    factors = []
+    for node in term.by:
+        value = Evaluator(data, {})(node)
+        if np.isscalar(value):
+            raise InputError(f"the grouping of {term} must be a column")
+        factor = value.factor if isinstance(value, Coded) else as_factor(value, repr(str(node)))
+        if fitting and not isinstance(value, Coded) and str in map(type, factor.levels):
+            factor.check_spellings(str(node))
+        factors.append(factor.complete(repr(str(node)), data.ids))
+    return reduce(lambda crossed, factor: crossed.cross(factor, ":"), factors)
+
+
+def _check_effects(
+    name: str, effects: Sequence[str], raw: Floats, factor: Factor, sizes: list[int]
+) -> None:
+    if len(effects) > MAX_EFFECTS:
+        raise InputError(
+            f"{len(effects)} effects vary among the levels of {name}; the limit is {MAX_EFFECTS}. "
+            f"For a factor of many levels, write (1 | {name}:factor)"
+        )
+    if repeated := [effect for i, effect in enumerate(effects) if effect in effects[:i]]:
+        raise InputError(
+            f"the random effect {repeated[0]} of {name} appears twice; "
+            f"for a slope without another intercept, write (0 + x | {name})"
+        )
+    if effects == [INTERCEPT]:
+        return
+    independent = _core.span(raw.T)[1]
+    run_sizes = np.repeat(sizes, sizes)
+    for i, effect in enumerate(effects):
+        if effect == INTERCEPT:
+            continue
+        if np.ptp(raw[:, i]) == 0:
+            fault = "never varies"
+        elif (INTERCEPT in effects or run_sizes[i] > 1) and factor.determines(raw[:, i]):
+            fault = f"never varies within a level of {name}"
+        elif i not in independent:
+            fault = "is determined by the other random effects"
+        else:
+            continue
+        raise InputError(
+            f"{effect} {fault}, so its random slope in ({effect} | {name}) cannot be estimated; "
+            "remove it from that term"
+        )
+
+
+def read_grouping(
+    terms: list[RandomTerm], data: Dataset, cov: Any, evolution: TransformSpec
+) -> Grouping:
+    name, factor = terms[0].group, grouping_factor(terms[0], data, fitting=True)
+    if len(factor.levels) < 2:
+        raise InputError(
+            f"the grouping {name!r} has only one level, {factor.labels[0]!r}, in these rows, so "
+            f"its variance cannot be estimated; remove {terms[0]}"
+        )
+    designs = tuple(Design.of(term.effects, data) for term in terms)
+    effects: list[str] = []
+    sources: list[str] = []
+    sizes: list[int] = []
+    for term, design in zip(terms, designs, strict=True):
+        effects += design.columns
+        sources += [INTERCEPT] * design.intercept
+        sources += [term_label(x) for x in design.terms for _ in design.span(x)]
+        sizes += [len(design.columns)] if term.correlated else [1] * len(design.columns)
+    raw = np.hstack([design.matrix() for design in designs])
+    _check_effects(name, effects, raw, factor, sizes)
+    known = None if cov is None else as_structure(cov, factor.levels, name, evolution)
+    transform = _standardising(raw, sizes)
+    values = _core.matmul(raw, transform)
+    return Grouping(
+        terms[0],
+        factor,
+        designs,
+        tuple(effects),
+        tuple(sources),
+        sizes,
+        transform,
+        values,
+        known,
+    )
+
+
+def overlap(first: Grouping, second: Grouping) -> bool:
+    """Whether they give an effect to the same sets of rows."""
+    return (
+        len(first.factor.levels) == len(second.factor.levels)
+        and first.slot == second.slot
+        and bool(set(first.effects) & set(second.effects))
+        and first.factor.determines(second.factor)
+    )
+
+
+def check_distinct(first: Grouping, second: Grouping) -> None:
+    if first.known is None and second.known is None and overlap(first, second):
+        raise InputError(
+            f"the groupings {first.name!r} and {second.name!r} divide the rows in the same way, "
+            "so their variances cannot be told apart; remove one"
+        )

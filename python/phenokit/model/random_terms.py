@@ -1,0 +1,99 @@
+"""What a fit reports of its terms such as `(1 | g)`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from phenokit.data import Floats
+from phenokit.model.components import (
+    by_grouping,
+    by_level,
+    correlations_of,
+    describe_terms,
+    variance_table,
+)
+from phenokit.model.estimation import Estimated
+from phenokit.model.laplace import Conditional, MixedLikelihood
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+
+class RandomTerms:
+    """Variances and predicted effects, for a `Fitted`."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def _estimation(self) -> Estimated: ...
+
+    @property
+    def _conditional(self) -> Conditional:
+        if (given := self._estimation.conditional) is None:
+            raise AttributeError("the model has no random term such as (1 | group)")
+        return given
+
+    @property
+    def _covariances(self) -> list[Floats]:
+        return self._conditional.structure.covariances(self._conditional.theta)
+
+    @property
+    def singular(self) -> bool:
+        """Whether an estimate is on the boundary: a variance of 0, or a correlation of ±1."""
+        given, likelihood = self._conditional, self._estimation.model.likelihood
+        assert isinstance(likelihood, MixedLikelihood)
+        return bool(given.structure.is_singular(given.theta / likelihood.unit))
+
+    @property
+    def transform(self) -> Any:
+        """The model of evolution on the tree and its parameter, such as `("lambda", 0.8)`; None
+        for Brownian motion. With several trees, a dict by grouping."""
+        return self._conditional.structure.transform
+
+    @property
+    def variances(self) -> pd.DataFrame:
+        """`variance` and `sd` of each random effect, on the scale of the link."""
+        return variance_table(self._conditional.structure, self._covariances, None)
+
+    @property
+    def covariances(self) -> dict[str, pd.DataFrame]:
+        """The covariance matrix of each grouping's effects."""
+        return by_grouping(self._conditional.structure, self._covariances)
+
+    @property
+    def correlations(self) -> dict[str, pd.DataFrame]:
+        matrices = list(map(correlations_of, self._covariances))
+        return by_grouping(self._conditional.structure, matrices)
+
+    @property
+    def random_effects(self) -> dict[str, pd.DataFrame]:
+        """For each grouping, each level's conditional modes (BLUPs), one column an effect."""
+        structure, modes = self._conditional.structure, self._conditional.modes[None]
+        values = [structure.by_level(g, modes)[0] for g in structure.chosen(True)]
+        return by_level(structure, values)
+
+    @property
+    def random_effects_sd(self) -> dict[str, pd.DataFrame]:
+        """The conditional SD of each of `random_effects`."""
+        blocks = self._conditional.covariances
+        spreads = [np.sqrt(np.einsum("lii->li", x).clip(0)) for x in blocks]
+        return by_level(self._conditional.structure, spreads)
+
+    def plot_random_effects(
+        self, group: str | None = None, effect: str | None = None, ax: Axes | None = None
+    ) -> Axes:
+        """Draw one effect of each level of a grouping in order, with 95% intervals."""
+        from phenokit.model.plot_effects import plot_caterpillar
+
+        structure = self._conditional.structure
+        name = structure.groupings[structure.find(group)].name
+        return plot_caterpillar(self.random_effects[name], self.random_effects_sd[name], effect, ax)
+
+    def _describe_terms(self) -> list[str]:
+        lines = describe_terms(self._conditional.structure, self._covariances)
+        return (
+            lines + ["The fit is singular: a variance is 0, or a correlation is ±1"] * self.singular
+        )

@@ -1,0 +1,130 @@
+"""What generalised linear and additive models report alike."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from phenokit.errors import ConvergenceWarning, DataWarning, warn
+from phenokit.family import DISPERSION, SHAPE, ZERO, invert_link
+from phenokit.formula import describe_dropped
+from phenokit.model.deviance import residual_table
+from phenokit.model.fitted import Fitted
+from phenokit.model.specification import PREFIXES
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FamilySummary(Fitted):
+    """A fit with a family and a link, and any models of its dispersion and its zeros."""
+
+    _estimation: Any
+
+    def _announced(self) -> Self:
+        """After warning of its notes."""
+        if self.notes:
+            warn(". ".join(self.notes), DataWarning if self.converged else ConvergenceWarning)
+        return self
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was warned of: infinite estimates, aliased columns, a failure to converge."""
+        return tuple(self._estimation.notes)
+
+    @property
+    def converged(self) -> bool:
+        """Whether a finite maximum was reached for the coefficients of the mean."""
+        return bool(self._estimation.converged)
+
+    @property
+    def loglik(self) -> float:
+        """With all its constants, and with any terms such as `(1 | g)` integrated out. A
+        quasi-likelihood has none, and gives NaN."""
+        return self._estimation.loglik
+
+    @property
+    def residuals(self) -> pd.DataFrame:
+        """`response`, `pearson` and `deviance` residuals. Quantile residuals are in `diagnose`."""
+        estimation = self._estimation
+        index = estimation.model.frame.index()
+        return residual_table(estimation.rows, estimation.pearson_residuals, index)
+
+    @property
+    def dispersion_coef(self) -> pd.DataFrame:
+        """`coef` for the dispersion, on the scale of `dispersion_link`."""
+        return self._estimation.part(DISPERSION).table()
+
+    @property
+    def zero_coef(self) -> pd.DataFrame:
+        """The same for the probability of an extra zero, or of the hurdle's zero, as a logit."""
+        return self._estimation.part(ZERO).table()
+
+    def _coefficients(self) -> list[pd.DataFrame]:
+        """Those of each formula."""
+        given = [slot for slot in PREFIXES if slot in self._model.designs]
+        return [self._estimation.part(x).table().rename(index=PREFIXES[x].__add__) for x in given]
+
+    @property
+    def parameters(self) -> pd.DataFrame:
+        """`estimate` and `se` of the family's constant parameters, such as theta."""
+        import pandas as pd
+
+        estimation, found = self._estimation, {}
+        family, spans = self._model.family, self._model.likelihood.spans
+        side = estimation.model.designs.get(DISPERSION)
+        if family.traits.dispersion and not (
+            side and (side.terms or side.formula.offsets or family.linear_dispersion)
+        ):
+            if not estimation.part(DISPERSION).names:
+                found[family.traits.dispersion] = (estimation.scale**family.traits.power, np.nan)
+            else:
+                each = estimation.part(DISPERSION).each()
+                found[family.traits.dispersion] = (
+                    value := np.exp(each.estimate[0]),
+                    value * each.se[0] or np.nan,
+                )
+        for slot, name in enumerate(family.traits.shapes, SHAPE):
+            if spans[slot]:
+                each = estimation.part(slot).each()
+                (share,), (slope,) = invert_link(
+                    "logit" if name == "power" else "identity", each.estimate
+                )
+                found[name] = (share + (name == "power"), slope * each.se[0] or np.nan)
+        return pd.DataFrame(list(found.values()), list(found), ["estimate", "se"], dtype=float)
+
+    @property
+    def theta(self) -> float:
+        """The negative binomial's θ, huge or infinite for counts that are not overdispersed."""
+        estimates = self.parameters["estimate"]
+        if "theta" not in estimates:
+            raise AttributeError("only a negative binomial with a constant dispersion has a theta")
+        return float(estimates["theta"])
+
+    def _details(self, lines: list[str]) -> list[str]:
+        """The first lines of a heading, with whatever else describes the model."""
+        return lines
+
+    def _title(self, analysis: str) -> str:
+        model = self._estimation.model
+        family = model.family
+        lines = [
+            f"{analysis}: {self.formula}",
+            f"{self.n_observations} rows; {family.title}, {family.link} link",
+        ]
+        if side := model.designs.get(DISPERSION):
+            name = family.traits.dispersion
+            linear = {0.5: f"{name}²", -1: f"1/{name}"}.get(family.traits.power, name)
+            lines[-1] += (
+                f"; {linear if family.linear_dispersion else f'log({name})'} "
+                f"{side.formula.text.strip()}"
+            )
+        if side := model.designs.get(ZERO):
+            lines[-1] += f"; logit(zero) {side.formula.text.strip()}"
+        lines = self._details(lines)
+        if self.dropped:
+            lines.append(describe_dropped(self.dropped))
+        return "\n".join([*lines, *self.notes])

@@ -1,0 +1,3 @@
+//! One dense covariance, in the basis of its eigenvectors.
+
+pub(crate) mod rotation;
