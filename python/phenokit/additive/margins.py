@@ -127,7 +127,7 @@ class Field:
 
     def strip(self, variables: Variables) -> Strip:
         codes = self.shared[self.positions(variables)]
-        return Strip(np.maximum(codes, 0), 1.0 * (codes >= 0)[:, None])
+        return Strip(np.maximum(codes, 0), (codes >= 0)[:, None].astype(float))
 
 
 @dataclass(frozen=True, eq=False)

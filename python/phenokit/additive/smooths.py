@@ -296,7 +296,7 @@ def _deviations(smooth: Smooth) -> Smooth:
     parts, and elsewhere by constraints, under which the penalties stay diagonal."""
     *factors, curve = smooth.margins
     each: list[Any] = [np.vstack([np.eye(x.size - 1), -np.ones(x.size - 1)]) for x in factors]
-    contrasts, penalised = reduce(np.kron, each), smooth.strengths.any(axis=0)
+    contrasts, penalised = reduce(np.kron, each), np.asarray(smooth.strengths.any(axis=0))
     kept, flat, rank = (
         np.flatnonzero(penalised),
         np.flatnonzero(~penalised),

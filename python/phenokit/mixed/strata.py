@@ -107,7 +107,7 @@ class Units:
             own, width = structure.groupings[part.grouping], len(part.columns)
             units = self.bins if part is self.part else np.arange(len(own.positions))
             which = count + units[:, None] * width + np.arange(width)
-            effects = structure.numbers(part.grouping, own.label_nodes[own.positions])
+            effects = structure.numbers(part.grouping, own.positions)
             weights = own.inverse_transform[:, part.columns].T
             weights = weights / np.linalg.norm(weights, axis=1, keepdims=True)
             entries.append(

@@ -59,8 +59,13 @@ class Solution:
     @classmethod
     def impossible(cls, start: Floats) -> Solution:
         nothing: dict[str, Any] = {x.name: np.zeros(0) for x in fields(cls)}
-        failed = {"coefficients": start, "loglik": np.nan, "iterations": 0, "converged": False}
-        return cls(**nothing | failed | {"null": []})
+        failed: dict[str, Any] = {
+            "coefficients": start,
+            "loglik": np.nan,
+            "iterations": 0,
+            "null": [],
+        }
+        return cls(**nothing | failed | {"converged": False})
 
 
 @dataclass(frozen=True, eq=False)
