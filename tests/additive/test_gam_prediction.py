@@ -130,7 +130,7 @@ def test_prediction_intervals_use_the_trials_of_each_row(response, weights, equa
     trials = [1, 1000, np.nan]
     new = {"dead": [0] * 3, "alive": trials} if "alive" in response else {"n": trials}
     rows = fit.predict(new | {"x": [0.5] * 3}, interval="prediction")
-    limits, (mean, se) = rows[["lower", "upper"]], rows.iloc[0, :2]
+    limits, (mean, se) = rows[["lower", "upper"]], rows.loc[0, ["fit", "se_mean"]]
     many = stats.norm.interval(0.95, mean, np.sqrt(se**2 + mean * (1 - mean) / 1000))
     assert_allclose(limits[:2], [[0, 1], many], atol=0.008)
     assert limits.iloc[2].notna().all() == equal
@@ -144,7 +144,7 @@ def test_prediction_intervals_use_the_trials_of_each_row(response, weights, equa
 def test_prediction_intervals_use_new_weights_where_the_fitted_are_equal():
     fit = pk.gam("y ~ s(x)", DATA.assign(w=2), weights="w")
     rows = fit.predict({"x": [0.5, 0.5], "w": [1, 50]}, interval="prediction")
-    spread = np.sqrt(rows["se"] ** 2 + fit.scale / np.array([1, 50]))
+    spread = np.sqrt(rows["se_mean"] ** 2 + fit.scale / np.array([1, 50]))
     assert_allclose(rows["upper"] - rows["fit"], stats.t.ppf(0.975, fit.df_residual) * spread)
 
 

@@ -87,7 +87,7 @@ def _given_lambdas(layout: Layout, variables: Variables) -> list[tuple[float, bo
                 raise InputError(
                     f"{part.name} needs {len(part.penalties)} values of sp; got {len(values)}"
                 )
-            given[part.penalties] = values
+            given[part.penalties] = [x if x >= 0 else np.nan for x in values]
     return [(x, bool(np.isnan(x))) for x in (given / _divisors(layout, variables, True)).tolist()]
 
 
