@@ -80,8 +80,9 @@ def least_size(posterior: pk.Posterior) -> float:
     return posterior.table[["ess_bulk", "ess_tail"]].min(axis=None)
 
 
-def sample(inputs: Inputs) -> float:
-    return least_size(pk.bayesian_gblup("y ~ 1", {"y": inputs["y"]}, inputs["G"]).posterior)
+def sample(inputs: Inputs, priors: dict | None = None) -> float:
+    fit = pk.bayesian_gblup("y ~ 1", {"y": inputs["y"]}, inputs["G"], priors=priors)
+    return least_size(fit.posterior)
 
 
 BGLR = R(
@@ -117,7 +118,8 @@ WORKLOADS = [
 
 
 def compare_samplers(inputs: Any) -> None:
-    ours, theirs = time_apart(sample, inputs), time_r(BGLR, inputs())
+    """Under the same inverse-Wishart priors."""
+    ours, theirs = time_apart(partial(sample, priors={}), inputs), time_r(BGLR, inputs())
     rate = ours.answer[0] / ours.seconds
     print(f"phenokit: least effective size {ours.answer[0]:.0f} in {ours.seconds:.2f} s")
     if theirs is not None:

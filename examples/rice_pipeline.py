@@ -57,14 +57,15 @@ genetics = pk.bayesian_gblup(f"{' + '.join(model)} ~ subpop", scores, kinship)
 print(genetics, end="\n\n")
 
 independent = genetics.decorrelated()
-network = pk.consensus_network(independent, threshold=0.85)
+network, consensus = pk.learn_network(independent), pk.consensus_network(independent)
 later = {"Flt": independent["Flt"].std()}
-print(network, network.intervene(later), network.intervene(later, how="select"), sep="\n\n")
+print(network, consensus, sep="\n\n", end="\n\n")
+print(network.intervene(later), network.intervene(later, how="select"), sep="\n\n")
 
 figure, panels = plt.subplots(1, 3, figsize=(16, 5), layout="constrained", width_ratios=[2, 3, 3])
 genetics.plot(panels[0], kind="heritability")
 genetics.plot(panels[1])
-network.plot(panels[2], labels="strength")
+network.plot(panels[2], labels="coefficient")
 if sys.argv[2:]:
     figure.savefig(sys.argv[2], dpi=150)
 else:

@@ -25,16 +25,19 @@ def population(lines=120, markers=60, seed=0, gaps=0.0):
     return data, kinship, pd.DataFrame(truth, data.index, list("abc"))
 
 
-def dense(values, design, kinship, lines, genetic, residual):
+def dense(values, design, kinship, lines, genetic, residual, permanent=None):
     """The restricted log-likelihood; breeding values and fixed effects, each with errors."""
     (n, traits), seen = values.shape, ~np.isnan(values.T.ravel())
     y, x = values.T.ravel()[seen], block_diag(*[design] * traits)[seen]
+    x = x[:, x.any(axis=0)]
     v = np.kron(genetic, kinship[np.ix_(lines, lines)]) + np.kron(residual, np.eye(n))
+    if permanent is not None:
+        v += np.kron(permanent, lines[:, None] == lines)
     inverse = np.linalg.inv(v[np.ix_(seen, seen)])
     covariance = np.linalg.inv(x.T @ inverse @ x)
     fixed = covariance @ x.T @ inverse @ y
     p = inverse - inverse @ x @ covariance @ x.T @ inverse
-    volumes = sum(np.linalg.slogdet(m)[1] for m in (inverse, covariance, x.T @ x))
+    volumes = sum(np.linalg.slogdet(m)[1] for m in (inverse, covariance))
     loglik = -((len(y) - x.shape[1]) * np.log(2 * np.pi) - volumes + y @ p @ y) / 2
     cross = np.kron(genetic, kinship[:, lines])[:, seen]
     left = np.kron(np.diag(genetic), np.diag(kinship)) - (cross @ p * cross).sum(axis=1)

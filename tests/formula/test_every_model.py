@@ -47,7 +47,7 @@ def test_a_natural_spline_keeps_its_knots_for_new_data(model):
 
 def test_gblup_takes_both():
     fit, net = (
-        pk.gblup(f"{left} ns(x, 3)", DATA, KINSHIP, id="g")
+        pk.gblup(f"{left} ns(x, 3)", DATA, KINSHIP, id="g", permanent=False)
         for left in ("y ~ offset(2 * z) +", "net ~")
     )
     assert_allclose(fit.breeding_values, net.breeding_values, atol=1e-7)

@@ -22,7 +22,7 @@ def test_posterior_matches_importance_sampling_from_the_prior(traits):
         "genetic_df": 8,
         "residual_df": 7,
     }
-    fit = pk.bayesian_gblup(f"{' + '.join(traits)} ~ x", data, kinship, priors=priors, draws=3000)
+    fit = pk.bayesian_gblup(f"{' + '.join(traits)} ~ x", data, kinship, priors=priors, chains=12)
 
     rng, design = np.random.default_rng(0), np.column_stack([np.ones(12), data.x])
     draws = [
@@ -71,27 +71,47 @@ def test_only_the_seed_changes_the_draws():
     assert len(expected.cross_validate(2).by_fold) == 2
 
 
-def test_default_priors_follow_unusual_units():
+def test_default_priors_are_free_of_units():
     data, kinship, _ = population(80, 30, seed=4)
-    expected = pk.bayesian_gblup("a + b ~ x", data, kinship, standardize=True)
-    fit = pk.bayesian_gblup("a + b ~ x", data.assign(a=data.a * 1e4, b=data.b / 1e4), kinship)
+    expected = pk.bayesian_gblup("a + b ~ x", data, kinship).parameters["estimate"]
+    fit = pk.bayesian_gblup("a + b ~ x", data.assign(a=data.a * 0.3, b=data.b / 1e4), kinship * 8)
+    free = expected.index.str.contains("share|correlation")
+    assert_allclose(fit.parameters["estimate"][free], expected[free], atol=0.02)
+
+
+@pytest.mark.parametrize(("traits", "permanent"), [(1, True), (2, False)])
+def test_default_posterior_matches_importance_sampling_from_the_prior(traits, permanent):
+    data, kinship, _ = population(12, 10, seed=1)
+    rng, lines, names = np.random.default_rng(0), np.r_[:12, : 8 * permanent], ["a", "b"][:traits]
+    values = data[names].iloc[lines] + rng.normal(size=(len(lines), traits))
+    fit = pk.bayesian_gblup(f"{' + '.join(names)} ~ 1", values, kinship, draws=2000)
+    given = (values.to_numpy(), np.ones((len(lines), 1)), kinship.to_numpy(), lines)
+    units = np.array([np.diag(kinship)[lines].mean(), 1, 1])[: 2 + permanent]
+    logliks, drawn = [], []
+    for _ in range(3000):
+        shares = rng.dirichlet(np.ones(len(units)), traits).T
+        spreads = np.sqrt(shares * values.var().values * np.exp(rng.uniform(-1.6, 1.6, traits)))
+        correlations = rng.uniform(-1, 1, len(units))
+        parts = [
+            np.outer(own, own) * np.where(np.eye(traits), 1, r) / unit
+            for own, r, unit in zip(spreads, correlations, units, strict=True)
+        ]
+        logliks.append(dense(*given, *parts)[0])
+        drawn.append([shares[0, 0], correlations[0]])
+    expected = np.average(drawn, 0, np.exp(logliks - np.max(logliks)))
+    found = fit.parameters["estimate"].filter(regex=r"genetic_share\[a|genetic_correlation")
+    assert_allclose(found, expected[:traits], atol=0.03)
+
+
+def test_inverse_wishart_priors_follow_unusual_units():
+    data, kinship, _ = population(80, 30, seed=4)
+    expected = pk.bayesian_gblup("a + b ~ x", data, kinship, priors={}, standardize=True)
+    data = data.assign(a=data.a * 1e4, b=data.b / 1e4)
+    fit = pk.bayesian_gblup("a + b ~ x", data, kinship, priors={})
     assert "standardised" in repr(fit)
     assert_allclose(
         fit.parameters["estimate"][-4:], expected.parameters["estimate"][-4:], atol=0.02
     )
-
-
-@pytest.mark.filterwarnings("error")
-def test_units_that_move_the_estimates_are_standardised_or_named():
-    data, kinship, _ = population(150, 30, seed=4)
-    data = data[["a", "b"]] / data[["a", "b"]].std()
-    assert "standard" not in repr(pk.bayesian_gblup("a + b ~ 1", data, kinship))
-    assert pk.bayesian_gblup("a + b ~ 1", data * 0.15, kinship).settings["standardize"]
-    with pytest.warns(UserWarning, match="standardize=True"):
-        fit = pk.bayesian_gblup("a + b ~ 1", data * 0.3, kinship)
-    assert "standardize=True" in repr(fit)
-    chosen = pk.bayesian_gblup("a + b ~ 1", data * 0.3, kinship, standardize=False)
-    assert "standardize=True" in repr(chosen)
 
 
 def test_labelled_scales_short_runs_and_bad_priors():

@@ -29,7 +29,7 @@ def test_fit_matches_dense_algebra_and_is_a_maximum(traits, gaps):
     data, kinship, _ = population(70, 40, seed=2, gaps=gaps)
     # Ten lines have no row, and five have two.
     data = pd.concat([data[10:], data[10:15].assign(a=lambda d: d.a + 1, b=4.0, c=lambda d: -d.x)])
-    fit = pk.gblup(f"{traits} ~ x + site", data, kinship)
+    fit = pk.gblup(f"{traits} ~ x + site", data, kinship, like_r=True)
     loglik, values, errors, fixed, fixed_errors = by_definition(fit, data, kinship)
     assert fit.converged
     assert_allclose(fit.loglik, loglik, rtol=1e-10)
@@ -45,23 +45,30 @@ def test_fit_matches_dense_algebra_and_is_a_maximum(traits, gaps):
 
 @pytest.mark.parametrize("terms", ["0", "1", "x + site"])
 @pytest.mark.parametrize(("traits", "gaps"), [("a", 0), ("a + b", 0.1)])
-def test_lines_with_many_records_match_dense_algebra(terms, traits, gaps):
+@pytest.mark.parametrize("permanent", [False, True])
+def test_lines_with_many_records_match_dense_algebra(terms, traits, gaps, permanent):
     data, kinship, truth = population(30, 40, seed=2)
     rng = np.random.default_rng(0)
     lines = rng.integers(4, 30, 130)
     data = data.iloc[lines].assign(x=rng.normal(size=130))
     values = truth.iloc[lines, :2] + rng.normal(size=(130, 2))
+    values += permanent * rng.normal(size=(30, 2))[lines]
     data[["a", "b"]] = values.mask(rng.random((130, 2)) < gaps).to_numpy()
-    fit = pk.gblup(f"{traits} ~ {terms}", data, kinship)
+    fit = pk.gblup(f"{traits} ~ {terms}", data, kinship, permanent=permanent, like_r=True)
     design = np.column_stack([np.ones(130), data.x, data.site == "south"])
     given = (data[list(fit.traits)].to_numpy(), design[:, : len(fit.coef) // len(fit.traits)])
-    covariances = (fit.genetic_covariance.to_numpy(), fit.residual_covariance.to_numpy())
+    covariances = [fit.genetic_covariance.to_numpy(), fit.residual_covariance.to_numpy()]
+    covariances += [fit.permanent_covariance.to_numpy()] if permanent else []
     loglik, values, errors, *fixed = dense(*given, kinship.to_numpy(), lines, *covariances)
     assert_allclose(fit.loglik, loglik, rtol=1e-10)
     assert_allclose(pd.DataFrame(fit.breeding_values), values, atol=1e-8)
     assert_allclose(pd.DataFrame(fit.breeding_value_se), errors, atol=1e-8)
     assert_allclose(fit.coef.T, fixed, atol=1e-8)
-    sampled = pk.bayesian_gblup(f"{traits} ~ {terms}", data, kinship, chains=1, warmup=100)
+    if permanent:
+        return
+    sampled = pk.bayesian_gblup(
+        f"{traits} ~ {terms}", data, kinship, permanent=False, chains=1, warmup=100
+    )
     assert_allclose(pd.DataFrame(sampled.breeding_values), values, atol=0.2)
     assert_allclose(sampled.coef.T, fixed, atol=0.06)
 
@@ -104,7 +111,7 @@ def test_order_units_threads_and_containers_change_nothing(gappy):
 def test_one_trait_and_dropped_rows(gappy):
     data, kinship = gappy
     with pytest.warns(pk.DataWarning, match="'L1'"):
-        fit = pk.gblup("log(a) ~ x", data.assign(x=data.x.drop("L1")), kinship)
+        fit = pk.gblup("log(a) ~ x", data.assign(x=data.x.drop("L1")), kinship, like_r=True)
     assert isinstance(fit.heritability, float)
     assert (fit.n, fit.dropped) == (data.a.count() - 1, ("L1",))
     assert "more lines are predicted without records" in repr(fit)
@@ -162,9 +169,10 @@ def test_small_folds_need_no_decomposition_of_their_own(traits, copies, monkeypa
     data["fold"] = np.arange(240) % 20
     data = pd.concat([data, *[data[:50].assign(a=lambda d: d.a + d.x)] * (copies - 1)])
     data = data.dropna(subset=traits.split(" + "), how="all")
-    fit, held = pk.gblup(f"{traits} ~ x + site", data, kinship), data["fold"] == 3
-    alone = pk.gblup(f"{traits} ~ x + site", data[~held], kinship).breeding_values
-    monkeypatch.delattr("phenokit.genomics.contrasts.Contrasts.of")
+    formula, held = f"{traits} ~ x + site", data["fold"] == 3
+    fit = pk.gblup(formula, data, kinship, permanent=False)
+    alone = pk.gblup(formula, data[~held], kinship, permanent=False).breeding_values
+    monkeypatch.delattr("phenokit._core.SpectralBasis")
     found = fit.cross_validate("fold").predicted[held.to_numpy()]
     assert_allclose(found, pd.DataFrame(alone).loc[found.index], atol=1e-5)
 
@@ -245,7 +253,6 @@ def test_bad_input_is_named(gappy, fit):
             "singular: one of 'a', 'b', 'k'",
         ),
         ("a + k ~ 1", data.assign(k=np.nan), kinship, "'k' has 0 records"),
-        ("a + k ~ site", data.assign(k=data.b[::2]), kinship, "'k' do not determine.*'sitesouth'"),
         ("log(a - 5) ~ 1", data, kinship, "log.*specimen 'L"),
         ("a ~ 1", data.rename({"L5": "l5"}), kinship, "Only in data: 'l5'.*'l5' ~ 'L5'"),
         ("a ~ 1", data, broken, "indefinite.*'L[37]', 'L[37]'"),

@@ -48,14 +48,18 @@ def test_relationships(crop, method):
 @pytest.mark.parametrize("name", ["wheat_reml_env1", "wheat_reml_env2", "rice_reml_height_subpop"])
 def test_reml(name):
     if "wheat" in name:
-        fit = pk.gblup(f"{name[-4:]} ~ 1", *wheat())
+        fit = pk.gblup(f"{name[-4:]} ~ 1", *wheat(), like_r=True)
+        counts = [fit.n]
     else:
-        fit = pk.gblup("Plh ~ subpop", table("rice_pheno.csv"), table("rice_G.csv.gz"))
+        data = table("rice_pheno.csv")
+        fit = pk.gblup("Plh ~ subpop", data, table("rice_G.csv.gz"), like_r=True)
+        counts = data.groupby("subpop")["Plh"].count()
     expected = case("gblup", name)
     assert fit.n == expected["n_observed"]
     assert_allclose(fit.variances.iloc[0, :2], list(expected["converged"].values()), rtol=1e-6)
     assert_allclose(fit.heritability, expected["h2"], rtol=1e-4)
-    assert_allclose(fit.loglik, expected["loglik"], atol=1e-3)
+    # rrBLUP's constant exceeds lme4's by ½ log |XᵀX|.
+    assert_allclose(fit.loglik + np.log(counts).sum() / 2, expected["loglik"], atol=1e-3)
     assert_allclose(fit.coef.T, [expected["beta"], expected["beta_se"]], rtol=1e-4, atol=1e-10)
     assert_allclose(fit.breeding_values, expected["u"], atol=1e-4 * np.std(expected["u"]))
     assert_allclose(fit.breeding_value_se[:12], expected["u_se_first12"], rtol=1e-4)
@@ -86,7 +90,7 @@ def test_wheat_posterior(name, df):
         WHEAT,
         data,
         kinship,
-        priors=None if df == 4 else {"genetic_df": df},
+        priors={"genetic_df": df},
         draws=400 if "missing" in name else 1000,
     )
     expected = case("gblup", f"wheat_mt_{name}")
@@ -99,8 +103,7 @@ def test_wheat_posterior(name, df):
 def test_rice_from_the_factor_scores_to_the_consensus():
     scores, kinship = table("rice_scores.csv", "reference"), table("rice_G.csv.gz")
     data = scores.join(table("rice_pheno.csv")["subpop"])
-    with pytest.warns(UserWarning, match="standardize=True"):
-        fit = pk.bayesian_gblup(f"{' + '.join(scores)} ~ subpop", data, kinship)
+    fit = pk.bayesian_gblup(f"{' + '.join(scores)} ~ subpop", data, kinship, priors={})
     check_posterior(fit, case("rice", "gblup"))
     values = table("rice_breeding_values.csv", "reference")
     gaps = (fit.breeding_values - values).abs() / fit.breeding_value_se
@@ -113,5 +116,6 @@ def test_rice_from_the_factor_scores_to_the_consensus():
 
     expected = skeleton(edge.split("--") for edge in case("rice", "consensus")["edges"])
     for root in ("cholesky", "symmetric"):
-        found = pk.consensus_network(fit.decorrelated(root=root), threshold=0.85, replicates=300)
+        independent = fit.decorrelated(root=root, like_r=True)
+        found = pk.consensus_network(independent, threshold=0.85, replicates=300)
         assert skeleton(arcs_of(found.edges)) == expected

@@ -19,7 +19,7 @@ def test_simulated_panel(monkeypatch):
     found = run("rice_pipeline.py", monkeypatch)
     assert skeleton([("Flt", "Yid"), ("Grm", "Yid")]) <= skeleton(arcs_of(found["network"].edges))
     assert found["gap"] < 0.1
-    assert "false edges" in repr(found["network"])
+    assert "allowing for its uncertainty" in repr(found["network"])
 
 
 def test_rice_from_the_markers_and_traits(monkeypatch):
@@ -29,6 +29,7 @@ def test_rice_from_the_markers_and_traits(monkeypatch):
     assert found["factors"].scores.corrwith(scores).min() > 0.999
     assert abs(found["genetics"].genetic_correlation.loc["Flt", "Yid"] - 0.53) < 0.05
     assert {("Flt", "Yid"), ("Grm", "Yid")} <= arcs_of(found["network"].edges)
+    assert skeleton([("Flt", "Yid")]) <= skeleton(arcs_of(found["consensus"].edges))
 
 
 def test_simulated_factors_are_found_and_linked(monkeypatch):

@@ -49,7 +49,8 @@ def replicated(n: int) -> Inputs:
 
 
 def reml_by_line(inputs: Inputs) -> Any:
-    fit = pk.gblup("y ~ 1", {"y": inputs["y"], "line": inputs["line"]}, inputs["G"], id="line")
+    records = {"y": inputs["y"], "line": inputs["line"]}
+    fit = pk.gblup("y ~ 1", records, inputs["G"], id="line", permanent=False)
     return fit.variances[["genetic", "residual"]]
 
 
@@ -153,7 +154,7 @@ METHODS = [
         "n × 2",
         LINES,
         predicted_values,
-        lambda inputs: inputs["fit"].decorrelated(),
+        lambda inputs: inputs["fit"].decorrelated(like_r=True),
         {"NumPy": inverse_root},
         order=3,
         one_call=True,

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Number
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit.data import Factor, Floats, as_factor
+from phenokit import _core
+from phenokit.data import Factor, Floats, Indices, as_factor
 from phenokit.errors import InputError
-from phenokit.genomics.parameters import PARTS
-from phenokit.genomics.problem import Problem, aliased_columns
-from phenokit.genomics.records import Records
+from phenokit.genomics.problem import Problem
+from phenokit.genomics.records import Records, repeated_traits
 from phenokit.resample import given_folds, level_folds
 from phenokit.result import Result
 
@@ -92,20 +92,21 @@ def _products(predicted: Floats, observed: Floats) -> Floats:
     return np.array([x * x, y * y, x * y]).sum(axis=1) * (counts >= MIN_HELD_OUT)
 
 
-def _without(fit: GenomicModel, held: Any) -> Problem:
-    """The problem of predicting the `held` records' lines from the other records."""
+def _without(fit: GenomicModel, held: Any) -> tuple[Problem, Indices]:
+    """The problem that the other records leave, and the lines of the `held` ones in it."""
     records, rest = fit._records, fit._records.take(~held)
-    targets, aliased = records.lines[held], aliased_columns(rest.design)
     gaps, withheld = int(np.isnan(rest.values).sum()), records.values[held].size
     anew = DECOMPOSITION_COST * len(np.unique(rest.lines)) ** 3
-    if not len(aliased) and fit._gap_cost(gaps + withheld) < anew + fit._gap_cost(gaps):
+    if not records.permanent and fit._gap_cost(gaps + withheld) < anew + fit._gap_cost(gaps):
         # As missing cells, the records leave the same likelihood in the fit's own decomposition.
-        masked = replace(records, values=np.where(held[:, None], np.nan, records.values))
-        return Problem.of(masked, fit._basis, targets)
+        masked = np.where(held[:, None], np.nan, records.values)
+        return fit._problem.with_values(masked), records.lines[held]
+    recorded, lines = np.unique(records.lines, return_inverse=True)
     # A level that occurs only in this fold has no effect to estimate from the others.
-    kept = np.setdiff1d(np.arange(len(rest.terms)), aliased)
-    rest = replace(rest, design=rest.design[:, kept], terms=tuple(rest.terms[i] for i in kept))
-    return Problem.of(rest, lines=targets)
+    design = rest.design[:, _core.span(rest.design.T)[1]]
+    permanent = records.permanent and bool(repeated_traits(rest.lines, rest.values).any())
+    given = (lines[~held], design, rest.values, rest.traits, permanent)
+    return Problem(records.kinship.among(recorded), *given), lines[held]
 
 
 def cross_validate(fit: GenomicModel, folds: Any, seed: int) -> CrossValidation:
@@ -118,7 +119,8 @@ def cross_validate(fit: GenomicModel, folds: Any, seed: int) -> CrossValidation:
     for code, label in enumerate(groups.labels):
         held = groups.codes == code
         try:
-            predicted[held] = fit._predict(_without(fit, held))[: held.sum()]
+            problem, targets = _without(fit, held)
+            predicted[held] = fit._predict(problem)[targets]
         except InputError as error:
             raise InputError(f"without fold {label}, {error}") from None
         products.append(_products(predicted[held], observed[held]))
@@ -129,9 +131,9 @@ def cross_validate(fit: GenomicModel, folds: Any, seed: int) -> CrossValidation:
             shared / np.sqrt(spreads * totals), pd.Index(groups.levels, name="fold"), traits
         )
         # Inbred lines vary by twice the genetic variance, and relatives by less than strangers.
-        genetic, residual = (np.diag(fit._matrix(f"{part}_covariance")) for part in PARTS)
-        genetic = genetic * fit._basis.spectrum.mean() * fit._basis.unit
-        share = np.where(genetic > 0, genetic / (genetic + residual), np.nan)
+        genetic, *others = (np.diag(fit._matrix(f"{x}_covariance")) for x in fit._layout.parts)
+        genetic = genetic * fit._problem.basis.mean_variance
+        share = np.where(genetic > 0, genetic / (genetic + sum(others)), np.nan)
         table = {
             "predictive_ability": by_fold.mean(),
             "se": by_fold.sem(),

@@ -6,10 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit import _core, linalg
-from phenokit.data import Floats, Indices, as_observations, check_unique, has_row_numbers, is_frame
+from phenokit import _core
+from phenokit.data import (
+    Floats,
+    Indices,
+    as_observations,
+    check_unique,
+    has_row_numbers,
+    is_frame,
+)
 from phenokit.errors import InputError, check_choice
 from phenokit.genomics.kinship import PRECISION, Kinship, has_factor
+from phenokit.network import hand_on
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,7 +42,7 @@ def _less_mean(whitened: Floats, ones: Floats) -> tuple[Floats, Floats]:
 
 def _by_cholesky(values: Floats, matrix: Floats) -> Floats:
     both = np.column_stack([np.ones(len(values)), values])
-    both = _core.solve_lower(linalg.cholesky(matrix), both)
+    both = _core.solve_lower(_core.cholesky(matrix), both)
     centred, statistics = _less_mean(both[:, 1:], both[:, 0])
     return np.where(np.abs(statistics) > CHANCE_MEAN, centred, both[:, 1:])
 
@@ -85,6 +93,8 @@ def independent_rows(
 def decorrelate(values: Any, kinship: Any, *, root: str = "symmetric") -> pd.DataFrame:
     """Remove the dependence among relatives from their breeding values, for `learn_network`.
 
+    A fit's `breeding_values` hand on the uncertainty of their covariance, as in `decorrelated()`.
+
     Each trait loses its generalised least-squares mean, and the rows are multiplied by an inverse
     root of their relationship matrix. If it lacks more than one dimension, as with clones or few
     markers, the lines that the others determine are left out.
@@ -112,4 +122,5 @@ def decorrelate(values: Any, kinship: Any, *, root: str = "symmetric") -> pd.Dat
     lines = known.lines_of(given.ids, len(given), "values")
     adjusted, rows = independent_rows(given.matrix, known, lines, root)
     index = rows if given.ids is None else pd.Index([given.ids[row] for row in rows], name="id")
-    return pd.DataFrame(adjusted, index, list(given.columns))
+    independent = pd.DataFrame(adjusted, index, list(given.columns))
+    return hand_on(values, given.matrix, independent)

@@ -1,14 +1,18 @@
-"""The quantities that are reported of a genetic and a residual covariance matrix."""
+"""The quantities that are reported of the covariance matrices."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
 from phenokit.data import Floats, Indices
 
-PARTS = ("genetic", "residual")
+PARTS = ("genetic", "residual", "permanent")
 
 
 @cache
@@ -17,38 +21,104 @@ def below(size: int, offset: int = 0) -> tuple[Indices, Indices]:
     return np.tril_indices(size, offset)
 
 
-def parameter_names(traits: Sequence[str]) -> list[str]:
-    """Covariances by pair, then heritabilities, then correlations."""
-
-    def pairs(kind: str, offset: int) -> list[str]:
-        places = np.transpose(below(len(traits), offset)).tolist()
-        return [f"{part}_{kind}[{traits[b]},{traits[a]}]" for part in PARTS for a, b in places]
-
-    shares = [f"heritability[{trait}]" for trait in traits]
-    return [*pairs("covariance", 0), *shares, *pairs("correlation", -1)]
-
-
-def places(traits: int) -> dict[str, slice]:
-    """Where each kind of parameter lies among them."""
-    pairs = traits * (traits - 1) // 2
-    sizes = {f"{part}_covariance": pairs + traits for part in PARTS} | {"heritability": traits}
-    sizes |= {f"{part}_correlation": pairs for part in PARTS}
-    ends = accumulate(sizes.values())
-    return {kind: slice(end - sizes[kind], end) for kind, end in zip(sizes, ends, strict=True)}
-
-
-def parameters(entries: Floats, traits: int) -> Floats:
-    """Their values, from the two lower triangles, which lie along the last axis."""
-    rows, columns = below(traits)
-    parts = entries.reshape(*entries.shape[:-1], 2, -1)
-    variances, apart = parts[..., rows == columns], rows != columns
-    spreads = np.sqrt(variances)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        correlations = parts[..., apart] / spreads[..., rows[apart]] / spreads[..., columns[apart]]
-    shares = variances[..., 0, :] / variances.sum(axis=-2)
-    return np.concatenate([entries, shares, correlations.reshape(*entries.shape[:-1], -1)], axis=-1)
-
-
 def lower_triangles(matrices: Floats) -> Floats:
     rows, columns = below(matrices.shape[-1])
     return matrices[:, rows, columns].ravel()
+
+
+class Ratio(NamedTuple):
+    """N[a, b] / √(D[a, a] D[b, b]), where N and D are weighted sums of the covariance matrices."""
+
+    traits: tuple[int, int]
+    numerator: Sequence[float]
+    denominator: Sequence[float]
+    """All zero for a covariance itself."""
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """Covariances by pair, then each trait's shares of variance, then correlations."""
+
+    traits: tuple[str, ...]
+    permanent: bool
+    diagonal: float
+    """The kinship's mean diagonal, over the records."""
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return PARTS[: 2 + self.permanent]
+
+    @cached_property
+    def _kinds(self) -> dict[str, list[Ratio]]:
+        size, diagonal = len(self.traits), self.diagonal
+        alone = dict(zip(self.parts, np.eye(len(PARTS)).tolist(), strict=False))
+        pairs = [(a, b) for a in range(size) for b in range(a + 1)]
+        shares = {
+            "repeatability": ([diagonal, 0, 1], [diagonal, 1, 1]),
+            "genetic_share": ([diagonal, 0, 0], [diagonal, 1, 1]),
+            "heritability": ([1.0, 0, 0], [1.0, 1, 1]),
+        }
+        kinds = {
+            f"{part}_covariance": [Ratio(pair, own, [0, 0, 0]) for pair in pairs]
+            for part, own in alone.items()
+        }
+        for kind in list(shares)[not self.permanent :]:
+            kinds[kind] = [Ratio((a, a), *shares[kind]) for a in range(size)]
+        return kinds | {
+            f"{part}_correlation": [Ratio((a, b), own, own) for a, b in pairs if a != b]
+            for part, own in alone.items()
+        }
+
+    @property
+    def ratios(self) -> list[Ratio]:
+        return [ratio for ratios in self._kinds.values() for ratio in ratios]
+
+    @property
+    def names(self) -> list[str]:
+        def name(kind: str, a: int, b: int) -> str:
+            is_share = a == b and not kind.endswith("covariance")
+            return f"{kind}[{self.traits[b]}{f',{self.traits[a]}' * (not is_share)}]"
+
+        return [name(kind, *x.traits) for kind, ratios in self._kinds.items() for x in ratios]
+
+    @cached_property
+    def places(self) -> dict[str, slice]:
+        """Where each kind of parameter lies among them."""
+        sizes = {kind: len(ratios) for kind, ratios in self._kinds.items()}
+        ends = accumulate(sizes.values())
+        return {kind: slice(end - sizes[kind], end) for kind, end in zip(sizes, ends, strict=True)}
+
+    @property
+    def bounds(self) -> Floats:
+        """The least and the greatest value of each."""
+        rows, columns = below(len(self.traits))
+        bounds = np.tile([[0.0], [1.0]], len(self.ratios))
+        for part in self.parts:
+            bounds[0, self.places[f"{part}_correlation"]] = -1
+            bounds[0, self.places[f"{part}_covariance"]] = np.where(rows == columns, 0, -np.inf)
+            bounds[1, self.places[f"{part}_covariance"]] = np.inf
+        return bounds
+
+    def values(self, entries: Floats) -> Floats:
+        """From the covariances' lower triangles, which lie along the last axis."""
+        (rows, columns), shape = below(len(self.traits)), entries.shape[:-1]
+        parts = entries.reshape(*shape, len(self.parts), -1)
+        variances, apart = parts[..., rows == columns], rows != columns
+        spreads = np.sqrt(variances)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            correlations = parts[..., apart] / spreads[..., rows[apart]]
+            correlations /= spreads[..., columns[apart]]
+        genetic, others = variances[..., 0, :], variances[..., 1:, :].sum(axis=-2)
+        total = genetic * self.diagonal + others
+        shares = [genetic * self.diagonal / total, genetic / (genetic + others)]
+        if self.permanent:
+            shares.insert(0, 1 - variances[..., 1, :] / total)
+        return np.concatenate([entries, *shares, correlations.reshape(*shape, -1)], axis=-1)
+
+    def genetic_covariances(self, entries: Floats) -> Floats:
+        """One matrix for each draw of the lower triangles."""
+        (rows, columns), size = below(len(self.traits)), len(self.traits)
+        own = entries[..., : len(rows)].reshape(-1, len(rows))
+        matrices = np.empty((len(own), size, size))
+        matrices[:, rows, columns] = matrices[:, columns, rows] = own
+        return matrices

@@ -1,143 +1,72 @@
-"""The records as independent contrasts, in units near one, as the core takes them."""
+"""The records as the core's spectral solver takes them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from phenokit import _core, linalg
-from phenokit.data import Floats, Indices, check_not_singular
-from phenokit.errors import InputError, listing
-from phenokit.genomics.contrasts import Contrasts
+from phenokit import _core
+from phenokit.data import Floats, Indices
 from phenokit.genomics.records import Records
-
-ALIASED = 1e-9
-
-
-def aliased_columns(design: Floats) -> Indices:
-    """The columns that those before them determine, on these rows."""
-    lengths = np.linalg.norm(design, axis=0)
-    basis, aliased = np.empty((len(design), 0)), []
-    for position, column in enumerate((design / np.where(lengths > 0, lengths, 1)).T):
-        for _ in range(2):
-            column = column - basis @ (column @ basis)
-        if (length := np.linalg.norm(column)) > ALIASED:
-            basis = np.column_stack([basis, column / length])
-        else:
-            aliased.append(position)
-    return np.array(aliased, np.int64)
+from phenokit.posterior import Sampling
 
 
-def _least_squares(records: Records, trait: int) -> tuple[Floats, Floats, float]:
-    """One trait's coefficients, its residuals with zero in the gaps, and `ln |X'X|`."""
-    name, seen = records.traits[trait], ~np.isnan(records.values[:, trait])
-    design, values = records.design[seen], records.values[seen, trait]
-    if len(values) < design.shape[1] + 2:
-        raise InputError(
-            f"{name!r} has {len(values)} records, too few for {design.shape[1]} fixed effects and "
-            "two variances; drop the trait, or simplify the formula"
-        )
-    basis, triangle = linalg.qr(design)
-    if (np.abs(np.diag(triangle)) <= ALIASED * np.linalg.norm(design, axis=0)).any():
-        raise InputError(
-            f"the records of {name!r} do not determine the effect of "
-            f"{listing([records.terms[i] for i in aliased_columns(design)])}; merge that level "
-            "with another, or remove the term"
-        )
-    residuals, along = np.zeros(len(seen)), values @ basis
-    residuals[seen] = values - basis @ along
-    if np.abs(residuals).max() <= 1e-12 * np.abs(values).max():
-        cause = (
-            "constant"
-            if np.ptp(values) <= 1e-12 * abs(values[0])
-            else "fitted exactly by the formula"
-        )
-        raise InputError(f"the trait {name!r} is {cause}; drop it")
-    return (
-        linalg.solve(triangle, along[:, None])[:, 0],
-        residuals,
-        2 * np.log(np.abs(np.diag(triangle))).sum(),
-    )
+class InverseWishart(NamedTuple):
+    df: float
+    scale: Floats
 
 
-def _check_traits_differ(records: Records) -> None:
-    complete = ~np.isnan(records.values).any(axis=1)
-    values, design = records.values[complete], records.design[complete]
-    if values.shape[1] > 1 and len(values) > values.shape[1] + design.shape[1]:
-        span = _core.span(design.T)[0]
-        residuals = values - span.T @ (span @ values)
-        if (np.abs(residuals).max(axis=0) > 1e-12 * np.abs(values).max(axis=0)).all():
-            check_not_singular(residuals.T @ residuals, records.traits)
+class Draws(NamedTuple):
+    entries: Floats
+    """The covariances' lower triangles, by chain and draw."""
+    means: Floats
+    """One row a line of the kinship, and then one a fixed effect; one column a trait."""
+    variances: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """The fields down to `direct` are those of the core's `Records` and `Targets`."""
-
-    spectrum: Floats
-    contrasts: Floats
-    gap_weights: Floats
-    gaps: list[list[int]]
-    cross: Floats
-    variances: list[Floats]
-    direct: Floats
-    units: Floats
-    """Each trait's spread around the fixed effects."""
-    basis: Contrasts
-    least_squares: Floats
-    loglik_offset: float
+    kinship: Floats
+    lines: Indices
+    design: Floats
+    values: Floats
+    traits: tuple[str, ...]
+    permanent: bool
 
     @classmethod
-    def of(
-        cls, records: Records, basis: Contrasts | None = None, lines: Indices | None = None
-    ) -> Problem:
-        """The targets are `lines`, or all. `basis` is for the same rows, whatever their values."""
-        seen, effects = ~np.isnan(records.values), records.design.shape[1]
-        fits = [_least_squares(records, trait) for trait in range(seen.shape[1])]
-        coefficients, residuals, volumes = (np.array(part) for part in zip(*fits, strict=True))
-        _check_traits_differ(records)
-        freedom = seen.sum(axis=0) - effects
-        units = np.sqrt((residuals**2).sum(axis=1) / freedom)
+    def of(cls, records: Records) -> Problem:
+        given = (records.lines, records.design, records.values, records.traits, records.permanent)
+        problem = cls(records.kinship.matrix, *given)
+        records.kinship.check_semidefinite(lambda added: problem.basis.is_definite(problem, added))
+        return problem
 
-        basis = basis or Contrasts.of(records)
-        own = np.diag(records.kinship.matrix)[slice(None) if lines is None else lines] / basis.unit
-        cross = basis.cross(np.arange(len(own)) if lines is None else lines)
-        if lines is None:
-            basis.check_semidefinite(cross)
-        if np.ptp(spectrum := basis.spectrum) < 1e-6:
-            raise InputError(
-                "the fixed effects leave the records all equally related, so genetic and residual "
-                "variance cannot be told apart; check kinship, and keep lines out of the formula"
-            )
-        gaps = np.flatnonzero(~seen.all(axis=1))
-        gap_weights, along = basis.weights_of(gaps)
-        solver = linalg.inverse(basis.triangle)
-        volume = 2 * np.log(np.abs(np.diag(basis.triangle))).sum()
-        return cls(
-            spectrum,
-            basis.apply(residuals.T / units)[0],
-            np.ascontiguousarray(gap_weights),
-            [np.flatnonzero(~row).tolist() for row in seen[gaps]],
-            cross,
-            [
-                np.append(own, (linalg.product(solver, basis.corner) * solver).sum(axis=1)),
-                np.append(0 * own, (solver**2).sum(axis=1)),
-            ],
-            solver @ along.T,
-            units,
-            basis,
-            coefficients.T,
-            float((volumes - volume).sum() / 2 - freedom @ np.log(units)),
-        )
+    @cached_property
+    def basis(self) -> _core.SpectralBasis:
+        return _core.SpectralBasis(self)
 
-    @property
-    def covariance_units(self) -> Floats:
-        """What turns the core's genetic and residual covariances into the user's units."""
-        return np.outer(self.units, self.units) / np.array([self.basis.unit, 1])[:, None, None]
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "basis"}
 
-    def predictions(self, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
-        """The targets' means and standard errors in the user's units."""
-        means = means * self.units
-        means[len(means) - len(self.least_squares) :] += self.least_squares
-        return means, np.sqrt(np.maximum(variances, 0)) * self.units
+    def with_values(self, values: Floats) -> Problem:
+        """Other values of the same records, which need no new decomposition."""
+        problem = replace(self, values=values)
+        vars(problem)["basis"] = self.basis
+        return problem
+
+    def sample(self, priors: Sequence[InverseWishart] | None, sampling: Sampling) -> Draws:
+        """Without `priors`, under those that are free of units."""
+        traits = len(self.traits)
+        entries = (2 + self.permanent) * traits * (traits + 1) // 2
+        draws, totals = sampling.run(_chains, entries, self, priors)
+        means, variances = totals.reshape(len(totals), 2, -1, traits).swapaxes(0, 1)
+        return Draws(draws, means.mean(axis=0), variances.mean(axis=0) + np.var(means, axis=0))
+
+
+def _chains(
+    problem: Problem, priors: Sequence[InverseWishart] | None, chains: tuple[int, ...]
+) -> Floats:
+    return problem.basis.sample(problem, priors, chains)

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from phenokit import _core
 from phenokit.data import (
     Dataset,
     Floats,
@@ -15,11 +17,12 @@ from phenokit.data import (
     as_dataset,
     as_ids,
     check_finite,
+    check_not_singular,
     column_labels,
     id_column,
     id_text,
 )
-from phenokit.errors import InputError, warn
+from phenokit.errors import InputError, check_choice, listing, warn
 from phenokit.formula import (
     Design,
     Evaluator,
@@ -33,6 +36,7 @@ from phenokit.formula import (
     parse_formula,
 )
 from phenokit.genomics.kinship import Kinship
+from phenokit.genomics.parameters import Parameters
 
 MAX_TRAITS = 30
 MAX_RECORDS = 20_000
@@ -111,6 +115,11 @@ def _lines(kinship: Kinship, ids: Ids | None, recorded: Any) -> Indices:
     return lines
 
 
+def repeated_traits(lines: Indices, values: Floats) -> NDArray[np.bool_]:
+    """Whether some line has several records of each trait."""
+    return np.array([np.bincount(lines[~np.isnan(own)]).max(initial=0) > 1 for own in values.T])
+
+
 @dataclass(frozen=True, eq=False)
 class Records:
     """Rows with at least one trait, in an order that does not depend on the user's."""
@@ -132,9 +141,13 @@ class Records:
     dropped: Ids
     by_position: bool
     """Whether just one side had ids, so that they could not be used."""
+    permanent: bool
 
     @classmethod
-    def read(cls, text: str, table: Any, relationships: Any, column: str | None) -> Records:
+    def read(
+        cls, text: str, table: Any, relationships: Any, column: str | None, permanent: bool | None
+    ) -> Records:
+        check_choice("permanent", permanent, (None, True, False))
         data, kinship = as_dataset(table), Kinship.of(relationships)
         formula = parse_formula(
             text, [name for name in dot_columns(data) if name != column], random=True, data=data
@@ -162,6 +175,12 @@ class Records:
         fitted = data if len(rows) == len(data) else data[rows]
         design = Design.of(formula if fitted is data else learnt_from(formula, data), fitted)
         labels = kinship.ids or ids
+        repeats = bool(repeated_traits(lines[rows], values[rows]).any())
+        if permanent and not repeats:
+            raise InputError(
+                "no line has two records of a trait, so a permanent effect cannot be told from the "
+                "residual; drop permanent="
+            )
         records = cls(
             text,
             traits,
@@ -175,8 +194,44 @@ class Records:
             rows,
             dropped,
             (ids is None) != (kinship.ids is None),
+            repeats if permanent is None else bool(permanent),
         )
-        return records.take(np.lexsort([*records.design.T, *records.values.T, records.lines]))
+        records = records.take(np.lexsort([*records.design.T, *records.values.T, records.lines]))
+        records._check_columns()
+        if records.permanent:
+            records._check_not_copies()
+        return records
+
+    @property
+    def parameters(self) -> Parameters:
+        diagonal = float(np.diag(self.kinship.matrix)[self.lines].mean())
+        return Parameters(self.traits, self.permanent, diagonal or 1.0)
+
+    def _check_columns(self) -> None:
+        """Refuse a fixed effect, or a trait, that the others determine."""
+        span, kept = _core.span(self.design.T)
+        if aliased := [term for j, term in enumerate(self.terms) if j not in kept]:
+            raise InputError(
+                f"the records do not determine the effect of {listing(aliased)}; merge that level "
+                "with another, or remove the term"
+            )
+        complete = ~np.isnan(self.values).any(axis=1)
+        values = self.values[complete]
+        if values.shape[1] > 1 and len(values) > values.shape[1] + len(kept):
+            span = span if complete.all() else _core.span(self.design[complete].T)[0]
+            residuals = values - span.T @ (span @ values)
+            if (np.abs(residuals).max(axis=0) > 1e-12 * np.abs(values).max(axis=0)).all():
+                check_not_singular(residuals.T @ residuals, self.traits)
+
+    def _check_not_copies(self) -> None:
+        for trait, values in zip(self.traits, self.values.T, strict=True):
+            seen = ~np.isnan(values)
+            steps, within = np.diff(values[seen]), np.diff(self.lines[seen]) == 0
+            if within.any() and steps.any() and not steps[within].any():
+                raise InputError(
+                    f"each line's records of {trait!r} are identical, so they are copies and not "
+                    "replicates; keep one of them for each line, and leave the others missing"
+                )
 
     def take(self, chosen: Any) -> Records:
         fields = ("values", "design", "lines", "rows")

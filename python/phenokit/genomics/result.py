@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,12 +13,12 @@ from phenokit.data import Floats, Ids
 from phenokit.errors import InputError, check_choice, unknown
 from phenokit.formula import describe_dropped
 from phenokit.genomics.accuracy import CrossValidation, cross_validate
-from phenokit.genomics.contrasts import Contrasts
 from phenokit.genomics.decorrelation import independent_rows
-from phenokit.genomics.parameters import PARTS, below, parameter_names, places
+from phenokit.genomics.parameters import Parameters, below
 from phenokit.genomics.problem import Problem
 from phenokit.genomics.records import Records
 from phenokit.model import critical_value
+from phenokit.network import as_predictions, with_posterior
 from phenokit.result import Result
 
 if TYPE_CHECKING:
@@ -25,10 +26,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 COLUMNS = ["estimate", "se", "lower", "upper"]
-CAUTION = (
-    "The rows are predicted breeding values, which show many false edges; "
-    "check each against the interval of its genetic correlation"
-)
+CAUTION = "The rows are predicted breeding values taken for data, which show many false edges"
+VISIBLE = 0.005
+"""The genetic share is printed if it differs from the heritability by more."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,14 +46,23 @@ class GenomicModel(Result):
     _parameters: Floats
     converged: bool
     _records: Records
-    _basis: Contrasts
+    _problem: Problem
     _means: Floats
     """One row a line of the kinship, and then one a fixed effect; one column a trait."""
     _errors: Floats
+    """NaN for a fixed effect that a trait's records do not determine."""
 
     @abstractmethod
     def _predict(self, problem: Problem) -> Floats:
         """The targets' means, with the same model fitted to other records."""
+
+    @abstractmethod
+    def _genetic_draws(self) -> Floats:
+        """Posterior draws of the genetic covariance."""
+
+    @cached_property
+    def _layout(self) -> Parameters:
+        return self._records.parameters
 
     def _gap_cost(self, cells: int) -> float:
         """The multiplications that a fit spends on so many missing cells."""
@@ -65,13 +74,13 @@ class GenomicModel(Result):
 
     @property
     def parameters(self) -> pd.DataFrame:
-        """`estimate se lower upper` for each covariance, heritability and correlation.
+        """`estimate se lower upper` for each covariance, share of variance and correlation.
 
         Their names are such as `genetic_correlation[height,yield]`.
         """
         import pandas as pd
 
-        names = pd.Index(parameter_names(self.traits), name="parameter")
+        names = pd.Index(self._layout.names, name="parameter")
         return pd.DataFrame(self._parameters, names, COLUMNS, copy=True)
 
     @property
@@ -89,9 +98,11 @@ class GenomicModel(Result):
         return self._records.dropped
 
     def _matrix(self, kind: str, column: str = "estimate") -> Floats:
+        if kind not in self._layout.places:
+            raise InputError("this fit has no permanent effects, which need repeated records")
         matrix = np.eye(len(self.traits)) * (column != "se")
         cells = below(len(matrix), -int(kind.endswith("correlation")))
-        own = self._parameters[places(len(matrix))[kind], COLUMNS.index(column)]
+        own = self._parameters[self._layout.places[kind], COLUMNS.index(column)]
         matrix[cells] = matrix.T[cells] = own
         return matrix
 
@@ -111,6 +122,11 @@ class GenomicModel(Result):
         return self._frame("residual_covariance")
 
     @property
+    def permanent_covariance(self) -> pd.DataFrame:
+        """Σp: of what a line's records share with each other, and not with its relatives'."""
+        return self._frame("permanent_covariance")
+
+    @property
     def genetic_correlation(self) -> pd.DataFrame:
         """The traits' genetic correlations. Their uncertainty is in `parameters`."""
         return self._frame("genetic_correlation")
@@ -121,20 +137,41 @@ class GenomicModel(Result):
 
     @property
     def variances(self) -> pd.DataFrame:
-        """One row a trait: `genetic residual heritability`, and the last one's `se lower upper`."""
+        """One row a trait: `genetic residual heritability`, and the last one's `se lower upper`.
+
+        With permanent effects, `permanent` follows `residual`.
+        """
         import pandas as pd
 
-        own = [np.diag(self._matrix(f"{part}_covariance")) for part in PARTS]
-        table = np.column_stack([*own, self._parameters[places(len(self.traits))["heritability"]]])
-        columns = [*PARTS, "heritability", *COLUMNS[1:]]
+        parts, places = self._layout.parts, self._layout.places
+        own = [np.diag(self._matrix(f"{part}_covariance")) for part in parts]
+        table = np.column_stack([*own, self._parameters[places["heritability"]]])
+        columns = [*parts, "heritability", *COLUMNS[1:]]
         return pd.DataFrame(table, pd.Index(self.traits, name="trait"), columns)
+
+    def _by_trait(self, kind: str) -> Any:
+        import pandas as pd
+
+        values = self._parameters[self._layout.places[kind], 0]
+        traits = pd.Index(self.traits, name="trait")
+        return (
+            float(values[0])
+            if len(traits) == 1
+            else pd.Series(values, traits, name=kind, copy=True)
+        )
 
     @property
     def heritability(self) -> Any:
-        """σ²u / (σ²u + σ²e), whatever the diagonal of the kinship."""
-        if len(self.traits) == 1:
-            return float(self._parameters[places(1)["heritability"]][0, 0])
-        return self.variances["heritability"]
+        """σ²u / (σ²u + σ²p + σ²e), whatever the diagonal of the kinship."""
+        return self._by_trait("heritability")
+
+    @property
+    def genetic_share(self) -> Any:
+        """Of a record's variance: as `heritability`, with σ²u times the kinship's mean diagonal.
+
+        It does not depend on how the kinship is scaled, and is the one to report for inbred lines.
+        """
+        return self._by_trait("genetic_share")
 
     def _by_line(self, values: Floats) -> pd.DataFrame:
         import pandas as pd
@@ -150,12 +187,13 @@ class GenomicModel(Result):
     @property
     def breeding_values(self) -> Any:
         """The prediction for every line of the kinship, with records or not, in its order."""
-        return self._squeezed(self._means)
+        recorded = np.isin(self._records.kinship.shown, self._records.lines)
+        return as_predictions(self._squeezed(self._means), recorded, self._genetic_draws)
 
     @property
     def breeding_value_se(self) -> Any:
-        """The root of the prediction error variance, or the posterior standard deviation."""
-        return self._squeezed(self._errors)
+        """Each prediction's root mean squared error, allowing for the variances' uncertainty."""
+        return self._squeezed(self._interval_errors)
 
     @property
     def _reliabilities(self) -> Floats:
@@ -166,7 +204,8 @@ class GenomicModel(Result):
 
     @property
     def reliability(self) -> Any:
-        """The share of each breeding value's variance that its prediction explains."""
+        """The share of each breeding value's variance that its prediction explains, if the
+        variances are as estimated."""
         return self._squeezed(self._reliabilities)
 
     def _position(self, trait: str | None) -> int:
@@ -180,15 +219,14 @@ class GenomicModel(Result):
         """The lines from the highest breeding value down: `estimate se lower upper reliability
         records`.
 
-        The limits are a normal approximation that allows for the uncertainty of the variances.
-        After REML, `se` does not.
+        `se` is `breeding_value_se`, and the limits are a normal approximation.
         """
         own, records = self._position(trait), self._records
         margins = critical_value(np.inf, self.settings["confidence"]) * self._interval_errors
         counts = np.zeros(self._means.shape, int)
         np.add.at(counts, records.lines, ~np.isnan(records.values))
         columns = {
-            "se": self._errors,
+            "se": self._interval_errors,
             "lower": self._means - margins,
             "upper": self._means + margins,
             "reliability": self._reliabilities,
@@ -200,29 +238,47 @@ class GenomicModel(Result):
 
     @property
     def coef(self) -> pd.DataFrame:
-        """The fixed effects, `estimate se`, by term; or by trait and term if there are several."""
+        """The fixed effects, `estimate se`, by term; or by trait and term if there are several.
+
+        An effect that a trait's records do not determine, such as that of an environment in which
+        it was not measured, is NaN.
+        """
         import pandas as pd
 
         lines, terms = len(self._records.kinship.matrix), self._records.terms
         index = pd.MultiIndex.from_product([self.traits, terms], names=["trait", "term"])
-        columns = {"estimate": self._means[lines:].T.ravel(), "se": self._errors[lines:].T.ravel()}
+        means, errors = (own[lines:].T.ravel() for own in (self._means, self._errors))
+        columns = {"estimate": np.where(np.isnan(errors), np.nan, means), "se": errors}
         return pd.DataFrame(columns, index.droplevel(0) if len(self.traits) == 1 else index)
 
-    def decorrelated(self, *, root: str = "symmetric") -> pd.DataFrame:
+    def decorrelated(self, *, root: str = "symmetric", like_r: bool = False) -> pd.DataFrame:
         """The breeding values of the lines with records, freed of their genomic dependence.
 
-        This is the table for `learn_network`. See `decorrelate`.
+        This is the table for `learn_network`. It carries the posterior of the genetic covariance,
+        from which the network is then learnt.
+
+        Parameters
+        ----------
+        root : {"symmetric", "cholesky"}
+            As in `decorrelate`.
+        like_r : bool
+            Carry nothing, so that a network takes the rows for data, as bnlearn does. That repeats
+            published analyses, and joins most pairs of independent traits.
         """
         import pandas as pd
 
         kinship = self._records.kinship
-        recorded = np.flatnonzero(np.isin(kinship.shown, self._basis.recorded))
-        lines, eigen = kinship.shown[recorded], self._basis.eigen() if root == "symmetric" else None
+        recorded = np.flatnonzero(np.isin(kinship.shown, self._records.lines))
+        lines, known = kinship.shown[recorded], root == "symmetric" and self._problem.basis.eigen()
+        eigen = (known.values, known.vectors) if known else None
         values, rows = independent_rows(self._means[lines], kinship, lines, root, eigen)
         index = self._by_line(self._means).index[recorded[rows]].rename("id")
         independent = pd.DataFrame(values, index, list(self.traits))
-        independent.attrs["caution"] = CAUTION
-        return independent
+        if like_r:
+            independent.attrs["caution"] = CAUTION
+            return independent
+        draws = self._genetic_draws() if len(self.traits) > 1 else np.empty((0, 1, 1))
+        return with_posterior(independent, draws)
 
     def cross_validate(self, folds: Any = 5, *, seed: int = 0) -> CrossValidation:
         """How well lines without any record are predicted. Each fold has its own variances.
@@ -271,12 +327,25 @@ class GenomicModel(Result):
             counts += f", with {gaps} missing cells"
         if lines > recorded:
             counts += f"; {lines - recorded} more lines are predicted without records"
+        if records.permanent:
+            counts += "\nEach line has a permanent effect beside its breeding value"
+        if self._shares_differ:
+            counts += (
+                f"\nThe kinship's mean diagonal is {self._layout.diagonal:.3g}: genetic_share "
+                "allows for that, and heritability does not"
+            )
         if records.by_position:
             counts += "\nRows were matched to the kinship by position, for want of ids"
         dropped = describe_dropped(self.dropped) if self.dropped else ""
         return "\n".join(filter(None, [f"{method}: {records.formula}", counts, dropped, *notes]))
 
+    @property
+    def _shares_differ(self) -> bool:
+        return bool(np.max(np.abs(self.genetic_share - self.heritability)) > VISIBLE)
+
     def _summary(self) -> pd.DataFrame:
         table = self.parameters
-        shown = ("heritability[", "genetic_correlation[") if len(self.traits) > 1 else ("",)
-        return table[table.index.str.startswith(shown)].rename_axis(None)
+        kinds = table.index.str.partition("[").get_level_values(0)
+        main = ["repeatability", "genetic_share", "heritability", "genetic_correlation"]
+        shown = kinds.isin(main) | (len(self.traits) == 1)
+        return table[shown & ((kinds != "genetic_share") | self._shares_differ)].rename_axis(None)

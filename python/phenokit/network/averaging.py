@@ -119,8 +119,8 @@ def _in_order_of_values(rows: Floats) -> Floats:
     return np.ascontiguousarray(rows[np.lexsort(rows.T) if has_ties else order])
 
 
-def _replicates(rows: Floats, search: Search, start: int, stop: int) -> Floats:
-    return _core.network_bootstrap(rows, search, start, stop)
+def _replicates(source: Floats, rows: int, search: Search, start: int, stop: int) -> Floats:
+    return _core.network_bootstrap(source, rows, search, start, stop)
 
 
 def _tally(packed: Floats, traits: int) -> tuple[Floats, Floats]:
@@ -155,6 +155,8 @@ def bootstrap_network(
 ) -> AveragedNetwork:
     """Learn a network from each of many resamples of the rows, and keep the edges that recur.
 
+    For breeding values, a replicate is a posterior draw of their genetic covariance instead.
+
     Parameters
     ----------
     data, algorithm, score, prior, required, forbidden, max_parents, alpha
@@ -173,7 +175,7 @@ def bootstrap_network(
     sample, values = read_sample(data)
     search = Search.of(
         sample,
-        round(DISTINCT_SHARE * sample.rows),
+        sample.rows if sample.uncertainty else round(DISTINCT_SHARE * sample.rows),
         algorithm,
         score=score,
         prior=prior,
@@ -186,8 +188,12 @@ def bootstrap_network(
     )
     replicates = whole_number("replicates", replicates, 1, MAX_REPLICATES)
     threshold = number_from("threshold", threshold, 0, 1)
-    rows = _in_order_of_values(values[:, np.argsort(sample.shown)]) - sample.means
-    strength, direction = _tally(distribute(_replicates, replicates, rows, search), rows.shape[1])
+    if sample.uncertainty:
+        source = sample.uncertainty.draws
+    else:
+        source = _in_order_of_values(values[:, np.argsort(sample.shown)]) - sample.means
+    packed = distribute(_replicates, replicates, source, sample.rows, search)
+    strength, direction = _tally(packed, len(sample.names))
     return AveragedNetwork(
         sample,
         search.criterion,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -135,6 +135,14 @@ def intervene(
     else:
         lowest, errors = _selection(sample, targets, shifts)
         highest = lowest
+    if sample.uncertainty:
+
+        def changes(scatter: Floats) -> Floats:
+            if how == "set":
+                return _core.network_effects(scatter, dag, False, moves)[0]
+            return _selection(replace(sample, scatter=scatter), targets, shifts)[0]
+
+        errors = sample.uncertainty.standard_errors(changes)
     spreads, shown = sample.spreads, sample.shown
     rounding = 1e-8 * spreads * np.abs(shifts / spreads[targets]).max()
     determined = highest - lowest <= rounding

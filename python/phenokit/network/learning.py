@@ -30,8 +30,9 @@ def learn_network(
     Parameters
     ----------
     data : frame, dict of columns, Dataset or array
-        One column a trait. Rows must be independent: for breeding values, pass those of
-        `decorrelated()`. Rows with a gap are dropped. The order of the columns changes nothing.
+        One column a trait. Rows must be independent: for breeding values, pass a fit's
+        `decorrelated()`, whose uncertainty every algorithm allows for. Rows with a gap are dropped.
+        The order of the columns changes nothing.
     algorithm : {"tabu", "hc", "mmhc", "rsmax2", "pc_stable", "exact"}
         `"hc"` is hill climbing. `"exact"` finds the best network of up to 22 traits.
     score : {"bic", "bge", "aic", "loglik"}
@@ -45,7 +46,8 @@ def learn_network(
     restarts : int
         How often a search starts again from a perturbed graph; 0 for one plain search.
     alpha : float
-        The level of the tests of partial correlation in MMHC, RSMAX2 and PC-stable.
+        The level of the tests of partial correlation in MMHC, RSMAX2 and PC-stable, and for
+        breeding values in every algorithm.
     seed : int
         Seeds the perturbations.
 

@@ -54,7 +54,7 @@ class Network(Saveable, Result):
     @property
     def n(self) -> int:
         """The number of rows used."""
-        return self._sample.rows
+        return self._sample.uncertainty.lines if self._sample.uncertainty else self._sample.rows
 
     @property
     def dropped(self) -> Ids:
@@ -68,13 +68,21 @@ class Network(Saveable, Result):
 
     @cached_property
     def _scores(self) -> Floats:
-        return _core.network_scores(self._sample.scatter, self.n, self._criterion, self._dag)
+        return _core.network_scores(
+            self._sample.scatter, self._sample.rows, self._criterion, self._dag
+        )
 
     @cached_property
     def _regressions(self) -> tuple[Floats, Floats, Floats]:
         """Each trait's row of slopes, its row of their errors, and its residual variance."""
         self._sample.check_predictors(self._dag.sum(axis=0).max())
-        return _core.network_regressions(self._sample.scatter, self.n, self._dag)
+        sample, dag = self._sample, self._dag
+        slopes, errors, variances = _core.network_regressions(sample.scatter, sample.rows, dag)
+        if sample.uncertainty:
+            errors = sample.uncertainty.standard_errors(
+                lambda scatter: _core.network_regressions(scatter, sample.rows, dag)[0]
+            )
+        return slopes, errors, variances
 
     def _pairs(self, marks: Marks) -> tuple[Indices, Indices, dict[str, Any]]:
         """The ends of the marked arcs in order of their names, as positions and as columns."""
@@ -122,7 +130,7 @@ class Network(Saveable, Result):
         import pandas as pd
 
         sample, (slopes, _, variances) = self._sample, self._regressions
-        left = variances * (self.n - 1 - self._dag.sum(axis=0))
+        left = variances * (sample.rows - 1 - self._dag.sum(axis=0))
         columns = {
             "intercept": sample.means - slopes @ sample.means,
             "sd": np.sqrt(variances),
@@ -199,6 +207,11 @@ class Network(Saveable, Result):
             + ("edge" if edges == 1 else "edges")
             + (f", {open_} of undetermined direction" if open_ else ""),
         ]
+        if self._sample.uncertainty:
+            lines.append(
+                "Of the genetic covariance, allowing for its uncertainty; it is worth at most "
+                f"{self._sample.rows} independent rows"
+            )
         lines += [describe_dropped(self.dropped) if self.dropped else "", self._sample.caution]
         return "\n".join(filter(None, lines))
 

@@ -35,6 +35,7 @@ from phenokit.data import (
 )
 from phenokit.errors import InputError, listing, unknown, warn
 from phenokit.formula import describe_dropped
+from phenokit.network.uncertainty import Uncertainty, genetic_draws
 
 MAX_TRAITS = 2000
 MIN_ROWS = 4
@@ -54,6 +55,8 @@ class Sample:
     dropped: Ids
     caution: str
     """What the source of the table says about its rows."""
+    uncertainty: Uncertainty | None
+    """For breeding values, whose `scatter` is the genetic covariance as if from `rows` rows."""
 
     def position(self, trait: Any) -> int:
         if str(trait) not in self.names:
@@ -173,18 +176,26 @@ def read_sample(data: Any) -> tuple[Sample, Floats]:
     is_constant = lengths <= 1e-14 * np.sqrt(len(values)) * np.abs(means)
     if constant := [names[i] for i in by_name[is_constant]]:
         raise InputError(f"the traits {listing(constant)} are constant; drop them")
+    if (draws := genetic_draws(data, values, names)) is not None:
+        scatter = draws.mean(axis=0)[by_name[:, None], by_name]
+        lengths = np.sqrt(scatter.diagonal())
     # Searches break ties by position, so positions come from the data: the most connected first.
     connection = ((scatter / lengths / lengths[:, None]) ** 2).sum(axis=0)
     order = np.argsort(-connection.round(8), kind="stable")
     columns = by_name[order]
+    rows, scatter, uncertainty = len(values), scatter[order[:, None], order], None
+    if draws is not None:
+        uncertainty = Uncertainty.of(draws[:, columns[:, None], columns], rows)
+        rows, scatter = uncertainty.rows, uncertainty.draws.mean(axis=0)
     sample = Sample(
         tuple(names[i] for i in columns.tolist()),
         np.argsort(columns),
-        len(values),
+        rows,
         means[order],
-        scatter[order[:, None], order],
+        scatter,
         dropped,
         str(data.attrs.get("caution", "")) if is_pandas(data) else "",
+        uncertainty,
     )
     sample.check_rank()
     return sample, values

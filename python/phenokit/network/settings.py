@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from phenokit.data import columns_of, is_frame
+from phenokit.data import Floats, columns_of, is_frame
 from phenokit.errors import InputError, check_choice, check_seed, number_within, whole_number
 from phenokit.network.sample import Sample
 
@@ -120,6 +120,7 @@ class Search:
     restarts: int
     alpha: float
     seed: int
+    errors: Floats | None
 
     @classmethod
     def of(
@@ -156,6 +157,7 @@ class Search:
             whole_number("restarts", restarts, 0, MAX_RESTARTS),
             number_within("alpha", alpha, 0, 1),
             check_seed(seed),
+            sample.uncertainty.errors if sample.uncertainty else None,
         )
 
     def settings(self, sample: Sample) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from phenokit.network.averaging import AveragedNetwork
 from phenokit.network.result import Network
 from phenokit.network.sample import Sample
 from phenokit.network.settings import SCORES, Criterion
+from phenokit.network.uncertainty import Uncertainty
 from phenokit.result import Entries, Record, provenance
 
 SQUARE = ("traits", "traits")
@@ -33,6 +34,8 @@ def store_network(network: Network) -> Entries:
         "description": network._origin,
         **provenance(network),
     }
+    if sample.uncertainty:
+        entries["genetic"] = {"lines": sample.uncertainty.lines, "draws": sample.uncertainty.draws}
     if isinstance(network, AveragedNetwork):
         entries |= {"strength": network._strength, "direction": network._direction}
         entries["networks"] = [store_network(own) for own in network.networks]
@@ -41,6 +44,12 @@ def store_network(network: Network) -> Entries:
 
 def restore_network(record: Record) -> Network:
     record.kind(("network",))
+
+    def uncertainty(own: Record) -> Uncertainty:
+        draws = own.floats("draws", None, *SQUARE)
+        own.require(len(draws) > 1, "draws", "number 2 or more")
+        return Uncertainty(own.whole("lines", 2), record.whole("n", 2), draws)
+
     sample = Sample(
         record.texts("traits", "traits"),
         record.indices("given_order", "traits", below="traits", unique=True),
@@ -49,6 +58,7 @@ def restore_network(record: Record) -> Network:
         record.floats("cross_products", *SQUARE),
         record.labels("dropped"),
         record.text("caution"),
+        record.optional("genetic", uncertainty),
     )
     record.require((sample.scatter.diagonal() > 0).all(), "cross_products", "have positive squares")
     score = record.kind(SCORES, "score")

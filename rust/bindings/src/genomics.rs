@@ -1,65 +1,8 @@
-use numpy::{IntoPyArray, PyReadonlyArray2, PyReadwriteArray2};
-use phenokit_core::genomics::{self, InverseWishart, Markers, Records, Targets};
+use numpy::{PyReadonlyArray2, PyReadwriteArray2};
+use phenokit_core::genomics::{self, Markers};
 use pyo3::prelude::*;
 
-use crate::linalg::Matrix;
-use crate::posterior::Chains;
 use crate::runtime::run;
-
-/// Read from `phenokit.genomics.problem.Problem`.
-#[derive(FromPyObject)]
-struct Problem<'py> {
-    spectrum: Vec<f64>,
-    contrasts: PyReadonlyArray2<'py, f64>,
-    gap_weights: PyReadonlyArray2<'py, f64>,
-    gaps: Vec<Vec<usize>>,
-    cross: PyReadonlyArray2<'py, f64>,
-    variances: [Vec<f64>; 2],
-    direct: PyReadonlyArray2<'py, f64>,
-}
-
-impl Problem<'_> {
-    fn parts(&self) -> (Records<'_>, Targets<'_>) {
-        let records = Records {
-            spectrum: &self.spectrum,
-            contrasts: self.contrasts.as_array(),
-            gap_weights: self.gap_weights.as_array(),
-            gaps: &self.gaps,
-        };
-        let (cross, direct) = (self.cross.as_array(), self.direct.as_array());
-        (
-            records,
-            Targets { cross, variances: self.variances.each_ref().map(Vec::as_slice), direct },
-        )
-    }
-}
-
-#[pyfunction]
-fn gblup_reml<'py>(
-    py: Python<'py>,
-    problem: Problem<'py>,
-) -> PyResult<([Matrix<'py>; 5], f64, bool)> {
-    let (records, targets) = problem.parts();
-    let fit = run(py, |control| genomics::reml(&records, &targets, control))?;
-    let [genetic, residual] = fit.covariances;
-    let arrays = [genetic, residual, fit.information, fit.predictions, fit.error_variances];
-    Ok((arrays.map(|array| array.into_pyarray(py)), fit.loglik, fit.converged))
-}
-
-#[pyfunction]
-fn gblup_sample<'py>(
-    py: Python<'py>,
-    problem: Problem<'py>,
-    priors: [(f64, PyReadonlyArray2<'py, f64>); 2],
-    chains: Chains,
-) -> PyResult<Matrix<'py>> {
-    let (records, targets) = problem.parts();
-    let priors =
-        priors.map(|(df, scale)| InverseWishart { df, scale: scale.as_array().to_owned() });
-    let rows =
-        run(py, |control| genomics::sample(records, targets, &priors, &chains.into(), control));
-    Ok(rows?.into_pyarray(py))
-}
 
 #[pyfunction]
 fn select_lines(
@@ -127,8 +70,6 @@ fn pedigree_relationship(
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_function(wrap_pyfunction!(gblup_reml, module)?)?;
-    module.add_function(wrap_pyfunction!(gblup_sample, module)?)?;
     module.add_function(wrap_pyfunction!(select_lines, module)?)?;
     module.add_function(wrap_pyfunction!(add_markers, module)?)?;
     module.add_function(wrap_pyfunction!(mirror_relationship, module)?)?;

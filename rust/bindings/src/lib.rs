@@ -21,6 +21,7 @@ mod resample;
 mod rrpp;
 mod runtime;
 mod shape;
+mod spectral;
 mod structure;
 mod studentised;
 mod tree;
@@ -41,6 +42,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     rrpp::register(module)?;
     studentised::register(module)?;
     genomics::register(module)?;
+    spectral::register(module)?;
     network::register(module)?;
     structure::register(module)?;
     shape::register(module)?;

@@ -1,6 +1,8 @@
 use ndarray::Array2;
-use numpy::{IntoPyArray, PyArray2, PyReadonlyArray2};
-use phenokit_core::network::{self, Algorithm, Criterion, Graph, Knowledge, Learner, Scorer};
+use numpy::{IntoPyArray, PyArray2, PyReadonlyArray2, PyReadonlyArray3};
+use phenokit_core::network::{
+    self, Algorithm, Criterion, Graph, Knowledge, Learner, Replicates, Scorer,
+};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -46,6 +48,7 @@ struct Search<'py> {
     restarts: usize,
     alpha: f64,
     seed: u64,
+    errors: Option<PyReadonlyArray3<'py, f64>>,
 }
 
 impl Search<'_> {
@@ -62,7 +65,12 @@ impl Search<'_> {
         let (allowed, required) = (graph(&self.allowed), graph(&self.required));
         let knowledge = Knowledge { allowed, required, max_parents: self.max_parents };
         let criterion = self.criterion.criterion();
-        Ok(Learner::new(algorithm, criterion, knowledge, self.restarts, self.alpha, rows))
+        let learner =
+            Learner::new(algorithm, criterion, knowledge, self.restarts, self.alpha, rows);
+        Ok(match &self.errors {
+            Some(errors) => learner.with_errors(errors.as_array().to_owned()),
+            None => learner,
+        })
     }
 }
 
@@ -118,17 +126,28 @@ fn network_learn<'py>(
     Ok((marks(py, &learnt.dag), marks(py, &learnt.pattern)))
 }
 
+#[derive(FromPyObject)]
+enum Source<'py> {
+    Rows(PyReadonlyArray2<'py, f64>),
+    Matrices(PyReadonlyArray3<'py, f64>),
+}
+
 #[pyfunction]
 fn network_bootstrap<'py>(
     py: Python<'py>,
-    data: PyReadonlyArray2<'py, f64>,
+    source: Source<'py>,
+    rows: usize,
     search: Search<'py>,
     start: usize,
     stop: usize,
 ) -> PyResult<Matrix<'py>> {
-    let data = data.as_array();
-    let (learner, seed) = (search.learner(data.nrows())?, search.seed);
-    let codes = run(py, |control| network::bootstrap(data, &learner, seed, start..stop, control))?;
+    let source = match &source {
+        Source::Rows(data) => Replicates::Rows(data.as_array()),
+        Source::Matrices(all) => Replicates::Matrices(all.as_array()),
+    };
+    let (learner, seed) = (search.learner(rows)?, search.seed);
+    let codes =
+        run(py, |control| network::bootstrap(source, &learner, seed, start..stop, control))?;
     Ok(codes.into_pyarray(py))
 }
 

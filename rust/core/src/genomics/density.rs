@@ -1,12 +1,14 @@
-//! The posterior density of the two covariance matrices, given complete records.
+//! The posterior density of the covariance matrices, given complete records.
 
-use ndarray::{Array1, Array2};
+use ndarray::{Array1, Array2, Axis};
 
-use super::canonical::{Canonical, Pair, combine, factors, rows, rows_mut, transposed};
 use super::hamiltonian::Point;
-use super::{Records, lower_entries};
 use crate::linalg::dot;
 use crate::linalg::small::{add_scaled, inverse_from_factor, solve_transposed};
+use crate::model::solver::spectral::canonical::{
+    Canonical, by_part, combine, factors, rows, rows_mut, transposed,
+};
+use crate::model::solver::spectral::{Problem, lower_entries};
 use crate::posterior::Stream;
 use crate::runtime::vectorised;
 use crate::{Error, Result};
@@ -18,16 +20,41 @@ pub struct InverseWishart {
     pub scale: Array2<f64>,
 }
 
+#[derive(Debug, Clone)]
+pub enum Prior {
+    /// Free of units. The logarithm of each trait's variance is uniform, and so are the shares into
+    /// which that splits. Each correlation is uniform whatever the number of traits, as in an
+    /// inverse Wishart of `t + 1` degrees of freedom (Barnard, McCulloch and Meng 2000).
+    Uniform,
+    /// One for each covariance matrix.
+    InverseWishart(Vec<InverseWishart>),
+}
+
+/// In [`Chart::Factor`], a standard deviation is on a linear scale above this share of its trait's.
+const KNEE: f64 = 0.08;
+
 /// Coordinates for a covariance matrix: a lower triangle, with its diagonal as logarithms.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Chart {
-    /// The Cholesky factor, in which what the records say is nearly normal.
+    /// The Cholesky factor, in which what the records say is nearly normal. Its diagonal is a
+    /// softplus: logarithms would put a corner in the ridge along which `Σu + Σe` is constant.
     Factor,
-    /// Its inverse, in which the prior is nearly normal. In the factor, the prior is a funnel.
+    /// Its inverse, in which an inverse Wishart is nearly normal. In the factor, it is a funnel.
     Inverse,
+    /// The inverse with each column divided by its diagonal, which suits a prior free of units.
+    Relative,
 }
 
 impl Chart {
+    /// A diagonal entry from its coordinate; its derivative; and that of the derivative's logarithm.
+    fn diagonal(self, x: f64) -> [f64; 3] {
+        if self != Self::Factor {
+            return [x.exp(), x.exp(), 1.0];
+        }
+        let rising = 1.0 / (1.0 + (-x).exp());
+        [KNEE * (x.max(0.0) + (-x.abs()).exp().ln_1p()), KNEE * rising, 1.0 - rising]
+    }
+
     /// From a Cholesky factor to this chart's triangle, or back.
     fn convert(self, triangle: Array2<f64>) -> Array2<f64> {
         if self == Self::Factor {
@@ -39,63 +66,136 @@ impl Chart {
         inverse
     }
 
-    pub fn position(self, factors: &Pair) -> Array1<f64> {
+    pub fn position(self, factors: &[Array2<f64>]) -> Array1<f64> {
         let entries = |own: Array2<f64>| {
-            lower_entries(own.nrows())
-                .map(move |(a, b)| if a == b { own[[a, a]].ln() } else { own[[a, b]] })
+            lower_entries(own.nrows()).map(move |(a, b)| match self {
+                Self::Factor if a == b => {
+                    own[[a, a]] / KNEE + (-(-own[[a, a]] / KNEE).exp_m1()).ln()
+                }
+                Self::Factor => own[[a, b]] / KNEE,
+                _ if a == b => own[[a, a]].ln(),
+                Self::Relative => own[[a, b]] / own[[b, b]],
+                Self::Inverse => own[[a, b]],
+            })
         };
         factors.iter().flat_map(|factor| entries(self.convert(factor.clone()))).collect()
+    }
+
+    fn factor(self, mut triangle: Array2<f64>) -> Array2<f64> {
+        for (a, b) in lower_entries(triangle.nrows()) {
+            let x = triangle[[a, b]];
+            triangle[[a, b]] = match self {
+                _ if a == b => self.diagonal(x)[0],
+                Self::Factor => x * KNEE,
+                Self::Inverse => x,
+                Self::Relative => x * triangle[[b, b]],
+            };
+        }
+        self.convert(triangle)
+    }
+
+    /// Turn `slopes` in a `factor` into the `gradient` at its coordinates `x`. That includes the
+    /// Jacobian, and the determinant in a prior of `df` degrees of freedom, whose energy is returned.
+    fn pull_back(
+        self,
+        x: &[f64],
+        factor: &Array2<f64>,
+        mut slopes: Array2<f64>,
+        df: f64,
+        gradient: &mut [f64],
+    ) -> f64 {
+        if self != Self::Factor {
+            slopes = -combine(factor.t(), &combine(slopes.view(), &transposed(factor)));
+        }
+        let (traits, mut energy) = (factor.nrows(), 0.0);
+        for (i, (a, b)) in lower_entries(traits).enumerate() {
+            let diagonal = b * (b + 3) / 2;
+            gradient[i] = slopes[[a, b]];
+            if a == b {
+                let power = 1.0
+                    + match self {
+                        Self::Factor => df + a as f64,
+                        Self::Inverse => (traits - 1 - a) as f64 - df,
+                        Self::Relative => -df,
+                    };
+                let [entry, slope, bend] = self.diagonal(x[i]);
+                energy += power * entry.ln() - slope.ln();
+                gradient[i] = (gradient[i] + power / entry) * slope - bend;
+            } else if self == Self::Factor {
+                gradient[i] *= KNEE;
+            } else if self == Self::Relative {
+                gradient[i] /= factor[[b, b]];
+                gradient[diagonal] += gradient[i] * x[i];
+            }
+        }
+        energy
     }
 }
 
 pub(super) struct Detail {
-    pub basis: Canonical,
-    /// The inverse covariance times the data, for each canonical trait.
-    pub solved: Array2<f64>,
+    pub factors: Vec<Array2<f64>>,
+    /// For each stratum, the basis, and the inverse covariance times the data in it.
+    pub bases: Vec<Canonical>,
+    pub solved: Vec<Array2<f64>>,
 }
 
 pub(super) struct Density<'a> {
-    pub spectrum: &'a [f64],
-    pub contrasts: Array2<f64>,
-    pub priors: &'a [InverseWishart; 2],
+    pub problem: &'a Problem<'a>,
+    /// Those of each stratum, with the unknowns as last drawn.
+    pub contrasts: Vec<Array2<f64>>,
+    pub prior: &'a Prior,
 }
 
 impl Density<'_> {
     pub fn at(&self, chart: Chart, x: Array1<f64>) -> Option<Point<Detail>> {
-        let traits = self.contrasts.nrows();
-        let factors = factors(x.as_slice()?, traits).map(|mut triangle| {
-            triangle.diag_mut().mapv_inplace(f64::exp);
-            chart.convert(triangle)
-        });
-        let basis = Canonical::new(factors, self.spectrum)?;
-        let canonical = combine(basis.forward.view(), &self.contrasts);
-        let solved = &canonical * &basis.weights;
-        let mut energy =
-            (basis.ln_determinant + dot(solved.as_slice()?, canonical.as_slice()?)) / 2.0;
-        let slopes = basis.slopes(self.spectrum, solved.as_slice().into_iter());
-        let (mut gradient, mut inverse) = (Vec::new(), Array2::zeros((traits, traits)));
-        for ((factor, slopes), prior) in basis.factors.iter().zip(slopes).zip(self.priors) {
-            inverse_from_factor(factor.as_slice()?, traits, inverse.as_slice_mut()?);
-            let ratio = combine(prior.scale.view(), &inverse);
-            energy += ratio.diag().sum() / 2.0;
-            let mut slopes = combine((slopes - combine(inverse.view(), &ratio)).view(), factor);
-            if chart == Chart::Inverse {
-                slopes = -combine(factor.t(), &combine(slopes.view(), &transposed(factor)));
-            }
-            for (a, b) in lower_entries(traits) {
-                let mut slope = slopes[[a, b]];
-                if a == b {
-                    // The prior's determinant, and the chart's Jacobian.
-                    let (own, power) = (x[gradient.len()], prior.df + a as f64);
-                    let power =
-                        if chart == Chart::Factor { power } else { traits as f64 - 1.0 - power };
-                    energy += power * own;
-                    slope = slope * own.exp() + power;
-                }
-                gradient.push(slope);
-            }
+        let (traits, strata) = (self.problem.traits(), &self.problem.strata);
+        let factors: Vec<_> =
+            factors(x.as_slice()?, traits).into_iter().map(|own| chart.factor(own)).collect();
+        let bases = Canonical::of_strata(&factors, strata)?;
+        let (mut energy, mut solved) = (0.0, Vec::new());
+        for (basis, contrasts) in bases.iter().zip(&self.contrasts) {
+            let canonical = combine(basis.forward.view(), contrasts);
+            let own = &canonical * &basis.weights;
+            energy += (basis.ln_determinant + dot(own.as_slice()?, canonical.as_slice()?)) / 2.0;
+            solved.push(own);
         }
-        let detail = Detail { basis, solved };
+        let slopes =
+            by_part(strata.iter().zip(&bases).zip(&solved).map(|((stratum, basis), own)| {
+                (stratum, basis.slopes(stratum, own.as_slice().into_iter()))
+            }));
+        let variance = |factor: &Array2<f64>, a: usize| factor.row(a).dot(&factor.row(a));
+        let (mut gradient, size) = (vec![0.0; x.len()], x.len() / factors.len());
+        let mut inverse = Array2::zeros((traits, traits));
+        for (part, (factor, mut slopes)) in factors.iter().zip(slopes).enumerate() {
+            inverse_from_factor(factor.as_slice()?, traits, inverse.as_slice_mut()?);
+            let (df, ratio) = match self.prior {
+                Prior::InverseWishart(priors) => {
+                    let ratio = combine(priors[part].scale.view(), &inverse);
+                    energy += ratio.diag().sum() / 2.0;
+                    (priors[part].df, ratio)
+                }
+                Prior::Uniform => {
+                    let df = traits as f64 + 1.0;
+                    for a in 0..traits {
+                        let total: f64 = factors.iter().map(|own| variance(own, a)).sum();
+                        let own = variance(factor, a);
+                        energy += df / 2.0 * inverse[[a, a]].ln() + (total / own).ln();
+                        slopes[[a, a]] += 2.0 * (factors.len() as f64 / total - 1.0 / own);
+                    }
+                    (df, &inverse * df / inverse.diag().insert_axis(Axis(1)))
+                }
+            };
+            let slopes = combine((slopes - combine(inverse.view(), &ratio)).view(), factor);
+            let own = part * size..(part + 1) * size;
+            energy += chart.pull_back(
+                &x.as_slice()?[own.clone()],
+                factor,
+                slopes,
+                df,
+                &mut gradient[own],
+            );
+        }
+        let detail = Detail { factors, bases, solved };
         energy.is_finite().then(|| Point { x, energy, gradient: gradient.into(), detail })
     }
 
@@ -103,49 +203,57 @@ impl Density<'_> {
         self.at(chart, x).ok_or(Error::NoConvergence("sampler"))
     }
 
-    /// Draw each record's missing cells given all else, and note the change in `added`.
+    /// Draw each unknown given all else, and note the change in its column of `added`.
     pub fn impute(
         &mut self,
-        records: &Records<'_>,
-        Detail { basis, solved }: &Detail,
+        detail: &Detail,
         added: &mut Array2<f64>,
         random: &mut Stream,
     ) -> Result<()> {
-        let (forward, mut solved) = (&basis.forward, solved.clone());
-        let (traits, mut weighted) = (solved.nrows(), Array2::zeros(solved.dim()));
-        let (mut own, mut pull) = (vec![0.0; traits], vec![0.0; traits]);
+        let (Problem { strata, unknowns, .. }, bases) = (self.problem, &detail.bases);
+        let (mut solved, mut weighted) = (detail.solved.clone(), detail.solved.clone());
         vectorised(
             #[inline(always)]
             || {
-                for (gap, lacking) in records.gaps.iter().enumerate() {
-                    let shares = records.gap_weights.row(gap).to_slice().expect("row-major");
-                    let each = rows_mut(&mut weighted).zip(rows(&basis.weights)).zip(rows(&solved));
-                    for (j, ((weighted, weights), solved)) in each.enumerate() {
-                        for ((out, weight), share) in weighted.iter_mut().zip(weights).zip(shares) {
-                            *out = weight * share;
+                for (unknown, lacking) in unknowns.iter().enumerate() {
+                    let mut precision = vec![0.0; lacking.len().pow(2)];
+                    let mut change = vec![0.0; lacking.len()];
+                    for (k, Canonical { forward, weights, .. }) in bases.iter().enumerate() {
+                        let shares = strata[k].weights.row(unknown).to_slice().expect("row-major");
+                        let each =
+                            rows_mut(&mut weighted[k]).zip(rows(weights)).zip(rows(&solved[k]));
+                        for (forward, ((weighted, weights), solved)) in rows(forward).zip(each) {
+                            for ((out, weight), share) in
+                                weighted.iter_mut().zip(weights).zip(shares)
+                            {
+                                *out = weight * share;
+                            }
+                            let (own, pull) = (dot(weighted, shares), dot(solved, shares));
+                            for (i, &a) in lacking.iter().enumerate() {
+                                change[i] -= forward[a] * pull;
+                                for (j, &b) in lacking.iter().enumerate() {
+                                    precision[i * lacking.len() + j] +=
+                                        forward[a] * forward[b] * own;
+                                }
+                            }
                         }
-                        (own[j], pull[j]) = (dot(weighted, shares), -dot(solved, shares));
                     }
-                    let over = |term: &dyn Fn(usize) -> f64| (0..traits).map(term).sum::<f64>();
-                    let pairs = lacking.iter().flat_map(|&a| lacking.iter().map(move |&b| (a, b)));
-                    let mut precision: Vec<f64> = pairs
-                        .map(|(a, b)| over(&|j| forward[[j, a]] * forward[[j, b]] * own[j]))
-                        .collect();
-                    let mut change: Vec<f64> =
-                        lacking.iter().map(|&a| over(&|j| forward[[j, a]] * pull[j])).collect();
                     random.normal_from_precision(&mut precision, &mut change)?;
-                    for (j, (solved, weighted)) in
-                        rows_mut(&mut solved).zip(rows(&weighted)).enumerate()
-                    {
-                        let moved = lacking.iter().zip(&change).map(|(&a, x)| forward[[j, a]] * x);
-                        add_scaled(solved, moved.sum(), weighted);
+                    for (k, basis) in bases.iter().enumerate() {
+                        let each = rows_mut(&mut solved[k]).zip(rows(&weighted[k]));
+                        for (forward, (solved, weighted)) in rows(&basis.forward).zip(each) {
+                            let moved = lacking.iter().zip(&change).map(|(&a, x)| forward[a] * x);
+                            add_scaled(solved, moved.sum(), weighted);
+                        }
                     }
-                    lacking.iter().zip(change).for_each(|(&a, x)| added[[gap, a]] += x);
+                    lacking.iter().zip(change).for_each(|(&a, x)| added[[a, unknown]] += x);
                 }
                 Ok(())
             },
         )?;
-        self.contrasts = combine(basis.back.view(), &(solved / &basis.weights));
+        for ((contrasts, basis), solved) in self.contrasts.iter_mut().zip(bases).zip(solved) {
+            *contrasts = combine(basis.back.view(), &(solved / &basis.weights));
+        }
         Ok(())
     }
 }

@@ -13,6 +13,8 @@ const ACCEPTANCE: f64 = 0.85;
 const FIRST_WINDOW: usize = 30;
 const LAST_WINDOW: usize = 2000;
 const MAX_STEPS: f64 = 100.0;
+/// A quarter turn, π/2, makes a normal's draws independent. A trajectory's length is in this range.
+const LENGTHS: [f64; 2] = [1.1, 2.3];
 /// The least curvature that the mass matrix assumes, so that no direction is taken for flat.
 const MIN_CURVATURE: f64 = 0.25;
 
@@ -110,18 +112,24 @@ impl Hamiltonian {
         Ok(())
     }
 
-    /// Follow one trajectory, and move `current` to its end with the chance that is returned.
+    /// About the most steps that a trajectory takes.
+    pub fn cost(&self) -> f64 {
+        (LENGTHS[1] / self.step).ceil().min(MAX_STEPS)
+    }
+
+    /// Follow one trajectory of at most `budget` steps, and move `current` to its end with the chance that is returned.
     pub fn advance<T>(
         &self,
         at: impl Fn(Array1<f64>) -> Option<Point<T>>,
         current: &mut Point<T>,
+        budget: f64,
         random: &mut Stream,
     ) -> f64 {
-        // A quarter turn, π/2, makes a normal's draws independent. Some short steps let a chain
-        // into and out of places that curve more than the mode does.
-        let longest = self.step * if random.uniform() < 0.1 { 0.4 } else { 1.0 };
-        let length = 1.1 + 1.2 * random.uniform();
-        let steps = (length / longest).ceil().min(MAX_STEPS);
+        // Some short steps let a chain into and out of places that curve more than the mode does.
+        let shortened = if random.uniform() < 0.1 { 0.4 } else { 1.0 };
+        let longest = self.step * shortened;
+        let length = LENGTHS[0] + (LENGTHS[1] - LENGTHS[0]) * random.uniform();
+        let steps = (length / longest).ceil().min((budget / shortened).ceil());
         let step = longest.min(length / steps);
         let kinetic = |momentum: &Array1<f64>| momentum.dot(momentum) / 2.0;
         let mut momentum = self.normals(random);

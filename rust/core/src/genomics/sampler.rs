@@ -1,147 +1,133 @@
 //! The posterior of the covariances, with breeding values and fixed effects integrated out.
 //!
 //! Gibbs sampling crawls here, since the breeding values pin `Σu` far more tightly than the records
-//! do. So the covariances move by Hamiltonian steps, in two charts by turns, and only the missing
-//! cells by Gibbs steps.
+//! do. So the covariances move by Hamiltonian Monte Carlo, alternating between their Cholesky factors
+//! and those factors' inverses. Only the unknowns, such as missing cells, move by Gibbs steps.
 
-use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut3, Axis, s};
+use ndarray::{Array1, Array2, ArrayViewMut3, Axis};
 
-use super::canonical::combine;
-use super::density::{Chart, Density, Detail, InverseWishart};
+use super::density::{Chart, Density, Detail, Prior};
 use super::hamiltonian::Hamiltonian;
-use super::{Records, Targets, lower_entries};
-use crate::Result;
+use crate::model::solver::spectral::Problem;
+use crate::model::solver::spectral::canonical::outer;
 use crate::posterior::{Sampler, Sampling, Stream, run_chains};
 use crate::runtime::Control;
+use crate::{Error, Result};
 
-/// The spread of the predictions among draws is taken from one draw in this many.
-const SPREAD_EVERY: usize = 8;
+/// The spread of the predictions among a chain's draws is taken from about this many of them.
+const SPREAD_DRAWS: usize = 125;
 /// Those draws are multiplied out in batches of about this many columns.
 const BATCH_COLUMNS: usize = 64;
-/// Rounds of finding the mode and drawing the missing cells, which settle the mass matrix.
-const ROUNDS_WITH_GAPS: usize = 4;
+/// Rounds of finding the mode and drawing the unknowns, which settle the mass matrix.
+const ROUNDS_WITH_UNKNOWNS: usize = 4;
 
 /// Sums over the draws of what is known of the targets given each draw.
-struct Predictions {
-    /// The weight of each contrast, then of each gap, in the targets' means; one row a trait.
+struct Sums {
+    /// As [`Problem::means`] takes them.
     weights: Array2<f64>,
     explained: Array2<f64>,
     variances: Array2<f64>,
-    /// The weights of some draws, waiting to be multiplied out.
+    /// The weights of one draw in `every`, waiting to be multiplied out.
     batch: Array2<f64>,
+    every: usize,
     /// The sum of those draws' means, and of their squares.
     moments: [Array2<f64>; 2],
     draws: usize,
 }
 
-fn means(targets: &Targets<'_>, weights: ArrayView2<'_, f64>) -> Array2<f64> {
-    let of_gaps = weights.slice(s![.., weights.ncols() - targets.direct.ncols()..]);
-    let mut means = targets.weighted(weights);
-    means
-        .slice_mut(s![.., targets.first_fixed()..])
-        .scaled_add(1.0, &of_gaps.dot(&targets.direct.t()));
-    means
-}
-
-impl Predictions {
-    fn new(records: &Records<'_>, targets: &Targets<'_>) -> Self {
-        let (traits, width) = (records.traits(), records.spectrum.len() + records.gaps.len());
+impl Sums {
+    fn new(problem: &Problem<'_>, draws: usize) -> Self {
+        let (traits, (targets, count)) = (problem.traits(), problem.basis.cross.dim());
+        let width = count + problem.unknowns.len();
         Self {
             weights: Array2::zeros((traits, width)),
-            explained: Array2::zeros(records.contrasts.dim()),
+            explained: Array2::zeros((traits, count)),
             variances: Array2::zeros((2, traits)),
             batch: Array2::zeros((0, width)),
-            moments: [0; 2].map(|_| Array2::zeros((traits, targets.cross.nrows()))),
+            every: draws.div_ceil(SPREAD_DRAWS),
+            moments: [0; 2].map(|_| Array2::zeros((traits, targets))),
             draws: 0,
         }
     }
 
-    fn add(&mut self, targets: &Targets<'_>, detail: &Detail, added: &Array2<f64>) {
-        let Detail { basis, solved } = detail;
-        let mut weights = Array2::zeros(self.weights.dim());
-        let (mut of_contrasts, mut of_gaps) = weights.view_mut().split_at(Axis(1), solved.ncols());
-        of_contrasts.assign(&combine(basis.predictor().view(), solved));
-        of_gaps.assign(&added.t());
+    fn add(&mut self, problem: &Problem<'_>, detail: &Detail, added: &Array2<f64>) {
+        let basis = &detail.bases[0];
+        let weights = basis.target_weights(&detail.solved[0], added.view());
         self.weights += &weights;
         self.explained += &basis.explained();
-        for (mut sum, covariance) in self.variances.outer_iter_mut().zip(basis.covariances()) {
-            sum += &covariance.diag();
-        }
+        self.variances += &basis.variances();
         if self.batch.nrows() >= BATCH_COLUMNS {
-            self.multiply_out(targets);
+            self.multiply_out(problem);
         }
-        if self.draws.is_multiple_of(SPREAD_EVERY) {
+        if self.draws.is_multiple_of(self.every) {
             self.batch.append(Axis(0), weights.view()).expect("equal widths");
         }
         self.draws += 1;
     }
 
-    fn multiply_out(&mut self, targets: &Targets<'_>) {
-        for own in means(targets, self.batch.view()).axis_chunks_iter(Axis(0), self.weights.nrows())
-        {
+    fn multiply_out(&mut self, problem: &Problem<'_>) {
+        for own in problem.means(self.batch.view()).axis_chunks_iter(Axis(0), problem.traits()) {
             self.moments[0] += &own;
             self.moments[1] += &(&own * &own);
         }
         self.batch = Array2::zeros((0, self.batch.ncols()));
     }
 
-    /// The sums over all draws of each target's mean, and of its expected square.
-    fn write(&mut self, targets: &Targets<'_>, mut out: ArrayViewMut3<'_, f64>) {
-        self.multiply_out(targets);
-        let (draws, some) = (self.draws as f64, self.draws.div_ceil(SPREAD_EVERY) as f64);
-        for ((a, target), &sum) in means(targets, self.weights.view()).indexed_iter() {
-            let own = [self.variances[[0, a]], self.variances[[1, a]]];
-            let within = targets.unexplained(target, own, self.explained.row(a).iter().copied());
-            let ([first, second], mean) =
-                (self.moments.each_ref().map(|x| x[[a, target]] / some), sum / draws);
-            let between = second - 2.0 * first * mean + mean * mean;
-            out[[0, target, a]] = sum;
-            out[[1, target, a]] = within + draws * (between + mean * mean);
-        }
+    /// Each target's mean and its variance, times the number of draws.
+    fn write(&mut self, problem: &Problem<'_>, mut out: ArrayViewMut3<'_, f64>) {
+        self.multiply_out(problem);
+        let (draws, some) = (self.draws as f64, self.draws.div_ceil(self.every) as f64);
+        let means = problem.means(self.weights.view()) / draws;
+        let between =
+            (&self.moments[1] - &(&self.moments[0] * &means * 2.0)) / some + &means * &means;
+        let variances =
+            problem.basis.unexplained(&self.variances, &self.explained) / draws + between.t();
+        let found = problem.predictions(means.t(), variances.view());
+        out.index_axis_mut(Axis(0), 0).scaled_add(draws, &found.means);
+        out.index_axis_mut(Axis(0), 1).scaled_add(draws, &found.variances);
     }
 }
 
 struct Chain<'a> {
-    records: Records<'a>,
-    targets: Targets<'a>,
     density: Density<'a>,
     moves: [(Chart, Hamiltonian); 2],
     current: Detail,
     warmup_left: usize,
-    /// What has been added to each cell of each record with a gap.
+    /// The value of each unknown; one row a trait.
     added: Array2<f64>,
-    predictions: Predictions,
+    sums: Sums,
     draws: usize,
 }
 
 impl Chain<'_> {
-    /// Propose that `Σu` and `Σe` change places. Few records can leave a mode for each of them to
-    /// take all the variance, with a valley between that no trajectory crosses.
+    /// Propose that `Σu` and the last covariance change places. Few records can leave a mode for each
+    /// of them to take all the variance, with a valley between that no trajectory crosses.
     fn exchange(&mut self, random: &mut Stream) -> Result<()> {
-        let [genetic, residual] = self.current.basis.factors.clone();
-        let here = Chart::Factor.position(&self.current.basis.factors);
-        let bar = self.density.point(Chart::Factor, here)?.energy - random.uniform().ln();
-        let there = self.density.at(Chart::Factor, Chart::Factor.position(&[residual, genetic]));
-        if let Some(point) = there.filter(|point| point.energy < bar) {
-            self.current = point.detail;
-        }
+        let mut factors = self.current.factors.clone();
+        let here = self.density.point(Chart::Factor, Chart::Factor.position(&factors))?;
+        let bar = here.energy - random.uniform().ln();
+        factors.swap(0, self.current.factors.len() - 1);
+        let there = self.density.at(Chart::Factor, Chart::Factor.position(&factors));
+        self.current = there.filter(|point| point.energy < bar).unwrap_or(here).detail;
         Ok(())
     }
 }
 
 impl Sampler for Chain<'_> {
     fn sweep(&mut self, random: &mut Stream, warming: bool) -> Result<()> {
-        if !self.records.gaps.is_empty() {
-            self.density.impute(&self.records, &self.current, &mut self.added, random)?;
+        if !self.added.is_empty() {
+            self.density.impute(&self.current, &mut self.added, random)?;
         }
         if random.uniform() < 0.25 {
             self.exchange(random)?;
         }
         self.warmup_left = self.warmup_left.saturating_sub(1);
+        // The chart that suits this posterior less takes shorter trajectories, and not more time.
+        let budget = self.moves[0].1.cost().min(self.moves[1].1.cost());
         for (chart, hamiltonian) in &mut self.moves {
-            let mut point =
-                self.density.point(*chart, chart.position(&self.current.basis.factors))?;
-            let chance = hamiltonian.advance(|x| self.density.at(*chart, x), &mut point, random);
+            let mut point = self.density.point(*chart, chart.position(&self.current.factors))?;
+            let chance =
+                hamiltonian.advance(|x| self.density.at(*chart, x), &mut point, budget, random);
             if warming {
                 hamiltonian.tune(chance, point.x.view(), self.warmup_left)?;
             }
@@ -151,73 +137,80 @@ impl Sampler for Chain<'_> {
     }
 
     fn record(&mut self, draw: &mut [f64], totals: &mut [f64]) {
-        let (traits, covariances) = (self.records.traits(), self.current.basis.covariances());
-        let entries = covariances.iter().flat_map(|own| lower_entries(traits).map(|at| own[at]));
-        draw.iter_mut().zip(entries).for_each(|(out, entry)| *out = entry);
-        self.predictions.add(&self.targets, &self.current, &self.added);
-        if self.predictions.draws == self.draws {
-            let out = ArrayViewMut3::from_shape((2, self.targets.cross.nrows(), traits), totals);
-            self.predictions.write(&self.targets, out.expect("two moments of each target"));
+        let problem = self.density.problem;
+        let covariances: Vec<_> = self.current.factors.iter().map(outer).collect();
+        for (out, (part, a, b)) in draw.iter_mut().zip(problem.entries()) {
+            *out = covariances[part][[a, b]] * problem.unit(part, a, b);
+        }
+        self.sums.add(problem, &self.current, &self.added);
+        if self.sums.draws == self.draws {
+            let shape = (2, problem.basis.cross.nrows(), problem.traits());
+            let out = ArrayViewMut3::from_shape(shape, totals).expect("two moments of each target");
+            self.sums.write(problem, out);
         }
     }
 }
 
-/// One row a chain. A draw is the lower triangles of `Σu` and `Σe`, row by row. After the draws
-/// come the posterior mean of each target and trait, and then the mean of its square.
-///
-/// Traits, and the spectrum, should have a scale near one, and `gap_weights` be row-major.
+/// One row a chain. A draw is the lower triangles of `Σu`, `Σe` and any `Σp`, row by row. After the
+/// draws come the chain's means of the targets, and then their variances, as in
+/// [`Predictions`](crate::model::solver::spectral::Predictions). All is in the records' units.
 ///
 /// # Errors
-/// The records do not determine the missing cells, or the work is cancelled.
-pub fn sample<'a>(
-    records: Records<'a>,
-    targets: Targets<'a>,
-    priors: &'a [InverseWishart; 2],
+/// The prior does not fit the model, a chain fails, or the work is cancelled.
+pub fn sample(
+    problem: &Problem<'_>,
+    mut prior: Prior,
     sampling: &Sampling,
     control: &Control,
 ) -> Result<Array2<f64>> {
-    let traits = records.traits();
+    let (traits, mut second) = (problem.traits(), Chart::Relative);
+    if let Prior::InverseWishart(priors) = &mut prior {
+        if priors.len() != problem.parts()
+            || priors.iter().any(|x| x.scale.dim() != (traits, traits))
+        {
+            return Err(Error::Input("each covariance matrix needs a prior of its size".into()));
+        }
+        for (part, own) in priors.iter_mut().enumerate() {
+            own.scale.indexed_iter_mut().for_each(|((a, b), x)| *x /= problem.unit(part, a, b));
+        }
+        second = Chart::Inverse;
+    }
     let start = |_: usize, random: &mut Stream| {
-        let contrasts = records.contrasts.as_standard_layout().into_owned();
-        let mut density = Density { spectrum: records.spectrum, contrasts, priors };
-        let mut added = Array2::zeros((records.gaps.len(), traits));
+        let contrasts = problem.strata.iter().map(|own| own.contrasts.clone()).collect();
+        let mut density = Density { problem, contrasts, prior: &prior };
+        let mut added = Array2::zeros((traits, problem.unknowns.len()));
         // Each chain looks for the mode from a place of its own, so that R-hat can reveal several.
-        let entries = lower_entries(traits).chain(lower_entries(traits));
-        let x = entries.map(|(a, b)| if a == b { 0.7 * random.normal() - 0.5 } else { 0.0 });
+        let spreads = Array2::from_shape_simple_fn((problem.parts(), traits), || {
+            (0.7 * random.normal() - 0.5).exp()
+        });
+        let factors: Vec<_> = spreads.outer_iter().map(|own| Array2::from_diag(&own)).collect();
         let descend = |density: &Density<'_>, chart: Chart, x: Array1<f64>| {
             Hamiltonian::at_mode(|x| density.at(chart, x), x, control)
         };
-        let (mut first, mut mode) = descend(&density, Chart::Factor, x.collect())?;
-        for _ in (0..ROUNDS_WITH_GAPS).filter(|_| !records.gaps.is_empty()) {
+        let (mut first, mut mode) =
+            descend(&density, Chart::Factor, Chart::Factor.position(&factors))?;
+        for _ in (0..ROUNDS_WITH_UNKNOWNS).filter(|_| !problem.unknowns.is_empty()) {
             for _ in 0..5 {
                 control.check()?;
                 let detail = density.point(Chart::Factor, mode.clone())?.detail;
-                density.impute(&records, &detail, &mut added, random)?;
+                density.impute(&detail, &mut added, random)?;
             }
             (first, mode) = descend(&density, Chart::Factor, mode)?;
         }
         let current = density.point(Chart::Factor, mode + first.scatter(random))?.detail;
-        let x = Chart::Inverse.position(&current.basis.factors);
-        let moves =
-            [(Chart::Factor, first), (Chart::Inverse, descend(&density, Chart::Inverse, x)?.0)];
-        let predictions = Predictions::new(&records, &targets);
+        let x = second.position(&current.factors);
+        let moves = [(Chart::Factor, first), (second, descend(&density, second, x)?.0)];
         let Sampling { warmup: warmup_left, draws, .. } = *sampling;
         Ok(Chain {
-            records,
-            targets,
             density,
             moves,
             current,
             warmup_left,
             added,
-            predictions,
+            sums: Sums::new(problem, draws),
             draws,
         })
     };
-    run_chains(
-        sampling,
-        (traits * (traits + 1), 2 * targets.cross.nrows() * traits),
-        control,
-        start,
-    )
+    let sizes = (problem.entries().count(), 2 * problem.basis.cross.nrows() * traits);
+    run_chains(sampling, sizes, control, start)
 }

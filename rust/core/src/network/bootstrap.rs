@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use ndarray::{Array2, ArrayView2, Axis};
+use ndarray::{Array2, ArrayView2, ArrayView3, Axis};
 use rand_chacha::rand_core::Rng;
 
 use super::Learner;
 use super::score::SINGULAR;
 use crate::Result;
 use crate::linalg::lower_gram_into;
-use crate::resample::{Draw, Generator, Schedule, Scheme, run_each, shuffle};
+use crate::resample::{Draw, Generator, Schedule, Scheme, below, run_each, shuffle};
 use crate::runtime::Control;
 
 /// A pair of nodes takes two bits of a value.
@@ -42,26 +42,44 @@ fn scatter(data: ArrayView2<'_, f64>, rows: &[u32], weighted: &mut Vec<f64>) -> 
     out
 }
 
-/// One row for each replicate of `range`, which count from 0. `data` must be centred.
+/// Where each replicate's scatter matrix comes from.
+#[derive(Debug, Clone, Copy)]
+pub enum Replicates<'a> {
+    /// A resample of these rows, which must be centred.
+    Rows(ArrayView2<'a, f64>),
+    /// One of these matrices, such as the draws of a posterior.
+    Matrices(ArrayView3<'a, f64>),
+}
+
+/// One row for each replicate of `range`, which count from 0.
 ///
 /// The pairs `a > b` come row by row. A pair's low bit marks `a → b`, and its high bit `b → a`.
 ///
 /// # Errors
 /// As [`Learner::learn`].
 pub fn bootstrap(
-    data: ArrayView2<'_, f64>,
+    source: Replicates<'_>,
     learner: &Learner,
     seed: u64,
     range: Range<usize>,
     control: &Control,
 ) -> Result<Array2<f64>> {
-    let (n, nodes) = data.dim();
+    let (n, nodes) = match source {
+        Replicates::Rows(data) => data.dim(),
+        Replicates::Matrices(all) => (learner.rows, all.dim().1),
+    };
     let rows = vec![(0..n as u32).collect()];
     let schedule = Schedule::new(rows, seed, Generator::Native, Scheme::Bootstrap)?;
     let replicate = |draw: &Draw, weighted: &mut Vec<f64>, out: &mut [f64]| {
         let (mut rng, mut order) = (draw.rng(), (0..nodes).collect::<Vec<_>>());
         shuffle(&mut rng, &mut order);
-        let scatter = scatter(data, &draw.rows, weighted);
+        let scatter = match source {
+            Replicates::Rows(data) => scatter(data, &draw.rows, weighted),
+            Replicates::Matrices(all) => {
+                let chosen = below(&mut rng, all.dim().0 as _) as usize;
+                all.index_axis(Axis(0), chosen).to_owned()
+            }
+        };
         let pattern = learner.learn(scatter.view(), &order, rng.next_u64(), control)?.pattern;
         for (pair, (a, b)) in (0..nodes).flat_map(|a| (0..a).map(move |b| (a, b))).enumerate() {
             let code = u32::from(pattern.has(a, b)) + 2 * u32::from(pattern.has(b, a));

@@ -2,9 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use ndarray::ArrayView2;
+use ndarray::{ArrayView2, ArrayView3};
 
-use super::score::SINGULAR;
+use super::score::{Regression, SINGULAR};
 use crate::Result;
 use crate::family::special::incomplete_beta;
 use crate::runtime::Control;
@@ -12,18 +12,28 @@ use crate::runtime::Control;
 /// Where a pair has more candidate sets than 2¹⁶, only the smaller ones are tried.
 const MAX_GIVEN: usize = 16;
 
+/// Where a `p` that falls from 1 reaches `alpha`, between 0 and `high`.
+fn critical_value(p: impl Fn(f64) -> f64, alpha: f64, mut high: f64) -> f64 {
+    let mut low = 0.0;
+    while high - low > 1e-10 * high {
+        let middle = (low + high) / 2.0;
+        *(if p(middle) > alpha { &mut low } else { &mut high }) = middle;
+    }
+    high
+}
+
 /// For each number of nodes given, the squared partial correlation at which P is `alpha`.
 pub(super) fn critical_squares(rows: usize, alpha: f64) -> Vec<f64> {
     let critical = |given: usize| {
-        let (mut low, mut high) = (0.0, 1.0);
-        while high - low > 1e-10 * high {
-            let middle = (low + high) / 2.0;
-            let p = incomplete_beta((rows - given - 2) as f64 / 2.0, 0.5, 1.0 - middle, middle);
-            *(if p > alpha { &mut low } else { &mut high }) = middle;
-        }
-        high
+        let p = |r2: f64| incomplete_beta((rows - given - 2) as f64 / 2.0, 0.5, 1.0 - r2, r2);
+        critical_value(p, alpha, 1.0)
     };
     (0..rows.saturating_sub(2).min(MAX_GIVEN + 1)).map(critical).collect()
+}
+
+/// The same for Wald's statistic.
+pub(super) fn critical_wald(alpha: f64) -> Vec<f64> {
+    vec![critical_value(|z2| libm::erfc((z2 / 2.0).sqrt()), alpha, 2000.0); MAX_GIVEN + 1]
 }
 
 /// The size up to which the subsets of `pool` nodes are tried.
@@ -40,7 +50,7 @@ fn deepest(pool: usize) -> usize {
 /// The set that leaves two nodes least dependent.
 #[derive(Debug, Clone)]
 pub(super) struct Weakest {
-    /// The squared partial correlation over its critical value.
+    /// The test's statistic over its critical value.
     pub evidence: f64,
     pub given: Vec<usize>,
 }
@@ -53,15 +63,17 @@ impl Weakest {
 
 pub(super) struct Tests<'a> {
     pub scatter: ArrayView2<'a, f64>,
+    /// As in [`super::Learner::with_errors`].
+    pub errors: Option<ArrayView3<'a, f64>>,
     pub critical: &'a [f64],
     pub control: &'a Control,
 }
 
 /// A walk through subsets. Each step partials one node out of a packed lower triangle, and keeps
 /// the rows before it, so that the average subset costs a few operations.
-struct Walk<'a> {
+struct Walk<'a, 'b> {
     nodes: Vec<usize>,
-    critical: &'a [f64],
+    tests: &'a Tests<'b>,
     sizes: RangeInclusive<usize>,
     /// Stop at evidence below this.
     enough: f64,
@@ -83,14 +95,19 @@ fn partial_out(matrix: &[f64], node: usize, rows: usize, out: &mut [f64]) {
     }
 }
 
-impl Walk<'_> {
+impl Walk<'_, '_> {
     fn visit(&mut self, matrix: &[f64], rows: usize, spare: &mut [f64]) {
         let size = self.given.len();
         if matrix[0].min(matrix[2]) < SINGULAR {
             return;
         }
         if size >= *self.sizes.start() {
-            let evidence = matrix[1] * matrix[1] / (matrix[0] * matrix[2] * self.critical[size]);
+            let evidence = match self.tests.errors {
+                Some(errors) => {
+                    self.tests.wald(errors, [self.nodes[0], self.nodes[1]], &self.given)
+                }
+                None => matrix[1] * matrix[1] / (matrix[0] * matrix[2] * self.tests.critical[size]),
+            };
             if evidence < self.weakest.evidence {
                 self.weakest.evidence = evidence;
                 self.weakest.given.clone_from(&self.given);
@@ -154,8 +171,7 @@ impl Tests<'_> {
             matrix.extend((0..=row).map(entry));
         }
         let mut spare = vec![0.0; matrix.len() * sizes.end()];
-        let critical = self.critical;
-        let mut walk = Walk { nodes, critical, sizes, enough, given: Vec::new(), weakest: none };
+        let mut walk = Walk { nodes, tests: self, sizes, enough, given: Vec::new(), weakest: none };
         match subsets {
             Subsets::WithLast => walk.descend(&matrix, rows - 1, &mut spare),
             _ => walk.visit(&matrix, rows, &mut spare),
@@ -163,8 +179,33 @@ impl Tests<'_> {
         Ok(walk.weakest)
     }
 
+    /// The evidence from the partial covariance `αᵀ S β`, where `α` and `β` are the pair less their
+    /// regressions on `given`. The errors of those regressions count only to second order.
+    fn wald(&self, errors: ArrayView3<'_, f64>, pair: [usize; 2], given: &[usize]) -> f64 {
+        let nodes: Vec<_> = given.iter().chain(&pair).copied().collect();
+        let block: Vec<_> =
+            nodes.iter().flat_map(|&a| nodes.iter().map(move |&b| self.scatter[[a, b]])).collect();
+        let (parents, mut fit) = (Vec::from_iter(0..given.len()), Regression::default());
+        let [alpha, beta] = [0, 1].map(|end| {
+            fit.fit(&block, nodes.len(), given.len() + end, &parents);
+            let others = given.iter().zip(&fit.slopes).map(|(&node, slope)| (node, -slope));
+            others.chain([(pair[end], 1.0)]).collect::<Vec<_>>()
+        });
+        let squared_form = |matrix: ArrayView2<'_, f64>| {
+            let row = |&(a, x): &(usize, f64)| {
+                beta.iter().map(|&(b, y)| x * matrix[[a, b]] * y).sum::<f64>()
+            };
+            alpha.iter().map(row).sum::<f64>().powi(2)
+        };
+        let variance: f64 = errors.outer_iter().map(|error| squared_form(error.view())).sum();
+        squared_form(self.scatter.view()) / variance / self.critical[given.len()]
+    }
+
     /// The evidence of dependence with nothing given.
     pub fn marginal(&self, a: usize, b: usize) -> f64 {
+        if let Some(errors) = self.errors {
+            return self.wald(errors, [a.min(b), a.max(b)], &[]);
+        }
         let shared = self.scatter[[a, b]];
         shared / self.scatter[[a, a]] * shared / self.scatter[[b, b]] / self.critical[0]
     }

@@ -11,9 +11,9 @@ mod pc;
 mod regressions;
 mod score;
 
-use ndarray::ArrayView2;
+use ndarray::{Array3, ArrayView2};
 
-pub use bootstrap::{PAIRS_PER_VALUE, bootstrap};
+pub use bootstrap::{PAIRS_PER_VALUE, Replicates, bootstrap};
 pub use effects::{EffectRange, effect_range};
 pub use exact::MAX_EXACT_NODES;
 pub use graph::Graph;
@@ -69,7 +69,9 @@ pub struct Learner {
     knowledge: Knowledge,
     restarts: usize,
     rows: usize,
+    alpha: f64,
     critical: Vec<f64>,
+    errors: Option<Array3<f64>>,
 }
 
 #[derive(Debug, Clone)]
@@ -95,7 +97,17 @@ impl Learner {
             }
             _ => Vec::new(),
         };
-        Self { algorithm, criterion, knowledge, restarts, rows, critical }
+        Self { algorithm, criterion, knowledge, restarts, rows, alpha, critical, errors: None }
+    }
+
+    /// For a scatter matrix that is estimated otherwise than from independent rows, as a genetic
+    /// covariance is. Its error is a sum of these matrices, each times an independent standard normal.
+    ///
+    /// The tests are then Wald's. A score knows just one number of rows for all the traits, so every
+    /// search keeps to a skeleton that the tests support: its own, or else that of PC-stable.
+    #[must_use]
+    pub fn with_errors(self, errors: Array3<f64>) -> Self {
+        Self { critical: independence::critical_wald(self.alpha), errors: Some(errors), ..self }
     }
 
     /// Of two arcs that gain alike, the one into the node that comes first in `order` is taken.
@@ -111,7 +123,8 @@ impl Learner {
         control: &Control,
     ) -> Result<Learnt> {
         let scorer = Scorer::new(scatter, self.rows, self.criterion);
-        let tests = Tests { scatter, critical: &self.critical, control };
+        let errors = self.errors.as_ref().map(|errors| errors.view());
+        let tests = Tests { scatter: scatter.view(), errors, critical: &self.critical, control };
         let search = |knowledge: &Knowledge, tabu: bool| {
             let plan = climb::Plan { tabu, restarts: self.restarts, order, seed };
             climb::search(&scorer, knowledge, &plan, control)
@@ -121,13 +134,17 @@ impl Learner {
             let open = |a, b| allowed.has(a, b) && (skeleton.has(a, b) || required.has(a, b));
             Knowledge { allowed: Graph::from_fn(order.len(), open), ..self.knowledge.clone() }
         };
-        let dag = match self.algorithm {
-            Algorithm::HillClimbing => search(&self.knowledge, false)?,
-            Algorithm::Tabu => search(&self.knowledge, true)?,
-            Algorithm::Mmhc => search(&within(neighbours::max_min(&tests)?), false)?,
-            Algorithm::Rsmax2 => search(&within(neighbours::hiton(&tests)?), false)?,
-            Algorithm::Exact => exact::search(&scorer, &self.knowledge, control)?,
+        let restricted = match self.algorithm {
             Algorithm::PcStable => return pc::learn(&tests, &self.knowledge),
+            Algorithm::Mmhc => Some(within(neighbours::max_min(&tests)?)),
+            Algorithm::Rsmax2 => Some(within(neighbours::hiton(&tests)?)),
+            _ if errors.is_some() => Some(within(pc::skeleton(&tests, &self.knowledge)?.0)),
+            _ => None,
+        };
+        let knowledge = restricted.as_ref().unwrap_or(&self.knowledge);
+        let dag = match self.algorithm {
+            Algorithm::Exact => exact::search(&scorer, knowledge, control)?,
+            algorithm => search(knowledge, algorithm == Algorithm::Tabu)?,
         };
         // Equivalent DAGs tie, so which of them a search ends on is a matter of rounding.
         let pattern = dag.equivalence_class(&self.knowledge.allowed);

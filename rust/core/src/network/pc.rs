@@ -11,7 +11,7 @@ use crate::Result;
 type Separations = HashMap<[usize; 2], Weakest>;
 
 /// Of the smallest sets that separate a pair, the one with the greatest P is kept.
-fn skeleton(tests: &Tests<'_>, knowledge: &Knowledge) -> Result<(Graph, Separations)> {
+pub(super) fn skeleton(tests: &Tests<'_>, knowledge: &Knowledge) -> Result<(Graph, Separations)> {
     let nodes = tests.nodes();
     let required = |a, b| knowledge.required.has(a, b);
     let joined = |a, b| knowledge.allowed.adjacent(a, b) && tests.marginal(a, b) >= 1.0;

@@ -1,0 +1,169 @@
+use ndarray::Array2;
+use numpy::{
+    IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3,
+};
+use phenokit_core::Result;
+use phenokit_core::genomics::{self, InverseWishart, Prior};
+use phenokit_core::model::solver::spectral::{Decomposition, Problem, Quantity, Records};
+use phenokit_core::runtime::Control;
+use pyo3::prelude::*;
+
+use crate::linalg::Matrix;
+use crate::posterior::Chains;
+use crate::runtime::run;
+
+#[derive(FromPyObject)]
+struct GblupRecords<'py> {
+    kinship: PyReadonlyArray2<'py, f64>,
+    lines: PyReadonlyArray1<'py, i64>,
+    design: PyReadonlyArray2<'py, f64>,
+    values: PyReadonlyArray2<'py, f64>,
+    traits: Vec<String>,
+    permanent: bool,
+}
+
+impl GblupRecords<'_> {
+    fn run<T: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&Records<'_>, &Control) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        let lines: Vec<_> = self.lines.as_array().iter().map(|&line| line as usize).collect();
+        let records = Records {
+            kinship: self.kinship.as_array(),
+            lines: &lines,
+            design: self.design.as_array(),
+            values: self.values.as_array(),
+            traits: &self.traits,
+            permanent: self.permanent,
+        };
+        run(py, |control| work(&records, control))
+    }
+}
+
+#[derive(FromPyObject)]
+struct Ratio {
+    traits: [usize; 2],
+    numerator: [f64; 3],
+    denominator: [f64; 3],
+}
+
+#[derive(FromPyObject)]
+struct WishartPrior<'py> {
+    df: f64,
+    scale: PyReadonlyArray2<'py, f64>,
+}
+
+#[pyclass(frozen, get_all, module = "phenokit._core")]
+struct GblupPredictions {
+    means: Py<PyArray2<f64>>,
+    variances: Py<PyArray2<f64>>,
+}
+
+#[pyclass(frozen, get_all, module = "phenokit._core")]
+struct GblupReml {
+    covariances: Py<PyArray3<f64>>,
+    information: Py<PyArray2<f64>>,
+    loglik: f64,
+    converged: bool,
+    means: Py<PyArray2<f64>>,
+    variances: Py<PyArray2<f64>>,
+}
+
+#[pyclass(frozen, get_all, module = "phenokit._core")]
+struct KinshipEigen {
+    values: Py<PyArray1<f64>>,
+    vectors: Py<PyArray2<f64>>,
+}
+
+/// Its methods take records with the kinship, lines and design that it was made from.
+#[pyclass(frozen, module = "phenokit._core")]
+struct SpectralBasis(Decomposition);
+
+#[pymethods]
+impl SpectralBasis {
+    #[new]
+    fn new(py: Python<'_>, records: GblupRecords<'_>) -> PyResult<Self> {
+        records.run(py, |records, control| Decomposition::new(records, control)).map(Self)
+    }
+
+    #[getter]
+    fn mean_variance(&self) -> f64 {
+        self.0.mean_variance()
+    }
+
+    fn is_definite(&self, py: Python<'_>, records: GblupRecords<'_>, added: f64) -> PyResult<bool> {
+        records.run(py, |records, _| Ok(self.0.is_definite(records.kinship, added)))
+    }
+
+    fn eigen(&self, py: Python<'_>) -> PyResult<Option<KinshipEigen>> {
+        Ok(run(py, |_| Ok(self.0.eigen()))?.map(|eigen| KinshipEigen {
+            values: eigen.values.into_pyarray(py).unbind(),
+            vectors: eigen.vectors.into_pyarray(py).unbind(),
+        }))
+    }
+
+    fn reml(&self, py: Python<'_>, records: GblupRecords<'_>) -> PyResult<GblupReml> {
+        let fit =
+            records.run(py, |records, control| Problem::new(&self.0, records)?.reml(control))?;
+        Ok(GblupReml {
+            covariances: fit.covariances.into_pyarray(py).unbind(),
+            information: fit.information.into_pyarray(py).unbind(),
+            loglik: fit.loglik,
+            converged: fit.converged,
+            means: fit.predictions.means.into_pyarray(py).unbind(),
+            variances: fit.predictions.variances.into_pyarray(py).unbind(),
+        })
+    }
+
+    fn limits<'py>(
+        &self,
+        py: Python<'py>,
+        covariances: PyReadonlyArray3<'py, f64>,
+        ratios: Vec<Ratio>,
+        margins: Vec<f64>,
+    ) -> PyResult<Matrix<'py>> {
+        let covariances = covariances.as_array();
+        let quantities = ratios.into_iter().map(|Ratio { traits, numerator, denominator }| {
+            Quantity { traits, numerator, denominator }
+        });
+        let limits = run(py, |_| Ok(self.0.limits(covariances, quantities.zip(margins))))?;
+        Ok(Array2::from(limits).into_pyarray(py))
+    }
+
+    fn integrate(&self, py: Python<'_>, records: GblupRecords<'_>) -> PyResult<GblupPredictions> {
+        let found = records.run(py, |records, control| {
+            Problem::new(&self.0, records)?.integrated_predictions(control)
+        })?;
+        Ok(GblupPredictions {
+            means: found.means.into_pyarray(py).unbind(),
+            variances: found.variances.into_pyarray(py).unbind(),
+        })
+    }
+
+    fn sample<'py>(
+        &self,
+        py: Python<'py>,
+        records: GblupRecords<'py>,
+        priors: Option<Vec<WishartPrior<'py>>>,
+        chains: Chains,
+    ) -> PyResult<Matrix<'py>> {
+        let owned = |own: &WishartPrior<'_>| InverseWishart {
+            df: own.df,
+            scale: own.scale.as_array().to_owned(),
+        };
+        let prior = priors
+            .map_or(Prior::Uniform, |all| Prior::InverseWishart(all.iter().map(owned).collect()));
+        let rows = records.run(py, |records, control| {
+            genomics::sample(&Problem::new(&self.0, records)?, prior, &chains.into(), control)
+        });
+        Ok(rows?.into_pyarray(py))
+    }
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<SpectralBasis>()?;
+    module.add_class::<GblupReml>()?;
+    module.add_class::<GblupPredictions>()?;
+    module.add_class::<KinshipEigen>()
+}
