@@ -29,6 +29,57 @@ def _mixed(s):
     return s.table.set_index("id")[["t0", "t1", "t2", "x", "count"]]
 
 
+def regression_table(s):
+    return s.table.assign(year=np.arange(s.n) % 12)
+
+
+def _regression(model, formula, *family, **options):
+    def fit(s):
+        given = {name: x(s) if callable(x) else x for name, x in options.items()}
+        return model(formula, regression_table(s), *family, **given)
+
+    return fit
+
+
+def _weights(s):
+    return 1 + np.arange(s.n) % 2
+
+
+def _tree(s):
+    return s.tree
+
+
+REGRESSIONS = {
+    "glm": _regression(
+        pk.glm,
+        "count ~ poly(x, 2) + group",
+        "nbinom1",
+        zero_inflation="~ 1",
+        weights=_weights,
+        offset=lambda s: s.columns["t0"] / 9,
+    ),
+    "glm-quasi": _regression(pk.glm, "count ~ x + I(-x)", "quasipoisson", dispersion="~ t0"),
+    "lmm": _regression(pk.lmm, "y ~ x + group + (x | site)", weights=_weights),
+    "lmm-kinship": _regression(pk.lmm, "t0 ~ x + (1 | id)", cov=lambda s: {"id": s.kinship}),
+    "lmm-many": _regression(pk.lmm, "y + t0 + t1 ~ x + (1 | site)", estimator="components"),
+    "glmm": _regression(pk.glmm, "count ~ x + group + (1 | site)", "poisson"),
+    "glmm-tree": _regression(
+        pk.glmm, "count ~ x + (1 | id)", "poisson", tree=_tree, transform="ou"
+    ),
+    "gam": _regression(
+        pk.gam,
+        'y ~ group + s(x, k=5) + s(t0, bs="cc") + s(site, bs="re")',
+        knots={"t0": [-4, -1, 0, 1, 4]},
+    ),
+    "gam-fields": _regression(
+        pk.gam,
+        'count ~ te(x, id, bs=["cr", "mrf"], k=[4, "full"]) + s(year, bs="mrf")',
+        "poisson",
+        penalties={"year": pk.random_walk(range(13))},
+        tree=_tree,
+    ),
+    "gam-random": _regression(pk.gam, 'y ~ s(x, session, bs="sz", k=3) + (1 | site)'),
+}
 TERMS = "y ~ poly(x, 2) + scale(t0) + ns(t1, 2) + C(session, sum)"
 FITS = {
     "gpa": lambda s: pk.gpa(s.landmarks),
@@ -52,7 +103,22 @@ FITS = {
     "cfa": lambda s: pk.cfa(FACTORS, s.traits),
     "bayesian-cfa": lambda s: pk.bayesian_cfa(FACTORS, s.traits, chains=1, draws=8),
     "network": lambda s: pk.bootstrap_network(s.traits, replicates=9),
+} | {
+    name: make for name, make in REGRESSIONS.items() if not name.startswith(("glmm", "gam-random"))
 }
+
+
+def regression_answers(fit, rows):
+    if isinstance(fit, pk.MultivariateMixedModel):
+        return {"fit": fit.predict(rows).to_numpy(), "variances": fit.variances.to_numpy()}
+    given = {"offset": np.full(len(rows), 0.5)} if "(offset)" in fit._model.data else {}
+    found = {"fit": fit.predict(rows, se=True, **given), "coef": fit.coef}
+    found["unconditional"] = fit.predict(rows, se=True, unconditional=True, **given)
+    if not fit.family.startswith("quasi"):
+        found["responses"] = fit.predict(rows, interval="prediction", **given)
+    if "group" in fit.formula.split():
+        found["means"] = fit.marginal_means("group").table.select_dtypes(float)
+    return {name: x.to_numpy() for name, x in found.items()}
 
 
 def answers(fit, new):
@@ -72,6 +138,8 @@ def answers(fit, new):
                 "fit": np.array(fit.predict(dict(rows, size=[4, 6], m=rows[["t1", "t0"]]))),
                 "ss": table["ss"].to_numpy(),
             }
+        case pk.Fitted() | pk.MultivariateMixedModel():
+            return regression_answers(fit, rows.assign(id=["t1", "t2"], year=[3, 12]))
         case pk.MultiDA() | pk.GenDA():
             given = rows if hasattr(fit, "feature_names_in_") else np.array(new["coords"])
             return {"p": fit.predict_proba(given), "transformed": fit.transform(given)}

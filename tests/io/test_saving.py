@@ -16,20 +16,13 @@ import pandas as pd
 import phenokit as pk
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from phenokit.result import Saveable
 from phenokit.result.container import read_fit, write_fit
 from public_methods import CASES, FACTORS, Study
 from saved_fits import FITS, FOLDER, answers, new_specimens
 
 pytestmark = pytest.mark.filterwarnings("ignore::phenokit.DataWarning")
 
-# The regression models, which cannot be saved yet. Strike each off as it gains `save`.
-PENDING = {
-    "GeneralizedLinearModel",
-    "MixedModel",
-    "GeneralizedMixedModel",
-    "MultivariateMixedModel",
-    "AdditiveModel",
-}
 SAVED = ("GenDA", "MultiDA", "bayesian_cfa", "between_group_pca", "bookstein", "bootstrap_network")
 SAVED += ("cfa", "consensus_network", "cva", "efa", "fit_network", "gpa", "gpa.sliding")
 SAVED += ("learn_network", "lm", "pca", "pca.tree", "resistant_gpa", "weighted_gpa")
@@ -85,7 +78,9 @@ VARIANTS = {
 }
 ALL = {name: CASES[name] for name in SAVED} | VARIANTS
 ALL |= {
-    f"stored {name}": make for name, make in FITS.items() if name.startswith(("lm", "gpa-", "pca-"))
+    f"stored {name}": make
+    for name, make in FITS.items()
+    if name == "lm" or name.startswith(("lm-", "gpa-", "pca-"))
 }
 
 
@@ -100,10 +95,11 @@ def test_whatever_predicts_or_transforms_can_be_saved():
     lacking = {
         kind.__name__
         for kind in kinds
-        if any(callable(getattr(kind, act, None)) for act in acts) and not hasattr(kind, "save")
+        if any(callable(getattr(kind, act, None)) for act in acts)
+        and getattr(kind, "_stored", Saveable._stored) is Saveable._stored
     }
-    # A tree's `transform` rescales the tree itself, which `write_tree` writes.
-    assert lacking - {"Tree"} == PENDING
+    # A tree's `transform` rescales the tree itself, which `write_tree` writes. `Fitted` is a base.
+    assert lacking == {"Tree", "Fitted"}
 
 
 @pytest.mark.parametrize("name", ALL)
@@ -239,7 +235,8 @@ def test_the_format_documents_every_entry():
         for key, x in node.items() if isinstance(node, dict) else enumerate(node):
             if isinstance(key, str):
                 yield key
-            if isinstance(x, dict | list) and key not in FREE_FORM:
+            free = key in FREE_FORM and not (isinstance(x, dict) and "coefficients" in x)
+            if isinstance(x, dict | list) and not free:
                 yield from names(x)
 
     for path in FOLDER.glob("*.zip"):

@@ -91,6 +91,16 @@ def _given_lambdas(layout: Layout, variables: Variables) -> list[tuple[float, bo
     return [(x, bool(np.isnan(x))) for x in (given / _divisors(layout, variables, True)).tolist()]
 
 
+def with_smooths(model: Model, layout: Layout, matrix: Matrix) -> Likelihood:
+    """The model's likelihood, with the smooths' columns and penalties."""
+    return replace(
+        model.likelihood.with_columns(MEAN, matrix.columns),
+        penalties=None if model.structure.groupings and not layout.smooths else layout.penalties,
+        restricted=model.specification.restricted,
+        scale_power=_scale_power(model),
+    )
+
+
 def _maximum(model: Model, likelihood: Likelihood, lambdas: list[tuple[float, bool]]) -> Solution:
     free = np.ones(likelihood.width, bool)
     if not isinstance(likelihood, MixedLikelihood):
@@ -123,12 +133,7 @@ class Estimation:
                 "smoothing a model of the dispersion needs a likelihood, which a quasi-likelihood "
                 'is not; use family="nbinom1" for counts or "beta_binomial" for proportions'
             )
-        likelihood = replace(
-            model.likelihood.with_columns(MEAN, matrix.columns),
-            penalties=None if mixed and not layout.smooths else layout.penalties,
-            restricted=model.specification.restricted,
-            scale_power=_scale_power(model),
-        )
+        likelihood = with_smooths(model, layout, matrix)
         solution = _maximum(model, likelihood, _given_lambdas(layout, variables))
         return cls(model, layout, variables, likelihood, solution)
 

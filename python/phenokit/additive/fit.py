@@ -39,6 +39,7 @@ from phenokit.model import (
     with_numeric_outcomes,
 )
 from phenokit.resample import Permutations, as_permutations, describe_permutations
+from phenokit.result import Stored
 from phenokit.runtime import check_memory
 
 if TYPE_CHECKING:
@@ -67,6 +68,11 @@ class AdditiveModel(AdditiveSummary):
         method = "REML" if specification.restricted else "ML"
         own = {"method": method, "select": specification.select}
         return cls(estimation, settings=estimation.model.settings | own)
+
+    def _stored(self) -> Stored:
+        from phenokit.additive.stored import restore_additive_model, store_additive_model
+
+        return store_additive_model(self), restore_additive_model
 
     @cached_property
     def _predictor(self) -> AdditivePredictor:

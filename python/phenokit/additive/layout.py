@@ -186,13 +186,22 @@ def lay_out(
     The solver of a model that is `mixed`, with random terms, has no forest.
     """
     members = [] if mixed else _forest_members(specs)
-    parents, stiffness, nodes = _forest(members)
     _check_size(specs, members, columns, mixed)
     constructed = [
         construct_smooth(spec, variables, columns.rows, spec in members) for spec in specs
     ]
     smooths = tuple(_selecting(smooth) if select else smooth for smooth, _ in constructed)
-    firsts, free, k = {}, columns.width, 0
+    centres = np.zeros(columns.width)
+    for position, values in columns.dense[1:] if intercept else ():
+        centres[position] = values.mean()
+    layout = arranged(smooths, centres)
+    return layout, layout._assemble(columns, [block for _, block in constructed])
+
+
+def arranged(smooths: tuple[Smooth, ...], centres: Floats) -> Layout:
+    """The layout of some smooths, after the parametric columns that have these centres."""
+    parents, stiffness, nodes = _forest([x.spec for x in smooths if x.storage == "forest"])
+    firsts, free, k = {}, len(centres), 0
     for smooth in smooths:
         if smooth.storage == "forest":
             firsts[smooth], k = k, k + smooth.width
@@ -217,8 +226,4 @@ def lay_out(
     penalties = Penalties(
         diagonal, ridge, branch, parents, stiffness, is_level, np.vstack(constraints)
     )
-    centres = np.zeros(columns.width)
-    for position, values in columns.dense[1:] if intercept else ():
-        centres[position] = values.mean()
-    layout = Layout(smooths, centres, nodes, penalties, tuple(parts))
-    return layout, layout._assemble(columns, [block for _, block in constructed])
+    return Layout(smooths, centres, nodes, penalties, tuple(parts))

@@ -316,7 +316,7 @@ def _correlation(number: int, power: float) -> tuple[str, float]:
     return ("power exponential", power) if number == 2 and power != 1 else ("matern", number - 2)
 
 
-def _distinct_tips(tree: Tree, shared: Indices) -> Tree:
+def distinct_tips(tree: Tree, shared: Indices) -> Tree:
     """With the first tip of each function alone. Unlike `drop`, this keeps the root in place."""
     if shared[-1] == len(tree) - 1:
         return tree
@@ -344,7 +344,7 @@ def _field(
                 f"the tree of {term} has its tips at zero distance from each other or from the "
                 "root; correct its branch lengths"
             )
-        margin = Margin(basis, None, _distinct_tips(source, basis.shared))
+        margin = Margin(basis, None, distinct_tips(source, basis.shared))
     else:
         flat = flat_directions(source, basis.label)
         margin = Margin(basis, None, source.values, flat.shape[1])

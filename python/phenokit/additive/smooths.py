@@ -234,6 +234,16 @@ def _strip(margin: Margin, variables: Variables) -> tuple[Strip, int]:
     return margin.basis.strip(variables), margin.basis.width
 
 
+def sparse_transform(margins: Sequence[Margin]) -> Floats | None:
+    """From the product of the margins' strips to the product of the margins."""
+    if all(x.transform is None or _is_wide(x) for x in margins):
+        return None
+    parts: list[Any] = [
+        np.eye(x.size) if x.transform is None or _is_wide(x) else x.transform for x in margins
+    ]
+    return np.asarray(reduce(np.kron, parts))
+
+
 def _entries(margin: Margin) -> int:
     """How many a row has."""
     if isinstance(margin.basis, Splines):
@@ -334,12 +344,8 @@ def construct_smooth(
     margins = [_diagonalised(spec, margin, variables) for margin in spec.margins]
     order = sorted(range(len(margins)), key=lambda i: _entries(margins[i]))
     strengths, branch = _strengths(spec, margins, order)
-    ordered, transform = tuple(margins[i] for i in order), None
-    if sparse and any(x.transform is not None and not _is_wide(x) for x in ordered):
-        parts: list[Any] = [
-            np.eye(x.size) if x.transform is None or _is_wide(x) else x.transform for x in ordered
-        ]
-        transform = reduce(np.kron, parts)
+    ordered = tuple(margins[i] for i in order)
+    transform = sparse_transform(ordered) if sparse else None
     none = np.zeros((0, strengths.shape[1]))
     smooth = Smooth(
         spec, "sparse" if sparse else "dense", ordered, strengths, branch, none, None, transform

@@ -19,7 +19,9 @@ from .hierarchy import adjusted_for as adjusted_for
 from .hierarchy import as_type as as_type
 from .hierarchy import coded_for as coded_for
 from .stored import restore_frame as restore_frame
+from .stored import restore_learnt as restore_learnt
 from .stored import store_frame as store_frame
+from .stored import store_learnt as store_learnt
 from .syntax import Call as Call
 from .syntax import Chain as Chain
 from .syntax import Constant as Constant

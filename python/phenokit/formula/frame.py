@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from itertools import compress
 from operator import or_
@@ -161,13 +161,12 @@ def incomplete_rows(nodes: Iterable[Node], data: Dataset) -> NDArray[np.bool_]:
 
 def learnt_from(formula: Formula, data: Dataset) -> Formula:
     """The formula with its means, knots and levels taken from all the rows, as R takes them."""
-    learnt: dict[str, Any] = {}
+    learnt = dict(formula.learnt)
     evaluate = Evaluator(data, learnt)
     with np.errstate(all="ignore"):
         for node in filter(learns, [*formula.responses, *formula.right_side]):
             evaluate(node)
-    random = (replace(x, effects=replace(x.effects, learnt=learnt)) for x in formula.random)
-    return replace(formula, learnt=learnt, random=tuple(random))
+    return formula.having(learnt)
 
 
 def _response(

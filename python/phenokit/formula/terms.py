@@ -41,6 +41,11 @@ class Formula:
     learnt: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     """What transforms took from the data before incomplete rows were dropped."""
 
+    def having(self, learnt: Mapping[str, Any]) -> Formula:
+        """With these means, knots and levels, in its random terms too."""
+        random = (replace(x, effects=x.effects.having(learnt)) for x in self.random)
+        return replace(self, learnt=learnt, random=tuple(random))
+
     @property
     def _predictors(self) -> list[Node]:
         by = [value for call in self.smooths for name, value in call.keywords if name == "by"]

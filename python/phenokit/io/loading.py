@@ -23,6 +23,22 @@ def _restore(record: Record) -> Any:
             from phenokit.rrpp import restore_linear_model
 
             return restore_linear_model(record)
+        case "generalised linear model":
+            from phenokit.regression import restore_generalized_model
+
+            return restore_generalized_model(record)
+        case "linear mixed model":
+            from phenokit.mixed import restore_mixed_model
+
+            return restore_mixed_model(record)
+        case "generalised mixed model":
+            from phenokit.mixed import restore_generalized_mixed_model
+
+            return restore_generalized_mixed_model(record)
+        case "additive model":
+            from phenokit.additive import restore_additive_model
+
+            return restore_additive_model(record)
         case "multida" | "genda":
             from phenokit.discriminant import restore_genda, restore_multida
 
@@ -45,7 +61,7 @@ def load(path: PathLike) -> Any:
 
     Returns
     -------
-    Alignment, Ordination, LinearModel, classifier, factor model or Network
+    Alignment, Ordination, regression, classifier, factor model or Network
         Whichever was saved.
 
     Raises

@@ -25,7 +25,7 @@ from phenokit.model import (
     variance_table,
     warn_of_undetermined,
 )
-from phenokit.result import Result
+from phenokit.result import Result, Saveable, Stored
 from phenokit.rrpp import design_faults
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixedFit(Result):
+class MixedFit(Saveable, Result):
     """What the mixed models of one response and of many share.
 
     References
@@ -45,6 +45,11 @@ class MixedFit(Result):
 
     _problem: Problem
     _estimate: Estimate
+
+    def _stored(self) -> Stored:
+        from phenokit.mixed.stored import restore_mixed_model, store_mixed_model
+
+        return store_mixed_model(self), restore_mixed_model
 
     @property
     def formula(self) -> str:

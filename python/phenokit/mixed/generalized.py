@@ -18,6 +18,7 @@ from phenokit.model import (
     known_covariances,
 )
 from phenokit.regression import GeneralizedLinearModel
+from phenokit.result import Stored
 from phenokit.tree import TransformSpec, Tree
 
 if TYPE_CHECKING:
@@ -95,6 +96,11 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
 
         table = random_ratio_tests(self._structure, self.loglik, refitted)
         return Table(table, self._title("Likelihood-ratio tests of the random effects"), type(self))
+
+    def _stored(self) -> Stored:
+        from phenokit.mixed import stored
+
+        return stored.store_generalized_mixed_model(self), stored.restore_generalized_mixed_model
 
     def _heading(self) -> str:
         lines = [self._title("Generalised linear mixed model"), self._measures()]

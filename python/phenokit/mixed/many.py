@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,7 +11,7 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Floats
 from phenokit.errors import InputError, check_choice, unknown
-from phenokit.formula import Response, as_type
+from phenokit.formula import as_type
 from phenokit.mixed.anova import permutation_anova
 from phenokit.mixed.estimators import ESTIMATORS
 from phenokit.mixed.fit import MixedFit
@@ -20,7 +20,6 @@ from phenokit.mixed.single import MixedModel
 from phenokit.model import Linear, Random, effect_index
 from phenokit.resample import Permutations, as_permutations
 from phenokit.rrpp import Anova
-from phenokit.rrpp import Problem as LeastSquares
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -149,15 +148,13 @@ class MultivariateMixedModel(MixedFit):
 
     def variable(self, name: str | int) -> MixedModel:
         """The model of one variable by itself, chosen by name or position."""
-        names, linear = self._variables, self._problem.linear
+        names = self._variables
         if name not in names and not (
             isinstance(name, int | np.integer) and 0 <= name < len(names)
         ):
             raise unknown("variable", name, names)
         column = names.index(name) if isinstance(name, str) else name
-        frame = replace(linear.frame, response=Response((names[column],), (1,)))
-        own = LeastSquares.of(frame, linear.response()[:, [column]], linear.whitening)
-        problem = replace(self._problem, linear=own)
+        problem = self._problem.of_variable(int(column))
         problem.check_identifiable()
         fitted = problem.fitted(self.settings["method"])
         return MixedModel(*fitted, settings={**self.settings, "variable": names[column]})

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from phenokit import _core
 from phenokit.data import Dataset, Floats
 from phenokit.errors import ConvergenceWarning, InputError, warn
-from phenokit.formula import Design, ModelFrame, dot_columns, model_frame, parse_formula
+from phenokit.formula import Design, ModelFrame, Response, dot_columns, model_frame, parse_formula
 from phenokit.model import RandomStructure, Specification, mean_variances
 from phenokit.rrpp import Problem as LeastSquares
 from phenokit.rrpp import Solution, sum_of_squares
@@ -61,14 +62,17 @@ class Problem:
     unit: float
 
     @classmethod
-    def of(cls, specification: Specification, data: Dataset) -> Problem:
+    def of(
+        cls, specification: Specification, data: Dataset, learnt: Mapping[str, Any] | None = None
+    ) -> Problem:
+        """`learnt` is what the formula of a saved fit took from its data."""
         name = specification.weights
         formula = parse_formula(
             specification.formula,
             [x for x in dot_columns(data) if x != name],
             random=True,
             data=data,
-        )
+        ).having(learnt or {})
         given = [] if name is None else [data.variable(name, "weights")]
         frame, response = model_frame(formula, data, given)
         structure = RandomStructure.of(frame, specification.cov, specification.transform)
@@ -89,6 +93,13 @@ class Problem:
 
     def by(self, *, reml: bool) -> Problem:
         return replace(self, specification=replace(self.specification, restricted=reml))
+
+    def of_variable(self, column: int) -> Problem:
+        """With one of many responses."""
+        linear, name = self.linear, self.frame.response.columns[column]
+        frame = replace(linear.frame, response=Response((name,), (1,)))
+        own = LeastSquares.of(frame, linear.response()[:, [column]], linear.whitening)
+        return replace(self, linear=own)
 
     def at(self, theta: Floats) -> Problem:
         """With the parameters of its structures at their estimates."""

@@ -27,7 +27,7 @@ from phenokit.model.simulation import simulated_responses
 from phenokit.model.sizes import new_sizes
 from phenokit.model.specification import Model, Specification
 from phenokit.model.terms import Random
-from phenokit.result import Result
+from phenokit.result import Result, Saveable
 from phenokit.runtime import distribute
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fitted(Effects, Result):
+class Fitted(Effects, Saveable, Result):
     """What the fits of `glm`, `lmm`, `glmm`, `gam` and `gblup` share.
 
     References

@@ -51,7 +51,10 @@ NEVER = 50.0
 
 @dataclass(frozen=True, eq=False)
 class Specification:
-    """All that a regression needs but its rows. `weights` and `offset` name columns."""
+    """All that a regression needs but its rows. `weights` and `offset` name columns.
+
+    The fields' names and defaults are part of the format of a saved fit; see `stored.py`.
+    """
 
     formula: str
     family: str = "gaussian"
@@ -175,7 +178,7 @@ def _side_formula(argument: str, text: Any, mean: Formula, data: Dataset) -> For
         raise InputError(
             f'{argument} takes fixed terms and no response, as in "~ 1" or "~ x"; got {text!r}'
         )
-    return learnt_from(formula, data)
+    return learnt_from(formula.having(mean.learnt), data)
 
 
 def _family(options: Specification) -> Family:
@@ -251,14 +254,21 @@ def _check_informative(family: Family, responses: Responses, label: str) -> None
 
 
 def specify(
-    specification: Specification, given: Dataset, *, random: bool = False, smooths: bool = False
+    specification: Specification,
+    given: Dataset,
+    *,
+    random: bool = False,
+    smooths: bool = False,
+    learnt: Mapping[str, Any] | None = None,
 ) -> Model:
-    """`random` asks for random terms. `smooths` allows smooths, and random terms beside them."""
+    """`random` asks for random terms. `smooths` allows smooths, and random terms beside them.
+    `learnt` is what the formulas of a saved fit took from its data."""
     family, formula, data = _family(specification), specification.formula, given
     dispersion, zero_inflation = specification.dispersion, specification.zero_inflation
     offset, taken = specification.offset, (specification.weights, specification.offset)
     others = [name for name in dot_columns(data) if name not in taken]
     mean = parse_formula(formula, others, random=random or smooths, smooths=smooths, data=data)
+    mean = mean.having(learnt or {})
     others_given = mean.random or mean.smooths or mean.offsets or offset is not None
     if not (mean.terms or mean.intercept or others_given):
         raise InputError(f"{formula!r} has neither terms nor an intercept; use ~ 1 for the mean")

@@ -1,1 +1,2 @@
 from .fit import GeneralizedLinearModel as GeneralizedLinearModel
+from .stored import restore_generalized_model as restore_generalized_model

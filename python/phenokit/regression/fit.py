@@ -27,6 +27,7 @@ from phenokit.model import (
     deviance_table,
     specify,
 )
+from phenokit.result import Stored
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,6 +49,11 @@ class GeneralizedLinearModel(Profiles, FamilySummary):
     def _fit(cls, specification: Specification, data: Dataset) -> Self:
         model = specify(specification, data, random=issubclass(cls, RandomTerms))
         return cls(Estimation.of(model), settings=model.settings)
+
+    def _stored(self) -> Stored:
+        from phenokit.regression.stored import restore_generalized_model, store_generalized_model
+
+        return store_generalized_model(self), restore_generalized_model
 
     @property
     def aliased(self) -> tuple[str, ...]:

@@ -79,7 +79,10 @@ def write_fit(path: PathLike, entries: Entries, restore: Callable[[Record], Any]
             _check_sizes(archive)
             Record(decode(json.loads(text)["fit"], arrays.__getitem__), "fit").restored(restore)
         except ValueError as error:
-            raise InputError(f"the fit cannot be saved, as it would not load: {error}") from error
+            raise InputError(
+                f"the fit cannot be saved, as it would not load: {error}. If its data were changed "
+                "in place after the fit, fit it again, or change only copies"
+            ) from error
 
 
 def _check_sizes(archive: zipfile.ZipFile, file_size: float = math.inf) -> None:
@@ -180,4 +183,6 @@ def read_fit(path: PathLike, restore: Callable[[Record], T]) -> T:
             problem = os.strerror(error.errno or 0).lower()
         else:
             problem = f"it is damaged ({error}); use another copy, or fit and save again"
+            if (release := manifest.get("phenokit", __version__)) != __version__:
+                problem += f"; or load it with phenokit {release}, which saved it"
     raise InputError(f"cannot load {file}: {problem}")

@@ -8,7 +8,9 @@ from .matrices import as_covariance as as_covariance
 from .matrices import as_penalty as as_penalty
 from .matrices import check_semidefinite as check_semidefinite
 from .matrices import read_square as read_square
+from .stored import restore_known as restore_known
 from .stored import restore_whitening as restore_whitening
+from .stored import store_known as store_known
 from .stored import store_whitening as store_whitening
 from .tips import TipCovariance as TipCovariance
 from .tips import one_row_a_tip as one_row_a_tip

@@ -216,7 +216,7 @@ class Penalty(LabelledMatrix):
     _kind = "precision matrix"
 
 
-def _kind_of(given: Any) -> str | None:
+def kind_of(given: Any) -> str | None:
     if isinstance(given, LabelledMatrix):
         return given._kind.split()[0]
     return given.attrs.get("matrix") if is_pandas(given) else None
@@ -227,7 +227,7 @@ def as_covariance(given: Any, name: str) -> Any:
     if isinstance(given, Tree):
         given.check_rooted()
         return given.covariance()
-    if _kind_of(given) != "precision":
+    if kind_of(given) != "precision":
         return given.matrix if isinstance(given, Covariance) else given
     penalty = Penalty._read(given, name)
     if not has_factor(penalty.values, -1e-12 * np.abs(penalty.values).max()):
@@ -241,7 +241,7 @@ def as_covariance(given: Any, name: str) -> Any:
 
 def as_penalty(given: Any, name: str) -> Penalty:
     """A precision, from a marked matrix or from an unmarked one that can only be a precision."""
-    if (kind := _kind_of(given)) == "covariance":
+    if (kind := kind_of(given)) == "covariance":
         own = Covariance._read(given, name)
         check_semidefinite(own.values, own.levels, name)
         variances, axes = _core.symmetric_eigen(own.values)

@@ -1,14 +1,42 @@
-"""The covariance among a model's rows in a saved fit."""
+"""Covariances among a model's rows, or among levels, in a saved fit."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from phenokit.result import Entries, Record
 from phenokit.structure.individuals import Individuals
+from phenokit.structure.matrices import Covariance, Penalty, kind_of
 from phenokit.structure.tips import TipCovariance
 from phenokit.structure.whitening import IDENTITY, DenseWhitening, Weights, Whitening
-from phenokit.tree import restore_transform, restore_tree, store_transform, store_tree
+from phenokit.tree import Tree, restore_transform, restore_tree, store_transform, store_tree
+
+
+def store_known(given: Any) -> Entries:
+    """A tree, a labelled matrix, or a mapping of those by name."""
+    if isinstance(given, Tree):
+        return {"kind": "tree", "tree": store_tree(given)}
+    if isinstance(given, Mapping):
+        items = [{"name": name, **store_known(x)} for name, x in given.items() if x is not None]
+        return {"kind": "by name", "items": items}
+    kind = kind_of(given) or "covariance"
+    own = (Penalty if kind == "precision" else Covariance)._read(given, f"the {kind}")
+    parts = {"levels": own.levels, "matrix": own.values, "description": own.description}
+    return {"kind": kind, **parts}
+
+
+def restore_known(record: Record) -> Any:
+    kind = record.kind(("tree", "covariance", "precision", "by name"))
+    if kind == "tree":
+        return restore_tree(record.part("tree"))
+    if kind == "by name":
+        return {item.text("name"): restore_known(item) for item in record.parts("items")}
+    levels = record.labels("levels")
+    matrix = record.floats("matrix", len(levels), len(levels))
+    marked = Penalty if kind == "precision" else Covariance
+    return marked._of(levels, matrix, record.text("description"))
 
 
 def store_whitening(whitening: Whitening) -> Entries:

@@ -10,6 +10,7 @@ from .stored import restore_tree as restore_tree
 from .stored import store_transform as store_transform
 from .stored import store_tree as store_tree
 from .transforms import LAMBDA as LAMBDA
+from .transforms import MODELS as MODELS
 from .transforms import TRANSFORMS as TRANSFORMS
 from .transforms import Transform as Transform
 from .transforms import TransformSpec as TransformSpec

@@ -1,0 +1,2 @@
+from .stored import restore_generalized_mixed_model as restore_generalized_mixed_model
+from .stored import restore_mixed_model as restore_mixed_model

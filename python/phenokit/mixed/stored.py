@@ -1,0 +1,135 @@
+"""Mixed models in a saved fit."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Floats
+from phenokit.mixed.estimators import ESTIMATORS
+from phenokit.mixed.fit import MixedFit
+from phenokit.mixed.generalized import GeneralizedMixedModel
+from phenokit.mixed.many import MultivariateMixedModel
+from phenokit.mixed.problem import Estimate, Problem
+from phenokit.mixed.single import MixedModel
+from phenokit.model import (
+    AGREEMENT,
+    ROUNDING,
+    check_agrees,
+    check_groupings,
+    checked_frame,
+    count_effects,
+    restore_estimation,
+    restore_problem,
+    store_estimation,
+    store_groupings,
+    store_problem,
+    with_held_transforms,
+)
+from phenokit.result import Entries, Record, provenance
+
+
+def store_generalized_mixed_model(fit: GeneralizedMixedModel) -> Entries:
+    return {
+        "kind": "generalised mixed model",
+        **store_estimation(fit._estimation),
+        **provenance(fit),
+    }
+
+
+def restore_generalized_mixed_model(record: Record) -> GeneralizedMixedModel:
+    return GeneralizedMixedModel(restore_estimation(record, random=True), **record.provenance())
+
+
+def _coefficients(fit: MixedFit) -> Floats:
+    return _core.matmul(fit._problem.to_coefficients, fit._estimate.fixed.T)
+
+
+def _residual_lengths(fit: MixedFit) -> Floats:
+    problem = fit._problem
+    weighted = fit._residuals() * problem.root_weights[:, None]
+    return np.asarray(np.sqrt(problem.unit * np.einsum("ij,ij->j", weighted, weighted)))
+
+
+def store_mixed_model(fit: MixedFit) -> Entries:
+    problem, estimate = fit._problem, fit._estimate
+    designs = [problem.design, *(x for g in problem.structure for x in g.designs)]
+    sets = zip(estimate.traces, estimate.converged, strict=True)
+    return {
+        "kind": "linear mixed model",
+        **store_problem(problem.specification, problem.data, problem.frame, designs),
+        "names": problem.design.columns,
+        "estimates": {
+            "groupings": store_groupings(problem.structure),
+            "coefficients": _coefficients(fit),
+            "coordinates": estimate.fixed,
+            "modes": estimate.random,
+            "residual_variances": estimate.variances,
+            "residual_lengths": _residual_lengths(fit),
+            "axes": estimate.axes,
+            "ends": np.array(estimate.ends),
+            "theta": estimate.theta,
+            "relative_covariances": estimate.covariances,
+            "sets": [{"deviances": np.array(x), "converged": done} for x, done in sets],
+        },
+        **provenance(fit),
+    }
+
+
+def _restore_estimate(record: Record, problem: Problem) -> Estimate:
+    variables, rank = len(problem.frame.response.columns), problem.solution.rank
+    axes = record.maybe(record.floats, "axes", None, variables)
+    count, sets = variables if axes is None else len(axes), record.parts("sets", "sets")
+    ends = record.indices("ends", len(sets) + 1, below=count + 1)
+    rising = ends[0] == 0 and ends[-1] == count and (np.diff(ends) > 0).all()
+    record.require(rising, "ends", f"rise from 0 to {count}")
+    traces = [x.floats("deviances", None, finite=False).tolist() for x in sets]
+    record.require(all(traces), "sets", "have deviances")
+    return Estimate(
+        theta=record.floats("theta", "sets", len(problem.structure.start)),
+        ends=ends.tolist(),
+        traces=traces,
+        converged=[x.flag("converged") for x in sets],
+        covariances=record.floats("relative_covariances", "sets", rank, rank, finite=False),
+        variances=record.floats("residual_variances", count),
+        fixed=record.floats("coordinates", variables, rank),
+        random=record.floats("modes", variables, count_effects(problem.structure)),
+        axes=axes,
+    )
+
+
+def restore_mixed_model(record: Record) -> MixedFit:
+    problem = restore_problem(record, Problem.of)
+    given = record.provenance(method=("newton", "em"), estimator=tuple(ESTIMATORS))
+    same = record.texts("names") == problem.design.columns
+    record.require(same, "names", "be those that the formula and the data give, in their order")
+    part, linear = record.part("estimates"), problem.linear
+    groupings = part.parts("groupings", len(problem.structure.groupings))
+    problem = replace(
+        problem,
+        linear=replace(linear, frame=checked_frame(record, problem.frame)),
+        structure=with_held_transforms(groupings, problem.structure),
+        weighted=with_held_transforms(groupings, problem.weighted),
+    )
+    vars(problem.linear)["solution"] = linear.solution
+    if (variable := given["settings"].get("variable")) is not None:
+        problem = problem.of_variable(problem.frame.response.columns.index(variable))
+    estimate = _restore_estimate(part, problem)
+    problem = problem.at(estimate.theta[0])
+    check_groupings(groupings, problem.structure)
+    kind = MixedModel if len(estimate.fixed) == 1 else MultivariateMixedModel
+    fit = kind(problem, estimate, **given)
+    _check_fit(part, fit)
+    return fit
+
+
+def _check_fit(record: Record, fit: MixedFit) -> None:
+    """Coefficients are compared by their fitted values, which collinearity does not blur."""
+    problem, found = fit._problem, _coefficients(fit)
+    matrix = problem.design.matrix()
+    sizes = (np.abs(matrix).max(axis=0)[:, None] * np.abs(found)).sum(axis=0)
+    slack = AGREEMENT * np.ptp(problem.linear.response(), axis=0) + ROUNDING * sizes
+    misses = _core.matmul(matrix, record.floats("coefficients", *found.shape) - found)
+    check_agrees(record, "coefficients", misses, slack, 0.0)
+    lengths = _residual_lengths(fit)
+    check_agrees(record, "residual_lengths", lengths, slack * np.sqrt(problem.unit * problem.n))
