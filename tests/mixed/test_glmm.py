@@ -40,7 +40,8 @@ def grouped(name="poisson", groups=30, each=10, sd=0.6, slope_sd=0.0, seed=0):
 @pytest.mark.parametrize("name", CASES)
 def test_matches_glmmtmb(name):
     (formula, family, options), case = CASES[name], reference("glmm")[name]
-    fit, expected = pk.glmm(formula, table(case["data"]), family, **options), case["results"]
+    fit = pk.glmm(formula, table(case["data"]), family, like_r=True, **options)
+    expected = case["results"]
     for part, ours in (("coef", fit.coef), ("disp", fit.dispersion_coef), ("zi", fit.zero_coef)):
         theirs = expected.get(part, {"estimate": [], "se_exact": []})
         close(ours[["estimate", "se"]].T, [theirs["estimate"], theirs["se_exact"]], 1e-5)
@@ -54,7 +55,8 @@ def test_matches_glmmtmb(name):
 @pytest.mark.parametrize("name", ["salamanders_poisson", "cbpp_binomial"])
 def test_matches_lme4(name):
     (formula, family, options), case = CASES[name], reference("glmm")[f"{name}_lme4"]
-    fit, expected = pk.glmm(formula, table(case["data"]), family, **options), case["results"]
+    fit = pk.glmm(formula, table(case["data"]), family, like_r=True, **options)
+    expected = case["results"]
     close(fit.coef["estimate"], expected["coef"]["estimate"], 1e-5)
     close(fit.coef["se"], expected["coef"]["se"], 1e-4)
     close(fit.loglik, expected["loglik"], 1e-7)
@@ -62,7 +64,7 @@ def test_matches_lme4(name):
 
 def test_the_likelihood_and_its_profile_are_the_laplace_approximations():
     data = grouped(groups=8)
-    fit, z = pk.glmm("y ~ x + (1 | site)", data, "poisson"), np.eye(8)[data.site]
+    fit, z = pk.glmm("y ~ x + (1 | site)", data, "poisson", like_r=True), np.eye(8)[data.site]
 
     def laplace(a, b, sd):
         u = np.zeros(8)
@@ -130,7 +132,8 @@ def test_no_variance_is_singular_and_equals_glm():
     data = pd.concat([one.assign(site=site) for site in range(6)], ignore_index=True)
     fit = pk.glmm("y ~ x + (1 | site)", data, "poisson")
     assert (fit.singular, fit.converged) == (True, True)
-    assert_allclose(fit.coef, pk.glm("y ~ x", data, "poisson").coef, 1e-5)
+    columns = ["estimate", "se"]
+    assert_allclose(fit.coef[columns], pk.glm("y ~ x", data, "poisson").coef[columns], 1e-5)
     assert fit.variance_intervals()["lower"].item() == 0
 
 
@@ -161,8 +164,8 @@ def test_a_tweedie_without_zeros_may_be_a_gamma():
 def test_limits_are_explained():
     data = grouped("binomial").assign(y=lambda d: np.rint(10 * d.y), g=lambda d: d.year > 0)
     with pytest.warns(pk.DataWarning, match="theta is infinite"):
-        fit = pk.glmm("y ~ x + (1 | site)", data, "negative_binomial")
-    assert_allclose(fit.coef, pk.glmm(fit.formula, data, "poisson").coef, 1e-4)
+        fit = pk.glmm("y ~ x + (1 | site)", data, "negative_binomial", like_r=True)
+    assert_allclose(fit.coef, pk.glmm(fit.formula, data, "poisson", like_r=True).coef, 1e-4)
     with pytest.warns(pk.ConvergenceWarning, match="all-zero group"):
         pk.glmm("I(y * g) ~ g + (1 | site)", data, "poisson")
 

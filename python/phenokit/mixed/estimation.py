@@ -12,8 +12,15 @@ from phenokit.data import Floats
 from phenokit.family import DISPERSION, MEAN, Family, Responses, Rows
 from phenokit.formula import Columns
 from phenokit.mixed.problem import Estimate, Problem
-from phenokit.mixed.satterthwaite import Satterthwaite
-from phenokit.model import Conditional, Estimates, Likelihood, MixedLikelihood, Model, intercept
+from phenokit.model import (
+    Conditional,
+    Estimates,
+    Likelihood,
+    MixedLikelihood,
+    Model,
+    Satterthwaite,
+    intercept,
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,6 @@ from phenokit.formula import describe_dropped
 from phenokit.mixed.problem import Estimate, Problem
 from phenokit.mixed.trajectories import SubjectTrajectories, subject_grid
 from phenokit.model import (
-    RESIDUAL,
     NewData,
     Random,
     by_grouping,
@@ -22,6 +21,8 @@ from phenokit.model import (
     describe_terms,
     lower_factor,
     mean_variances,
+    r_squared,
+    share_table,
     variance_table,
     warn_of_undetermined,
 )
@@ -134,8 +135,6 @@ class MixedFit(Saveable, Result):
 
         A random slope counts by what it adds to an average row.
         """
-        import pandas as pd
-
         problem, estimate = self._problem, self._estimate
         x = problem.solution.basis.T / problem.root_weights[:, None]
         x = x - x.mean(axis=0)
@@ -145,18 +144,14 @@ class MixedFit(Saveable, Result):
         fixed = np.sum(_core.matmul(effects, spread[first:, first:]) * effects)
         random = estimate.set_variances @ mean_variances(problem.structure, estimate.theta)
         residual = estimate.variances.sum() * np.mean(problem.root_weights**-2)
-        variances = np.array([fixed, *random, residual])
-        names = ["Fixed effects", *(g.name for g in problem.structure), RESIDUAL]
-        table = {"variance": variances, "share": variances / variances.sum()}
-        return pd.DataFrame(table, pd.Index(names, name="component"))
+        return share_table(
+            [g.name for g in problem.structure], np.array([fixed, *random, residual])
+        )
 
     @property
     def r2(self) -> pd.Series:
         """The `marginal` R², of the fixed effects, and the `conditional`, with the random ones."""
-        import pandas as pd
-
-        shares = self.variance_explained["share"].to_numpy()
-        return pd.Series({"marginal": shares[0], "conditional": 1 - shares[-1]}, name="r2")
+        return r_squared(self.variance_explained)
 
     def _used(self, random: Random) -> list[int]:
         return self._problem.structure.chosen(random)

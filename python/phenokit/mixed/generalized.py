@@ -2,27 +2,49 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from phenokit.data import Floats
+from phenokit.errors import check_choice, whole_number
+from phenokit.formula import as_type
+from phenokit.mixed.latent_scale import LatentScale
 from phenokit.mixed.likelihood_tests import random_ratio_tests
 from phenokit.model import (
+    Bootstrap,
+    Estimation,
     MixedLikelihood,
+    Profiler,
     RandomStructure,
     RandomTerms,
+    Refit,
     Specification,
     Table,
     critical_value,
     known_covariances,
+    r_squared,
+    share_table,
 )
 from phenokit.regression import GeneralizedLinearModel
+from phenokit.resample import check_confidence
 from phenokit.result import Stored
 from phenokit.tree import TransformSpec, Tree
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+MAX_NODES = 100
+SLIGHT = 0.01
+"""Below this relative bias of the variances, the restricted likelihood changes nothing."""
+
+
+def _bootstrap(replicates: int | None, seed: int) -> Bootstrap | None:
+    return None if replicates is None else Bootstrap.of(replicates, seed)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,55 +69,182 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
     def _structure(self) -> RandomStructure:
         return self._conditional.structure
 
+    def anova(
+        self, type: Literal[1, 2, 3] = 1, *, bootstrap: int | None = None, seed: int = 0
+    ) -> Table:
+        """Likelihood-ratio tests of the terms of the mean.
+
+        Parameters
+        ----------
+        type : {1, 2, 3}
+            As for `glm`.
+        bootstrap : int, optional
+            Take P from this many refits to responses that are simulated without the term.
+        seed : int
+
+        Returns
+        -------
+        Table
+            Its `.table` has `df deviance df_error f p`. The ratio is turned into an F, whose
+            denominator counts the groups that replicate the term.
+        """
+        return self._anova(as_type(type), _bootstrap(bootstrap, seed))
+
+    def confint(
+        self,
+        confidence: float = 0.95,
+        *,
+        method: Literal["profile", "wald"] = "profile",
+        terms: str | Sequence[str] | None = None,
+        bootstrap: int | None = None,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """Confidence intervals as for `glm`, `lower` and `upper`, that allow for few groups.
+
+        With `bootstrap`, that many simulated responses say how far the profile may fall.
+        """
+        if not (draws := _bootstrap(bootstrap, seed)):
+            return super().confint(confidence, method=method, terms=terms)
+        check_choice("the method of a bootstrap", method, ("profile",))
+        check_confidence(confidence)
+        positions = self._positions(terms)
+        cutoffs = draws.cutoffs(self._estimation, positions, confidence)
+        return self._limits(positions, self._profiler.limits(positions, cutoffs))
+
+    def bootstrap(self, replicates: int = 999, *, seed: int = 0) -> pd.DataFrame:
+        """The estimates from responses that are simulated from the fit, one replicate a row.
+
+        The columns are the coefficients of every formula, and each random effect's SD. Their
+        percentiles make intervals only where there are many groups; `confint` holds with few.
+        """
+        import pandas as pd
+
+        estimation, count = self._estimation, self._likelihood.fixed.width
+        refit = Refit.of(self._likelihood, estimation.solution.coefficients)
+        values = Bootstrap.of(replicates, seed, "replicates").run(estimation, [refit])[1]
+        values[:, estimation.estimates.aliased] = np.nan
+        covariances = (self._structure.at(x).covariances(x) for x in values[:, count:])
+        spreads = np.sqrt([np.concatenate(list(map(np.diag, x))) for x in covariances])
+        names = [f"sd({effect} | {group})" for group, effect in self.variances.index]
+        columns = [*self._model.names[:count], *names]
+        return pd.DataFrame(np.hstack([values[:, :count], spreads]), columns=columns)
+
+    @cached_property
+    def _for_variances(self) -> Estimation:
+        """The restricted fit, where the fixed effects use up a share of the groups."""
+        estimation, few = self._estimation, self._estimation.few_groups
+        plain = self._likelihood.nodes == 1 and not estimation.limits
+        if few and plain and np.trace(few.bias) > SLIGHT:
+            likelihood = replace(self._likelihood, restricted=True)
+            start, free = estimation.solution.coefficients, np.ones(likelihood.width, bool)
+            if (solution := likelihood.climb_with_covariance(start, free)).converged:
+                model = replace(self._model, likelihood=likelihood)
+                return Estimation(model, solution, [])
+        return estimation
+
+    def _spread_limits(self, position: int, confidence: float) -> Floats:
+        """Of an entry on the diagonal of Λ that is alone in its row and column."""
+        estimation, critical = self._for_variances, float(critical_value(np.inf, confidence))
+        excess, estimates = estimation.profile(), estimation.estimates
+        profiler = Profiler(
+            estimates, lambda held: excess(held) if held[position] >= 0 else np.inf, self.loglik
+        )
+        each, zero = estimates.each(), excess({position: 0.0}) < critical**2
+        lower = 0 if zero else profiler.limit(each, position, -1, critical)
+        return np.array([lower, profiler.limit(each, position, 1, critical)])
+
     def variance_intervals(self, confidence: float = 0.95) -> pd.DataFrame:
         """`estimate lower upper method` for the SD of each random effect.
 
         An effect that is correlated with others gets Wald limits on the log scale. The others get
-        profile limits.
+        profile limits. With few groups, both come from the restricted likelihood.
         """
         import pandas as pd
 
-        profiler, critical = self._profiler, float(critical_value(np.inf, confidence))
-        each, start, rows = profiler.estimates.each(), self._likelihood.fixed.width, {}
-        positive = replace(
-            profiler,
-            excess=lambda held: np.inf if min(held.values()) < 0 else profiler.excess(held),
-        )
-        for g, factor in zip(
-            self._structure, self._structure.factors(self._conditional.theta), strict=True
-        ):
+        estimates, critical = self._for_variances.estimates, critical_value(np.inf, confidence)
+        start, rows, reported = self._likelihood.fixed.width, {}, iter(self.variances["sd"])
+        factors = self._structure.factors(estimates.values[start:])
+        for g, factor in zip(self._structure, factors, strict=True):
             (down, across), raw = g.free, g.transform @ factor / g.scale**0.5
             for i, size in enumerate(np.repeat(g.sizes, g.sizes)):
                 sd, name = float(np.linalg.norm(raw[i])), f"sd({g.effects[i]} | {g.name})"
                 if size == 1:
-                    position = start + down.index(i)
-                    zero = profiler.excess({position: 0.0}) < critical**2
-                    lower = 0 if zero else positive.limit(each, position, -1, critical)
-                    limits = np.array([lower, positive.limit(each, position, 1, critical)])
-                    rows[name] = [sd, *limits * abs(g.transform[i, i]) / g.scale**0.5, "profile"]
+                    limits = self._spread_limits(start + down.index(i), confidence)
+                    limits *= abs(g.transform[i, i]) / g.scale**0.5
+                    rows[name] = [next(reported), *limits, "profile"]
                     continue
                 slopes = g.transform[i, down] * raw[i, across] / (sd**2 * g.scale**0.5 or np.nan)
-                se = np.linalg.norm(slopes @ profiler.estimates.root[start : start + len(down)])
+                se = np.linalg.norm(slopes @ estimates.root[start : start + len(down)])
                 with np.errstate(over="ignore"):
-                    rows[name] = [sd, *sd * np.exp(critical * se * np.array([-1, 1])), "wald"]
+                    limits = sd * np.exp(critical * se * np.array([-1, 1]))
+                rows[name] = [next(reported), *limits, "wald"]
             start += len(down)
         columns = ["estimate", "lower", "upper", "method"]
         return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("term")
 
-    def random_tests(self) -> Table:
+    @property
+    def variance_explained(self) -> pd.DataFrame:
+        """The `variance` and `share` of the fixed effects, each grouping and the residual, on the
+        scale of the link. For a binomial, the residual is that of one trial."""
+        scale = LatentScale(self._likelihood, self._estimation.estimates)
+        variances = np.append(scale.fixed, scale.variances(scale.estimates.values))
+        return share_table([self._structure.groupings[g].name for g in scale.groupings], variances)
+
+    @property
+    def r2(self) -> pd.Series:
+        """The `marginal` R², of the fixed effects, and the `conditional`, with the random ones."""
+        return r_squared(self.variance_explained)
+
+    def repeatability(self, confidence: float = 0.95) -> pd.DataFrame:
+        """Each grouping's share of the variance that the fixed effects leave, on the scale of the
+        link (with a kinship, the heritability): `estimate lower upper`."""
+        import pandas as pd
+
+        scale = LatentScale(self._likelihood, self._for_variances.estimates)
+        variances, rows = self.variance_explained["variance"].iloc[1:], []
+        counts = [len(g.free[0]) for g in self._structure]
+        for which, g in enumerate(scale.groupings):
+            position = self._likelihood.fixed.width + sum(counts[:g]) if counts[g] == 1 else None
+            ends = np.zeros(2) if position is None else self._spread_limits(position, confidence)
+            limits = scale.share_limits(which, position, ends, confidence)
+            rows.append([variances.iloc[which] / variances.sum(), *limits])
+        index = variances.index[:-1].rename("group")
+        return pd.DataFrame(rows, index, ["estimate", "lower", "upper"])
+
+    def random_tests(self, *, bootstrap: int | None = None, seed: int = 0) -> Table:
         """Likelihood-ratio tests of leaving out each random term: `df loglik statistic p`.
 
-        P allows for a variance of zero being on the boundary. An intercept is not tested while a
-        slope is correlated with it.
+        P allows for a variance of zero being on the boundary, or else comes from so many
+        `bootstrap` replicates without the term. An intercept is not tested while a slope is
+        correlated with it.
         """
-        full = self._likelihood
+        full, draws = self._likelihood, _bootstrap(bootstrap, seed)
 
-        def refitted(fewer: RandomStructure) -> float:
+        @cache
+        def without(fewer: RandomStructure) -> Estimation:
             simpler = replace(full, structure=fewer) if fewer.groupings else full.fixed
-            return simpler.maximise().loglik
+            return Estimation(replace(self._model, likelihood=simpler), simpler.maximise(), [])
 
-        table = random_ratio_tests(self._structure, self.loglik, refitted)
-        return Table(table, self._title("Likelihood-ratio tests of the random effects"), type(self))
+        def simulated_p(fewer: RandomStructure, ratio: float) -> float:
+            assert draws
+            values = (null := without(fewer)).solution.coefficients
+            larger = Refit.of(full, np.append(values[: full.fixed.width], full.theta_start))
+            return draws.p(null, Refit.of(null.likelihood, values), larger, ratio)
+
+        table = random_ratio_tests(
+            self._structure,
+            self.loglik,
+            lambda x: without(x).solution.loglik,
+            draws and simulated_p,
+        )
+        heading = self._title("Likelihood-ratio tests of the random effects")
+        heading += f"\nP from {draws.description}" if draws else ""
+        return Table(table, heading, type(self), settings=asdict(draws) if draws else {})
+
+    def _details(self, lines: list[str]) -> list[str]:
+        if (nodes := self._likelihood.nodes) > 1:
+            lines[-1] += f"; adaptive quadrature with {nodes} nodes"
+        return lines
 
     def _stored(self) -> Stored:
         from phenokit.mixed import stored
@@ -122,6 +271,8 @@ def glmm(
     cov: Any = None,
     tree: Tree | None = None,
     transform: TransformSpec = None,
+    quadrature: int = 1,
+    like_r: bool = False,
 ) -> GeneralizedMixedModel:
     """Fit a generalised linear mixed model, by maximising the Laplace approximation.
 
@@ -134,6 +285,12 @@ def glmm(
         zeros take fixed terms only.
     cov, tree, transform
         As in `lmm`: a kinship or a tree among a grouping's levels, and its model of evolution.
+    quadrature : int
+        Nodes of adaptive Gauss-Hermite quadrature for each effect of a lone grouping. One is
+        Laplace's approximation; take 15 or so where a level has only a few binary responses.
+    like_r : bool
+        Take the variances as known, with the z and χ² tests of glmmTMB and lme4, in place of t and
+        F tests that count the groups.
 
     Examples
     --------
@@ -144,5 +301,11 @@ def glmm(
     given = Specification(
         formula, family, link, dispersion, dispersion_link, zero_inflation, hurdle
     )
-    given = replace(given, cov=known_covariances(cov, tree), transform=transform)
+    given = replace(
+        given,
+        cov=known_covariances(cov, tree),
+        transform=transform,
+        nodes=whole_number("quadrature", quadrature, 1, MAX_NODES),
+        asymptotic=bool(like_r),
+    )
     return GeneralizedMixedModel._fit(*given.on(data, weights, offset))._announced()

@@ -12,8 +12,7 @@ from phenokit.data import Floats
 from phenokit.formula import adjusted_for, term_label
 from phenokit.mixed.parts import parts_of
 from phenokit.mixed.problem import Problem
-from phenokit.mixed.satterthwaite import Satterthwaite
-from phenokit.model import RandomStructure
+from phenokit.model import RandomStructure, Satterthwaite
 from phenokit.rrpp import Hypothesis
 
 if TYPE_CHECKING:
@@ -93,12 +92,16 @@ def _without_each_part(structure: RandomStructure) -> Iterator[tuple[str, Random
 
 
 def random_ratio_tests(
-    structure: RandomStructure, loglik: float, refitted: Callable[[RandomStructure], float]
+    structure: RandomStructure,
+    loglik: float,
+    refitted: Callable[[RandomStructure], float],
+    simulated_p: Callable[[RandomStructure, float], float] | None = None,
 ) -> pd.DataFrame:
     """`refitted` gives the greatest log-likelihood of the model with another structure."""
     rows = {}
     for label, fewer in _without_each_part(structure):
         reduced = refitted(fewer)
         df, gain = len(structure.start) - len(fewer.start), max(2 * (loglik - reduced), 0)
-        rows[label] = [df, reduced, gain, _boundary_p(gain, df)]
+        p = simulated_p(fewer, gain) if simulated_p else _boundary_p(gain, df)
+        rows[label] = [df, reduced, gain, p]
     return _table(rows, ["df", "loglik", "statistic", "p"])

@@ -15,9 +15,8 @@ from phenokit.formula import as_type
 from phenokit.mixed.anova import permutation_anova
 from phenokit.mixed.estimators import ESTIMATORS
 from phenokit.mixed.fit import MixedFit
-from phenokit.mixed.satterthwaite import Satterthwaite
 from phenokit.mixed.single import MixedModel
-from phenokit.model import Linear, Random, effect_index
+from phenokit.model import Linear, Random, Satterthwaite, effect_index
 from phenokit.resample import Permutations, as_permutations
 from phenokit.rrpp import Anova
 

@@ -1,3 +1,5 @@
+from .bootstrap import Bootstrap as Bootstrap
+from .bootstrap import Refit as Refit
 from .comparison import check_comparable as check_comparable
 from .comparison import telling_apart as telling_apart
 from .components import RESIDUAL as RESIDUAL
@@ -9,6 +11,8 @@ from .components import correlations_of as correlations_of
 from .components import describe_terms as describe_terms
 from .components import effect_index as effect_index
 from .components import mean_variances as mean_variances
+from .components import r_squared as r_squared
+from .components import share_table as share_table
 from .components import variance_table as variance_table
 from .contrasts import RATIOS as RATIOS
 from .contrasts import holm as holm
@@ -24,6 +28,7 @@ from .estimates import critical_value as critical_value
 from .estimation import Estimated as Estimated
 from .estimation import Estimation as Estimation
 from .estimation import at_likeliest_scale as at_likeliest_scale
+from .few_groups import FewGroups as FewGroups
 from .fitted import Fitted as Fitted
 from .grouping import Grouping as Grouping
 from .groups import CROSS as CROSS
@@ -47,6 +52,7 @@ from .predictor import warn_of_undetermined as warn_of_undetermined
 from .profiles import Profiler as Profiler
 from .profiles import Profiles as Profiles
 from .random_terms import RandomTerms as RandomTerms
+from .satterthwaite import Satterthwaite as Satterthwaite
 from .scoring import with_numeric_outcomes as with_numeric_outcomes
 from .simulation import MAX_SIMULATIONS as MAX_SIMULATIONS
 from .specification import GIVEN_OFFSET as GIVEN_OFFSET

@@ -89,6 +89,22 @@ def mean_variances(structure: RandomStructure, theta: Floats) -> Floats:
     return np.stack([np.square(x).sum(axis=(-1, -2)) for x in structure.factors(theta)], axis=-1)
 
 
+def share_table(groupings: list[str], variances: Floats) -> pd.DataFrame:
+    """`variance` and `share`, of the fixed effects, each grouping and the residual."""
+    import pandas as pd
+
+    index = pd.Index(["Fixed effects", *groupings, RESIDUAL], name="component")
+    return pd.DataFrame({"variance": variances, "share": variances / variances.sum()}, index)
+
+
+def r_squared(table: pd.DataFrame) -> pd.Series:
+    """`marginal` and `conditional`, from a `share_table`."""
+    import pandas as pd
+
+    shares = table["share"].to_numpy()
+    return pd.Series({"marginal": shares[0], "conditional": 1 - shares[-1]}, name="r2")
+
+
 @dataclass(frozen=True, eq=False)
 class Quantity:
     """a / √(bc) for three quadratic forms in `theta` with a 1 appended; see the core's."""

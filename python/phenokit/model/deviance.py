@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from phenokit.data import Floats
+from phenokit.data import Floats, Indices
 from phenokit.errors import ConvergenceWarning, warn
 from phenokit.family import Rows
 from phenokit.formula import Term, adjusted_for, term_label
+from phenokit.model.bootstrap import Bootstrap, Refit
 from phenokit.model.estimation import Estimation
+from phenokit.model.few_groups import FewGroups
+from phenokit.model.likelihood import Solution
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,43 +28,69 @@ def comparisons(terms: tuple[Term, ...], type: int) -> list[Comparison]:
     return [(term, frozenset(adjusted_for(terms, term, type))) for term in terms]
 
 
-def deviance_table(estimation: Estimation, tests: list[Comparison], scale: float) -> pd.DataFrame:
-    """χ² tests; or, where the dispersion is estimated from the residuals, F tests at `scale`."""
+def deviance_table(
+    estimation: Estimation,
+    tests: list[Comparison],
+    scale: float,
+    bootstrap: Bootstrap | None = None,
+) -> pd.DataFrame:
+    """χ² tests; or F tests, where the dispersion is estimated from the residuals, as `scale`, or
+    there are random effects."""
     import pandas as pd
     from scipy.special import chdtrc, fdtrc
 
-    design = estimation.model.frame.design
+    design, likelihood = estimation.model.frame.design, estimation.likelihood
+
+    def left_out(terms: frozenset[Term]) -> Indices:
+        return design.positions([x for x in design.terms if x not in terms], intercept=False)
 
     @cache
-    def fit(terms: frozenset[Term]) -> tuple[int, float]:
-        """The rank, and the deviance beyond the full model's."""
-        left_out = design.positions([x for x in design.terms if x not in terms], intercept=False)
-        if not len(left_out):
-            return estimation.rank, 0.0
-        solution = estimation.likelihood.maximise(dict.fromkeys(left_out.tolist(), 0.0))
+    def fit(terms: frozenset[Term]) -> Solution:
+        if not len(held := left_out(terms)):
+            return estimation.solution
+        solution = likelihood.maximise(dict.fromkeys(held.tolist(), 0.0))
         if not solution.converged:
             kept = " + ".join(term_label(x) for x in design.terms if x in terms) or "1"
             warn(
                 f"the fit of ~ {kept} did not converge; its tests are unreliable",
                 ConvergenceWarning,
             )
-        return estimation.rank_of(solution, len(left_out)), estimation.excess(
-            solution
-        ) * estimation.scale
+        return solution
 
-    pairs = np.array([(*fit(others), *fit(others | {term})) for term, others in tests]).reshape(
-        -1, 4
-    )
-    df, deviance = pairs[:, 2] - pairs[:, 0], np.maximum(pairs[:, 1] - pairs[:, 3], 0)
-    tested = np.where(df > 0, df, np.nan)
-    columns = {"df": df.astype(np.int64), "deviance": deviance}
-    if estimation.model.scaled:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            f = deviance / tested / scale
-        columns |= {"f": f, "p": fdtrc(tested, estimation.df_residual, f)}
-    else:
-        columns["p"] = chdtrc(tested, deviance)
-    return pd.DataFrame(columns, pd.Index([term_label(term) for term, _ in tests], name="term"))
+    @cache
+    def measures(terms: frozenset[Term]) -> tuple[int, float]:
+        """The rank, and the deviance beyond the full model's."""
+        excess = estimation.excess(fit(terms)) * estimation.scale
+        return estimation.rank_of(fit(terms), len(left_out(terms))), excess
+
+    @cache
+    def few_groups(terms: frozenset[Term]) -> FewGroups | None:
+        possible = np.isfinite(fit(terms).loglik)
+        return estimation.few_groups_of(fit(terms), left_out(terms)) if possible else None
+
+    def test(term: Term, others: frozenset[Term]) -> dict[str, float]:
+        (fewer, worse), (rank, better) = measures(others), measures(both := others | {term})
+        df, deviance = rank - fewer, float(np.maximum(worse - better, 0))
+        row, tested, f, error = {"df": df, "deviance": deviance}, df or np.nan, np.nan, np.nan
+        if bootstrap:
+            null = replace(estimation, solution=fit(others), limits=[])
+            start = null.solution.coefficients
+            smaller, larger = (Refit.of(likelihood, start, left_out(x)) for x in (others, both))
+            return row | {"p": bootstrap.p(null, smaller, larger, deviance) if df else np.nan}
+        if estimation.model.scaled:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                f = np.divide(deviance / tested, scale)
+            return row | {"f": f, "p": fdtrc(tested, estimation.df_residual, f)}
+        if not estimation.few_groups:
+            return row | {"p": chdtrc(tested, deviance)}
+        if df and (few := few_groups(both)):
+            f, error = few.ratio_test(design.positions([term], intercept=False), df, deviance)
+        p = chdtrc(tested, deviance) if np.isinf(error) else fdtrc(tested, error, f)
+        return row | {"df_error": error, "f": f, "p": p}
+
+    index = pd.Index([term_label(term) for term, _ in tests], name="term")
+    columns = None if tests else ["df", "deviance", *["f"] * estimation.model.scaled, "p"]
+    return pd.DataFrame([test(*x) for x in tests], index, columns)
 
 
 def residual_table(rows: Rows, pearson: Floats, index: pd.Index) -> pd.DataFrame:

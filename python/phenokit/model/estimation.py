@@ -10,11 +10,12 @@ from typing import Protocol
 import numpy as np
 
 from phenokit import linalg
-from phenokit.data import Floats
+from phenokit.data import Floats, Indices
 from phenokit.errors import InputError, listing
 from phenokit.family import DISPERSION, MEAN, Family, Responses, Rows, invert_link
 from phenokit.formula import Columns
 from phenokit.model.estimates import Estimates
+from phenokit.model.few_groups import FewGroups
 from phenokit.model.laplace import Conditional
 from phenokit.model.likelihood import Likelihood, Solution, intercept
 from phenokit.model.limits import Limit, find_limits
@@ -214,9 +215,32 @@ class Estimation:
             return self.rows.with_predictor(DISPERSION, np.log(max(self.scale, 1e-300)) / 2)
         return self.rows
 
-    @property
+    @cached_property
+    def _mean_columns(self) -> Floats:
+        matrix = self.likelihood.columns[MEAN].matrix()
+        return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+    def few_groups_of(self, solution: Solution, held: Indices) -> FewGroups | None:
+        """For a fit without some of the mean's columns; None for large-sample inference."""
+        lacking = [*held, *(vector[-1][0] for vector in solution.null)]
+        kept = np.setdiff1d(self.likelihood.spans[MEAN], lacking).astype(np.int64)
+        if self.model.specification.asymptotic or not (self.conditional and len(kept)):
+            return None
+        return FewGroups.of(self.likelihood, solution, self._mean_columns, kept)
+
+    @cached_property
+    def few_groups(self) -> FewGroups | None:
+        return (
+            self.few_groups_of(self.solution, np.zeros(0, np.int64)) if self.conditional else None
+        )
+
+    @cached_property
     def sensitivity(self) -> Floats:
-        return self.solution.sensitivity
+        if not ((few := self.few_groups) and (given := self.conditional)):
+            return self.solution.sensitivity
+        moves = linalg.product(self._mean_columns, few.lacking_root)
+        added = given.predicted(moves * np.sqrt(given.weights)[:, None])
+        return np.hstack([self.solution.sensitivity, -added.T])
 
     @property
     def edf(self) -> int:
@@ -242,11 +266,18 @@ class Estimation:
             factor = self.scale / np.exp(
                 solution.predictors[DISPERSION][0] / self.model.family.traits.power
             )
+        root, df = (
+            solution.root * np.sqrt(factor),
+            self.df_residual if self.model.scaled else np.inf,
+        )
+        if few := self.few_groups:
+            others = len(root) - len(few.root)
+            root = np.hstack([root, np.pad(few.lacking_root, ((0, others), (0, 0)))])
         return Estimates(
             self.model.names,
             solution.coefficients,
-            solution.root * np.sqrt(factor),
-            self.df_residual if self.model.scaled else np.inf,
+            root,
+            few.df if few else df,
             solution.diagonal * factor,
             solution.null,
             {i: end for limit in self.limits for i, end in limit.coefficients.items()},
@@ -257,6 +288,8 @@ class Estimation:
         if slot == DISPERSION and self.quasi_dispersion:
             return self.quasi_dispersion
         part = self.estimates.part(self.likelihood.spans[slot])
+        if slot != MEAN and callable(part.df):
+            part = replace(part, df=np.inf)
         return replace(
             part, names=tuple(x if slot == MEAN else x.split(": ", 1)[-1] for x in part.names)
         )
@@ -266,8 +299,8 @@ class Estimation:
         """The diagonal of the hat matrix of the mean's last reweighted least squares."""
         columns = self.likelihood.columns[MEAN]
         if given := self.conditional:
-            rooted = linalg.product(columns.matrix(), self.part(MEAN).root)
-            rooted += given.fitted.apply(self.sensitivity.T)
+            rooted = linalg.product(columns.matrix(), self.solution.root[: columns.width])
+            rooted += given.fitted.apply(self.solution.sensitivity.T)
             variances = np.square(rooted).sum(axis=1) + given.variances(given.fitted)
             return np.minimum(given.weights * variances, 1)
         weights = self.unit_rows.working_weight()

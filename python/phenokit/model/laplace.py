@@ -101,6 +101,12 @@ class MixedLikelihood(Likelihood):
             # No mode was found there, which a profile takes for an impossible point.
             return Solution.impossible(start)
 
+    def climb_with_covariance(self, start: Floats, free: Mask) -> Solution:
+        try:
+            return self._climb(start, free, True)
+        except InputError:
+            return Solution.impossible(start)
+
     def _climb(self, start: Floats, free: Mask, covariance: bool) -> Solution:
         start, count = start.copy(), self.fixed.width
         # A variance of zero is a stationary point, which a search should not start from.
@@ -175,6 +181,10 @@ class Conditional:
     def apart(self, columns: Floats) -> Floats:
         """What the effects leave of some weighted columns."""
         return self.weighted.core.residuals(self._no_columns, self.theta.tolist(), columns)
+
+    def information_on(self, z: Combinations) -> Floats:
+        """ZᵀV⁻¹Z for some combinations of the effects, where V is the working covariance."""
+        return self.weighted.core.information(self._no_columns, self.theta.tolist(), z)
 
     def predicted(self, columns: Floats) -> Floats:
         """The effects that some weighted responses would give, one vector a row."""

@@ -97,6 +97,8 @@ class Likelihood:
     restricted: bool = field(default=False, kw_only=True)
     scale_power: float = field(default=0.0, kw_only=True)
     """The penalties are divided by the dispersion parameter to this power."""
+    nodes: int = field(default=1, kw_only=True)
+    """Of adaptive quadrature over each random effect. One is Laplace's approximation."""
 
     @property
     def effects(self) -> _core.RandomEffects | None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Literal
 
@@ -13,6 +13,7 @@ import numpy as np
 from phenokit.data import Floats
 from phenokit.errors import InputError, check_choice, unknown, warn, whole_number
 from phenokit.model.estimates import Estimates, Linear, critical_value
+from phenokit.model.few_groups import FewGroups
 from phenokit.result import Result
 
 if TYPE_CHECKING:
@@ -33,6 +34,22 @@ class Profiler:
     loglik: float
     df: float = np.inf
     """Of the quantile that sets the limits."""
+    few_groups: FewGroups | None = None
+
+    def cutoff(self, positions: Sequence[int], confidence: float) -> float:
+        """The `excess` that bounds the confidence region of one coefficient, or of two."""
+        critical, tail = float(critical_value(self.df, confidence)), np.log1p(-confidence)
+        if self.few_groups:
+            return self.few_groups.cutoff(np.array(positions), confidence)
+        if len(positions) == 1:
+            return critical**2
+        # Twice the quantile of F with 2 and df degrees of freedom.
+        return float(-2 * tail if np.isinf(self.df) else self.df * np.expm1(-2 * tail / self.df))
+
+    def limits(self, positions: Sequence[int], cutoffs: Iterable[float]) -> Floats:
+        each, pairs = self.estimates.each(), zip(positions, cutoffs, strict=True)
+        ends = [self.limit(each, i, side, x**0.5) for i, x in pairs for side in (-1, 1)]
+        return np.reshape(ends, (-1, 2))
 
     def position(self, name: str) -> int:
         if name not in self.estimates.names:
@@ -147,51 +164,44 @@ class Profiles(ABC):
         terms : str or list of str, optional
             By default, the rows of `.coef`.
         """
+        check_choice("method", method, ("profile", "wald"))
+        profiler, positions = self._profiler, self._positions(terms)
+        if method == "profile":
+            cutoffs = [profiler.cutoff([i], confidence) for i in positions]
+            return self._limits(positions, profiler.limits(positions, cutoffs))
+        each = profiler.estimates.each()
+        each = each if profiler.few_groups else replace(each, df=profiler.df)
+        return self._limits(positions, np.column_stack(each.limits(confidence))[positions])
+
+    def _positions(self, terms: str | Sequence[str] | None) -> list[int]:
+        if terms is None:
+            return list(range(len(self._main_terms)))
+        return list(map(self._profiler.position, [terms] if isinstance(terms, str) else terms))
+
+    def _limits(self, positions: list[int], limits: Floats) -> pd.DataFrame:
         import pandas as pd
 
-        check_choice("method", method, ("profile", "wald"))
-        profiler = self._profiler
-        critical, each = float(critical_value(profiler.df, confidence)), profiler.estimates.each()
-        if terms is None:
-            positions = list(range(len(self._main_terms)))
-        else:
-            positions = [
-                profiler.position(x) for x in ([terms] if isinstance(terms, str) else terms)
-            ]
-        if method == "wald":
-            limits = each.estimate[positions, None] + critical * each.se[positions, None] * [-1, 1]
-        else:
-            limits = np.array(
-                [[profiler.limit(each, i, side, critical) for side in (-1, 1)] for i in positions]
-            )
-        return pd.DataFrame(
-            limits.reshape(-1, 2),
-            profiler.estimates.index(np.array(positions, np.int64)),
-            ["lower", "upper"],
-        )
+        index = self._profiler.estimates.index(np.array(positions, np.int64))
+        return pd.DataFrame(limits, index, ["lower", "upper"])
 
     def profile(self, term: str, *, points: int = 41, confidence: float = 0.95) -> Profile:
         """The likelihood along one coefficient, with the others refitted at each point."""
-        cutoff = float(critical_value(self._profiler.df, confidence)) ** 2
-        return self._profile([term], points, cutoff, confidence)
+        return self._profile([term], points, confidence)
 
     def surface(
         self, first: str, second: str, *, points: int = 25, confidence: float = 0.95
     ) -> Profile:
         """The likelihood over a grid of two coefficients, with the others refitted."""
-        critical_value(np.inf, confidence)
         if first == second:
             raise InputError(f"a surface needs two different coefficients; got {first!r} twice")
-        df, tail = self._profiler.df, np.log1p(-confidence)
-        # Twice the quantile of F with 2 and df degrees of freedom.
-        cutoff = -2 * tail if np.isinf(df) else df * np.expm1(-2 * tail / df)
-        return self._profile([first, second], points, float(cutoff), confidence)
+        return self._profile([first, second], points, confidence)
 
-    def _profile(self, names: list[str], points: int, cutoff: float, confidence: float) -> Profile:
+    def _profile(self, names: list[str], points: int, confidence: float) -> Profile:
         import pandas as pd
 
         profiler = self._profiler
         positions = [profiler.position(name) for name in names]
+        cutoff = profiler.cutoff(positions, confidence)
         spans = [profiler.span(name, 1.35 * cutoff**0.5, points) for name in names]
         grid = np.array([axis.ravel() for axis in np.meshgrid(*spans, indexing="ij")]).T
         excess = np.array([profiler.excess(dict(zip(positions, at, strict=True))) for at in grid])

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 MAX_SIMULATIONS = 1_000_000_000
 
 
-def _draws(estimation: Estimated, order: Indices, n: int, seed: int, conditional: bool) -> Floats:
+def drawn_responses(
+    estimation: Estimated, order: Indices, n: int, seed: int, conditional: bool
+) -> Floats:
     """One simulation a row, for the rows in that order."""
     rows, given = estimation.rows, estimation.conditional
     if conditional or given is None:
@@ -50,7 +52,7 @@ def simulated_responses(
     copies = 4 if model.structure.groupings else 2
     check_memory(f"{n:,} simulations", copies, n, model.likelihood.rows, remedy="lower n")
     order = canonical_order(frame.data.ids, model.likelihood.rows)
-    values = _draws(estimation, order, n, check_seed(seed), conditional)
+    values = drawn_responses(estimation, order, n, check_seed(seed), conditional)
     if frame.data.ids is not None:
         values = values.take(np.argsort(order), axis=1)
     if len(frame.response.columns) == 2:

@@ -45,6 +45,7 @@ from phenokit.tree import TransformSpec, Tree
 
 GIVEN_OFFSET, GIVEN_WEIGHTS = "(offset)", "(weights)"
 PREFIXES = {MEAN: "", DISPERSION: "dispersion: ", ZERO: "zero: "}
+MAX_GRID = 10_000
 NEVER = 50.0
 """A cut point that no row reaches."""
 
@@ -72,6 +73,10 @@ class Specification:
     penalties: Mapping[str, Tree | Penalty] = field(default_factory=dict)
     knots: Mapping[str, Any] = field(default_factory=dict)
     select: bool = False
+    nodes: int = 1
+    """Of adaptive quadrature over each random effect."""
+    asymptotic: bool = False
+    """Whether inference takes the variances as known, as R's packages do."""
 
     def on(self, data: Any, weights: Any, offset: Any = None) -> tuple[Specification, Dataset]:
         """With the user's weights and offset, which become columns if they are arrays."""
@@ -253,6 +258,20 @@ def _check_informative(family: Family, responses: Responses, label: str) -> None
         raise InputError("the response's squares overflow or vanish; change its units")
 
 
+def _check_quadrature(structure: RandomStructure, nodes: int) -> None:
+    first, *others = structure
+    if nodes > 1 and (others or first.known or first.slot != MEAN):
+        raise InputError(
+            "quadrature needs one grouping of the mean, without a tree or a kinship; "
+            "leave it out to use Laplace's approximation"
+        )
+    if nodes ** len(first.effects) > MAX_GRID:
+        most = int((MAX_GRID + 0.5) ** (1 / len(first.effects)))
+        raise InputError(
+            f"{len(first.effects)} effects a level make too large a grid; use quadrature={most}"
+        )
+
+
 def specify(
     specification: Specification,
     given: Dataset,
@@ -312,7 +331,10 @@ def specify(
     likelihood = _with_constants(model)
     if random or mean.random:
         structure = RandomStructure.of(frame, specification.cov, specification.transform)
-        likelihood = MixedLikelihood.around(likelihood, structure)
+        _check_quadrature(structure, specification.nodes)
+        likelihood = replace(
+            MixedLikelihood.around(likelihood, structure), nodes=specification.nodes
+        )
     elif specification.cov is not None or specification.transform is not None:
         raise InputError("cov= and transform= belong to a random term, such as (1 | species)")
     return replace(model, likelihood=likelihood)

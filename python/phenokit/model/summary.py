@@ -66,7 +66,10 @@ class FamilySummary(Fitted):
     def _coefficients(self) -> list[pd.DataFrame]:
         """Those of each formula."""
         given = [slot for slot in PREFIXES if slot in self._model.designs]
-        return [self._estimation.part(x).table().rename(index=PREFIXES[x].__add__) for x in given]
+        mean, *others = (
+            self._estimation.part(x).table().rename(PREFIXES[x].__add__) for x in given
+        )
+        return [mean, *(x.assign(df=np.inf) if "df" in mean else x for x in others)]
 
     @property
     def parameters(self) -> pd.DataFrame:

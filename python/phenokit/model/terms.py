@@ -59,12 +59,18 @@ class Combinations:
         starts = np.searchsorted(which[order], np.arange(count + 1))
         return cls(starts, effects[order], weights[order])
 
-    def apply(self, vectors: Floats) -> Floats:
-        """One row a combination, from one row a vector of effects."""
+    def _matrix(self, effects: int) -> Any:
         from scipy.sparse import csr_array
 
-        shape = (len(self.starts) - 1, vectors.shape[1])
-        return np.asarray(csr_array((self.weights, self.effects, self.starts), shape) @ vectors.T)
+        return csr_array((self.weights, self.effects, self.starts), (len(self.starts) - 1, effects))
+
+    def apply(self, vectors: Floats) -> Floats:
+        """One row a combination, from one row a vector of effects."""
+        return np.asarray(self._matrix(vectors.shape[1]) @ vectors.T)
+
+    def gather(self, columns: Floats) -> Floats:
+        """The transpose's product: one row an effect, up to the last that is used."""
+        return np.asarray(self._matrix(self.effects.max() + 1).T @ columns)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -16,6 +16,7 @@ from phenokit.family import DISPERSION, MEAN
 from phenokit.formula import as_type, contains
 from phenokit.model import (
     RATIOS,
+    Bootstrap,
     Estimation,
     FamilySummary,
     Profiler,
@@ -125,7 +126,13 @@ class GeneralizedLinearModel(Profiles, FamilySummary):
         theta = {i: values[i] for i in estimation.likelihood.spans[DISPERSION] if model.classical}
         exact_t = model.scaled and model.family.name in ("gaussian", "lognormal")
         excess, df = estimation.profile(), self.df_residual if exact_t else np.inf
-        return Profiler(estimation.estimates, lambda held: excess(theta | held), self.loglik, df)
+        return Profiler(
+            estimation.estimates,
+            lambda held: excess(theta | held),
+            self.loglik,
+            df,
+            estimation.few_groups,
+        )
 
     def ratios(
         self, confidence: float = 0.95, *, method: Literal["profile", "wald"] = "profile"
@@ -154,18 +161,20 @@ class GeneralizedLinearModel(Profiles, FamilySummary):
         Table
             Its `.table` has `df deviance p`, and `f` where the dispersion is Pearson's estimate.
         """
-        number, estimation = as_type(type), self._estimation
+        return self._anova(as_type(type), None)
+
+    def _anova(self, number: int, bootstrap: Bootstrap | None) -> Table:
+        estimation = self._estimation
         if number == 3 and any(len(term) > 1 for term in estimation.model.frame.design.terms):
             model = estimation.model.with_sum_coding()
             estimation = replace(estimation, model=model, solution=model.likelihood.maximise())
         tests = comparisons(estimation.model.frame.design.terms, number)
-        table = deviance_table(estimation, tests, estimation.scale)
-        return Table(
-            table,
-            self._title(f"Analysis of deviance, type {number}"),
-            self.__class__,
-            settings={"type": number},
-        )
+        table = deviance_table(estimation, tests, estimation.scale, bootstrap)
+        heading, settings = self._title(f"Analysis of deviance, type {number}"), {"type": number}
+        if bootstrap:
+            heading += f"\nP from {bootstrap.description}"
+            settings |= asdict(bootstrap)
+        return Table(table, heading, type(self), settings=settings)
 
     def drop1(self) -> Table:
         """Test each term that no other contains. F is scaled by the residual deviance, as in R."""

@@ -16,6 +16,11 @@ from phenokit.structure.matrices import as_covariance, check_semidefinite, read_
 from phenokit.tree import Transform, Tree, as_transform, describe_transform
 
 
+def _symmetric_root(covariance: Floats) -> Floats:
+    variances, axes = _core.symmetric_eigen(covariance)
+    return linalg.product(axes * np.sqrt(variances.clip(0)), axes.T)
+
+
 @dataclass(frozen=True, eq=False)
 class Structure:
     """The covariance divided by `scale`, its mean variance among the `observed` levels.
@@ -60,8 +65,17 @@ class Structure:
 
     @cached_property
     def _root(self) -> Floats:
-        variances, axes = _core.symmetric_eigen(np.asarray(self.source))
-        return linalg.product(axes * np.sqrt(variances.clip(0)), axes.T)
+        return _symmetric_root(np.asarray(self.source))
+
+    def observed_root(self) -> Floats:
+        """A root of the covariance among the observed levels."""
+        if not isinstance(self.source, Tree):
+            return _symmetric_root(self.source[np.ix_(self.observed, self.observed)])
+        lengths, factors = self.source.transformed_lengths(self.transform)
+        tree, tips = self.source.with_lengths(lengths), [self.labels[i] for i in self.observed]
+        shared = tree.prune(tips).covariance().loc[tips, tips].to_numpy()
+        stem = tree.depths[tree.tip_nodes[self.observed[0]]] - shared[0, 0]
+        return factors[self.observed, None] * _symmetric_root((shared + stem) / self.scale)
 
     def draw(self, rng: np.random.Generator, columns: int) -> Floats:
         """Normal values with this covariance, one row a label."""

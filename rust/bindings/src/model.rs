@@ -67,6 +67,7 @@ struct Likelihood<'py> {
     penalties: Option<Penalties<'py>>,
     restricted: bool,
     scale_power: f64,
+    nodes: usize,
     extended_quasi: bool,
 }
 
@@ -117,6 +118,7 @@ fn fit_model(
         restricted: likelihood.restricted,
         quasi: likelihood.extended_quasi,
         scale_power: likelihood.scale_power,
+        nodes: likelihood.nodes,
     };
     let (parameters, free) = (parameters.as_array().to_vec(), free.as_array().to_vec());
     let start = model::Start { parameters, free, lambdas, restart, expected, covariance, unit };

@@ -6,6 +6,7 @@ use ndarray::{Array1, Array2, Axis, aview1, concatenate, s};
 
 use super::laplace::{Laplace, Latent, at_row};
 use super::mode::Tolerance;
+use super::quadrature::Quadrature;
 use super::smoothing::{Smoothing, Smooths};
 use super::solver::arrow::sweep::{Summand, Sweep};
 use super::solver::arrow::{self, Prepared};
@@ -36,6 +37,7 @@ struct Deviance<'a> {
     /// The designs of the coefficients that are not integrated out.
     sweep: &'a Sweep<'a>,
     smooths: Option<&'a Smooths<'a>>,
+    quadrature: Option<&'a Quadrature<'a>>,
     /// The predictors with latent effects, and then the others that have columns.
     varying: Vec<usize>,
     coefficients: &'a [f64],
@@ -92,18 +94,24 @@ impl<'a> Deviance<'a> {
         let starts = nearest.into_iter().chain([&self.first[..]]).map(<[f64]>::to_vec);
         let Some(mode) = self.laplace.mode(starts, MODE)? else { return Ok(None) };
         let third = self.laplace.third_derivatives(&mode, &self.varying)?;
-        let expansion = self.laplace.expand(&mode, third.view())?;
-        let (scores, mut gradient) = (expansion.scores(third.view()), vec![0.0; unknowns.len()]);
+        let (value, scores, of_variances) = if let Some(rule) = self.quadrature {
+            rule.integrate(theta, (&mode, third.view(), &self.varying), self.laplace.control)?
+        } else {
+            let expansion = self.laplace.expand(&mode, third.view())?;
+            let scores = expansion.scores(third.view());
+            let slopes = self.laplace.solver.gradient(&mode, &expansion, &scores)?;
+            (expansion.value, scores, slopes)
+        };
+        let mut gradient = vec![0.0; unknowns.len()];
         for (&slot, scores) in self.varying.iter().zip(&scores) {
             sweep.add_transposed(slot, scores, &mut gradient);
         }
-        gradient.extend(self.laplace.solver.gradient(&mode, &expansion, &scores)?);
+        gradient.extend(of_variances);
         let (others, of_lambdas) = gradient.split_at_mut(unknowns.len() + theta.len());
         if let Some(&Some(scale)) = sweep.places.get(model.designs[MEAN].width) {
             others[scale] -= model.scale_power * of_lambdas.iter().sum::<f64>();
         }
         of_lambdas.iter_mut().zip(coordinates).for_each(|(x, &at)| *x *= Smoothing::slope(at));
-        let value = expansion.value;
         let gain = self.best.as_ref().map_or(f64::INFINITY, |best| value - best.value);
         if gain > 0.0 {
             let (u, outer) = (mode.u.clone(), self.laplace.outer.clone());
@@ -324,11 +332,13 @@ pub(super) fn fit(
     if let Some(smooths) = &smooths {
         first.extend(smooths.within_range(model, &outer)?);
     }
+    let quadrature = (model.nodes > 1).then(|| Quadrature::new(model, effects)).transpose()?;
     let solver = SparseSolver::new(effects, control)?;
     let mut deviance = Deviance {
         laplace: Laplace { model, solver, outer, control },
         sweep: &sweep,
         smooths: smooths.as_ref(),
+        quadrature: quadrature.as_ref(),
         varying,
         coefficients: &prepared.coefficients,
         origin: Array1::zeros(every.len()),

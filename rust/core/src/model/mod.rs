@@ -22,6 +22,7 @@ pub mod gaussian;
 mod laplace;
 mod marginal;
 mod mode;
+mod quadrature;
 mod smoothing;
 pub mod solver;
 mod specification;

@@ -30,6 +30,8 @@ pub struct Model<'a> {
     pub quasi: bool,
     /// The penalties are divided by a scale: the dispersion parameter to this power, or else 0.
     pub scale_power: f64,
+    /// Of adaptive quadrature, for each effect of a lone grouping. One is Laplace's approximation.
+    pub nodes: usize,
 }
 
 /// Where a search starts, what it holds fixed, and how much it reports.
@@ -102,6 +104,7 @@ impl<'a> Model<'a> {
             restricted: false,
             quasi: false,
             scale_power: 0.0,
+            nodes: 1,
         }
     }
 

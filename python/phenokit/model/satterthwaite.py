@@ -20,7 +20,8 @@ class Satterthwaite:
     covariance: Floats
     slopes: Floats
     """Of the covariance, along uncorrelated combinations of `theta` that have a variance of 2."""
-    divisor: int
+    divisor: float
+    """The degrees of freedom of a scale that multiplies the covariance; infinite without one."""
 
     @classmethod
     def of(cls, covariance: Floats, hessian: Floats, slopes: Floats, divisor: int) -> Satterthwaite:
@@ -37,7 +38,8 @@ class Satterthwaite:
             for x in (self.covariance, self.slopes)
         )
         relative = slopes / np.where(variances > 0, variances, 1)
-        return np.asarray(1 / (np.square(relative).sum(axis=0) + 1 / self.divisor))
+        inverse = np.square(relative).sum(axis=0) + 1 / self.divisor
+        return np.divide(1, inverse, out=np.full_like(inverse, np.inf), where=inverse > 1e-9)
 
     def f_test(self, rows: Floats, coordinates: Floats) -> tuple[float, float]:
         """F for several functions at once, and its denominator's df (Fai and Cornelius 1996)."""

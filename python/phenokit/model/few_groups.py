@@ -1,0 +1,206 @@
+"""Inference that allows for variances which few groups determine.
+
+Near its maximum, a mixed model is a linear one of a working response, with the covariance
+V = W⁻¹ + Σ ψₐVₐ. One step of Fisher scoring on that model's restricted likelihood gives what the
+coefficients' covariance lacks under maximum likelihood, and its expected information gives
+Satterthwaite's degrees of freedom. For G balanced groups and k columns that are constant within
+them, that is a variance times G / (G − k), and t on G − k.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from phenokit import linalg
+from phenokit.data import Floats, Indices
+from phenokit.family import DISPERSION, MEAN
+from phenokit.model.laplace import Conditional
+from phenokit.model.likelihood import Likelihood, Solution
+from phenokit.model.satterthwaite import Satterthwaite
+from phenokit.model.terms import SINGULAR, Combinations
+
+FEW_LEVELS, LEVELS_A_COLUMN, MOST_EFFECTS = 100, 25, 1500
+"""With more levels than both of the first allow, a grouping's adjustment is slight, and its count
+of levels stands in for its information."""
+
+
+class _Stratum(NamedTuple):
+    """One grouping's variances ψ, in coordinates where the coefficients' covariance is I."""
+
+    slopes: Floats
+    """Of that covariance, in each ψ."""
+    information: Floats
+    """tr(P Vₐ P Vᵦ), for the restricted likelihood's P."""
+    traces: Floats
+    """tr(P Vₐ)."""
+    scores: Floats
+    """Twice the slope of the likelihood, which is zero but on a boundary."""
+
+
+def _counted(levels: int, share: Floats) -> _Stratum:
+    """A variance on the log scale, which accounts for that `share` of the covariance."""
+    df = np.array([max(levels - np.trace(share), 1)])
+    return _Stratum((share + share.T)[None] / 2, df[None], df, np.zeros(1))
+
+
+def _exact(given: Conditional, g: int, apart: Floats, residuals: Floats | None) -> _Stratum:
+    structure, own = given.weighted, given.structure.groupings[g]
+    numbers = structure.numbers(g, own.positions)
+    (levels, width), count = numbers.shape, numbers.size
+    each = Combinations(np.arange(count + 1), numbers.ravel(), np.ones(count))
+    inner = given.information_on(each)
+    z = structure.on(None, given.theta, [g])[0]
+    beside = np.zeros(len(apart)) if residuals is None else residuals
+    sums = z.gather(np.column_stack([apart, beside]))[numbers.ravel()]
+    if own.known:
+        root = np.kron(own.known.observed_root(), np.eye(width))
+        inner, sums = linalg.product(root.T, inner, root), linalg.product(root.T, sums)
+    left = inner - linalg.product(sums[:, :-1], sums[:, :-1].T)
+    inner, left = (x.reshape(levels, width, levels, width) for x in (inner, left))
+
+    units = np.zeros((len(own.free[0]), width, width))
+    for unit, i, j in zip(units, *own.free, strict=True):
+        unit[i, j] = unit[j, i] = 1
+    units = units.reshape(len(units), -1)
+    by_level = sums.reshape(levels, -1)
+    products = linalg.product(by_level.T, by_level).reshape(width, sums.shape[1], width, -1)
+    products = linalg.product(units, products.transpose(0, 2, 1, 3).reshape(width**2, -1))
+    products = products.reshape(len(units), sums.shape[1], -1)
+    pairs = left.transpose(1, 3, 0, 2).reshape(width**2, -1)
+    squares = linalg.product(pairs, pairs.T).reshape((width,) * 4).transpose(0, 2, 1, 3)
+    information = linalg.product(units, squares.reshape(width**2, -1), units.T)
+    full, restricted = (units @ np.einsum("lilj->ij", x).ravel() for x in (inner, left))
+    # What the fixed effects leave of a grouping that they saturate is rounding.
+    information *= (restricted @ restricted) > 1e-12 * (full @ full)
+    scores = np.zeros(len(units)) if residuals is None else products[:, -1, -1] - full
+    return _Stratum(products[:, :-1, :-1], information, restricted, scores)
+
+
+def _positive_root(matrix: Floats) -> Floats:
+    values, axes = linalg.eigh(matrix)
+    return axes * np.sqrt(values.clip(0))
+
+
+@dataclass(frozen=True, eq=False)
+class FewGroups:
+    """For the mean's coefficients, whose covariance at known variances is `root @ root.T`."""
+
+    root: Floats
+    slopes: Floats
+    """As `Satterthwaite`'s, in the coordinates of the root's columns; as are the next two."""
+    bias: Floats
+    """What the covariance lacks on average, for a variance that is not zero."""
+    lacking: Floats
+    """A root of what it lacks in these data."""
+
+    @classmethod
+    def of(
+        cls,
+        likelihood: Likelihood,
+        solution: Solution,
+        columns: Floats,
+        kept: Indices | None = None,
+        root: Floats | None = None,
+    ) -> FewGroups:
+        """From the mean's `columns`, and either those `kept` in the fit or else the `root`."""
+        given = Conditional.of(likelihood, solution)
+        assert given
+        roots = np.sqrt(given.weights)
+        if root is None:
+            basis, triangle = linalg.qr(columns[:, kept] * roots[:, None])
+            apart = given.apart(basis)
+            values, axes = linalg.eigh(linalg.product(basis.T, apart))
+            turn = axes / np.sqrt(values.clip(1e-14))
+            rooted, apart = linalg.product(basis, turn), linalg.product(apart, turn)
+            root = np.zeros((columns.shape[1], len(turn)))
+            root[kept] = linalg.solve(triangle, turn)
+        else:
+            apart = given.apart(rooted := linalg.product(columns, root) * roots[:, None])
+        strata = _strata(likelihood, solution, given, rooted, apart)
+
+        def combined(sums: list[Floats]) -> Floats:
+            """Of the slopes, by a step of Fisher scoring along each stratum's `sums`."""
+            steps = (
+                linalg.lstsq(x.information, y, 1e-9) for x, y in zip(strata, sums, strict=True)
+            )
+            return sum(np.tensordot(y, x.slopes, 1) for x, y in zip(strata, steps, strict=True))
+
+        if likelihood.columns[DISPERSION].width:
+            noise = linalg.product(rooted.T, apart) - combined([x.traces for x in strata])
+            share, n = _positive_root(noise), np.count_nonzero(likelihood.responses.used)
+            within = n - sum(len(g.positions) * len(g.effects) for g in given.structure)
+            strata.append(_counted(max(within, n // 2), linalg.product(share, share.T)))
+        slopes = [
+            np.tensordot(_positive_root(linalg.pinv(x.information, 1e-9)).T, x.slopes, 1)
+            for x in strata
+        ]
+        used = [np.einsum("aii->a", x.slopes) for x in strata]
+        lacking = combined([y + x.scores for x, y in zip(strata, used, strict=True)])
+        return cls(root, np.concatenate(slopes), combined(used), _positive_root(lacking))
+
+    @property
+    def lacking_root(self) -> Floats:
+        """`lacking`, for the coefficients themselves."""
+        return linalg.product(self.root, self.lacking)
+
+    @cached_property
+    def _satterthwaite(self) -> Satterthwaite:
+        return Satterthwaite(np.eye(self.root.shape[1]), self.slopes, np.inf)
+
+    def df(self, rows: Floats) -> Floats:
+        """Of linear functions, one a row, whose first entries are on the mean's coefficients."""
+        return self._satterthwaite.df(linalg.product(rows[:, : len(self.root)], self.root))
+
+    def _ratio_scale(self, positions: Indices) -> tuple[float, float]:
+        """The df, and the G for which a likelihood ratio is G log(1 + F q / df), as it is for q
+        of the coefficients of a regression on G means."""
+        rows = self.root[positions]
+        if not rows.any():
+            return np.inf, np.inf
+        axes = linalg.qr(rows[rows.any(axis=1)].T)[0]
+        mean = linalg.product(axes, axes.T) / axes.shape[1]
+        inverse = float(np.square(np.tensordot(self.slopes, mean)).sum())
+        df = 1 / inverse if inverse > 1e-9 else np.inf
+        return df, df * (1 + max(float(np.tensordot(self.bias, mean)), 0))
+
+    def ratio_test(self, positions: Indices, df: int, ratio: float) -> tuple[float, float]:
+        """F and its denominator's df, from the likelihood `ratio` of some coefficients."""
+        error, size = self._ratio_scale(positions)
+        gain = ratio if np.isinf(error) else np.expm1(min(ratio / size, 700)) * error
+        return float(gain / df), error
+
+    def cutoff(self, positions: Indices, confidence: float) -> float:
+        """The likelihood ratio that bounds the confidence region of some coefficients."""
+        from scipy.special import chdtri, fdtri
+
+        own, count = positions[positions < len(self.root)], len(positions)
+        error, size = self._ratio_scale(own)
+        if np.isinf(error):
+            return float(chdtri(count, 1 - confidence))
+        return float(size * np.log1p(fdtri(count, error, confidence) * count / error))
+
+
+def _strata(
+    likelihood: Likelihood, solution: Solution, given: Conditional, rooted: Floats, apart: Floats
+) -> list[_Stratum]:
+    """`rooted` is the weighted design times the root, and `apart` what the effects leave of it."""
+    strata, effects = [], None
+    pairs = zip(given.structure, given.structure.factors(given.theta), strict=True)
+    for g, (own, factor) in enumerate(pairs):
+        levels = len(own.positions)
+        few = levels <= max(FEW_LEVELS, LEVELS_A_COLUMN * rooted.shape[1])
+        if few and levels * len(factor) <= MOST_EFFECTS:
+            residuals = None
+            if np.diag(factor).min() < SINGULAR / np.sqrt(given.weights.mean()):
+                scores = likelihood.at(solution).score()[MEAN] * likelihood.responses.weight
+                residuals = scores / np.sqrt(given.weights)
+            strata.append(_exact(given, g, apart, residuals))
+        else:
+            effects = given.predicted(rooted) if effects is None else effects
+            explained = given.weighted.on(None, given.theta, [g])[0].apply(effects)
+            strata.append(_counted(levels, linalg.product(explained.T, apart)))
+    return strata
