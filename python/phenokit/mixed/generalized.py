@@ -235,7 +235,7 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
             self._structure,
             self.loglik,
             lambda x: without(x).solution.loglik,
-            draws and simulated_p,
+            simulated_p if draws else None,
         )
         heading = self._title("Likelihood-ratio tests of the random effects")
         heading += f"\nP from {draws.description}" if draws else ""
@@ -306,6 +306,6 @@ def glmm(
         cov=known_covariances(cov, tree),
         transform=transform,
         nodes=whole_number("quadrature", quadrature, 1, MAX_NODES),
-        asymptotic=bool(like_r),
+        like_r=bool(like_r),
     )
     return GeneralizedMixedModel._fit(*given.on(data, weights, offset))._announced()

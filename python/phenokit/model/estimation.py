@@ -224,7 +224,7 @@ class Estimation:
         """For a fit without some of the mean's columns; None for large-sample inference."""
         lacking = [*held, *(vector[-1][0] for vector in solution.null)]
         kept = np.setdiff1d(self.likelihood.spans[MEAN], lacking).astype(np.int64)
-        if self.model.specification.asymptotic or not (self.conditional and len(kept)):
+        if self.model.specification.like_r or not (self.conditional and len(kept)):
             return None
         return FewGroups.of(self.likelihood, solution, self._mean_columns, kept)
 

@@ -57,17 +57,17 @@ def _exact(given: Conditional, g: int, apart: Floats, residuals: Floats | None) 
     beside = np.zeros(len(apart)) if residuals is None else residuals
     sums = z.gather(np.column_stack([apart, beside]))[numbers.ravel()]
     if own.known:
-        root = np.kron(own.known.observed_root(), np.eye(width))
+        root = np.kron(own.known.observed_root(), np.eye(width)).astype(float)
         inner, sums = linalg.product(root.T, inner, root), linalg.product(root.T, sums)
     left = inner - linalg.product(sums[:, :-1], sums[:, :-1].T)
     inner, left = (x.reshape(levels, width, levels, width) for x in (inner, left))
 
-    units = np.zeros((len(own.free[0]), width, width))
+    units: Floats = np.zeros((len(own.free[0]), width, width))
     for unit, i, j in zip(units, *own.free, strict=True):
         unit[i, j] = unit[j, i] = 1
     units = units.reshape(len(units), -1)
     by_level = sums.reshape(levels, -1)
-    products = linalg.product(by_level.T, by_level).reshape(width, sums.shape[1], width, -1)
+    products: Floats = linalg.product(by_level.T, by_level).reshape(width, sums.shape[1], width, -1)
     products = linalg.product(units, products.transpose(0, 2, 1, 3).reshape(width**2, -1))
     products = products.reshape(len(units), sums.shape[1], -1)
     pairs = left.transpose(1, 3, 0, 2).reshape(width**2, -1)
@@ -127,11 +127,11 @@ class FewGroups:
             steps = (
                 linalg.lstsq(x.information, y, 1e-9) for x, y in zip(strata, sums, strict=True)
             )
-            return sum(np.tensordot(y, x.slopes, 1) for x, y in zip(strata, steps, strict=True))
+            return np.tensordot(np.hstack(list(steps)), np.vstack([x.slopes for x in strata]), 1)
 
         if likelihood.columns[DISPERSION].width:
             noise = linalg.product(rooted.T, apart) - combined([x.traces for x in strata])
-            share, n = _positive_root(noise), np.count_nonzero(likelihood.responses.used)
+            share, n = _positive_root(noise), int(likelihood.responses.used.sum())
             within = n - sum(len(g.positions) * len(g.effects) for g in given.structure)
             strata.append(_counted(max(within, n // 2), linalg.product(share, share.T)))
         slopes = [

@@ -65,7 +65,7 @@ class Solution:
             "iterations": 0,
             "null": [],
         }
-        return cls(**nothing | failed | {"converged": False})
+        return replace(cls(**nothing | failed), converged=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -75,7 +75,7 @@ class Specification:
     select: bool = False
     nodes: int = 1
     """Of adaptive quadrature over each random effect."""
-    asymptotic: bool = False
+    like_r: bool = False
     """Whether inference takes the variances as known, as R's packages do."""
 
     def on(self, data: Any, weights: Any, offset: Any = None) -> tuple[Specification, Dataset]:
