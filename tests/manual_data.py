@@ -170,6 +170,6 @@ PARTICULARS = {
 }
 PAGES = {
     *PARTICULARS,
-    *("cleaning", "covariation", "data", "glm", "linear-models", "nulls", "ordination"),
-    *("permutations", "saving", "symmetry", "trees", "README"),
+    *("cleaning", "covariation", "data", "effects", "glm", "linear-models", "nulls"),
+    *("ordination", "permutations", "saving", "symmetry", "trees", "README"),
 }

@@ -195,6 +195,7 @@ CASES = {
     "glm": _counts,
     "glm.anova": lambda s: _counts(s).anova(),
     "glm.diagnose": lambda s: _counts(s).diagnose(),
+    "glm.contrasts": lambda s: _counts(s).contrasts("group"),
     "glm.marginal_means": lambda s: _counts(s).marginal_means("group"),
     "glmm": lambda s: pk.glmm("count ~ x + (1 | site)", s.table, family="poisson"),
     "glmm.tree": lambda s: pk.glmm("count ~ x + (1 | id)", s.table, "poisson", tree=s.tree),

@@ -85,6 +85,7 @@ from .mixed.many import MultivariateMixedModel as MultivariateMixedModel
 from .mixed.single import MixedModel as MixedModel
 from .mixed.trajectories import SubjectTrajectories as SubjectTrajectories
 from .model.diagnosis import Diagnosis as Diagnosis
+from .model.effects import Contrasts as Contrasts
 from .model.effects import Table as Table
 from .model.fitted import Fitted as Fitted
 from .model.predictive import crps as crps

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from linear_models import hat, inverse_root, permuted_data, random_covariance, simulated, slow_f
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
-from phenokit.rrpp.pairwise import letter_display
+from phenokit.resample import letter_display
 from scipy.linalg import orthogonal_procrustes
 from scipy.spatial.distance import pdist
 from scipy.stats import multivariate_normal

@@ -26,7 +26,7 @@ from phenokit.family import (
     apply_link,
     invert_link,
 )
-from phenokit.formula import INTERCEPT, Columns
+from phenokit.formula import INTERCEPT, Columns, unexpected_aliases
 from phenokit.model import (
     Conditional,
     Estimates,
@@ -435,11 +435,9 @@ class Estimation:
 
     @cached_property
     def notes(self) -> list[str]:
-        names, notes = self.model.frame.design.columns, []
-        lost = set(self.aliased)
-        if aliased := [
-            x for x, i in zip(names, self.layout.parametric.tolist(), strict=True) if i in lost
-        ]:
+        design, notes = self.model.frame.design, []
+        lost = np.flatnonzero(np.isin(self.layout.parametric, self.aliased)).tolist()
+        if aliased := [design.columns[i] for i in unexpected_aliases(design, lost)]:
             notes.append(
                 f"Earlier columns determine {listing(aliased)}, whose coefficients are NaN"
             )

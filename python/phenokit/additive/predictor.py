@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from math import prod
 from typing import Any, Self
 
 import numpy as np
@@ -176,12 +175,10 @@ class SmoothGrid(TiedGrid):
         super().__init__(data, predictor.designs, by, at, rows, penalties)
 
     def rows(self, design: Design) -> tuple[Any, Floats]:
-        from scipy import sparse
-
         if design is not self.estimation.model.frame.design:
             return super().rows(design)
-        cells, count = self._cells(self.averaged), prod(self.shape)
-        at, each = Evaluated.of(self.estimation, cells), len(cells) // count
+        cells, means = self._cells(self.averaged)
+        at = Evaluated.of(self.estimation, cells)
         for margin in (x for smooth in self.estimation.layout.smooths for x in smooth.margins):
             if isinstance(groups := margin.basis, Groups) and len(groups.labels) == 1:
                 own = factor(at.variables, *groups.labels)
@@ -189,7 +186,6 @@ class SmoothGrid(TiedGrid):
                     raise InputError(
                         f"the fit has not seen {listing(unseen)}; use predict for them"
                     )
-        means = sparse.kron(sparse.eye_array(count), np.full((1, each), 1 / each), "csr")
         offset = means @ np.broadcast_to(at.columns.offset, len(cells))
         return at.matrix.columns.combined(means), offset
 

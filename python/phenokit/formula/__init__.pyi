@@ -18,6 +18,9 @@ from .hierarchy import TYPE_NAMES as TYPE_NAMES
 from .hierarchy import adjusted_for as adjusted_for
 from .hierarchy import as_type as as_type
 from .hierarchy import coded_for as coded_for
+from .nesting import nested_terms as nested_terms
+from .nesting import outer_factors as outer_factors
+from .nesting import unexpected_aliases as unexpected_aliases
 from .stored import restore_frame as restore_frame
 from .stored import restore_learnt as restore_learnt
 from .stored import store_frame as store_frame

@@ -7,7 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from phenokit.model.contrasts import contrast_table
+from phenokit.data import id_text
+from phenokit.errors import InputError
+from phenokit.model.back_transform import BackTransform, log_response
+from phenokit.model.contrasts import Adjust, Comparisons, ratio_of
 from phenokit.model.points import Grid
 from phenokit.model.predictor import Predictor, Scale
 from phenokit.result import Result, citation_of
@@ -15,6 +18,8 @@ from phenokit.result import Result, citation_of
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+
+MAX_PRINTED_LETTERS = 30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +42,48 @@ class Table(Result):
         return self.table
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Contrasts(Table):
+    """Comparisons of marginal means, from `.contrasts()`.
+
+    Attributes
+    ----------
+    table : DataFrame
+        One row a contrast. The limits exclude zero exactly when `p_adjusted` is significant.
+    letters : Series
+        When all pairs are compared: levels that share a letter do not differ, by `p_adjusted`.
+    """
+
+    _letters: pd.Series | None = None
+
+    @property
+    def letters(self) -> pd.Series:
+        if self._letters is None:
+            raise InputError("letters need all pairs; leave out reference= and weights=")
+        return self._letters
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw each contrast with its limits, as a ratio where it is one."""
+        from phenokit.model.plot_effects import plot_contrasts
+
+        return plot_contrasts(self.table, self.settings["confidence"], ax)
+
+    def _heading(self) -> str:
+        letters = self._letters
+        if letters is None or len(letters) > MAX_PRINTED_LETTERS:
+            return self.heading
+        sets: dict[str, list[str]] = {}
+        for key, marks in letters.items():
+            *within, level = map(id_text, key if isinstance(key, tuple) else (key,))
+            sets.setdefault(", ".join(within), []).append(f"{level} ({marks or 'untested'})")
+        shown = "; ".join(f"in {x}: " * bool(x) + ", ".join(own) for x, own in sets.items())
+        return f"{self.heading}\nLevels that share a letter do not differ: {shown}"
+
+
+def _method(adjust: str) -> str:
+    return "not adjusted" if adjust == "none" else f"adjusted by {adjust.title()}'s method"
+
+
 def as_names(given: str | Sequence[str] | None) -> list[str]:
     return [given] if isinstance(given, str) else list(given or ())
 
@@ -48,6 +95,7 @@ def _held(grid: Grid) -> str:
         if name not in grid.by and x.shape == (1,)
     ]
     notes = [f"Averaged over {', '.join(grid.averaged)}"] * bool(grid.averaged)
+    notes += [grid.describe_nests()] * bool(grid.nests)
     notes += [f"{x} moves with {y}" for x, y in grid.leaders.items() if len(grid.values[x]) > 1]
     return "".join(f"\n{note}" for note in notes + [f"At {', '.join(fixed)}"] * bool(fixed))
 
@@ -70,11 +118,14 @@ class Effects(ABC):
         at: Mapping[str, Any] | None = None,
         scale: Scale = "response",
         confidence: float = 0.95,
+        back_transform: bool = False,
+        letters: bool = False,
+        adjust: Adjust = "holm",
     ) -> Table:
         """The model's mean for each level of some predictors.
 
         Other numeric predictors are held at their means. Other factors are averaged over, each
-        level alike, on the scale of the link.
+        level alike, on the scale of the link; a nested factor within each level of the outer one.
 
         Parameters
         ----------
@@ -84,6 +135,14 @@ class Effects(ABC):
             One value or several for any predictor, as `{"depth": [5, 10]}`.
         scale : {"response", "link"}
         confidence : float
+            Of each interval by itself.
+        back_transform : bool
+            For a response such as `log(y)`, `log(y + 1)` or `sqrt(y)`, give the means on the scale
+            of y. They are then medians, and after `log(y)` geometric means.
+        letters : bool
+            Add a column of letters, shared by the levels of the last of `by` that do not differ.
+        adjust : {"holm", "tukey", "bonferroni", "none"}
+            For the letters, as in `contrasts`.
 
         Returns
         -------
@@ -92,16 +151,25 @@ class Effects(ABC):
         """
         import pandas as pd
 
-        grid = self._grid(as_names(by), at)
-        table = pd.DataFrame(self._predictor.evaluate(grid, scale, confidence), grid.index)
-        heading = f"Marginal means of {self._predictor.label}, on the scale of the {scale}"
-        settings = {"scale": scale, "confidence": confidence}
-        return Table(
-            table.rename(columns={"fit": "estimate"}),
-            heading + _held(grid),
-            type(self),
-            settings=settings,
-        )
+        predictor, grid = self._predictor, self._grid(as_names(by), at)
+        columns: dict[str, Any] = predictor.evaluate(grid, scale, confidence)
+        heading = f"Marginal means of {predictor.label}, on the scale of the {scale}"
+        settings: dict[str, Any] = {"scale": scale, "confidence": confidence}
+        if back_transform:
+            if scale == "link":
+                raise InputError('give back_transform=True or scale="link", not both')
+            back = BackTransform.of(predictor.frame, predictor.y)
+            columns, settings["back_transform"] = back.columns(columns), True
+            heading = f"Marginal means of {predictor.label}, transformed back to {back.label}"
+        if letters:
+            if not grid.by:
+                raise InputError("letters compare the levels of a predictor; name one with by=")
+            columns["letters"] = Comparisons.of(predictor, grid, adjust, confidence).letters()
+            within = f" within {' and '.join(grid.by[:-1])}" * (len(grid.by) > 1)
+            shared = f"Levels that share a letter{within} do not differ; P {_method(adjust)}"
+            heading, settings["adjust"] = "\n".join([heading, shared, *predictor.caveats]), adjust
+        table = pd.DataFrame(columns, grid.index).rename(columns={"fit": "estimate"})
+        return Table(table, heading + _held(grid), type(self), settings=settings)
 
     def contrasts(
         self,
@@ -111,9 +179,9 @@ class Effects(ABC):
         reference: Any = None,
         weights: Mapping[str, Mapping[Any, float]] | None = None,
         at: Mapping[str, Any] | None = None,
-        adjust: Literal["holm", "tukey"] = "holm",
+        adjust: Adjust = "holm",
         confidence: float = 0.95,
-    ) -> Table:
+    ) -> Contrasts:
         """Compare the marginal means of a predictor's levels, on the scale of the link.
 
         Parameters
@@ -128,25 +196,31 @@ class Effects(ABC):
             Contrasts of your own, as `{"a or b - c": {"a": 0.5, "b": 0.5, "c": -1}}`.
         at : mapping, optional
             As in `marginal_means`.
-        adjust : {"holm", "tukey"}
-            How `p_adjusted` allows for the number of contrasts, within each level of `by`.
+        adjust : {"holm", "tukey", "bonferroni", "none"}
+            How `p_adjusted` and the limits allow for the number of contrasts, within each level
+            of `by`.
         confidence : float
-            Of each interval by itself.
 
         Returns
         -------
-        Table
-            Its `.table` has `estimate se lower upper statistic p p_adjusted`, and the ratio or
-            odds ratio under a log or logit link.
+        Contrasts
+            Its `.table` has `estimate se lower upper statistic p p_adjusted`; and the ratio or
+            odds ratio under a log or logit link, or for a response such as `log(y)`.
         """
+        import pandas as pd
+
         predictor, grid = self._predictor, self._grid([*as_names(by), column], at)
-        table = contrast_table(predictor, grid, reference, weights, adjust, confidence)
+        found = Comparisons.of(predictor, grid, adjust, confidence, reference, weights)
         scale = "" if predictor.link == "identity" else f", on the {predictor.link} scale"
-        heading = f"Contrasts of {predictor.label}{scale}; P adjusted by {adjust.title()}'s method"
-        return Table(
-            table,
-            "\n".join([heading, *predictor.caveats]) + _held(grid),
+        lines = [f"Contrasts of {predictor.label}{scale}; P and limits {_method(adjust)}"]
+        if not scale and (logged := log_response(predictor.frame.design.formula)):
+            lines.append(f"Ratios are of the geometric means of {logged[1]}")
+        pairs = reference is None and weights is None
+        return Contrasts(
+            found.table(ratio_of(predictor)),
+            "\n".join([*lines, *predictor.caveats]) + _held(grid),
             type(self),
+            pd.Series(found.letters(), grid.index, name="letters") if pairs else None,
             settings={"adjust": adjust, "confidence": confidence},
         )
 
@@ -160,6 +234,9 @@ class Effects(ABC):
         confidence: float = 0.95,
         points: bool = True,
         back_transform: bool = False,
+        log: Literal["x", "y", "xy"] | None = None,
+        letters: bool = False,
+        adjust: Adjust = "holm",
         label: str | None = None,
         color: str | None = None,
     ) -> Axes:
@@ -180,11 +257,18 @@ class Effects(ABC):
             of the curve.
         back_transform : bool
             For a response such as `log(y)`, draw on the scale of y. The curve is then a median.
+        log : {"x", "y", "xy"}, optional
+            The axes to make logarithmic. Responses of zero are drawn as triangles at the foot.
+        letters : bool
+            Over each level of a factor, write letters that it shares with those that do not
+            differ from it, within its level of `by`.
+        adjust : {"holm", "tukey", "bonferroni", "none"}
+            For the letters, as in `contrasts`.
         label, color : str, optional
             For laying several fits on the same axes.
         """
-        from phenokit.model.plot_effects import plot_effect
+        from phenokit.model.plot_effects import Curves, plot_effect
 
-        return plot_effect(
-            self._predictor, x, ax, by, at, confidence, points, back_transform, label, color
-        )
+        tests = adjust if letters else None
+        curves = Curves.of(self._predictor, x, by, at, confidence, back_transform, log, tests)
+        return plot_effect(curves, ax, points, label, color)

@@ -45,7 +45,11 @@ class Linear:
         return {"statistic": statistic, "p": 2 * stdtr(self.df, -np.abs(statistic))}
 
     def limits(self, confidence: float) -> tuple[Floats, Floats]:
-        margin = critical_value(self.df, confidence) * self.se
+        return self.within(critical_value(self.df, confidence))
+
+    def within(self, critical: Floats) -> tuple[Floats, Floats]:
+        """The limits of the values that a test with this critical t would not reject."""
+        margin = critical * self.se
         return self.estimate - margin, self.estimate + margin
 
 

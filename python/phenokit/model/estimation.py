@@ -13,7 +13,7 @@ from phenokit import linalg
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError, listing
 from phenokit.family import DISPERSION, MEAN, Family, Responses, Rows, invert_link
-from phenokit.formula import Columns
+from phenokit.formula import Columns, unexpected_aliases
 from phenokit.model.estimates import Estimates
 from phenokit.model.few_groups import FewGroups
 from phenokit.model.laplace import Conditional
@@ -364,8 +364,13 @@ class Estimation:
                     else "; simplify the model, or look for a group that it fits exactly"
                 )
             )
-        if self.solution.null:
-            names = listing([self.estimates.names[i] for i in self.estimates.aliased])
+        aliased = set(self.estimates.aliased)
+        for slot, design in self.model.designs.items() if aliased else ():
+            span = self.likelihood.spans[slot]
+            own = [i - span.start for i in aliased if i in span]
+            aliased -= {span[i] for i in set(own) - set(unexpected_aliases(design, own))}
+        if aliased:
+            names = listing([self.estimates.names[i] for i in sorted(aliased)])
             notes.append(f"Columns left out as aliased with earlier ones: {names}")
         return notes
 

@@ -20,10 +20,21 @@ from phenokit.data import (
     as_factor,
     as_floats,
     as_quantity,
+    comparable,
+    id_text,
     is_pandas,
 )
 from phenokit.errors import InputError, unknown
-from phenokit.formula import Call, Columns, Design, Name, Node, columns_used, is_missing
+from phenokit.formula import (
+    Call,
+    Columns,
+    Design,
+    Name,
+    Node,
+    columns_used,
+    is_missing,
+    outer_factors,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -111,6 +122,7 @@ class Grid:
     Other numeric columns are held at their means. Other factors are averaged over, each level
     alike, on the scale of the linear predictor. A column in `leaders` is not crossed with its
     leader, but has one value for each of the leader's. A number in `steps` can take only those.
+    A nested factor takes only the levels that it has within each level of the outer ones.
     """
 
     def __init__(
@@ -136,7 +148,7 @@ class Grid:
                 self.values[name] = np.array(self.factors[name].levels, object)
             else:
                 self.values[name] = np.nanmean(values, axis=0, keepdims=True)
-        self._aliases = aliases
+        self._aliases, self._designs = aliases, designs
         self.by = [self.column(name) for name in by]
         if len(set(self.by)) < len(self.by):
             raise InputError(f"a column is named twice in {list(by)}")
@@ -167,42 +179,119 @@ class Grid:
         index = pd.MultiIndex.from_product(
             [self.values[x].tolist() for x in self.by], names=self.by
         )
-        return index if len(self.by) > 1 else index.get_level_values(0)
+        return (index if len(self.by) > 1 else index.get_level_values(0))[self.present]
 
     @property
     def averaged(self) -> list[str]:
         taken = {*self.by, *self.leaders}
         return [name for name, x in self.values.items() if name not in taken and len(x) > 1]
 
-    def _cells(self, others: Sequence[str]) -> Dataset:
-        names = [*self.by, *others]
+    @cached_property
+    def nests(self) -> dict[str, list[str]]:
+        """For each nested factor, the columns that it is nested in. Outer factors come first."""
+        found: dict[str, list[str]] = {}
+        columns = {x: self.leaders.get(name, name) for x, name in self._aliases.items()}
+        for design in self._designs:
+            for inner, labels in outer_factors(design).items():
+                name = columns.get(inner, "")
+                outers = {columns[x] for x in labels if x in columns} - {name}
+                if name not in self.factors or not (outers := outers & set(self.factors)):
+                    continue
+                # A label that recurs under several outer levels does not say which is meant.
+                unique = all(self.factors[name].determines(self.factors[x]) for x in outers)
+                if unique or name not in self.by or not outers & set(self.averaged):
+                    found[name] = sorted({*outers, *found.get(name, ())})
+        return dict(sorted(found.items(), key=lambda item: len(item[1])))
+
+    @cached_property
+    def _nested(self) -> list[str]:
+        """The factors that are averaged over within a nest, the outer ones first."""
+        names = [*(x for outers in self.nests.values() for x in outers if x not in self.nests)]
+        return [name for name in dict.fromkeys([*names, *self.nests]) if name in self.averaged]
+
+    def _positions(self, names: Sequence[str]) -> dict[str, Indices]:
+        """Each column's position among its values, in every combination."""
         shape = [len(self.values[name]) for name in names]
         if prod(shape) > MAX_CELLS:
             raise InputError(
                 f"{', '.join(names)} have more than {MAX_CELLS:,} combinations; fix some with at="
             )
-        positions = dict(
-            zip(names, np.indices(shape).reshape(len(shape), prod(shape)), strict=True)
-        )
-        first = np.zeros(prod(shape), np.int64)
+        return dict(zip(names, np.indices(shape).reshape(len(shape), prod(shape)), strict=True))
+
+    def _occur(self, names: Sequence[str], positions: Mapping[str, Indices]) -> Any:
+        """Whether the data have each combination of some factors, or else lack one of its levels,
+        which the design will refuse."""
+        wanted, seen, lacking = np.zeros(1, np.int64), np.zeros(1, np.int64), np.zeros(1, bool)
+        for name in names:
+            factor = self.factors[name]
+            known = {label: code for code, label in enumerate(map(id_text, factor.levels))}
+            labels = comparable(self.values[name].tolist(), factor.levels)
+            codes = np.array([known.get(label, -1) for label in labels])[positions.get(name, 0)]
+            wanted, seen = wanted * len(known) + codes, seen * len(known) + factor.codes
+            lacking = lacking | (codes < 0)
+        return np.isin(wanted, seen) | lacking
+
+    @cached_property
+    def _shares(self) -> Floats:
+        """For each combination of `by`, the weight of each combination of `_nested`."""
+        if not self.nests:
+            return np.ones((prod(self.shape), 1))
+        positions = self._positions([*self.by, *self._nested])
+        shape = [prod(self.shape), *(len(self.values[name]) for name in self._nested)]
+        occurs = np.ones(prod(shape), bool)
+        for inner, outers in self.nests.items():
+            # An empty cell of crossed outer factors stays, and leaves its means undetermined.
+            empty = ~self._occur(outers, positions) & (inner in self._nested)
+            occurs &= self._occur([*outers, inner], positions) | empty
+        shares = occurs.reshape(shape).astype(float)
+        for axis in range(1, len(shape)):
+            levels = shares.any(axis=tuple(range(axis + 1, len(shape))), keepdims=True)
+            shares /= np.maximum(levels.sum(axis=axis, keepdims=True), 1)
+        if not shares.any():
+            raise InputError(
+                f"the levels in at= never occur together, because {self.describe_nests()}; "
+                "give the inner factor alone"
+            )
+        return shares.reshape(shape[0], -1)
+
+    def describe_nests(self) -> str:
+        return ", and ".join(f"{x} is nested in {' and '.join(y)}" for x, y in self.nests.items())
+
+    @cached_property
+    def present(self) -> Any:
+        """Whether each combination of `by` can occur. Only those are rows of the grid."""
+        return self._shares.any(axis=1)
+
+    def _cells(self, others: Sequence[str]) -> tuple[Dataset, Any]:
+        """The rows of the grid crossed with some columns, and the sparse matrix that averages."""
+        from scipy import sparse
+
+        nested = self._nested if set(others) & set(self._nested) else []
+        crossed = [name for name in others if name not in nested]
+        positions = self._positions([*self.by, *nested, *crossed])
+        each = prod(len(self.values[name]) for name in crossed)
+        shares = self._shares if nested else self.present[:, None]
+        weights = np.repeat(shares / each, each, axis=1)
+        kept, first = np.flatnonzero(weights), np.zeros(weights.size, np.int64)
+        starts = np.append(0, np.cumsum(np.count_nonzero(weights, axis=1)[self.present]))
+        means = sparse.csr_array((weights.ravel()[kept], np.arange(len(kept)), starts))
         cells = {
-            name: x[positions.get(self.leaders.get(name, name), first)]
+            name: x[positions.get(self.leaders.get(name, name), first)[kept]]
             for name, x in self.values.items()
         }
         for name in self.factors:
             cells[name] = (
                 cells[name] if isinstance(cells[name][0], str) else np.array(cells[name].tolist())
             )
-        return Dataset(cells or {"": first})
+        return Dataset(cells or {"": first}), means
 
     def _averaged_in(self, nodes: Sequence[Node]) -> tuple[str, ...]:
         used = {self.leaders.get(name, name) for node in nodes for name in columns_used(node)}
         return tuple(name for name in self.averaged if name in used)
 
     def offset(self, design: Design) -> Floats:
-        cells = self._cells(self._averaged_in(design.formula.offsets))
-        offsets = np.broadcast_to(design.offset(cells), len(cells))
-        return np.asarray(offsets.reshape(prod(self.shape), -1).mean(axis=1))
+        cells, means = self._cells(self._averaged_in(design.formula.offsets))
+        return np.asarray(means @ np.broadcast_to(design.offset(cells), len(cells)))
 
     def rows(self, design: Design) -> tuple[Any, Floats]:
         from scipy import sparse
@@ -212,10 +301,8 @@ class Grid:
         for term in design.terms:
             key = self._averaged_in([design.formula.variables[label] for label in term])
             masks.setdefault(key, np.zeros(len(design.columns), bool))[design.span(term)] = True
-        count, total = prod(self.shape), 0
+        total = 0
         for key, mask in masks.items():
-            matrix = _rows(design, self._cells(key))[0]
-            each = matrix.shape[0] // count
-            means = sparse.kron(sparse.eye_array(count), np.full((1, each), 1 / each), "csr")
-            total = total + means @ matrix @ sparse.diags_array(mask.astype(float))
+            cells, means = self._cells(key)
+            total = total + means @ _rows(design, cells)[0] @ sparse.diags_array(mask.astype(float))
         return total, self.offset(design)

@@ -73,8 +73,12 @@ class Predictor:
     def grid(self, by: Sequence[str], at: Mapping[str, Any] | None) -> Grid:
         return Grid(self.frame.data, self.designs, by, at)
 
+    def functions(self, rows: Any, offset: Floats) -> Linear:
+        """Linear functions of the coefficients, one a row."""
+        return self.estimates.apply(rows, offset)
+
     def linear(self, points: Points) -> Linear:
-        return self.estimates.apply(*points.rows(self.frame.design))
+        return self.functions(*points.rows(self.frame.design))
 
     def response(self, points: Points, confidence: float) -> dict[str, Floats]:
         return through_link(self.link, self.linear(points), confidence)

@@ -13,5 +13,6 @@ from .folds import deal_folds as deal_folds
 from .folds import given_folds as given_folds
 from .folds import level_folds as level_folds
 from .folds import row_folds as row_folds
+from .letters import letter_display as letter_display
 from .plot import plot_nulls as plot_nulls
 from .significance import NullTest as NullTest

@@ -12,7 +12,14 @@ import numpy as np
 
 from phenokit.data import Floats, Ids
 from phenokit.errors import InputError, listing
-from phenokit.formula import Formula, as_type, describe_dropped, dot_columns, parse_formula
+from phenokit.formula import (
+    Formula,
+    as_type,
+    describe_dropped,
+    dot_columns,
+    nested_terms,
+    parse_formula,
+)
 from phenokit.resample import Effect, Permutations, as_permutations
 from phenokit.result import Result, Saveable, Stored
 from phenokit.rrpp.allometry import Allometry, allometry
@@ -484,14 +491,17 @@ def design_faults(problem: Problem) -> list[str]:
     design, subjects = problem.design, problem.subject_factor
     if problem.fit.rank == len(design.positions(design.terms)):
         return []
+    nested = nested_terms(design)
     faults = [
         f"Empty cells in {term}: {listing([':'.join(cell) for cell in cells])}"
         for term, cells in design.empty_cells().items()
+        if design.term(term) not in nested
     ]
     crossed = [
         term
         for term in design.terms
-        if not design.is_nested(term) and (not subjects or problem.varies_within(term, subjects))
+        if not (design.is_nested(term) or term in nested)
+        and (not subjects or problem.varies_within(term, subjects))
     ]
     aliased = np.setdiff1d(design.positions(crossed), problem.fit.kept)
     if aliased.size:

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import combinations
-from string import ascii_letters
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from phenokit.data import Factor, Floats
 from phenokit.errors import InputError, check_choice, listing
 from phenokit.formula import Formula, Response
-from phenokit.resample import Permutations, check_confidence, pairwise_table
+from phenokit.resample import Permutations, check_confidence, letter_display, pairwise_table
 from phenokit.result import Result
 from phenokit.rrpp.contrasts import contrasts, terms_telling_apart
 from phenokit.rrpp.pairs import pair_draws
@@ -28,29 +24,6 @@ STATISTICS = {
     "angle": "Angle (radians) between",
     "length": "Difference in length of",
 }
-
-
-def letter_display(count: int, alike: Any) -> list[str]:
-    """Letters for each group, such that two share one exactly when their pair is `alike`."""
-    linked = np.eye(count, dtype=bool)
-    linked[np.triu_indices(count, 1)] = alike
-    linked |= linked.T
-    covered, sets = np.zeros_like(linked), []
-    for a, b in [*combinations(range(count), 2), *zip(range(count), range(count), strict=True)]:
-        if linked[a, b] and not covered[a, b]:
-            members, fitting = {a, b}, linked[a] & linked[b]
-            for other in range(count):
-                if fitting[other]:
-                    members.add(other)
-                    fitting = fitting & linked[other]
-            sets.append(sorted(members))
-            covered[np.ix_(sets[-1], sets[-1])] = True
-    few = len(sets) <= len(ascii_letters)
-    names = ascii_letters if few else [str(number + 1) for number in range(len(sets))]
-    marks = list(zip(names, sorted(sets), strict=False))
-    return [
-        ("" if few else " ").join(k for k, members in marks if g in members) for g in range(count)
-    ]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
