@@ -31,8 +31,10 @@ from phenokit.model import (
     Conditional,
     Estimates,
     Likelihood,
+    Mask,
     MixedLikelihood,
     Model,
+    Separation,
     Solution,
     at_likeliest_scale,
     intercept,
@@ -420,14 +422,32 @@ class Estimation:
         return Estimates.of(design.columns, values, covariance, self.df)
 
     @cached_property
-    def separated(self) -> list[object]:
-        """The rows whose fit is at the edge of the family's range."""
+    def _at_edge(self) -> Mask:
+        """Whether each row's fit is at the edge of the family's range."""
         used = self.responses.used
         if self.family.traits.support in ("real", "positive") or self.weights[used].min() > 1e-4:
-            return []
+            return np.zeros(len(used), bool)
         variances = self.matrix.variances(self._unit_posterior.conditional)
-        edge = used & (variances > UNDETERMINED) & (self.weights < 1e-4)
-        return self.model.frame.index()[edge].tolist()
+        return np.asarray(used & (variances > UNDETERMINED) & (self.weights < 1e-4))
+
+    @cached_property
+    def separated(self) -> list[object]:
+        return self.model.frame.index()[self._at_edge].tolist() if self._at_edge.any() else []
+
+    def separation(self) -> Separation | None:
+        """If parametric coefficients are infinite. Refits keep the smoothing parameters."""
+        if not self._at_edge.any():
+            return None
+        lambdas = [(x, False) for x in self.solution.lambdas.tolist()]
+
+        def deviance(likelihood: Likelihood) -> float:
+            try:
+                return -2 * _maximum(self.model, likelihood, lambdas).loglik
+            except InputError:
+                return np.nan
+
+        fitted = self.rows, self._at_edge, self.coefficients[self.layout.parametric], self.aliased
+        return Separation.of(replace(self.likelihood, restricted=False), MEAN, *fitted, deviance)
 
     @property
     def converged(self) -> bool:

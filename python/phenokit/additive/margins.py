@@ -91,7 +91,7 @@ class Groups:
 
     def strip(self, variables: Variables) -> Strip:
         own = factor(variables, *self.labels)
-        codes = np.array(group_positions(own.labels, self.levels), np.int64)
+        codes = np.array(group_positions(own, self.levels), np.int64)
         return Strip(codes[own.codes], np.ones((len(own), 1)))
 
 

@@ -27,6 +27,7 @@ from phenokit.model import (
     NewData,
     Points,
     Random,
+    Separation,
     chosen_groupings,
 )
 from phenokit.structure import Penalty
@@ -256,6 +257,20 @@ class AdditivePredictor(FamilyPredictor):
 
     def _at(self, points: NewData) -> Evaluated:
         return Evaluated.of(self.estimation, points.data, self.excluded)
+
+    def separation(self, slot: int = MEAN) -> Separation | None:
+        return self.estimation.separation() if slot == MEAN else None
+
+    def _matrix(self, points: Points) -> Any:
+        if isinstance(points, NewData):
+            return self._at(points).matrix.columns.combined(None)
+        return super()._matrix(points)
+
+    def _smooth_variances(self, rows: Any) -> Floats:
+        from scipy.sparse import diags_array
+
+        smooth = np.arange(rows.shape[1]) >= len(self.estimation.layout.parametric)
+        return self.estimates.variances(rows @ diags_array(smooth.astype(float)))
 
     def _fixed_location(self, points: Points) -> Floats:
         if isinstance(points, NewData):

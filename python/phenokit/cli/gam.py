@@ -8,7 +8,14 @@ import numpy as np
 
 import phenokit as pk
 from phenokit.cli import output
-from phenokit.cli.options import FILE, regression_options, result_options, threads_option
+from phenokit.cli.messages import naming_options
+from phenokit.cli.options import (
+    FILE,
+    REGRESSION_OPTIONS,
+    regression_options,
+    result_options,
+    threads_option,
+)
 from phenokit.cli.script import Script
 from phenokit.cli.tables import (
     new_sheet_option,
@@ -141,8 +148,8 @@ def gam(table: Path, formula: str, destination: Path | None, **given: Any) -> No
     read_tree(script, given)
     penalties = _penalties(formula, data, new, script.get("tree"), given)
     knots = {name: _numbers("--knots", text) for name, text in given["knots"].items()}
-    options = {name: given[name] for name in ("family", "link", "method", "select", "weights")}
-    with pk.options(threads=given["threads"]):
+    options = {name: given[name] for name in (*REGRESSION_OPTIONS, "method", "select")}
+    with pk.options(threads=given["threads"]), naming_options(REGRESSION_OPTIONS):
         fit = pk.gam(formula, data, penalties=penalties, knots=knots, **options)
         result: Any = fit
         if given["leave_out"] or given["forecast"]:
@@ -156,5 +163,5 @@ def gam(table: Path, formula: str, destination: Path | None, **given: Any) -> No
             if path is not None:
                 output.save_figure(getattr(fit, name)(**wide), path)
         diagnosis = output.diagnosis_of(fit) if given["diagnose"] else None
-        output.write_result(result, given["format"], destination)
+        output.write_result(result, given["format"], destination, fit)
     output.write_verdict(diagnosis, given["format"], destination)

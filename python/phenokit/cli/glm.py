@@ -7,7 +7,14 @@ import click
 
 import phenokit as pk
 from phenokit.cli import output
-from phenokit.cli.options import FILE, regression_options, result_options, threads_option
+from phenokit.cli.messages import naming_options
+from phenokit.cli.options import (
+    FILE,
+    REGRESSION_OPTIONS,
+    regression_options,
+    result_options,
+    threads_option,
+)
 from phenokit.cli.tables import read_table, table_options
 from phenokit.errors import InputError
 from phenokit.family import as_family
@@ -18,10 +25,6 @@ from phenokit.formula import parse_formula
 @click.argument("table", type=FILE)
 @click.option("-f", "--formula", required=True, help='Such as "count ~ habitat + (1 | site)".')
 @regression_options
-@click.option("--dispersion", metavar="FORMULA", help='A model of the dispersion, as "~ size".')
-@click.option("--dispersion-link", type=click.Choice(["log", "identity"]), default="log")
-@click.option("--zero-inflation", metavar="FORMULA", help='A model of extra zeros, as "~ 1".')
-@click.option("--hurdle", metavar="FORMULA", help="A model of all the zeros.")
 @click.option(
     "--reml", is_flag=True, help="Fit a Gaussian mixed model by REML, with t and F tests."
 )
@@ -41,37 +44,28 @@ def glm(
     """
     output.check_outputs([destination, figure], [table])
     output.check_figure(figure)
-    names = (
-        "family",
-        "link",
-        "dispersion",
-        "dispersion_link",
-        "zero_inflation",
-        "hurdle",
-        "weights",
-    )
-    options = {name: given[name] for name in names}
+    options = {name: given[name] for name in REGRESSION_OPTIONS}
     model: Any = pk.glmm if parse_formula(formula, random=True).random else pk.glm
-    if given["reml"]:
-        model, options = pk.lmm, _linear_options(options)
-    with pk.options(threads=given["threads"]):
+    with pk.options(threads=given["threads"]), naming_options(REGRESSION_OPTIONS):
+        if given["reml"]:
+            model, options = pk.lmm, _linear_options(options, model is pk.glmm)
         fit = model(formula, read_table(table, given, id=given["id_column"]), **options)
         result = fit.anova(int(given["anova"])) if given["anova"] else fit
         diagnosis = output.diagnosis_of(fit) if given["diagnose"] else None
         if figure is not None:
             _draw(fit, diagnosis, figure)
-    output.write_result(result, given["format"], destination)
+    output.write_result(result, given["format"], destination, fit)
     output.write_verdict(diagnosis, given["format"], destination)
 
 
-def _linear_options(options: dict[str, Any]) -> dict[str, Any]:
+def _linear_options(options: dict[str, Any], mixed: bool) -> dict[str, Any]:
     """Those of `lmm`, if the others ask for nothing else."""
     family = as_family(options["family"], options["link"])
     sides = any(options[name] for name in ("dispersion", "zero_inflation", "hurdle"))
-    if sides or (family.name, family.link) != ("gaussian", "identity"):
+    if sides or not mixed or (family.name, family.link) != ("gaussian", "identity"):
         raise InputError(
-            "--reml is for the Gaussian family with the identity link, and no model of the "
-            "dispersion or the zeros; leave it out"
+            "--reml is for the Gaussian family with the identity link, random effects, and no "
+            "model of the dispersion or the zeros; leave it out"
         )
     return {"weights": options["weights"]}
 

@@ -10,9 +10,16 @@ from phenokit.errors import InputError
 # Quoted text and the calls of a formula are the user's own words.
 _ARGUMENT = re.compile(
     r"(?<!\w)'[^']*'|\w\([^()]*\)"
-    r"|(?<![\w-])(?P<name>[a-z_]+)=(?P<value>\[[^\]]*\]|'[^']*'|-?\w+(?:\.\d+)?)?"
+    r"|(?<![\w-])(?P<name>[a-z_]+)=(?P<value>\[[^\]]*\]|'[^']*'|\"[^\"]*\"|-?\w+(?:\.\d+)?)?"
 )
 _FLAGS = {"scale=False": "--unscaled", "missing=False": "--missing none"}
+_PHRASES = {
+    "confint() still gives a one-sided limit, and anova() a test": "--anova 2 still gives a test",
+    "confint() still gives one-sided limits, and anova() a test": "--anova 2 still gives a test",
+    " in glmm": "",
+    " in gam": " in phenokit gam",
+    "glmm with ": "leaving out --reml, with ",
+}
 
 
 def in_options(message: object, options: Mapping[str, str]) -> str:
@@ -31,7 +38,10 @@ def in_options(message: object, options: Mapping[str, str]) -> str:
         value = {"[]": "''", "[...]": ""}.get(value, value.strip("[]"))
         return _FLAGS.get(match[0], f"{option} {value}".rstrip())
 
-    return _ARGUMENT.sub(respelt, str(message))
+    text = str(message)
+    for phrase, spelling in _PHRASES.items() if "family" in options else ():
+        text = re.sub(re.escape(phrase) + r"(?!(?<=\w)\w)", spelling, text)
+    return _ARGUMENT.sub(respelt, text)
 
 
 @contextmanager

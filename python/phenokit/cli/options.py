@@ -38,11 +38,28 @@ result_options = together(
     click.option("-o", "--output", "destination", type=FILE, help="Write the table to this file."),
     figure_option,
 )
+REGRESSION_OPTIONS = {
+    name: f"--{name.replace('_', '-')}"
+    for name in (
+        "family",
+        "link",
+        "dispersion",
+        "dispersion_link",
+        "zero_inflation",
+        "hurdle",
+        "weights",
+    )
+}
+"""The option for each argument that all regressions take."""
 regression_options = together(
     click.option(
         "--family", default="gaussian", show_default=True, help="Such as poisson or gamma."
     ),
     click.option("--link", help="[default: the family's]"),
+    click.option("--dispersion", metavar="FORMULA", help='A model of the dispersion, as "~ size".'),
+    click.option("--dispersion-link", type=click.Choice(["log", "identity"]), default="log"),
+    click.option("--zero-inflation", metavar="FORMULA", help='A model of extra zeros, as "~ 1".'),
+    click.option("--hurdle", metavar="FORMULA", help="A model of all the zeros."),
     click.option("--weights", metavar="COLUMN", help="Precisions, trials or frequencies."),
     id_option,
     click.option(

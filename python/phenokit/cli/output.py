@@ -9,7 +9,8 @@ from typing import Any
 
 import click
 
-from phenokit.cli.options import TABLE_FORMATS
+from phenokit.cli.messages import in_options
+from phenokit.cli.options import REGRESSION_OPTIONS, TABLE_FORMATS
 from phenokit.errors import InputError, warn
 from phenokit.io import specimen_files, table_text, write_table, write_text
 from phenokit.runtime import as_path, atomic_write, check_writable, identity, is_stream
@@ -36,18 +37,42 @@ def check_figure(path: Path | None) -> None:
         raise InputError(f"cannot tell the format of {path}; end it in .png, .pdf or .svg")
 
 
-def _json(result: Any) -> str:
+def _records(table: Any) -> list[dict[str, Any]]:
     def finite(value: Any) -> Any:
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    records = result.table.reset_index().to_dict("records")
-    table = [{name: finite(value) for name, value in row.items()} for row in records]
-    report = {"version": result.version, "settings": result.settings, "table": table}
+    records = table.reset_index().to_dict("records")
+    return [{name: finite(value) for name, value in row.items()} for row in records]
+
+
+def _json(result: Any, fit: Any) -> str:
+    report = {
+        "version": result.version,
+        "settings": result.settings,
+        "table": _records(result.table),
+    }
+    if hasattr(fit, "variances"):
+        report["variances"] = _records(fit.variances)
+        report["correlations"] = {
+            name: _records(x) for name, x in fit.correlations.items() if len(x) > 1
+        }
+    if len(getattr(fit, "parameters", ())):
+        report["parameters"] = _records(fit.parameters.rename_axis("parameter"))
     return json.dumps(report, indent=2) + "\n"
 
 
-def write_result(result: Any, format: str | None, path: Path | None) -> None:
-    """Print a result's table, or write it to a file whose extension gives the default format."""
+def _text(result: Any, fit: Any) -> str:
+    text = f"{result}\n"
+    for note in getattr(fit, "notes", ()):
+        text = text.replace(note, in_options(note, REGRESSION_OPTIONS))
+    return text
+
+
+def write_result(result: Any, format: str | None, path: Path | None, fit: Any = None) -> None:
+    """Print a result's table, or write it to a file whose extension gives the default format.
+
+    JSON holds the variances and other parameters of the regression `fit` that it comes from.
+    """
     suffix = "" if path is None else path.suffix.lower().lstrip(".")
     if path is not None and suffix == "xlsx":
         return write_table(result.table, path)
@@ -55,7 +80,7 @@ def write_result(result: Any, format: str | None, path: Path | None) -> None:
     if format in ("csv", "tsv"):
         text = table_text(result.table, "," if format == "csv" else "\t")
     else:
-        text = _json(result) if format == "json" else f"{result}\n"
+        text = (_json if format == "json" else _text)(result, fit)
     if path is None or str(path) == "-":
         return click.echo(text, nl=False)
     return write_text(path, text)
@@ -74,7 +99,8 @@ def write_verdict(diagnosis: Any, format: str | None, path: Path | None) -> None
     """After a printed table, or else on standard error, where it cannot spoil a file."""
     if diagnosis is not None:
         in_text = path is None and format in (None, "text")
-        click.echo("\n" * in_text + diagnosis.verdict, err=not in_text)
+        verdict = in_options(diagnosis.verdict, REGRESSION_OPTIONS)
+        click.echo("\n" * in_text + verdict, err=not in_text)
 
 
 def new_figure(panels: int) -> tuple[Any, Any]:

@@ -109,6 +109,22 @@ class Family:
         zeros = {"inflated": "zero-inflated ", "hurdle": "hurdle ", "truncated": "zero-truncated "}
         return zeros.get(self.zeros, "") + self.traits.title
 
+    def instead(self, name: str, link: str | None = None) -> str:
+        """The arguments that turn a model of this family into one of another, as advice.
+
+        >>> Family("nbinom1", "log", "truncated").instead("poisson")
+        'family="truncated_poisson"'
+        """
+        traits, given = _TRAITS[name], self.link != self.traits.links[0]
+        prefix = "truncated_" * (self.zeros == "truncated" and traits.support == "count")
+        kept = self.link if given else traits.links[0]
+        link = link or (kept if kept in traits.links else traits.links[0])
+        text = f'family="{prefix}{name}"' + f' with link="{link}"' * (link != kept)
+        takes_zeros = not name.startswith(("quasi", "ordered"))
+        if self.zeros in ("inflated", "hurdle") and not takes_zeros:
+            return f"{text} without the model of the zeros"
+        return text
+
 
 def as_family(name: str, link: str | None = None) -> Family:
     """The family of that name, whatever its letter case and separators.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from phenokit.family.definition import Family
 
 MAX_COUNT = 2.0**53
 MAX_TRIALS = 1e9
+HURDLE = '. Or model the zeros apart, with hurdle="~ 1"'
 
 RowNames = Callable[[], Any]
 """Gives a label for each row, which only a message needs."""
@@ -46,19 +47,23 @@ def _is_whole(values: Floats, tolerance: float = 1e-7) -> Any:
     return exact if exact.all() else np.abs(values - rounded) <= tolerance
 
 
-def _suitable(y: Floats) -> str:
-    """A family for values like these."""
+def _suitable(family: Family, y: Floats) -> str:
+    """Another family, for values like these."""
     low, high, whole = y.min(), y.max(), _is_whole(y).all()
+    hurdle = family.zeros == "hurdle"
     if low < 0:
-        return 'family="gaussian" allows negative values'
-    if whole:
-        return f'family="{"binomial" if high <= 1 else "negative_binomial"}" suits these values'
+        return f"{family.instead('gaussian')} allows negative values"
+    if whole and high <= MAX_COUNT:
+        name = "binomial" if high <= 1 else "negative_binomial"
+        name = family.name if family.traits.support == "count" else name
+        untruncated = replace(family, zeros="plain") if low == 0 else family
+        return f"{untruncated.instead(name)} suits these values"
     if high <= 1:
-        name = "beta" if low > 0 and high < 1 else "ordered_beta"
-        return f'family="{name}" suits proportions like these'
-    if low == 0:
-        return 'family="tweedie" allows zeros among positive amounts'
-    return 'family="gamma" suits positive amounts'
+        name = "beta" if (low > 0 or hurdle) and high < 1 else "ordered_beta"
+        return f"{family.instead(name)} suits proportions like these"
+    if low == 0 and not hurdle:
+        return f"{family.instead('tweedie')} allows zeros among positive amounts"
+    return f"{family.instead('gamma')} suits positive amounts"
 
 
 def _refuse(bad: Any, subject: str, problem: str, remedy: str, names: RowNames) -> None:
@@ -68,11 +73,11 @@ def _refuse(bad: Any, subject: str, problem: str, remedy: str, names: RowNames) 
         raise InputError(f"{subject} is {problem} in {where}; {remedy}")
 
 
-def _check_range(family: Family, y: Floats, label: str, names: RowNames) -> None:
+def _check_range(family: Family, y: Floats, label: str, names: RowNames, quasi: bool) -> None:
     support, low, high = family.traits.support, y.min(), y.max()
 
     def refuse(bad: Any, problem: str, advice: str = "") -> None:
-        remedy = f"the {family.title} family cannot give that, but {_suitable(y)}{advice}"
+        remedy = f"the {family.title} family cannot give that, but {_suitable(family, y)}{advice}"
         _refuse(bad, f"the response {label}", problem, remedy, names)
 
     if support != "real" and low < 0:
@@ -80,38 +85,50 @@ def _check_range(family: Family, y: Floats, label: str, names: RowNames) -> None
     if support == "trials" and high > 1:
         refuse(y > 1, "above 1", ". For counts out of a total, write cbind(successes, failures)")
     if support in ("unit", "open unit") and high > 1:
-        refuse(y > 1, "above 1", ". Divide percentages by 100")
+        refuse(y > 1, "above 1", ". Divide percentages by 100" * bool(high <= 100))
     if support == "open unit" and high == 1:
         refuse(y == 1, "exactly 1")
     if support in ("positive", "open unit") and family.zeros == "plain" and low == 0:
-        refuse(y == 0, "zero", '. Or model the zeros apart, with hurdle="~ 1"')
-    if family.zeros == "truncated" and low == 0:
-        refuse(y == 0, "zero", '. Or model the zeros apart, with hurdle="~ 1"')
+        refuse(y == 0, "zero", HURDLE)
     if support == "count":
         if not (whole := _is_whole(y)).all():
-            advice = '. For rates, use counts with an offset(), or family="quasipoisson"'
+            advice = ". For rates, use counts with an offset()"
+            advice += f", or {family.instead('quasipoisson')}" * quasi
             refuse(~whole, "not a whole number", advice)
         if high > MAX_COUNT:
             refuse(y > MAX_COUNT, "too large to be an exact count")
+    if family.zeros == "truncated" and low == 0:
+        refuse(y == 0, "zero", HURDLE)
 
 
-def _check_trials(family: Family, y: Floats, trials: Floats, label: str, names: RowNames) -> None:
-    if family.quasi:
+def _check_trials(
+    family: Family, given: Responses, counted: bool, label: str, names: RowNames, quasi: bool
+) -> None:
+    """`counted` is whether successes and failures were given."""
+    y, trials = given.y, given.size
+    bad = ~(_is_whole(y * trials, 1e-3) & _is_whole(trials)) | (trials > MAX_TRIALS)
+    if family.quasi or not bad.any():
         return
-    _refuse(
-        ~(_is_whole(y * trials, 1e-3) & _is_whole(trials)) | (trials > MAX_TRIALS),
-        f"the response {label}",
-        "not a whole number of successes out of a whole number of trials",
-        "write cbind(successes, failures), or give each proportion's trials as weights=. Without "
-        f'trials, use family="quasibinomial", or {_suitable(y)}',
-        names,
-    )
+    others = [family.instead("quasibinomial")] * quasi
+    if counted or _is_whole(y).all():
+        remedy = "correct the counts" if counted else "give whole weights, or none"
+        remedy += "".join(f", or use {other}" for other in others)
+    else:
+        remedy = (
+            "write cbind(successes, failures), or give each proportion's trials as weights=. "
+            f"Without trials, {''.join(f'use {x}, or ' for x in others)}{_suitable(family, y)}"
+        )
+    problem = "not a whole number of successes out of a whole number of trials"
+    _refuse(bad, f"the response {label}", problem, remedy, names)
 
 
 def as_responses(
-    family: Family, values: Floats, weights: Any, label: str, names: RowNames
+    family: Family, values: Floats, weights: Any, label: str, names: RowNames, quasi: bool = True
 ) -> Responses:
-    """Check a response matrix of one column, or of successes and failures, against a family."""
+    """Check a response matrix of one column, or of successes and failures, against a family.
+
+    `quasi` is whether the model could be a quasi-likelihood instead.
+    """
     trials = family.traits.support == "trials"
     if values.shape[1] > 1 + trials:
         allowed = "one column, or cbind(successes, failures)" if trials else "one column"
@@ -136,9 +153,9 @@ def as_responses(
         size, weight = np.where(size > 0, size, 1), weight * (size > 0)
     if not weight.any():
         raise InputError("every row has a weight of zero, or no trials")
-    _check_range(family, y, label, names)
+    _check_range(family, y, label, names, quasi)
     if trials:
-        _check_trials(family, y, size, label, names)
+        _check_trials(family, Responses(y, size), values.shape[1] == 2, label, names, quasi)
     if family.discrete and not family.quasi:
         size = np.rint(size)
         y = np.rint(y * size) / size if trials else np.rint(y, out=y)

@@ -54,6 +54,7 @@ from .profiles import Profiles as Profiles
 from .random_terms import RandomTerms as RandomTerms
 from .satterthwaite import Satterthwaite as Satterthwaite
 from .scoring import with_numeric_outcomes as with_numeric_outcomes
+from .separation import Separation as Separation
 from .simulation import MAX_SIMULATIONS as MAX_SIMULATIONS
 from .specification import GIVEN_OFFSET as GIVEN_OFFSET
 from .specification import PREFIXES as PREFIXES

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from phenokit.errors import listing
-from phenokit.family import DISPERSION, MEAN, ZERO, Family, Rows, Zeros, apply_link
-from phenokit.formula import Columns
+from phenokit.family import DISPERSION, MEAN, ZERO, Family, Rows, Zeros, apply_link, as_family
+from phenokit.formula import Columns, Design
 from phenokit.model.likelihood import Likelihood, intercept
+from phenokit.model.specification import Model
 
+OVERALL = "the fitted values"
 MAX_TRIAL_ROWS = 20_000
 STRONG_CURVATURE = 0.4
 FEW_OUTLIERS = 2
@@ -84,55 +86,16 @@ def _best_rival(family: Family, rows: Rows) -> Family | None:
     return min(found, key=found.__getitem__)
 
 
-def _try(family: Family, rival: Family) -> str:
-    parts = [f'family="{rival.name}"'] * (rival.name != family.name)
-    parts += ['zero_inflation="~ 1"'] * (rival.zeros != family.zeros)
-    reasons = {
-        "negative_binomial": ", whose variance grows with the square of the mean",
-        "nbinom1": ' or "quasipoisson", whose variance grows in proportion to the mean',
-    }
-    reason = reasons.get(rival.name, "") if len(parts) == 1 and rival.name != family.name else ""
-    return " with ".join(parts) + reason
-
-
-def _fault(family: Family, failed: dict[str, Check]) -> tuple[str, str]:
-    """The chief fault, and a remedy in case no other family does better."""
-    zeros, outliers = failed.get("zeros"), failed.get("outliers")
-    if check := failed.get("dispersion"):
-        amount = (
-            f"with {check.statistic:.3g} times the variance that the {family.title} family allows"
-        )
-        if not check.above:
-            other = "quasibinomial" if family.traits.support == "trials" else "com_poisson"
-            remedy = f'family="{other}"' if family.discrete else "another family"
-            return f"The data are underdispersed, {amount}", remedy
-        also = f", and {zeros.detail}" if zeros and zeros.above else ""
-        return (
-            f"The data are overdispersed, {amount}{also}",
-            'more predictors, dispersion="~ x" or a random effect',
-        )
-    if zeros:
-        remedy = (
-            'zero_inflation="~ 1"' if zeros.above and family.zeros == "plain" else 'hurdle="~ 1"'
-        )
-        return (
-            f"There are {zeros.detail}",
-            remedy if not family.quasi else f'family="nbinom1" with {remedy}',
-        )
-    if check := failed.get("spread"):
-        name = "x" if check.detail == "the fitted values" else check.detail
-        remedy = f'dispersion="~ {name}"' if family.traits.dispersion else "more predictors"
-        return (
-            f"The spread of the residuals {'grows' if check.above else 'shrinks'} with "
-            f"{check.detail}",
-            remedy,
-        )
-    if outliers and "uniformity" not in failed:
-        return _outliers(family, outliers), "checking the entries, or a family with a longer tail"
-    return (
-        f"The residuals do not have the shape of the {family.title} distribution",
-        "another family, or more predictors",
-    )
+def switching(model: Model, name: str, link: str | None = None, name_link: bool = False) -> str:
+    """The arguments that give a model another family."""
+    family = model.family
+    if as_family(model.specification.family).zeros == "truncated" and not name.startswith("quasi"):
+        family = replace(family, zeros="truncated")
+    lacking = DISPERSION in model.designs and not as_family(name).traits.dispersion
+    text = family.instead(name, link)
+    if link and "link=" not in text and (name_link or model.specification.link not in (None, link)):
+        text += f' with link="{link}"'
+    return text + " without dispersion=" * lacking
 
 
 def _outliers(family: Family, check: Check) -> str:
@@ -144,32 +107,143 @@ def _outliers(family: Family, check: Check) -> str:
     return f"{rows} further out than the {family.title} family allows"
 
 
-def advise(family: Family, rows: Rows, failed: dict[str, Check]) -> str:
-    if not failed:
-        return f"No check finds fault with the {family.title} model."
-    curvature, outliers = failed.get("curvature"), failed.get("outliers")
-    if curvature and (
-        abs(curvature.statistic) > STRONG_CURVATURE
-        or not failed.keys() & {"dispersion", "zeros", "spread"}
-    ):
-        overall = curvature.detail == "the fitted values"
-        remedy = (
-            "another link, or an interaction"
-            if overall
-            else f"poly({curvature.detail}, 2), another link or a smooth"
-        )
-        if family.link == "identity" and (rival := _best_rival(family, rows)):
-            remedy = f'family="{rival.name}" with link="{rival.link}", or {remedy}'
+@dataclass(frozen=True)
+class Adviser:
+    """Remedies that the function which made a fit will accept."""
+
+    model: Model
+    design: Design
+    """With every variable of the mean, those in smooths too."""
+    takes_family: bool
+
+    @property
+    def family(self) -> Family:
+        return self.model.family
+
+    def _call(self, arguments: str) -> str:
+        return arguments if self.takes_family else f"glmm with {arguments}"
+
+    def _written(self, label: str) -> str:
+        """A variable as a formula must spell it."""
+        plain = label not in self.model.frame.data or label.replace(".", "_").isidentifier()
+        return label if plain else f"`{label}`"
+
+    @property
+    def _may_be_quasi(self) -> bool:
+        return self.family.zeros == "plain" and not self.model.structure.groupings
+
+    def _rival(self, rival: Family, name_link: bool = False) -> str:
+        family, renamed = self.family, rival.name != self.family.name
+        parts = [switching(self.model, rival.name, rival.link, name_link)] * renamed
+        parts += ['zero_inflation="~ 1"'] * (rival.zeros != family.zeros)
+        quasi = ' or "quasipoisson"' * (self._may_be_quasi and parts == ['family="nbinom1"'])
+        quasi *= not (family.quasi or (self.model.smoothed and DISPERSION in self.model.designs))
+        reasons = {
+            "negative_binomial": ", whose variance grows with the square of the mean",
+            "nbinom1": f"{quasi}, whose variance grows in proportion to the mean",
+        }
+        reason = reasons.get(rival.name, "") * (renamed and len(parts) == 1)
         return (
-            f"The residuals curve with {curvature.detail}, so the mean has the wrong form: "
-            f"try {remedy}."
+            self._call(" and ".join(parts) if " with" in parts[0] else " with ".join(parts))
+            + reason
         )
-    fault, remedy = _fault(family, failed)
-    too_few = any(name in failed and not failed[name].above for name in ("dispersion", "zeros"))
-    if not (too_few and family.traits.dispersion is None) and (rival := _best_rival(family, rows)):
-        remedy = _try(family, rival) + (
-            f"; or {remedy}" if remedy.startswith("dispersion=") else ""
+
+    def _dispersion(self, against: str) -> str | None:
+        """A model of the dispersion with a variable added, or all those of the mean."""
+        family, given = self.family, self.model.designs.get(DISPERSION)
+        if not family.traits.dispersion or (family.quasi and self.model.smoothed):
+            return None
+        present = [":".join(map(self._written, term)) for term in (given.terms if given else ())]
+        labels = self.design.variables if against == OVERALL else [against]
+        if not (added := [x for x in map(self._written, labels) if x not in present]):
+            return None
+        return self._call(f'dispersion="~ {" + ".join(present + added)}"')
+
+    def _underdispersion(self) -> str:
+        family = self.family
+        if family.traits.support == "trials" and self._may_be_quasi:
+            return switching(self.model, "quasibinomial")
+        if family.traits.support == "count" and family.name != "com_poisson":
+            return switching(self.model, "com_poisson")
+        return "fewer predictors" if family.discrete else "another family"
+
+    def _zeros(self, too_many: bool) -> str:
+        family = self.family
+        if family.zeros == "inflated" and family.name != "tweedie":
+            return 'hurdle="~ 1" in place of zero_inflation='
+        remedy = 'zero_inflation="~ 1"' if too_many else 'hurdle="~ 1"'
+        if family.quasi:
+            other = "beta_binomial" if family.traits.support == "trials" else "nbinom1"
+            return f"{switching(self.model, other)} with {remedy}"
+        if family.name == "tweedie" and not (too_many and family.zeros == "plain"):
+            replaced = " in place of zero_inflation=" * (family.zeros == "inflated")
+            return f'{switching(self.model, "gamma")} with hurdle="~ 1"{replaced}'
+        return remedy
+
+    def _fault(self, failed: dict[str, Check]) -> tuple[str, str]:
+        """The chief fault, and a remedy in case no other family does better."""
+        family, zeros, outliers = self.family, failed.get("zeros"), failed.get("outliers")
+        if check := failed.get("dispersion"):
+            amount = (
+                f"{check.statistic:.3g} times the variance that the {family.title} family allows"
+            )
+            if not check.above:
+                return f"The data are underdispersed, with {amount}", self._underdispersion()
+            also = f", and {zeros.detail}" if zeros and zeros.above else ""
+            fixed = not (self.model.smoothed or self.model.structure.groupings)
+            remedies = [self._dispersion(OVERALL), "more predictors"]
+            remedies.append("a random effect" + " in glmm" * fixed)
+            return f"The data are overdispersed, with {amount}{also}", ", or ".join(
+                filter(None, remedies)
+            )
+        if zeros:
+            return f"There are {zeros.detail}", self._zeros(zeros.above)
+        if check := failed.get("spread"):
+            change = "grows" if check.above else "shrinks"
+            return (
+                f"The spread of the residuals {change} with {check.detail}",
+                self._dispersion(check.detail) or "more predictors",
+            )
+        if outliers and "uniformity" not in failed:
+            longer = self._call("a family with a longer tail")
+            return _outliers(family, outliers), f"checking the entries, or {longer}"
+        return (
+            f"The residuals do not have the shape of the {family.title} distribution",
+            f"{self._call('another family')}, or more predictors",
         )
-    if outliers and len(outliers.detail) <= FEW_OUTLIERS and not fault.startswith("Row"):
-        fault = f"{_outliers(family, outliers)}, and may be the cause of what follows. {fault}"
-    return f"{fault}: try {remedy}."
+
+    def _curvature(self, against: str) -> str:
+        link, name = self._call("another link"), self._written(against)
+        if against == OVERALL:
+            return f"an interaction, or {link}"
+        if against not in self.model.frame.design.variables:
+            return f"a larger k in the smooth of {name}, or {link}"
+        smooth = f"s({name})" + " in gam" * (not self.model.smoothed)
+        return f"poly({name}, 2) or {smooth} in place of {name}, or {link}"
+
+    def verdict(self, rows: Rows, failed: dict[str, Check]) -> str:
+        family = self.family
+        if not failed:
+            return f"No check finds fault with the {family.title} model."
+        curvature, outliers = failed.get("curvature"), failed.get("outliers")
+        if curvature and (
+            abs(curvature.statistic) > STRONG_CURVATURE
+            or not failed.keys() & {"dispersion", "zeros", "spread"}
+        ):
+            remedy = self._curvature(curvature.detail)
+            if family.link == "identity" and (rival := _best_rival(family, rows)):
+                remedy = f"{self._rival(rival, name_link=True)}; or {remedy}"
+            return (
+                f"The residuals curve with {curvature.detail}, so the mean has the wrong form: "
+                f"try {remedy}."
+            )
+        fault, remedy = self._fault(failed)
+        too_few = any(name in failed and not failed[name].above for name in ("dispersion", "zeros"))
+        if not (too_few and family.traits.dispersion is None) and (
+            rival := _best_rival(family, rows)
+        ):
+            spread = fault.startswith("The spread") and "dispersion=" in remedy
+            remedy = self._rival(rival) + f"; or {remedy}" * spread
+        if outliers and len(outliers.detail) <= FEW_OUTLIERS and not fault.startswith("Row"):
+            fault = f"{_outliers(family, outliers)}, and may be the cause of what follows. {fault}"
+        return f"{fault}: try {remedy}."

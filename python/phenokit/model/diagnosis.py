@@ -12,7 +12,7 @@ from phenokit.data import Floats, Indices, canonical_order
 from phenokit.errors import InputError, whole_number
 from phenokit.family import MEAN, Family, Responses, Rows, generator
 from phenokit.formula import ModelFrame
-from phenokit.model.advice import Check, advise
+from phenokit.model.advice import OVERALL, Adviser, Check
 from phenokit.model.contrasts import holm
 from phenokit.result import Result
 from phenokit.runtime import distribute, printable
@@ -239,6 +239,7 @@ def diagnose(
     leverage: Floats,
     df: float,
     title: str,
+    adviser: Adviser,
     *,
     scale: float = 1.0,
     simulations: int | None = None,
@@ -272,7 +273,7 @@ def diagnose(
     worst = index[chosen[outlier][np.argsort(tails[outlier])]].unique().tolist()
     checks["outliers"] = Check(int(outlier.sum()), min(1.0, tails.min()), True, worst)
     against = {
-        "the fitted values": rows.predictors[MEAN]
+        OVERALL: rows.predictors[MEAN]
         - np.broadcast_to(frame.design.offset(frame.data), len(index))[chosen]
     }
     variables = frame.design.variables.items()
@@ -300,7 +301,7 @@ def diagnose(
         "outlier": outlier,
     }
     residuals = pd.DataFrame({name: values[first] for name, values in columns.items()}, index[own])
-    verdict = advise(family, rows, failed)
+    verdict = adviser.verdict(rows, failed)
     return Diagnosis(
         table, residuals, verdict, rows, title, settings={"simulations": simulations, "seed": seed}
     )

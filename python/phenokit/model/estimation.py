@@ -19,6 +19,7 @@ from phenokit.model.few_groups import FewGroups
 from phenokit.model.laplace import Conditional
 from phenokit.model.likelihood import Likelihood, Solution, intercept
 from phenokit.model.limits import Limit, find_limits
+from phenokit.model.separation import Separation
 from phenokit.model.specification import Model
 
 CANONICAL = {"gaussian": "identity", "lognormal": "log", "poisson": "log", "binomial": "logit"}
@@ -315,6 +316,20 @@ class Estimation:
         if self.model.scaled:
             return (self.deviance_of(solution) - self.deviance) / self.scale
         return 2 * (self.solution.loglik - solution.loglik)
+
+    def separation(self, slot: int) -> Separation | None:
+        """If any of one predictor's coefficients are infinite."""
+        flat = next((limit.flat for limit in self.limits if limit.slot == slot), None)
+        if flat is None:
+            return None
+        part = self.part(slot)
+
+        def deviance(likelihood: Likelihood) -> float:
+            solution = likelihood.maximise()
+            return np.nan if np.isnan(solution.loglik) else self.excess(solution)
+
+        fitted = self.rows, flat, part.values, part.aliased
+        return Separation.of(self.likelihood, slot, *fitted, deviance)
 
     def profile(self) -> Callable[[dict[int, float]], float]:
         """The `excess` of the maximum with some coefficients held near their estimates."""

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from phenokit.data import Dataset, Floats, Ids, as_factor, canonical_order
 from phenokit.errors import ConvergenceWarning, InputError, check_choice, check_seed, warn
 from phenokit.family import MEAN, Responses, generator
 from phenokit.formula import ModelFrame
+from phenokit.model.advice import Adviser
 from phenokit.model.diagnosis import Diagnosis, centred_draw, diagnose
 from phenokit.model.effects import Effects, as_names
 from phenokit.model.estimation import Estimated
@@ -42,6 +43,9 @@ class Fitted(Effects, Saveable, Result):
     ----------
     McCullagh, P. and Nelder, J. A. (1989). Generalized Linear Models. Chapman and Hall.
     """
+
+    _takes_family: ClassVar[bool] = False
+    """Whether the function that made it has `family=` and `dispersion=`."""
 
     if TYPE_CHECKING:
 
@@ -259,6 +263,7 @@ class Fitted(Effects, Saveable, Result):
             estimation.leverage,
             0 if given else estimation.edf,
             self._title("Diagnosis"),
+            Adviser(self._model, self._diagnosed.design, self._takes_family),
             scale=estimation.scale,
             simulations=simulations,
             seed=seed,

@@ -131,7 +131,7 @@ class Grouping:
     def locate(self, data: Dataset) -> Indices:
         """The node of each new row, or -1 where its level is unseen."""
         factor = grouping_factor(self.term, data)
-        found = np.array(group_positions(factor.labels, self.labels), np.int64)
+        found = np.array(group_positions(factor, self.labels), np.int64)
         return np.where(found < len(self.labels), found, -1)[factor.codes]
 
 

@@ -12,6 +12,7 @@ from phenokit import _core
 from phenokit.data import Floats
 from phenokit.errors import listing
 from phenokit.family import DISPERSION, MEAN, SHAPE, ZERO, Rows, invert_link
+from phenokit.model.advice import switching
 from phenokit.model.likelihood import FAR, Mask, Solution
 from phenokit.model.specification import Model
 
@@ -24,6 +25,8 @@ class Limit:
     coefficients: dict[int, float]
     """The limit of each by position; NaN if nothing bears on it."""
     message: str
+    flat: Mask
+    """The rows that it fits perfectly."""
 
 
 def _may_be_flat(rows: Rows, slot: int) -> bool:
@@ -97,8 +100,10 @@ def _explain(model: Model, slot: int, flat: Mask, names: str, predictor: Floats)
     where = "" if flat.all() else f" where {where}" if where else f" in {int(flat.sum())} rows"
     if slot == DISPERSION and (limit := family.traits.limit):
         value = "infinite" if family.traits.power < 0 else "zero"
-        fewer = ', or "com_poisson" for underdispersion' if limit == "poisson" else ""
-        advice = f'. This is the {limit} fit: use family="{limit}"{fewer}' if flat.all() else ""
+        fewer = f", or {switching(model, 'com_poisson')} for underdispersion" * (limit == "poisson")
+        advice = f". This is the {limit} fit: use {switching(model, limit)}{fewer}" * bool(
+            flat.all()
+        )
         return (
             f"The estimate of {family.traits.dispersion} is {value}{where}, because the data "
             f"are not overdispersed{advice}"
@@ -106,7 +111,8 @@ def _explain(model: Model, slot: int, flat: Mask, names: str, predictor: Floats)
     if slot == DISPERSION and family.name == "com_poisson" and (predictor[flat] > 0).all():
         return (
             f"The estimate of phi is infinite{where}, because the counts vary more than a "
-            'geometric distribution, the widest of this family; use family="negative_binomial"'
+            "geometric distribution, the widest of this family; use "
+            + switching(model, "negative_binomial")
         )
     if slot == ZERO:
         high = predictor[flat] > 0
@@ -117,8 +123,15 @@ def _explain(model: Model, slot: int, flat: Mask, names: str, predictor: Floats)
             f"of {names} are infinite. Simplify or drop the model of the zeros"
         )
     if slot == SHAPE and family.name == "tweedie":
-        value, other = ("2", "gamma") if predictor[0] > 0 else ("1", "quasipoisson")
-        return f'The power is at its limit of {value}; use family="{other}"'
+        y, high = model.likelihood.responses.y, predictor[0] > 0
+        other = switching(model, "gamma") + ' with hurdle="~ 1"' * (
+            family.zeros == "plain" and not y.all()
+        )
+        if not high and (y % 1 == 0).all():
+            other = switching(model, "nbinom1")
+        elif not high and not model.structure.groupings:
+            other = switching(model, "quasipoisson")
+        return f"The power is at its limit of {1 + high}; use {other}"
     return f"The estimates of {names} are infinite{where}; simplify the model"
 
 
@@ -148,5 +161,5 @@ def find_limits(model: Model, solution: Solution) -> list[Limit]:
             unseen = slot == MEAN and rows.family.zeros == "hurdle"
             ends = {i: np.nan if unseen else np.copysign(np.inf, x) for i, x in direction.items()}
             message = _explain(model, slot, flat | ~used, names, rows.predictors[slot])
-            limits.append(Limit(slot, ends, message))
+            limits.append(Limit(slot, ends, message, flat))
     return limits

@@ -14,9 +14,10 @@ from phenokit.errors import InputError, check_choice, unknown
 from phenokit.family import DISPERSION, MEAN, SLOTS, ZERO, Rows, apply_link, invert_link
 from phenokit.formula import Design, ModelFrame
 from phenokit.model.estimates import Linear
-from phenokit.model.estimation import Estimated
+from phenokit.model.estimation import Estimated, Estimation
 from phenokit.model.points import NewData, Points
 from phenokit.model.predictor import Predictor, Scale, through_link, warn_of_undetermined
+from phenokit.model.separation import Separation
 from phenokit.model.specification import GIVEN_OFFSET
 from phenokit.model.terms import Combinations, Random
 
@@ -88,7 +89,7 @@ class FamilyPredictor(Predictor):
         return linalg.product(matrix, self.estimates.root), matrix**2 @ diagonal
 
     def _fixed_linear(self, points: Points) -> Linear:
-        return super().linear(points)
+        return self.estimates.apply(*points.rows(self.frame.design))
 
     def location(self, points: Points) -> Floats:
         """The mean's predictor."""
@@ -110,7 +111,40 @@ class FamilyPredictor(Predictor):
         df = self.estimates.df
         return self._fixed_linear(points).df if callable(df) else df
 
+    def separation(self, slot: int = MEAN) -> Separation | None:
+        """If any of one predictor's coefficients are infinite."""
+        return self.estimation.separation(slot) if isinstance(self.estimation, Estimation) else None
+
+    def _matrix(self, points: Points) -> Any:
+        """The rows of the mean's linear functions."""
+        return points.rows(self.frame.design)[0]
+
+    def _smooth_variances(self, rows: Any) -> Floats | float:
+        """Of the smooths' share in some linear functions."""
+        return 0.0
+
+    def functions(self, rows: Any, offset: Floats) -> Linear:
+        linear = super().functions(rows, offset)
+        if not (separation := self.separation()):
+            return linear
+        return separation.mend(linear, rows, lambda: np.sqrt(self._smooth_variances(rows)))
+
     def linear(self, points: Points) -> Linear:
+        linear = self._wald_linear(points)
+        if not (separation := self.separation()):
+            return linear
+        rows, given = self._matrix(points), self.estimation.conditional
+
+        def held_se() -> Floats:
+            variances = self._smooth_variances(rows)
+            if given and self.used:
+                z, unseen = self._random(points)
+                variances = variances + unseen + given.variances(z)
+            return np.sqrt(variances)
+
+        return separation.mend(linear, rows, held_se)
+
+    def _wald_linear(self, points: Points) -> Linear:
         if not self.used:
             return self._fixed_linear(points)
         location, (rooted, variance) = self.location(points), self._errors(points)
@@ -143,18 +177,49 @@ class FamilyPredictor(Predictor):
     def values(self, points: Points, scale: Scale, conditional: bool) -> Floats:
         """Predictions without their errors, which would take several times as long."""
         location = self.location(points)
-        warn_of_undetermined(location)
+        if separation := self.separation():
+            location = location + separation.ends(self._matrix(points))
         if scale == "link":
-            return location
-        if conditional or self.is_inverse_link:
-            return invert_link(self.link, location)[0]
-        return self.distributions(points, location).mean
+            values = location
+        elif conditional or self.is_inverse_link:
+            values = invert_link(self.link, location)[0]
+        else:
+            values = self._expected(points, location)
+            if separation := self.separation(ZERO):
+                values[separation.ends(self._rows(ZERO, points, len(values))[0]) == np.inf] = 0
+        warn_of_undetermined(values)
+        return values
+
+    def _expected(self, points: Points, location: Floats, zero: Floats | None = None) -> Floats:
+        """The expected response at values of its predictors that may be infinite."""
+        rows = self.distributions(points, np.nan_to_num(location, posinf=30, neginf=-700))
+        mean = (rows if zero is None else rows.with_predictor(ZERO, zero.clip(-700, 700))).mean
+        known = ~np.isnan(location) & ((location < np.inf) | (self.link != "log"))
+        return np.where(known, np.where(mean < 1e-290, 0, mean), location)
 
     def response(self, points: Points, confidence: float) -> dict[str, Floats]:
         """The expected response, zeros included."""
         if self.is_inverse_link:
             return super().response(points, confidence)
-        family, linear = self.estimation.model.family, self.linear(points)
+        columns = self._by_delta_method(points, confidence)
+        if not (self.separation() or self.separation(ZERO)):
+            return columns
+        linear = self.linear(points)
+        (lower, upper), edge = linear.limits(confidence), ~np.isfinite(linear.estimate)
+        ends = {"fit": linear.estimate, "lower": lower, "upper": upper}
+        found = {name: self._expected(points, values) for name, values in ends.items()}
+        if self.separation(ZERO):
+            zero = self._side_linear(ZERO, points, len(edge))
+            if (always := zero.estimate == np.inf).any():
+                upper = np.where(np.isnan(upper), np.inf, upper)
+                most = self._expected(points, upper, zero.limits(confidence)[0])
+                found["fit"][always] = found["lower"][always] = 0
+                found["upper"][always] = most[always]
+                edge |= always
+        return {name: np.where(edge, found.get(name, np.nan), x) for name, x in columns.items()}
+
+    def _by_delta_method(self, points: Points, confidence: float) -> dict[str, Floats]:
+        family, linear = self.estimation.model.family, self._wald_linear(points)
         rows = self.distributions(points, linear.estimate)
         slopes = rows.mean_slopes()
         rooted, variance = self._errors(points)
@@ -178,11 +243,16 @@ class FamilyPredictor(Predictor):
         designs = self.estimation.model.designs
         return points.rows(designs[slot]) if slot in designs else (np.ones((count, 1)), np.zeros(1))
 
+    def _side_linear(self, slot: int, points: Points, count: int) -> Linear:
+        rows, offset = self._rows(slot, points, count)
+        linear, separation = self.estimation.part(slot).apply(rows, offset), self.separation(slot)
+        return separation.mend(linear, rows, lambda: 0.0) if separation and slot == ZERO else linear
+
     def side(
         self, slot: int, points: Points, count: int, on_link: bool, confidence: float
     ) -> dict[str, Floats]:
         """The dispersion parameter, or the probability of a zero from the model of the zeros."""
-        linear = self.estimation.part(slot).apply(*self._rows(slot, points, count))
+        linear = self._side_linear(slot, points, count)
         direct = on_link or (slot == DISPERSION and self.estimation.model.family.linear_dispersion)
         return through_link(
             "identity" if direct else "logit" if slot == ZERO else "log", linear, confidence

@@ -38,7 +38,7 @@ def warn_of_undetermined(estimates: Floats) -> None:
     if unknown := int(np.isnan(estimates).sum()):
         warn(
             f"{unknown} of the estimates are NaN, because the data do not determine them: "
-            "they involve an empty cell or an aliased column"
+            "they involve an empty cell, an aliased column, or infinite estimates that may cancel"
         )
 
 

@@ -199,7 +199,8 @@ def _family(options: Specification) -> Family:
     if dispersion and family.traits.dispersion is None:
         other = "negative_binomial" if family.name == "poisson" else "beta_binomial"
         raise InputError(
-            f'the {family.title} family has no dispersion to model; use family="{other}"'
+            f"the {family.title} family has no dispersion to model; use {family.instead(other)}"
+            + (", if there are several trials a row" if other == "beta_binomial" else "")
         )
     if dispersion_link != "log" and not dispersion:
         raise InputError('dispersion_link needs a formula, such as dispersion="~ x"')
@@ -208,10 +209,10 @@ def _family(options: Specification) -> Family:
     if inflation or hurdle:
         if family.quasi or family.name == "ordered_beta":
             others = {"quasipoisson": "nbinom1", "quasibinomial": "beta_binomial"}
-            raise InputError(
-                f"the {family.title} family takes no model of the zeros; "
-                f'use family="{others.get(family.name, "beta")}"'
-            )
+            remedy = "it has zeros of its own, so leave that out"
+            if family.quasi:
+                remedy = f"for whole counts, use {family.instead(others[family.name])}"
+            raise InputError(f"the {family.title} family takes no model of the zeros; {remedy}")
         apart = (
             hurdle
             or family.zeros == "truncated"
@@ -242,7 +243,7 @@ def _outcomes_as_numbers(formula: Formula, data: Dataset) -> tuple[Formula, Data
     return formula, data.assign(**{name: np.where(factor.codes < 0, np.nan, factor.codes)})
 
 
-def _check_informative(family: Family, responses: Responses, label: str) -> None:
+def _check_informative(family: Family, responses: Responses, label: str, dispersion: bool) -> None:
     y = responses.y if len(responses.weight) == 1 else responses.y[responses.used]
     if y[0] == y[-1] and (y == y[0]).all():
         at_edge = y[0] == 0 or (y[0] == 1 and family.traits.support != "count")
@@ -250,10 +251,11 @@ def _check_informative(family: Family, responses: Responses, label: str) -> None
             raise InputError(
                 f"the response {label} is {y[0]:g} in every row, so there is nothing to fit"
             )
+    binomial = family.instead("binomial") + " without dispersion=" * dispersion
     if family.name == "beta_binomial" and responses.size.max() == 1:
-        raise InputError('single trials cannot be overdispersed; use family="binomial"')
+        raise InputError(f"single trials cannot be overdispersed; use {binomial}")
     if family.name == "ordered_beta" and not ((y > 0) & (y < 1)).any():
-        raise InputError(f'the response {label} is all zeros and ones; use family="binomial"')
+        raise InputError(f"the response {label} is all zeros and ones; use {binomial}")
     if family.name in ("gaussian", "gamma") and not 1e-154 < np.ptp(y) < 1e154:
         raise InputError("the response's squares overflow or vanish; change its units")
 
@@ -296,7 +298,12 @@ def specify(
     if family.quasi and (random or mean.random):
         raise InputError(
             "random effects need a likelihood, which a quasi-likelihood is not; "
-            'use family="nbinom1" for counts or "beta_binomial" for proportions'
+            + (
+                'use family="nbinom1" for counts, or "tweedie" for amounts'
+                if family.name == "quasipoisson"
+                else 'use family="beta_binomial" for successes out of trials, or "ordered_beta" '
+                "for proportions without trials"
+            )
         )
     formulas, weights = {}, None
     if dispersion:
@@ -318,9 +325,14 @@ def specify(
             "cbind(successes, failures)"
         )
     responses = as_responses(
-        family, values, None if weights is None else weights[frame.kept], label, frame.index
+        family,
+        values,
+        None if weights is None else weights[frame.kept],
+        label,
+        frame.index,
+        not (random or mean.random),
     )
-    _check_informative(family, responses, label)
+    _check_informative(family, responses, label, bool(dispersion))
     designs = {MEAN: frame.design}
     designs |= {slot: Design.of(side, frame.data, sparse=True) for slot, side in formulas.items()}
     columns = {

@@ -23,6 +23,7 @@ class FamilySummary(Fitted):
     """A fit with a family and a link, and any models of its dispersion and its zeros."""
 
     _estimation: Any
+    _takes_family = True
 
     def _announced(self) -> Self:
         """After warning of its notes."""
