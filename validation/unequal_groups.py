@@ -49,6 +49,11 @@ SCENARIOS = {
     "10 v 40, one skewed variable": Scenario(variables=1, skewed=True),
     "10 v 40, covariances of unlike shape": Scenario(steep=True),
     "20 v 30, SD proportional to size": Scenario((20, 30), grows=True),
+    "eight groups of 6, SD proportional to size": Scenario((6,) * 8, grows=True),
+    "ten groups of 4, SD proportional to size": Scenario((4,) * 10, grows=True),
+    "eight groups of 6, SD proportional to size, 120 variables": Scenario(
+        (6,) * 8, variables=120, grows=True
+    ),
 }
 WIDE_OR_TINY = (Scenario(sd=1.5, variables=120), Scenario((3, 30), 2))
 
@@ -199,7 +204,7 @@ SECTION = Section(
     f"R's columns are from `like_r=True`, which draws RRPP's permutations from RRPP's nulls, on "
     f"{R_SETS} null data sets; with `subjects=` and `error=` they are our classical test's.",
     [
-        *_studies(means, lambda x: True),
+        *_studies(means, lambda x: len(x.sizes) <= 3),
         *_studies(slopes, lambda x: x.sd == 1.5 or x.grows or x.skewed),
         *_studies(paths, lambda x: x.skewed or x in WIDE_OR_TINY),
         *_studies(units, lambda x: x.skewed or x in WIDE_OR_TINY),

@@ -74,13 +74,81 @@ def test_flips_equal_their_definition(n, p, levels):
     fit = pk.lm("y ~ x * a + b", data)
     result, (complete, effects) = fit.anova(1, DRAWS), sequential(fit)
     assert "sign flips, 39 draws" in str(result)
+    y, full = data["y"], hat(np.ones((n, 1)))
     for term, effect in effects.items():
-        expected = squares_by_definition(data["y"], complete, effect, flips(n))
+        full = full + effect
+        # Twelve slopes, which do not differ, leave too little of some rows' residuals.
+        crowded = {"x": (complete, full), "x:a": (complete, complete - effect)}
+        model, source = crowded.get(term, (full, full)) if levels == 12 else (complete, complete)
+        expected = squares_by_definition(y, model, effect, flips(n), variances_of(y, source))
         # In a large design the flips share their mean scale.
         assert_allclose(result.null_ss[term], expected, rtol=0.1 if n == 400 else 1e-4)
     classical = fit.anova(1, DRAWS, equal_variance=True).table
     assert_allclose(result.table.iloc[:, :5], classical.iloc[:, :5], rtol=1e-10)
     assert_allclose(result.null.iloc[0], classical["f"].iloc[:-2])
+
+
+def small_groups(seed, slope=0.0, own=0.0, groups=8, each=6, variables=30):
+    """Noise in proportion to size, with a common slope and one of each group's own."""
+    rng, group = np.random.default_rng(seed), np.repeat(np.arange(groups), each)
+    size = rng.lognormal(0, 0.5, len(group))
+    slopes = slope + own * rng.normal(size=(groups, variables))[group]
+    y = (rng.normal(size=slopes.shape) + slopes) * size[:, None]
+    return {"y": y, "size": size, "group": group.astype(str)}
+
+
+def test_slopes_of_small_groups_count_as_error_unless_they_differ():
+    data = small_groups(1)
+    fit, common = (pk.lm(f"y ~ group {sign} size", data) for sign in "*+")
+    found, expected = fit.anova(1, DRAWS), common.anova(1, DRAWS)
+    assert_allclose(found.null_ss["size"], expected.null_ss["size"], rtol=1e-6)
+    alone = pk.lm("y ~ group", data).anova(1, DRAWS)
+    assert_allclose(found.null_ss["group"], alone.null_ss["group"], rtol=1e-6)
+    classical = fit.anova(1, DRAWS, equal_variance=True).table
+    assert_allclose(found.table.iloc[:, :5], classical.iloc[:, :5], rtol=1e-10)
+
+    y = (data := small_groups(1, own=3))["y"]
+    fit = pk.lm("y ~ group * size", data)
+    complete, effects = sequential(fit)
+    common = complete - effects["group:size"]
+    for term in ("size", "group:size"):
+        raised, plain = (
+            squares_by_definition(y, complete, effects[term], flips(48), variances_of(y, model))
+            for model in (common, complete)
+        )
+        assert_allclose(fit.anova(1, DRAWS).null_ss[term], raised, rtol=1e-3)
+        assert not np.allclose(raised, plain, rtol=1e-2)
+
+
+def test_pairs_of_slopes_in_small_groups_are_drawn_as_if_alone():
+    data = small_groups(2, own=1, groups=4, each=4)
+    steep = data["y"] + 50 * (data["size"] * (data["group"] == "3"))[:, None]
+    near, far = (
+        pk.lm("y ~ group * size", data | {"y": y}).pairwise("group", None, DRAWS, slopes="size")
+        for y in (data["y"], steep)
+    )
+    assert_allclose(near.table["z"].iloc[[0, 1, 3]], far.table["z"].iloc[[0, 1, 3]], atol=0.3)
+
+
+def test_separate_slopes_of_small_groups_hold_their_level_in_many_variables():
+    def rejections(seed, own):
+        fit = pk.lm("y ~ group * size", small_groups(seed, 0, own, 10, 4, variables=120))
+        pairs = fit.pairwise("group", None, DRAWS, slopes="size").table["p"]
+        return [*(fit.anova(1, DRAWS).table["p"].iloc[:3] <= 0.05), np.mean(pairs <= 0.05)]
+
+    assert np.mean([rejections(seed, 0) for seed in range(60)], axis=0).max() <= 0.12
+    assert np.mean([rejections(seed, 3)[2] for seed in range(10)]) >= 0.8
+
+
+def test_a_common_slope_of_many_small_groups_holds_its_level():
+    def rate(sets, slope):
+        fits = (pk.lm("y ~ group + size", small_groups(i, slope, 0, 10, 4)) for i in range(sets))
+        return np.mean(
+            [fit.allometry(permutations=DRAWS).table["p"].iloc[0] <= 0.05 for fit in fits]
+        )
+
+    assert rate(200, 0) <= 0.09
+    assert rate(20, 0.8) >= 0.7
 
 
 def test_a_group_of_three_is_permuted():

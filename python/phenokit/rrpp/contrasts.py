@@ -44,6 +44,7 @@ class Contrasts:
     given_null: str | Formula | None
     null: Floats
     null_name: str
+    of_slopes: bool
 
     @property
     def observed(self) -> Floats:
@@ -208,5 +209,15 @@ def contrasts(
             "give a null without the groups' effects"
         )
     return Contrasts(
-        problem, permutations, groups, term, stratum, rows, combinations, null, basis, name
+        problem,
+        permutations,
+        groups,
+        term,
+        stratum,
+        rows,
+        combinations,
+        null,
+        basis,
+        name,
+        bool(slopes),
     )

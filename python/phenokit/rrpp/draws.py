@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from phenokit.data import Floats
 from phenokit.formula import Design
 from phenokit.resample import Permutations
 from phenokit.rrpp.hypotheses import Hypothesis, TermTest
+from phenokit.rrpp.leverage import beside_later_terms, has_high_leverage
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import Solution
 from phenokit.rrpp.squares import AbsorbedSquares, SolvedSquares, Squares, permuted_squares
@@ -56,9 +57,21 @@ class Draws:
 def studentised_draws(stratum: Stratum, tests: list[Hypothesis]) -> Draws:
     """The default test of hypotheses within a stratum's blocks. F is relative to the observed."""
     draws = Draws.untested(stratum.permutations, len(tests))
-    if chosen := [i for i, test in enumerate(tests) if test.df]:
-        ss, methods = randomised(stratum, [tests[i] for i in chosen], term_squares)
-        draws.put(chosen, Draws(ss, _relative(ss), methods))
+
+    def run(own: Stratum, chosen: dict[int, Hypothesis], variances: Floats | None = None) -> None:
+        ss, methods = randomised(own, [*chosen.values()], term_squares, variances=variances)
+        draws.put([*chosen], Draws(ss, _relative(ss), methods))
+
+    solution, usual = stratum.solution, {i: test for i, test in enumerate(tests) if test.df}
+    # Blocks that are columns of the model must stay in it.
+    if not stratum.holds_blocks and has_high_leverage(solution):
+        for i in list(usual):
+            if found := beside_later_terms(solution, usual[i]):
+                own, test, variances = found
+                run(replace(stratum, solution=own), {i: test}, variances)
+                del usual[i]
+    if usual:
+        run(stratum, usual)
     return draws
 
 

@@ -57,7 +57,9 @@ def _pairs_in(
         null = _core.span(null[np.linalg.norm(null, axis=1) > OUTSIDE])[0]
         tested = tested - _core.matmul(_core.matmul(tested, null.T), null)
     coordinates = _carried(stratum.solution.combinations(rows), stratum.solution, solution)
-    pairs = Pairs(coordinates, tested, contrasts.observed, members[testable], pattern)
+    pairs = Pairs(
+        coordinates, tested, contrasts.observed, members[testable], pattern, contrasts.of_slopes
+    )
     return inner, pairs, testable
 
 

@@ -6,7 +6,7 @@ small P from three rows. Permutations have neither limit, and borrow the other r
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from phenokit.data import Factor, Floats, Indices
 from phenokit.errors import listing
 from phenokit.resample import Permutations, describe_permutations, p_values, resampled
 from phenokit.rrpp.hypotheses import Hypothesis
+from phenokit.rrpp.leverage import crowded_by_itself, has_high_leverage, row_variances
 from phenokit.rrpp.solution import Solution, sum_of_squares
 from phenokit.rrpp.strata import Stratum
 
@@ -37,8 +38,9 @@ MOST_BLOCKS = 200
 """if the blocks are few enough for each to have a column."""
 SMALL_BLOCK = 5
 """Flipping the rows of smaller blocks singly is too liberal to stand alone."""
-VARIANCE_FLOOR = 1.0
-"""The unbiased variance of a row of high leverage is so noisy that a low one would mislead."""
+MOST_RAISED = 3
+"""The null model of a single contrast may raise a row's variance by no more than this factor. A
+real effect would otherwise pass for the noise of the few rows that show it."""
 MOST_SHRINKAGE = 10
 """Scaling divides what a draw leaves unexplained by no more than this. Without a limit, some draws
 would explain more than everything, and not even a perfect fit could exceed them."""
@@ -57,6 +59,7 @@ class Pairs:
     observed: Floats
     members: Indices
     pattern: Floats
+    of_slopes: bool
 
     def __len__(self) -> int:
         return len(self.members)
@@ -102,16 +105,31 @@ def _effective_variables(solution: Solution) -> float:
     return (df + 1 - 2 * concentration) / max(df * concentration - 1, 1e-12)
 
 
-def _row_variances(solution: Solution) -> Floats:
-    signs, squares = np.ones(solution.rank), solution.row_squares(solution.residuals)
-    return _core.row_variances(solution.basis, signs, None, squares, VARIANCE_FLOOR)
-
-
 def _effects(tests: _Tests) -> list[Floats]:
     """What each test is of, as rows in the solution's coordinates."""
     if isinstance(tests, Pairs):
         return list(tests.pattern @ tests.tested[tests.members])
     return [test.term for test in tests]
+
+
+def _by_variances(
+    solution: Solution, tests: _Tests, chosen: Indices
+) -> Iterator[tuple[Indices, Floats]]:
+    """The chosen tests in sets, each with the rows' variances that it uses."""
+    usual, variances = np.ones(len(chosen), bool), row_variances(solution)
+    if has_high_leverage(solution) and (not isinstance(tests, Pairs) or tests.of_slopes):
+        own = _chosen(tests, chosen, solution.rank)
+        effects = [_core.span(effect)[0] for effect in _effects(own)]
+        usual = ~np.array([crowded_by_itself(solution, effect) for effect in effects])
+        # Pairs of slopes without a group in common do not touch each other's rows, so share a run.
+        runs = own.members.sum(axis=1) if isinstance(own, Pairs) else np.arange(len(own))
+        for run in np.unique(runs[~usual]):
+            some = np.flatnonzero(~usual & (runs == run))
+            effect = _core.span(np.vstack([effects[i] for i in some]))[0]
+            most = MOST_RAISED * variances if len(effects[some[0]]) == 1 else np.inf
+            yield chosen[some], np.minimum(row_variances(solution, effect), most)
+    if usual.any():
+        yield chosen[usual], variances
 
 
 def _have_few_patterns(solution: Solution, tests: _Tests, sizes: Floats, whole: Any) -> Any:
@@ -148,20 +166,24 @@ def _allowing_for_tree(
         if (chosen := np.flatnonzero(sizes >= FEW_ROWS)).size:
             schedule = draws.schedule(len(stratum.rows), flips="rows")
             own = _chosen(tests, chosen, rotated.rank)
-            found = statistic(rotated, own, _row_variances(rotated), schedule)
+            found = statistic(rotated, own, row_variances(rotated), schedule)
             values[:, chosen] = _with_larger_p(values[:, chosen], found)
     factors = tree.inflation(solution, _effects(tests), _effective_variables(solution), draws.n)
     return values * factors.reshape(*factors.shape, *(1,) * (values.ndim - 2)) ** (degree / 2)
 
 
 def randomised(
-    stratum: Stratum, tests: _Tests, statistic: Statistic[_Tests], degree: int = 2
+    stratum: Stratum,
+    tests: _Tests,
+    statistic: Statistic[_Tests],
+    degree: int = 2,
+    variances: Floats | None = None,
 ) -> tuple[Floats, list[str]]:
     """The statistic in every draw, and how each test's rows were drawn.
 
     Where a test has both flips and permutations, the draws that give the larger P are kept. The
     stratum's blocks must have been taken out, by `Stratum.within_blocks`. The statistic grows as
-    the effect to the power `degree`.
+    the effect to the power `degree`. The rows' `variances` are estimated unless they are given.
     """
     solution, blocks = stratum.solution, stratum.permutations.blocks
     sizes = _core.effective_sizes(solution, tests, None)
@@ -192,15 +214,15 @@ def randomised(
         if not (chosen := np.flatnonzero(mask)).size:
             continue
         # Equal variances keep permutations exact under skew, which is what they are there for.
-        equal = flips is None and few_variables
-        variances = np.ones(len(fit.residuals)) if equal else _row_variances(fit)
+        given = np.ones(len(fit.residuals)) if flips is None and few_variables else variances
         schedule = stratum.flips(flips) if flips else stratum.schedule
-        found: Floats = statistic(fit, _chosen(tests, chosen, fit.rank), variances, schedule)
-        if values is None:
-            values = np.full((len(found), len(tests), *found.shape[2:]), np.nan)
-        if flips is None:
-            found = _with_larger_p(values[:, chosen], found)
-        values[:, chosen] = found
+        for some, own in _by_variances(fit, tests, chosen) if given is None else [(chosen, given)]:
+            found: Floats = statistic(fit, _chosen(tests, some, fit.rank), own, schedule)
+            if values is None:
+                values = np.full((len(found), len(tests), *found.shape[2:]), np.nan)
+            if flips is None:
+                found = _with_larger_p(values[:, some], found)
+            values[:, some] = found
     assert values is not None
     values = _allowing_for_tree(stratum, tests, statistic, degree, values)
     return values, np.where(permuted, np.where(flipped, BOTH, PERMUTED), FLIPPED).tolist()
