@@ -41,6 +41,28 @@ def parts(case: Scenario, rng: np.random.Generator, effect: bool, draws: pk.Perm
     return {name: pk.pls(*pair, permutations=draws).p for name, pair in blocks.items()}
 
 
+def few(case: Scenario, rng: np.random.Generator, effect: bool, draws: pk.Permutations) -> Any:
+    coords = case.sample(rng, "integrated" if effect else None)[0].coords
+    x, y = coords[:, [0, 3, 6]], coords[:, [8, 11, 14]]
+    blocks = {
+        "PLS of two sets of three landmarks": (x, y),
+        "PLS of the same, each aligned on its own": (pk.gpa(x), pk.gpa(y)),
+    }
+    return {name: pk.pls(*pair, permutations=draws).p for name, pair in blocks.items()}
+
+
+def scores(case: Scenario, rng: np.random.Generator, effect: bool, draws: pk.Permutations) -> Any:
+    aligned, _ = case.sample(rng, "integrated" if effect else None)
+    halves = [aligned[:, np.flatnonzero(_sides(case) == side)] for side in (0, 1)]
+    x, y = (pk.pca(half).scores for half in halves)
+    blocks = {
+        "PLS of three components of each half": (x.iloc[:, :3], y.iloc[:, :3]),
+        "PLS of the first component of each half": (x["PC1"], y["PC1"]),
+        "PLS of two halves, as flat columns": [h.coords.reshape(case.n, -1) for h in halves],
+    }
+    return {name: pk.pls(*pair, permutations=draws).p for name, pair in blocks.items()}
+
+
 def slid(name: str, rng: np.random.Generator, effect: bool, draws: pk.Permutations) -> Any:
     shape, sliding = SLIDING[name]
     modules, results = (shape[:, 0] > 0).astype(int), {}
@@ -93,6 +115,7 @@ For power, a factor with random loadings moves each half (modularity) or the who
 (integration and PLS).""",
     [
         *(Study(str(case), partial(parts, case)) for case in CASES),
+        *(Study(str(case), partial(trial, case)) for trial in (few, scores) for case in CASES),
         *(Study(name, partial(slid, name)) for name in SLIDING),
     ],
     classical,

@@ -11,10 +11,11 @@ from phenokit import _core
 from phenokit.covariation.axes import PairedAxes, reduced
 from phenokit.covariation.geometry import separate_movements
 from phenokit.covariation.models import NullCovariance, fit_model
-from phenokit.covariation.nulls import Simulation, choose_null
+from phenokit.covariation.nulls import Simulation, choose_null, is_tied
 from phenokit.covariation.parts import common_alignment
 from phenokit.covariation.result import CovariationTest, ModuleTest
 from phenokit.covariation.sample import Sample, as_modules, of_order_one
+from phenokit.covariation.scores import Scored, unmeasured
 from phenokit.data import (
     Factor,
     Floats,
@@ -25,6 +26,7 @@ from phenokit.data import (
     match_ids,
 )
 from phenokit.errors import InputError, check_choice, unknown
+from phenokit.ordination import Ordination
 from phenokit.resample import Permutations, as_permutations, effect_sizes, resampled
 from phenokit.shape import Unaligned, superimposed
 from phenokit.structure import fit_transform, one_row_a_tip
@@ -179,14 +181,19 @@ def _simulated(
     codes: Indices,
     parts: list[Sample],
     permutations: Permutations,
-    separate: bool = False,
+    discarded: Floats | None,
+    residual: bool,
 ) -> Floats:
     """The correlation of each pair of modules in draws from a model, that of `parts` first."""
-    discarded = separate_movements(model._sample, codes) if separate else None
-    draws = Simulation.of(model, codes, permutations, whole_modules=True, discarded=discarded)
+    draws = Simulation.of(
+        model, codes, permutations, whole_modules=True, discarded=discarded, residual=residual
+    )
     values = resampled(draws.core.correlations, draws.widths, draws.pattern, draws.schedule)
-    if draws.pattern is not None:
+    if model.model == "geometric":
         return values
+    if residual:
+        # Without the model's covariance, a ratio can exceed 1.
+        values = values / np.hypot(1, values)
     return _raised_to(values, _shuffled(parts, Permutations(0))[0])
 
 
@@ -205,6 +212,35 @@ def _matched(x: Any, y: Any, tree: Tree | None) -> tuple[Sample, Sample]:
     return replace(first, ids=ids), replace(second, ids=ids)
 
 
+def _common_source(
+    blocks: tuple[Any, Any],
+    samples: tuple[Sample, Sample],
+    scored: list[Scored | None],
+    strict: bool,
+) -> tuple[Sample, int] | None:
+    """`common_alignment` of the blocks, or of the coordinates behind those that are scores."""
+    x, y = (own.coordinates if own else block for block, own in zip(blocks, scored, strict=True))
+    changed = [name for name, own in zip("xy", scored, strict=True) if own and own.axes is None]
+    if not changed:
+        first, second = (
+            replace(Sample.unwhitened(own.coordinates), ids=sample.ids) if own else sample
+            for sample, own in zip(samples, scored, strict=True)
+        )
+        return common_alignment(x, y, first, second, strict=strict)
+    try:
+        first, second = _matched(x, y, None)
+    except InputError:
+        # Coordinates of different specimens are not of one superimposition.
+        return None
+    if strict and common_alignment(x, y, first, second, strict=True):
+        raise InputError(
+            "x and y come from parts of one superimposition, which makes them covary, but "
+            f"{changed[0]} is not as pca gave it, or was loaded from a file; pass the parts "
+            "themselves, or their scores unchanged (to average, do so before pca)"
+        )
+    return None
+
+
 def pls(
     x: Any,
     y: Any,
@@ -219,27 +255,29 @@ def pls(
 
     Parameters
     ----------
-    x, y : Alignment, frame or array_like
-        Shapes or traits of the same specimens, matched by id.
+    x, y : Alignment, Ordination, frame or array_like
+        Shapes, scores or traits of the same specimens, matched by id.
     tree : Tree, optional
         Analyse the evolutionary covariance of species.
     transform : str or (str, float)
         The model of evolution, as in `lm`. Its parameter is estimated from both blocks together.
     null : {"permutation", "spatial"}, optional
-        By default the rows of `x` are shuffled, unless the blocks are parts of one superimposition.
-        That alone makes them covary, so they get the spatial null of `integration`; with
-        `like_r=True` they too are shuffled.
+        By default the rows of `x` are shuffled, unless the blocks are parts of one superimposition,
+        or scores from `pca` of such parts. That alone makes them covary, so they get the spatial
+        null of `integration`; with `like_r=True` they too are shuffled.
     permutations : int or Permutations
     unaligned : {"refuse", "align", "keep"}
         What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
     """
+    x, y = (block.scores if isinstance(block, Ordination) else block for block in (x, y))
     x, y = superimposed(x, unaligned), superimposed(y, unaligned, "y")
     permutations = as_permutations(permutations)
     check_has_tree(transform, tree)
     check_choice("null", null, (None, "permutation", "spatial"))
     first, second = _matched(x, y, tree)
     shuffle = null == "permutation" or (null is None and permutations.like_r)
-    common = common_alignment(x, y, first, second, strict=not shuffle)
+    scored = [Scored.of(x, first), Scored.of(y, second)]
+    common = _common_source((x, y), (first, second), scored, strict=not shuffle)
     if common is None and null == "spatial":
         raise InputError(
             "null='spatial' needs two parts of one superimposition, as aligned[:, :6] and "
@@ -256,17 +294,21 @@ def pls(
     sample = (
         replace(first, superimposed=False) if common is None else common[0].on_tree(tree, fitted)
     )
+    residual = False
     if common is None or shuffle:
         null, values = "permutation", _independent([first, second], permutations)
     else:
         codes = (np.arange(sample.units) >= common[1]).astype(np.int64)
-        model = fit_model(sample, "spatial")
-        null, values = "spatial", _simulated(model, codes, [first, second], permutations)
+        discarded = unmeasured(scored, sample, codes)
+        null, model = "spatial", fit_model(sample, "spatial")
+        residual = is_tied(model, 2)
+        values = _simulated(model, codes, [first, second], permutations, discarded, residual)
     return PartialLeastSquares(
         **PairedAxes._between(first, second, ("x", "y")),
         _sample=sample,
         _blocks=(first, second),
         _flipped=null == "permutation" and _flips_contrasts(first, permutations),
+        _residual=residual,
         null=values[:, 0],
         settings={"null": null} | sample.settings | permutations.settings,
     )
@@ -315,15 +357,18 @@ def integration(
     parts = [
         sample.part(np.flatnonzero(factor.codes == code)) for code in range(len(factor.levels))
     ]
+    residual = model is not None and not separate and is_tied(model, len(parts))
     if model is None:
         values = _independent(parts, permutations)
     else:
-        values = _simulated(model, factor.codes, parts, permutations, separate)
+        discarded = separate_movements(model._sample, factor.codes) if separate else None
+        values = _simulated(model, factor.codes, parts, permutations, discarded, residual)
     return Integration(
         null=values.mean(axis=1),
         _sample=sample,
         _modules=factor,
         _values=values,
+        _residual=residual,
         _flipped=model is None and _flips_contrasts(sample, permutations),
         settings={"null": null, "separate": separate} | sample.settings | permutations.settings,
     )

@@ -17,6 +17,8 @@ from phenokit.resample import Permutations
 MODELS = ("spatial", "geometric", "self_similar")
 # The share of all variance that may lie in removed directions before a model is doubted.
 UNEXPLAINED = 0.25
+# With more specimens than this for each dimension of shape, superimposition outweighs chance.
+SPECIMENS_PER_DIMENSION = 2
 
 
 def choose_null(
@@ -39,6 +41,18 @@ def choose_null(
     return null, fit_model(sample, null) if null in MODELS else None
 
 
+def is_tied(model: NullCovariance, modules: int) -> bool:
+    """Whether superimposition, rather than chance, can set the first axes of PLS in the draws.
+
+    It ties the rigid movements of two modules, which then correlate perfectly. Further covariance
+    turns the axes away from those and lowers r, as do the errors of a fitted model: a high r is no
+    evidence. The r of the covariance that the model leaves has neither fault.
+    """
+    dimensions = round(np.trace(model._registration.projection))
+    many = len(model._sample) - 1 > SPECIMENS_PER_DIMENSION * dimensions
+    return modules == 2 and many and model.model != "geometric"
+
+
 def refuse_blocks(permutations: Permutations, reason: str) -> None:
     if permutations.blocks is not None:
         raise InputError(
@@ -58,7 +72,7 @@ class Simulation:
     core: _core.NullModel
     data: Floats
     widths: list[int]
-    # What the geometric null takes from each covariance before it is measured.
+    # What is taken from each covariance before it is measured.
     pattern: Floats | None
     schedule: _core.Schedule
 
@@ -72,10 +86,12 @@ class Simulation:
         whole_modules: bool = False,
         angle: float = 0,
         discarded: Floats | None = None,
+        residual: bool = False,
     ) -> Simulation:
         """Each landmark keeps its observed covariance in a draw, or else each of `whole_modules`.
 
-        The shapes are turned by `angle`, and then lose the directions `discarded`.
+        The shapes are turned by `angle`, and then lose the directions `discarded`. If `residual`,
+        and under the geometric null, the model's covariance is taken from each draw's.
         """
         sample, model = fitted._sample, fitted.model
         refuse_blocks(permutations, f"the {model} null does not shuffle specimens")
@@ -101,7 +117,7 @@ class Simulation:
         data = modelled.take(order, axis=1)
         core = _core.NullModel(data, covariance, groups, discarded)
         pattern = None
-        if model == "geometric":
+        if residual or model == "geometric":
             kept = np.eye(len(order)) - discarded.T @ discarded
             pattern = kept @ covariance @ kept
         return cls(core, data, widths, pattern, permutations.schedule(0))

@@ -8,17 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.covariation.sample import Sample, share_a_frame
+from phenokit import _core
+from phenokit.covariation.geometry import orthonormal_rows
+from phenokit.covariation.sample import Sample
+from phenokit.covariation.scores import EXACT
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
-from phenokit.ordination import Space
+from phenokit.ordination import LARGEST_SIZE, Space, may_be_coordinates, share_a_frame
 from phenokit.shape import Alignment
 
 # A centroid is fixed when it has less than this share of the variance that it would have if the
 # landmarks moved independently. Coordinates stored to four decimals stay well below it.
 FIXED = 1e-3
-# Procrustes coordinates have a centroid size of 1, and a little more once they are projected.
-LARGEST_SIZE = 1.05
+# Superimposition fixes the centroid and the orientation, and projection the size, in 2D or 3D.
+TIES = (3, 4, 6, 7)
+# Fewer columns are one landmark at most, and could as well be any traits.
+LEAST_COLUMNS = 4
 AXIS_FIRST = re.compile(r"(?P<axis>[xyz])[ ._]?(?P<point>\d+)", re.IGNORECASE)
 AXIS_LAST = re.compile(r"(?P<point>.+[ ._\d])(?P<axis>[xyz])", re.IGNORECASE)
 
@@ -60,7 +65,51 @@ def common_alignment(
                 "covary; add the mean shape to both, so that the spatial null can allow for it, or "
                 "give null='permutation' if they were superimposed apart"
             )
+    if strict:
+        _refuse_hidden_parts(first, second)
     return None
+
+
+def _refuse_hidden_parts(first: Sample, second: Sample) -> None:
+    """Refuse blocks that show signs of one superimposition, but not which landmarks they are."""
+    blocks = (first, second)
+    bare = [block for block in blocks if not _declares_landmarks(block)]
+    if not bare or any(map(_is_whole, blocks)):
+        return
+    means = [(block.space.center.ravel(), block.deviations) for block in bare]
+    both = np.concatenate([block.space.center.ravel() for block in blocks])
+    if (
+        both.min() < 0
+        and may_be_coordinates(both)
+        and all(mean.size >= LEAST_COLUMNS and share_a_frame(mean, rows) for mean, rows in means)
+    ):
+        raise InputError(
+            "x and y look like Procrustes coordinates of two parts of one shape, which "
+            "superimposition makes covary; give both the shape (specimens, landmarks, dimensions) "
+            "for the spatial null, or give null='permutation' if they are not"
+        )
+    if (ties := _ties(first, second)) in TIES:
+        raise InputError(
+            f"x and y obey {ties} exact linear constraints, as do two parts of one "
+            "superimposition, so they covary by construction; pass the parts themselves, or the "
+            "frames of scores that pca gives, or give null='permutation' if they are not parts"
+        )
+
+
+def _is_whole(block: Sample) -> bool:
+    readings = (_as_landmarks(block, width) for width in (2, 3))
+    return any(own is not None and _is_centred(own) for own in readings)
+
+
+def _ties(first: Sample, second: Sample) -> int:
+    """How many dimensions the blocks share, where there are specimens enough to tell, and each
+    has some of its own."""
+    widths = [block.deviations.shape[1] for block in (first, second)]
+    if min(widths) <= min(TIES) or sum(widths) >= len(first) - 1:
+        return 0
+    a, b = (orthonormal_rows(block.deviations.T) for block in (first, second))
+    shared = int(np.sum(_core.principal_axes(_core.matmul(a, b.T))[2] > 1 - EXACT))
+    return shared if shared < min(len(a), len(b)) else 0
 
 
 def _aligned_together(x: Any, y: Any) -> bool | None:

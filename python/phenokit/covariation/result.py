@@ -29,6 +29,7 @@ class CovariationTest(NullTest):
 
     _sample: Sample
     _flipped: bool = False
+    _residual: bool = False
 
     @property
     def transform(self) -> tuple[str, float] | None:
@@ -46,6 +47,8 @@ class CovariationTest(NullTest):
         text = f"Null: {name}, {draws}"
         if null != "permutation" and sample.slid_by_bending_energy:
             text += "\nTested on the digitised landmarks, slid by Procrustes distance"
+        if self._residual:
+            text += "\nTested on the covariance that the null model leaves"
         if null == "permutation" and sample.superimposed:
             text += "\nThe shuffle is not a valid test here: it finds structure in aligned noise"
         return text + published_tables_note(sample.transform, self.settings["like_r"])

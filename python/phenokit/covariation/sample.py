@@ -10,7 +10,7 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Factor, Floats, Ids, Indices, as_factor, canonical_order, in_order_of
 from phenokit.errors import InputError, listing
-from phenokit.ordination import Space, centered, observe
+from phenokit.ordination import Space, centered, observe, share_a_frame
 from phenokit.shape import Alignment, Origin, Weighting
 from phenokit.structure import TipCovariance, fit_transform, one_row_a_tip
 from phenokit.tree import (
@@ -237,12 +237,6 @@ def _reflected(rows: Floats, direction: Floats) -> Floats:
     mirror = direction / np.linalg.norm(direction)
     mirror[0] += np.copysign(1, mirror[0])
     return rows - np.outer(mirror, np.einsum("i,ij->j", mirror, rows)) / abs(mirror[0])
-
-
-def share_a_frame(mean: Floats, deviations: Floats) -> bool:
-    """Whether the specimens lie near their mean shape, as superimposed ones do."""
-    scatter = np.einsum("ij,ij->", deviations, deviations) / deviations.size
-    return bool(scatter < 0.5 * mean.var(axis=0).mean())
 
 
 def of_order_one(values: Floats) -> Floats:

@@ -3,8 +3,13 @@ from .principal import centered as centered
 from .principal import component_count as component_count
 from .result import PRINTED_COMPONENTS as PRINTED_COMPONENTS
 from .result import Ordination as Ordination
+from .source import LARGEST_SIZE as LARGEST_SIZE
+from .source import ScoredPart as ScoredPart
+from .source import may_be_coordinates as may_be_coordinates
 from .space import Space as Space
 from .space import observe as observe
+from .space import share_a_frame as share_a_frame
+from .space import specimen_index as specimen_index
 from .stored import restore_ordination as restore_ordination
 from .stored import restore_space as restore_space
 from .stored import store_space as store_space

@@ -12,6 +12,7 @@ from phenokit.data import Floats, Indices
 from phenokit.errors import InputError, check_choice
 from phenokit.ordination.principal import centered, component_count, standard_deviations
 from phenokit.ordination.result import Ordination
+from phenokit.ordination.source import ScoredPart
 from phenokit.ordination.space import Space, observe
 from phenokit.structure import TipCovariance, one_row_a_tip
 from phenokit.tree import Tree, check_tree, indexed_by_species
@@ -127,6 +128,7 @@ def tree_pca(x: Any, tree: Tree, settings: dict[str, Any]) -> TreeOrdination:
     )
     kept = axes.shape[1]
     scores = _core.matmul(deviations, axes)
+    weights = axes / spread[:, np.newaxis]
     return TreeOrdination(
         method=METHODS[gls, align],
         ids=data.ids,
@@ -137,7 +139,8 @@ def tree_pca(x: Any, tree: Tree, settings: dict[str, Any]) -> TreeOrdination:
         _space=Space.of(x, data, center),
         _scores=scores,
         _variance=total * squares[:kept] / squares.sum(),
-        _axes=axes / spread[:, np.newaxis],
+        _axes=weights,
+        _part=ScoredPart.of(x, data, center, weights),
         _patterns=axes * spread[:, np.newaxis],
         _tips=tips,
         _root=root,

@@ -10,6 +10,7 @@ from phenokit.data import Correction, Distances, Floats, Observations, recognise
 from phenokit.errors import InputError, listing
 from phenokit.ordination.distances import principal_coordinates
 from phenokit.ordination.result import Ordination
+from phenokit.ordination.source import ScoredPart
 from phenokit.ordination.space import Space, observe
 from phenokit.shape import Unaligned, superimposed
 from phenokit.tree import Tree
@@ -122,6 +123,7 @@ def pca(
         deviations /= spread.T
     scores, axes, squares = _core.principal_axes(deviations, component_count(components, len(data)))
     variance = squares / (len(data) - 1)
+    weights = axes / spread if scale else axes
     return Ordination(
         method="Principal components",
         ids=data.ids,
@@ -131,6 +133,7 @@ def pca(
         _space=Space.of(x, data, center),
         _scores=scores,
         _variance=variance[: axes.shape[1]],
-        _axes=axes / spread if scale else axes,
+        _axes=weights,
+        _part=ScoredPart.of(x, data, center, weights),
         _patterns=axes * spread if scale else axes,
     )

@@ -12,6 +12,7 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Floats, Ids, as_floats, is_pandas, positions
 from phenokit.errors import InputError
+from phenokit.ordination.source import KEY, ScoredPart
 from phenokit.ordination.space import Space, specimen_index
 from phenokit.result import Result, Saveable, Stored
 
@@ -52,6 +53,7 @@ class Ordination(Saveable, Result):
     # Scores are deviations times `_axes`, and deviations are scores times `_patterns` transposed.
     _axes: Floats
     _patterns: Floats
+    _part: ScoredPart | None = None
 
     @property
     def components(self) -> tuple[str, ...]:
@@ -202,7 +204,10 @@ class Ordination(Saveable, Result):
 
         # A result's own arrays are read-only, and any other is new.
         own = scores if scores.flags.writeable else scores.copy()
-        return pd.DataFrame(own, specimen_index(ids), self._columns.view(), copy=False)
+        table = pd.DataFrame(own, specimen_index(ids), self._columns.view(), copy=False)
+        if self._part is not None:
+            table.attrs[KEY] = self._part
+        return table
 
     @cached_property
     def _columns(self) -> pd.Index:

@@ -52,6 +52,12 @@ def observe(x: Any, name: str = "x") -> Observations:
     return data
 
 
+def share_a_frame(mean: Floats, deviations: Floats) -> bool:
+    """Whether the specimens lie near their mean shape, as superimposed ones do."""
+    scatter = np.einsum("ij,ij->", deviations, deviations) / deviations.size
+    return bool(scatter < 0.5 * mean.var(axis=0).mean())
+
+
 @dataclass(frozen=True, eq=False)
 class Space:
     """What the columns of a data matrix stand for, and where its origin lies.

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import restore_factor, restore_gower, store_factor, store_gower
+from phenokit import _core
+from phenokit.data import Observations, restore_factor, restore_gower, store_factor, store_gower
 from phenokit.ordination.distances import PrincipalCoordinates
 from phenokit.ordination.groups import GroupOrdination
 from phenokit.ordination.phylogenetic import TreeOrdination
 from phenokit.ordination.result import Ordination
+from phenokit.ordination.source import ScoredPart
 from phenokit.ordination.space import Space
 from phenokit.result import Entries, Record, provenance
 from phenokit.shape import restore_superimposition, store_superimposition
@@ -99,6 +101,14 @@ def _restore_of_groups(record: Record, shared: dict[str, Any]) -> GroupOrdinatio
     )
 
 
+def _restore_part(shared: dict[str, Any]) -> ScoredPart | None:
+    """What the scores show of their coordinates, which a file does not hold."""
+    space = shared["_space"]
+    values = space.at(_core.matmul(shared["_scores"], shared["_patterns"].T))
+    data = Observations(values, shared["ids"], space.names)
+    return ScoredPart.of(None, data, space.center.ravel(), None)
+
+
 def restore_ordination(record: Record) -> Ordination:
     shared = {
         "method": record.text("method"),
@@ -118,7 +128,7 @@ def restore_ordination(record: Record) -> Ordination:
             axes = restore_gower(record.part("axes"), "specimens")
             return PrincipalCoordinates(**shared, _gower=axes)
         case "phylogenetic ordination":
-            return _restore_on_tree(record, shared)
+            return _restore_on_tree(record, shared | {"_part": _restore_part(shared)})
         case "group ordination":
             return _restore_of_groups(record, shared)
-    return Ordination(**shared)
+    return Ordination(**shared, _part=_restore_part(shared))
