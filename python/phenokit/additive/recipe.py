@@ -34,6 +34,8 @@ QUICK_COEFFICIENTS = 1000
 
 def estimate(given: Specification, data: Dataset) -> Estimation:
     model = specify(given, data, smooths=True)
+    if model.family.categories:
+        raise InputError("for a curve in an ordinal model, use ns(x, 4) in glm or glmm")
     design, rows = model.frame.design, model.frame.data
     evaluate = Evaluator(rows, design.learnt)
     terms = [read_term(call, evaluate, given.penalties) for call in design.formula.smooths]

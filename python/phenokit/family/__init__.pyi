@@ -6,6 +6,8 @@ from .definition import ZERO as ZERO
 from .definition import Family as Family
 from .definition import Zeros as Zeros
 from .definition import as_family as as_family
+from .ordinal import Categories as Categories
+from .ordinal import OrdinalRows as OrdinalRows
 from .random import generator as generator
 from .responses import Responses as Responses
 from .responses import as_responses as as_responses

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
 
 from phenokit.errors import InputError, check_choice, unknown
+
+if TYPE_CHECKING:
+    from phenokit.family.ordinal import Categories
 
 MEAN, DISPERSION, ZERO, SHAPE, SLOTS = 0, 1, 2, 3, 5
 """The positions of a family's linear predictors. Shapes take the last two."""
 
-Support = Literal["real", "positive", "non-negative", "count", "trials", "open unit", "unit"]
+Support = Literal[
+    "real", "positive", "non-negative", "count", "trials", "open unit", "unit", "categories"
+]
 Zeros = Literal["plain", "inflated", "hurdle", "truncated"]
 
 _POSITIVE = ("log", "identity", "sqrt", "inverse")
@@ -57,6 +62,7 @@ _TRAITS = {
     "ordered_beta": Traits(
         "ordered beta", "unit", ("logit",), "phi", -1, shapes=("lower cut", "upper cut")
     ),
+    "ordinal": Traits("ordinal", "categories", ("logit", "probit")),
     "tweedie": Traits("Tweedie", "non-negative", _POSITIVE, "phi", shapes=("power",)),
 }
 FAMILIES = tuple(_TRAITS)
@@ -71,6 +77,8 @@ _SPELLINGS = {name.replace("_", ""): name for name in _TRAITS} | {
     "conwaymaxwellpoisson": "com_poisson",
     "betafamily": "beta",
     "ordbeta": "ordered_beta",
+    "cumulative": "ordinal",
+    "ocat": "ordinal",
 }
 
 
@@ -81,6 +89,8 @@ class Family:
     zeros: Zeros = "plain"
     linear_dispersion: bool = False
     """The dispersion's predictor is what the variance is linear in, such as σ², not a log."""
+    categories: Categories | None = field(default=None, repr=False)
+    """Of an ordinal response."""
 
     @property
     def traits(self) -> Traits:

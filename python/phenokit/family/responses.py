@@ -80,7 +80,7 @@ def _check_range(family: Family, y: Floats, label: str, names: RowNames, quasi: 
         remedy = f"the {family.title} family cannot give that, but {_suitable(family, y)}{advice}"
         _refuse(bad, f"the response {label}", problem, remedy, names)
 
-    if support != "real" and low < 0:
+    if support not in ("real", "categories") and low < 0:
         refuse(y < 0, "negative")
     if support == "trials" and high > 1:
         refuse(y > 1, "above 1", ". For counts out of a total, write cbind(successes, failures)")

@@ -52,7 +52,8 @@ class Rows:
 
         given = self.responses
         responses = Responses(*map(chosen, (given.y, given.size, given.weight)))
-        return Rows(self.family, len(rows), responses, tuple(map(chosen, self.predictors)))
+        predictors = tuple(map(chosen, self.predictors))
+        return replace(self, count=len(rows), responses=responses, predictors=predictors)
 
     @cached_property
     def _moments(self) -> Floats:

@@ -11,6 +11,7 @@ import numpy as np
 
 from phenokit.data import Floats
 from phenokit.errors import check_choice, whole_number
+from phenokit.family import MEAN
 from phenokit.formula import as_type
 from phenokit.mixed.latent_scale import LatentScale
 from phenokit.mixed.likelihood_tests import random_ratio_tests
@@ -126,8 +127,12 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
         covariances = (self._structure.at(x).covariances(x) for x in values[:, count:])
         spreads = np.sqrt([np.concatenate(list(map(np.diag, x))) for x in covariances])
         names = [f"sd({effect} | {group})" for group, effect in self.variances.index]
-        columns = [*self._model.names[:count], *names]
-        return pd.DataFrame(np.hstack([values[:, :count], spreads]), columns=columns)
+        fixed, columns = values[:, :count], list(self._model.names[:count])
+        if categories := self._model.family.categories:
+            width = len(self._likelihood.spans[MEAN])
+            thresholds = categories.thresholds(fixed[:, width:].T).T - fixed[:, :1]
+            fixed, columns = np.hstack([fixed[:, 1:width], thresholds]), list(self.table.index)
+        return pd.DataFrame(np.hstack([fixed, spreads]), columns=[*columns, *names])
 
     @cached_property
     def _for_variances(self) -> Estimation:

@@ -45,7 +45,7 @@ class LatentScale:
         likelihood, family = self.likelihood, self.likelihood.family
         theta = values[likelihood.fixed.width :]
         random = mean_variances(likelihood.structure, theta)[self.groupings]
-        if family.traits.support == "trials" and family.link in THRESHOLD_NOISE:
+        if family.traits.support in ("trials", "categories") and family.link in THRESHOLD_NOISE:
             return np.append(random, THRESHOLD_NOISE[family.link])
         predictors = [
             self._predictor(x, values) + likelihood.columns[x].offset for x in range(SLOTS)

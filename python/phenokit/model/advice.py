@@ -49,6 +49,8 @@ def _rivals(family: Family, rows: Rows) -> list[Family]:
 
 def _best_rival(family: Family, rows: Rows) -> Family | None:
     """The rival of least AIC, each with a mean that is a line in the link of this fit's."""
+    if family.categories:
+        return None
     rows = rows.take(np.arange(0, rows.count, -(-rows.count // MAX_TRIAL_ROWS)))
     mean = rows.mean
     if family.traits.support != "trials":

@@ -34,7 +34,10 @@ class Refit:
         return cls(likelihood, start, ~np.isin(np.arange(len(start)), held))
 
     def to(self, responses: Responses) -> Solution:
-        return replace(self.likelihood, responses=responses).climb(self.start, self.free)
+        categories = self.likelihood.family.categories
+        if categories and len(np.unique(responses.y[responses.used])) < len(categories.scores):
+            return Solution.impossible(self.start)
+        return self.likelihood.with_responses(responses).climb(self.start, self.free)
 
 
 def _replicates(

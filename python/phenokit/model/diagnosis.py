@@ -156,7 +156,7 @@ def _simulated_checks(
         and family.zeros in ("plain", "inflated")
         and (family.discrete or family.name == "tweedie")
     )
-    if not (tests_spread or tests_zeros):
+    if family.categories or not (tests_spread or tests_zeros):
         return {}
     inverse_sd = np.divide(
         1,

@@ -128,15 +128,21 @@ class Fitted(Effects, Saveable, Result):
     def coef(self) -> pd.DataFrame:
         """`estimate se statistic p` of the mean's fixed terms, on the scale of the link; and `df`
         where each has its own."""
-        return self._estimation.part(MEAN).table()
+        return self._estimation.part(MEAN).table().iloc[self._hidden :]
 
     @property
     def vcov(self) -> pd.DataFrame:
         """The covariance of `coef`."""
         import pandas as pd
 
-        part = self._estimation.part(MEAN)
-        return pd.DataFrame(part.covariance, part.index(), part.index())
+        part, own = self._estimation.part(MEAN), slice(self._hidden, None)
+        return pd.DataFrame(part.covariance, part.index(), part.index()).iloc[own, own]
+
+    @property
+    def _hidden(self) -> int:
+        """How many leading coefficients are not shown: an ordinal model's intercept is among its
+        thresholds."""
+        return int(self.family == "ordinal")
 
     def _by_row(self, values: Floats, name: str) -> pd.Series:
         import pandas as pd
@@ -192,9 +198,10 @@ class Fitted(Effects, Saveable, Result):
         exclude : str or list of str, optional
             Smooths or groupings to leave out. `new` need not have their columns.
         scale : {"response", "link"}
-        part : {"mean", "conditional", "zero", "dispersion"}
+        part : {"mean", "conditional", "zero", "dispersion", "probabilities"}
             The expected response; the inverse link alone, before zeros are added or removed; the
-            probability from the model of the zeros; or the dispersion parameter.
+            probability from the model of the zeros; the dispersion parameter; or the probability of
+            each category of an ordinal response.
         interval : {"confidence", "prediction"}
             With "prediction", give `fit lower upper se_mean se_response` for a new response. The
             limits include the variance of the groupings that are left out. The response's trials or
@@ -211,6 +218,10 @@ class Fitted(Effects, Saveable, Result):
         limits = bool(se) or interval == "prediction"
         predictor = self._predictor.choosing(random, as_names(exclude), unconditional and limits)
         points = self._points(predictor, new, offset)
+        if part == "probabilities":
+            check_choice("the scale of probabilities", scale, ("response",))
+            check_choice("the interval of probabilities", interval, ("confidence",))
+            return predictor.probabilities(points, limits, confidence)
         columns = prediction_columns(predictor, points, limits, scale, part, confidence)
         if interval == "confidence":
             return points.frame(columns) if se else points.frame({"fit": columns["fit"]})["fit"]

@@ -19,7 +19,7 @@ LEAST_WEIGHT = 1e-10
 
 def _check_identifiable(fixed: Likelihood, structure: RandomStructure) -> None:
     family = fixed.family
-    binary = family.traits.support == "trials" and fixed.responses.size.max() == 1
+    binary = family.traits.support in ("trials", "categories") and fixed.responses.size.max() == 1
     for grouping in (g for g in structure if g.known is None):
         if len(grouping.factor.levels) == structure.rows and (
             binary or family.name in ("gaussian", "lognormal")

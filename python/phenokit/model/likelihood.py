@@ -13,9 +13,20 @@ from numpy.typing import NDArray
 
 from phenokit import _core
 from phenokit.data import Floats, Indices
-from phenokit.family import DISPERSION, MEAN, SHAPE, SLOTS, ZERO, Family, Responses, Rows
+from phenokit.family import (
+    DISPERSION,
+    MEAN,
+    SHAPE,
+    SLOTS,
+    ZERO,
+    Family,
+    OrdinalRows,
+    Responses,
+    Rows,
+)
 from phenokit.formula import Columns
 from phenokit.model.estimates import NullVector
+from phenokit.model.ordinal import marginal_thresholds, threshold_columns
 
 Mask = NDArray[np.bool_]
 
@@ -134,7 +145,18 @@ class Likelihood:
         return replace(self, columns=(*self.columns[:slot], columns, *self.columns[slot + 1 :]))
 
     def at(self, solution: Solution) -> Rows:
-        return Rows(self.family, self.rows, self.responses, tuple(solution.predictors))
+        parts = self.family, self.rows, self.responses, tuple(solution.predictors)
+        if categories := self.family.categories:
+            own = solution.coefficients[self.spans[SHAPE].start : self.spans[SHAPE + 1].stop]
+            return OrdinalRows(*parts, categories.thresholds(own))
+        return Rows(*parts)
+
+    def with_responses(self, responses: Responses) -> Likelihood:
+        changed = replace(self, responses=responses)
+        if categories := self.family.categories:
+            for slot, columns in threshold_columns(categories, responses.y).items():
+                changed = changed.with_columns(slot, columns)
+        return changed
 
     def solve(
         self,
@@ -186,6 +208,8 @@ class Likelihood:
 
     def _start(self, given: Floats, free: Mask, zeros_apart: bool) -> Floats:
         """A simpler family's fit of the mean, with the other parameters from its moments."""
+        if self.family.categories:
+            return self.constant_start()
         mean, responses = self.spans[MEAN], self._without_zeros(zeros_apart)
         simpler = Family(_simpler(self.family), self.family.link)
         columns = {MEAN: self.columns[MEAN], DISPERSION: unit_dispersion(simpler, responses)}
@@ -195,6 +219,10 @@ class Likelihood:
 
     def constant_start(self) -> Floats:
         """Zeros for the mean, and the other parameters from the moments about a constant."""
+        if categories := self.family.categories:
+            first, *_ = thresholds = marginal_thresholds(self.family, self.responses)
+            mean = _reaching(self.columns[MEAN], -first)
+            return np.append(mean, thresholds[categories.estimated] - first)
         apart = self.family.zeros == "hurdle"
         responses = self._without_zeros(apart)
         centre = np.average(responses.y, weights=responses.used) if apart else responses.y.mean()

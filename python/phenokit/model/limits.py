@@ -4,7 +4,7 @@ A row whose log density no longer changes with a predictor holds no information 
 rows cannot determine some coefficients, then those have no finite maximum.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,10 +13,13 @@ from phenokit.data import Floats
 from phenokit.errors import listing
 from phenokit.family import DISPERSION, MEAN, SHAPE, ZERO, Rows, invert_link
 from phenokit.model.advice import switching
+from phenokit.model.estimates import Estimates
 from phenokit.model.likelihood import FAR, Mask, Solution
 from phenokit.model.specification import Model
 
 FLAT = 1e-5
+UNBOUNDED = 300
+"""A standard error of a row's predictor that only an infinite estimate gives."""
 
 
 @dataclass(frozen=True)
@@ -135,7 +138,30 @@ def _explain(model: Model, slot: int, flat: Mask, names: str, predictor: Floats)
     return f"The estimates of {names} are infinite{where}; simplify the model"
 
 
+def _ordinal_limits(model: Model, solution: Solution) -> list[Limit]:
+    """Thresholds can run off together with the mean's coefficients while every row stays uncertain,
+    so these are known by their standard errors, on the latent scale."""
+    matrix, width = model.likelihood.columns[MEAN].matrix(), model.likelihood.columns[MEAN].width
+    count = model.likelihood.spans[SHAPE + 1].stop
+    sizes = np.append(np.sqrt((matrix**2).mean(axis=0)), np.ones(count - width))
+    errors = np.hypot(np.linalg.norm(solution.root, axis=1), np.sqrt(solution.diagonal))[:count]
+    rows = Estimates((), solution.coefficients[:width], solution.root[:width])
+    rows = replace(rows, diagonal=solution.diagonal[:width])
+    if not rows.variances(matrix)[model.likelihood.responses.used].max() > UNBOUNDED**2:
+        return []
+    far = np.flatnonzero(errors * sizes > UNBOUNDED / 10).tolist()
+    names = listing([model.names[i] for i in far if 0 < i < width])
+    message = (
+        f"Separation: the predictors order some categories perfectly, so the estimates of {names} "
+        "are infinite and have no standard errors. anova() still gives a test; or merge groups or "
+        "categories"
+    )
+    return [Limit(MEAN, {i: np.copysign(np.inf, solution.coefficients[i]) for i in far}, message)]
+
+
 def find_limits(model: Model, solution: Solution) -> list[Limit]:
+    if model.family.categories:
+        return _ordinal_limits(model, solution)
     likelihood, limits = model.likelihood, []
     rows, used = likelihood.at(solution), likelihood.responses.used
     for slot, span in enumerate(likelihood.spans[: len(rows.predictors)]):

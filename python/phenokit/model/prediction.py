@@ -2,26 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
 from phenokit import linalg
 from phenokit.data import Floats, as_dataset
 from phenokit.errors import InputError, check_choice, unknown
-from phenokit.family import DISPERSION, MEAN, SLOTS, ZERO, Rows, apply_link, invert_link
+from phenokit.family import (
+    DISPERSION,
+    MEAN,
+    SHAPE,
+    SLOTS,
+    ZERO,
+    OrdinalRows,
+    Rows,
+    apply_link,
+    invert_link,
+)
 from phenokit.formula import Design, ModelFrame
 from phenokit.model.estimates import Linear
 from phenokit.model.estimation import Estimated, Estimation
+from phenokit.model.ordinal import mean_score, weighted_probability
 from phenokit.model.points import NewData, Points
 from phenokit.model.predictor import Predictor, Scale, through_link, warn_of_undetermined
 from phenokit.model.separation import Separation
 from phenokit.model.specification import GIVEN_OFFSET
 from phenokit.model.terms import Combinations, Random
 
-Part = Literal["mean", "conditional", "zero", "dispersion"]
+if TYPE_CHECKING:
+    import pandas as pd
+
+Part = Literal["mean", "conditional", "zero", "dispersion", "probabilities"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +82,11 @@ class FamilyPredictor(Predictor):
     def is_inverse_link(self) -> bool:
         """Whether the expected response depends on the mean's predictor alone."""
         family = self.estimation.model.family
-        return family.zeros == "plain" and family.name not in ("lognormal", "ordered_beta")
+        return family.zeros == "plain" and family.name not in (
+            "lognormal",
+            "ordered_beta",
+            "ordinal",
+        )
 
     def _random(self, points: Points) -> tuple[Combinations, Floats]:
         given = self.estimation.conditional
@@ -164,7 +182,10 @@ class FamilyPredictor(Predictor):
         for slot in estimation.model.designs.keys() - {MEAN}:
             matrix, offset = self._rows(slot, points, len(location))
             predictors[slot] = matrix @ estimation.part(slot).values + offset
-        return Rows.of(estimation.model.family, *predictors)
+        rows = Rows.of(estimation.model.family, *predictors)
+        return replace(
+            fitted, count=rows.count, responses=rows.responses, predictors=rows.predictors
+        )
 
     def means(self, points: Points, locations: Floats) -> Floats:
         """The expected responses, for several values of each point's predictor."""
@@ -219,7 +240,12 @@ class FamilyPredictor(Predictor):
         return {name: np.where(edge, found.get(name, np.nan), x) for name, x in columns.items()}
 
     def _by_delta_method(self, points: Points, confidence: float) -> dict[str, Floats]:
-        family, linear = self.estimation.model.family, self._wald_linear(points)
+        family = self.estimation.model.family
+        if family.categories:
+            scores = np.array(family.categories.scores)
+            [logit] = self._weighted_probabilities(points, [(scores - scores[0]) / np.ptp(scores)])
+            return mean_score(scores, logit, confidence)
+        linear = self._wald_linear(points)
         rows = self.distributions(points, linear.estimate)
         slopes = rows.mean_slopes()
         rooted, variance = self._errors(points)
@@ -239,6 +265,32 @@ class FamilyPredictor(Predictor):
         limits = through_link(link, Linear(centre, spread, linear.df), confidence)
         return limits | {"fit": rows.mean, "se": se}
 
+    def _weighted_probabilities(self, points: Points, weights: Iterable[Floats]) -> list[Linear]:
+        rows, errors = self.distributions(points, self.location(points)), self._errors(points)
+        assert isinstance(rows, OrdinalRows)
+        root, df = threshold_root(self.estimation), self._df(points)
+        return [weighted_probability(rows, x, errors, root, df) for x in weights]
+
+    def probabilities(self, points: NewData, se: bool, confidence: float) -> pd.DataFrame:
+        """Of each category of an ordinal response; with `se`, in four blocks of columns."""
+        import pandas as pd
+
+        if not (categories := self.estimation.model.family.categories):
+            raise InputError('part="probabilities" is for family="ordinal"; leave it out')
+        warn_of_undetermined(location := self.location(points))
+        if not se:
+            rows = self.distributions(points, location)
+            assert isinstance(rows, OrdinalRows)
+            return points.frame(dict(zip(categories.labels, rows.probabilities.T, strict=True)))
+        logits = self._weighted_probabilities(points, np.eye(len(categories.labels)))
+        each = {
+            label: through_link("logit", logit, confidence)
+            for label, logit in zip(categories.labels, logits, strict=True)
+        }
+        names = ("fit", "se", "lower", "upper")
+        blocks = {x: points.frame({label: own[x] for label, own in each.items()}) for x in names}
+        return pd.concat(blocks, axis=1)
+
     def _rows(self, slot: int, points: Points, count: int) -> tuple[Any, Floats]:
         designs = self.estimation.model.designs
         return points.rows(designs[slot]) if slot in designs else (np.ones((count, 1)), np.zeros(1))
@@ -257,6 +309,13 @@ class FamilyPredictor(Predictor):
         return through_link(
             "identity" if direct else "logit" if slot == ZERO else "log", linear, confidence
         )
+
+
+def threshold_root(estimation: Estimated) -> Floats:
+    """Of the covariance of all of an ordinal model's thresholds, of which the first is zero."""
+    categories = estimation.model.family.categories
+    assert categories
+    return categories.thresholds(np.vstack([estimation.part(x).root for x in (SHAPE, SHAPE + 1)]))
 
 
 def with_offset(frame: ModelFrame, new: Any, offset: Any) -> Any:
@@ -288,7 +347,8 @@ def prediction_columns(
         for name, slot in (("zero", ZERO), ("dispersion", DISPERSION))
         if predictor.estimation.part(slot).names
     }
-    check_choice("part, for this model,", part, ("mean", "conditional", *sides))
+    own = "probabilities" if predictor.estimation.model.family.categories else "conditional"
+    check_choice("part, for this model,", part, ("mean", own, *sides))
     if part in sides:
         return predictor.side(sides[part], points, len(points.data), scale == "link", confidence)
     if not se:

@@ -109,7 +109,7 @@ def _log_scores(given: Rows, linear: Linear, rows: Indices) -> Floats:
     centre, spread, own = linear.estimate[rows], np.maximum(linear.se[rows], 1e-9), given.take(rows)
     with np.errstate(all="ignore"):
         peak = apply_link(own.family.link, own.responses.y)
-        peak = np.where(np.isfinite(peak), peak, centre)
+        peak = np.where(np.isfinite(peak) & (not own.family.categories), peak, centre)
         width = np.fmin(own.with_predictor(MEAN, peak).working_weight() ** -0.5, spread)
         nodes = np.sort(
             np.vstack([centre + spread * NODES[:, None], peak + width * NODES[:, None]]), axis=0

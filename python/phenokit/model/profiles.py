@@ -143,8 +143,8 @@ class Profiles(ABC):
         """What refits the model with parameters held."""
 
     @property
-    def _main_terms(self) -> Sequence[str]:
-        return self._profiler.estimates.names
+    def _main_terms(self) -> range:
+        return range(len(self._profiler.estimates.names))
 
     def confint(
         self,
@@ -175,7 +175,7 @@ class Profiles(ABC):
 
     def _positions(self, terms: str | Sequence[str] | None) -> list[int]:
         if terms is None:
-            return list(range(len(self._main_terms)))
+            return list(self._main_terms)
         return list(map(self._profiler.position, [terms] if isinstance(terms, str) else terms))
 
     def _limits(self, positions: list[int], limits: Floats) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from phenokit.errors import ConvergenceWarning, DataWarning, InputError, listing
 from phenokit.family import as_responses
 from phenokit.formula import Evaluator, Name, is_missing
 from phenokit.model.folds import Fold
+from phenokit.model.ordinal import new_scores
 from phenokit.model.prediction import FamilyPredictor
 from phenokit.model.predictive import of_means, of_responses
 from phenokit.model.specification import Model, Specification
@@ -94,6 +95,8 @@ def with_numeric_outcomes(model: Model, data: Dataset) -> Dataset:
     """With a binomial response of two labels as the numbers that the fit gave them."""
     match model.frame.design.formula.responses:
         case (Name(name),) if name in data and data.array(name).dtype.kind in "OUS":
+            if model.family.categories:
+                return data
             own, fitted = (as_factor(x.array(name), repr(name)) for x in (data, model.data))
             codes = match_ids(own.labels, fitted.labels, (repr(name), "the fit"), remedy="")
             logical = isinstance(fitted.levels[0], bool)
@@ -139,7 +142,11 @@ class Scoring:
         else:
             formula, weights = model.frame.design.formula, model.specification.weights
             evaluate = Evaluator(data, dict(model.frame.design.learnt))
-            values = np.column_stack([evaluate.numbers(node) for node in formula.responses])
+            values, categories = data.array(formula.columns[0]), model.family.categories
+            if categories and categories.labelled:
+                values = new_scores(categories, values, formula.columns[0])[:, None]
+            else:
+                values = np.column_stack([evaluate.numbers(node) for node in formula.responses])
             given = data.array(weights) if weights else None
             label = formula.text.partition("~")[0].strip()
             responses = as_responses(model.family, values, given, label, lambda: points.index)

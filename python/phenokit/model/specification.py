@@ -39,6 +39,7 @@ from phenokit.formula import (
 )
 from phenokit.model.laplace import MixedLikelihood
 from phenokit.model.likelihood import Likelihood, intercept, unit_dispersion
+from phenokit.model.ordinal import categories_of, ranked_outcomes
 from phenokit.model.terms import RandomStructure
 from phenokit.structure import Penalty
 from phenokit.tree import TransformSpec, Tree
@@ -46,6 +47,7 @@ from phenokit.tree import TransformSpec, Tree
 GIVEN_OFFSET, GIVEN_WEIGHTS = "(offset)", "(weights)"
 PREFIXES = {MEAN: "", DISPERSION: "dispersion: ", ZERO: "zero: "}
 MAX_GRID = 10_000
+THRESHOLD = "threshold: "
 NEVER = 50.0
 """A cut point that no row reaches."""
 
@@ -156,9 +158,12 @@ class Model:
         """Of all the coefficients."""
         names: list[str] = []
         for slot, columns in enumerate(self.likelihood.columns):
-            if columns.width and slot >= SHAPE:
+            if (own_categories := self.family.categories) and slot == SHAPE:
+                cuts = own_categories.threshold_names
+                names += [f"{THRESHOLD}{cuts[j]} - {cuts[0]}" for j in own_categories.estimated]
+            elif columns.width and slot >= SHAPE and not own_categories:
                 names.append(self.family.traits.shapes[slot - SHAPE])
-            elif columns.width:
+            elif columns.width and slot < SHAPE:
                 own = self.designs[slot].columns if slot in self.designs else ("(Intercept)",)
                 names += [PREFIXES[slot] + name for name in own]
         return (*names, *self.likelihood.other_names)
@@ -196,6 +201,8 @@ def _family(options: Specification) -> Family:
             )
     family = as_family(options.family, options.link)
     check_choice("dispersion_link", dispersion_link, ("log", "identity"))
+    if family.name == "ordinal" and (dispersion or inflation or hurdle):
+        raise InputError("the ordinal family takes no model of its dispersion or zeros; remove it")
     if dispersion and family.traits.dispersion is None:
         other = "negative_binomial" if family.name == "poisson" else "beta_binomial"
         raise InputError(
@@ -314,6 +321,8 @@ def specify(
         )
     if family.traits.support == "trials":
         mean, data = _outcomes_as_numbers(mean, data)
+    elif family.name == "ordinal":
+        mean, data, labels = ranked_outcomes(mean, data)
     also = [data.array(name) for side in formulas.values() for name in side.columns]
     if specification.weights is not None:
         also.append(weights := data.variable(specification.weights, "weights"))
@@ -332,13 +341,15 @@ def specify(
         frame.index,
         not (random or mean.random),
     )
+    if family.name == "ordinal":
+        family = replace(family, categories=categories_of(responses, labels, label))
     _check_informative(family, responses, label, bool(dispersion))
     designs = {MEAN: frame.design}
     designs |= {slot: Design.of(side, frame.data, sparse=True) for slot, side in formulas.items()}
     columns = {
         slot: Columns.of(design, design.offset(frame.data)) for slot, design in designs.items()
     }
-    likelihood = Likelihood.of(family, responses, columns)
+    likelihood = Likelihood.of(family, responses, columns).with_responses(responses)
     model = Model(specification, given, frame, designs, likelihood, smooths)
     likelihood = _with_constants(model)
     if random or mean.random:

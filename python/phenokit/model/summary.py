@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from phenokit.errors import ConvergenceWarning, DataWarning, warn
-from phenokit.family import DISPERSION, SHAPE, ZERO, invert_link
+from phenokit.family import DISPERSION, MEAN, SHAPE, ZERO, OrdinalRows, invert_link
 from phenokit.formula import describe_dropped
 from phenokit.model.deviance import residual_table
+from phenokit.model.estimates import Estimates
 from phenokit.model.fitted import Fitted
-from phenokit.model.specification import PREFIXES
+from phenokit.model.prediction import threshold_root
+from phenokit.model.specification import PREFIXES, THRESHOLD
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,13 +66,34 @@ class FamilySummary(Fitted):
         """The same for the probability of an extra zero, or of the hurdle's zero, as a logit."""
         return self._estimation.part(ZERO).table()
 
+    @property
+    def thresholds(self) -> pd.DataFrame:
+        """`coef` for the τ of an ordinal model, in which P(Y ≤ k) = F(τₖ − xβ)."""
+        if not isinstance(rows := self._estimation.rows, OrdinalRows):
+            raise AttributeError("only an ordinal model has thresholds")
+        assert rows.family.categories
+        mean, names = self._estimation.part(MEAN), tuple(rows.family.categories.threshold_names)
+        each, root = mean.each(), threshold_root(self._estimation) - mean.root[0]
+        values, df = rows.thresholds - mean.values[0], np.ravel(each.df)[0]
+        with np.errstate(invalid="ignore"):
+            spacing = [self._estimation.part(x).each().estimate for x in (SHAPE, SHAPE + 1)]
+            ends = rows.family.categories.thresholds(np.concatenate(spacing)) - each.estimate[0]
+        infinite = {j: x for j, x in enumerate(ends) if not np.isfinite(x)}
+        own = (lambda x: np.full(len(x), df)) if callable(mean.df) else df
+        return Estimates(names, values, root, own, infinite=infinite).table()
+
     def _coefficients(self) -> list[pd.DataFrame]:
         """Those of each formula."""
         given = [slot for slot in PREFIXES if slot in self._model.designs]
         mean, *others = (
             self._estimation.part(x).table().rename(PREFIXES[x].__add__) for x in given
         )
-        return [mean, *(x.assign(df=np.inf) if "df" in mean else x for x in others)]
+        if self._hidden:
+            mean, others = mean.iloc[1:], [self.thresholds.rename(THRESHOLD.__add__)]
+        return [
+            mean,
+            *(x.assign(df=np.inf) if "df" in mean and "df" not in x else x for x in others),
+        ]
 
     @property
     def parameters(self) -> pd.DataFrame:
@@ -128,6 +151,8 @@ class FamilySummary(Fitted):
             )
         if side := model.designs.get(ZERO):
             lines[-1] += f"; logit(zero) {side.formula.text.strip()}"
+        if family.categories:
+            lines[-1] += f"; {' < '.join(family.categories.labels)}"
         lines = self._details(lines)
         if self.dropped:
             lines.append(describe_dropped(self.dropped))

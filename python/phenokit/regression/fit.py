@@ -12,7 +12,7 @@ from phenokit.data import Dataset
 from phenokit.errors import (
     InputError,
 )
-from phenokit.family import DISPERSION, MEAN
+from phenokit.family import DISPERSION, MEAN, SHAPE
 from phenokit.formula import as_type, contains
 from phenokit.model import (
     RATIOS,
@@ -85,6 +85,8 @@ class GeneralizedLinearModel(Profiles, FamilySummary):
         values, likelihood = estimation.solution.coefficients.copy(), estimation.likelihood
         values[likelihood.spans[MEAN]] = 0
         free = np.arange(len(values)) < estimation.model.frame.design.intercept
+        if self._hidden:
+            free[likelihood.spans[SHAPE].start : likelihood.spans[SHAPE + 1].stop] = True
         null = likelihood.climb(values, free, restart=True)
         return estimation.deviance_of(null) if np.isfinite(self.deviance) else np.nan
 
@@ -115,8 +117,8 @@ class GeneralizedLinearModel(Profiles, FamilySummary):
         )
 
     @property
-    def _main_terms(self) -> tuple[str, ...]:
-        return self._estimation.model.frame.design.columns
+    def _main_terms(self) -> range:
+        return self._model.likelihood.spans[MEAN][self._hidden :]
 
     @property
     def _profiler(self) -> Profiler:

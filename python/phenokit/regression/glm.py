@@ -31,10 +31,11 @@ def glm(
     family : str
         `gaussian`, `lognormal`, `gamma`, `tweedie`; `poisson`, `quasipoisson`,
         `negative_binomial`, `nbinom1`, `com_poisson`; `binomial`, `quasibinomial`,
-        `beta_binomial`; `beta`, `ordered_beta`. Put `truncated_` before a count's family if zeros
-        cannot be seen.
+        `beta_binomial`; `beta`, `ordered_beta`; `ordinal`. Put `truncated_` before a count's family
+        if zeros cannot be seen.
     link : str, optional
-        By default `identity` for the Gaussian, `logit` for proportions, and otherwise `log`.
+        By default `identity` for the Gaussian, `logit` for proportions and ordered categories,
+        and otherwise `log`.
     dispersion : str, optional
         A formula for the family's dispersion parameter, such as `"~ size"`.
     dispersion_link : {"log", "identity"}

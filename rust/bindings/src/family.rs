@@ -49,6 +49,7 @@ impl Family {
             "binomial" => Distribution::Binomial,
             "beta_binomial" => Distribution::BetaBinomial,
             "beta" => Distribution::Beta,
+            "ordinal" => Distribution::Ordinal,
             "ordered_beta" => Distribution::OrderedBeta,
             "tweedie" => Distribution::Tweedie,
             name => return unknown(name),

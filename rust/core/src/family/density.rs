@@ -100,6 +100,21 @@ impl Family {
         [-low.softplus(), between, -(-high).softplus()]
     }
 
+    /// For a symmetric link, from the tail in which the difference keeps its digits.
+    #[inline(never)]
+    fn between_thresholds<T: Real>(&self, at: &Predictors<T>) -> T {
+        let second = usize::from(at.0[ZERO].value() > 0.0);
+        let (low, high) =
+            (at.0[SHAPE + 1 - second] - at.0[MEAN], at.0[SHAPE + second] - at.0[MEAN]);
+        let (low, high) =
+            if low.value() + high.value() > 0.0 { (-high, -low) } else { (low, high) };
+        let through = self.link.ln_mean(high);
+        if low.value() < -700.0 && high.value() - low.value() > 700.0 {
+            return through;
+        }
+        through + (-(self.link.ln_mean(low) - through).exp_m1()).ln()
+    }
+
     /// The size θ of a negative binomial, and μ / θ.
     #[inline(always)]
     pub(super) fn clumping<T: Real>(&self, at: &Predictors<T>) -> (T, T) {
@@ -169,6 +184,7 @@ impl Family {
                     + (b + -1.0) * (-y).ln_1p();
                 if self.distribution == Beta { inside } else { inside + self.ordered_parts(at)[1] }
             }
+            Ordinal => self.between_thresholds(at),
             Tweedie => self.tweedie(size, at).log_density(y),
         }
     }

@@ -53,6 +53,11 @@ pub enum Distribution {
     Beta,
     /// A beta between two cut points on the logit scale, beyond which lie exact zeros and ones.
     OrderedBeta,
+    /// A category between two thresholds on a latent scale, whose noise the link gives; `y` itself
+    /// is not read. Successive thresholds take turns in the two shapes, so that each coefficient
+    /// belongs to one predictor, and the zeros' predictor is positive where the second is the
+    /// upper. An end category has one far away. Moments, tails and draws would need them all.
+    Ordinal,
     /// φ; variance φ μᵖ. The first shape is logit(p − 1).
     Tweedie,
 }

@@ -45,7 +45,7 @@ impl Family {
             NegativeBinomial => mean + mean * mean / dispersion,
             NegativeBinomial1 => mean * (1.0 + dispersion),
             ComPoisson => self.com_poisson(at).map_or(f64::NAN, |it| it.variance),
-            Binomial => bernoulli() / size,
+            Binomial | Ordinal => bernoulli() / size,
             BetaBinomial => bernoulli() / size * (1.0 + (size - 1.0) / (1.0 + dispersion)),
             Beta => bernoulli() / (1.0 + dispersion),
             OrderedBeta => {
@@ -102,6 +102,7 @@ impl Family {
                 let theta = self.ln_dispersion(at).exp();
                 relative_entropy(y, ln_mean) - (y + theta) * ((y - mean) / (mean + theta)).ln_1p()
             }
+            Ordinal => -self.plain_log_density(seen, at),
             Tweedie => {
                 let (a, b) = (-at.0[SHAPE].logistic(), (-at.0[SHAPE]).logistic());
                 size * (y.powf(b) / (a * b) - y * mean.powf(a) / a + mean.powf(b) / b)
@@ -128,6 +129,7 @@ impl Family {
             Gaussian | Tweedie => seen.y.max(0.1 * centre.abs()),
             LogNormal | Gamma => seen.y,
             Binomial | BetaBinomial => (seen.size * seen.y + 0.5) / (seen.size + 1.0),
+            Ordinal => 0.5,
             Beta | OrderedBeta => 0.9 * seen.y + 0.1 * centre,
             Poisson | NegativeBinomial | NegativeBinomial1 | ComPoisson => {
                 seen.y + 0.5 * centre.min(1.0)

@@ -99,6 +99,7 @@ impl Plain {
                     between => Self::OrderedBeta { between: between?, zero, one },
                 }
             }
+            Distribution::Ordinal => return None,
             Distribution::Tweedie => {
                 let it = family.tweedie(size, at);
                 match Self::poisson(it.ln_rate.exp())? {

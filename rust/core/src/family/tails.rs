@@ -70,6 +70,7 @@ impl Family {
                     _ => continuous(zero + between * beta()),
                 }
             }
+            Ordinal => continuous(f64::NAN),
             Tweedie if y == 0.0 => (0.0, self.plain_log_density(seen, at).exp()),
             Tweedie => continuous(self.tweedie(size, at).cdf(y).min(1.0)),
         }
