@@ -3,8 +3,11 @@ BIN := .venv/bin
 SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
 # About half of the Python tests' time, so that the two halves can run side by side.
 INTERFACES := tests/cli tests/contract tests/io tests/runtime tests/test_manual.py
+DEBUGGED := $(foreach crate,phenokit-core ndarray,$(addprefix --config=profile.release.package.$(crate).,\
+	opt-level=0 debug-assertions=true overflow-checks=true))
 
-.PHONY: build demo test test-rust test-interfaces test-methods lint docs bench validate wheels
+.PHONY: build demo test test-rust test-interfaces test-methods
+.PHONY: lint lint-python lint-rust docs bench validate wheels
 
 # In two steps, because installing builds too.
 build: .venv/.installed
@@ -26,8 +29,13 @@ demo: build
 test: build
 	@$(MAKE) --no-print-directory --jobs=3 --output-sync test-rust test-interfaces test-methods
 
+# The whole workspace in release shares the build's compiled dependencies. The core and ndarray are
+# compiled as for debugging, which is quicker and checks for overflow and bad views.
 test-rust:
-	CARGO_PROFILE_DEV_DEBUG=false cargo test --package phenokit-core
+	cargo test --release --workspace $(DEBUGGED)
+
+# BLAS's threads spin while they wait, which slows whatever runs beside them.
+test-interfaces test-methods: export OPENBLAS_NUM_THREADS = 1
 
 test-interfaces:
 	$(BIN)/pytest --quiet $(INTERFACES)
@@ -35,13 +43,17 @@ test-interfaces:
 test-methods:
 	$(BIN)/pytest --quiet $(addprefix --ignore=,$(INTERFACES))
 
-lint: build
+lint: lint-python lint-rust
+
+lint-python: build
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+lint-rust:
 	cargo fmt --check
-	PYO3_PYTHON="$(CURDIR)/$(BIN)/python" cargo clippy --workspace --all-targets -- --deny warnings
-	PYO3_PYTHON="$(CURDIR)/$(BIN)/python" RUSTDOCFLAGS="--deny warnings" cargo doc --no-deps --workspace
+	PYO3_PYTHON="$(PYTHON)" cargo clippy --workspace --all-targets -- --deny warnings
+	PYO3_PYTHON="$(PYTHON)" RUSTDOCFLAGS="--deny warnings" cargo doc --no-deps --workspace
 
 docs: build
 	$(BIN)/sphinx-build --fail-on-warning --quiet docs site/html

@@ -7,6 +7,7 @@ import pkgutil
 import re
 import subprocess
 import sys
+from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -29,9 +30,14 @@ def files_by_subject(folder, suffix):
             yield subject, path
 
 
+@cache
+def parsed(path):
+    return ast.parse(path.read_text("utf-8"))
+
+
 def imported(path):
     """The dotted name of everything that a file imports from the package, in functions too."""
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+    for node in ast.walk(parsed(path)):
         if isinstance(node, ast.Import | ast.ImportFrom):
             assert not getattr(node, "level", 0), "imports are absolute"
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
@@ -81,7 +87,7 @@ def test_no_import_circle_joins_subjects(imports):
 
 def face(subject):
     """The names that a subject offers to the others."""
-    lines = ast.parse((PYTHON / subject / "__init__.pyi").read_text("utf-8")).body
+    lines = parsed(PYTHON / subject / "__init__.pyi").body
     return {alias.name for line in lines for alias in line.names}
 
 
