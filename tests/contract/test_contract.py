@@ -74,6 +74,12 @@ def test_every_public_function_has_a_case():
 
 
 @every_case
+def test_the_class_of_a_result_is_exported(name):
+    kind = type(plainly(name))
+    assert getattr(pk, kind.__name__) is kind
+
+
+@every_case
 def test_pickling_keeps_everything(name):
     copy = pickle.loads(pickle.dumps(plainly(name)))
     assert_same_numbers(copy, plainly(name), 1e-12)
