@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -152,6 +152,12 @@ def symmetric_eigenvalues(a: _Floats) -> _Floats: ...
 def svd(a: _Floats) -> tuple[_Floats, _Floats, _Floats]: ...
 def matmul(a: _Floats, b: _Floats) -> _Floats: ...
 def symmetric_eigen(a: _Floats) -> tuple[_Floats, _Floats]: ...
+
+# optimize
+
+def approach_minimum(
+    function: Callable[[_Floats], float], size: int, tolerance: float
+) -> list[float]: ...
 
 # io
 

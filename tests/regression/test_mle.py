@@ -49,6 +49,24 @@ def test_agrees_with_glm_on_profiles_too():
         copy.confint()
 
 
+@pytest.mark.parametrize("error", [KeyError, KeyboardInterrupt])
+def test_an_error_in_mid_search_reaches_the_caller(error):
+    def failing(mean, sd):
+        if mean > 3690:
+            raise error("mine")
+        return normal(mean, sd)
+
+    with pytest.raises(error, match="mine"):
+        pk.mle(failing, {"mean": 3000, "sd": 1000})
+
+
+@pytest.mark.parametrize(("sd", "most"), [(1000, 120), (100_000, 200)], ids=["convex", "concave"])
+def test_a_smooth_surface_takes_few_calls(sd, most):
+    calls = []
+    pk.mle(lambda mean, sd: calls.append(mean) or normal(mean, sd), {"mean": 3000, "sd": sd})
+    assert len(calls) < most
+
+
 def test_annealing_leaves_a_lesser_peak():
     def peaks(x):
         return np.logaddexp(-(x**2), 2 - (x - 8) ** 2)

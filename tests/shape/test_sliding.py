@@ -168,6 +168,19 @@ def test_points_stay_on_their_outline(criterion, direction):
     assert total_ss(aligned) < 1e-6 * total_ss(pk.gpa(coords, curves=[]))
 
 
+def test_a_search_that_a_jagged_outline_stops_far_from_the_minimum_has_not_converged():
+    def traced(pixel):
+        steps = np.round(wave(np.linspace(-0.1, 1.1, 6000)) / pixel) * pixel
+        steps = steps[np.r_[True, np.diff(steps, axis=0).any(axis=1)]]
+        return [steps * stretch for stretch in stretches]
+
+    stretches = np.random.default_rng(0).uniform(0.8, 1.2, (40, 1, 2))
+    coords = wave(spacings(40)) * stretches
+    assert pk.gpa(coords, ARC, outlines=traced(0.002)).converged
+    with pytest.warns(pk.ConvergenceWarning, match="jagged outline"):
+        assert not pk.gpa(coords, ARC, outlines=traced(0.03)).converged
+
+
 @pytest.mark.parametrize("points", [[29, *range(30), 0], [*range(30), 0], range(12)])
 def test_a_curve_may_cross_the_start_of_a_closed_outline(points):
     def ring(angles):

@@ -1,7 +1,7 @@
 """The minimum of a negated log-likelihood that is a Python function, which is costly to call.
 
-A smooth valley takes a few quasi-Newton steps. Any other is left to SciPy's optimisers. All work in
-units in which the valley is round.
+A smooth function takes a few of the core's L-BFGS steps. Any other is left to SciPy's
+optimisers. Parameters are scaled to unit curvature.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phenokit import linalg
+from phenokit import _core, linalg
 from phenokit.data import Floats
 from phenokit.model import Mask
 
@@ -101,39 +101,13 @@ class Search:
                 break
         return x
 
-    def _approach(self, x: Floats, units: Floats) -> Floats:
-        """BFGS steps with forward differences, until little is left to gain or an edge is met."""
-        here, inverse, nudges = self(x), np.diag(units**2), 1e-4 * units
-        step, slopes = np.zeros(len(x)), np.zeros(len(x))
-        for _ in range(50 + 10 * len(x)):
-            before, slopes = (
-                slopes,
-                np.array([self(x + h) - here for h in np.diag(nudges)]) / nudges,
-            )
-            if not np.isfinite(slopes).all():
-                break
-            if (bend := step @ (change := slopes - before)) > 0:
-                inverse *= max(1, bend / (change @ inverse @ change))
-                turn = np.eye(len(x)) - np.outer(step, change) / bend
-                inverse = turn @ inverse @ turn.T + np.outer(step, step) / bend
-            elif step.any():
-                inverse *= 4
-            step = -inverse @ slopes
-            while 1e-3 < (promise := -step @ slopes) < np.inf:
-                if (there := self(x + step)) < here - 1e-4 * promise:
-                    break
-                step *= 0.3
-            else:
-                break
-            x, here = x + step, there
-        return x
-
     def minimum(self, x: Floats, simplex: bool) -> Minimum:
         """On a smooth surface, a rough descent leaves only a step or two for Newton's method."""
         if not simplex:
             units = self._units(x)
             with np.errstate(all="ignore"):
-                found = self._finish(self._approach(x, units), 1e-10, units)
+                near = _core.approach_minimum(lambda z: self(x + units * z), len(x), 1e-4)
+                found = self._finish(x + units * near, 1e-10, units)
             if found.settled and not found.at_edge.any():
                 return found
         return self._finish(self._descend(x, simplex), 1e-6)

@@ -114,8 +114,9 @@ def _slide(x: Any, reference: Floats, sliding: Sliding, carriers: list[Any]) -> 
     coords, objective, unconverged = _core.slide(x.coords, reference, sliding.for_core, carriers)
     if unconverged:
         warn(
-            f"sliding has not converged in {sliding.max_iterations} iterations for specimens "
-            f"{named(x, unconverged)}; check them with outliers, or raise max_iterations",
+            f"sliding has not converged for specimens {named(x, unconverged)}; check them with "
+            "outliers, smooth any jagged outline or mesh, or raise max_iterations from "
+            f"{sliding.max_iterations}",
             ConvergenceWarning,
         )
     return {

@@ -15,6 +15,7 @@ mod latent;
 mod linalg;
 mod model;
 mod network;
+mod optimize;
 mod ordination;
 mod posterior;
 mod resample;
@@ -38,6 +39,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     covariation::register(module)?;
     discriminant::register(module)?;
     linalg::register(module)?;
+    optimize::register(module)?;
     resample::register(module)?;
     rrpp::register(module)?;
     studentised::register(module)?;

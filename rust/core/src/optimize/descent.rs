@@ -24,19 +24,25 @@ pub(crate) trait Objective {
     type State;
     /// The number of past steps that are kept.
     const MEMORY: usize;
-    /// Whether [`Objective::precondition`] is close enough to the inverse Hessian to need no
-    /// rescaling, so that the gain that a step predicts decides when to stop.
+    /// Whether [`Objective::precondition`] is close enough to the inverse Hessian that the gain
+    /// that a step predicts decides when to stop.
     const PRECONDITIONED: bool = false;
-    /// Whether the minimum may be a corner, at which the gradient does not vanish.
-    const CORNERS: bool = false;
+    /// Whether each step scales the preconditioner to the latest curvature (their equation 7.20).
+    const RESCALED: bool = true;
+    /// A step that finds no positive curvature teaches nothing, so the next is this much longer.
+    const EXPANSION: f64 = 1.0;
 
     /// Where `step` leads, if the objective is defined there.
-    fn moved(&mut self, from: &Self::State, step: &[f64]) -> Option<Point<Self::State>>;
+    fn moved(&mut self, from: &Self::State, step: &[f64]) -> Result<Option<Point<Self::State>>>;
     /// The gain that no longer matters.
     fn negligible(&self, value: f64) -> f64;
     /// A step's length, as a multiple of the longest that is allowed.
     fn reach(&self, step: &[f64]) -> f64 {
         step.iter().fold(0.0, |longest, x| x.abs().max(longest))
+    }
+    /// The reach below which the gradient cannot locate the minimum, as beside a corner.
+    fn resolution(&self) -> f64 {
+        0.0
     }
     /// A linear map that approximates the inverse Hessian.
     fn precondition(&self, gradient: &[f64]) -> Vec<f64> {
@@ -79,6 +85,9 @@ fn direction(memory: &VecDeque<Secant>, gradient: &[f64], solved: &[f64], scale:
 
 /// Move `here` downhill, and tell whether it converged. `values` ends with the value at `here`,
 /// and gains one for each step, until it holds `max_steps` beyond its first.
+///
+/// A failed line search proves nothing: the step that it tried must have predicted a negligible
+/// gain, or have been within the objective's resolution.
 pub(crate) fn descend<F: Objective>(
     objective: &mut F,
     here: &mut Point<F::State>,
@@ -87,9 +96,10 @@ pub(crate) fn descend<F: Objective>(
     control: &Control,
 ) -> Result<bool> {
     let (mut solved, mut memory) = (objective.precondition(&here.gradient), VecDeque::new());
+    let mut stretch = 1.0;
     loop {
         control.check()?;
-        let latest = memory.front().filter(|_| !F::PRECONDITIONED);
+        let latest = memory.front().filter(|_| F::RESCALED);
         let scale =
             latest.map_or(1.0, |last: &Secant| last.curvature / dot(&last.change, &last.solved));
         let heading = direction(&memory, &here.gradient, &solved, scale);
@@ -106,22 +116,24 @@ pub(crate) fn descend<F: Objective>(
         if values.len() > max_steps {
             return Ok(false);
         }
-        let longest = objective.reach(&heading).recip().min(1.0);
+        let reach = objective.reach(&heading);
+        let (longest, unresolved) = (reach.recip().min(stretch), reach < objective.resolution());
         let lengths = (0..MAX_HALVINGS).map(|halvings| longest * 0.5f64.powi(halvings));
         let mut found = None;
-        for length in lengths.take_while(|length| length * promise > least) {
+        // Even a negligible gain shows curvature that the preconditioner lacks.
+        for length in lengths.take_while(|length| !unresolved || length * promise > least) {
             control.check()?;
             let step: Vec<f64> = heading.iter().map(|x| length * x).collect();
             let (trial, bar) =
-                (objective.moved(&here.state, &step), here.value - 1e-4 * length * promise);
-            found = trial.filter(|next| next.value < bar).map(|next| (next, step));
+                (objective.moved(&here.state, &step)?, here.value - 1e-4 * length * promise);
+            found = trial.filter(|next| next.value < bar).map(|next| (next, step, length));
             if found.is_some() {
                 break;
             }
         }
-        let Some((next, step)) = found else {
+        let Some((next, step, length)) = found else {
             if promise <= negligible || memory.is_empty() {
-                return Ok(promise <= negligible || F::CORNERS);
+                return Ok(promise <= negligible || unresolved);
             }
             memory.clear();
             continue;
@@ -142,6 +154,9 @@ pub(crate) fn descend<F: Objective>(
                     solved: difference(&solved, &before),
                     curvature,
                 });
+                stretch = 1.0;
+            } else if F::EXPANSION > 1.0 {
+                stretch = F::EXPANSION * length;
             }
         }
         *here = next;
@@ -162,10 +177,10 @@ impl<F: FnMut(ArrayView1<'_, f64>) -> Option<(f64, Array1<f64>)>> Objective for 
     type State = Array1<f64>;
     const MEMORY: usize = 30;
 
-    fn moved(&mut self, from: &Array1<f64>, step: &[f64]) -> Option<Point<Array1<f64>>> {
+    fn moved(&mut self, from: &Array1<f64>, step: &[f64]) -> Result<Option<Point<Array1<f64>>>> {
         let state = from + &ArrayView1::from(step);
-        let (value, gradient) = self.0(state.view())?;
-        Some(Point { state, value, gradient: gradient.to_vec() })
+        let found = self.0(state.view());
+        Ok(found.map(|(value, gradient)| Point { state, value, gradient: gradient.to_vec() }))
     }
 
     fn negligible(&self, _: f64) -> f64 {
@@ -173,8 +188,7 @@ impl<F: FnMut(ArrayView1<'_, f64>) -> Option<(f64, Array1<f64>)>> Objective for 
     }
 }
 
-/// Descend from `start` until ten steps together gain less than `tolerance`. A failed line search
-/// is convergence only if it promised less than that.
+/// Descend from `start` until ten steps together gain less than `tolerance`.
 ///
 /// `objective` gives the value and the gradient, or `None` where it is undefined. No step changes a
 /// parameter by more than one, so they should be scaled accordingly.
@@ -193,6 +207,69 @@ pub fn minimize(
     let mut smooth = Smooth(objective, tolerance);
     let converged = descend(&mut smooth, &mut here, &mut vec![value], max_steps, control)?;
     Ok(Minimum { position: here.state, value: here.value, converged })
+}
+
+/// A costly function without a gradient, and the gain that is negligible.
+struct Differenced<F>(F, f64);
+
+impl<F: FnMut(&[f64]) -> Result<f64>> Objective for Differenced<F> {
+    /// The position and its value: only a lower point is worth a gradient.
+    type State = (Vec<f64>, f64);
+    /// Far from the minimum, older curvature misleads.
+    const MEMORY: usize = 5;
+    const PRECONDITIONED: bool = true;
+    const EXPANSION: f64 = 4.0;
+
+    fn moved(&mut self, from: &Self::State, step: &[f64]) -> Result<Option<Point<Self::State>>> {
+        const NUDGE: f64 = 1e-4;
+        let mut x = from.0.clone();
+        add_scaled(&mut x, 1.0, step);
+        let value = self.0(&x)?;
+        if value >= from.1 {
+            return Ok(None);
+        }
+        let slope = |i: usize| {
+            let mut beside = x.clone();
+            beside[i] += NUDGE;
+            Ok((self.0(&beside)? - value) / NUDGE)
+        };
+        let gradient = (0..x.len()).map(slope).collect::<Result<_>>()?;
+        Ok(Some(Point { state: (x, value), value, gradient }))
+    }
+
+    fn negligible(&self, _: f64) -> f64 {
+        self.1
+    }
+
+    /// Steps have no limit.
+    fn reach(&self, _: &[f64]) -> f64 {
+        0.0
+    }
+
+    fn precondition(&self, gradient: &[f64]) -> Vec<f64> {
+        gradient.to_vec()
+    }
+}
+
+/// Descend from zero by forward differences, until a step predicts a gain below `tolerance`.
+///
+/// The `size` parameters should be scaled to unit curvature. `objective` is infinite outside its
+/// domain. The result is rough, and meant as a start for Newton's method.
+///
+/// # Errors
+/// Those of `objective`, cancellation, or a start outside the domain.
+pub fn minimize_by_differences(
+    objective: impl FnMut(&[f64]) -> Result<f64>,
+    size: usize,
+    tolerance: f64,
+    control: &Control,
+) -> Result<Minimum> {
+    let (mut objective, zero) = (Differenced(objective, tolerance), vec![0.0; size]);
+    let start = objective.moved(&(zero.clone(), f64::INFINITY), &zero)?;
+    let mut here = start.ok_or(Error::NoConvergence("fit"))?;
+    let (mut values, max_steps) = (vec![here.value], 50 + 10 * size);
+    let converged = descend(&mut objective, &mut here, &mut values, max_steps, control)?;
+    Ok(Minimum { position: here.state.0.into(), value: here.value, converged })
 }
 
 #[cfg(test)]
@@ -217,6 +294,8 @@ mod tests {
     fn a_failed_line_search_is_not_convergence() -> Result<()> {
         let cliff = |at: ArrayView1<'_, f64>| (at[0] >= 0.0).then(|| (at[0], array![1.0]));
         assert!(!minimize(cliff, array![0.0], 1e-8, 100, &Control::default())?.converged);
+        let cliff = |at: &[f64]| Ok(if at[0] >= 0.0 { at[0] } else { f64::INFINITY });
+        assert!(!minimize_by_differences(cliff, 1, 1e-8, &Control::default())?.converged);
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use super::SlideOptions;
 use super::metric::Solver;
-use super::specimen::{Specimen, State};
+use super::specimen::{BLUR, Specimen, State};
 use crate::Result;
 use crate::optimize::descent::{Objective, Point, descend, difference};
 use crate::runtime::Control;
@@ -33,11 +33,10 @@ impl Objective for Sliding<'_> {
     type State = State;
     const MEMORY: usize = 20;
     const PRECONDITIONED: bool = true;
-    /// Polylines and meshes have them.
-    const CORNERS: bool = true;
+    const RESCALED: bool = false;
 
-    fn moved(&mut self, from: &State, step: &[f64]) -> Option<Point<State>> {
-        Some(visit(self.specimen, self.specimen.moved(from, step)))
+    fn moved(&mut self, from: &State, step: &[f64]) -> Result<Option<Point<State>>> {
+        Ok(Some(visit(self.specimen, self.specimen.moved(from, step))))
     }
 
     fn negligible(&self, value: f64) -> f64 {
@@ -47,6 +46,11 @@ impl Objective for Sliding<'_> {
     /// In units of the spacing of the points.
     fn reach(&self, step: &[f64]) -> f64 {
         step.iter().zip(&self.specimen.spacings).map(|(x, h)| x.abs() / h).fold(0.0, f64::max)
+    }
+
+    /// Only rounding blurs a smooth objective.
+    fn resolution(&self) -> f64 {
+        if self.specimen.has_corners() { BLUR } else { 1e-4 }
     }
 
     /// The solver inverts half the Hessian of the quadratic form.

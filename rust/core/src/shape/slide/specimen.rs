@@ -23,6 +23,8 @@ const NARROW: f64 = 0.25;
 const LEASH: f64 = 0.03;
 /// A slider may start this far from its outline or mesh, relative to the specimen's mean radius.
 const FAR: f64 = 0.1;
+/// The slope of a polyline is averaged over this share of the points' spacing, to either side.
+pub(super) const BLUR: f64 = 0.25;
 
 /// What all specimens share.
 pub(super) struct Template<'a> {
@@ -166,6 +168,11 @@ impl<'a> Specimen<'a> {
         Ok((specimen, start))
     }
 
+    /// Whether it slides on a polyline or a mesh, where the gradient need not vanish at a minimum.
+    pub fn has_corners(&self) -> bool {
+        self.mesh.is_some() || !self.tracks.iter().all(Track::is_smooth)
+    }
+
     /// The state after adding `step` to the places.
     pub fn moved(&self, from: &State, step: &[f64]) -> State {
         let mut to = from.clone();
@@ -173,7 +180,7 @@ impl<'a> Specimen<'a> {
         let mut i = 0;
         for ((chain, _), track) in self.template.chains.iter().zip(&self.tracks) {
             for &j in &chain.landmarks[chain.sliding()] {
-                let (mut at, mut tangent) = track.at(to.places[i], 0.25 * self.spacings[i]);
+                let (mut at, mut tangent) = track.at(to.places[i], BLUR * self.spacings[i]);
                 if let Some(mesh) = self.mesh.as_ref().filter(|_| track.is_smooth()) {
                     let foot = mesh.nearest(at);
                     (at, tangent) =
