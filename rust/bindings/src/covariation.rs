@@ -15,16 +15,9 @@ fn permuted_correlations<'py>(
     draws: &Schedule,
 ) -> PyResult<Matrix<'py>> {
     let blocks: Vec<_> = blocks.iter().map(|block| block.as_array()).collect();
-    let values = run(py, |control| {
-        covariation::permuted_correlations(
-            &blocks,
-            prepare,
-            &draws.schedule,
-            draws.range(),
-            control,
-        )
-    });
-    Ok(values?.into_pyarray(py))
+    draws.run(py, |schedule, range, control| {
+        covariation::permuted_correlations(&blocks, prepare, schedule, range, control)
+    })
 }
 
 #[pyfunction]
@@ -45,10 +38,9 @@ fn shuffled_ratios<'py>(
     draws: &Schedule,
 ) -> PyResult<Matrix<'py>> {
     let data = data.as_array();
-    let values = run(py, |control| {
-        covariation::shuffled_ratios(data, &labels, &draws.schedule, draws.range(), control)
-    });
-    Ok(values?.into_pyarray(py))
+    draws.run(py, |schedule, range, control| {
+        covariation::shuffled_ratios(data, &labels, schedule, range, control)
+    })
 }
 
 #[pyfunction]
@@ -59,10 +51,9 @@ fn bootstrap_ratios<'py>(
     draws: &Schedule,
 ) -> PyResult<Matrix<'py>> {
     let data = data.as_array();
-    let values = run(py, |control| {
-        covariation::bootstrap_ratios(data, &labels, &draws.schedule, draws.range(), control)
-    });
-    Ok(values?.into_pyarray(py))
+    draws.run(py, |schedule, range, control| {
+        covariation::bootstrap_ratios(data, &labels, schedule, range, control)
+    })
 }
 
 #[pyfunction]
@@ -73,11 +64,10 @@ fn contiguous_ratios<'py>(
     shape: PyReadonlyArray2<'py, f64>,
     draws: &Schedule,
 ) -> PyResult<Matrix<'py>> {
-    let (data, shape, range) = (data.as_array(), shape.as_array(), draws.range());
-    let values = run(py, |control| {
-        covariation::contiguous_ratios(data, &labels, shape, &draws.schedule, range, control)
-    });
-    Ok(values?.into_pyarray(py))
+    let (data, shape) = (data.as_array(), shape.as_array());
+    draws.run(py, |schedule, range, control| {
+        covariation::contiguous_ratios(data, &labels, shape, schedule, range, control)
+    })
 }
 
 #[pyfunction]
@@ -89,11 +79,10 @@ fn partition_scores<'py>(
     keep_sizes: bool,
     draws: &Schedule,
 ) -> PyResult<Matrix<'py>> {
-    let (data, schedule, range) = (data.as_array(), &draws.schedule, draws.range());
-    let values = run(py, |control| {
+    let data = data.as_array();
+    draws.run(py, |schedule, range, control| {
         covariation::partition_scores(data, &labels, leading, keep_sizes, schedule, range, control)
-    });
-    Ok(values?.into_pyarray(py))
+    })
 }
 
 #[pyfunction]
@@ -134,11 +123,10 @@ impl NullModel {
         pattern: Option<PyReadonlyArray2<'py, f64>>,
         draws: &Schedule,
     ) -> PyResult<Matrix<'py>> {
-        let (pattern, range) = (pattern.as_ref().map(|p| p.as_array()), draws.range());
-        let values = run(py, |control| {
-            covariation::simulate(&self.0, &measure, pattern, &draws.schedule, range, control)
-        });
-        Ok(values?.into_pyarray(py))
+        let pattern = pattern.as_ref().map(|p| p.as_array());
+        draws.run(py, |schedule, range, control| {
+            covariation::simulate(&self.0, &measure, pattern, schedule, range, control)
+        })
     }
 }
 

@@ -1,10 +1,9 @@
-use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
+use numpy::{PyReadonlyArray1, PyReadonlyArray2};
 use phenokit_core::evolution;
 use pyo3::prelude::*;
 
 use crate::linalg::Matrix;
 use crate::resample::Schedule;
-use crate::runtime::run;
 use crate::tree::{TreeCovariance, positions};
 
 #[pyfunction]
@@ -16,9 +15,7 @@ fn signal_null<'py>(
 ) -> PyResult<Matrix<'py>> {
     let (py, values) = (values.py(), values.as_array());
     let null = if matrices { evolution::signal_matrices } else { evolution::signal_ratios };
-    let null =
-        run(py, |control| null(&covariance.0, values, &draws.schedule, draws.range(), control));
-    Ok(null?.into_pyarray(py))
+    draws.run(py, |schedule, range, control| null(&covariance.0, values, schedule, range, control))
 }
 
 #[pyfunction]
@@ -30,17 +27,9 @@ fn permuted_rates<'py>(
 ) -> PyResult<Matrix<'py>> {
     let (py, labels) = (labels.py(), positions(&labels));
     let (squares, weights) = (squares.as_array(), weights.as_array());
-    let sums = run(py, |control| {
-        evolution::permuted_rates(
-            squares,
-            weights,
-            &labels,
-            &draws.schedule,
-            draws.range(),
-            control,
-        )
-    });
-    Ok(sums?.into_pyarray(py))
+    draws.run(py, |schedule, range, control| {
+        evolution::permuted_rates(squares, weights, &labels, schedule, range, control)
+    })
 }
 
 #[pyfunction]
@@ -52,11 +41,9 @@ fn simulated_group_rates<'py>(
 ) -> PyResult<Matrix<'py>> {
     let (py, sizes) = (sizes.py(), positions(&sizes));
     let (leverages, eigenvalues) = (leverages.as_array(), eigenvalues.as_array());
-    let sums = run(py, |control| {
-        let (schedule, range) = (&draws.schedule, draws.range());
+    draws.run(py, |schedule, range, control| {
         evolution::simulated_group_rates(&sizes, leverages, eigenvalues, schedule, range, control)
-    });
-    Ok(sums?.into_pyarray(py))
+    })
 }
 
 #[pyfunction]
@@ -67,11 +54,9 @@ fn simulated_module_rates<'py>(
     draws: &Schedule,
 ) -> PyResult<Matrix<'py>> {
     let (py, factor, labels) = (factor.py(), factor.as_array(), positions(&labels));
-    let sums = run(py, |control| {
-        let (schedule, range) = (&draws.schedule, draws.range());
+    draws.run(py, |schedule, range, control| {
         evolution::simulated_module_rates(factor, &labels, freedom, schedule, range, control)
-    });
-    Ok(sums?.into_pyarray(py))
+    })
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -1,9 +1,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ndarray::Array2;
-use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
+use ndarray::{Array, Array2, Dimension};
+use numpy::{IntoPyArray, PyArray, PyReadonlyArray1, PyReadonlyArray2};
 use phenokit_core::resample::{self, Draw, Generator, Scheme, Transform};
+use phenokit_core::runtime::Control;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -22,6 +23,20 @@ pub struct Schedule {
 impl Schedule {
     pub fn range(&self) -> Range<usize> {
         self.range.clone()
+    }
+
+    /// The values that `compute` gives for these draws.
+    pub fn run<'py, D: Dimension>(
+        &self,
+        py: Python<'py>,
+        compute: impl Send
+        + FnOnce(
+            &resample::Schedule,
+            Range<usize>,
+            &Control,
+        ) -> phenokit_core::Result<Array<f64, D>>,
+    ) -> PyResult<Bound<'py, PyArray<f64, D>>> {
+        Ok(run(py, |control| compute(&self.schedule, self.range(), control))?.into_pyarray(py))
     }
 }
 
@@ -78,11 +93,9 @@ impl Schedule {
             out.iter_mut().zip(&draw.flipped).for_each(|(out, flipped)| *out = sign(flipped));
             Ok(())
         };
-        let (schedule, width) = (&self.schedule, self.schedule.rows());
-        let draws = run(py, |control| {
-            resample::run_each(schedule, self.range(), width, || (), copy, control)
-        });
-        Ok(draws?.into_pyarray(py))
+        self.run(py, |schedule, range, control| {
+            resample::run_each(schedule, range, schedule.rows(), || (), copy, control)
+        })
     }
 }
 

@@ -83,10 +83,8 @@ fn anova<'py>(
 ) -> PyResult<Bound<'py, PyArray3<f64>>> {
     let model = solution.model();
     let tests: Vec<_> = hypotheses.iter().map(Hypothesis::to_core).collect();
-    let values = run(py, |control| {
-        rrpp::anova(&model, &tests, &schedule.schedule, schedule.range(), control)
-    });
-    Ok(values?.into_pyarray(py))
+    schedule
+        .run(py, |schedule, draws, control| rrpp::anova(&model, &tests, schedule, draws, control))
 }
 
 #[pyfunction]
@@ -96,9 +94,9 @@ fn manova<'py>(
     hypothesis: Hypothesis<'py>,
     schedule: &Schedule,
 ) -> PyResult<Matrix<'py>> {
-    let (model, test, draws) = (solution.model(), hypothesis.to_core(), schedule.range());
-    let values = run(py, |control| rrpp::manova(&model, &test, &schedule.schedule, draws, control));
-    Ok(values?.into_pyarray(py))
+    let (model, test) = (solution.model(), hypothesis.to_core());
+    schedule
+        .run(py, |schedule, draws, control| rrpp::manova(&model, &test, schedule, draws, control))
 }
 
 #[pyfunction]
@@ -111,10 +109,9 @@ fn explained<'py>(
 ) -> PyResult<Matrix<'py>> {
     let (values, groupings, vectors) =
         (values.as_array(), groupings.as_array(), vectors.as_array());
-    let sums = run(py, |control| {
-        rrpp::explained(values, groupings, vectors, &schedule.schedule, schedule.range(), control)
-    });
-    Ok(sums?.into_pyarray(py))
+    schedule.run(py, |schedule, draws, control| {
+        rrpp::explained(values, groupings, vectors, schedule, draws, control)
+    })
 }
 
 /// A measure's name, or the numbers of paths and of points on each.
@@ -157,11 +154,10 @@ fn refit<'py>(
     let (model, null) = (solution.model(), null.as_array());
     let of_residuals = of_residuals.as_ref().unwrap_or(&combinations).as_array();
     let vectors = rrpp::Vectors { of_fitted: combinations.as_array(), of_residuals };
-    let (measure, draws) = (measure.to_core()?, schedule.range());
-    let values = run(py, |control| {
-        rrpp::refit(&model, null, vectors, measure, &schedule.schedule, draws, control)
-    });
-    Ok(values?.into_pyarray(py))
+    let measure = measure.to_core()?;
+    schedule.run(py, |schedule, draws, control| {
+        rrpp::refit(&model, null, vectors, measure, schedule, draws, control)
+    })
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

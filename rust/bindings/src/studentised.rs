@@ -83,10 +83,9 @@ fn studentised_anova<'py>(
 ) -> PyResult<Bound<'py, PyArray3<f64>>> {
     let (model, variances) = (solution.model(), variances.as_array());
     let tests: Vec<_> = hypotheses.iter().map(Hypothesis::to_core).collect();
-    let values = run(py, |control| {
-        studentised::anova(&model, &tests, variances, &schedule.schedule, schedule.range(), control)
-    });
-    Ok(values?.into_pyarray(py))
+    schedule.run(py, |schedule, draws, control| {
+        studentised::anova(&model, &tests, variances, schedule, draws, control)
+    })
 }
 
 /// `measure` is "squares" or, for pairs, one of their vectors.
@@ -109,11 +108,9 @@ fn studentised_test<'py>(
         _ => Summary::Squares,
     };
     let (model, variances, build) = (solution.model(), variances.as_array(), contrasts.builder());
-    let (draws, schedule) = (schedule.range(), &schedule.schedule);
-    let values = run(py, |control| {
+    schedule.run(py, |schedule, draws, control| {
         studentised::test(&model, &build(), variances, summary, schedule, draws, control)
-    });
-    Ok(values?.into_pyarray(py))
+    })
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -5,10 +5,10 @@ use ndarray::{Array2, ArrayView1, ArrayView2, Axis, s};
 use rand_distr::{Distribution, StandardNormal};
 
 use crate::Result;
-use crate::family::rows::stream;
 use crate::linalg::dot;
 use crate::linalg::small::add_scaled;
 use crate::linalg::{Eigen, matmul, product_into, symmetric_eigen};
+use crate::resample::stream;
 use crate::runtime::{Control, memory, vectorised};
 
 const TILE: usize = 64;

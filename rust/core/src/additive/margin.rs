@@ -3,7 +3,9 @@
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, s};
 
 use crate::Result;
-use crate::linalg::{Eigen, gram, matmul, qr, solve, stoppable_eigen, sum_of_squares, svd};
+use crate::linalg::{
+    Eigen, gram, inverse, matmul, qr, solve, stoppable_eigen, sum_of_squares, svd,
+};
 use crate::runtime::Control;
 
 /// The coefficients `β` of a smooth, or of one margin of a tensor product, with a penalty `βᵀSβ`.
@@ -208,10 +210,6 @@ impl Margin {
         values.slice_mut(s![rank..]).fill(least);
         Ok(Self { penalty: matmul((&vectors * &values).view(), vectors.t()), null: 0, ..self })
     }
-}
-
-pub(super) fn inverse(a: ArrayView2<'_, f64>) -> Array2<f64> {
-    solve(a, Array2::eye(a.nrows()).view())
 }
 
 /// Of each column, and 1 for a column of zeros.

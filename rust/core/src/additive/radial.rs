@@ -3,8 +3,8 @@
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
 use super::kernels::{Kernel, Radial};
-use super::margin::{Margin, inverse, root_mean_squares};
-use crate::linalg::{Eigen, matmul, qr, svd};
+use super::margin::{Margin, root_mean_squares};
+use crate::linalg::{Eigen, inverse, matmul, qr, svd};
 use crate::runtime::{Control, memory};
 use crate::{Error, Result};
 

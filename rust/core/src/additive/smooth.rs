@@ -5,8 +5,8 @@ use rand_distr::{Distribution, StandardNormal};
 
 use super::radial::sorted_rows;
 use super::{DiagonalMargin, Kernel, Margin, RadialBasis, Splines, even_knots, quantile_knots};
-use crate::family::rows::stream;
 use crate::linalg::matmul;
+use crate::resample::stream;
 use crate::runtime::Control;
 use crate::{Error, Result};
 

@@ -4,6 +4,7 @@ use ndarray::Array1;
 
 use crate::linalg::aligned::padded;
 use crate::linalg::dot;
+use crate::linalg::small::{add_scaled, normalize};
 use crate::runtime::vectorised;
 
 /// The residual at which to stop, relative to the eigenvalue.
@@ -11,19 +12,6 @@ const TOLERANCE: f64 = 1e-10;
 /// Steps before a restart from the best vector so far.
 const MAX_STEPS: usize = 200;
 const MAX_RESTARTS: usize = 20;
-
-#[inline(always)]
-fn add_scaled(sum: &mut [f64], scale: f64, vector: &[f64]) {
-    sum.iter_mut().zip(vector).for_each(|(sum, x)| *sum += scale * x);
-}
-
-#[inline(always)]
-fn normalize(vector: &mut [f64]) -> f64 {
-    let length = dot(vector, vector).sqrt();
-    let scale = length.recip();
-    vector.iter_mut().for_each(|x| *x *= scale);
-    length
-}
 
 /// A unit eigenvector for the largest eigenvalue. `apply` writes the operator times a vector.
 ///

@@ -20,10 +20,7 @@ use std::ops::Range;
 
 use ndarray::{ArrayView2, Axis, Slice};
 
-/// Each pair of `count` modules.
-fn pairs(count: usize) -> impl Iterator<Item = (usize, usize)> {
-    (0..count).flat_map(move |a| (a + 1..count).map(move |b| (a, b)))
-}
+use crate::linalg::small::pairs;
 
 /// The columns of each module, when modules of these widths stand side by side.
 fn spans(widths: &[usize]) -> Vec<Range<usize>> {

@@ -3,12 +3,11 @@
 use std::ops::Range;
 
 use ndarray::{Array2, ArrayViewMut1, Axis};
-use rand_chacha::ChaCha8Rng;
-use rand_chacha::rand_core::SeedableRng;
 use rayon::prelude::*;
 
 use super::{Family, Observation, Predictors, SLOTS};
 use crate::Result;
+use crate::resample::stream;
 use crate::runtime::{Control, memory};
 
 const BLOCK: usize = 1024;
@@ -57,13 +56,6 @@ pub struct Rows<'a> {
     pub count: usize,
     pub responses: Responses<'a>,
     pub predictors: [PerRow<'a>; SLOTS],
-}
-
-/// The random numbers of one simulation, which depend on the seed and its number alone.
-pub fn stream(seed: u64, number: usize) -> ChaCha8Rng {
-    let mut rng = ChaCha8Rng::seed_from_u64(seed);
-    rng.set_stream(number as u64);
-    rng
 }
 
 impl Rows<'_> {

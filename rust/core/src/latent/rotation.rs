@@ -3,7 +3,7 @@
 use ndarray::{Array1, Array2, ArrayView2, Axis, Zip};
 use rayon::prelude::*;
 
-use crate::linalg::{matmul, solve, svd};
+use crate::linalg::{inverse, matmul, solve, svd};
 use crate::posterior::Stream;
 use crate::runtime::Control;
 use crate::{Error, Result};
@@ -27,10 +27,6 @@ pub struct Rotated {
 
 fn product(a: &Array2<f64>, b: &Array2<f64>) -> Array2<f64> {
     matmul(a.view(), b.view())
-}
-
-fn inverse(a: &Array2<f64>) -> Array2<f64> {
-    solve(a.view(), Array2::eye(a.nrows()).view())
 }
 
 fn lengths(a: &Array2<f64>, axis: usize) -> Array1<f64> {
@@ -79,7 +75,7 @@ fn varimax(loadings: Array2<f64>, control: &Control) -> Result<Rotated> {
 /// The columns of `axes` have unit length, and the loadings are `unrotated axes⁻ᵀ`.
 fn quartimin(unrotated: Array2<f64>, control: &Control) -> Result<Rotated> {
     let evaluate = |axes: &Array2<f64>| {
-        let inverse = inverse(axes);
+        let inverse = inverse(axes.view());
         let loadings = matmul(unrotated.view(), inverse.t());
         let mut slope = loadings.clone();
         let mut criterion = 0.0;
@@ -126,8 +122,8 @@ fn promax(varimax: Rotated) -> Rotated {
     let b = &varimax.loadings;
     let target = b.mapv(|l| l * l.abs().powi(3));
     let map = solve(matmul(b.t(), b.view()).view(), matmul(b.t(), target.view()).view());
-    let map = &map * lengths(&inverse(&map), 1);
-    let correlations = inverse(&matmul(map.t(), map.view()));
+    let map = &map * lengths(&inverse(map.view()), 1);
+    let correlations = inverse(matmul(map.t(), map.view()).view());
     Rotated { loadings: product(b, &map), correlations, ..varimax }
 }
 

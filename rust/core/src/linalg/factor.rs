@@ -7,7 +7,7 @@ use faer::{Accum, Par, Side};
 use ndarray::parallel::prelude::*;
 use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut2, Axis, s};
 
-use super::product::{UNBROKEN_WORK, multiply};
+use super::product::{UNBROKEN_WORK, gram, multiply};
 use super::{as_faer, as_faer_mut, from_faer, unit_of};
 use crate::runtime::{abandonable, memory, unwind_if_cancelled};
 use crate::{Error, Result};
@@ -105,6 +105,20 @@ pub fn cholesky(a: ArrayView2<'_, f64>) -> Result<Array2<f64>> {
         Ok(factor) => Ok(from_faer(factor.L())),
         Err(LltError::NonPositivePivot { index }) => Err(Error::NotPositiveDefinite { row: index }),
     })
+}
+
+/// `a⁻¹`, by [`solve`].
+pub fn inverse(a: ArrayView2<'_, f64>) -> Array2<f64> {
+    solve(a, Array2::eye(a.nrows()).view())
+}
+
+/// The inverse of a positive definite matrix, through its Cholesky factor.
+///
+/// # Errors
+/// [`Error::NotPositiveDefinite`].
+pub fn positive_inverse(a: ArrayView2<'_, f64>) -> Result<Array2<f64>> {
+    let root = solve_lower(cholesky(a)?.view(), Array2::eye(a.nrows()).view());
+    Ok(gram(root.t()))
 }
 
 /// An `F` with `F Fᵀ = a`, and as many columns as the positive semidefinite `a` has rank.

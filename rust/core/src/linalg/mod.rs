@@ -17,8 +17,8 @@ use rayon::prelude::*;
 
 pub use eigen::{Eigen, stoppable_eigen, symmetric_eigen, symmetric_eigenvalues};
 pub use factor::{
-    Svd, cholesky, log_determinant, pivot_columns, pivot_diagonal, qr, semidefinite_factor, solve,
-    solve_lower, svd,
+    Svd, cholesky, inverse, log_determinant, pivot_columns, pivot_diagonal, positive_inverse, qr,
+    semidefinite_factor, solve, solve_lower, svd,
 };
 pub use orthonormal::{Basis, complement, orthonormalize};
 pub use product::{add_lower_gram, add_product, gram, lower_gram_into, matmul, product_into};

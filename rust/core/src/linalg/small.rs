@@ -46,6 +46,20 @@ pub fn add_scaled(out: &mut [f64], scale: f64, x: &[f64]) {
     out.iter_mut().zip(x).for_each(|(out, x)| *out += scale * x);
 }
 
+/// Scale to unit length, and give the length that was.
+#[inline(always)]
+pub fn normalize(vector: &mut [f64]) -> f64 {
+    let length = super::dot(vector, vector).sqrt();
+    let scale = length.recip();
+    vector.iter_mut().for_each(|x| *x *= scale);
+    length
+}
+
+/// The positions above the diagonal of a square matrix, row by row.
+pub fn pairs(size: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..size).flat_map(move |a| (a + 1..size).map(move |b| (a, b)))
+}
+
 /// Replace `a` by the lower triangular `L` with `L Lᵀ = a`. Only its lower triangle is read.
 ///
 /// # Errors

@@ -12,7 +12,7 @@ pub struct Stream(ChaCha8Rng);
 
 impl Stream {
     pub fn new(seed: u64, number: usize) -> Self {
-        Self(crate::family::rows::stream(seed, number))
+        Self(crate::resample::stream(seed, number))
     }
 
     /// Uniform, strictly between 0 and 1.

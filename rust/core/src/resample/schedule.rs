@@ -48,6 +48,7 @@ pub struct Draw {
     seed: u64,
 }
 
+/// The random numbers of one draw, which depend on the seed and its number alone.
 pub(crate) fn stream(seed: u64, number: usize) -> ChaCha8Rng {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
     rng.set_stream(number as u64);

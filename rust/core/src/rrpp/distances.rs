@@ -14,8 +14,7 @@ fn doubly_centred(a: Array2<f64>) -> Array2<f64> {
     (a - &means - means.insert_axis(Axis(1)) + grand) * -0.5
 }
 
-/// Points at the given distances, on their principal axes, and the least constant that had to be
-/// added to the distances between specimens to make them Euclidean (Cailliez's).
+/// Principal coordinates, and Cailliez's additive correction, which non-Euclidean distances get.
 ///
 /// # Errors
 /// Cancellation, or values that are not finite.

@@ -10,6 +10,7 @@ use super::panels::{PANEL, Panels, Rows};
 use super::trajectory::compare_trajectories;
 use super::{Groupings, Model};
 use crate::linalg::aligned::{Aligned, padded};
+use crate::linalg::small::pairs;
 use crate::linalg::{add_product, matmul};
 use crate::resample::{Draw, Schedule, run_each};
 use crate::runtime::Control;
@@ -83,10 +84,6 @@ pub enum Measure {
     /// The values, read in order, are `points` points for each of `groups` paths. For all pairs of
     /// paths, the differences in size, then in direction, then in shape; last, each path's size.
     Trajectories { groups: usize, points: usize },
-}
-
-pub(super) fn pairs(count: usize) -> impl Iterator<Item = (usize, usize)> {
-    (0..count).flat_map(move |a| (a + 1..count).map(move |b| (a, b)))
 }
 
 /// `‖a + sign b‖`.

@@ -2,9 +2,11 @@
 
 use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut2, Axis};
 
-use super::refit::{angle, distance, normalize, pairs};
+use super::refit::{angle, distance, normalize};
 use crate::Result;
-use crate::linalg::{as_faer, gram, matmul, svd, symmetric_eigen};
+use crate::linalg::small::pairs;
+use crate::linalg::{gram, matmul, symmetric_eigen};
+use crate::shape::fit_rotation;
 
 /// The points on their own principal axes, and their scores on the first.
 fn on_own_axes(path: ArrayView2<'_, f64>) -> Result<(Array2<f64>, Array1<f64>)> {
@@ -13,20 +15,6 @@ fn on_own_axes(path: ArrayView2<'_, f64>) -> Result<(Array2<f64>, Array1<f64>)> 
     let rounding = 1e-14 * eigen.values[0];
     let lengths = eigen.values.mapv(|square| if square > rounding { square.sqrt() } else { 0.0 });
     Ok((eigen.vectors * lengths, first))
-}
-
-/// `path` turned to fit `target` best; reflected too, unless `proper`.
-fn turned(
-    path: ArrayView2<'_, f64>,
-    target: ArrayView2<'_, f64>,
-    proper: bool,
-) -> Result<Array2<f64>> {
-    let mut factors = svd(matmul(path.t(), target).view())?;
-    let rotation = |left: &Array2<f64>| matmul(left.view(), factors.right.t());
-    if proper && as_faer(rotation(&factors.left).view()).determinant() < 0.0 {
-        factors.left.column_mut(path.ncols() - 1).mapv_inplace(|x| -x);
-    }
-    Ok(matmul(path, rotation(&factors.left).view()))
 }
 
 /// See [`super::Measure::Trajectories`]. `values` is used up.
@@ -59,7 +47,8 @@ pub(super) fn compare_trajectories(
     if points > 2 {
         let target = if roomy { on_own_axes(mean.view())?.0 } else { mean };
         for (shape, path) in shapes.iter_mut().zip(&paths) {
-            *shape = turned(path.view(), target.view(), !roomy)?.into_raw_vec_and_offset().0;
+            let rotation = fit_rotation(path.view(), target.view(), roomy)?;
+            *shape = matmul(path.view(), rotation.view()).into_raw_vec_and_offset().0;
         }
     }
     let count = compared.len() / 3;

@@ -6,9 +6,10 @@ use std::cmp::Ordering;
 use ndarray::{Array1, Array2, Array3, ArrayView2, ArrayView3};
 use rayon::prelude::*;
 
-use super::planar::{add_turned, inner, load, normalize, products, store};
+use super::planar::{add_turned, inner, load, products, store};
 use super::point::{IDENTITY, Turn, cross, dot};
 use super::rotation::{agreement, best_reflection, best_turn, compose, singular_frames};
+use crate::linalg::small::normalize;
 use crate::runtime::{Control, vectorised};
 use crate::{Error, Result};
 

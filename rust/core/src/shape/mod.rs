@@ -22,7 +22,7 @@ pub use missing::{estimate_by_mirroring, estimate_by_regression, estimate_by_spl
 pub use outliers::{Cause, Screening, screen};
 pub use polyline::{Polyline, resample_polylines};
 pub use resistant::{ResistantFit, resistant_fit, resistant_gpa};
-pub use rotation::{fit_rotation, mean_shape, standardize};
+pub use rotation::{fit_rotation, standardize};
 pub use slide::{
     Carrier, Criterion, Passes, Slid, SlideOptions, Sliders, TriangleMesh, slide, tangent_passes,
 };

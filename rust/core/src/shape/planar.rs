@@ -3,6 +3,7 @@
 use std::array::from_fn;
 
 use super::point::{Point, Turn};
+use crate::linalg::small::normalize;
 
 const LANES: usize = 8;
 
@@ -76,15 +77,6 @@ pub(super) fn load<const K: usize>(points: &[f64], shape: &mut [f64]) -> f64 {
         axis.iter_mut().for_each(|x| *x -= centre);
     }
     normalize(shape)
-}
-
-/// Scale to unit length, and give the length that was.
-#[inline(always)]
-pub(super) fn normalize(shape: &mut [f64]) -> f64 {
-    let size = inner(shape, shape).sqrt();
-    let factor = 1.0 / size;
-    shape.iter_mut().for_each(|x| *x *= factor);
-    size
 }
 
 /// `shapeᵀ target`.

@@ -2,14 +2,14 @@
 
 use std::array::from_fn;
 
-use ndarray::{Array2, Array3, ArrayView2, ArrayView3, Axis};
+use ndarray::{Array2, ArrayView2, Axis};
 
 use super::point::{
     IDENTITY, Point, Turn, centroid, cross, cross_products, dot, minus, perpendicular, plus,
     turned, unit,
 };
+use crate::Result;
 use crate::linalg::{as_faer, matmul, sum_of_squares, svd};
-use crate::{Error, Result};
 
 pub(super) fn compose(a: &Turn, b: &Turn) -> Turn {
     from_fn(|i| from_fn(|j| (0..3).map(|l| a[i][l] * b[l][j]).sum()))
@@ -147,41 +147,9 @@ pub(super) fn about_axis(axis: Point, first: f64, second: f64) -> Turn {
     IDENTITY.map(|x| plus(plus(x, first, cross(axis, x)), second, cross(axis, cross(axis, x))))
 }
 
-/// Superimpose a few configurations of any dimension, giving them and their unit-size mean.
-///
-/// For landmarks, [`gpa`](super::gpa) is much faster.
-///
-/// # Errors
-/// There are no configurations, or their values are not finite.
-pub fn mean_shape(
-    shapes: ArrayView3<'_, f64>,
-    may_reflect: bool,
-) -> Result<(Array3<f64>, Array2<f64>)> {
-    if shapes.is_empty() {
-        return Err(Error::Input("there are no configurations to superimpose".into()));
-    }
-    let mut aligned = shapes.to_owned();
-    for mut shape in aligned.outer_iter_mut() {
-        standardize(shape.view()).0.move_into(&mut shape);
-    }
-    let mut mean = aligned.index_axis(Axis(0), 0).to_owned();
-    for _ in 0..1000 {
-        for mut shape in aligned.outer_iter_mut() {
-            let turn = fit_rotation(shape.view(), mean.view(), may_reflect)?;
-            matmul(shape.view(), turn.view()).move_into(&mut shape);
-        }
-        let previous =
-            std::mem::replace(&mut mean, standardize(aligned.sum_axis(Axis(0)).view()).0);
-        if sum_of_squares((previous - &mean).view()) < 1e-24 {
-            break;
-        }
-    }
-    Ok((aligned, mean))
-}
-
 #[cfg(test)]
 mod tests {
-    use ndarray::{Array, array, stack};
+    use ndarray::Array;
 
     use super::*;
 
@@ -196,16 +164,5 @@ mod tests {
             let small = best_turn(&padded, k);
             assert!(general.indexed_iter().all(|((i, j), x)| (x - small[i][j]).abs() < 1e-10));
         }
-    }
-
-    #[test]
-    fn mirror_images_coincide_only_if_allowed() {
-        let shape = array![[0.0, 0.0], [2.0, 0.0], [0.5, 1.0]];
-        let both = stack![Axis(0), shape, &shape * &array![-3.0, 3.0] + 7.0];
-        let gap = |may_reflect| {
-            let (aligned, mean) = mean_shape(both.view(), may_reflect).unwrap();
-            sum_of_squares((mean - aligned.index_axis(Axis(0), 1)).view())
-        };
-        assert!(gap(true) < 1e-24 && gap(false) > 0.01);
     }
 }

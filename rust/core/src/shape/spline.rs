@@ -7,7 +7,7 @@ use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
 use super::point::{Point, coincident_pairs, dot, plus, point, points, squared_distance};
 use super::rotation::{fit_rotation, standardize};
-use crate::linalg::{add_product, cholesky, gram, matmul, solve, solve_lower, svd};
+use crate::linalg::{add_product, matmul, positive_inverse, solve, svd};
 use crate::runtime::{Control, vectorised};
 use crate::{Error, Result};
 
@@ -169,14 +169,11 @@ pub(super) fn too_close(landmark: usize) -> Error {
 
 /// The inverse of a positive definite matrix with one row a landmark.
 pub(super) fn invert(matrix: ArrayView2<'_, f64>, control: &Control) -> Result<Array2<f64>> {
-    let lower = cholesky(matrix).map_err(|error| match error {
+    control.check()?;
+    positive_inverse(matrix).map_err(|error| match error {
         Error::NotPositiveDefinite { row } => too_close(row),
         other => other,
-    })?;
-    control.check()?;
-    let root = solve_lower(lower.view(), Array2::eye(matrix.nrows()).view());
-    control.check()?;
-    Ok(gram(root.t()))
+    })
 }
 
 /// The smoothest map that takes each landmark of a reference to its place in a target.

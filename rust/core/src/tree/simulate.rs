@@ -2,12 +2,11 @@
 
 use ndarray::parallel::prelude::*;
 use ndarray::{Array2, Axis};
-use rand_chacha::ChaCha8Rng;
-use rand_chacha::rand_core::SeedableRng;
 use rand_distr::{Distribution, Exp1, StandardNormal, StandardUniform};
 
 use super::Tree;
 use crate::Result;
+use crate::resample::stream;
 use crate::runtime::Control;
 
 /// The ultrametric tree whose nodes split at the given times; tips live to the greatest time.
@@ -55,9 +54,8 @@ pub fn ladder(tips: usize) -> Result<Tree> {
 /// # Errors
 /// Fewer than two tips.
 pub fn pure_birth(tips: usize, seed: u64) -> Result<Tree> {
-    let mut random = ChaCha8Rng::seed_from_u64(seed);
     // Traits use the streams from 0 up, and must be independent of a tree with the same seed.
-    random.set_stream(u64::MAX);
+    let mut random = stream(seed, usize::MAX);
     let (mut parents, mut times, mut living) = (vec![0], vec![0.0], vec![0]);
     let mut now = 0.0;
     while living.len() < tips {
@@ -84,8 +82,7 @@ pub fn brownian(tree: &Tree, traits: usize, seed: u64, control: &Control) -> Res
     let mut values = Array2::zeros((tips.len(), traits));
     let columns = values.axis_iter_mut(Axis(1)).into_par_iter().with_min_len(8).enumerate();
     columns.try_for_each(|(number, mut column)| {
-        let mut random = ChaCha8Rng::seed_from_u64(seed);
-        random.set_stream(number as u64);
+        let mut random = stream(seed, number);
         let mut states = vec![0.0; tree.nodes()];
         for (node, parent) in tree.branches() {
             let step: f64 = StandardNormal.sample(&mut random);

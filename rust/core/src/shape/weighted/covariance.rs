@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use ndarray::{Array1, Array2, Array3, ArrayView2, Axis, Zip, s};
 
-use crate::linalg::{cholesky, gram, matmul, solve_lower};
+use crate::linalg::{matmul, positive_inverse};
 use crate::shape::point::{IDENTITY, inverse_transpose};
 use crate::{Error, Result};
 
@@ -19,11 +19,6 @@ pub enum Covariance {
     Separable(Array2<f64>, Array2<f64>),
     /// `pk × pk`, in the order x0, y0, x1, y1, ...
     Full(Array2<f64>),
-}
-
-pub(super) fn invert(matrix: &Array2<f64>) -> Result<Array2<f64>> {
-    let root = solve_lower(cholesky(matrix.view())?.view(), Array2::eye(matrix.nrows()).view());
-    Ok(gram(root.t()))
 }
 
 /// Rows that are stored axis by axis, with each axis as a row of its own.
@@ -104,8 +99,10 @@ impl Covariance {
                 }
                 Self::Directions(inverses)
             }
-            Self::Separable(among, within) => Self::Separable(invert(among)?, invert(within)?),
-            Self::Full(matrix) => Self::Full(invert(matrix)?),
+            Self::Separable(among, within) => {
+                Self::Separable(positive_inverse(among.view())?, positive_inverse(within.view())?)
+            }
+            Self::Full(matrix) => Self::Full(positive_inverse(matrix.view())?),
         })
     }
 

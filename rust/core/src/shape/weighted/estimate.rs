@@ -6,10 +6,10 @@
 
 use ndarray::{Array1, Array2, Array3, Axis, concatenate};
 
-use super::covariance::{Covariance, by_axis, interleaved, invert, mix_axes};
+use super::covariance::{Covariance, by_axis, interleaved, mix_axes};
 use super::moments::Moments;
 use crate::Result;
-use crate::linalg::{cholesky, gram, matmul};
+use crate::linalg::{cholesky, gram, matmul, positive_inverse};
 
 /// The simpler covariance counts as this many specimens, and this share of those in the sample.
 const PRIOR: (f64, f64) = (2.0, 0.01);
@@ -93,13 +93,16 @@ impl Evidence<'_> {
             _ => Array2::eye(k),
         };
         let (rows, prior) = (self.completed()?, self.prior() + p as f64 / k as f64);
-        let root = cholesky(invert(&within)?.view())?;
+        let root = cholesky(positive_inverse(within.view())?.view())?;
         let white = by_axis(&mix_axes(&rows, k, |_, a, b| root[[a, b]]), p);
         let mut among = gram(white.t()) / k as f64;
         (0..p).for_each(|j| among[[j, j]] += prior * simpler.within(j, 0, 0, k));
         among /= self.freedom() + prior;
         if both {
-            let white = matmul(by_axis(&rows, p).view(), cholesky(invert(&among)?.view())?.view());
+            let white = matmul(
+                by_axis(&rows, p).view(),
+                cholesky(positive_inverse(among.view())?.view())?.view(),
+            );
             within = Array2::eye(k) * (self.prior() * p as f64);
             for specimen in white.axis_chunks_iter(Axis(0), k) {
                 for ((a, b), sum) in within.indexed_iter_mut() {

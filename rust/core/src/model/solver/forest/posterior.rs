@@ -11,9 +11,9 @@ use super::cross::{Links, flat};
 use super::elimination::Elimination;
 use super::{Cross, Penalties};
 use crate::Result;
-use crate::family::rows::stream;
 use crate::linalg::dot;
 use crate::linalg::{add_product, cholesky, gram, matmul, solve_lower};
+use crate::resample::stream;
 use crate::runtime::{Control, memory};
 
 /// The entries of a band of columns that stays in the cache while it passes along the forest.
