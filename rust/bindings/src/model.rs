@@ -28,13 +28,15 @@ fn strip<'a>((starts, values): &'a Strip<'_>) -> PyResult<model::Strip<'a>> {
     Ok(model::Strip::new(starts.as_slice()?, by_row(values)?, values.shape()[1]))
 }
 
+type Block<'py> = (Vec<Strip<'py>>, usize, Option<Table<'py>>);
+
 /// `phenokit.formula.columns.Columns`.
 #[derive(FromPyObject)]
 pub struct Columns<'py> {
     pub rows: usize,
     width: usize,
     dense: Vec<(usize, Values<'py>)>,
-    blocks: Vec<(usize, (Vec<Strip<'py>>, usize, Option<Table<'py>>))>,
+    blocks: Vec<(usize, Block<'py>)>,
     offset: Values<'py>,
 }
 

@@ -84,7 +84,7 @@ struct SpectralBasis(Decomposition);
 impl SpectralBasis {
     #[new]
     fn new(py: Python<'_>, records: GblupRecords<'_>) -> PyResult<Self> {
-        records.run(py, |records, control| Decomposition::new(records, control)).map(Self)
+        records.run(py, Decomposition::new).map(Self)
     }
 
     #[getter]

@@ -15,7 +15,7 @@ const MAX_KNOTS: usize = 2000;
 #[derive(Debug, Clone)]
 enum Basis {
     Splines(Splines),
-    Radial(RadialBasis),
+    Radial(Box<RadialBasis>),
 }
 
 impl Basis {
@@ -92,7 +92,7 @@ impl Smooth {
         let knots = knots(points, k, monomials + 1)?;
         let (basis, margin) =
             RadialBasis::thin_plate(points, knots.view(), k, order, &Control::default())?;
-        Self::new(Basis::Radial(basis), &margin, points)
+        Self::new(Basis::Radial(basis.into()), &margin, points)
     }
 
     /// A linear trend and a Matérn process of smoothness 1.5, whose range is the points' diameter.
@@ -101,7 +101,7 @@ impl Smooth {
         let kernel = Kernel::Matern(1);
         let (basis, margin) =
             RadialBasis::gaussian_process(points, knots.view(), k, kernel, None, true, &control)?;
-        Self::new(Basis::Radial(basis), &margin, points)
+        Self::new(Basis::Radial(basis.into()), &margin, points)
     }
 
     /// The columns of a smooth of one variable, at any finite `x`.
@@ -178,7 +178,8 @@ mod tests {
         let (n, step) = (6000, 3.0 / 6000.0);
         let x: Vec<f64> = (-1..=n).map(|i| (f64::from(i) + 0.5) * step).collect();
         let f = smooth.columns(&x).unwrap();
-        let second = &f.slice(s![2.., ..]) - &f.slice(s![1..-1, ..]) * 2.0 + f.slice(s![..-2, ..]);
+        let second = &f.slice(s![2.., ..]) - &f.slice(s![1..f.nrows() - 1, ..]) * 2.0
+            + f.slice(s![..-2, ..]);
         second.t().dot(&second) / step.powi(3)
     }
 
