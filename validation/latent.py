@@ -43,6 +43,31 @@ def fit_tests(n: int, gaps: float, rng: np.random.Generator, effect: bool, _: An
     }
 
 
+def harder_fit_tests(
+    n: int, factors: int, width: int, tails: bool, rng: np.random.Generator, effect: bool, _: Any
+) -> dict:
+    """Heavy tails are a multivariate t's, on 6 degrees of freedom."""
+    warnings.simplefilter("ignore", pk.DataWarning)
+    loadings = np.kron(np.eye(factors), np.resize([0.8, 0.7, -0.6, 0.5], (width, 1)))
+    extra = np.isin(np.arange(len(loadings)), [2, 3, 6, 7, 10]) * 0.4 * effect
+    covariance = loadings @ (0.3 + 0.7 * np.eye(factors)) @ loadings.T
+    np.fill_diagonal(covariance, 1)
+    values = rng.normal(size=(n, len(loadings))) @ np.linalg.cholesky(covariance).T
+    values += rng.normal(size=(n, 1)) * extra
+    if tails:
+        values /= np.sqrt(rng.chisquare(6, (n, 1)))
+    data = pd.DataFrame(values).add_prefix("y")
+    model = {f"f{k}": list(data.columns[width * k : width * (k + 1)]) for k in range(factors)}
+    return {"cfa, exact fit": pk.cfa(model, data).fit_indices["p"]}
+
+
+def plain_ratio(rng: np.random.Generator, effect: bool, _: Any) -> dict:
+    warnings.simplefilter("ignore", pk.DataWarning)
+    extra = np.isin(np.arange(12), [2, 3, 6, 7, 10])[:, None] * 0.4 * effect
+    data = traits(rng, 100, 0, np.hstack([LOADINGS, extra]))
+    return {"cfa, exact fit": pk.cfa(MODEL, data, like_r=True).fit_indices["p"]}
+
+
 def noise_tests(gaps: float, rng: np.random.Generator, effect: bool, _: Any) -> dict:
     data = traits(rng, 200, gaps, np.full((12, 1), 0.3 * effect))
     found = pk.parallel_analysis(data, seed=int(rng.integers(2**31)))
@@ -144,12 +169,18 @@ residual covariance and 10% missing cells.
 SECTION = Section(
     "Factor analysis",
     """Twelve traits measure three factors, with loadings of 0.8, 0.7, −0.6 and 0.5. Cells go
-missing according to an observed trait. For the tests of fit, the effect is a fourth factor. For the
-others, the traits are independent, and the effect is one factor with loadings of 0.3.""",
+missing according to an observed trait. For the tests of fit, the effect is a further factor. For
+the others, the traits are independent, and the effect is one factor with loadings of 0.3.""",
     [
         Study("500 rows", partial(fit_tests, 500, 0)),
         Study("500 rows, 15% missing", partial(fit_tests, 500, 0.15)),
-        Study("100 rows", partial(fit_tests, 100, 0), valid=False),
+        Study("100 rows", partial(fit_tests, 100, 0)),
+        Study("100 rows, `like_r=True`", plain_ratio, valid=False),
+        Study("100 rows, 15% missing", partial(fit_tests, 100, 0.15)),
+        Study("40 rows", partial(harder_fit_tests, 40, 3, 4, False)),
+        Study("60 rows, 2 factors of 3 traits", partial(harder_fit_tests, 60, 2, 3, False)),
+        Study("100 rows, 5 factors of 6 traits", partial(harder_fit_tests, 100, 5, 6, False)),
+        Study("100 rows, multivariate t on 6 df", partial(harder_fit_tests, 100, 3, 4, True)),
         Study("200 rows", partial(noise_tests, 0)),
         Study("200 rows, 15% missing", partial(noise_tests, 0.15)),
     ],

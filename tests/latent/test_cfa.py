@@ -7,6 +7,8 @@ import polars as pl
 import pytest
 from factor_models import LOADINGS, MODEL, TEXT, simulate
 from numpy.testing import assert_allclose
+from phenokit.latent.adjustment import normal_moments
+from phenokit.latent.traits import Traits
 from scipy.stats import multivariate_normal
 
 RICH = "f =~ a + k*b + c + k*d + 0.2*z; g =~ w + x + y + z; a ~~ x; c ~~ 0.6*c"
@@ -86,6 +88,51 @@ def test_the_truth_is_found_when_cells_are_missing_at_random():
     assert_allclose(fit.intercepts, 0, atol=0.03)
     assert fit.fit_indices["p"] > 0.01
     assert fit.admissible
+
+
+def test_the_corrected_chi_square_follows_its_definition():
+    data = simulate(80) * np.random.default_rng(0).lognormal(0, 0.4, (80, 1))
+    fit, plain = pk.cfa(RICH, data), pk.cfa(RICH, data, like_r=True).fit_indices
+    at, df = fit.parameters["estimate"].to_numpy(), int(plain["df"])
+    implied = moments(fit, at)[1]
+    root = np.linalg.inv(np.linalg.cholesky(implied))
+    moves = [root @ (moments(fit, at + 1e-6 * s)[1] - implied) @ root.T for s in directions(fit).T]
+    z = (data - data.mean())[fit.loadings.index].to_numpy() @ root.T
+    z /= np.sqrt((z**2).mean())
+    products = np.einsum("ij,ik->ijk", z, z).reshape(80, -1)
+    tangent = np.linalg.qr(np.reshape(moves, (len(moves), -1)).T)[0]
+    factor = (products - products @ tangent @ tangent.T).var(axis=0, ddof=1).sum() / 2 / df
+    mean, variance = normal_moments(Traits(data.to_numpy(), tuple(data), data.index), df)
+    expected = df + (plain["chisq"] / factor - mean) * np.sqrt(2 * df / variance)
+    assert factor > 1.2
+    assert fit.fit_indices["chisq"] == pytest.approx(expected, rel=1e-5)
+    assert pickle.loads(pickle.dumps(pk.cfa(RICH, data))).fit_indices.equals(fit.fit_indices)
+
+
+def test_the_moments_of_the_ratio_are_exact_for_independent_traits():
+    rows = np.random.default_rng(0).normal(size=(20_000, 12, 6))
+    rows -= rows.mean(axis=1, keepdims=True)
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    ratios = -12 * np.linalg.slogdet(rows.transpose(0, 2, 1) @ rows)[1]
+    found = normal_moments(Traits(rows[0], tuple("abcdef"), pd.RangeIndex(12)), 15)
+    assert_allclose(found, [ratios.mean(), ratios.var()], rtol=0.03)
+
+
+@pytest.mark.filterwarnings("ignore:improper")
+@pytest.mark.parametrize(("gaps", "tails"), [(0, 0), (0.1, 0.35)])
+def test_true_models_are_kept_in_few_rows_and_with_heavy_tails(gaps, tails):
+    rng, found = np.random.default_rng(0), []
+    for seed in range(150):
+        data = simulate(50 if gaps else 25, gaps=gaps, seed=seed)
+        data *= rng.lognormal(0, tails, (len(data), 1))
+        found.append([pk.cfa(MODEL, data, like_r=x).fit_indices["p"] for x in (False, True)])
+    corrected, plain = np.mean(np.array(found) <= 0.05, axis=0)
+    assert corrected <= 0.08 < 0.13 < plain
+
+
+def test_variances_fixed_in_the_wrong_units_do_not_pass_for_heavy_tails():
+    fixed = "; ".join(f"{x} ~~ 1*{x}" for x in "abcdwxyz")
+    assert pk.cfa(f"{TEXT}; {fixed}", 1000 * simulate()).fit_indices["p"] < 1e-100
 
 
 def test_identification_units_and_order_change_no_standardised_value():
@@ -170,7 +217,7 @@ def test_a_correlation_above_one_is_not_a_proper_solution():
 
 def test_nested_models_are_compared():
     data = simulate()
-    small, large = pk.cfa(MODEL, data, orthogonal=True), pk.cfa(MODEL, data)
+    small, large = (pk.cfa(MODEL, data, orthogonal=x, like_r=True) for x in (True, False))
     test = pk.compare_models({"orthogonal": small, "oblique": large}).nested.loc["oblique"]
     assert test["df"] == 1
     assert test["statistic"] == pytest.approx(

@@ -77,7 +77,7 @@ INDICES = {
 @pytest.mark.parametrize("case", CFA_CASES)
 def test_cfa_matches_lavaan(case):
     (model, name, options), expected = CFA_CASES[case], reference("cfa", case)
-    fit = pk.cfa(model, real(name), **options)
+    fit = pk.cfa(model, real(name), like_r=True, **options)
     table = pd.DataFrame(expected["parameters"]).query("est != 0")
     table.index = table["lhs"] + table["op"] + table["rhs"]
     assert set(fit.parameters.index) == set(table.index)

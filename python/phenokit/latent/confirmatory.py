@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from phenokit import linalg
 from phenokit.data import Floats
 from phenokit.errors import ConvergenceWarning, InputError, check_choice, listing, warn
+from phenokit.latent.adjustment import Correction
 from phenokit.latent.estimation import Maximum, maximise
 from phenokit.latent.identification import check_identified, undetermined
 from phenokit.latent.indices import chi_square_indices, describe_fit, standardised_residuals
@@ -40,6 +42,7 @@ class ConfirmatoryFactors(ConfirmatoryFit):
     loglik, aic, bic : float
     fit_indices : Series
         `chisq`, `df`, `p`, `cfi`, `tli`, `rmsea` with its 90% interval, `srmr`, `aic` and `bic`.
+        The chi-square is corrected for few rows and for heavy tails, unless `like_r` was set.
     residuals : DataFrame
         Observed less implied covariances, divided by the observed standard deviations.
     heywood : tuple of str
@@ -52,13 +55,21 @@ class ConfirmatoryFactors(ConfirmatoryFit):
     ----------
     Jöreskog, K. G. (1969). A general approach to confirmatory maximum likelihood factor analysis.
     Psychometrika 34, 183-202.
+
+    Satorra, A. and Bentler, P. M. (1994). Corrections to test statistics and standard errors in
+    covariance structure analysis. In Latent Variables Analysis, 399-419. Sage.
     """
 
-    _indices: dict[str, float]
+    _measures: dict[str, float]
     _residuals: Floats
     heywood: tuple[str, ...]
     _faults: tuple[str, ...]
     _scorer: Scorer
+    _correction: Correction | None
+
+    @cached_property
+    def _indices(self) -> dict[str, float]:
+        return self._correction.applied(self._measures) if self._correction else self._measures
 
     @property
     def fit_indices(self) -> pd.Series[float]:
@@ -76,19 +87,19 @@ class ConfirmatoryFactors(ConfirmatoryFit):
 
     @property
     def loglik(self) -> float:
-        return float(self._indices["loglik"])
+        return float(self._measures["loglik"])
 
     @property
     def aic(self) -> float:
-        return float(self._indices["aic"])
+        return float(self._measures["aic"])
 
     @property
     def bic(self) -> float:
-        return float(self._indices["bic"])
+        return float(self._measures["bic"])
 
     @property
     def n_parameters(self) -> int:
-        return int(self._indices["n_parameters"])
+        return int(self._measures["n_parameters"])
 
     @property
     def formula(self) -> str:
@@ -115,7 +126,7 @@ def check_same_traits(fits: Collection[Any]) -> None:
     """Refuse to compare a factor model with any fit but another of the same cells."""
     own = [fit for fit in fits if isinstance(fit, ConfirmatoryFactors)]
     traits = {frozenset(fit.loadings.index) for fit in own}
-    ceilings = np.array([fit.fit_indices["saturated_loglik"] for fit in own])
+    ceilings = np.array([fit._measures["saturated_loglik"] for fit in own])
     is_same = np.allclose(ceilings, ceilings[:1], rtol=1e-8, equal_nan=True)
     if own and not (len(own) == len(fits) and len(traits) == 1 and is_same):
         raise InputError(
@@ -204,6 +215,7 @@ def cfa(
     scores: str = "regression",
     bounded: bool = True,
     confidence: float = 0.95,
+    like_r: bool = False,
 ) -> ConfirmatoryFactors:
     """Fit and test a model of which traits measure which factors.
 
@@ -229,6 +241,9 @@ def cfa(
         named in a warning and in `.heywood`.
     confidence : float
         The level of the parameters' Wald intervals.
+    like_r : bool
+        Give lavaan's chi-square and the indices that follow from it. That is the plain likelihood
+        ratio, which rejects true models too often in few rows or with heavy tails.
 
     Examples
     --------
@@ -242,6 +257,7 @@ def cfa(
 
     check_choice("missing", missing, ("fiml", "listwise"))
     check_choice("scores", scores, SCORES)
+    check_choice("like_r", like_r, (True, False))
     check_confidence(confidence)
     written = read_model(model, identify, orthogonal)
     table = read_traits(data, written.traits, missing, id)
@@ -293,7 +309,10 @@ def cfa(
     indices, residuals = _fit_indices(standard, table, found, implied)
     loadings, _, factor, intercepts = written.matrices(estimate)
     scorer = Scorer(intercepts, sd, loadings / sd[:, None], factor, implied, implied)
-    settings = {"identify": identify, "orthogonal": orthogonal, "missing": missing, "id": id}
+    settings: dict[str, Any] = {"identify": identify, "orthogonal": orthogonal}
+    settings |= {"missing": missing, "id": id}
+    settings |= {"scores": scores, "bounded": bounded, "confidence": confidence, "like_r": like_r}
+    is_corrected = not like_r and indices["df"] > 0 and not np.isnan(saturated)
     return ConfirmatoryFactors(
         _solution=solution_of(written, columns, scorer(table, scores), table.index),
         dropped=table.dropped,
@@ -301,10 +320,11 @@ def cfa(
         heywood=heywood,
         _model=written,
         _columns=columns,
-        _indices=indices,
+        _measures=indices,
         _residuals=residuals,
         _faults=faults,
         _data=table.describe(),
         _scorer=scorer,
-        settings=settings | {"scores": scores, "bounded": bounded, "confidence": confidence},
+        _correction=Correction(standard, found.entries, table.standard) if is_corrected else None,
+        settings=settings,
     )

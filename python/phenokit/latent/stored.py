@@ -154,9 +154,12 @@ def restore_factors(record: Record) -> FactorFit:
     shared["_solution"] = solution_of(model, columns, scores, index)
     if is_bayesian:
         return BayesianFactors(**shared | _bayesian(record, model, index))
+    shared |= _by_likelihood(record, "loglik", "saturated_loglik", "aic", "n_parameters")
     return ConfirmatoryFactors(
+        _measures=shared.pop("_indices"),
+        _correction=None,
         _residuals=record.floats("residuals", "traits", "traits", finite=False),
         _faults=record.texts("faults"),
-        **shared | _by_likelihood(record, "loglik", "saturated_loglik", "aic", "n_parameters"),
+        **shared,
         **record.provenance(id=object, scores=SCORES),
     )
