@@ -23,7 +23,7 @@ def wide(n: int, p: int, classes: int) -> Inputs:
 
 def with_model(n: int, p: int, classes: int) -> Inputs:
     inputs = wide(n, p, classes)
-    return {**inputs, "model": pk.MultiDA().fit(inputs["X"], inputs["y"])}
+    return {**inputs, "model": pk.MultiDA(equal_variance=True).fit(inputs["X"], inputs["y"])}
 
 
 def mixed(n: int, families: list[str], classes: int) -> Inputs:
@@ -54,7 +54,9 @@ def latent_variables(inputs: Inputs, **settings: Any) -> Any:
 
 
 def multida(name: str, size: tuple[int, int, int], target: float = 0, **settings: Any) -> Workload:
-    equal = str(settings.get("equal_variance", True)).upper()
+    """Beside R, the variances are R's, so that the answers can be compared."""
+    settings.setdefault("equal_variance", True if target else "auto")
+    equal = str(settings["equal_variance"]).upper()
     code = (
         f'f <- multiDA(X, y, penalty = "EBIC", equal.var = {equal}, set.options = "exhaustive"); '
         'sum(max.col(f$mGamma, "first") != 1)'
@@ -88,6 +90,7 @@ WORKLOADS = [
         {"multiDA": R("as.integer(predict(f, X[1:100, ])$y.pred)", FIT, ("multiDA",))},
         {"multiDA": 200},
     ),
+    multida("default", (500, 20_000, 5)),
     multida("small", (63, 1586, 4), 2),
     multida("unequal", (200, 5000, 4), 2, equal_variance=False),
     multida("100000", (50, 100_000, 5)),

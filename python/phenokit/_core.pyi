@@ -573,6 +573,9 @@ def variational_rows(
 def variational_covariances(
     problem: Any, at: _Floats, free: list[int]
 ) -> tuple[_Floats, _Floats]: ...
+def variance_ratios(
+    squares: _Floats, counts: list[float]
+) -> tuple[list[float], list[float], int]: ...
 
 class PartitionSearch:
     def __init__(
@@ -582,6 +585,7 @@ class PartitionSearch:
         counts: list[float],
         penalty: float,
         equal_variance: bool,
+        noise: list[list[float]] | None,
     ) -> None: ...
     def verdicts(
         self, means: _Floats, squares: _Floats

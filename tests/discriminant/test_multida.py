@@ -13,6 +13,7 @@ from classification import (
     table,
 )
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
@@ -43,7 +44,7 @@ def test_exhaustive_search_equals_enumeration(classes, equal):
     assert_allclose(fit.partition_weights(range(6)), weights, atol=1e-11)
 
 
-@pytest.mark.parametrize("equal", [True, False])
+@pytest.mark.parametrize("equal", ["auto", True, False])
 @pytest.mark.parametrize(
     ("rows", "effect", "penalty"), [(0, 1, 0), (0, 300, 3), (5000, 0.2, "ebic"), (900, 3, 400)]
 )
@@ -63,7 +64,7 @@ def test_ordinal_search_equals_enumeration(classes, equal):
     check_definition(*grouped(classes, 80, 5), "ordinal", cuts.cumsum(1).tolist(), "bic", equal)
 
 
-@pytest.mark.parametrize("equal", [True, False])
+@pytest.mark.parametrize("equal", ["auto", True, False])
 def test_fifteen_classes_find_their_groups(equal):
     rng = np.random.default_rng(0)
     y, groups = np.arange(300) % 15, np.array([0, 1, 2, 1, 0, 0, 2, 1, 1, 0, 2, 2, 0, 1, 0])
@@ -106,6 +107,44 @@ def test_ordinal_classes_follow_a_categorical():
     assert "low, middle, high" in str(fit)
 
 
+@pytest.mark.parametrize(("sd", "share"), [(1.5, 1), (3, 1), (2.5, 0.2)])
+def test_a_small_noisy_class_brings_no_false_features(sd, share):
+    rng, y, found = np.random.default_rng(0), np.repeat(np.arange(4), [8, 24, 24, 24]), []
+    for _ in range(20):
+        x = rng.normal(size=(80, 2000))
+        x[y == 0, : int(2000 * share)] *= sd
+        x[y == 1, -20:] += 2.5
+        selected = [pk.MultiDA(equal_variance=it).fit(x, y).get_support() for it in ("auto", True)]
+        found.append([selected[0][:-20].sum(), selected[1][:-20].sum(), selected[0][-20:].mean()])
+    false, pooled, power = np.mean(found, axis=0)
+    assert false <= 0.5
+    assert pooled >= 1.5
+    assert power >= 0.98
+
+
+def test_weights_follow_their_definition_with_class_variances():
+    x, y = grouped(4, 60, 300)
+    x[y == 0] *= np.random.default_rng(0).lognormal(0.4, 0.4, 300)
+    fit, n = pk.MultiDA("bic").fit(x, y), np.bincount(y)[:, None]
+    ratios, shared, own = np.array(fit._noise)[:, :, None]
+    means, squares = (np.array([f(x[y == k], axis=0) for k in range(4)]) for f in (np.mean, np.var))
+    within = (n * squares / ratios).sum(axis=0)
+    weights, scores = n / (shared + own * n * squares * (len(y) - 4) / within), []
+    for groups in map(np.array, all_partitions(4)):
+        together = groups[:, None] == groups
+        between = weights * (means - together @ (weights * means) / (together @ weights)) ** 2
+        scores.append(-(len(y) * np.log(within + between.sum(0)) + fit.penalty_ * groups.max()) / 2)
+    assert own[0] > 0
+    assert_allclose(fit.partition_weights(range(300)), softmax(scores, axis=0), atol=1e-10)
+
+
+def test_the_variance_ratios_are_found_whatever_the_features_scales():
+    rng, y = np.random.default_rng(0), np.repeat(np.arange(4), [4, 10, 30, 1])
+    x = rng.normal(size=(45, 5000)) * np.array([2, 1, 0.5, 1])[y, None] * rng.lognormal(size=5000)
+    ratios = np.array(pk.MultiDA().fit(x, y)._noise[0])
+    assert_allclose(ratios[:3] / ratios[1], [4, 1, 0.25], rtol=0.05)
+
+
 def test_noise_gives_the_class_priors():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(100, 500)), np.repeat([0, 1, 2], [60, 36, 4])
@@ -118,7 +157,7 @@ def test_noise_gives_the_class_priors():
     assert "0 significant features" in str(fit)
 
 
-@pytest.mark.parametrize("equal", [True, False])
+@pytest.mark.parametrize("equal", ["auto", True, False])
 def test_units_change_nothing(equal):
     x, y = grouped(4, 40, 30)
     other = (x + 1000) * 10.0 ** np.linspace(-200, 200, 30)
@@ -127,7 +166,7 @@ def test_units_change_nothing(equal):
     assert_allclose(fit.predict_proba(x), scaled.predict_proba(other), atol=1e-8)
 
 
-@pytest.mark.parametrize("equal", [True, False])
+@pytest.mark.parametrize("equal", ["auto", True, False])
 def test_constants_count_for_nothing_and_a_perfect_marker_is_kept(equal):
     rng = np.random.default_rng(1)
     y = np.repeat(["a", "b", "rare"], [30, 30, 3])
@@ -192,7 +231,7 @@ def test_bad_settings_are_named(settings):
 
 
 def test_the_printout_on_srbct():
-    text = str(pk.MultiDA().fit(*labelled("srbct.csv.gz")))
+    text = str(pk.MultiDA(equal_variance=True).fit(*labelled("srbct.csv.gz")))
     assert "215 significant features" in text
     assert text.splitlines()[6].split()[:3] == ["V1172", "1", "0.9997741"]
 

@@ -66,7 +66,7 @@ METHODS = [
         FEATURES,
         (200, 5000),
         partial(wide, 100, classes=4),
-        significant,
+        partial(significant, equal_variance=True),
         {"multiDA": R(f'{FIT}; sum(max.col(f$mGamma, "first") != 1)', packages=("multiDA",))},
     ),
     Method(

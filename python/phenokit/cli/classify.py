@@ -69,7 +69,11 @@ class Predictions(Result):
 @click.option("--drop", multiple=True, metavar="COLUMN", help="No feature; may be repeated.")
 @click.option("--equal-priors", is_flag=True, help="Not the classes' shares of the rows.")
 @click.option("--penalty", help="multida: ebic, bic or a number.  [default: ebic]")
-@click.option("--equal-variance/--unequal-variance", default=None, help="multida  [default: equal]")
+@click.option(
+    "--equal-variance/--unequal-variance",
+    default=None,
+    help="multida  [default: moderated class variances]",
+)
 @click.option("--partitions", help="multida: exhaustive, one_vs_rest or ordinal.")
 @click.option(
     "--family", "families", multiple=True, metavar="[COLUMN=]NAME", help="genda; may be repeated."

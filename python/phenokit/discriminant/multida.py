@@ -15,6 +15,7 @@ from phenokit import _core
 from phenokit.data import Floats
 from phenokit.discriminant.classifier import Classifier
 from phenokit.discriminant.inputs import Features, as_features, log_priors, training_classes
+from phenokit.discriminant.noise import class_noise
 from phenokit.discriminant.partitions import as_partition_set, members_of
 from phenokit.discriminant.ranking import Evidence, FeatureRanking
 from phenokit.errors import InputError, check_choice, unknown, whole_number
@@ -51,8 +52,10 @@ class MultiDA(SelectorMixin, Classifier):  # type: ignore[misc]
     ----------
     penalty : "ebic", "bic" or float
         The deviance that each further parameter must gain: log n + 2 log p, log n, or this number.
-    equal_variance : bool
-        Whether a feature's groups share one variance.
+    equal_variance : "auto" or bool
+        By default groups differ in their means, and each class's mean is weighted by its variance,
+        which is estimated with the help of all features. True assumes one variance for all classes,
+        as multiDA does in R. With False, groups differ in their variances too.
     partitions : "exhaustive", "one_vs_rest", "ordinal" or list
         All partitions, of up to 16 classes; each class against the others; or runs of consecutive
         classes, of which there may be 100, in a categorical's order or else sorted. In a list, each
@@ -89,7 +92,7 @@ class MultiDA(SelectorMixin, Classifier):  # type: ignore[misc]
     def __init__(
         self,
         penalty: str | float = "ebic",
-        equal_variance: bool = True,
+        equal_variance: bool | str = "auto",
         partitions: Any = "exhaustive",
         priors: Any = None,
     ) -> None:
@@ -108,7 +111,7 @@ class MultiDA(SelectorMixin, Classifier):  # type: ignore[misc]
         y : array_like
             Each specimen's class. A series is matched to `X` by id.
         """
-        check_choice("equal_variance", self.equal_variance, (True, False))
+        check_choice("equal_variance", self.equal_variance, ("auto", True, False))
         if y is None:
             raise InputError("MultiDA requires y to be passed, but the target y is None")
         features = as_features(X)
@@ -129,8 +132,9 @@ class MultiDA(SelectorMixin, Classifier):  # type: ignore[misc]
         counts = classes.counts[classes.order].astype(float)
         penalty = _cost(self.penalty, len(classes.codes), len(columns))
         listed = candidates.listed() if candidates.is_cheaper_listed(equal) else None
+        noise = class_noise(squares, counts, penalty) if self.equal_variance == "auto" else None
         search = _core.PartitionSearch(
-            listed, candidates.kind == "ordinal", counts.tolist(), penalty, equal
+            listed, candidates.kind == "ordinal", counts.tolist(), penalty, equal, noise
         )
         groups, weights, nulls, centers, roots, constants = search.verdicts(means, squares)
 
@@ -140,7 +144,7 @@ class MultiDA(SelectorMixin, Classifier):  # type: ignore[misc]
         self._evidence = Evidence(
             labels, counts, columns, center, scale, means, squares, groups, weights, nulls
         )
-        self._candidates, self._equal = candidates, equal
+        self._candidates, self._equal, self._noise = candidates, equal, noise
         self._centers = self._widened(centers * scale + center, 0)[places]
         self._roots = self._widened(roots / scale, 0)[places]
         self._constants = constants[places]
@@ -225,7 +229,7 @@ class MultiDA(SelectorMixin, Classifier):  # type: ignore[misc]
             tuple(evidence.labels),
             settings={
                 "penalty": self.penalty_,
-                "equal_variance": self._equal,
+                "equal_variance": self._equal if self._noise is None else "auto",
                 "partitions": self._candidates.kind,
                 "by": by,
             },
@@ -258,7 +262,9 @@ class MultiDA(SelectorMixin, Classifier):  # type: ignore[misc]
         features = list(features) if pd.api.types.is_list_like(features) else [features]
         evidence, listed, rows = self._evidence, self._candidates.listed(), self._rows_of(features)
         counts = evidence.counts.tolist()
-        search = _core.PartitionSearch(listed, False, counts, self.penalty_, self._equal)
+        search = _core.PartitionSearch(
+            listed, False, counts, self.penalty_, self._equal, self._noise
+        )
         words = [
             " | ".join(", ".join(evidence.labels[k] for k in group) for group in members_of(groups))
             for groups in listed

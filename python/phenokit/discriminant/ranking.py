@@ -109,10 +109,11 @@ class FeatureRanking(Result):
             search += f" of {', '.join(self.classes)}"
         constant = f" ({self.n_constant:,} constant)" if self.n_constant else ""
         shown = "; the first ten follow" if len(self.table) > 10 else ""
+        variances = {"auto": "Moderated class", True: "Equal", False: "Unequal"}
         return (
             f"multiDA: {self.n_specimens:,} specimens, {self.n_features:,} features{constant}, "
             f"{len(self.classes)} classes\n"
-            f"{'Equal' if settings['equal_variance'] else 'Unequal'} variances, {search}, "
+            f"{variances[settings['equal_variance']]} variances, {search}, "
             f"penalty {settings['penalty']:.4g}\n"
             f"{self.n_significant:,} significant feature{'s' * (self.n_significant != 1)}{shown}"
         )

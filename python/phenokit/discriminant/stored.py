@@ -73,6 +73,7 @@ def store_multida(model: MultiDA) -> Entries:
         **_store_shared(model),
         "penalty": model.penalty_,
         "equal_variance": model._equal,
+        "class_noise": model._noise and np.array(model._noise),
         "candidates": {"kind": model._candidates.kind, "listed": model._candidates.given},
         "class_centers": model._centers,
         "class_precision_roots": model._roots,
@@ -121,6 +122,10 @@ def restore_multida(record: Record) -> MultiDA:
     )
     model._candidates = _restore_candidates(record.part("candidates"), k)
     model._equal, model.penalty_ = record.flag("equal_variance"), record.number("penalty", 0)
+    noise = record.maybe(record.floats, "class_noise", 3, k)
+    is_sound = noise is None or ((noise[:2] > 0).all() and (noise[2] >= 0).all())
+    record.require(is_sound, "class_noise", "be positive")
+    model._noise = None if noise is None else noise.tolist()
     model.n_significant_ = len(model._evidence.significant)
     model._kept = record.indices("leading", None, below=p, unique=True)
     model._kept_values = record.floats("leading_values", "rows", len(model._kept))

@@ -1,5 +1,5 @@
 use numpy::{IntoPyArray, PyArray2, PyReadonlyArray2};
-use phenokit_core::discriminant::grouping::{self, Candidates, Search};
+use phenokit_core::discriminant::grouping::{self, Candidates, Noise, Search};
 use pyo3::prelude::*;
 
 use crate::linalg::{Matrix, Vector};
@@ -36,18 +36,31 @@ fn class_distances<'py>(
     Ok(run(py, |control| grouping::distances(data, centers, roots, control))?.into_pyarray(py))
 }
 
+#[pyfunction]
+fn variance_ratios(
+    py: Python<'_>,
+    squares: Table<'_>,
+    counts: Vec<f64>,
+) -> PyResult<(Vec<f64>, Vec<f64>, usize)> {
+    let squares = squares.as_slice()?;
+    let found = run(py, |control| grouping::variance_ratios(squares, &counts, control))?;
+    Ok((found.ratios, found.share_variances, found.features))
+}
+
 #[pyclass(frozen)]
 struct PartitionSearch {
     candidates: Candidates,
     counts: Vec<f64>,
     penalty: f64,
     equal_variance: bool,
+    noise: Option<Noise>,
 }
 
 impl PartitionSearch {
     fn search(&self) -> Search<'_> {
-        let Self { candidates, counts, penalty, equal_variance } = self;
-        Search { candidates, counts, penalty: *penalty, equal_variance: *equal_variance }
+        let Self { candidates, counts, penalty, equal_variance, noise } = self;
+        let noise = noise.as_ref();
+        Search { candidates, counts, penalty: *penalty, equal_variance: *equal_variance, noise }
     }
 }
 
@@ -60,13 +73,15 @@ impl PartitionSearch {
         counts: Vec<f64>,
         penalty: f64,
         equal_variance: bool,
+        noise: Option<[Vec<f64>; 3]>,
     ) -> Self {
         let candidates = match listed {
             Some(partitions) => Candidates::listed(partitions.as_array()),
             None if ordinal => Candidates::ordinal(counts.len()),
             None => Candidates::exhaustive(counts.len()),
         };
-        Self { candidates, counts, penalty, equal_variance }
+        let noise = noise.map(|[ratios, shared, own]| Noise { ratios, shared, own });
+        Self { candidates, counts, penalty, equal_variance, noise }
     }
 
     fn verdicts<'py>(
@@ -101,5 +116,6 @@ impl PartitionSearch {
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(class_moments, module)?)?;
     module.add_function(wrap_pyfunction!(class_distances, module)?)?;
+    module.add_function(wrap_pyfunction!(variance_ratios, module)?)?;
     module.add_class::<PartitionSearch>()
 }

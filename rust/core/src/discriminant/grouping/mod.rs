@@ -6,9 +6,11 @@
 mod candidates;
 mod lattice;
 mod moments;
+mod noise;
 mod quadrature;
 mod search;
 
 pub use candidates::Candidates;
 pub use moments::{Moments, distances, moments};
+pub use noise::{Noise, VarianceRatios, variance_ratios};
 pub use search::{Search, Verdicts};

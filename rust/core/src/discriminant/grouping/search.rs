@@ -5,6 +5,7 @@ use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
 use super::candidates::{Candidates, Kind, run};
 use super::lattice;
+use super::noise::Noise;
 use super::quadrature::{BATCH, DEPTH, Quadrature};
 use crate::Result;
 use crate::runtime::{Control, memory};
@@ -12,7 +13,7 @@ use crate::runtime::{Control, memory};
 /// Added to a group's own variance, as a share of the feature's.
 const VARIANCE_FLOOR: f64 = 1e-8;
 /// A sum of squares below this, for each row, means that the values are tied.
-const TIED: f64 = 1e-20;
+pub(super) const TIED: f64 = 1e-20;
 
 /// The settings that all features share.
 #[derive(Debug, Clone, Copy)]
@@ -22,6 +23,8 @@ pub struct Search<'a> {
     /// What each further parameter costs, in units of deviance.
     pub penalty: f64,
     pub equal_variance: bool,
+    /// With `equal_variance`, how the classes' variances depart from the pooled one.
+    pub noise: Option<&'a Noise>,
 }
 
 /// A class's log density is `constants − Σⱼ ((xⱼ − centers) roots)² / 2`, in standardised units.
@@ -39,6 +42,8 @@ pub struct Verdicts {
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Block {
+    /// Its rows, each weighted by its class's relative precision.
+    size: f64,
     mean: f64,
     /// The sum of squares among its classes' means.
     between: f64,
@@ -64,7 +69,8 @@ struct Outcome {
 struct Feature<'a> {
     search: Search<'a>,
     half_rows: f64,
-    sizes: Vec<f64>,
+    /// Each class's rows, weighted as a block's are.
+    counts: Vec<f64>,
     blocks: Vec<Block>,
     /// The sum of squares within the classes.
     within: f64,
@@ -76,39 +82,48 @@ struct Feature<'a> {
 
 impl<'a> Feature<'a> {
     fn new(search: Search<'a>) -> Self {
-        let size = |members: &Vec<usize>| members.iter().map(|&class| search.counts[class]).sum();
-        let sizes: Vec<f64> = search.candidates.blocks.iter().map(size).collect();
-        let (half_rows, blocks) =
-            (sizes[search.candidates.whole] / 2.0, vec![Block::default(); sizes.len()]);
-        Self { search, half_rows, sizes, blocks, within: 0.0, best: vec![], listed: vec![] }
+        let (half_rows, counts) = (search.counts.iter().sum::<f64>() / 2.0, search.counts.to_vec());
+        let blocks = vec![Block::default(); search.candidates.blocks.len()];
+        Self { search, half_rows, counts, blocks, within: 0.0, best: vec![], listed: vec![] }
     }
 
     /// Tied values would have an infinite likelihood. They are given the sum of squares that one of
     /// them would add by straying a standard deviation, which is one.
     fn load(&mut self, means: &[f64], squares: &[f64]) {
-        let Search { candidates, counts, penalty, equal_variance } = self.search;
+        let Search { candidates, counts, penalty, equal_variance, noise } = self.search;
         let untied = |sum: f64| if sum > TIED * self.half_rows { sum } else { 1.0 };
+        if let Some(Noise { ratios, shared, own }) = noise {
+            self.within = untied(squares.iter().zip(ratios).map(|(s, ratio)| s / ratio).sum());
+            let precision = (2.0 * self.half_rows - counts.len() as f64) / self.within;
+            for (k, count) in self.counts.iter_mut().enumerate() {
+                *count = counts[k] / (shared[k] + own[k] * squares[k] * precision);
+            }
+        } else {
+            self.within = untied(squares.iter().sum());
+        }
+        let counts = &self.counts;
         for (number, members) in candidates.blocks.iter().enumerate() {
-            let (Some(&last), size) = (members.last(), self.sizes[number]) else { continue };
-            let (mean, between, within) = if let Some(shorter) = candidates.shorter(number) {
-                let (known, share) = (&self.blocks[shorter], counts[last] / size);
-                let gap = means[last] - known.mean;
-                let between = known.between + share * self.sizes[shorter] * gap * gap;
-                (known.mean + share * gap, between, known.within + squares[last])
+            let Some(&last) = members.last() else { continue };
+            let (size, mean, between, within) = if let Some(shorter) = candidates.shorter(number) {
+                let known = &self.blocks[shorter];
+                let size = known.size + counts[last];
+                let (share, gap) = (counts[last] / size, means[last] - known.mean);
+                let between = known.between + share * known.size * gap * gap;
+                (size, known.mean + share * gap, between, known.within + squares[last])
             } else {
+                let size: f64 = members.iter().map(|&k| counts[k]).sum();
                 let mean = members.iter().map(|&k| counts[k] * means[k]).sum::<f64>() / size;
                 let between = members.iter().map(|&k| counts[k] * (means[k] - mean).powi(2)).sum();
-                (mean, between, members.iter().map(|&k| squares[k]).sum())
+                (size, mean, between, members.iter().map(|&k| squares[k]).sum())
             };
             let block = &mut self.blocks[number];
-            *block = Block { mean, between, within, ..Block::default() };
+            *block = Block { size, mean, between, within, ..Block::default() };
             if !equal_variance {
                 block.variance = untied(between + within) / size + VARIANCE_FLOOR;
                 block.ln_variance = block.variance.ln();
                 block.score = -0.5 * size * block.ln_variance - penalty;
             }
         }
-        self.within = untied(squares.iter().sum());
     }
 
     /// With equal variances, the score of `groups` groups that leave `between` unexplained.
