@@ -53,6 +53,10 @@ def latent_variables(inputs: Inputs, **settings: Any) -> Any:
     return model.n_latent_ if model.converged else np.nan
 
 
+def estimates(inputs: Inputs, **settings: Any) -> Any:
+    return len(pk.GenDA(inputs["family"], **settings).fit(inputs["X"], inputs["y"]).coefficients())
+
+
 def multida(name: str, size: tuple[int, int, int], target: float = 0, **settings: Any) -> Workload:
     """Beside R, the variances are R's, so that the answers can be compared."""
     settings.setdefault("equal_variance", True if target else "auto")
@@ -101,5 +105,6 @@ WORKLOADS = [
     genda("separate", partial(mixed, 168, URBAN, 9), 2, common_covariance=False),
     genda("binary", partial(mixed, 200, ["binomial"] * 40, 2), 2),
     genda("automatic", partial(mixed, 168, URBAN, 9), n_latent="auto"),
+    Workload("genda-estimates", partial(mixed, 168, URBAN, 9), partial(estimates, n_latent=2)),
     genda("tall", partial(mixed, 10_000, URBAN[::5], 3)),
 ]

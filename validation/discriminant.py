@@ -3,11 +3,12 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import phenokit as pk
 
 from validation.harness import Section, markdown_table, replicate
 
-SELECTION_SETS, ERROR_SETS, COVERAGE_SETS = 200, 25, 200
+SETS, CORRELATION_SETS, ERROR_SETS = 1000, 100, 25
 MIXED = ["gaussian", "lognormal", "poisson", "negative_binomial", "zip", "bernoulli"]
 SCENARIOS = {
     "Gaussian": ["gaussian"] * 24,
@@ -35,12 +36,37 @@ def selection_table() -> str:
     }
     rows = []
     for name, case in cases.items():
-        false, found, right = np.mean(replicate(partial(selection, *case), name, SELECTION_SETS), 0)
+        false, found, right = np.mean(replicate(partial(selection, *case), name, SETS), 0)
         rows.append([name, f"{false:.2f}", f"{found:.0%}", f"{right:.0%}"])
     return (
-        f"`MultiDA` on {SELECTION_SETS} sets of 80 rows in four classes. Of 2,000 features, 20 put "
+        f"`MultiDA` on {SETS:,} sets of 80 rows in four classes. Of 2,000 features, 20 put "
         "two classes two units above the others, in noise of unit scale.\n\n"
         + markdown_table(["Settings", "False features a set", "Found", "Grouped rightly"], rows)
+    )
+
+
+def noisy(sizes: list[int], sd: float, share: float, rng: np.random.Generator) -> list[float]:
+    y = np.repeat(np.arange(len(sizes)), sizes)
+    x = rng.normal(size=(len(y), 2000))
+    x[y == 0] *= np.where(rng.random(2000) < share, sd, 1)
+    x[y == 0, :20] += 2.5
+    x[y == 1, 20:40] += 2
+    selected = (pk.MultiDA(equal_variance=it).fit(x, y).get_support() for it in ("auto", True))
+    return [it for s in selected for it in (s[40:].sum(), s[:20].mean(), s[20:40].mean())]
+
+
+def noise_table() -> str:
+    rows, usual = [], [8, 24, 24, 24]
+    designs = [(usual, 1, 1), (usual, 1.5, 1), (usual, 3, 1), (usual, 2, 0.2), ([3, 30, 30], 2, 1)]
+    for sizes, sd, share in designs:
+        found = np.mean(replicate(partial(noisy, sizes, sd, share), f"{sizes} {sd}", SETS), axis=0)
+        cells = [f"{x:.2f}; {a:.0%}; {b:.0%}" for x, a, b in found.reshape(2, 3)]
+        rows.append([", ".join(map(str, sizes)), f"× {sd}, in {share:.0%} of features", *cells])
+    header = ["Class sizes", "The first's SD", "Default", "`equal_variance=True`"]
+    return (
+        f"`MultiDA` beside a small, noisy class, on {SETS:,} sets of 2,000 features. Twenty raise "
+        "that class by 2.5, and twenty the next by 2. Each cell gives the false features a set, "
+        "then the shares found of those two kinds.\n\n" + markdown_table(header, rows)
     )
 
 
@@ -97,37 +123,97 @@ def error_table() -> str:
     )
 
 
-def covered(rng: np.random.Generator) -> np.ndarray:
-    x, y, means, loadings = simulate(MIXED * 2, 200, 2, 1, rng)
+def inside(table: pd.DataFrame, term: str, truth: np.ndarray | float) -> np.ndarray:
+    """Whether each column's limits hold the truth. Absent limits do not."""
+    limits = table.xs(term, level="term").reindex(range(12))
+    return np.where(np.isnan(truth), np.nan, (limits["lower"] < truth) & (truth < limits["upper"]))
+
+
+def covered(rows: int, rng: np.random.Generator) -> np.ndarray:
+    x, y, means, loadings = simulate(MIXED * 2, rows, 2, 1, rng)
     table = pk.GenDA(MIXED * 2, 1, standard_errors=True).fit(x, y).coefficients()
+    # The first loading is positive by convention.
     truths = {
         "class1": means[1] - means[0],
         "LV1": loadings[:, 0] * np.sign(loadings[0, 0]),
         "dispersion": np.tile([0.5, 0.5, np.nan, 3, 0.3, np.nan], 2),
     }
-    hits = []
-    for term, truth in truths.items():
-        limits = table.xs(term, level="term").reindex(range(12))
-        inside = (limits["lower"] < truth) & (truth < limits["upper"])
-        hits.append(np.where(np.isnan(truth), np.nan, inside).reshape(2, 6).mean(axis=0))
-    return np.transpose(hits)
+    return np.transpose([inside(table, *it).reshape(2, 6).mean(axis=0) for it in truths.items()])
 
 
 def coverage_table() -> str:
-    shares = np.mean(replicate(covered, "genDA coverage", COVERAGE_SETS), axis=0)
+    shares = [
+        np.mean(replicate(partial(covered, n), f"genDA coverage {n}", SETS), axis=0)
+        for n in (200, 50)
+    ]
     rows = [
-        [f"`{name}`", *("" if np.isnan(x) else f"{x:.0%}" for x in row)]
-        for name, row in zip(MIXED, shares, strict=True)
+        [
+            f"`{name}`",
+            *("" if np.isnan(a) else f"{a:.1%}; {b:.1%}" for a, b in zip(*x, strict=True)),
+        ]
+        for name, *x in zip(MIXED, *shares, strict=True)
     ]
     return (
-        f"The coverage of `GenDA`'s 95% limits, on {COVERAGE_SETS} sets of 200 rows in two "
-        "classes, with one latent variable and two columns of each family.\n\n"
+        f"The coverage of `GenDA`'s 95% limits in 200; 50 rows, on {SETS:,} sets of two classes, "
+        "with one latent variable and two columns of each family.\n\n"
         + markdown_table(["Family", "Class effect", "Loading", "Dispersion"], rows)
     )
 
 
+def clumped(rows: int, r: float, rng: np.random.Generator) -> list[float]:
+    y, means = np.arange(rows) % 2, rng.normal(2, 0.3, (2, 12))
+    loadings = rng.choice([-1, 1], (2, 12)) * rng.uniform(0.3, 0.8, (2, 12))
+    x = rng.poisson(rng.gamma(r, np.exp(means[y] + rng.normal(size=(rows, 2)) @ loadings) / r))
+    table = pk.GenDA("negative_binomial", standard_errors=True).fit(x, y).coefficients()
+    lower = table.xs("dispersion", level="term")["lower"].median()
+    effects = inside(table, "class1", means[1] - means[0])
+    return [inside(table, "dispersion", r).mean(), effects.mean(), lower]
+
+
+def dispersion_table() -> str:
+    rows = []
+    for n, r in ((100, 40), (100, 10), (100, 0.7), (40, 10)):
+        found = np.array(replicate(partial(clumped, n, r), f"genDA r {n} {r}", SETS))
+        shares = [f"{x:.1%}" for x in found[:, :2].mean(axis=0)]
+        rows.append([str(n), str(r), *shares, f"{np.nanmedian(found[:, 2]):.2f}"])
+    return (
+        "The same for 12 negative binomial columns with two latent variables, where `GenDA` "
+        "chooses their number.\n\n"
+        + markdown_table(["Rows", "r", "r covered", "Class effect", "r's median lower limit"], rows)
+    )
+
+
+def chained(rows: int, columns: int, kind: str, rng: np.random.Generator) -> list[float]:
+    truth, y = 0.85 ** abs(np.arange(columns)[:, None] - np.arange(columns)), np.arange(rows) % 3
+    x = rng.normal(0, 0.5, (3, columns))[y]
+    x = x + rng.normal(size=(rows, columns)) @ np.linalg.cholesky(truth).T
+    if kind == "half Poisson":
+        x[:, ::2] = rng.poisson(np.exp(1.5 + x[:, ::2]))
+    found = []
+    for refit in (True, False):
+        r = pk.GenDA(refit=refit).fit(x > 0 if kind == "binary" else x, y).correlations().to_numpy()
+        found += [np.diag(r, 1).mean(), np.sqrt(((r - truth) ** 2).mean())]
+    return found
+
+
+def correlation_table() -> str:
+    rows = []
+    designs = [(60, 30, "Gaussian"), (100, 60, "Gaussian"), (30, 100, "Gaussian")]
+    for design in [*designs, (100, 20, "half Poisson"), (100, 20, "binary")]:
+        name = "{} × {}, {}".format(*design)
+        found = np.mean(replicate(partial(chained, *design), name, CORRELATION_SETS), axis=0)
+        rows.append([name, *(f"{x:.2f}" for x in found)])
+    header = ["Rows × columns", "Neighbours", "RMSE", "Neighbours, `refit=False`", "Its RMSE"]
+    return (
+        f"`GenDA.correlations` on {CORRELATION_SETS} sets of three classes, in which columns i and "
+        "j correlate by 0.85 to the power |i − j|. Binary columns are the signs of such columns."
+        "\n\n" + markdown_table(header, rows)
+    )
+
+
 def tables() -> str:
-    return "\n\n".join([selection_table(), error_table(), coverage_table()])
+    parts = selection_table, noise_table, error_table, correlation_table, coverage_table
+    return "\n\n".join(part() for part in (*parts, dispersion_table))
 
 
 SECTION = Section(

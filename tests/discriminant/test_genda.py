@@ -79,7 +79,7 @@ def bound_by_definition(fit, row):
 def test_the_bound_is_its_definition(tight):
     x, _, _ = mixed_columns(ALL, 150, 1, 2)
     x.iloc[0, [0, 1]] = np.nan
-    fit = pk.GenDA(ALL, 2, tight_bound=tight).fit(x)
+    fit = pk.GenDA(ALL, 2, tight_bound=tight, refit=False).fit(x)
     rows = x.iloc[[0, int(x["zip5"].argmin()), int(x["zip5"].argmax())]]
     assert_allclose(
         fit.score_samples(rows), [bound_by_definition(fit, x) for _, x in rows.iterrows()]
@@ -91,7 +91,7 @@ def test_the_bound_is_its_definition(tight):
 def test_the_bound_lies_below_the_likelihood(families):
     x, y, _ = mixed_columns(families, 120)
     x = x.mask(np.random.default_rng(0).random(x.shape) < 0.1)
-    fit = pk.GenDA(families, 1).fit(x, y)
+    fit = pk.GenDA(families, 1, refit=False).fit(x, y)
     exact = by_quadrature(fit, x)
     gaps = logsumexp(exact + np.log(fit.priors_), axis=1) - fit.score_samples(x)
     assert gaps.min() > -1e-9
@@ -129,7 +129,8 @@ def test_no_latent_variables_give_a_glm(family):
 
 def test_many_latent_variables_with_missing_cells_give_the_normal_density():
     x, _, _ = mixed_columns(["gaussian"] * 30, 200, 1, 14)
-    fit = pk.GenDA("gaussian", 14).fit(x.mask(np.random.default_rng(0).random(x.shape) < 0.1))
+    gaps = np.random.default_rng(0).random(x.shape) < 0.1
+    fit = pk.GenDA("gaussian", 14, refit=False).fit(x.mask(gaps))
     loadings = fit.loadings_.to_numpy()[5:]
     covariance = loadings @ loadings.T + np.diag(fit.dispersions_[5:] ** 2)
     expected = stats.multivariate_normal(fit.means_["mean"][5:], covariance).logpdf(x.iloc[:, 5:])

@@ -9,6 +9,7 @@ import phenokit as pk
 from benches.discriminant import (
     FIT,
     URBAN,
+    estimates,
     genda_in_r,
     latent_variables,
     mixed,
@@ -125,7 +126,7 @@ METHODS = [
         "n rows × 30 mixed, 3 classes, 2 latent",
         (60, 300),
         partial(mixed, families=COLUMNS, classes=3),
-        partial(latent_variables, n_latent=2, standard_errors=True),
+        partial(estimates, n_latent=2, standard_errors=True),
     ),
     Method(
         "GenDA.ordination",

@@ -18,20 +18,18 @@ from phenokit.discriminant import variational
 from phenokit.discriminant.classifier import Classifier
 from phenokit.discriminant.encoding import Encoding
 from phenokit.discriminant.inputs import Features, as_features, log_priors, training_classes
-from phenokit.discriminant.solution import Component, LatentSummary
-from phenokit.discriminant.variational import Model, Outset
+from phenokit.discriminant.solution import LatentSummary
+from phenokit.discriminant.training import Report, Reported, Training, class_rows, rows_by_class
+from phenokit.discriminant.variational import MAX_LATENT, Model
 from phenokit.errors import (
-    ConvergenceWarning,
     InputError,
     check_choice,
     listing,
     unknown,
-    warn,
     whole_number,
 )
 from phenokit.result import Stored
 
-MAX_LATENT = 200
 # The entries of all rows' posterior covariances, where they differ.
 MAX_ENTRIES = 250_000_000
 MAX_CORRELATED = 5000
@@ -69,10 +67,10 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
         Compute them for `coefficients`, for up to 5,000 parameters.
     shrinkage : float
         Multiplies the strength of the priors on means, loadings and dispersions, which follow each
-        column's scale. Zero maximises the bound alone.
+        column's scale, in the fit that predicts. Zero maximises the bound alone.
     pooling : float
         With separate covariances, the other classes together count as this many rows in the
-        covariance of each. Zero fits every class alone.
+        covariance with which each is predicted. Zero fits every class alone.
     priors : "equal", dict or sequence, optional
         The classes' probabilities before the columns are seen. By default, their shares of rows.
     max_iter : int
@@ -83,6 +81,9 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
         Whether a negative binomial takes the bound of Knowles and Minka (2011), or the looser one
         of gllvm, which biases r downwards. By default it does unless `shrinkage` is zero, which
         is gllvm's model.
+    refit : bool
+        Whether estimates and scores come from a second fit with weak priors, made when one is first
+        asked for. If not, or if `shrinkage` is zero, they are those of the fit that predicts.
 
     Attributes
     ----------
@@ -92,7 +93,7 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
     n_latent_, n_iter_ : int
     converged_ : bool
     bound_ : float
-        The lower bound on the log-likelihood of the training rows, given their classes.
+        The predicting fit's lower bound on the training rows' log-likelihood, given their classes.
     means_ : pandas.DataFrame
         Features × classes, on the scale of the link: identity, log or logit.
     loadings_ : pandas.DataFrame
@@ -140,6 +141,7 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
         max_iter: int = 2000,
         tol: float = 1e-5,
         tight_bound: bool | None = None,
+        refit: bool = True,
     ) -> None:
         self.families = families
         self.n_latent = n_latent
@@ -152,6 +154,7 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
         self.max_iter = max_iter
         self.tol = tol
         self.tight_bound = tight_bound
+        self.refit = refit
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -170,7 +173,7 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
             Each specimen's class. A series is matched to `X` by id. Without it, the fit is an
             ordination.
         """
-        for name in ("common_covariance", "row_effects", "standard_errors"):
+        for name in ("common_covariance", "row_effects", "standard_errors", "refit"):
             check_choice(name, getattr(self, name), (True, False))
         for name in ("shrinkage", "pooling", "tol"):
             _check_number(name, getattr(self, name))
@@ -183,26 +186,37 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
         encoding = Encoding.learn(features, self.families, codes)
         values, jacobians = encoding.encode(features)
         effects = 1 / encoding.link_scale
-        row_unit = float(effects.max())
-        row_effect = (effects / row_unit).tolist() if self.row_effects else None
+        row_effect = (effects / effects.max()).tolist() if self.row_effects else None
         tight = bool(self.shrinkage if self.tight_bound is None else self.tight_bound)
         model = Model(encoding.continuous, encoding.discrete, len(priors), 0, row_effect, tight)
         separate = classes is not None and not self.common_covariance
         model = replace(model, latent=self._size(model, features, values, codes, separate))
         if self.standard_errors:
             variational.check_size_for_errors(model)
-        parts = range(model.classes) if separate else [None]
-        components = [self._component(encoding, model, values, codes, part) for part in parts]
+        training = Training(
+            encoding,
+            model,
+            values,
+            codes,
+            self.pooling if separate else None,
+            self.shrinkage,
+            self.tol,
+            self.max_iter,
+            bool(self.standard_errors),
+            bool(self.refit and self.shrinkage),
+            self.n_latent in (None, "auto"),
+        )
+        components = training.predictive
 
         self._log_priors, self._components, self._encoding = priors, components, encoding
         self._remember(features, classes)
         self._settings = self.get_params() | {"n_latent": model.latent}
         self._codes, self._ids = codes, features.ids
+        self._source: Training | Reported = (
+            training if training.refit else Reported(training.report, training.correlation_roots)
+        )
         self._describe()
-        self._describe_rows(values, jacobians, row_unit)
-        if not self.converged_:
-            remedy = "raise max_iter" + ", or set shrinkage above 0" * (self.shrinkage == 0)
-            warn(f"GenDA did not converge in {self.max_iter} cycles; {remedy}", ConvergenceWarning)
+        self.bound_ = float(rows_by_class(components, values, codes)[:, 0].sum() + jacobians.sum())
         return self
 
     def _stored(self) -> Stored:
@@ -235,42 +249,6 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
             )
         return size
 
-    def _component(
-        self, encoding: Encoding, model: Model, values: Floats, codes: Indices, own: int | None
-    ) -> Component:
-        """The model of all classes, or of the class `own`."""
-        weights = np.ones(len(codes))
-        if own is not None and self.pooling == 0:
-            values, weights = values[codes == own], weights[codes == own]
-            model, codes, own = replace(model, classes=1), np.zeros(len(values), int), 0
-        elif own is not None:
-            weights[codes != own] = min(1, self.pooling / (codes != own).sum())
-        outset = Outset(model, values, codes, weights)
-        problem = outset.problem(model.latent, self.shrinkage)
-        found = variational.maximise(problem, outset.start(problem), self.tol, self.max_iter)
-        found, anchors = variational.triangular(found, np.argsort(encoding.columns))
-        errors = None
-        if self.standard_errors:
-            errors = variational.standard_errors(problem, found, anchors)
-        return Component(encoding, found, errors, own)
-
-    def _rows(self, values: Floats, code: int) -> tuple[Floats, Floats]:
-        """The bounds and scores of rows that are taken to be of one class."""
-        component = self._components[code if self._separate else 0]
-        bounds, scores = component.estimates.rows(
-            values, code if component.own is None else component.own
-        )
-        scores[:, component.estimates.model.latent :] *= np.exp(component.estimates.ln_row_sd)
-        return bounds, scores
-
-    def _rows_by_class(self, values: Floats, codes: Indices) -> Floats:
-        """Each row's bound, then its scores and its row effect."""
-        model = self._components[0].estimates.model
-        found = np.zeros((len(values), 1 + model.latent + (model.row_effect is not None)))
-        for code in np.unique(codes).tolist():
-            found[codes == code] = np.column_stack(self._rows(values[codes == code], code))
-        return found
-
     @property
     def _separate(self) -> bool:
         return len(self._components) > 1
@@ -280,29 +258,54 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
         return pd.Index(self._columns.labels, name="feature")
 
     def _describe(self) -> None:
-        components, index = self._components, self._index
-        fits, names = [it.estimates for it in components], components[0].latent_names
-        self.families_ = pd.Series(self._encoding.families, index, name="family")
-        self.n_latent_, self.n_iter_ = len(names), max(fit.cycles for fit in fits)
+        fits = [it.estimates for it in self._components]
+        self.families_ = pd.Series(self._encoding.families, self._index, name="family")
+        self.n_latent_, self.n_iter_ = fits[0].model.latent, max(fit.cycles for fit in fits)
         self.converged_ = all(fit.converged for fit in fits)
-        levels = getattr(self, "classes_", ["mean"])
-        self.means_ = pd.DataFrame(np.hstack([it.means for it in components]), index, levels)
-        columns = pd.MultiIndex.from_product([levels, names]) if self._separate else names
-        self.loadings_ = pd.DataFrame(np.hstack([it.loadings for it in components]), index, columns)
-        dispersions = np.column_stack([it.dispersions for it in components])
-        self.dispersions_: pd.DataFrame | pd.Series = (
-            pd.DataFrame(dispersions, index, levels)
-            if self._separate
-            else pd.Series(dispersions[:, 0], index, name="dispersion")
-        )
 
-    def _describe_rows(self, values: Floats, jacobians: Floats, row_unit: float) -> None:
-        rows, names = self._rows_by_class(values, self._codes), self._components[0].latent_names
-        ids = None if self._ids is None else pd.Index(self._ids, name="id")
-        self.bound_ = float(rows[:, 0].sum() + jacobians.sum())
-        self.scores_ = pd.DataFrame(rows[:, 1 : 1 + len(names)], ids, names)
-        if self.row_effects:
-            self.row_effects_ = pd.Series(rows[:, -1] / row_unit, ids, name="row_effect")
+    @property
+    def _report(self) -> Report:
+        check_is_fitted(self)
+        return self._source.report
+
+    @property
+    def _levels(self) -> Any:
+        return getattr(self, "classes_", ["mean"])
+
+    @property
+    def _specimens(self) -> pd.Index | None:
+        return None if self._ids is None else pd.Index(self._ids, name="id")
+
+    @property
+    def means_(self) -> pd.DataFrame:
+        means = np.hstack([it.means for it in self._report.components])
+        return pd.DataFrame(means, self._index, self._levels)
+
+    @property
+    def loadings_(self) -> pd.DataFrame:
+        components = self._report.components
+        names = components[0].latent_names
+        columns = pd.MultiIndex.from_product([self._levels, names]) if self._separate else names
+        return pd.DataFrame(np.hstack([it.loadings for it in components]), self._index, columns)
+
+    @property
+    def dispersions_(self) -> pd.DataFrame | pd.Series:
+        dispersions = np.column_stack([it.dispersions for it in self._report.components])
+        if self._separate:
+            return pd.DataFrame(dispersions, self._index, self._levels)
+        return pd.Series(dispersions[:, 0], self._index, name="dispersion")
+
+    @property
+    def scores_(self) -> pd.DataFrame:
+        scores = self._report.scores
+        return pd.DataFrame(scores, self._specimens, self._components[0].latent_names, copy=True)
+
+    @property
+    def row_effects_(self) -> pd.Series:
+        check_is_fitted(self)
+        if not self._settings["row_effects"]:
+            raise AttributeError("row_effects_ needs a fit with row_effects=True")
+        return pd.Series(self._report.row_effects, self._specimens, name="row_effect", copy=True)
 
     @property
     def converged(self) -> bool:
@@ -311,7 +314,7 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
 
     def _bounds(self, values: Floats) -> Floats:
         classes = range(len(self._log_priors))
-        return np.column_stack([self._rows(values, code)[0] for code in classes])
+        return np.column_stack([class_rows(self._components, values, code)[0] for code in classes])
 
     def _log_densities(self, features: Features) -> Floats:
         if not hasattr(self, "classes_"):
@@ -330,7 +333,7 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
         codes = np.zeros(len(features.values), int)
         if hasattr(self, "classes_"):
             codes = self._log_posteriors(features).argmax(axis=1)
-        rows = self._rows_by_class(self._encoding.encode(features)[0], codes)
+        rows = rows_by_class(self._report.components, self._encoding.encode(features)[0], codes)
         return rows[:, 1 : 1 + self.n_latent_]
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
@@ -340,22 +343,20 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
 
     def summary(self) -> LatentSummary:
         """Each column's family, dispersion and communality."""
-        check_is_fitted(self)
-        shares = [(it.standardised_loadings**2).sum(axis=1) for it in self._components]
-        varies = self._encoding.families != "constant"
+        components = self._report.components
         columns = {
             "family": self._encoding.families,
             "chosen": self._encoding.named == "auto",
-            "dispersion": np.median([it.dispersions for it in self._components], axis=0),
-            "communality": np.where(varies, np.median(shares, axis=0), np.nan),
+            "dispersion": np.median([it.dispersions for it in components], axis=0),
+            "communality": np.median([it.communalities for it in components], axis=0),
         }
-        kept = ("n_latent", "common_covariance", "row_effects", "shrinkage", "pooling")
+        kept = ("n_latent", "common_covariance", "row_effects", "shrinkage", "pooling", "refit")
         return LatentSummary(
             pd.DataFrame(columns, self._index),
             len(self._codes),
             tuple(self._labels),
             self.bound_,
-            self.converged_,
+            self.converged_ and all(it.estimates.converged for it in components),
             settings={name: self._settings[name] for name in kept},
         )
 
@@ -369,14 +370,14 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
         The first class is the baseline; with separate covariances every class has its own rows
         instead. After `standard_errors=True`, `se`, `lower` and `upper` follow the `estimate`.
         """
-        check_is_fitted(self)
+        components = self._report.components
         if not self._separate:
             effects = [f"{self._classes.name}{label}" for label in self._labels[1:]]
-            return self._components[0].coefficients(self._index, effects, confidence)
-        tables = [it.coefficients(self._index, [], confidence) for it in self._components]
+            return components[0].coefficients(self._index, effects, confidence)
+        tables = [it.coefficients(self._index, [], confidence) for it in components]
         return pd.concat(tables, keys=self.classes_.tolist(), names=["class"])
 
-    def _component_of(self, group: Any) -> Component:
+    def _place_of(self, group: Any) -> int:
         check_is_fitted(self)
         if group is None and self._separate:
             raise InputError(
@@ -384,10 +385,13 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
             )
         if group is not None and id_text(group) not in self._labels:
             raise unknown("class", group, self._labels)
-        return self._components[self._labels.index(id_text(group)) if self._separate else 0]
+        return self._labels.index(id_text(group)) if self._separate else 0
 
     def correlations(self, group: Any = None, features: Any = None) -> pd.DataFrame:
         """The correlations among the columns within a class, on the scales of their links.
+
+        They are those that the loadings imply. If `n_latent` is automatic and the data contradict
+        those, they come from a fit with more latent variables.
 
         Parameters
         ----------
@@ -396,7 +400,8 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
         features : list, optional
             Up to 5,000 columns. By default, all that vary.
         """
-        loadings = pd.DataFrame(self._component_of(group).standardised_loadings, self._index)
+        place = self._place_of(group)
+        loadings = pd.DataFrame(self._source.correlation_roots[place], self._index)
         for feature in (
             x for x in ([] if features is None else features) if x not in loadings.index
         ):
@@ -446,7 +451,7 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
         if kind == "correlations":
             groups = self._labels if self._separate and group is None else [group]
             return figures.correlation_maps({x: self.correlations(x, features) for x in groups}, ax)
-        component = self._component_of(group)
+        component = self._report.components[self._place_of(group)]
         if self.n_latent_ == 0:
             raise InputError(f"without latent variables there are no {kind}; raise n_latent")
         loadings = pd.DataFrame(

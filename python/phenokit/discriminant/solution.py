@@ -25,6 +25,8 @@ class Component:
     errors: Floats | None
     own: int | None
     """For the model of one class, that class's place among its means."""
+    rows: Floats | None = None
+    """Each modelled column's observed cells, if estimates are to allow for their being few."""
 
     def _scaled(self, rows: Floats, fill: float = np.nan) -> Floats:
         return self.encoding.restored(rows * self.encoding.link_scale[:, None], fill)
@@ -53,8 +55,34 @@ class Component:
         return self.encoding.restored(natural)
 
     @property
+    def _used(self) -> int:
+        """The number of latent variables on which any column loads."""
+        return int((abs(self.estimates.loadings) > 1e-3).any(axis=0).sum())
+
+    def _overfitting(self, lost: int) -> Floats:
+        """A Gaussian column's rows less `lost`, over its residual degrees of freedom; else 1."""
+        model, ratios = self.estimates.model, np.ones(len(self.estimates.table))
+        if self.rows is not None:
+            n = self.rows[: model.gaussians]
+            df = n - model.classes - self._used
+            ratios[: model.gaussians] = np.maximum(n - lost, 1) / np.maximum(df, 1)
+        return ratios
+
+    @property
+    def _linked_dispersions(self) -> Floats:
+        """As in a regression, a variance is its sum of squares over the degrees of freedom."""
+        return self.estimates.table[:, -1] - np.log(self._overfitting(0))
+
+    @property
     def dispersions(self) -> Floats:
-        return self._natural(self.estimates.table[:, -1])
+        return self._natural(self._linked_dispersions)
+
+    @property
+    def communalities(self) -> Floats:
+        """A Gaussian column's is adjusted for the number of latent variables, as an R² is."""
+        shares = (self.standardised_loadings**2).sum(axis=1)
+        excess = self.encoding.restored(self._overfitting(self.estimates.model.classes)) - 1
+        return np.maximum(shares - (1 - shares) * excess, 0)
 
     @property
     def standardised_loadings(self) -> Floats:
@@ -66,6 +94,24 @@ class Component:
         own[model.has_family("bernoulli")] = np.pi**2 / 3
         return self.encoding.restored(loadings / np.sqrt((loadings**2).sum(1) + own)[:, None], 0)
 
+    def _small_sample(self, errors: Floats, confidence: float) -> tuple[Floats, Floats, Floats]:
+        """The errors, each column's critical value, and the bias of its dispersion in errors.
+
+        A column is a regression on k classes and q latent variables. Over n rows a negative
+        binomial's variance comes out too small by (k + q) / n, and has the relative error √(2 / n).
+        """
+        model, n = self.estimates.model, self.rows
+        if n is None:
+            zeros = np.zeros(len(errors))
+            return errors, zeros + critical_value(np.inf, confidence), zeros
+        k, q = model.classes, self._used
+        df = np.maximum(n - k, 1)
+        errors = errors * np.sqrt(n / df)[:, None]
+        errors[:, k : k + model.latent + 1] *= np.sqrt(df / np.maximum(df - q, 1))[:, None]
+        slack = (k + q) / np.sqrt(2 * np.maximum(n, 1))
+        slack[: model.gaussians] = slack[model.has_family("zero_inflated_poisson")] = 0
+        return errors, critical_value(df, confidence), slack
+
     def coefficients(
         self, features: pd.Index, classes: list[str], confidence: float
     ) -> pd.DataFrame:
@@ -75,14 +121,18 @@ class Component:
         means[:, 1:] -= means[:, :1]
         columns = {"estimate": np.column_stack([means, self.loadings, self.dispersions])}
         if self.errors is not None:
+            errors, critical, slack = self._small_sample(self.errors, confidence)
             effects = range(last + 2, last + 1 + k) if self.own is None else []
-            se = self._scaled(self.errors[:, [self.own or 0, *effects, *range(k, last + 1)]])
-            critical = critical_value(np.inf, confidence)
-            columns |= {"se": se, "lower": columns["estimate"] - critical * se}
-            columns["upper"] = columns["estimate"] + critical * se
-            at, error = self.estimates.table[:, -1], np.minimum(self.errors[:, last], 50)
+            se = self._scaled(errors[:, [self.own or 0, *effects, *range(k, last + 1)]])
+            reach = self.encoding.restored(critical)[:, None] * se
+            columns |= {"se": se, "lower": columns["estimate"] - reach}
+            columns["upper"] = columns["estimate"] + reach
+            at, error = self._linked_dispersions, np.minimum(errors[:, last], 50)
             se[:, -1] = np.abs(self._natural(at + 1e-6 * error) - self._natural(at)) * 1e6
-            ends = [self._natural(at + sign * critical * error) for sign in (-1, 1)]
+            ends = [
+                self._natural((at + x * error).clip(-300, 300))
+                for x in (-critical - slack, critical)
+            ]
             columns["lower"][:, -1], columns["upper"][:, -1] = np.sort(ends, axis=0)
         terms = ["(Intercept)", *classes, *self.latent_names, "dispersion"]
         index = pd.MultiIndex.from_product([features, terms], names=["feature", "term"])

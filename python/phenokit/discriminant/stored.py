@@ -1,22 +1,22 @@
 """Classifiers in a saved fit."""
 
 import math
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
-import pandas as pd
 
 from phenokit.data import Indices
 from phenokit.discriminant.classifier import Classifier
 from phenokit.discriminant.encoding import Encoding
 from phenokit.discriminant.families import CONTINUOUS, FAMILIES
-from phenokit.discriminant.genda import MAX_LATENT, GenDA
+from phenokit.discriminant.genda import GenDA
 from phenokit.discriminant.inputs import Classes, Columns, Features
 from phenokit.discriminant.multida import MultiDA
 from phenokit.discriminant.partitions import LIMITS, PartitionSet
 from phenokit.discriminant.ranking import Evidence
 from phenokit.discriminant.solution import Component
-from phenokit.discriminant.variational import Estimates, Model
+from phenokit.discriminant.training import Report, Reported
+from phenokit.discriminant.variational import MAX_LATENT, Estimates, Model
 from phenokit.ordination import restore_space, store_space
 from phenokit.result import Entries, Record, UnknownEntryError
 
@@ -46,9 +46,9 @@ def _restore_classes(record: Record) -> Classes:
     return Classes(codes, levels, order, record.text("name"))
 
 
-def _restore_shared(record: Record, kind: type[C]) -> C:
+def _restore_shared(record: Record, kind: type[C], **if_absent: object) -> C:
     """A model that knows its parameters, features and classes."""
-    parameters = record.value("parameters", dict)
+    parameters = if_absent | record.value("parameters", dict)
     for name in parameters.keys() - kind().get_params().keys():
         raise UnknownEntryError(f"the parameter {name!r}")
     model, features = kind(**parameters), record.part("features")
@@ -167,7 +167,9 @@ def _store_component(component: Component) -> Entries:
         "row_effect_loadings": model.row_effect and np.array(model.row_effect),
         "log_row_sd": estimates.ln_row_sd,
         "tight_bound": model.tight,
+        "quadrature": model.quadrature or None,
         "standard_errors": component.errors,
+        "observed_rows": component.rows,
         "own_mean": component.own,
         "iterations": estimates.cycles,
         "converged": estimates.converged,
@@ -176,23 +178,38 @@ def _store_component(component: Component) -> Entries:
 
 def _restore_component(record: Record, encoding: Encoding, q: int) -> Component:
     means, loadings = (
-        record.floats("means", "modelled", "means"),
+        record.floats("means", "modelled", None),
         record.floats("loadings", "modelled", q),
     )
     table = np.column_stack([means, loadings, record.floats("dispersions", "modelled")])
     k, effects = means.shape[1], record.maybe(record.floats, "row_effect_loadings", "modelled")
     own = record.maybe(record.whole, "own_mean", 0, k - 1)
     options = None if effects is None else effects.tolist(), record.flag("tight_bound")
-    model = Model(encoding.continuous, encoding.discrete, k, q, *options)
+    quadrature = bool(record.maybe(record.flag, "quadrature"))
+    model = Model(encoding.continuous, encoding.discrete, k, q, *options, quadrature)
     ending = record.whole("iterations"), record.flag("converged")
     estimates = Estimates(model, np.ascontiguousarray(table), record.number("log_row_sd"), *ending)
     width = table.shape[1] + k
     errors = record.maybe(record.floats, "standard_errors", "modelled", width, finite=False)
-    return Component(encoding, estimates, errors, own)
+    rows = record.maybe(record.floats, "observed_rows", "modelled")
+    record.require(rows is None or (rows >= 0).all(), "observed_rows", "not be negative")
+    return Component(encoding, estimates, errors, own, rows)
+
+
+def _restore_components(record: Record, name: str, model: GenDA, q: int) -> list[Component]:
+    components = [_restore_component(x, model._encoding, q) for x in record.parts(name)]
+    k, owners = len(model._log_priors), [x.own for x in components]
+    shared = owners == [None] and components[0].estimates.model.classes == k
+    separate = k > 1 and len(owners) == k and None not in owners
+    record.require(shared or separate, name, "be one for all classes, or one for each")
+    return components
 
 
 def store_genda(model: GenDA) -> Entries:
-    effects = getattr(model, "row_effects_", None)
+    report, roots = model._report, model._source.correlation_roots
+    is_refitted = report.components is not model._components
+    implied = (x.standardised_loadings for x in report.components)
+    is_enlarged = not all(map(np.array_equal, roots, implied))
     return {
         "kind": "genda",
         "parameters": model._settings | {"n_latent": model.n_latent},
@@ -200,29 +217,33 @@ def store_genda(model: GenDA) -> Entries:
         **_store_encoding(model._encoding),
         "n_latent": model.n_latent_,
         "components": [_store_component(component) for component in model._components],
+        "reported": [_store_component(x) for x in report.components] if is_refitted else None,
+        "correlations": [{"loadings": root} for root in roots] if is_enlarged else None,
         "bound": model.bound_,
         "ids": model._ids,
-        "scores": model.scores_.to_numpy(),
-        "row_effects": None if effects is None else effects.to_numpy(),
+        "scores": report.scores,
+        "row_effects": report.row_effects,
     }
 
 
 def restore_genda(record: Record) -> GenDA:
-    model, q = _restore_shared(record, GenDA), record.whole("n_latent", 0, MAX_LATENT)
-    model._encoding = encoding = _restore_encoding(record)
-    model._components = [_restore_component(x, encoding, q) for x in record.parts("components")]
-    k, owners = len(model._log_priors), [x.own for x in model._components]
-    shared = owners == [None] and record.sizes["means"] == k
-    separate = k > 1 and len(owners) == k and None not in owners
-    record.require(shared or separate, "components", "be one for all classes, or one for each")
+    model, q = _restore_shared(record, GenDA, refit=False), record.whole("n_latent", 0, MAX_LATENT)
+    model._encoding = _restore_encoding(record)
+    model._components = reported = _restore_components(record, "components", model, q)
+    if "reported" in record:
+        reported = _restore_components(record, "reported", model, q)
+        record.require(len(reported) == len(model._components), "reported", "match the components")
+    if "correlations" in record:
+        parts = record.parts("correlations", len(reported))
+        roots = [x.floats("loadings", "features", None) for x in parts]
+    else:
+        roots = [x.standardised_loadings for x in reported]
     model._settings = model.get_params() | {"n_latent": q}
     scores = record.floats("scores", "rows", q, finite=False)
     codes: Indices = model._classes.codes if "classes" in record else np.zeros(len(scores), int)
     model._codes, model._ids = codes, record.maybe(record.labels, "ids", "rows")
+    effects = record.maybe(record.floats, "row_effects", "rows")
+    model._source = Reported(Report(reported, scores, effects), roots)
     model._describe()
-    ids: Any = None if model._ids is None else pd.Index(model._ids, name="id")
     model.bound_ = record.value("bound", float)
-    model.scores_ = pd.DataFrame(scores, ids, model._components[0].latent_names)
-    if "row_effects" in record:
-        model.row_effects_ = pd.Series(record.floats("row_effects", "rows"), ids, name="row_effect")
     return model

@@ -14,11 +14,14 @@ from phenokit.resample import deal_folds
 
 # Prior variances, as multiples of a column's own: of a class mean, and of all its loadings in sum.
 MEAN_VARIANCE, LOADINGS_VARIANCE = 10.0, 2.0
+# The strength of the priors under which estimates are reported. They only keep them finite.
+WEAK = 0.1
+COLUMNS_AT_ONCE = 1000
 SIZES = (0, 1, 2, 3, 4, 5, 6, 8, 11, 16, 22, 32, 45, 64)
 FOLDS, MOST_ROWS = 4, 2000
 # Where every row needs a factorisation, an automatic size keeps a sweep below this many operations.
 SWEEP_WORK = 1e8
-MAX_PARAMETERS = 5000
+MAX_PARAMETERS, MAX_LATENT = 5000, 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,7 @@ class Model:
     latent: int
     row_effect: list[float] | None = None
     tight: bool = True
+    quadrature: bool = False
 
     def has_family(self, *names: str) -> Indices:
         """The positions of the discrete columns with one of these families."""
@@ -169,6 +173,17 @@ class Outset:
         return Estimates(model, table, -1.0)
 
 
+def with_weak_priors(problem: Problem) -> Problem:
+    """And without the bounds that shrink estimates."""
+    priors = replace(
+        problem.priors,
+        mean_precision=WEAK / MEAN_VARIANCE,
+        loading_precision=WEAK,
+        dispersion_rows=WEAK,
+    )
+    return replace(problem, model=replace(problem.model, quadrature=True), priors=priors)
+
+
 def maximise(problem: Problem, start: Estimates, tolerance: float, cycles: int) -> Estimates:
     found, trace, converged = _core.variational_fit(problem, start.packed, tolerance, cycles)
     table = found[:-1].reshape(start.table.shape)
@@ -248,13 +263,55 @@ def _folds(working: Floats, codes: Indices) -> list[tuple[Outset, Floats]]:
     return folds
 
 
+def _affordable(model: Model, values: Floats, most: float) -> float:
+    if not model.discrete and not np.isnan(values).any():
+        return most
+    work = [len(values) * size**2 * (len(model.discrete) + size) for size in SIZES]
+    return min(most, max(8, SIZES[np.searchsorted(work, SWEEP_WORK) - 1]))
+
+
+def size_for_correlations(model: Model, values: Floats, codes: Indices) -> int:
+    """The model's own size, unless the data contradict it. Then as many as they can support.
+
+    Few latent variables may predict best, and yet miss correlations that only a few columns share.
+    Pairs of columns are tested against a Gaussian working model, at a Bonferroni level of 5%.
+    """
+    from scipy.special import ndtri
+
+    most = min(MAX_LATENT, values.shape[1] - 1, len(codes) - model.classes)
+    most = int(_affordable(model, values, most))
+    if most <= model.latent:
+        return model.latent
+    working = working_values(model, values)
+    working = np.nan_to_num(working - class_means(working, codes)[codes])
+    spreads = np.sqrt((working**2).mean(axis=0))
+    varies = spreads > 1e-6
+    working, (n, p) = working[:, varies] / spreads[varies], (len(codes), int(varies.sum()))
+    size, df = model.latent + (model.row_effect is not None), n - model.classes - 2
+    if p <= size + 1 or df < 1:
+        return model.latent
+    outset = Outset(Model(p, (), 1, 0), working, np.zeros(n, int), np.ones(n))
+    problem = outset.problem(size, 1.0)
+    found = maximise(with_weak_priors(problem), outset.start(problem), 1e-3, 50)
+    loadings = found.loadings
+    loadings = loadings / np.sqrt((loadings**2).sum(axis=1) + np.exp(-found.table[:, -1]))[:, None]
+    limit = -ndtri(0.05 / (p * min(p - 1, COLUMNS_AT_ONCE))) / np.sqrt(df)
+    for first in range(0, p, COLUMNS_AT_ONCE):
+        x, own = (
+            working[:, first : first + COLUMNS_AT_ONCE],
+            loadings[first : first + COLUMNS_AT_ONCE],
+        )
+        pair = linalg.product(x.T, x) / n, linalg.product(own, own.T)
+        observed, implied = (np.arctanh(np.triu(r, 1).clip(-0.95, 0.95)) for r in pair)
+        if (abs(observed - implied) > limit).any():
+            return most
+    return model.latent
+
+
 def choose_size(model: Model, values: Floats, codes: Indices) -> int:
     """The number of latent variables, by the held-out likelihood of a Gaussian working model."""
     rows, columns = values.shape
-    most = min(columns - 1, 0.6 * (rows - codes.max() - 1), SIZES[-1])
-    if model.discrete or np.isnan(values).any():
-        work = [rows * size**2 * (len(model.discrete) + size) for size in SIZES]
-        most = min(most, max(8, SIZES[np.searchsorted(work, SWEEP_WORK) - 1]))
+    most = _affordable(model, values, min(columns - 1, 0.6 * (rows - codes.max() - 1), SIZES[-1]))
     folds = _folds(working_values(model, values), codes) if most >= 1 and rows >= FOLDS else []
     scores: dict[int, float] = {}
     best = 0

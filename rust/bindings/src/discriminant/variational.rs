@@ -22,6 +22,7 @@ fn model(given: &Bound<'_, PyAny>) -> PyResult<Model> {
         latent: given.getattr("latent")?.extract()?,
         row_effect: given.getattr("row_effect")?.extract()?,
         tight: given.getattr("tight")?.extract()?,
+        quadrature: given.getattr("quadrature")?.extract()?,
     })
 }
 

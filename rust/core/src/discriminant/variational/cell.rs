@@ -1,6 +1,8 @@
 //! A lower bound E on a discrete cell's expected log density, when its linear predictor is normal
 //! with mean η and variance v. At v = 0 it is the log density of [`crate::family`].
 
+use std::sync::LazyLock;
+
 use crate::discriminant::lanes::Lanes;
 use crate::family::special::{ln_factorial, ln_rising};
 use crate::family::{Jet, Real};
@@ -52,6 +54,7 @@ pub(super) struct Cell {
     /// r, or the share of extra zeros.
     natural: f64,
     tight: bool,
+    quadrature: bool,
 }
 
 /// `ln(1 + eˣ)`, the logistic of x and that of −x. `small` is `exp(−|x|)`.
@@ -120,13 +123,38 @@ fn bernoulli(y: Lanes, eta: Lanes, v: Lanes) -> Terms {
     }
 }
 
+/// The trapezoid rule for a standard normal. Its even spacing follows the bend of a softplus at
+/// large variances, where Gauss-Hermite nodes straddle it.
+static NORMAL_RULE: LazyLock<[(f64, f64); 17]> = LazyLock::new(|| {
+    let nodes: [f64; 17] = std::array::from_fn(|i| 0.6 * (i as f64 - 8.0));
+    let total: f64 = nodes.iter().map(|z| (-0.5 * z * z).exp()).sum();
+    nodes.map(|z| (z, (-0.5 * z * z).exp() / total))
+});
+
+/// The expectation itself. Jaakkola and Jordan's bound loosens as v grows, which shrinks loadings.
+#[inline(always)]
+fn bernoulli_by_quadrature(y: Lanes, eta: Lanes, v: Lanes) -> Terms {
+    let sd = v.choose(|x| x > 1e-10, v, Lanes::all(1e-10)).map(f64::sqrt);
+    let [mut ln_sum, mut mean, mut curvature, mut tilt] = [Lanes::ZERO; 4];
+    for &(z, weight) in &*NORMAL_RULE {
+        let (value, p, q) = softplus(eta + sd * z);
+        ln_sum += value * weight;
+        mean += p * weight;
+        curvature += p * q * weight;
+        tilt += p * (weight * z);
+    }
+    let weight = tilt.choose(|x| x > 0.0, tilt / sd, Lanes::ZERO);
+    Terms { value: y * eta - ln_sum, slope: y - mean, curvature, weight, ..Terms::default() }
+}
+
 impl Cell {
-    pub fn new(kind: Discrete, dispersion: f64, tight: bool) -> Self {
+    pub fn new(kind: Discrete, dispersion: f64, tight: bool, quadrature: bool) -> Self {
         let inflated = kind == Discrete::ZeroInflated;
         Self {
             kind,
             dispersion,
             tight,
+            quadrature,
             natural: if inflated { dispersion.logistic() } else { dispersion.exp() },
         }
     }
@@ -164,6 +192,7 @@ impl Cell {
             Discrete::Poisson => poisson(y, eta, v),
             Discrete::ZeroInflated => self.inflated(y, poisson(y, eta, v)),
             Discrete::NegativeBinomial => self.clumped(y, eta, v),
+            Discrete::Bernoulli if self.quadrature => bernoulli_by_quadrature(y, eta, v),
             Discrete::Bernoulli => bernoulli(y, eta, v),
         };
         Terms::default().or(y, f64::is_nan, terms)

@@ -37,6 +37,8 @@ pub struct Model {
     pub row_effect: Option<Vec<f64>>,
     /// Whether a negative binomial has the tightest of its bounds, or that of Hui et al.
     pub tight: bool,
+    /// Whether a Bernoulli has its exact expectation, by quadrature, in place of a bound on it.
+    pub quadrature: bool,
 }
 
 /// A missing cell is NaN.
@@ -102,7 +104,7 @@ impl Model {
 
     /// A discrete column's distribution.
     fn cell(&self, column: usize, dispersion: f64) -> Cell {
-        Cell::new(self.discrete[column - self.gaussians], dispersion, self.tight)
+        Cell::new(self.discrete[column - self.gaussians], dispersion, self.tight, self.quadrature)
     }
 
     fn unpack(&self, packed: &[f64]) -> Parameters {
