@@ -61,6 +61,15 @@ def harder_fit_tests(
     return {"cfa, exact fit": pk.cfa(model, data).fit_indices["p"]}
 
 
+def nested_tests(n: int, tails: bool, rng: np.random.Generator, effect: bool, _: Any) -> dict:
+    warnings.simplefilter("ignore", pk.DataWarning)
+    data = traits(rng, n, 0, LOADINGS, 0.3 * effect)
+    if tails:
+        data /= np.sqrt(rng.chisquare(6, (n, 1)))
+    fits = [pk.cfa(MODEL, data, orthogonal=x) for x in (True, False)]
+    return {"cfa, nested: uncorrelated factors": pk.compare_models(fits).nested["p"].iloc[1]}
+
+
 def plain_ratio(rng: np.random.Generator, effect: bool, _: Any) -> dict:
     warnings.simplefilter("ignore", pk.DataWarning)
     extra = np.isin(np.arange(12), [2, 3, 6, 7, 10])[:, None] * 0.4 * effect
@@ -169,8 +178,9 @@ residual covariance and 10% missing cells.
 SECTION = Section(
     "Factor analysis",
     """Twelve traits measure three factors, with loadings of 0.8, 0.7, −0.6 and 0.5. Cells go
-missing according to an observed trait. For the tests of fit, the effect is a further factor. For
-the others, the traits are independent, and the effect is one factor with loadings of 0.3.""",
+missing according to an observed trait. For the tests of fit, the effect is a further factor,
+or for nested tests a correlation of 0.3. For the others, the traits are independent, and the
+effect is one factor with loadings of 0.3.""",
     [
         Study("500 rows", partial(fit_tests, 500, 0)),
         Study("500 rows, 15% missing", partial(fit_tests, 500, 0.15)),
@@ -181,6 +191,8 @@ the others, the traits are independent, and the effect is one factor with loadin
         Study("60 rows, 2 factors of 3 traits", partial(harder_fit_tests, 60, 2, 3, False)),
         Study("100 rows, 5 factors of 6 traits", partial(harder_fit_tests, 100, 5, 6, False)),
         Study("100 rows, multivariate t on 6 df", partial(harder_fit_tests, 100, 3, 4, True)),
+        Study("100 rows", partial(nested_tests, 100, False)),
+        Study("100 rows, multivariate t on 6 df", partial(nested_tests, 100, True)),
         Study("200 rows", partial(noise_tests, 0)),
         Study("200 rows, 15% missing", partial(noise_tests, 0.15)),
     ],

@@ -130,6 +130,28 @@ def test_true_models_are_kept_in_few_rows_and_with_heavy_tails(gaps, tails):
     assert corrected <= 0.08 < 0.13 < plain
 
 
+@pytest.mark.filterwarnings("ignore:improper")
+def test_nested_tests_allow_for_skewed_traits(tmp_path):
+    rng, found = np.random.default_rng(0), []
+    for _ in range(60):
+        values = rng.normal(size=(200, 1)) + rng.exponential(size=(200, 4))
+        data = pd.DataFrame(values, columns=list("abcd"))
+        fits = [pk.cfa(f"f =~ a + b + c + d{x}", data) for x in ("; a ~~ v*a; b ~~ v*b", "")]
+        test = pk.compare_models(fits).nested.iloc[1]
+        found.append([test["statistic"], 2 * (fits[1].loglik - fits[0].loglik)])
+    corrected, plain = np.mean(found, axis=0)
+    assert 0.6 < corrected < 1.4 < 1.7 < plain
+    fits[0].save(tmp_path / "fit.zip")
+    assert pk.compare_models(pk.load(tmp_path / "fit.zip"), fits[1]).nested.iloc[1].equals(test)
+
+
+def test_a_test_against_a_saturated_model_is_scaled_as_the_test_of_fit():
+    small, large = (pk.cfa(f"f =~ a + b + c{x}", simulate()) for x in ("; c ~~ 0.6*c", ""))
+    scale = small.fit_indices[["kurtosis_factor", "bartlett_factor"]].prod()
+    found = pk.compare_models(small, large).nested["statistic"].iloc[1]
+    assert found == pytest.approx(2 * (large.loglik - small.loglik) / scale)
+
+
 def test_variances_fixed_in_the_wrong_units_do_not_pass_for_heavy_tails():
     fixed = "; ".join(f"{x} ~~ 1*{x}" for x in "abcdwxyz")
     assert pk.cfa(f"{TEXT}; {fixed}", 1000 * simulate()).fit_indices["p"] < 1e-100

@@ -128,4 +128,20 @@ class Correction:
         chisq = max(df + slope * (indices["chisq"] - factor * mean), 0.0)
         excess = indices["baseline_chisq"] - factor * normal_moments(table, baseline_df)[0]
         baseline = max(baseline_df + slope * excess, 0.0)
-        return indices | chi_square_indices(chisq, df, baseline, baseline_df, slope * table.n)
+        corrected = chi_square_indices(chisq, df, baseline, baseline_df, slope * table.n)
+        return indices | corrected | {"kurtosis_factor": factor, "bartlett_factor": mean / df}
+
+
+def difference_scale(small: dict[str, float], large: dict[str, float]) -> float:
+    """What divides the ratio of two nested fits, given their indices (Satorra and Bentler 2001).
+
+    It is 1 unless both are corrected. A saturated model needs no correction.
+    """
+    df, names = small["df"] - large["df"], ("kurtosis_factor", "bartlett_factor")
+    if df <= 0 or names[0] not in small or (names[0] not in large and large["df"] > 0):
+        return 1.0
+    kurtosis, bartlett = (
+        (small[x] * small["df"] - large.get(x, 0) * large["df"]) / df for x in names
+    )
+    # The two factors are taken at different estimates, so their difference can be negative.
+    return bartlett * (kurtosis if kurtosis > 0 else large[names[0]])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from phenokit import linalg
 from phenokit.data import Floats
 from phenokit.errors import ConvergenceWarning, InputError, check_choice, listing, warn
-from phenokit.latent.adjustment import Correction
+from phenokit.latent.adjustment import Correction, difference_scale
 from phenokit.latent.estimation import Maximum, maximise
 from phenokit.latent.identification import check_identified, undetermined
 from phenokit.latent.indices import chi_square_indices, describe_fit, standardised_residuals
@@ -42,7 +43,8 @@ class ConfirmatoryFactors(ConfirmatoryFit):
     loglik, aic, bic : float
     fit_indices : Series
         `chisq`, `df`, `p`, `cfi`, `tli`, `rmsea` with its 90% interval, `srmr`, `aic` and `bic`.
-        The chi-square is corrected for few rows and for heavy tails, unless `like_r` was set.
+        The chi-square is corrected for few rows (`bartlett_factor`) and for heavy tails
+        (`kurtosis_factor`), unless `like_r` was set.
     residuals : DataFrame
         Observed less implied covariances, divided by the observed standard deviations.
     heywood : tuple of str
@@ -133,6 +135,13 @@ def check_same_traits(fits: Collection[Any]) -> None:
             "a factor model compares only with others of the same traits and rows; keep a trait "
             "without its loading by writing 0*trait"
         )
+
+
+def ratio_scales(fits: Collection[Any]) -> list[float]:
+    """What divides each fit's likelihood ratio against the one before: 1, but for factor models."""
+    if not all(isinstance(fit, ConfirmatoryFactors) for fit in fits):
+        return [1.0] * len(fits)
+    return [1.0, *(difference_scale(a._indices, b._indices) for a, b in pairwise(fits))]
 
 
 def _standard_errors(

@@ -11,7 +11,7 @@ import numpy as np
 
 from phenokit.data import Floats
 from phenokit.errors import InputError
-from phenokit.latent import check_same_traits
+from phenokit.latent import check_same_traits, ratio_scales
 from phenokit.model import Fitted, check_comparable, telling_apart
 from phenokit.resample import Permutations, as_permutations, effect_sizes, p_values, two_sample_z
 from phenokit.result import Result
@@ -63,12 +63,13 @@ class ModelComparison(Result):
     def nested(self) -> pd.DataFrame:
         """For fits from `lm`, an F test of each later model against the first. For others, a
         likelihood-ratio test of each against the one before. The earlier must be nested in it.
+        That of factor models is corrected as their tests of fit are.
 
         Fits that each estimated the same transform of a tree are all tested under the estimate of
         the largest, as its own `anova` is.
         """
         if self._ratios is None:
-            return _ratio_tests(self.table)
+            return _ratio_tests(self.table, ratio_scales(self._fits.values()))
         problems = {name: fit._problem for name, fit in self._fits.items()}
         return nested_tests(problems, self._permutations, self.settings["equal_variance"])
 
@@ -93,7 +94,7 @@ class ModelComparison(Result):
         return self.table
 
 
-def _ratio_tests(table: pd.DataFrame) -> pd.DataFrame:
+def _ratio_tests(table: pd.DataFrame, scales: list[float]) -> pd.DataFrame:
     from scipy.special import chdtrc
 
     df, statistic = table["parameters"].diff(), 2 * table["loglik"].diff()
@@ -102,7 +103,7 @@ def _ratio_tests(table: pd.DataFrame) -> pd.DataFrame:
             "a likelihood-ratio test needs each model nested in the next, so with fewer "
             "parameters and no higher a likelihood; reorder them, or compare by AIC"
         )
-    statistic = statistic.clip(lower=0)
+    statistic = statistic.clip(lower=0) / scales
     return table[["parameters", "loglik"]].assign(
         df=df, statistic=statistic, p=chdtrc(df, statistic)
     )
