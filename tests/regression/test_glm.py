@@ -98,6 +98,22 @@ def test_every_form_of_a_binomial_response_agrees():
     assert_allclose(counted.simulate(500).mean(axis=1), grouped.k, 0.05)
 
 
+@pytest.mark.parametrize("terms", ["x + I(2 * x)", "I(x + 2000) + I((x + 2000)^2)"])
+@pytest.mark.parametrize(("model", "more"), [(pk.glm, ""), (pk.glmm, " + (1 | g)")])
+@pytest.mark.filterwarnings("ignore::phenokit.DataWarning")
+def test_rows_without_weight_are_fitted_beside_collinear_columns(terms, model, more):
+    rows = np.arange(30)
+    data = {"x": rows / 3, "y": rows // 4 + rows % 5 * 3, "g": rows % 5}
+    fit = model(f"y ~ {terms}{more}", data, "poisson", weights=rows % 3)
+    np.testing.assert_allclose(fit.fitted, fit.predict(data), 1e-7)
+
+
+def test_a_scaled_response_is_scored_in_the_units_of_the_fit():
+    data = pd.DataFrame({"x": np.arange(12.0), "y": np.arange(12.0) ** 2})
+    scores = pk.glm("scale(y) ~ x", data).score(data[:4]).rows
+    np.testing.assert_allclose(scores["observed"], ((data.y - data.y.mean()) / data.y.std())[:4])
+
+
 def test_weights_are_frequencies_and_zero_weights_drop_rows():
     data = counts(theta=2).assign(w=np.arange(200) % 3)
     weighted = pk.glm("y ~ x", data, "nbinom1", weights="w")

@@ -27,7 +27,14 @@ from phenokit.additive.smooths import Centring, Smooth, SmoothSpec, sparse_trans
 from phenokit.additive.terms import MarginSpec, SmoothTerm, read_term, smooth_variables
 from phenokit.family import MEAN
 from phenokit.formula import Evaluator
-from phenokit.model import restore_model, restore_solution, store_model, store_solution
+from phenokit.model import (
+    AGREEMENT,
+    check_agrees,
+    restore_model,
+    restore_solution,
+    store_model,
+    store_solution,
+)
 from phenokit.result import Entries, Record, provenance
 from phenokit.tree import Tree
 
@@ -168,6 +175,7 @@ def store_additive_model(fit: AdditiveModel) -> Entries:
     estimation = fit._estimation
     layout, penalties = estimation.layout, estimation.model.specification.penalties
     forest = {"nodes": layout.nodes, "parents": layout.penalties.parents}
+    forest |= {"stiffness": layout.penalties.stiffness}
     return {
         "kind": "additive model",
         **store_model(estimation.model),
@@ -192,6 +200,9 @@ def restore_additive_model(record: Record) -> AdditiveModel:
         for name, own in (("nodes", layout.nodes), ("parents", layout.penalties.parents)):
             same = np.array_equal(forest.array(name, "iu", None), own)
             forest.require(same, name, "be those that the penalty gives")
+        if "stiffness" in forest:
+            stiffness = layout.penalties.stiffness
+            check_agrees(forest, "stiffness", stiffness, AGREEMENT * stiffness)
     variables = smooth_variables(terms, rows, design.learnt)
     likelihood = with_smooths(model, layout, layout.matrix(columns, variables))
     part = record.part("estimates")

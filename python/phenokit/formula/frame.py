@@ -234,6 +234,9 @@ def model_frame(
         if unusable[missing].any():
             warn(describe_dropped(tuple(compress(dropped, unusable[missing]))))
         formula, data = learnt_from(formula, data), data[kept]
+    elif any(map(learns, formula.responses)):
+        # New responses, which are scored, must be transformed as these were.
+        formula = learnt_from(formula, data)
     matrix, response = _response(formula, data, correction)
     design = Design.of(formula, data, sparse=sparse)
     return ModelFrame(data, design, response, kept, given, dropped), matrix

@@ -16,9 +16,11 @@ from phenokit.model import (
     AGREEMENT,
     ROUNDING,
     check_agrees,
+    check_effect_covariances,
     check_groupings,
     checked_frame,
     count_effects,
+    effect_covariances,
     restore_estimation,
     restore_problem,
     store_estimation,
@@ -69,6 +71,7 @@ def store_mixed_model(fit: MixedFit) -> Entries:
             "axes": estimate.axes,
             "ends": np.array(estimate.ends),
             "theta": estimate.theta,
+            "effect_covariances": effect_covariances(problem.structure, estimate.theta),
             "relative_covariances": estimate.covariances,
             "sets": [{"deviances": np.array(x), "converged": done} for x, done in sets],
         },
@@ -117,6 +120,7 @@ def restore_mixed_model(record: Record) -> MixedFit:
     estimate = _restore_estimate(part, problem)
     problem = problem.at(estimate.theta[0])
     check_groupings(groupings, problem.structure)
+    check_effect_covariances(part, problem.structure, estimate.theta)
     kind = MixedModel if len(estimate.fixed) == 1 else MultivariateMixedModel
     fit = kind(problem, estimate, **given)
     _check_fit(part, fit)

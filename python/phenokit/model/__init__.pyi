@@ -65,9 +65,11 @@ from .specification import specify as specify
 from .stored import AGREEMENT as AGREEMENT
 from .stored import ROUNDING as ROUNDING
 from .stored import check_agrees as check_agrees
+from .stored import check_effect_covariances as check_effect_covariances
 from .stored import check_groupings as check_groupings
 from .stored import checked_frame as checked_frame
 from .stored import count_effects as count_effects
+from .stored import effect_covariances as effect_covariances
 from .stored import restore_estimation as restore_estimation
 from .stored import restore_model as restore_model
 from .stored import restore_problem as restore_problem

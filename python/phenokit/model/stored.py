@@ -243,6 +243,18 @@ def check_groupings(records: list[Record], structure: RandomStructure) -> None:
         _check_transform(record, g.known.transform if g.known else None)
 
 
+def effect_covariances(structure: RandomStructure, theta: Floats) -> list[Entries]:
+    return [{"values": x} for x in structure.covariances(theta)]
+
+
+def check_effect_covariances(record: Record, structure: RandomStructure, theta: Floats) -> None:
+    """That `theta` still means the variances that it meant."""
+    if "effect_covariances" in record:
+        parts = record.parts("effect_covariances", len(structure.groupings))
+        for part, found in zip(parts, structure.covariances(theta), strict=True):
+            check_agrees(part, "values", found)
+
+
 def count_effects(structure: RandomStructure) -> int:
     return sum(g.nodes * len(g.effects) for g in structure)
 
@@ -298,6 +310,7 @@ def store_solution(likelihood: Likelihood, solution: Solution) -> Entries:
         "predictors": [{"values": x} for x in solution.predictors],
         "log_density": _log_density(likelihood, solution),
         "groupings": given and store_groupings(given.structure),
+        "effect_covariances": given and effect_covariances(given.structure, given.theta),
     }
     return (
         entries
@@ -361,6 +374,7 @@ def restore_solution(
     record.require((solution.lambdas > 0).all(), "smoothing", "be positive")
     if given := Conditional.of(likelihood, solution):
         check_groupings(record.parts("groupings", len(structure.groupings)), given.structure)
+        check_effect_covariances(record, given.structure, given.theta)
     for slot, (columns, span) in enumerate(zip(likelihood.columns, likelihood.spans, strict=False)):
         found, size = _times(columns, solution.coefficients[span.start : span.stop])
         if given and (used := [i for i, g in enumerate(structure) if g.slot == slot]):

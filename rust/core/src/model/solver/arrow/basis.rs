@@ -9,7 +9,7 @@ use ndarray::{Array1, Array2, ArrayView1, Axis};
 
 use super::sweep::{BLOCK, Summand, Sweep};
 use crate::family::rows::PerRow;
-use crate::linalg::{matmul, orthonormalize, solve};
+use crate::linalg::{matmul, orthonormalize, solve, solve_lower};
 use crate::model::{Design, NullVector};
 use crate::runtime::Control;
 use crate::{Error, Result};
@@ -158,7 +158,16 @@ impl<'a> Basis<'a> {
         let null = null.collect();
         let r = r * ArrayView1::from(&lengths).select(Axis(0), &found.kept);
         let numbers = found.kept.iter().map(|&j| dense[j].0).collect();
-        self.rotation = Some(Rotation { numbers, columns: found.vectors, r });
+        // Rows without weight took no part in the rotation, but they are still predicted.
+        let mut columns = found.vectors;
+        let idle: Vec<usize> = (0..rows).filter(|&row| weight.at(row) <= 0.0).collect();
+        let entry = |(i, k): (usize, usize)| dense[found.kept[i]].1[idle[k]];
+        let rotated =
+            solve_lower(r.t(), Array2::from_shape_fn((r.nrows(), idle.len()), entry).view());
+        for (&row, values) in idle.iter().zip(rotated.columns()) {
+            columns.column_mut(row).assign(&values);
+        }
+        self.rotation = Some(Rotation { numbers, columns, r });
         null
     }
 
