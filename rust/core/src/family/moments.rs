@@ -127,7 +127,9 @@ impl Family {
         match self.distribution {
             Gaussian if self.link == super::Link::Identity => seen.y,
             Gaussian | Tweedie => seen.y.max(0.1 * centre.abs()),
-            LogNormal | Gamma => seen.y,
+            LogNormal | Gamma if seen.y > 0.0 => seen.y,
+            // A zero behind a hurdle says nothing of the mean.
+            LogNormal | Gamma => centre,
             Binomial | BetaBinomial => (seen.size * seen.y + 0.5) / (seen.size + 1.0),
             Ordinal => 0.5,
             Beta | OrderedBeta => 0.9 * seen.y + 0.1 * centre,
