@@ -25,14 +25,18 @@ def population(lines=120, markers=60, seed=0, gaps=0.0):
     return data, kinship, pd.DataFrame(truth, data.index, list("abc"))
 
 
-def dense(values, design, kinship, lines, genetic, residual, permanent=None):
-    """The restricted log-likelihood; breeding values and fixed effects, each with errors."""
+def dense(values, design, kinship, lines, genetic, residual, permanent=None, further=()):
+    """The restricted log-likelihood; breeding values and fixed effects, each with errors.
+
+    `further` pairs each other term's covariance among traits with that among records.
+    """
     (n, traits), seen = values.shape, ~np.isnan(values.T.ravel())
     y, x = values.T.ravel()[seen], block_diag(*[design] * traits)[seen]
     x = x[:, x.any(axis=0)]
     v = np.kron(genetic, kinship[np.ix_(lines, lines)]) + np.kron(residual, np.eye(n))
     if permanent is not None:
         v += np.kron(permanent, lines[:, None] == lines)
+    v += sum(np.kron(*pair) for pair in further)
     inverse = np.linalg.inv(v[np.ix_(seen, seen)])
     covariance = np.linalg.inv(x.T @ inverse @ x)
     fixed = covariance @ x.T @ inverse @ y

@@ -191,6 +191,7 @@ CASES = {
     "gam.diagnose": lambda s: _additive(s).diagnose(),
     "gblup": lambda s: pk.gblup("t0 + t1 ~ x", s.table, s.kinship),
     "gblup.cross_validate": lambda s: pk.gblup("t0 ~ x", s.table, s.kinship).cross_validate(3),
+    "gblup.random": lambda s: pk.gblup("t0 ~ x + (1 | site)", s.table, s.kinship),
     "geometric_null": lambda s: pk.geometric_null(s.aligned),
     "glm": _counts,
     "glm.anova": lambda s: _counts(s).anova(),

@@ -102,6 +102,11 @@ FITS = {
     "efa": lambda s: pk.efa(s.traits, 2),
     "cfa": lambda s: pk.cfa(FACTORS, s.traits),
     "bayesian-cfa": lambda s: pk.bayesian_cfa(FACTORS, s.traits, chains=1, draws=8),
+    "gblup": lambda s: pk.gblup("t0 ~ x + (1 | group)", s.table, s.kinship),
+    "gblup-traits": lambda s: pk.gblup("t0 + t1 ~ poly(x, 2)", s.table, s.kinship),
+    "bayesian-gblup": lambda s: pk.bayesian_gblup(
+        "t0 ~ x", s.table, s.kinship, priors={}, chains=1, draws=8
+    ),
     "network": lambda s: pk.bootstrap_network(s.traits, replicates=9),
 } | {
     name: make for name, make in REGRESSIONS.items() if not name.startswith(("glmm", "gam-random"))
@@ -143,6 +148,8 @@ def answers(fit, new):
         case pk.MultiDA() | pk.GenDA():
             given = rows if hasattr(fit, "feature_names_in_") else np.array(new["coords"])
             return {"p": fit.predict_proba(given), "transformed": fit.transform(given)}
+        case pk.Gblup() | pk.BayesianGblup():
+            return {"fit": np.array(fit.predict(rows)), "values": np.array(fit.breeding_values)}
         case pk.Network():
             return {"means": fit.intervene("t0", 1, how="select").table.select_dtypes(float).values}
     return {"scores": fit.predict(rows).to_numpy()}

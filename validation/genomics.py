@@ -157,13 +157,15 @@ def estimated(lines: int, gaps: float, records: int, rng: np.random.Generator) -
     model = partial(pk.gblup, "y ~ x", kinship=kinship, id="id")
     fit, alone = model(data), model(data | {"y": data["y"][:, :1]})
     inside, of_r = within_errors(fit, truth), model(data, like_r=True)
+    genetic = GENETIC[0, 0] * np.diag(kinship).mean()
+    share = genetic / (genetic + sum(parts[1:])[0, 0])
     return {
         "fits that converged": fit.converged,
         "breeding values": inside.mean(),
         "those of line 0": inside[0].mean(),
         "those of one trait fitted alone": within_errors(alone, truth[:, :1]).mean(),
         "breeding values, with `like_r=True`": within_errors(of_r, truth).mean(),
-    } | covers(fit, true_parameters(*parts))
+    } | covers(fit, {"genetic_share[0]": share} | true_parameters(*parts))
 
 
 def coverage() -> str:
@@ -178,6 +180,50 @@ def coverage() -> str:
         "`breeding_value_se`. Two traits have genetic variances of 0.5 and residual ones of 1, "
         "with correlations of 0.5 and −0.3. Repeated lines have three records, of which 10% are "
         "lost, and permanent variances of 0.5. A correlation counts where it is estimated.\n\n"
+        + rates("Quantity", trials)
+    )
+
+
+def with_a_term(kind: str, rng: np.random.Generator) -> Rates:
+    """Blocks that cross the lines, the lines' own families, or each line in each environment."""
+    lines, records = (100, 1) if kind == "family" else (60, 4)
+    (kinship, root), rows = relatives(lines), np.arange(lines * records)
+    truth, line, site = (
+        root @ rng.multivariate_normal([0, 0], GENETIC, lines),
+        rows % lines,
+        rows // 120,
+    )
+    groups = {"block": rng.permutation(rows % 8), "family": line // 10, "site": line + lines * site}
+    group, shared = groups[kind], np.eye(2) / 2
+    y = truth[line] + rng.multivariate_normal([0, 0], shared, group.max() + 1)[group]
+    y += rng.multivariate_normal([0, 0], RESIDUAL, len(rows))
+    data = {"y": y, "x": rng.normal(size=lines)[line], "id": line, "group": group}
+    model = partial(pk.gblup, "y ~ x + (1 | group)", kinship=kinship, id="id", permanent=False)
+    fit, alone = model(data), model(data | {"y": y[:, :1]})
+    truths = {
+        "heritability[0]": GENETIC[0, 0] / (GENETIC + RESIDUAL + shared)[0, 0],
+        "genetic_covariance[0,0]": GENETIC[0, 0],
+        "genetic_correlation[0,1]": GENETIC[0, 1] / GENETIC[0, 0],
+        "group_covariance[0,0]": shared[0, 0],
+    }
+    return {
+        "fits that converged": fit.converged and alone.converged,
+        "breeding values": within_errors(fit, truth).mean(),
+        "those of one trait fitted alone": within_errors(alone, truth[:, :1]).mean(),
+        **covers(fit, truths),
+        "a null slope, by `anova`": alone.anova().table.loc["x", "p"] > 0.05,
+    }
+
+
+def random_terms() -> str:
+    trials = {
+        "8 blocks": partial(with_a_term, "block"),
+        "10 families": partial(with_a_term, "family"),
+        "Lines in 2 sites": partial(with_a_term, "site"),
+    }
+    return (
+        "The same traits with a random term of variance 0.5. The families are the kinship's own, "
+        "of 100 lines with one record; otherwise 60 lines have four.\n\n"
         + rates("Quantity", trials)
     )
 
@@ -218,7 +264,9 @@ def networks() -> str:
 
 
 def tables() -> str:
-    return "\n\n".join([calibration(), posterior_coverage(), coverage(), networks()])
+    return "\n\n".join(
+        [calibration(), posterior_coverage(), coverage(), random_terms(), networks()]
+    )
 
 
 SECTION = Section(

@@ -50,10 +50,11 @@ from .genomics.accuracy import CrossValidation as CrossValidation
 from .genomics.bayesian import BayesianGblup as BayesianGblup
 from .genomics.bayesian import bayesian_gblup as bayesian_gblup
 from .genomics.decorrelation import decorrelate as decorrelate
+from .genomics.gblup import gblup as gblup
 from .genomics.pedigree import pedigree_relationship as pedigree_relationship
 from .genomics.relationship import genomic_relationship as genomic_relationship
 from .genomics.reml import Gblup as Gblup
-from .genomics.reml import gblup as gblup
+from .genomics.univariate import UnivariateGblup as UnivariateGblup
 from .io.indices import read_links as read_links
 from .io.indices import read_sliders as read_sliders
 from .io.landmarks import read_landmarks as read_landmarks

@@ -33,7 +33,7 @@ def test_one_trait_matches_a_grid_over_both_variances():
     ]
     loglik, means, errors = map(np.array, zip(*grid, strict=True))
     squares = (errors**2 + (means - fit.breeding_values.to_numpy()[:, None]) ** 2)[..., 0]
-    weights = np.exp(loglik - loglik.max()) * (shares * (1 - shares)).repeat(len(totals))
+    weights = np.exp(loglik - loglik.max()) * (shares * (1 - shares)).repeat(len(totals)) ** 3
     expected = np.sqrt(np.average(squares, 0, weights))
     assert_allclose(margins(fit), expected, rtol=2e-3)
 

@@ -35,7 +35,7 @@ def test_fit_matches_dense_algebra_and_is_a_maximum(traits, gaps):
     assert_allclose(fit.loglik, loglik, rtol=1e-10)
     assert_allclose(pd.DataFrame(fit.breeding_values), values, atol=1e-8)
     assert_allclose(pd.DataFrame(fit.breeding_value_se), errors, atol=1e-8)
-    assert_allclose(fit.coef.T, [fixed, fixed_errors], atol=1e-8)
+    assert_allclose(fit.coef[["estimate", "se"]].T, [fixed, fixed_errors], atol=1e-8)
     rng, size = np.random.default_rng(0), len(fit.traits)
     for _ in range(10):
         a, b = np.eye(size) + 1e-3 * rng.normal(size=(2, size, size))
@@ -63,7 +63,7 @@ def test_lines_with_many_records_match_dense_algebra(terms, traits, gaps, perman
     assert_allclose(fit.loglik, loglik, rtol=1e-10)
     assert_allclose(pd.DataFrame(fit.breeding_values), values, atol=1e-8)
     assert_allclose(pd.DataFrame(fit.breeding_value_se), errors, atol=1e-8)
-    assert_allclose(fit.coef.T, fixed, atol=1e-8)
+    assert_allclose(fit.coef[["estimate", "se"]].T, fixed, atol=1e-8)
     if permanent:
         return
     sampled = pk.bayesian_gblup(
@@ -231,7 +231,7 @@ def test_a_negative_eigenvalue_is_found_wherever_it_bears_on_the_fit(gappy):
 @pytest.mark.parametrize("records", [80, 60, 120])
 def test_a_sound_kinship_is_not_factorised_again(gappy, records, monkeypatch):
     data, kinship = gappy
-    monkeypatch.delattr("phenokit.genomics.kinship.has_factor")
+    monkeypatch.delattr("phenokit.structure.matrices.has_factor")
     data = data.iloc[np.arange(records) % 80].assign(x=np.cos(np.arange(records)))
     for matrix in (kinship, kinship.round(4)):
         assert pk.gblup("x ~ site", data, matrix).converged

@@ -25,6 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::phenokit.DataWarning")
 
 SAVED = ("GenDA", "MultiDA", "bayesian_cfa", "between_group_pca", "bookstein", "bootstrap_network")
 SAVED += ("cfa", "consensus_network", "cva", "efa", "fit_network", "gpa", "gpa.sliding")
+SAVED += ("gblup", "gblup.random", "bayesian_gblup")
 SAVED += ("learn_network", "lm", "pca", "pca.tree", "resistant_gpa", "weighted_gpa")
 
 

@@ -1,1 +1,5 @@
 """Relationship matrices, and breeding values by GBLUP."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

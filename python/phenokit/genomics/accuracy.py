@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 from numbers import Number
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +15,7 @@ from phenokit.data import Factor, Floats, Indices, as_factor
 from phenokit.errors import InputError
 from phenokit.genomics.problem import Problem
 from phenokit.genomics.records import Records, repeated_traits
+from phenokit.model import Scores
 from phenokit.resample import given_folds, level_folds
 from phenokit.result import Result
 
@@ -53,6 +56,30 @@ class CrossValidation(Result):
     by_fold: pd.DataFrame
     predicted: pd.DataFrame
     observed: pd.DataFrame
+    _score: Callable[[], Scores] | None = None
+
+    @cached_property
+    def scores(self) -> Scores:
+        """For `gblup` of one trait: the same folds, scored as those of any regression are."""
+        if self._score is None:
+            raise AttributeError("scores are for gblup of one trait; see .table")
+        return self._score()
+
+    @property
+    def crps(self) -> float:
+        return self.scores.crps
+
+    @property
+    def log_score(self) -> float:
+        return self.scores.log_score
+
+    @property
+    def coverage(self) -> float:
+        return self.scores.coverage
+
+    @property
+    def rmse(self) -> float:
+        return self.scores.rmse
 
     @property
     def accuracy(self) -> Any:
@@ -92,7 +119,7 @@ def _products(predicted: Floats, observed: Floats) -> Floats:
     return np.array([x * x, y * y, x * y]).sum(axis=1) * (counts >= MIN_HELD_OUT)
 
 
-def _without(fit: GenomicModel, held: Any) -> tuple[Problem, Indices]:
+def without(fit: GenomicModel, held: Any) -> tuple[Problem, Indices]:
     """The problem that the other records leave, and the lines of the `held` ones in it."""
     records, rest = fit._records, fit._records.take(~held)
     gaps, withheld = int(np.isnan(rest.values).sum()), records.values[held].size
@@ -105,22 +132,23 @@ def _without(fit: GenomicModel, held: Any) -> tuple[Problem, Indices]:
     # A level that occurs only in this fold has no effect to estimate from the others.
     design = rest.design[:, _core.span(rest.design.T)[1]]
     permanent = records.permanent and bool(repeated_traits(rest.lines, rest.values).any())
-    given = (lines[~held], design, rest.values, rest.traits, permanent)
+    given = (lines[~held], design, rest.values, rest.traits, permanent, rest.terms)
     return Problem(records.kinship.among(recorded), *given), lines[held]
 
 
-def cross_validate(fit: GenomicModel, folds: Any, seed: int) -> CrossValidation:
+def cross_validate(
+    fit: GenomicModel, folds: Any, seed: int, score: Callable[[Factor], Scores] | None = None
+) -> CrossValidation:
     import pandas as pd
 
     records, lines = fit._records, len(fit._records.kinship.matrix)
     groups = _folds(records, folds, seed)
-    observed = records.values - records.design @ fit._means[lines:]
+    observed = records.values - records.design @ fit._means[records.fixed]
     predicted, products = np.empty_like(observed), []
     for code, label in enumerate(groups.labels):
         held = groups.codes == code
         try:
-            problem, targets = _without(fit, held)
-            predicted[held] = fit._predict(problem)[targets]
+            predicted[held] = fit._withholding(held)
         except InputError as error:
             raise InputError(f"without fold {label}, {error}") from None
         products.append(_products(predicted[held], observed[held]))
@@ -148,5 +176,6 @@ def cross_validate(fit: GenomicModel, folds: Any, seed: int) -> CrossValidation:
         by_fold,
         pd.DataFrame(predicted[order], index, traits),
         pd.DataFrame(observed[order], index, traits),
+        score and partial(score, groups),
         settings={"folds": len(groups.levels), "seed": seed},
     )

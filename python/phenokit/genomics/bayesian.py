@@ -12,7 +12,7 @@ from phenokit import linalg
 from phenokit.data import Floats, as_floats, check_symmetric, match_ids, split_square
 from phenokit.errors import InputError, check_choice, number_within
 from phenokit.genomics.parameters import PARTS, Parameters
-from phenokit.genomics.problem import InverseWishart, Problem
+from phenokit.genomics.problem import UNIFORM, InverseWishart, Problem
 from phenokit.genomics.records import Records
 from phenokit.genomics.result import GenomicModel
 from phenokit.posterior import Posterior, Sampling
@@ -53,7 +53,7 @@ class BayesianGblup(GenomicModel):
 
     def _predict(self, problem: Problem) -> Floats:
         layout = replace(self._layout, permanent=problem.permanent)
-        priors = self._priors and self._priors[: len(layout.parts)]
+        priors = self._priors and self._priors[: 2 + problem.permanent]
         return _sample(problem, layout, priors, self._sampling)[1]
 
     def _genetic_draws(self) -> Floats:
@@ -90,7 +90,7 @@ def _priors(records: Records, given: Any, standardize: bool | None) -> tuple[Pri
     if given is None and standardize is not False:
         return None, False
     given = {} if given is None else given
-    parts, traits = records.parameters.parts, records.traits
+    parts, traits = PARTS[: 2 + records.permanent], records.traits
     keys = [f"{part}_{kind}" for part in parts for kind in ("scale", "df")]
     if not isinstance(given, Mapping):
         raise InputError(f"priors must be a dict with some of the keys {', '.join(keys)}")
@@ -118,7 +118,7 @@ def _sample(
     problem: Problem, layout: Parameters, priors: Priors, sampling: Sampling
 ) -> tuple[Posterior, Floats, Floats]:
     """The parameters' draws, and the targets' means and standard deviations."""
-    entries, means, variances = problem.sample(priors, sampling)
+    entries, means, variances = problem.sample(priors or UNIFORM, sampling)
     posterior = Posterior(layout.values(entries), tuple(layout.names), settings=sampling.settings)
     posterior.warn_unless_converged()
     return posterior, means, np.sqrt(variances)
@@ -169,7 +169,14 @@ def bayesian_gblup(
     sampling = Sampling(chains, draws, warmup, thin, seed)
     records = Records.read(formula, data, kinship, id, permanent)
     chosen, is_standard = _priors(records, priors, standardize)
+    records.refuse_correlated_slopes()
     problem = Problem.of(records)
+    if problem.has_too_many_levels:
+        raise InputError(
+            f"the random terms have {problem.levels:,} levels among {len(problem.lines):,} "
+            "records, too many to sample; remove the largest, or use gblup for one trait at a time"
+        )
+    problem = problem.checked(records)
     posterior, means, errors = _sample(problem, records.parameters, chosen, sampling)
     settings = {
         "formula": formula,

@@ -16,8 +16,9 @@ from phenokit.data import (
     is_frame,
 )
 from phenokit.errors import InputError, check_choice
-from phenokit.genomics.kinship import PRECISION, Kinship, has_factor
+from phenokit.genomics.kinship import Kinship
 from phenokit.network import hand_on
+from phenokit.structure import SINGLE_ROUNDING, has_factor
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,7 +55,7 @@ def _by_symmetric_root(values: Floats, eigen: Eigen, kept: Any) -> Floats:
     both = _core.matmul(vectors.T, both)
     along, ones = both[:, 1:] * weights[:, None], both[:, 0] * kept
     # Where the mean is the very dimension that was lost, only rounding is left of the ones.
-    if ones @ ones > PRECISION * len(values):
+    if ones @ ones > SINGLE_ROUNDING * len(values):
         along = _less_mean(along, ones * weights)[0]
     return _core.matmul(vectors, along)
 
@@ -69,12 +70,12 @@ def independent_rows(
     check_choice("root", root, ("symmetric", "cholesky"))
     if root == "cholesky":
         matrix = kinship.among(lines)
-        if has_factor(matrix, -PRECISION * np.diag(matrix).mean()):
+        if has_factor(matrix, -SINGLE_ROUNDING * np.diag(matrix).mean()):
             return _by_cholesky(values, matrix), np.arange(len(lines))
     rows = np.argsort(lines)
     spectrum, vectors = eigen or _core.symmetric_eigen(kinship.among(lines[rows]))
     kinship.check_semidefinite(lambda added: spectrum.min() + added > 0)
-    kept = spectrum > max(PRECISION * spectrum.mean(), -2 * spectrum.min())
+    kept = spectrum > max(SINGLE_ROUNDING * spectrum.mean(), -2 * spectrum.min())
     rank = int(kept.sum())
     if root == "cholesky":
         raise InputError(

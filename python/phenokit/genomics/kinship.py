@@ -8,46 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from phenokit import _core, linalg
+from phenokit import _core
 from phenokit.data import (
-    SYMMETRY_TOLERANCE,
     Floats,
     Ids,
     Indices,
-    as_floats,
-    canonical_order,
-    check_symmetric,
     check_unique,
     id_text,
-    index_ids,
     is_frame,
     is_pandas,
     match_ids,
-    split_square,
 )
-from phenokit.errors import InputError, NotPositiveDefiniteError, listing
-
-PRECISION = 1e-6
-"""The relative rounding that any matrix may have, as if it were held in single precision."""
-
-
-def _rounding(matrix: Floats) -> float:
-    """How far the rounding of its entries can move an eigenvalue."""
-    for decimals in (3, 4, 5):
-        if all(np.abs(x - x.round(decimals)).max() < 1e-12 for x in (matrix[0], matrix)):
-            return np.sqrt(len(matrix)) * 10.0**-decimals
-    return 0.0
-
-
-def has_factor(matrix: Floats, added: float) -> bool:
-    """Whether a matrix is positive definite, with so much added to its diagonal."""
-    shifted = matrix.copy()
-    shifted[np.diag_indices_from(shifted)] += added
-    try:
-        linalg.cholesky(shifted)
-    except NotPositiveDefiniteError:
-        return False
-    return True
+from phenokit.errors import InputError, listing
+from phenokit.structure import as_covariance, check_semidefinite, read_square
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,23 +36,11 @@ class Kinship:
 
     @classmethod
     def of(cls, kinship: Any) -> Kinship:
-        if is_pandas(kinship) and kinship.ndim == 2 and kinship.index.equals(kinship.columns):
-            given, ids = kinship.to_numpy(), index_ids(kinship)
-        else:
-            given, ids = split_square(kinship, "kinship")
-        # A frame is often stored by columns, which serve as well as the rows.
-        stored = as_floats(given.T if given.flags.f_contiguous else given, "kinship")
-        if len(stored) < 2:
-            raise InputError(f"kinship must have at least 2 lines; got {len(stored)}")
-        check_unique(ids or (), "kinship")
-        order, matrix = canonical_order(ids, len(stored)), np.empty(stored.shape)
-        asymmetry, largest = _core.select_lines(stored, order.tolist(), matrix)
-        if not asymmetry <= SYMMETRY_TOLERANCE * largest < np.inf:
-            check_symmetric(as_floats(given, "kinship"), ids, "kinship")
+        kinship = as_covariance(kinship, "kinship")
+        matrix, ids, shown = read_square(kinship, "kinship")
         if not (np.diag(matrix) > 0).any():
             raise InputError("kinship has no positive diagonal; pass relationships, not distances")
-        ids = None if ids is None else tuple(ids[i] for i in order.tolist())
-        return cls(matrix, ids, np.argsort(order), is_frame(kinship))
+        return cls(matrix, ids, shown, is_frame(kinship))
 
     def among(self, lines: Indices) -> Floats:
         """The relationships of these lines; not a copy if they are all the lines in order."""
@@ -89,26 +50,8 @@ class Kinship:
         _core.select_lines(self.matrix, lines.tolist(), chosen)
         return chosen
 
-    def check_semidefinite(self, is_definite_with: Callable[[float], Any]) -> None:
-        """Refuse an eigenvalue that is too negative to be rounding.
-
-        `is_definite_with(x)` is a caller's quick proof that the entries that it uses are positive
-        definite with `x` added to their diagonal. Only if that fails is the matrix factorised.
-        """
-        allowed = PRECISION * np.sqrt(len(self.matrix)) * np.diag(self.matrix).max()
-        if is_definite_with(allowed):
-            return
-        allowed += _rounding(self.matrix)
-        if is_definite_with(allowed) or has_factor(self.matrix, allowed):
-            return
-        values, vectors = _core.symmetric_eigen(self.matrix)
-        weights, labels = np.abs(vectors[:, -1]), self.ids or range(len(values))
-        worst = [labels[i] for i in np.argsort(-weights)[:5] if weights[i] > weights.max() / 3]
-        raise InputError(
-            f"kinship is indefinite: its least eigenvalue is {values[-1]:.3g}, too negative to be "
-            f"rounding, and the lines {listing(worst)} weigh most in it; check their entries, or "
-            "compute it with genomic_relationship"
-        )
+    def check_semidefinite(self, proof: Callable[[float], Any]) -> None:
+        check_semidefinite(self.matrix, self.ids, "kinship", proof)
 
     def numbered_for(self, ids: Ids | None, *, insist: bool = False) -> Kinship:
         """With 0, 1, 2, ... as its ids, if it has none and `ids` are among those or must be."""

@@ -32,7 +32,7 @@ class Ratio(NamedTuple):
     traits: tuple[int, int]
     numerator: Sequence[float]
     denominator: Sequence[float]
-    """All zero for a covariance itself."""
+    """Empty for a covariance itself."""
 
 
 @dataclass(frozen=True)
@@ -41,29 +41,37 @@ class Parameters:
 
     traits: tuple[str, ...]
     permanent: bool
+    further: tuple[str, ...]
+    """The names of any further random terms."""
     diagonal: float
     """The kinship's mean diagonal, over the records."""
 
     @property
     def parts(self) -> tuple[str, ...]:
-        return PARTS[: 2 + self.permanent]
+        return (*PARTS[: 2 + self.permanent], *self.further)
+
+    @property
+    def diagonals(self) -> Floats:
+        """What each matrix is multiplied by in an average record."""
+        return np.array([self.diagonal] + [1.0] * (len(self.parts) - 1))
 
     @cached_property
     def _kinds(self) -> dict[str, list[Ratio]]:
-        size, diagonal = len(self.traits), self.diagonal
-        alone = dict(zip(self.parts, np.eye(len(PARTS)).tolist(), strict=False))
+        size, units, total = len(self.traits), np.eye(len(self.parts)), self.diagonals
+        alone = dict(zip(self.parts, units.tolist(), strict=True))
         pairs = [(a, b) for a in range(size) for b in range(a + 1)]
         shares = {
-            "repeatability": ([diagonal, 0, 1], [diagonal, 1, 1]),
-            "genetic_share": ([diagonal, 0, 0], [diagonal, 1, 1]),
-            "heritability": ([1.0, 0, 0], [1.0, 1, 1]),
+            "repeatability": (total * units[:3:2].sum(axis=0), total),
+            "genetic_share": (total * units[0], total),
+            "heritability": (units[0], units.sum(axis=0)),
         }
         kinds = {
-            f"{part}_covariance": [Ratio(pair, own, [0, 0, 0]) for pair in pairs]
+            f"{part}_covariance": [Ratio(pair, own, []) for pair in pairs]
             for part, own in alone.items()
         }
         for kind in list(shares)[not self.permanent :]:
-            kinds[kind] = [Ratio((a, a), *shares[kind]) for a in range(size)]
+            above, under = (weights.tolist() for weights in shares[kind])
+            kinds[kind] = [Ratio((a, a), above, under) for a in range(size)]
         return kinds | {
             f"{part}_correlation": [Ratio((a, b), own, own) for a, b in pairs if a != b]
             for part, own in alone.items()
@@ -112,7 +120,7 @@ class Parameters:
         total = genetic * self.diagonal + others
         shares = [genetic * self.diagonal / total, genetic / (genetic + others)]
         if self.permanent:
-            shares.insert(0, 1 - variances[..., 1, :] / total)
+            shares.insert(0, (genetic * self.diagonal + variances[..., 2, :]) / total)
         return np.concatenate([entries, *shares, correlations.reshape(*shape, -1)], axis=-1)
 
     def genetic_covariances(self, entries: Floats) -> Floats:

@@ -12,7 +12,11 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Floats, Indices
 from phenokit.genomics.records import Records
+from phenokit.genomics.terms import Term
 from phenokit.posterior import Sampling
+
+MAX_ENTRIES = 200_000_000
+UNIFORM = 1.0
 
 
 class InverseWishart(NamedTuple):
@@ -24,7 +28,7 @@ class Draws(NamedTuple):
     entries: Floats
     """The covariances' lower triangles, by chain and draw."""
     means: Floats
-    """One row a line of the kinship, and then one a fixed effect; one column a trait."""
+    """One column a trait, and one row a target: the lines, the fixed effects and further levels."""
     variances: Floats
 
 
@@ -36,13 +40,41 @@ class Problem:
     values: Floats
     traits: tuple[str, ...]
     permanent: bool
+    terms: Sequence[Term]
 
     @classmethod
     def of(cls, records: Records) -> Problem:
         given = (records.lines, records.design, records.values, records.traits, records.permanent)
-        problem = cls(records.kinship.matrix, *given)
-        records.kinship.check_semidefinite(lambda added: problem.basis.is_definite(problem, added))
-        return problem
+        return cls(records.kinship.matrix, *given, records.terms)
+
+    def checked(self, records: Records) -> Problem:
+        """Once its kinship has been decomposed and found semidefinite."""
+        records.kinship.check_semidefinite(lambda added: self.basis.is_definite(self, added))
+        return self
+
+    @property
+    def levels(self) -> int:
+        return sum(term.nodes for term in self.terms)
+
+    @property
+    def unknowns(self) -> int:
+        """The cells that REML absorbs: missing ones, lacking replicates, and further levels."""
+        counts = np.bincount(self.lines)
+        short = int(((counts > 0) & (counts < counts.max())).sum()) * self.permanent
+        return int(np.isnan(self.values).sum()) + len(self.traits) * (short + self.levels)
+
+    @property
+    def is_too_large(self) -> bool:
+        """For REML."""
+        contrasts = len(self.traits) * (len(np.unique(self.lines)) + self.unknowns)
+        return (
+            self.unknowns * min(self.values.size, contrasts) > MAX_ENTRIES
+            or self.has_too_many_levels
+        )
+
+    @property
+    def has_too_many_levels(self) -> bool:
+        return self.levels * len(self.lines) > MAX_ENTRIES // 4
 
     @cached_property
     def basis(self) -> _core.SpectralBasis:
@@ -57,16 +89,16 @@ class Problem:
         vars(problem)["basis"] = self.basis
         return problem
 
-    def sample(self, priors: Sequence[InverseWishart] | None, sampling: Sampling) -> Draws:
-        """Without `priors`, under those that are free of units."""
+    def sample(self, priors: Sequence[InverseWishart] | float, sampling: Sampling) -> Draws:
+        """A number is the concentration of the shares of variance, in priors free of units."""
         traits = len(self.traits)
-        entries = (2 + self.permanent) * traits * (traits + 1) // 2
+        entries = (2 + self.permanent + len(self.terms)) * traits * (traits + 1) // 2
         draws, totals = sampling.run(_chains, entries, self, priors)
         means, variances = totals.reshape(len(totals), 2, -1, traits).swapaxes(0, 1)
         return Draws(draws, means.mean(axis=0), variances.mean(axis=0) + np.var(means, axis=0))
 
 
 def _chains(
-    problem: Problem, priors: Sequence[InverseWishart] | None, chains: tuple[int, ...]
+    problem: Problem, priors: Sequence[InverseWishart] | float, chains: tuple[int, ...]
 ) -> Floats:
     return problem.basis.sample(problem, priors, chains)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,34 +16,35 @@ from phenokit.data import (
     Ids,
     Indices,
     as_dataset,
-    as_ids,
     check_finite,
     check_not_singular,
     column_labels,
-    id_column,
-    id_text,
 )
 from phenokit.errors import InputError, check_choice, listing, warn
 from phenokit.formula import (
     Design,
     Evaluator,
     Formula,
+    ModelFrame,
     Name,
+    Response,
     describe_dropped,
     dot_columns,
     incomplete_rows,
-    is_missing,
     learnt_from,
     parse_formula,
 )
 from phenokit.genomics.kinship import Kinship
+from phenokit.genomics.lines import Matching
 from phenokit.genomics.parameters import Parameters
+from phenokit.genomics.terms import Component, Term, check_component, components_of
+from phenokit.model import RandomStructure
 
 MAX_TRAITS = 30
 MAX_RECORDS = 20_000
 
 
-def _responses(formula: Formula, data: Dataset) -> tuple[Floats, tuple[str, ...]]:
+def responses_of(formula: Formula, data: Dataset) -> tuple[Floats, tuple[str, ...]]:
     """One column a trait, with NaN where it was not recorded."""
     if not formula.responses:
         raise InputError(f'the formula needs a response, as in "yield {formula.text.strip()}"')
@@ -71,48 +73,9 @@ def _responses(formula: Formula, data: Dataset) -> tuple[Floats, tuple[str, ...]
     return np.hstack(blocks), tuple(names)
 
 
-def _column_of_lines(data: Dataset, known: set[str], used: list[str]) -> Ids | None:
-    """The column that names these lines, or that seems meant to."""
-    most, remedy = min(len(known), len(data)), "choose the column with id="
-    arrays = ((name, data.array(name)) for name in data if name not in used)
-    columns = {name: as_ids(x) for name, x in arrays if x.ndim == 1}
-    columns = {name: x for name, x in columns.items() if 4 * len(set(x)) ** 2 > most}
-    if (name := id_column(columns, known, "lines", remedy, sole=True)) is None:
-        # Names that the kinship spells otherwise must fail to match.
-        return next((x for x in columns.values() if _is_text(x) and 2 * len(set(x)) > most), None)
-    if not _is_text(columns[name]):
-        raise InputError(f"the lines could be named in {name!r}; {remedy}")
-    return columns[name]
-
-
-def _is_text(labels: Ids) -> bool:
-    return any(isinstance(label, str) for label in labels)
-
-
-def _line_ids(
-    data: Dataset, column: str | None, kinship: Kinship, used: list[str]
-) -> tuple[Ids | None, Kinship]:
-    """Whatever names each row's line. A column of ids must never be passed over for positions."""
-    ids = data.own_ids if column is None else as_ids(data.array(column))
-    if ids is None and (named := [name for name in data if name.casefold() == "id"]):
-        ids = as_ids(data.array(named[0]))
-    if ids is None and kinship.ids is not None:
-        ids = _column_of_lines(data, set(map(id_text, kinship.ids)), used)
-    if ids is not None:
-        return ids, kinship.numbered_for(ids, insist=column is not None)
-    if data.ids is not None:
-        kinship.check_row_numbers(data.ids, "data")
-    return data.ids, kinship
-
-
-def _lines(kinship: Kinship, ids: Ids | None, recorded: Any) -> Indices:
-    """Each row's line, or -1 for a sheet's empty row, which has neither an id nor a record."""
-    if ids is None or kinship.ids is None or recorded.all():
-        return kinship.lines_of(ids, len(recorded), "data")
-    rows = np.flatnonzero(recorded | np.logical_not(is_missing(np.fromiter(ids, object))))
-    lines = np.full(len(ids), -1)
-    lines[rows] = kinship.lines_of(tuple(ids[row] for row in rows.tolist()), len(rows), "data")
-    return lines
+def fixed_columns(formula: Formula) -> list[str]:
+    """Those of the traits and the fixed effects, none of which can name the lines."""
+    return replace(formula, random=()).columns
 
 
 def repeated_traits(lines: Indices, values: Floats) -> NDArray[np.bool_]:
@@ -120,28 +83,43 @@ def repeated_traits(lines: Indices, values: Floats) -> NDArray[np.bool_]:
     return np.array([np.bincount(lines[~np.isnan(own)]).max(initial=0) > 1 for own in values.T])
 
 
+def _is_permanent(
+    wanted: bool | None, repeats: bool, own: Component | None, column: str | None
+) -> bool:
+    """`own` is any term of the formula that gives each line an intercept."""
+    if own and own.grouping.name == column and (wanted is False or not repeats):
+        raise InputError(
+            f"remove {own.grouping.term} from the formula: the lines' random effect comes from "
+            "kinship, and permanent= decides on a second one"
+        )
+    if own and wanted and len(own.effects) > 1:
+        raise InputError(f"{own.grouping.term} holds a permanent effect already; drop permanent=")
+    if (wanted or own) and not repeats:
+        raise InputError(
+            "no line has two records of a trait, so a permanent effect cannot be told from the "
+            f"residual; drop {own.grouping.term if own else 'permanent='}"
+        )
+    return len(own.effects) == 1 if own else repeats if wanted is None else bool(wanted)
+
+
 @dataclass(frozen=True, eq=False)
 class Records:
     """Rows with at least one trait, in an order that does not depend on the user's."""
 
-    formula: str
-    traits: tuple[str, ...]
-    values: Floats
-    """Less the formula's offset."""
-    terms: tuple[str, ...]
-    design: Floats
-    kinship: Kinship
-    lines: Indices
-    """Each record's line in `kinship`."""
-    labels: Ids | None
-    """The id of each line of `kinship`."""
     data: Dataset
+    matching: Matching
+    frame: ModelFrame
+    """The same rows, in the user's order."""
+    permanent: bool
+    own_permanent: Component | None
+    """The permanent effect, if the formula spells it."""
+    further: tuple[Component, ...]
+    """The formula's other random terms."""
     rows: Indices
     """Each record's row in `data`."""
-    dropped: Ids
-    by_position: bool
-    """Whether just one side had ids, so that they could not be used."""
-    permanent: bool
+    values: Floats
+    """Less the formula's offset."""
+    design: Floats
 
     @classmethod
     def read(
@@ -152,69 +130,115 @@ class Records:
         formula = parse_formula(
             text, [name for name in dot_columns(data) if name != column], random=True, data=data
         )
-        if formula.random:
-            raise InputError(
-                f"remove {formula.random[0]} from the formula: the lines' random effect comes from "
-                "kinship, and any other effect must be fixed"
-            )
-        values, traits = _responses(formula, data)
-        ids, kinship = _line_ids(data, column, kinship, formula.columns)
-        kinship.refuse_lost_ids(table, ids, "data")
+        values, traits = responses_of(formula, data)
         recorded = ~np.isnan(values).all(axis=1)
-        lines = _lines(kinship, ids, recorded)
+        matching = Matching.of(table, data, kinship, column, fixed_columns(formula), recorded)
+        records = cls.of(formula, data.snapshot(()), matching, values, traits, permanent)
+        if records.frame.dropped:
+            warn(describe_dropped(records.frame.dropped))
+        return records
+
+    @classmethod
+    def of(
+        cls,
+        formula: Formula,
+        data: Dataset,
+        matching: Matching,
+        values: Floats,
+        traits: tuple[str, ...],
+        permanent: bool | None,
+    ) -> Records:
+        recorded = ~np.isnan(values).all(axis=1)
         lost = recorded & incomplete_rows(formula.right_side, data)
-        dropped = tuple((ids or range(len(data)))[row] for row in np.flatnonzero(lost).tolist())
+        labels = matching.labels if matching.has_ids else None
+        dropped = tuple(
+            labels[matching.lines[row]] if labels else row for row in np.flatnonzero(lost).tolist()
+        )
         rows = np.flatnonzero(recorded & ~lost)
         if not 3 <= len(rows) <= MAX_RECORDS:
             raise InputError(
                 f"{len(rows):,} rows have a record and all its predictors, but a fit takes 3 to "
                 f"{MAX_RECORDS:,}"
             )
-        if dropped:
-            warn(describe_dropped(dropped))
         fitted = data if len(rows) == len(data) else data[rows]
         design = Design.of(formula if fitted is data else learnt_from(formula, data), fitted)
-        labels = kinship.ids or ids
-        repeats = bool(repeated_traits(lines[rows], values[rows]).any())
-        if permanent and not repeats:
-            raise InputError(
-                "no line has two records of a trait, so a permanent effect cannot be told from the "
-                "residual; drop permanent="
-            )
-        records = cls(
-            text,
-            traits,
-            values[rows] - design.offset(fitted)[:, None],
-            design.columns,
-            design.matrix(),
-            kinship,
-            lines[rows],
-            labels,
-            data.snapshot(()),
-            rows,
-            dropped,
-            (ids is None) != (kinship.ids is None),
-            repeats if permanent is None else bool(permanent),
+        frame = ModelFrame(
+            fitted, design, Response(traits, (len(traits),)), rows, len(data), dropped
         )
-        records = records.take(np.lexsort([*records.design.T, *records.values.T, records.lines]))
+        lines, values = matching.lines[rows], values[rows] - frame.offset
+        further = components_of(RandomStructure.of(frame)) if formula.random else []
+        own = next((x for x in further if x.is_of_lines(lines)), None)
+        repeats = bool(repeated_traits(lines, values).any())
+        permanent = _is_permanent(permanent, repeats, own, matching.column or "id")
+        own = own if permanent else None
+        others = tuple(x for x in further if x is not own)
+        records = cls(data, matching, frame, permanent, own, others, rows, values, design.matrix())
+        records = records.take(np.lexsort([*records.design.T, *values.T, lines]))
         records._check_columns()
-        if records.permanent:
+        if permanent:
             records._check_not_copies()
         return records
 
     @property
+    def formula(self) -> Formula:
+        return self.frame.design.formula
+
+    @property
+    def traits(self) -> tuple[str, ...]:
+        return self.frame.response.columns
+
+    @property
+    def kinship(self) -> Kinship:
+        return self.matching.kinship
+
+    @property
+    def labels(self) -> Ids | None:
+        return self.matching.labels
+
+    @cached_property
+    def lines(self) -> Indices:
+        """Each record's line in `kinship`."""
+        return self.matching.lines[self.rows]
+
+    @property
+    def _places(self) -> Indices:
+        """Each record's row in `frame`."""
+        return np.searchsorted(self.frame.kept, self.rows)
+
+    @property
+    def terms(self) -> list[Term]:
+        """Each of the further effects by itself."""
+        return [term[self._places] for own in self.further for term in own.terms]
+
+    @property
+    def fixed(self) -> slice:
+        """Where the fixed effects lie among a fit's targets: after the lines, before any levels."""
+        return slice(len(self.kinship.matrix), len(self.kinship.matrix) + self.design.shape[1])
+
+    @property
     def parameters(self) -> Parameters:
         diagonal = float(np.diag(self.kinship.matrix)[self.lines].mean())
-        return Parameters(self.traits, self.permanent, diagonal or 1.0)
+        further = tuple(own.name for own in self.further)
+        return Parameters(self.traits, self.permanent, further, diagonal or 1.0)
+
+    def refuse_correlated_slopes(self) -> None:
+        for own in (x for x in self.further if len(x.effects) > 1):
+            term = own.grouping.term
+            raise InputError(
+                f"the effects in {term} are correlated, which only gblup of one trait allows; "
+                f"write ({term.effects.text} || {term.group}), or fit each trait by itself"
+            )
 
     def _check_columns(self) -> None:
         """Refuse a fixed effect, or a trait, that the others determine."""
         span, kept = _core.span(self.design.T)
-        if aliased := [term for j, term in enumerate(self.terms) if j not in kept]:
+        if aliased := [term for j, term in enumerate(self.frame.design.columns) if j not in kept]:
             raise InputError(
                 f"the records do not determine the effect of {listing(aliased)}; merge that level "
                 "with another, or remove the term"
             )
+        for own in self.further:
+            check_component(own, span[:, np.argsort(self.rows)])
         complete = ~np.isnan(self.values).any(axis=1)
         values = self.values[complete]
         if values.shape[1] > 1 and len(values) > values.shape[1] + len(kept):
@@ -234,5 +258,5 @@ class Records:
                 )
 
     def take(self, chosen: Any) -> Records:
-        fields = ("values", "design", "lines", "rows")
+        fields = ("values", "design", "rows")
         return replace(self, **{name: getattr(self, name)[chosen] for name in fields})

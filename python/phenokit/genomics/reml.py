@@ -4,27 +4,29 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from phenokit import _core, linalg
 from phenokit.data import Floats
 from phenokit.errors import ConvergenceWarning, InputError, listing, warn
-from phenokit.genomics.parameters import Parameters, lower_triangles
-from phenokit.genomics.problem import Problem
+from phenokit.genomics.parameters import Parameters, Ratio, below, lower_triangles
+from phenokit.genomics.problem import MAX_ENTRIES, UNIFORM, Problem
 from phenokit.genomics.records import Records, repeated_traits
 from phenokit.genomics.result import GenomicModel
+from phenokit.genomics.specification import SparseReml
 from phenokit.model import critical_value
 from phenokit.posterior import Posterior, Sampling
-from phenokit.resample import check_confidence
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MAX_GAP_ENTRIES = 200_000_000
 NEGLIGIBLE = 1e-7
 """A variance below this share of a trait's is zero."""
+CAUTIOUS = 3.0
+"""The concentration of the shares of variance behind the errors of breeding values. Those errors
+are greatest at middling shares, where a uniform prior would leave them too small."""
 FOR_ERRORS = Sampling(chains=2, draws=100, warmup=60, thin=1, seed=0)
 FOR_NETWORKS = Sampling(chains=4, draws=400, warmup=200, thin=1, seed=0)
 MIN_EFFECTIVE_DRAWS = 100
@@ -39,9 +41,6 @@ class Gblup(GenomicModel):
 
     Attributes
     ----------
-    loglik : float
-        The restricted log-likelihood, with the constant of `lmm` and lme4. It compares fits with
-        the same fixed effects only.
     at_boundary : bool
         Whether a covariance matrix is singular, as with a variance of 0 or a correlation of 1.
 
@@ -54,29 +53,45 @@ class Gblup(GenomicModel):
     algorithm for variance parameter estimation in linear mixed models. Biometrics 51, 1440-1450.
     """
 
-    loglik: float
+    _loglik: float
     at_boundary: bool
 
+    @property
+    def loglik(self) -> float:
+        """The restricted one, with the constant of `lmm` and lme4. It compares fits with the same
+        fixed effects only."""
+        return self._loglik
+
     def _predict(self, problem: Problem) -> Floats:
-        return _maximise(problem).means
+        return maximise(problem).means
 
     def _gap_cost(self, cells: int) -> float:
         size = self._records.values.size
-        return np.inf if cells * size > MAX_GAP_ENTRIES else 16.0 * size * cells * (cells + 300)
+        return np.inf if cells * size > MAX_ENTRIES else 16.0 * size * cells * (cells + 300)
 
     @cached_property
     def _interval_errors(self) -> Floats:
         """The root mean squared error of each prediction, over all plausible covariances."""
-        problem = self._problem
+        problem, lines = self._problem, self._records.fixed.start
         if self.settings["like_r"]:
-            return self._errors
-        is_simple = len(self.traits) == 1 and not problem.permanent
-        found = problem.basis.integrate(problem) if is_simple else problem.sample(None, FOR_ERRORS)
-        return np.sqrt(found.variances + (found.means - self._means) ** 2)
+            return self._errors[:lines]
+        if problem.has_too_many_levels:
+            warn(
+                "the random terms have too many levels to allow for the uncertainty of the "
+                "variances, so the errors of breeding values take those as known"
+            )
+            return self._errors[:lines]
+        is_simple = len(self.traits) == 1 and len(self._layout.parts) == 2
+        found = (
+            problem.basis.integrate(problem, CAUTIOUS)
+            if is_simple
+            else problem.sample(CAUTIOUS, FOR_ERRORS)
+        )
+        return np.sqrt(found.variances[:lines] + (found.means[:lines] - self._means[:lines]) ** 2)
 
     @cached_property
     def _posterior_entries(self) -> Floats:
-        return self._problem.sample(None, FOR_NETWORKS).entries
+        return self._problem.sample(UNIFORM, FOR_NETWORKS).entries
 
     def _genetic_draws(self) -> Floats:
         own = self._posterior_entries[..., self._layout.places["genetic_covariance"]]
@@ -134,7 +149,7 @@ def _errors(layout: Parameters, entries: Floats, information: Floats) -> Floats:
     return np.where(np.abs(along[:, flat]).sum(axis=1) > 1e-6, np.nan, errors)
 
 
-def _maximise(problem: Problem) -> _core.GblupReml:
+def maximise(problem: Problem) -> _core.GblupReml:
     found = problem.basis.reml(problem)
     if not found.converged:
         warn(
@@ -144,24 +159,49 @@ def _maximise(problem: Problem) -> _core.GblupReml:
     return found
 
 
-def _check_size(records: Records) -> None:
-    size, counts = records.values.size, np.bincount(records.lines)
-    gaps = int(np.isnan(records.values).sum())
-    if records.permanent:
-        gaps += len(records.traits) * int(((counts > 0) & (counts < counts.max())).sum())
-        size = min(size, len(records.traits) * (int(np.count_nonzero(counts)) + gaps))
-    if gaps * size > MAX_GAP_ENTRIES:
-        raise InputError(
-            f"{gaps:,} missing cells{' and unequal replications' * records.permanent} among "
-            f"{size:,} are too many for REML; use bayesian_gblup, or fit fewer traits at once"
-        )
+def _margins(records: Records, confidence: float) -> Floats:
+    """Each parameter's limits, in standard errors on the scale that stabilises it.
+
+    A variance among few levels is skewed even there, as the logarithm of a χ² is.
+    """
+    layout = records.parameters
+    margins = np.tile(
+        critical_value(np.inf, confidence) * np.array([-1, 1]), (len(layout.ratios), 1)
+    )
+    for own in records.further:
+        from scipy.special import chdtri
+
+        df, place = own.grouping.nodes - 1, layout.places[f"{own.name}_covariance"]
+        variances = place.start + np.flatnonzero(np.equal(*below(len(layout.traits))))
+        quantiles = chdtri(df, [(1 - confidence) / 2, (1 + confidence) / 2])
+        margins[variances] = np.sqrt(df / 2) * np.log(df / quantiles)
+    return margins
 
 
-def _fit(records: Records, confidence: float, like_r: bool) -> Gblup:
-    _check_size(records)
-    problem, layout, seen = Problem.of(records), records.parameters, ~np.isnan(records.values)
-    found = _maximise(problem)
-    diagonals = np.array([layout.diagonal, 1, 1])[: len(layout.parts), None, None]
+def _bent(records: Records, problem: Problem, covariances: Floats, margins: Floats) -> Floats:
+    """The limits on that scale, where each effect of a term is given a like share of it."""
+    layout = records.parameters
+    sizes = np.array([1] * (2 + records.permanent) + [len(x.effects) for x in records.further])
+    ratios = layout.ratios
+    if sizes.max() > 1:
+        ratios = [
+            Ratio(pair, *(np.repeat(x, sizes[: len(x)]).tolist() for x in weights))
+            for pair, *weights in ratios
+        ]
+    split = np.repeat(covariances / sizes[:, None, None], sizes, axis=0)
+    return problem.basis.limits(split, ratios, margins.tolist()).T
+
+
+def parameter_table(
+    records: Records,
+    problem: Problem,
+    found: _core.GblupReml | SparseReml,
+    confidence: float,
+    like_r: bool,
+) -> tuple[Floats, bool]:
+    """`estimate se lower upper` of each parameter, and whether a covariance is singular."""
+    layout, seen = records.parameters, ~np.isnan(records.values)
+    diagonals = layout.diagonals[:, None, None]
     spreads = np.sqrt(np.diag((found.covariances * diagonals).sum(axis=0)))
     units = np.outer(spreads, spreads) / diagonals
     shares = found.covariances / units
@@ -178,76 +218,11 @@ def _fit(records: Records, confidence: float, like_r: bool) -> Gblup:
     standard = units / scale
     errors = _errors(layout, entries * scale, found.information * standard * standard[:, None])
     errors[np.isnan(values)] = np.nan
-    margins = critical_value(np.inf, confidence) * errors
     standard = np.concatenate([standard, np.ones(len(values) - len(entries))])
-    limits = values + np.outer([-1, 1], margins * standard)
+    limits = values + np.outer([-1, 1], critical_value(np.inf, confidence) * errors * standard)
     if not like_r:
-        bent = problem.basis.limits(
-            np.nan_to_num(shares) / diagonals, layout.ratios, margins.tolist()
-        )
-        limits = np.where(np.isnan(bent.T), limits, bent.T * standard)
+        margins = _margins(records, confidence) * errors[:, None]
+        bent = _bent(records, problem, np.nan_to_num(shares) / diagonals, margins)
+        limits = np.where(np.isnan(bent), limits, bent * standard)
     limits = np.clip([np.minimum(limits[0], values), np.maximum(limits[1], values)], *layout.bounds)
-    return Gblup(
-        np.column_stack([values, errors * standard, *limits]),
-        found.converged,
-        records,
-        problem,
-        found.means,
-        np.sqrt(found.variances),
-        found.loglik,
-        at_boundary,
-        settings={
-            "formula": records.formula,
-            "permanent": records.permanent,
-            "confidence": confidence,
-            "like_r": like_r,
-        },
-    )
-
-
-def gblup(
-    formula: str,
-    data: Any,
-    kinship: Any,
-    *,
-    id: str | None = None,
-    permanent: bool | None = None,
-    confidence: float = 0.95,
-    like_r: bool = False,
-) -> Gblup:
-    """Predict breeding values from records and relationships, with variances by REML.
-
-    Parameters
-    ----------
-    formula : str
-        The traits and the fixed effects, as in `"height + yield ~ trial"`. Any cell of a trait may
-        be missing, and so may a trait in a whole trial.
-    data : frame, dict or Dataset
-        One row a record. A line may have several, or none.
-    kinship : frame or array
-        From `genomic_relationship` or `pedigree_relationship`. It may be singular. Its labels are
-        matched to the records' ids, and every one of its lines gets a prediction.
-    id : str, optional
-        The column that names each record's line. By default, the index or the column `id`.
-    permanent : bool, optional
-        Whether a line's records share an effect that its relatives do not: a permanent environment,
-        or genes that the kinship misses. By default they do wherever a trait is repeated.
-    confidence : float
-        The level of the intervals.
-    like_r : bool
-        As rrBLUP: no permanent effect by default, and `breeding_value_se` takes the variances as
-        known, which is far too optimistic for a few dozen lines. Limits are then symmetric.
-
-    Examples
-    --------
-    >>> from phenokit import genomic_relationship
-    >>> rng = np.random.default_rng(0)
-    >>> markers = rng.binomial(2, 0.3, (300, 100))
-    >>> height = markers @ rng.normal(0, 0.15, 100) + rng.normal(size=300)
-    >>> fit = gblup("height ~ 1", {"height": height}, genomic_relationship(markers))
-    >>> fit.converged, fit.breeding_values.shape
-    (True, (300,))
-    """
-    check_confidence(confidence)
-    permanent = False if like_r and permanent is None else permanent
-    return _fit(Records.read(formula, data, kinship, id, permanent), confidence, like_r)
+    return np.column_stack([values, errors * standard, *limits]), at_boundary

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,14 +13,15 @@ import numpy as np
 from phenokit.data import Floats, Ids
 from phenokit.errors import InputError, check_choice, unknown
 from phenokit.formula import describe_dropped
-from phenokit.genomics.accuracy import CrossValidation, cross_validate
+from phenokit.genomics.accuracy import CrossValidation, cross_validate, without
 from phenokit.genomics.decorrelation import independent_rows
 from phenokit.genomics.parameters import Parameters, below
+from phenokit.genomics.prediction import predict
 from phenokit.genomics.problem import Problem
 from phenokit.genomics.records import Records
-from phenokit.model import critical_value
+from phenokit.model import Random, as_names, critical_value
 from phenokit.network import as_predictions, with_posterior
-from phenokit.result import Result
+from phenokit.result import Result, Saveable, Stored
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,23 +34,19 @@ VISIBLE = 0.005
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GenomicModel(Result):
+class GenomicModel(Saveable, Result):
     """Variance components and breeding values.
 
     For one trait, the heritability is a float and the breeding values are a Series. For several,
     they are a Series and a frame.
-
-    Attributes
-    ----------
-    converged : bool
     """
 
     _parameters: Floats
-    converged: bool
+    _converged: bool
     _records: Records
     _problem: Problem
     _means: Floats
-    """One row a line of the kinship, and then one a fixed effect; one column a trait."""
+    """One column a trait, and one row a target: the lines, the fixed effects and further levels."""
     _errors: Floats
     """NaN for a fixed effect that a trait's records do not determine."""
 
@@ -60,6 +58,16 @@ class GenomicModel(Result):
     def _genetic_draws(self) -> Floats:
         """Posterior draws of the genetic covariance."""
 
+    def _withholding(self, held: Any) -> Floats:
+        """The breeding values of some records, from a fit to the others."""
+        problem, lines = without(self, held)
+        return self._predict(problem)[lines]
+
+    def _stored(self) -> Stored:
+        from phenokit.genomics.stored import restore_gblup, store_gblup
+
+        return store_gblup(self), restore_gblup
+
     @cached_property
     def _layout(self) -> Parameters:
         return self._records.parameters
@@ -70,7 +78,7 @@ class GenomicModel(Result):
 
     @property
     def _interval_errors(self) -> Floats:
-        return self._errors
+        return self._errors[: self._records.fixed.start]
 
     @property
     def parameters(self) -> pd.DataFrame:
@@ -84,6 +92,14 @@ class GenomicModel(Result):
         return pd.DataFrame(self._parameters, names, COLUMNS, copy=True)
 
     @property
+    def formula(self) -> str:
+        return self._records.formula.text
+
+    @property
+    def converged(self) -> bool:
+        return self._converged
+
+    @property
     def traits(self) -> tuple[str, ...]:
         return self._records.traits
 
@@ -95,7 +111,7 @@ class GenomicModel(Result):
     @property
     def dropped(self) -> Ids:
         """The ids, or else the positions, of the records that lacked a predictor."""
-        return self._records.dropped
+        return self._records.frame.dropped
 
     def _matrix(self, kind: str, column: str = "estimate") -> Floats:
         if kind not in self._layout.places:
@@ -126,6 +142,12 @@ class GenomicModel(Result):
         """Σp: of what a line's records share with each other, and not with its relatives'."""
         return self._frame("permanent_covariance")
 
+    def covariance(self, term: str) -> pd.DataFrame:
+        """That of the traits in one of the columns of `variances`, such as a random term's."""
+        if term not in self._layout.parts:
+            raise unknown("term", term, self._layout.parts)
+        return self._frame(f"{term}_covariance")
+
     @property
     def genetic_correlation(self) -> pd.DataFrame:
         """The traits' genetic correlations. Their uncertainty is in `parameters`."""
@@ -139,7 +161,8 @@ class GenomicModel(Result):
     def variances(self) -> pd.DataFrame:
         """One row a trait: `genetic residual heritability`, and the last one's `se lower upper`.
 
-        With permanent effects, `permanent` follows `residual`.
+        After `residual` come any `permanent` and the formula's random terms, each by the variance
+        that it adds to an average record.
         """
         import pandas as pd
 
@@ -162,7 +185,7 @@ class GenomicModel(Result):
 
     @property
     def heritability(self) -> Any:
-        """σ²u / (σ²u + σ²p + σ²e), whatever the diagonal of the kinship."""
+        """σ²u over the sum of all the variances, whatever the diagonal of the kinship."""
         return self._by_trait("heritability")
 
     @property
@@ -223,12 +246,12 @@ class GenomicModel(Result):
         """
         own, records = self._position(trait), self._records
         margins = critical_value(np.inf, self.settings["confidence"]) * self._interval_errors
-        counts = np.zeros(self._means.shape, int)
+        means, counts = self._means[: len(margins)], np.zeros(margins.shape, int)
         np.add.at(counts, records.lines, ~np.isnan(records.values))
         columns = {
             "se": self._interval_errors,
-            "lower": self._means - margins,
-            "upper": self._means + margins,
+            "lower": means - margins,
+            "upper": means + margins,
             "reliability": self._reliabilities,
             "records": counts,
         }
@@ -245,11 +268,28 @@ class GenomicModel(Result):
         """
         import pandas as pd
 
-        lines, terms = len(self._records.kinship.matrix), self._records.terms
+        fixed, terms = self._records.fixed, self._records.frame.design.columns
         index = pd.MultiIndex.from_product([self.traits, terms], names=["trait", "term"])
-        means, errors = (own[lines:].T.ravel() for own in (self._means, self._errors))
+        means, errors = (own[fixed].T.ravel() for own in (self._means, self._errors))
         columns = {"estimate": np.where(np.isnan(errors), np.nan, means), "se": errors}
         return pd.DataFrame(columns, index.droplevel(0) if len(self.traits) == 1 else index)
+
+    def predict(
+        self, new: Any = None, *, random: Random = True, exclude: str | Sequence[str] | None = None
+    ) -> pd.DataFrame | pd.Series:
+        """The expected traits of new rows, or else of the fitted ones.
+
+        Parameters
+        ----------
+        new : frame, dict or Dataset, optional
+            With the predictors, and with its lines named as the records' were.
+        random : bool, str or list of str
+            The groupings whose effects to add: `genetic`, any `permanent`, and the formula's.
+        exclude : str or list of str, optional
+            Groupings to leave out.
+        """
+        table = predict(self, new, random, as_names(exclude))
+        return table.iloc[:, 0].rename("fit") if len(self.traits) == 1 else table
 
     def decorrelated(self, *, root: str = "symmetric", like_r: bool = False) -> pd.DataFrame:
         """The breeding values of the lines with records, freed of their genomic dependence.
@@ -329,23 +369,25 @@ class GenomicModel(Result):
             counts += f"; {lines - recorded} more lines are predicted without records"
         if records.permanent:
             counts += "\nEach line has a permanent effect beside its breeding value"
+        for own in records.further:
+            counts += f"\n{own.name} is random, with {own.grouping.nodes} levels"
         if self._shares_differ:
             counts += (
                 f"\nThe kinship's mean diagonal is {self._layout.diagonal:.3g}: genetic_share "
                 "allows for that, and heritability does not"
             )
-        if records.by_position:
+        if records.matching.by_position:
             counts += "\nRows were matched to the kinship by position, for want of ids"
         dropped = describe_dropped(self.dropped) if self.dropped else ""
-        return "\n".join(filter(None, [f"{method}: {records.formula}", counts, dropped, *notes]))
+        return "\n".join(filter(None, [f"{method}: {self.formula}", counts, dropped, *notes]))
 
     @property
     def _shares_differ(self) -> bool:
         return bool(np.max(np.abs(self.genetic_share - self.heritability)) > VISIBLE)
 
     def _summary(self) -> pd.DataFrame:
-        table = self.parameters
-        kinds = table.index.str.partition("[").get_level_values(0)
+        table, places = self.parameters, self._layout.places
+        kinds = np.repeat(list(places), [own.stop - own.start for own in places.values()])
         main = ["repeatability", "genetic_share", "heritability", "genetic_correlation"]
-        shown = kinds.isin(main) | (len(self.traits) == 1)
+        shown = np.isin(kinds, main) | (len(self.traits) == 1)
         return table[shown & ((kinds != "genetic_share") | self._shares_differ)].rename_axis(None)

@@ -47,6 +47,10 @@ def _restore(record: Record) -> Any:
             from phenokit.latent import restore_factors
 
             return restore_factors(record)
+        case "gblup" | "bayesian gblup":
+            from phenokit.genomics import restore_gblup
+
+            return restore_gblup(record)
         case "network":
             from phenokit.network import restore_network
 

@@ -1,2 +1,4 @@
+from .problem import Problem as Problem
+from .single import MixedModel as MixedModel
 from .stored import restore_generalized_mixed_model as restore_generalized_mixed_model
 from .stored import restore_mixed_model as restore_mixed_model

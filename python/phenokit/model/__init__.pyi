@@ -21,6 +21,7 @@ from .deviance import deviance_table as deviance_table
 from .diagnosis import Diagnosis as Diagnosis
 from .effects import Effects as Effects
 from .effects import Table as Table
+from .effects import as_names as as_names
 from .estimates import Estimates as Estimates
 from .estimates import Linear as Linear
 from .estimates import NullVector as NullVector
@@ -53,6 +54,8 @@ from .profiles import Profiler as Profiler
 from .profiles import Profiles as Profiles
 from .random_terms import RandomTerms as RandomTerms
 from .satterthwaite import Satterthwaite as Satterthwaite
+from .scoring import Scores as Scores
+from .scoring import Scoring as Scoring
 from .scoring import with_numeric_outcomes as with_numeric_outcomes
 from .separation import Separation as Separation
 from .simulation import MAX_SIMULATIONS as MAX_SIMULATIONS
@@ -81,6 +84,7 @@ from .stored import store_problem as store_problem
 from .stored import store_solution as store_solution
 from .stored import with_held_transforms as with_held_transforms
 from .summary import FamilySummary as FamilySummary
+from .terms import SINGULAR as SINGULAR
 from .terms import Combinations as Combinations
 from .terms import Random as Random
 from .terms import RandomStructure as RandomStructure

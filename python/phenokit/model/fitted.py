@@ -18,7 +18,7 @@ from phenokit.model.advice import Adviser
 from phenokit.model.diagnosis import Diagnosis, centred_draw, diagnose
 from phenokit.model.effects import Effects, as_names
 from phenokit.model.estimation import Estimated
-from phenokit.model.folds import forward_folds, group_folds, random_folds
+from phenokit.model.folds import Fold, forward_folds, group_folds, random_folds
 from phenokit.model.points import NewData
 from phenokit.model.prediction import FamilyPredictor, Part, prediction_columns, with_offset
 from phenokit.model.predictive import of_responses
@@ -366,6 +366,14 @@ class Fitted(Effects, Saveable, Result):
             )
         else:
             what, splits, groups = "rows", random_folds(data, rows, folds, seed), None
+        return self._scored(splits, scoring, what, groups)
+
+    def _scored(
+        self, splits: list[Fold], scoring: Scoring, what: str, groups: Any = None
+    ) -> Scores:
+        """The scores of the rows that each refit leaves out."""
+        model = self._model
+        data = with_numeric_outcomes(model, model.data)
         padded = distribute(
             scored_folds, len(splits), type(self)._fit, model.specification, scoring, data, splits
         )

@@ -41,7 +41,7 @@ class _Link(str):
     """From predictions to their fit, which draws only when asked. In a file it is mere text."""
 
     values: Floats
-    index: pd.Index
+    lines: pd.Index
     recorded: NDArray[np.bool_]
     draws: Callable[[], Floats]
 
@@ -56,7 +56,7 @@ def as_predictions(table: Any, recorded: NDArray[np.bool_], draws: Callable[[], 
     """A fit's breeding values, of which the `recorded` rows tell of the covariance in `draws`."""
     link = _Link("GBLUP")
     link.values = table.to_numpy(copy=True).reshape(len(table), -1)
-    link.index, link.recorded, link.draws = table.index, recorded, draws
+    link.lines, link.recorded, link.draws = table.index, recorded, draws
     table.attrs[PREDICTED] = link
     return table
 
@@ -138,7 +138,7 @@ def genetic_draws(data: Any, values: Floats, names: list[str]) -> Floats | None:
     """The draws of these columns' genetic covariance; None for ordinary data."""
     attrs = data.attrs if is_pandas(data) else {}
     if isinstance(link := attrs.get(PREDICTED), _Link) and link.values.shape[1] > 1:
-        rows = link.recorded | link.index.isin(data.index)
+        rows = link.recorded | link.lines.isin(data.index)
         change = _matching(values, names, link.values[rows])
         return change.T @ _thinned(link.draws()) @ change
     if link is not None:

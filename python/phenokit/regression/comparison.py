@@ -116,6 +116,11 @@ def _named(fits: tuple[Any, ...]) -> dict[str, Any]:
     models = list(fits if given is None else given.values())
     if any(hasattr(fit, "structures") for fit in models):
         raise InputError("a mixed model of many responses has no AIC; test its terms with .anova()")
+    if any(hasattr(type(fit), "breeding_values") and not isinstance(fit, Fitted) for fit in models):
+        raise InputError(
+            "a GBLUP that is Bayesian, or of several traits, has no AIC; compare the fits of one "
+            "trait by gblup, or their .cross_validate()"
+        )
     if len(models) < 2 or not all(
         isinstance(fit, LinearModel) or hasattr(fit, "loglik") for fit in models
     ):

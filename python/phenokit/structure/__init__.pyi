@@ -2,11 +2,13 @@ from .individuals import Individuals as Individuals
 from .known import Structure as Structure
 from .known import as_structure as as_structure
 from .known import known_by_name as known_by_name
+from .matrices import SINGLE_ROUNDING as SINGLE_ROUNDING
 from .matrices import Covariance as Covariance
 from .matrices import Penalty as Penalty
 from .matrices import as_covariance as as_covariance
 from .matrices import as_penalty as as_penalty
 from .matrices import check_semidefinite as check_semidefinite
+from .matrices import has_factor as has_factor
 from .matrices import read_square as read_square
 from .stored import restore_known as restore_known
 from .stored import restore_whitening as restore_whitening

@@ -19,7 +19,7 @@ type Stack<'py> = Bound<'py, PyArray3<f64>>;
 
 /// `phenokit.model.terms.Grouping`.
 #[derive(FromPyObject)]
-struct Grouping<'py> {
+pub struct Grouping<'py> {
     slot: usize,
     codes: Indices<'py>,
     nodes: usize,
@@ -29,7 +29,7 @@ struct Grouping<'py> {
 }
 
 impl Grouping<'_> {
-    fn to_core(&self) -> model::Term {
+    pub fn to_core(&self) -> model::Term {
         model::Term {
             slot: self.slot,
             codes: self.codes.as_array().iter().map(|&code| code as u32).collect(),

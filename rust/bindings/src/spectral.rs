@@ -4,10 +4,11 @@ use numpy::{
 };
 use phenokit_core::Result;
 use phenokit_core::genomics::{self, InverseWishart, Prior};
-use phenokit_core::model::solver::spectral::{Decomposition, Problem, Quantity, Records};
+use phenokit_core::model::solver::spectral::{self, Decomposition, Problem, Records};
 use phenokit_core::runtime::Control;
 use pyo3::prelude::*;
 
+use crate::gaussian::Grouping;
 use crate::linalg::Matrix;
 use crate::posterior::Chains;
 use crate::runtime::run;
@@ -20,6 +21,7 @@ struct GblupRecords<'py> {
     values: PyReadonlyArray2<'py, f64>,
     traits: Vec<String>,
     permanent: bool,
+    terms: Vec<Grouping<'py>>,
 }
 
 impl GblupRecords<'_> {
@@ -29,6 +31,7 @@ impl GblupRecords<'_> {
         work: impl FnOnce(&Records<'_>, &Control) -> Result<T> + Send,
     ) -> PyResult<T> {
         let lines: Vec<_> = self.lines.as_array().iter().map(|&line| line as usize).collect();
+        let terms: Vec<_> = self.terms.iter().map(Grouping::to_core).collect();
         let records = Records {
             kinship: self.kinship.as_array(),
             lines: &lines,
@@ -36,6 +39,7 @@ impl GblupRecords<'_> {
             values: self.values.as_array(),
             traits: &self.traits,
             permanent: self.permanent,
+            terms: &terms,
         };
         run(py, |control| work(&records, control))
     }
@@ -44,14 +48,20 @@ impl GblupRecords<'_> {
 #[derive(FromPyObject)]
 struct Ratio {
     traits: [usize; 2],
-    numerator: [f64; 3],
-    denominator: [f64; 3],
+    numerator: Vec<f64>,
+    denominator: Vec<f64>,
 }
 
 #[derive(FromPyObject)]
 struct WishartPrior<'py> {
     df: f64,
     scale: PyReadonlyArray2<'py, f64>,
+}
+
+#[derive(FromPyObject)]
+enum Priors<'py> {
+    Shares(f64),
+    InverseWishart(Vec<WishartPrior<'py>>),
 }
 
 #[pyclass(frozen, get_all, module = "phenokit._core")]
@@ -121,19 +131,24 @@ impl SpectralBasis {
         py: Python<'py>,
         covariances: PyReadonlyArray3<'py, f64>,
         ratios: Vec<Ratio>,
-        margins: Vec<f64>,
+        margins: Vec<[f64; 2]>,
     ) -> PyResult<Matrix<'py>> {
         let covariances = covariances.as_array();
         let quantities = ratios.into_iter().map(|Ratio { traits, numerator, denominator }| {
-            Quantity { traits, numerator, denominator }
+            spectral::Ratio { traits, numerator, denominator }
         });
         let limits = run(py, |_| Ok(self.0.limits(covariances, quantities.zip(margins))))?;
         Ok(Array2::from(limits).into_pyarray(py))
     }
 
-    fn integrate(&self, py: Python<'_>, records: GblupRecords<'_>) -> PyResult<GblupPredictions> {
+    fn integrate(
+        &self,
+        py: Python<'_>,
+        records: GblupRecords<'_>,
+        concentration: f64,
+    ) -> PyResult<GblupPredictions> {
         let found = records.run(py, |records, control| {
-            Problem::new(&self.0, records)?.integrated_predictions(control)
+            Problem::new(&self.0, records)?.integrated_predictions(concentration, control)
         })?;
         Ok(GblupPredictions {
             means: found.means.into_pyarray(py).unbind(),
@@ -145,15 +160,17 @@ impl SpectralBasis {
         &self,
         py: Python<'py>,
         records: GblupRecords<'py>,
-        priors: Option<Vec<WishartPrior<'py>>>,
+        priors: Priors<'py>,
         chains: Chains,
     ) -> PyResult<Matrix<'py>> {
         let owned = |own: &WishartPrior<'_>| InverseWishart {
             df: own.df,
             scale: own.scale.as_array().to_owned(),
         };
-        let prior = priors
-            .map_or(Prior::Uniform, |all| Prior::InverseWishart(all.iter().map(owned).collect()));
+        let prior = match priors {
+            Priors::Shares(concentration) => Prior::Shares(concentration),
+            Priors::InverseWishart(all) => Prior::InverseWishart(all.iter().map(owned).collect()),
+        };
         let rows = records.run(py, |records, control| {
             genomics::sample(&Problem::new(&self.0, records)?, prior, &chains.into(), control)
         });

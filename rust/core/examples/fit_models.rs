@@ -1,9 +1,10 @@
 use std::sync::Arc;
 
-use ndarray::{Array2, Axis, aview1};
+use ndarray::{Array2, Axis, array, aview1};
 use phenokit_core::Result;
 use phenokit_core::additive::Smooth;
 use phenokit_core::family::{DISPERSION, Distribution, Family, Link};
+use phenokit_core::model::solver::spectral::{self, Records};
 use phenokit_core::model::{Block, Design, Fit, Model, Penalties, RandomEffects, Term, fit};
 use phenokit_core::runtime::Control;
 use phenokit_core::structure::Dense;
@@ -73,11 +74,37 @@ fn gblup() -> Result<f64> {
     Ok(genetic / (genetic + residual))
 }
 
+/// `a + b ~ 1 + (1 | block)` with a kinship: the genetic correlation, which is 0.8.
+fn gblup_of_two_traits() -> Result<f64> {
+    let table = |rows, columns, seed| {
+        Array2::from_shape_vec((rows, columns), normal(rows * columns, seed)).expect("full")
+    };
+    let (markers, codes) =
+        (table(ROWS, 100, 5) / 10.0, Vec::from_iter((0..ROWS).map(|row| row % 8)));
+    let genetic = markers.dot(&table(100, 2, 8)).dot(&array![[1.0, 0.8], [0.0, 0.6]]);
+    let mut values = genetic + table(8, 2, 9).select(Axis(0), &codes) + table(ROWS, 2, 10);
+    values[[0, 1]] = f64::NAN;
+
+    let (kinship, intercept) = (markers.dot(&markers.t()), Array2::ones((ROWS, 1)));
+    let records = Records {
+        kinship: kinship.view(),
+        lines: &Vec::from_iter(0..ROWS),
+        design: intercept.view(),
+        values: values.view(),
+        traits: &["a".into(), "b".into()],
+        permanent: false,
+        terms: &[Term::intercepts(codes.iter().map(|&code| code as u32).collect())],
+    };
+    let found = spectral::gblup(&records, &Control::default())?.covariances;
+    Ok(found[[0, 0, 1]] / (found[[0, 0, 0]] * found[[0, 1, 1]]).sqrt())
+}
+
 fn main() -> Result<()> {
     let (slope, sd) = mixed_model()?;
     println!("Mixed model: slope {slope:.2}, SD among sites {sd:.2}");
     println!("Additive model: the curve is within {:.2} of the truth", additive_model()?);
     println!("GBLUP: heritability {:.2}", gblup()?);
+    println!("GBLUP of two traits: genetic correlation {:.2}", gblup_of_two_traits()?);
     Ok(())
 }
 
@@ -87,5 +114,6 @@ fn each_model_recovers_its_truth() -> Result<()> {
     assert!((slope - 0.5).abs() < 0.08 && (sd - 0.7).abs() < 0.2, "{slope}, {sd}");
     assert!(additive_model()? < 0.2);
     assert!((gblup()? - 0.5).abs() < 0.12);
+    assert!((gblup_of_two_traits()? - 0.8).abs() < 0.15);
     Ok(())
 }

@@ -4,13 +4,11 @@ use ndarray::{Array1, Array2, Axis};
 
 use super::hamiltonian::Point;
 use crate::linalg::dot;
-use crate::linalg::small::{add_scaled, inverse_from_factor, solve_transposed};
+use crate::linalg::small::{inverse_from_factor, solve_transposed};
 use crate::model::solver::spectral::canonical::{
-    Canonical, by_part, combine, factors, rows, rows_mut, transposed,
+    Canonical, by_part, combine, factors, rows_mut, transposed,
 };
 use crate::model::solver::spectral::{Problem, lower_entries};
-use crate::posterior::Stream;
-use crate::runtime::vectorised;
 use crate::{Error, Result};
 
 /// A density proportional to `|Σ|^(−(df + t + 1)/2) exp(−tr(scale Σ⁻¹)/2)`.
@@ -22,10 +20,11 @@ pub struct InverseWishart {
 
 #[derive(Debug, Clone)]
 pub enum Prior {
-    /// Free of units. The logarithm of each trait's variance is uniform, and so are the shares into
-    /// which that splits. Each correlation is uniform whatever the number of traits, as in an
-    /// inverse Wishart of `t + 1` degrees of freedom (Barnard, McCulloch and Meng 2000).
-    Uniform,
+    /// Free of units. The logarithm of each trait's variance is uniform, and the shares into which
+    /// that splits are Dirichlet with this concentration, so uniform for 1. Each correlation is
+    /// uniform whatever the number of traits, as in an inverse Wishart of `t + 1` degrees of freedom
+    /// (Barnard, McCulloch and Meng 2000).
+    Shares(f64),
     /// One for each covariance matrix.
     InverseWishart(Vec<InverseWishart>),
 }
@@ -174,13 +173,15 @@ impl Density<'_> {
                     energy += ratio.diag().sum() / 2.0;
                     (priors[part].df, ratio)
                 }
-                Prior::Uniform => {
+                &Prior::Shares(concentration) => {
                     let df = traits as f64 + 1.0;
                     for a in 0..traits {
                         let total: f64 = factors.iter().map(|own| variance(own, a)).sum();
                         let own = variance(factor, a);
-                        energy += df / 2.0 * inverse[[a, a]].ln() + (total / own).ln();
-                        slopes[[a, a]] += 2.0 * (factors.len() as f64 / total - 1.0 / own);
+                        energy +=
+                            df / 2.0 * inverse[[a, a]].ln() + concentration * (total / own).ln();
+                        slopes[[a, a]] +=
+                            2.0 * concentration * (factors.len() as f64 / total - 1.0 / own);
                     }
                     (df, &inverse * df / inverse.diag().insert_axis(Axis(1)))
                 }
@@ -201,59 +202,5 @@ impl Density<'_> {
 
     pub fn point(&self, chart: Chart, x: Array1<f64>) -> Result<Point<Detail>> {
         self.at(chart, x).ok_or(Error::NoConvergence("sampler"))
-    }
-
-    /// Draw each unknown given all else, and note the change in its column of `added`.
-    pub fn impute(
-        &mut self,
-        detail: &Detail,
-        added: &mut Array2<f64>,
-        random: &mut Stream,
-    ) -> Result<()> {
-        let (Problem { strata, unknowns, .. }, bases) = (self.problem, &detail.bases);
-        let (mut solved, mut weighted) = (detail.solved.clone(), detail.solved.clone());
-        vectorised(
-            #[inline(always)]
-            || {
-                for (unknown, lacking) in unknowns.iter().enumerate() {
-                    let mut precision = vec![0.0; lacking.len().pow(2)];
-                    let mut change = vec![0.0; lacking.len()];
-                    for (k, Canonical { forward, weights, .. }) in bases.iter().enumerate() {
-                        let shares = strata[k].weights.row(unknown).to_slice().expect("row-major");
-                        let each =
-                            rows_mut(&mut weighted[k]).zip(rows(weights)).zip(rows(&solved[k]));
-                        for (forward, ((weighted, weights), solved)) in rows(forward).zip(each) {
-                            for ((out, weight), share) in
-                                weighted.iter_mut().zip(weights).zip(shares)
-                            {
-                                *out = weight * share;
-                            }
-                            let (own, pull) = (dot(weighted, shares), dot(solved, shares));
-                            for (i, &a) in lacking.iter().enumerate() {
-                                change[i] -= forward[a] * pull;
-                                for (j, &b) in lacking.iter().enumerate() {
-                                    precision[i * lacking.len() + j] +=
-                                        forward[a] * forward[b] * own;
-                                }
-                            }
-                        }
-                    }
-                    random.normal_from_precision(&mut precision, &mut change)?;
-                    for (k, basis) in bases.iter().enumerate() {
-                        let each = rows_mut(&mut solved[k]).zip(rows(&weighted[k]));
-                        for (forward, (solved, weighted)) in rows(&basis.forward).zip(each) {
-                            let moved = lacking.iter().zip(&change).map(|(&a, x)| forward[a] * x);
-                            add_scaled(solved, moved.sum(), weighted);
-                        }
-                    }
-                    lacking.iter().zip(change).for_each(|(&a, x)| added[[a, unknown]] += x);
-                }
-                Ok(())
-            },
-        )?;
-        for ((contrasts, basis), solved) in self.contrasts.iter_mut().zip(bases).zip(solved) {
-            *contrasts = combine(basis.back.view(), &(solved / &basis.weights));
-        }
-        Ok(())
     }
 }

@@ -8,6 +8,7 @@ mod hard_calls;
 mod pedigree;
 mod relationship;
 mod sampler;
+mod unknowns;
 
 pub use density::{InverseWishart, Prior};
 pub use pedigree::{Parents, parents_first, pedigree_relationship};

@@ -8,6 +8,7 @@ use ndarray::{Array1, Array2, ArrayViewMut3, Axis};
 
 use super::density::{Chart, Density, Detail, Prior};
 use super::hamiltonian::Hamiltonian;
+use super::unknowns::Unknowns;
 use crate::model::solver::spectral::Problem;
 use crate::model::solver::spectral::canonical::outer;
 use crate::posterior::{Sampler, Sampling, Stream, run_chains};
@@ -93,8 +94,7 @@ struct Chain<'a> {
     moves: [(Chart, Hamiltonian); 2],
     current: Detail,
     warmup_left: usize,
-    /// The value of each unknown; one row a trait.
-    added: Array2<f64>,
+    unknowns: Unknowns,
     sums: Sums,
     draws: usize,
 }
@@ -115,8 +115,8 @@ impl Chain<'_> {
 
 impl Sampler for Chain<'_> {
     fn sweep(&mut self, random: &mut Stream, warming: bool) -> Result<()> {
-        if !self.added.is_empty() {
-            self.density.impute(&self.current, &mut self.added, random)?;
+        if !self.unknowns.values.is_empty() {
+            self.unknowns.draw(&mut self.density, &self.current, random)?;
         }
         if random.uniform() < 0.25 {
             self.exchange(random)?;
@@ -138,11 +138,12 @@ impl Sampler for Chain<'_> {
 
     fn record(&mut self, draw: &mut [f64], totals: &mut [f64]) {
         let problem = self.density.problem;
-        let covariances: Vec<_> = self.current.factors.iter().map(outer).collect();
+        let further = self.unknowns.terms.iter().map(|term| outer(&term.factor()));
+        let covariances: Vec<_> = self.current.factors.iter().map(outer).chain(further).collect();
         for (out, (part, a, b)) in draw.iter_mut().zip(problem.entries()) {
             *out = covariances[part][[a, b]] * problem.unit(part, a, b);
         }
-        self.sums.add(problem, &self.current, &self.added);
+        self.sums.add(problem, &self.current, &self.unknowns.values);
         if self.sums.draws == self.draws {
             let shape = (2, problem.basis.cross.nrows(), problem.traits());
             let out = ArrayViewMut3::from_shape(shape, totals).expect("two moments of each target");
@@ -151,7 +152,7 @@ impl Sampler for Chain<'_> {
     }
 }
 
-/// One row a chain. A draw is the lower triangles of `Σu`, `Σe` and any `Σp`, row by row. After the
+/// One row a chain. A draw is the lower triangles of all the covariances, row by row. After the
 /// draws come the chain's means of the targets, and then their variances, as in
 /// [`Predictions`](crate::model::solver::spectral::Predictions). All is in the records' units.
 ///
@@ -165,7 +166,7 @@ pub fn sample(
 ) -> Result<Array2<f64>> {
     let (traits, mut second) = (problem.traits(), Chart::Relative);
     if let Prior::InverseWishart(priors) = &mut prior {
-        if priors.len() != problem.parts()
+        if priors.len() != problem.main_parts()
             || priors.iter().any(|x| x.scale.dim() != (traits, traits))
         {
             return Err(Error::Input("each covariance matrix needs a prior of its size".into()));
@@ -178,9 +179,9 @@ pub fn sample(
     let start = |_: usize, random: &mut Stream| {
         let contrasts = problem.strata.iter().map(|own| own.contrasts.clone()).collect();
         let mut density = Density { problem, contrasts, prior: &prior };
-        let mut added = Array2::zeros((traits, problem.unknowns.len()));
+        let mut unknowns = Unknowns::new(problem);
         // Each chain looks for the mode from a place of its own, so that R-hat can reveal several.
-        let spreads = Array2::from_shape_simple_fn((problem.parts(), traits), || {
+        let spreads = Array2::from_shape_simple_fn((problem.main_parts(), traits), || {
             (0.7 * random.normal() - 0.5).exp()
         });
         let factors: Vec<_> = spreads.outer_iter().map(|own| Array2::from_diag(&own)).collect();
@@ -193,7 +194,7 @@ pub fn sample(
             for _ in 0..5 {
                 control.check()?;
                 let detail = density.point(Chart::Factor, mode.clone())?.detail;
-                density.impute(&detail, &mut added, random)?;
+                unknowns.draw(&mut density, &detail, random)?;
             }
             (first, mode) = descend(&density, Chart::Factor, mode)?;
         }
@@ -206,7 +207,7 @@ pub fn sample(
             moves,
             current,
             warmup_left,
-            added,
+            unknowns,
             sums: Sums::new(problem, draws),
             draws,
         })

@@ -58,11 +58,11 @@ impl Term {
         self.runs.iter().sum()
     }
 
-    fn dense(&self) -> Option<ArrayView2<'_, f64>> {
+    pub(crate) fn dense(&self) -> Option<ArrayView2<'_, f64>> {
         self.structure.as_ref()?.dense()
     }
 
-    fn is_valid(&self, rows: usize) -> bool {
+    pub(crate) fn is_valid(&self, rows: usize) -> bool {
         self.width() > 0
             && self.slot < SLOTS
             && self.codes.len() == rows
@@ -111,7 +111,7 @@ pub struct RandomEffects {
     pub(crate) pairs: Vec<Pair>,
     /// Each solver's analysis is made when it is first needed.
     pub(crate) layout: OnceLock<Layout>,
-    rotation: OnceLock<Box<Rotation>>,
+    rotation: OnceLock<Option<Box<Rotation>>>,
 }
 
 impl RandomEffects {
@@ -157,14 +157,12 @@ impl RandomEffects {
         Self::new(self.rows, terms).expect("the terms were valid")
     }
 
-    /// The spectral form, which one dense term with one effect a level has.
+    /// The spectral form, if the terms have one.
     pub(crate) fn rotation(&self, control: &Control) -> Result<Option<&Rotation>> {
-        let [term] = &self.terms[..] else { return Ok(None) };
-        let Some(covariance) = term.dense().filter(|_| term.width() == 1) else { return Ok(None) };
         if self.rotation.get().is_none() {
-            self.rotation.set(Box::new(Rotation::new(term, covariance, control)?)).ok();
+            self.rotation.set(Rotation::new(self, control)?.map(Box::new)).ok();
         }
-        Ok(self.rotation.get().map(|rotation| &**rotation))
+        Ok(self.rotation.get().and_then(Option::as_deref))
     }
 
     /// The predictors that hold random effects; the mean's always leads them.

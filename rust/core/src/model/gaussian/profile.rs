@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use crate::linalg::dot;
 use crate::linalg::small::add_scaled;
-use crate::linalg::{cholesky, matmul, sum_of_squares};
+use crate::linalg::{cholesky, sum_of_squares};
 use crate::model::solver::sparse::lanes::by_size;
 use crate::model::solver::sparse::penalised::{CrossProducts, Moments, Penalised};
 use crate::model::term::{Lambda, RandomEffects, Term, runs};
@@ -93,9 +93,9 @@ impl<'a> Gaussian<'a> {
         work: impl FnOnce(&Gaussian<'_>, &ResponseSums) -> Result<T>,
     ) -> Result<T> {
         let Some(rotation) = self.effects.rotation(control)? else { return work(self, responses) };
-        let (effects, basis) = (&rotation.effects, rotation.basis.view());
-        let (cross, fixed) = (effects.cross_products(None), matmul(self.fixed.view(), basis));
-        let (sums, squares) = (matmul(responses.sums.view(), basis), responses.squares.clone());
+        let effects = &rotation.effects;
+        let (cross, fixed) = (effects.cross_products(None), rotation.products(self.fixed.view()));
+        let (sums, squares) = (rotation.products(responses.sums.view()), responses.squares.clone());
         let model = Gaussian { effects, cross, fixed, bounds: self.bounds.clone(), ..*self };
         work(&model, &ResponseSums { sums, squares })
     }
@@ -103,7 +103,7 @@ impl<'a> Gaussian<'a> {
     /// The model's own effects, from those that [`Gaussian::rotated`] worked on, one set a row.
     pub(crate) fn unrotated(&self, effects: Array2<f64>, control: &Control) -> Result<Array2<f64>> {
         Ok(match self.effects.rotation(control)? {
-            Some(rotation) => matmul(effects.view(), rotation.basis.t()),
+            Some(rotation) => rotation.own_effects(effects.view()),
             None => effects,
         })
     }

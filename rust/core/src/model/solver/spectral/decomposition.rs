@@ -6,9 +6,11 @@ use ndarray::{Array1, Array2, ArrayView2, Axis, concatenate, s};
 
 use super::Records;
 use super::fixed::{Orthonormal, column_basis};
+use super::limits::{Group, contrast_groups};
 use crate::linalg::{
     Eigen, add_product, cholesky, matmul, solve_lower, stoppable_eigen, symmetric_eigen,
 };
+use crate::model::Term;
 use crate::runtime::{Control, memory};
 use crate::{Error, Result};
 
@@ -33,8 +35,9 @@ pub struct Decomposition {
     pub(super) vectors: Array2<f64>,
     border: Array2<f64>,
     corner: Array2<f64>,
-    /// The targets are the kinship's lines and then the fixed effects. This is each one's
-    /// covariance with each contrast, as a multiple of `Σu`.
+    pub(super) groups: Vec<Group>,
+    /// The targets are the rows of [`Predictions`](super::Predictions). This is each one's
+    /// covariance with each contrast through the kinship, as a multiple of `Σu`.
     pub(crate) cross: Array2<f64>,
     /// Each target's variance, as multiples of `Σu` and of `k Σp + Σe`.
     variances: [Array1<f64>; 2],
@@ -45,10 +48,14 @@ fn check(records: &Records<'_>) -> Result<()> {
     let agree = kinship.is_square()
         && design.nrows() == lines.len()
         && values.dim() == (lines.len(), traits.len());
+    let is_simple =
+        |term: &Term| term.is_valid(lines.len()) && term.width() == 1 && term.structure.is_none();
     let problem = if !agree || values.is_empty() || lines.iter().any(|&i| i >= kinship.nrows()) {
         "each record needs a line of the kinship, a row of the design and a cell for each trait"
     } else if values.iter().any(|x| x.is_infinite()) || !design.iter().all(|x| x.is_finite()) {
         "the design must be finite, and the traits finite or NaN"
+    } else if !records.terms.iter().all(is_simple) {
+        "a further term needs one effect a level, a level for each record, and no structure"
     } else if column_basis(*design).kept.len() < design.ncols() {
         "the design's columns are linearly dependent; drop those that the others determine"
     } else {
@@ -129,7 +136,9 @@ impl Decomposition {
                  formula{remedy}"
             )));
         }
+        let targets = kinship.nrows() + design.ncols() + records.levels();
         let mut basis = Self {
+            groups: Vec::new(),
             unit,
             recorded,
             members,
@@ -142,10 +151,11 @@ impl Decomposition {
             border: matmul(vectors.t(), product.view()),
             vectors,
             corner,
-            cross: memory::zeros((kinship.nrows() + design.ncols(), count)),
-            variances: [0; 2].map(|_| Array1::zeros(kinship.nrows() + design.ncols())),
+            cross: memory::zeros((targets, count)),
+            variances: [0; 2].map(|_| Array1::zeros(targets)),
         };
         basis.relate_targets(kinship);
+        basis.groups = contrast_groups(&basis, records);
         Ok(basis)
     }
 

@@ -1,4 +1,7 @@
-//! The spectral solver: several traits, and one term whose levels have a dense covariance.
+//! The spectral solver, for one term whose levels have a dense covariance.
+//!
+//! [`fit`](crate::model::fit) rotates such a term into independent effects, if no other spoils that.
+//! The rest of this module serves REML for one trait or several, with any cell missing.
 //!
 //! The model is `Y = XB + ZU + ZP + E`, with `vec U ~ N(0, Σu ⊗ G)`, `vec E ~ N(0, Σe ⊗ I)` and, if
 //! wanted, permanent effects `vec P ~ N(0, Σp ⊗ I)`. One eigendecomposition of `G` turns the records
@@ -8,6 +11,7 @@
 //!
 //! Whatever spoils that form is an unknown with a flat prior, which is absorbed: a missing cell, the
 //! mean of the records that a line lacks of `k`, or a fixed effect that varies within lines.
+//! The levels of further random terms are unknowns too, with the prior `N(0, Σₖ)`.
 //!
 //! ```
 //! use ndarray::{Array2, array};
@@ -26,6 +30,7 @@
 //!     values: height.view(),
 //!     traits: &["height".into()],
 //!     permanent: false,
+//!     terms: &[],
 //! };
 //! let fit = gblup(&records, &Control::default())?;
 //! assert!(fit.converged && fit.predictions.means[[5, 0]] > fit.predictions.means[[0, 0]]);
@@ -47,10 +52,11 @@ mod tests;
 use ndarray::{Array2, ArrayView2};
 
 pub use decomposition::Decomposition;
-pub use limits::Quantity;
+pub use limits::Ratio;
 pub use problem::Problem;
 pub use reml::Reml;
 
+use crate::model::Term;
 use crate::runtime::Control;
 use crate::{Error, Result};
 
@@ -69,9 +75,19 @@ pub struct Records<'a> {
     pub traits: &'a [String],
     /// Whether a line's records share an effect that its relatives do not.
     pub permanent: bool,
+    /// Further random terms, each with one effect a level and independent levels.
+    pub terms: &'a [Term],
 }
 
-/// One row a line of the kinship, and then one a fixed effect; one column a trait.
+impl Records<'_> {
+    /// The number of all those terms' levels.
+    fn levels(&self) -> usize {
+        self.terms.iter().map(|term| term.levels).sum()
+    }
+}
+
+/// One column a trait. The rows are the kinship's lines, the fixed effects, and the levels of any
+/// further terms.
 #[derive(Debug, Clone)]
 pub struct Predictions {
     pub means: Array2<f64>,

@@ -1,11 +1,13 @@
 //! The records as independent contrasts, in units near one.
 
+use std::ops::Range;
+
 use ndarray::{Array1, Array2, ArrayView2, Axis, concatenate, s};
 
 use super::fixed::{LeastSquares, Orthonormal};
 use super::{Decomposition, Predictions, Records};
 use crate::Result;
-use crate::linalg::{matmul, product_into, qr};
+use crate::linalg::{gram, matmul, product_into, qr, symmetric_eigen};
 use crate::runtime::memory;
 
 /// Contrasts with the covariances `dᵢ Σu + k Σp + Σe`. Its arrays are row-major.
@@ -30,7 +32,9 @@ pub struct Problem<'a> {
     pub(crate) strata: Vec<Stratum>,
     /// The traits that each unknown is added to.
     pub(crate) unknowns: Vec<Vec<usize>>,
-    /// The weight of each unknown in each fixed effect.
+    /// For each further term, the unknowns that are a rotation of its levels. They come last.
+    pub(crate) terms: Vec<Range<usize>>,
+    /// The weight of each unknown in each fixed effect, and in each of those levels.
     pub(crate) direct: Array2<f64>,
     /// Each trait's unit: its spread around the fixed effects.
     spreads: Array1<f64>,
@@ -61,8 +65,13 @@ struct Split {
 }
 
 impl Split {
-    fn of(basis: &Decomposition, columns: ArrayView2<'_, f64>, lacking: &[Vec<usize>]) -> Self {
-        let (width, traits) = (columns.ncols(), columns.ncols() - basis.varying.len());
+    fn of(
+        basis: &Decomposition,
+        columns: ArrayView2<'_, f64>,
+        traits: usize,
+        lacking: &[Vec<usize>],
+    ) -> Self {
+        let width = columns.ncols();
         let mut among = Array2::zeros((basis.members.len(), width));
         let [mut within, mut complete] = [0; 2].map(|_| Array2::<f64>::zeros((0, width)));
         let (mut gaps, mut members) = (Vec::<Gap>::new(), Vec::new());
@@ -117,23 +126,52 @@ impl<'a> Problem<'a> {
         let lacks = |i: usize, a: usize| values[[i, a]].is_nan() && !fits[a].pinned.contains(&i);
         let lacking: Vec<Vec<_>> =
             (0..values.nrows()).map(|i| (0..traits).filter(|&a| lacks(i, a)).collect()).collect();
-        let columns = Array2::from_shape_fn((values.nrows(), traits + varying), |(i, j)| {
-            fits.get(j).map_or_else(
-                || design[[i, basis.varying[j - traits]]],
-                |x| x.residuals[i] / x.spread,
-            )
-        });
-        let Split { among, within, zeros, gaps } = Split::of(basis, columns.view(), &lacking);
-        let contrasts = concatenate![Axis(0), matmul(basis.vectors.t(), among.view()), within];
-        let effects = Orthonormal::of(contrasts.slice(s![.., traits..]));
+        let (first_level, levels) = (traits + varying, records.levels());
+        let mut columns = memory::zeros((values.nrows(), first_level + levels));
+        for (mut column, fit) in columns.columns_mut().into_iter().zip(&fits) {
+            column.assign(&(&fit.residuals / fit.spread));
+        }
+        columns
+            .slice_mut(s![.., traits..first_level])
+            .assign(&design.select(Axis(1), &basis.varying));
+        let mut first = first_level;
+        for term in records.terms {
+            for (i, (&code, &value)) in term.codes.iter().zip(&term.values).enumerate() {
+                columns[[i, first + code as usize]] = value;
+            }
+            first += term.levels;
+        }
+        let Split { among, within, zeros, gaps } =
+            Split::of(basis, columns.view(), traits, &lacking);
+        let mut contrasts = concatenate![Axis(0), matmul(basis.vectors.t(), among.view()), within];
+        let effects = Orthonormal::of(contrasts.slice(s![.., traits..first_level]));
+        // The sampler draws one unknown at a time, so each term's are made orthogonal to the fixed
+        // effects and to each other. A rotation leaves the levels independent.
+        let shared = matmul(effects.q.t(), contrasts.slice(s![.., first_level..]));
+        let (mut axes, mut first) = (memory::zeros((levels, levels)), 0);
+        for term in records.terms {
+            let own = first..first + term.levels;
+            let mut block =
+                contrasts.slice_mut(s![.., first_level + own.start..first_level + own.end]);
+            block -= &matmul(effects.q.view(), shared.slice(s![.., own.clone()]));
+            let vectors = symmetric_eigen(gram(block.t()).view())?.vectors;
+            let turned = matmul(block.view(), vectors.view());
+            block.assign(&turned);
+            axes.slice_mut(s![own.clone(), own]).assign(&vectors);
+            first += term.levels;
+        }
+        let shared = effects.inverse.dot(&shared).dot(&axes);
 
-        let unknowns = gaps.len() + varying;
+        let (flat, unknowns) = (gaps.len() + varying, gaps.len() + varying + levels);
         let stratum = |spectrum: Vec<f64>, permanent: usize, start: usize, zeros: usize| {
             let rows = start..start + spectrum.len();
             let mut weights = memory::zeros((unknowns, spectrum.len()));
             weights
-                .slice_mut(s![gaps.len().., ..])
+                .slice_mut(s![gaps.len()..flat, ..])
                 .assign(&effects.q.slice(s![rows.clone(), ..]).t());
+            weights
+                .slice_mut(s![flat.., ..])
+                .assign(&contrasts.slice(s![rows.clone(), first_level..]).t());
             let contrasts =
                 contrasts.slice(s![rows, ..traits]).t().as_standard_layout().into_owned();
             Stratum { spectrum, permanent: permanent as f64, contrasts, weights, zeros }
@@ -151,27 +189,39 @@ impl<'a> Problem<'a> {
             moved.column_mut(k).scaled_add(gap.among, &basis.fixed.q.row(gap.line));
         }
         moved
-            .slice_mut(s![.., gaps.len()..])
-            .assign(&along.slice(s![.., traits..]).dot(&effects.inverse));
+            .slice_mut(s![.., gaps.len()..flat])
+            .assign(&along.slice(s![.., traits..first_level]).dot(&effects.inverse));
+        let of_levels = along.slice(s![.., first_level..]).dot(&axes)
+            - along.slice(s![.., traits..first_level]).dot(&shared);
+        moved.slice_mut(s![.., flat..]).assign(&of_levels);
 
         let (spreads, shape) =
             (fits.iter().map(|x| x.spread).collect::<Array1<f64>>(), (design.ncols(), traits));
         let mut coefficients = Array2::from_shape_fn(shape, |(j, a)| fits[a].coefficients[j]);
-        let mut direct = Array2::zeros((design.ncols(), unknowns));
+        let mut direct = memory::zeros((design.ncols() + levels, unknowns));
+        direct.slice_mut(s![design.ncols().., flat..]).scaled_add(-1.0, &axes);
         for (&j, solver) in basis.constant.iter().zip(basis.fixed.inverse.rows()) {
             direct.row_mut(j).assign(&solver.dot(&moved));
             let shift = solver.dot(&along.slice(s![.., ..traits])) * &spreads;
             coefficients.row_mut(j).scaled_add(1.0, &shift);
         }
-        for (&j, solver) in basis.varying.iter().zip(effects.inverse.rows()) {
-            direct.slice_mut(s![j, gaps.len()..]).assign(&-&solver);
+        for ((&j, solver), shared) in
+            basis.varying.iter().zip(effects.inverse.rows()).zip(shared.rows())
+        {
+            direct.slice_mut(s![j, flat..]).assign(&shared);
+            direct.slice_mut(s![j, gaps.len()..flat]).assign(&-&solver);
         }
         let ln_volume = basis.fixed.ln_volume + effects.ln_volume;
-        let of_effects = std::iter::repeat_n((0..traits).collect::<Vec<_>>(), varying);
+        let of_effects = std::iter::repeat_n((0..traits).collect::<Vec<_>>(), varying + levels);
+        let terms = records.terms.iter().scan(flat, |end, term| {
+            *end += term.levels;
+            Some(*end - term.levels..*end)
+        });
         Ok(Self {
             basis,
             strata,
             unknowns: gaps.into_iter().map(|gap| gap.traits).chain(of_effects).collect(),
+            terms: terms.collect(),
             direct,
             spreads,
             coefficients,
@@ -184,9 +234,19 @@ impl<'a> Problem<'a> {
         self.spreads.len()
     }
 
-    /// The number of covariance matrices: `Σu`, `Σe` and perhaps `Σp`, in this order.
+    /// The number of covariance matrices: `Σu`, `Σe`, any `Σp` and any `Σₖ`, in this order.
     pub(crate) fn parts(&self) -> usize {
+        self.main_parts() + self.terms.len()
+    }
+
+    /// Of those that the strata have: all but the further terms'.
+    pub(crate) fn main_parts(&self) -> usize {
         2 + usize::from(self.basis.balanced.is_some())
+    }
+
+    /// The number of unknowns that have a flat prior.
+    pub(crate) fn flat(&self) -> usize {
+        self.terms.first().map_or(self.unknowns.len(), |levels| levels.start)
     }
 
     /// What turns an entry of one of those into the records' own units.

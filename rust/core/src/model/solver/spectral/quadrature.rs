@@ -15,27 +15,34 @@ const NEGLIGIBLE_LOG_DENSITY: f64 = 12.0;
 
 impl Problem<'_> {
     /// The model of unit variance with this logit of the genetic share, and the logit's log density.
-    fn at_logit(&self, logit: f64, control: &Control) -> Result<(State<'_>, f64)> {
+    fn at_logit(
+        &self,
+        logit: f64,
+        concentration: f64,
+        control: &Control,
+    ) -> Result<(State<'_>, f64)> {
         let shares = [-logit, logit].map(|x| 1.0 / (1.0 + x.exp()));
         let factors = shares.map(|share| array![[share.sqrt()]]).to_vec();
         let state = State::new(self, factors, control)?.ok_or(Error::NoConvergence("fit"))?;
         let deviance = state.ln_determinant + state.freedom * state.squares.ln();
-        Ok((state, (shares[0] * shares[1]).ln() - deviance / 2.0))
+        Ok((state, concentration * (shares[0] * shares[1]).ln() - deviance / 2.0))
     }
 
-    /// The posterior means and variances, if the genetic share of a record's variance is uniform,
-    /// and so is the logarithm of that variance.
+    /// The posterior means and variances, if the genetic share of a record's variance is a
+    /// symmetric beta of this concentration, and the logarithm of that variance is uniform.
     ///
     /// # Errors
-    /// There are several traits or permanent effects, or the work is cancelled.
-    pub fn integrated_predictions(&self, control: &Control) -> Result<Predictions> {
+    /// There are several traits or more than two variances, or the work is cancelled.
+    pub fn integrated_predictions(
+        &self,
+        concentration: f64,
+        control: &Control,
+    ) -> Result<Predictions> {
         if self.entries().count() != 2 {
-            return Err(Error::Input(
-                "quadrature takes one trait, without permanent effects".into(),
-            ));
+            return Err(Error::Input("quadrature takes one trait with two variances".into()));
         }
         let logits = Array1::range(-REACH, REACH + STEP / 2.0, STEP);
-        let density = |&logit: &f64| Ok(self.at_logit(logit, control)?.1);
+        let density = |&logit: &f64| Ok(self.at_logit(logit, concentration, control)?.1);
         let densities: Vec<f64> = logits.iter().map(density).collect::<Result<_>>()?;
         let peak = densities.iter().copied().fold(f64::NEG_INFINITY, f64::max);
         let is_likely = |density: &f64| *density > peak - NEGLIGIBLE_LOG_DENSITY;
@@ -48,7 +55,7 @@ impl Problem<'_> {
         let [mut own, mut explained, mut variances] =
             [(2, 1), (1, count), (targets, 1)].map(Array2::<f64>::zeros);
         for logit in Array1::linspace(logits[first] - STEP, logits[last] + STEP, NODES) {
-            let (state, density) = self.at_logit(logit, control)?;
+            let (state, density) = self.at_logit(logit, concentration, control)?;
             let chance = (density - peak).exp();
             let scale = chance * state.squares / (state.freedom - 2.0).max(1.0);
             own.scaled_add(scale, &state.bases[0].variances());

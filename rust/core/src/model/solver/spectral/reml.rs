@@ -15,7 +15,7 @@ use crate::{Error, Result};
 /// In the units of the records and the kinship.
 #[derive(Debug, Clone)]
 pub struct Reml {
-    /// `Σu`, `Σe` and, if there are permanent effects, `Σp`.
+    /// `Σu`, `Σe`, any `Σp`, and each further term's.
     pub covariances: Array3<f64>,
     /// The average information of their lower triangles, row by row.
     pub information: Array2<f64>,
@@ -78,7 +78,7 @@ impl Problem<'_> {
         let within = self.strata.get(1).map_or((0.0, 0), |own| {
             (own.contrasts.row(a).dot(&own.contrasts.row(a)), own.spectrum.len() + own.zeros)
         });
-        let pooled = if self.parts() == 2 { within } else { (0.0, 0) };
+        let pooled = if self.main_parts() == 2 { within } else { (0.0, 0) };
         let at = |step: i32| {
             let (ratio, n) =
                 ((f64::from(step) / 2.0).exp(), (among.spectrum.len() + pooled.1) as f64);
@@ -89,7 +89,7 @@ impl Problem<'_> {
         };
         let (_, genetic, rest) =
             (-reach..=reach).map(at).min_by(|a, b| a.0.total_cmp(&b.0)).expect("a grid");
-        if self.parts() == 2 {
+        if self.main_parts() == 2 {
             return [genetic, rest, 0.0];
         }
         let residual = if within.0 > 0.0 { within.0 / within.1 as f64 } else { rest };
@@ -100,8 +100,14 @@ impl Problem<'_> {
     /// The likelihood cannot be computed, or the work is cancelled.
     pub fn reml(&self, control: &Control) -> Result<Reml> {
         let variances: Vec<_> = (0..self.traits()).map(|a| self.starting_variances(a)).collect();
+        // The grid knows nothing of further terms, whose variance it counts among the others'.
+        let variance = |a: usize, part: usize| match part < self.main_parts() {
+            true if self.terms.is_empty() => variances[a][part],
+            true => variances[a][part].max(0.2) / 2.0,
+            false => 0.3,
+        };
         let start =
-            self.entries().map(|(part, a, b)| if a == b { variances[a][part].sqrt() } else { 0.0 });
+            self.entries().map(|(part, a, b)| if a == b { variance(a, part).sqrt() } else { 0.0 });
         let mut deviance = Deviance { problem: self, control, last: None };
         let search = Search { tolerance: 1e-12, ..Search::default() };
         let minimum = minimize(&mut deviance, &start.collect::<Vec<_>>(), &search, control)?;

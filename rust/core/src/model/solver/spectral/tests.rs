@@ -5,6 +5,7 @@ use ndarray::{Array1, Array2, Array3, Axis};
 use super::{Records, gblup};
 use crate::Result;
 use crate::linalg::{cholesky, solve};
+use crate::model::Term;
 use crate::posterior::Stream;
 use crate::runtime::Control;
 
@@ -23,8 +24,13 @@ fn by_definition(
     });
     let v = Array2::from_shape_fn((n, n), |(c, d)| {
         let ((i, a), (j, b)) = (cells[c], cells[d]);
-        let among =
-            [kinship[[lines[i], lines[j]]], f64::from(i == j), f64::from(lines[i] == lines[j])];
+        let shared = |term: &Term| {
+            f64::from(term.codes[i] == term.codes[j]) * term.values[i] * term.values[j]
+        };
+        let among = [kinship[[lines[i], lines[j]]], f64::from(i == j)]
+            .into_iter()
+            .chain(records.permanent.then(|| f64::from(lines[i] == lines[j])))
+            .chain(records.terms.iter().map(shared));
         parts.outer_iter().zip(among).map(|(part, among)| part[[a, b]] * among).sum::<f64>()
     });
     let inverse = solve(v.view(), Array2::eye(n).view());
@@ -51,11 +57,22 @@ fn matches_the_dense_definition_at_a_maximum() -> Result<()> {
     let markers = normals((30, 12));
     let kinship = markers.dot(&markers.t()) / 12.0;
     let of_lines = markers.dot(&normals((12, 2))) / 3.0 + normals((30, 2));
-    for (count, permanent) in [(27, false), (70, false), (70, true)] {
+    for (count, permanent, further) in
+        [(27, false, 0), (27, false, 1), (70, false, 2), (70, true, 0), (70, true, 2)]
+    {
         let lines: Vec<_> = (0..count).map(|i| (i * 5) % 27 + 2).collect();
         let mut design = normals((count, 2));
         design.column_mut(1).fill(1.0);
         let mut values = of_lines.select(Axis(0), &lines) + normals((count, 2)) + 5.0;
+        let blocks = Term::intercepts((0..count as u32).map(|i| i % 5).collect());
+        let slopes = Term { values: design.column(0).to_vec(), ..blocks.clone() };
+        let terms = &[blocks, slopes][..further];
+        for term in terms {
+            let effects = normals((term.levels, 2));
+            for (i, mut row) in values.outer_iter_mut().enumerate() {
+                row.scaled_add(term.values[i], &effects.row(term.codes[i] as usize));
+            }
+        }
         (0..count).step_by(6).for_each(|i| values[[i, i / 6 % 2]] = f64::NAN);
         let records = Records {
             kinship: kinship.view(),
@@ -64,6 +81,7 @@ fn matches_the_dense_definition_at_a_maximum() -> Result<()> {
             values: values.view(),
             traits: &["a".into(), "b".into()],
             permanent,
+            terms,
         };
         let fit = gblup(&records, &Control::default())?;
         let (loglik, means, variances) = by_definition(&records, &fit.covariances)?;

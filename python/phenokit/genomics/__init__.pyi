@@ -1,0 +1,1 @@
+from .stored import restore_gblup as restore_gblup

@@ -1,0 +1,129 @@
+"""A GBLUP in a saved fit: its records, its kinship and its estimates. Loading fits nothing."""
+
+import numpy as np
+
+from phenokit.data import restore_dataset, store_dataset
+from phenokit.formula import dot_columns, parse_formula, restore_learnt, store_learnt
+from phenokit.genomics.bayesian import BayesianGblup
+from phenokit.genomics.kinship import Kinship
+from phenokit.genomics.lines import Matching
+from phenokit.genomics.parameters import PARTS
+from phenokit.genomics.problem import InverseWishart, Problem
+from phenokit.genomics.records import Records, responses_of
+from phenokit.genomics.reml import Gblup
+from phenokit.genomics.result import GenomicModel
+from phenokit.genomics.univariate import UnivariateGblup
+from phenokit.posterior import Sampling, restore_posterior, store_posterior
+from phenokit.result import Entries, Record, provenance
+
+SAMPLING = ("chains", "draws", "warmup", "thin", "seed")
+
+
+def _store_records(records: Records) -> Entries:
+    matching, kinship = records.matching, records.kinship
+    return {
+        "formula": records.formula.text,
+        "data": store_dataset(records.data, records.formula.columns),
+        "learnt": store_learnt(records.frame.design.learnt),
+        "design_columns": records.frame.design.columns,
+        "kinship": {
+            "lower_triangle": kinship.matrix[np.tri(len(kinship.matrix), dtype=bool)],
+            "ids": kinship.ids,
+            "given_order": kinship.shown,
+            "frame": kinship.is_frame,
+        },
+        "lines": matching.lines,
+        "labels": None if kinship.ids else matching.labels,
+        "line_column": matching.column,
+        "rows_had_ids": matching.has_ids,
+        "permanent": records.permanent,
+    }
+
+
+def _restore_kinship(record: Record) -> Kinship:
+    size = len(record.array("given_order", "iu", "lines"))
+    entries = record.floats("lower_triangle", size * (size + 1) // 2)
+    matrix, lower = np.empty((size, size)), np.tri(size, dtype=bool)
+    matrix[lower] = matrix.T[lower] = entries
+    shown = record.indices("given_order", size, below=size, unique=True)
+    return Kinship(matrix, record.maybe(record.labels, "ids", size), shown, record.flag("frame"))
+
+
+def _restore_records(record: Record) -> Records:
+    data, kinship = restore_dataset(record.part("data")), _restore_kinship(record.part("kinship"))
+    column = record.maybe(record.text, "line_column")
+    others = [name for name in dot_columns(data) if name != column]
+    formula = parse_formula(record.text("formula"), others, random=True, data=data)
+    formula = formula.having(restore_learnt(record.parts("learnt")))
+    values, traits = responses_of(formula, data)
+    lines = record.indices("lines", len(data), below="lines", least=-1)
+    record.require(np.isnan(values[lines < 0]).all(), "lines", "name the line of every record")
+    labels = kinship.ids or record.maybe(record.labels, "labels", "lines")
+    matching = Matching(kinship, lines, labels, column, record.flag("rows_had_ids"))
+    record.require(len(set(matching.names)) == len(kinship.matrix), "kinship", "not repeat a line")
+    records = Records.of(formula, data, matching, values, traits, record.flag("permanent"))
+    same = record.texts("design_columns") == records.frame.design.columns
+    record.require(same, "design_columns", "be those that the formula gives")
+    return records
+
+
+def store_gblup(fit: GenomicModel) -> Entries:
+    entries = _store_records(fit._records) | {
+        "parameter_names": tuple(fit._layout.names),
+        "parameters": fit._parameters,
+        "effects": fit._means,
+        "effect_errors": fit._errors,
+        "converged": fit.converged,
+        **provenance(fit),
+    }
+    if isinstance(fit, BayesianGblup):
+        priors = [{"df": float(df), "scale": scale} for df, scale in fit._priors or ()] or None
+        own: Entries = {
+            "posterior": store_posterior(fit.posterior),
+            "inverse_wishart_priors": priors,
+        }
+        return {"kind": "bayesian gblup", **entries, **own}
+    assert isinstance(fit, Gblup)
+    theta = fit._theta if isinstance(fit, UnivariateGblup) else None
+    own = {"loglik": fit.loglik, "at_boundary": fit.at_boundary, "theta": theta}
+    return {"kind": "gblup", **entries, **own}
+
+
+def restore_gblup(record: Record) -> GenomicModel:
+    is_bayesian = record.kind(("gblup", "bayesian gblup")) != "gblup"
+    records = _restore_records(record)
+    problem, names, traits = Problem.of(records), records.parameters.names, len(records.traits)
+    same = record.texts("parameter_names") == tuple(names)
+    record.require(same, "parameter_names", "be those that the formula gives")
+    has_levels = is_bayesian or traits > 1
+    if has_levels:
+        records.refuse_correlated_slopes()
+    shape = records.fixed.stop + problem.levels * has_levels, traits
+    fields = (
+        record.floats("parameters", len(names), 4, finite=False),
+        record.flag("converged"),
+        records,
+        problem,
+        record.floats("effects", *shape),
+        record.floats("effect_errors", *shape, finite=False),
+    )
+    if is_bayesian:
+        posterior, priors = restore_posterior(record.part("posterior")), None
+        record.require(posterior.names == tuple(names), "posterior", "be of these parameters")
+        if "inverse_wishart_priors" in record:
+            parts = record.parts("inverse_wishart_priors", len(PARTS[: 2 + records.permanent]))
+            priors = [
+                InverseWishart(x.number("df"), x.floats("scale", traits, traits)) for x in parts
+            ]
+        given = record.provenance(
+            confidence=float, standardize=bool, **dict.fromkeys(SAMPLING, int)
+        )
+        sampling = Sampling(*(given["settings"][name] for name in SAMPLING))
+        return BayesianGblup(*fields, posterior, priors, sampling, **given)
+    own = record.number("loglik"), record.flag("at_boundary")
+    given = record.provenance(confidence=float, like_r=bool)
+    if traits > 1:
+        return Gblup(*fields, *own, **given)
+    sizes = [len(x.effects) for x in records.further] + [1] * (1 + records.permanent)
+    theta = record.floats("theta", sum(size * (size + 1) // 2 for size in sizes))
+    return UnivariateGblup(*fields, *own, theta, **given)

@@ -1,0 +1,81 @@
+"""The random terms of a formula, which are further to the kinship's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from phenokit import _core
+from phenokit.data import Floats, Indices
+from phenokit.errors import InputError
+from phenokit.family import MEAN
+from phenokit.formula import INTERCEPT
+from phenokit.genomics.parameters import PARTS
+from phenokit.model import Grouping, RandomStructure
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """One effect for each of some independent levels, as the core reads a grouping."""
+
+    codes: Indices
+    nodes: int
+    values: Floats
+    sizes: list[int] = field(default_factory=lambda: [1])
+    slot: int = MEAN
+    structure: None = None
+
+    def __getitem__(self, rows: Indices) -> Term:
+        return Term(self.codes[rows], self.nodes, self.values[rows])
+
+
+class Component(NamedTuple):
+    """Some effects of a grouping that are correlated with each other, and count as one variance."""
+
+    grouping: Grouping
+    run: slice
+
+    @property
+    def effects(self) -> tuple[str, ...]:
+        return self.grouping.effects[self.run]
+
+    @property
+    def name(self) -> str:
+        group = self.grouping.name
+        return group if INTERCEPT in self.effects else f"{'+'.join(self.effects)}:{group}"
+
+    @property
+    def terms(self) -> list[Term]:
+        own = self.grouping
+        return [Term(own.codes, own.nodes, x[:, None]) for x in own.values[:, self.run].T]
+
+    def is_of_lines(self, lines: Indices) -> bool:
+        """Whether it gives each line an intercept."""
+        factor = self.grouping.factor
+        is_alike = len(factor.levels) == len(np.unique(lines)) and factor.determines(lines * 1.0)
+        return INTERCEPT in self.effects and is_alike
+
+
+def components_of(structure: RandomStructure) -> list[Component]:
+    return [Component(grouping, run) for grouping in structure for run in grouping.runs]
+
+
+def check_component(component: Component, span: Floats) -> None:
+    """`span` has orthonormal rows, which span the fixed effects."""
+    own = component.grouping
+    if own.factor.counts.max() == 1:
+        raise InputError(
+            f"each level of {own.name!r} has one record, so its variance cannot be told from the "
+            f"residual variance; remove {own.term}"
+        )
+    if component.name in (*PARTS, "heritability"):
+        raise InputError(f"a fit has a {own.name} variance of its own; rename that column")
+    # One haphazard combination of the levels lies in the fixed design only if all do.
+    probes = own.values[:, component.run] * np.cos(own.codes**2.0)[:, None]
+    if np.square(_core.matmul(span, probes)).sum() > (1 - 1e-11) * np.square(probes).sum():
+        raise InputError(
+            f"the fixed effects already give each level of {own.name!r} its own effect, so no "
+            f"variance is left for {own.term}; make it fixed or random, not both"
+        )
