@@ -35,7 +35,6 @@ for tree, data in zip(trees, sets, strict=True):
         {
             "ratio": scores.crps / rival.score(hidden, truth="truth").crps,
             "coverage": scores.coverage,
-            "unconditional": fit.score(hidden, truth="truth", unconditional=True).coverage,
         }
     )
 summary = pd.DataFrame(results)
@@ -45,7 +44,6 @@ print(fit.cross_validate("species"), "\n")
 print(
     f"On the unobserved species, the tree's CRPS is {summary['ratio'].median():.2f} of the fs "
     f"smooth's at the median, and lower in {(summary['ratio'] < 1).sum()} of {len(summary)}.\n"
-    f"Its 95% bands cover {summary['coverage'].mean():.1%} of their true trends, or "
-    f"{summary['unconditional'].mean():.1%} with the uncertainty of the smoothing parameters."
+    f"Its 95% bands cover {summary['coverage'].mean():.1%} of their true trends."
 )
 fit.plot_species(truth="truth").savefig("unobserved_species.png", dpi=150)

@@ -1,6 +1,7 @@
 """gam against definitions, against its own other routes, and against known truths."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -18,10 +19,20 @@ from scipy import interpolate, linalg, optimize, stats
 DATA = curves()
 
 
+def as_in_r(fit):
+    model = fit._estimation.model
+    model = replace(model, specification=replace(model.specification, like_r=True))
+    return replace(fit, _estimation=replace(fit._estimation, model=model))
+
+
 def assert_same(a, b, new=None, tolerance=1e-6):
     assert a.converged
     assert b.converged
     assert_allclose(a.criterion, b.criterion, rtol=1e-9)
+    assert_allclose(a.smooths, b.smooths, rtol=1e-4, atol=tolerance)
+    # The nodes for an infinite λ lie where each route ends its range.
+    assert_allclose(a.predict(new, True)["se"], b.predict(new, True)["se"], rtol=5e-3)
+    a, b = as_in_r(a), as_in_r(b)
     # A forest takes the correction's second-order term by differences.
     for unconditional, allowed in ((False, tolerance), (True, 1e-4)):
         ours, theirs = (fit.predict(new, True, unconditional=unconditional) for fit in (a, b))
@@ -35,7 +46,9 @@ def test_a_tensor_on_a_tree_is_the_penalised_regression_that_defines_it():
     data, penalties = trends(7, 10)
     again = data.assign(y=data["y"] + np.random.default_rng(0).normal(0, 0.3, 70))
     data = pd.concat([data, again], ignore_index=True)
-    fit = pk.gam('y ~ te(step, species, bs="mrf", k="full")', data, penalties=penalties)
+    fit = pk.gam(
+        'y ~ te(step, species, bs="mrf", k="full")', data, penalties=penalties, like_r=True
+    )
 
     tree, seen = penalties["species"], data["y"].notna().to_numpy()
     cells = np.eye(70)[(data["step"] - 1) * 7 + data["species"].map(tree.tips.index)]
@@ -125,7 +138,7 @@ def test_the_hessian_is_the_curvature_of_the_criterion(response, family):
 
 def test_unconditional_errors_add_the_effect_of_the_uncertain_smoothness():
     formula, data = 'y ~ s(x, bs="cr", sp={})', curves(60)
-    fit = pk.gam(formula.format(-1), data)
+    fit = pk.gam(formula.format(-1), data, like_r=True)
     (best,), ((curvature,),) = fit.smoothing_parameters, fit._estimation.solution.hessian
     below, here, above = (pk.gam(formula.format(best * x), data) for x in (0.99, 1, 1.01))
     slope = (above.predict() - below.predict()) / 0.02
@@ -348,9 +361,9 @@ def test_a_large_smooth_has_the_same_statistic_by_its_moments(least, monkeypatch
     data, penalties = trends(30)
     weak = 0.12 * data["truth"] + (data["y"] - data["truth"])
     monkeypatch.setattr(layout, "LEAST_FOREST", least)
-    exact = pk.gam(PHYLO, data.assign(y=weak), penalties=penalties).smooths.iloc[1]
+    exact = pk.gam(PHYLO, data.assign(y=weak), penalties=penalties, like_r=True).smooths.iloc[1]
     monkeypatch.setattr(significance, "MAX_EXACT", 0)
-    near = pk.gam(PHYLO, data.assign(y=weak), penalties=penalties).smooths.iloc[1]
+    near = pk.gam(PHYLO, data.assign(y=weak), penalties=penalties, like_r=True).smooths.iloc[1]
     assert_allclose(near[:3], exact[:3], rtol=1e-6)
     assert_allclose(stats.norm.isf(near["p"]), stats.norm.isf(exact["p"]), rtol=0.2)
 
@@ -362,5 +375,5 @@ def test_five_hundred_species_are_fitted_and_the_hidden_ones_predicted():
     scores = fit.score(data[data["y"].isna()], truth="truth")
     assert fit.converged
     assert fit.smooths["p"].iloc[1] < 1e-100
-    assert scores.coverage > 0.88
+    assert scores.coverage > 0.92
     assert scores.rmse < 0.5

@@ -68,7 +68,7 @@ def test_the_reference_df_is_the_rank_beside_the_unpenalised_terms(seed):
     data, penalties = trends(12, 50, seed)
     formula = 'y ~ s(time) + te(time, species, bs=["cr", "mrf"], k=[6, "full"])'
     for penalty in (penalties["species"], penalties["species"].precision()):
-        fit = pk.gam(formula, data, penalties={"species": penalty})
+        fit = pk.gam(formula, data, penalties={"species": penalty}, like_r=True)
         # Eleven species are observed, and the intercept and the slope in time are absorbed.
         assert fit.smooths["ref_df"].iloc[1] == 11 * 6 - 2
 

@@ -34,7 +34,7 @@ def test_a_missing_predictor_warns_and_gives_nan():
 
 
 def test_an_unseen_group_has_the_variance_among_groups():
-    fit = pk.gam('y ~ s(g, bs="re")', DATA)
+    fit = pk.gam('y ~ s(g, bs="re")', DATA, like_r=True)
     among = fit.scale / fit.smoothing_parameters.iloc[0]
     intercept, new = fit.coef.iloc[0], {"g": ["new", "other", "new", "g01"]}
     expected = [intercept["estimate"], np.sqrt(intercept["se"] ** 2 + among)]
@@ -44,13 +44,13 @@ def test_an_unseen_group_has_the_variance_among_groups():
     assert np.var(draws[0] - draws[1]) == pytest.approx(2 * among, rel=0.1)
 
 
-@pytest.mark.parametrize("unconditional", [False, True])
+@pytest.mark.parametrize(("like_r", "unconditional"), [(False, False), (True, False), (True, True)])
 @pytest.mark.parametrize(
     "formula", [PHYLO, 'y ~ s(step, bs="mrf") + s(time, species, bs="fs", k=6)']
 )
-def test_posterior_draws_have_the_predicted_means_and_errors(formula, unconditional):
+def test_posterior_draws_have_the_predicted_means_and_errors(formula, like_r, unconditional):
     penalties = PENALTIES if formula == PHYLO else {"step": PENALTIES["step"]}
-    fit = pk.gam(formula, TRENDS, penalties=penalties)
+    fit = pk.gam(formula, TRENDS, penalties=penalties, like_r=like_r)
     predicted = fit.predict(se=True, unconditional=unconditional)
     draws = fit.sample(30_000, unconditional=unconditional, seed=1)
     assert (np.abs(draws.mean(axis=1) - predicted["fit"]) < 0.03 * predicted["se"]).all()
@@ -70,6 +70,8 @@ def test_marginal_means_and_contrasts_include_the_smooths():
     fit = pk.gam("y ~ h + s(x, by=h)", DATA)
     rows = fit.predict({"h": list("abc"), "x": [0.3] * 3}, True)
     assert_allclose(fit.marginal_means("h", at={"x": 0.3}).table, rows)
+    fit = pk.gam(fit.formula, DATA, like_r=True)
+    rows = fit.predict({"h": list("abc"), "x": [0.3] * 3}, True)
     pair = fit.contrasts("h", at={"x": 0.3}).table.loc["a - b"]
     assert_allclose(
         pair[["estimate", "se"]],
@@ -249,14 +251,56 @@ def test_each_kind_of_smooth_is_drawn():
 
 
 def test_species_panels_show_the_predictions_in_the_order_of_the_tree():
-    tree, *panels = (
+    _, *panels = (
         pk.gam(PHYLO, TRENDS.dropna()[::-1], penalties=PENALTIES).plot_species(truth="truth").axes
     )
     tips = PENALTIES["species"].tips
-    assert tuple(ax.get_title() for ax in panels) == tips == tuple(x.get_text() for x in tree.texts)
+    assert tuple(ax.get_title() for ax in panels) == tips
     assert_allclose(
         panels[2].lines[1].get_ydata(), FIT.predict()[TRENDS["species"] == tips[2]][:18], atol=1e-6
     )
+
+
+@pytest.mark.parametrize("count", [4, 17])
+def test_each_tip_is_level_with_its_panel(count):
+    data, penalties = trends(count, 12)
+    figure = pk.gam(PHYLO, data, penalties=penalties).plot_species()
+    trees, panels = figure.axes[:-count], figure.axes[-count:]
+    dots = [(ax, x) for ax in trees for x in ax.lines if x.get_marker() == "o"]
+    tips = [ax.transData.transform(dot.get_xydata()[0])[1] for ax, dot in dots]
+    assert_allclose(tips, [ax.bbox.intervaly.mean() for ax in panels])
+
+
+@pytest.mark.parametrize(
+    "site",
+    ['s(site, bs="re")', "(1 | site)", "(1 | site) + (1 | species)", 's(time, site, bs="fs", k=4)'],
+)
+def test_species_panels_show_the_typical_site_and_name_what_they_hold(site):
+    rng, shifts = np.random.default_rng(0), {"ridge": 3, "marsh": -1, "dune": -1, "heath": -1}
+    data = pd.concat(
+        [
+            TRENDS.assign(site=name, y=rng.normal(TRENDS["y"] + x, 0.2))
+            for name, x in shifts.items()
+        ],
+        ignore_index=True,
+    ).assign(gear=lambda rows: np.where(rows.index % 3, "net", "trap"))
+    fit = pk.gam(f'y ~ gear + s(time) + s(time, species, bs="fs", k=4) + {site}', data)
+    figure, new = fit.plot_species(), TRENDS[TRENDS["species"] == "t1"].assign(gear="net")
+    assert_allclose(figure.axes[0].lines[1].get_ydata(), fit.predict(new, exclude="site"))
+    assert "For a typical site, gear = net" in [text.get_text() for text in figure.texts]
+
+
+def test_species_panels_on_logarithmic_axes_keep_their_zeros():
+    data = TRENDS.assign(y=np.floor(np.exp(TRENDS["y"])))
+    fit = pk.gam(PHYLO, data, "poisson", penalties=PENALTIES)
+    panels = fit.plot_species(log="xy").axes[1:]
+    assert {(ax.get_xscale(), ax.get_yscale()) for ax in panels} == {("log", "log")}
+    zeros = sum(len(x.get_xdata()) for ax in panels for x in ax.lines if x.get_marker() == "v")
+    assert zeros == (data["y"] == 0).sum() > 0
+    with pytest.raises(pk.InputError, match="leave y out"):
+        FIT.plot_species(log="y")
+    with pytest.raises(pk.InputError, match="leave x out"):
+        FIT.plot_species(new=TRENDS.assign(time=TRENDS["time"] - 1), log="x")
 
 
 def test_the_command_fits_predicts_and_draws(tmp_path, capsys, monkeypatch):

@@ -1,7 +1,7 @@
 """gam against mgcv's stored fits."""
 
 import json
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from reference import shared
 
+gam = partial(pk.gam, like_r=True)
 PHYLO = 'y ~ s(time, k=10) + te(time_factor, species, bs=["mrf", "mrf"], k=[8, 12])'
 FS = 'y ~ s(time, k=10) + s(time, species, bs="fs", k=8)'
 CASES = {
@@ -54,7 +55,7 @@ def fitted(case):
         }
         if "time_factor" in formula:
             options["penalties"]["time_factor"] = pk.random_walk(range(1, 51))
-    return pk.gam(formula, table(stored("gam")[case]["data"]), **options), stored("gam")[case][
+    return gam(formula, table(stored("gam")[case]["data"]), **options), stored("gam")[case][
         "results"
     ]
 
@@ -144,7 +145,7 @@ def test_term_contributions_and_scores_of_the_unobserved_species():
 
 
 def test_factor_smooths_match_the_fit_at_angle_zero():
-    fit, theirs = pk.gam(FS, table("phylo_trends.csv")), stored("gam")["phylo_fs"]["results"]
+    fit, theirs = gam(FS, table("phylo_trends.csv")), stored("gam")["phylo_fs"]["results"]
     ours, upright = fit.predict(se=True), theirs["angle_zero"]
     close(ours["fit"], upright["link"])
     close(ours["se"], upright["link_se"])
@@ -159,8 +160,8 @@ def test_the_tree_predicts_unobserved_species_better_in_24_of_30_data_sets():
         rows = data[data["seed"] == theirs["seed"]]
         penalties = {"species": tree, "time_factor": pk.random_walk(range(1, 51))}
         fits = {
-            "phylo": pk.gam(PHYLO, rows, penalties=penalties),
-            "fs_angle_zero": pk.gam(FS, rows),
+            "phylo": gam(PHYLO, rows, penalties=penalties),
+            "fs_angle_zero": gam(FS, rows),
         }
         hidden, scores = rows.query("species in ['sp_3', 'sp_7']"), []
         for name, fit in fits.items():

@@ -59,7 +59,7 @@ def test_a_tree_crossed_with_many_sites_equals_dense_algebra(family, monkeypatch
 
 
 def test_prediction_intervals_include_the_uncertain_smoothness_without_se():
-    fit, options = pk.gam("y ~ s(x)", curves(40)), {"interval": "prediction"}
+    fit, options = pk.gam("y ~ s(x)", curves(40), like_r=True), {"interval": "prediction"}
     wide = fit.predict(unconditional=True, **options)
     assert_array_equal(wide, fit.predict(se=True, unconditional=True, **options))
     assert (wide["upper"] > fit.predict(**options)["upper"]).all()

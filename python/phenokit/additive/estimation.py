@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from phenokit import linalg
-from phenokit.additive.layout import Layout
+from phenokit.additive.averaging import averaged
+from phenokit.additive.beyond import Beyond
+from phenokit.additive.layout import Layout, Part
 from phenokit.additive.matrix import Matrix, cross_trace
 from phenokit.additive.posterior import MixedPosterior, Posterior
+from phenokit.additive.smooths import Smooth
 from phenokit.additive.terms import Variables
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError, listing
@@ -138,6 +141,18 @@ class Estimation:
         likelihood = with_smooths(model, layout, matrix)
         solution = _maximum(model, likelihood, _given_lambdas(layout, variables))
         return cls(model, layout, variables, likelihood, solution)
+
+    def without(self, part: Part) -> Estimation:
+        """Fitted again, with the part's penalised columns at zero."""
+        columns, kept = self.likelihood.columns[MEAN], np.ones(self.layout.width)
+        kept[np.setdiff1d(part.columns, part.flat)] = 0
+        blocks = [(at, block.masked(kept[at : at + block.width])) for at, block in columns.blocks]
+        likelihood = self.likelihood.with_columns(MEAN, replace(columns, blocks=blocks))
+        given = _given_lambdas(self.layout, self.variables)
+        for j in part.penalties:
+            given[j] = float(self.solution.lambdas[j]), False
+        solution = _maximum(self.model, likelihood, given)
+        return replace(self, likelihood=likelihood, solution=solution)
 
     @property
     def family(self) -> Family:
@@ -272,6 +287,31 @@ class Estimation:
     @cached_property
     def posterior(self) -> Posterior:
         return self._unit_posterior.rescaled(self.scale)
+
+    @cached_property
+    def uncertainty(self) -> Posterior:
+        """That of predictions."""
+        free = [j for j, (_, x) in enumerate(_given_lambdas(self.layout, self.variables)) if x]
+        if self.model.specification.like_r or not free:
+            return self.posterior
+        return averaged(self.posterior, self.coefficients, free, self.df)
+
+    @cached_property
+    def effects_moves(self) -> Floats:
+        """How the effects of terms such as `(1 | g)` follow each of the uncertainty's `moves`."""
+        given, shifts = self.conditional, self.uncertainty.moves[:, self.sensitivity.shape[1] :]
+        if not (given and shifts.size):
+            return self.sensitivity
+        moved = self.matrix.times(np.ascontiguousarray(shifts.T)) * np.sqrt(given.weights)
+        return np.hstack([self.sensitivity, -given.predicted(np.ascontiguousarray(moved.T)).T])
+
+    @cached_property
+    def beyond(self) -> dict[Smooth, Beyond]:
+        if self.model.specification.like_r:
+            return {}
+        used = np.flatnonzero(np.broadcast_to(self.responses.used, self.likelihood.rows))
+        fitted = {name: values[used] for name, values in self.variables.items()}
+        return {smooth: Beyond(smooth.spec, fitted) for smooth in self.layout.smooths}
 
     @cached_property
     def freedoms(self) -> Floats:

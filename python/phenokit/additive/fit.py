@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 
 from phenokit.additive.checks import basis_table
-from phenokit.additive.predictor import AdditivePredictor, Evaluated
+from phenokit.additive.evaluated import Evaluated
+from phenokit.additive.predictor import AdditivePredictor
 from phenokit.additive.recipe import estimate
 from phenokit.additive.summary import AdditiveSummary
 from phenokit.data import (
@@ -66,7 +67,7 @@ class AdditiveModel(AdditiveSummary):
     def _fit(cls, specification: Specification, data: Dataset) -> Self:
         estimation = estimate(specification, data)
         method = "REML" if specification.restricted else "ML"
-        own = {"method": method, "select": specification.select}
+        own = {"method": method, "select": specification.select, "like_r": specification.like_r}
         return cls(estimation, settings=estimation.model.settings | own)
 
     def _stored(self) -> Stored:
@@ -99,7 +100,7 @@ class AdditiveModel(AdditiveSummary):
         Returns
         -------
         Table
-            Its `.table` has `df statistic p`. The statistic is F if the scale is estimated, and
+            Its `.table` has `df statistic p`. A Wald statistic is F if the scale is estimated, and
             otherwise χ².
         """
         import pandas as pd
@@ -108,6 +109,7 @@ class AdditiveModel(AdditiveSummary):
         terms = wald_table(self._model.frame.design, self._estimation.parametric, number)
         smooths = self.smooths.rename(columns={"ref_df": "df"})[terms.columns]
         heading = f"{self._title('ANOVA')}\nType {TYPE_NAMES[number]} Wald tests"
+        heading += self._ratios_note
         table = pd.concat([terms, smooths])
         return Table(table, heading, self.__class__, settings={"type": number})
 
@@ -219,7 +221,7 @@ class AdditiveModel(AdditiveSummary):
             Its name or position in `smooths`.
         confidence : float
         unconditional : bool
-            Include the uncertainty of the smoothing parameters.
+            As in `predict`.
         residuals : bool
             Add partial residuals to the curve of one variable.
         """
@@ -244,8 +246,12 @@ class AdditiveModel(AdditiveSummary):
         truth: str | None = None,
         confidence: float = 0.95,
         unconditional: bool = False,
+        log: Literal["x", "y", "xy"] | None = None,
     ) -> Figure:
-        """A panel for each species, with its predicted trend and band, beside the tree.
+        """A panel for each species, with its predicted trend and band, beside its tip of the tree.
+
+        Random effects of other factors, such as sites, are at zero. Other predictors are at their
+        mean or their commonest level, which the figure names.
 
         Parameters
         ----------
@@ -261,9 +267,11 @@ class AdditiveModel(AdditiveSummary):
             A column of true means, to draw as well.
         confidence, unconditional
             As in `predict`.
+        log : {"x", "y", "xy"}, optional
+            The axes to make logarithmic. Responses of zero are drawn as triangles at the foot.
         """
         from phenokit.additive.plot_species import plot_species
 
         predictor, model = replace(self._predictor, unconditional=bool(unconditional)), self._model
         data = with_numeric_outcomes(model, model.data if new is None else as_dataset(new))
-        return plot_species(predictor, data, x, by, species, tree, truth, confidence)
+        return plot_species(predictor, data, x, by, species, tree, truth, confidence, log)

@@ -32,6 +32,7 @@ def gam(
     offset: Any = None,
     cov: Any = None,
     transform: TransformSpec = None,
+    like_r: bool = False,
 ) -> AdditiveModel:
     """Fit a generalised additive model, whose smooths can follow a phylogeny.
 
@@ -52,7 +53,8 @@ def gam(
     tree : Tree, optional
         The penalty of the `mrf` variable that names its tips; without one, as in `lmm`.
     knots : dict, optional
-        For a `cr`, `cc` or `ps` variable, its two ends or all its knots.
+        For a `cr`, `cc`, `ps` or `cp` variable, its two ends or all its knots; for `ts` or `gp`,
+        points.
     method : {"REML", "ML"}
         The marginal likelihood that chooses the smoothness.
     select : bool
@@ -61,6 +63,8 @@ def gam(
         As in `glm`.
     cov, transform
         As in `lmm`, for terms such as `(1 | species)`.
+    like_r : bool
+        Give mgcv's tests and bands, which take the smoothness as known. The estimates are the same.
 
     Examples
     --------
@@ -98,6 +102,7 @@ def gam(
         penalties=fields,
         knots=dict(knots or {}),
         select=bool(select),
+        like_r=bool(like_r),
     )
     fit = AdditiveModel._fit(specification, data)
     if fit.dropped and fields:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -87,13 +87,23 @@ class Layout:
         return np.concatenate([self.parametric, *(part.flat for part in self.parts)]).tolist()
 
     def matrix(
-        self, columns: Columns, variables: Variables, excluded: Collection[Part] = ()
+        self,
+        columns: Columns,
+        variables: Variables,
+        excluded: Collection[Part] = (),
+        factors: Mapping[Smooth, Floats] | None = None,
     ) -> Matrix:
-        """The columns of the `excluded` parts are zero, and need no variables."""
+        """The columns of the `excluded` parts are zero, and need no variables. `factors` multiply
+        the rows of some smooths."""
         blocks: list[Block | None] = []
         for smooth in self.smooths:
             kept = np.array([part not in excluded for part in self.parts if part.smooth is smooth])
             block = smooth.block(variables) if kept.any() else None
+            if block and factors and smooth in factors:
+                strips = [
+                    x._replace(values=x.values * factors[smooth][:, None]) for x in block.strips
+                ]
+                block = block._replace(strips=strips)
             blocks.append(
                 block.masked(kept.repeat(smooth.width)) if block and not kept.all() else block
             )

@@ -120,6 +120,12 @@ class Field:
     def width(self) -> int:
         return int(self.shared.max()) + 1
 
+    def precision(self) -> Floats:
+        """The whole penalty, among its functions."""
+        if isinstance(self.source, Tree):
+            return Margin(self, None, distinct_tips(self.source, self.shared))._matrix()
+        return self.source.values
+
     def positions(self, variables: Variables) -> Indices:
         """Each row's place among the levels."""
         own = factor(variables, self.label)

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from phenokit.additive.estimation import Estimation
+from phenokit.additive.evaluated import Evaluated
 from phenokit.additive.layout import Part
 from phenokit.additive.margins import Field
-from phenokit.additive.predictor import Evaluated
 from phenokit.additive.terms import factor, levels_of, numbers
 from phenokit.data import Factor, Floats, id_text
 from phenokit.errors import InputError, unknown, whole_number

@@ -1,23 +1,27 @@
 """Each species' predicted trend in a panel of its own, beside the tree."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from phenokit.additive.margins import Field
+from phenokit.additive.margins import Field, Groups
 from phenokit.additive.predictor import AdditivePredictor
 from phenokit.data import Dataset, Floats, as_factor, as_floats, id_text, match_ids
-from phenokit.errors import InputError
-from phenokit.formula import Evaluator, is_missing
+from phenokit.errors import InputError, check_choice
+from phenokit.formula import Evaluator, columns_used, is_missing
 from phenokit.model import NewData
-from phenokit.plot import ACCENT, MAIN, literal
+from phenokit.plot import ACCENT, MAIN, MUTED, literal, set_log
 from phenokit.tree import BRANCH, Tree, check_tree, elbows, node_places
 
-MAX_SPECIES, MAX_TIMES = 60, 300
+MAX_SPECIES, MAX_TIMES, MAX_ROWS = 60, 300, 15
+MANY_POINTS = 100
+"""Above this many in a panel, the points are paler than the curve that must be read over them."""
 
 
 def _defaults(
@@ -52,41 +56,85 @@ def _defaults(
     return x, by, fields.get(by)
 
 
-def _grid(
+def _following(
     predictor: AdditivePredictor, data: Dataset, x: str, by: str, levels: Sequence[Any]
-) -> tuple[Floats, Dataset]:
-    """Every species at every time. A column that follows from either keeps doing so; the others
-    are at their mean, or their commonest level."""
-    columns = [name for name in predictor.frame.design.formula.predictor_columns if name != by]
+) -> tuple[Floats, dict[str, Any]]:
+    """The times; and for every species at every time, the columns that follow from either."""
+    columns = [name for name in predictor.frame.design.formula.predictor_columns if name in data]
     data = NewData.of(data, [x, by, *columns]).data
-    times, groups = (
-        as_factor(as_floats(data.quantity(x), repr(x)), x),
-        as_factor(data.array(by), repr(by)),
-    )
+    times = as_factor(as_floats(data.quantity(x), repr(x)), x)
+    groups = as_factor(data.array(by), repr(by))
     shown = np.unique(np.linspace(0, len(times.levels) - 1, MAX_TIMES).round().astype(int))
-    rows, firsts = (
-        np.tile(times.first_rows[shown], len(levels)),
-        dict(zip(groups.labels, groups.first_rows, strict=True)),
-    )
+    firsts = dict(zip(groups.labels, groups.first_rows, strict=True))
     grid = {by: np.repeat(np.array(levels, object), len(shown))}
-    for name in columns:
-        discrete = any(name in label for one in predictor.designs for label in one.factors)
-        values = data.array(name) if discrete else data.quantity(name)
+    for name in (name for name in columns if name != by):
+        values = _values(predictor, data, name)
         own = values if values.dtype.kind in "iuf" else as_factor(values, repr(name))
         if times.determines(own):
-            grid[name] = values[rows]
+            grid[name] = values[np.tile(times.first_rows[shown], len(levels))]
         elif groups.determines(own) and all(id_text(level) in firsts for level in levels):
             grid[name] = values[np.repeat([firsts[id_text(level)] for level in levels], len(shown))]
-        elif (
-            isinstance(own, np.ndarray)
-            and name not in predictor.designs[1].formula.predictor_columns
-            and not any(name in label for label in predictor.frame.design.factors)
-        ):
-            grid[name] = np.repeat(own.mean(axis=0, keepdims=True), len(rows), axis=0)
+    return np.array(times.levels)[shown], grid
+
+
+def _is_factor(predictor: AdditivePredictor, name: str) -> bool:
+    groupings = (node for g in predictor.estimation.model.structure for node in g.term.by)
+    nodes = [one.formula.variables[label] for one in predictor.designs for label in one.factors]
+    return any(name in columns_used(node) for node in (*nodes, *groupings))
+
+
+def _values(predictor: AdditivePredictor, data: Dataset, name: str) -> Any:
+    return data.array(name) if _is_factor(predictor, name) else data.quantity(name)
+
+
+def _typical(predictor: AdditivePredictor, known: set[str]) -> AdditivePredictor:
+    """Without the random effects of factors other than the `known` columns."""
+
+    def is_known(nodes: Any) -> bool:
+        return all(name in known for node in nodes for name in columns_used(node))
+
+    estimation, excluded = predictor.estimation, []
+    for part in estimation.layout.parts:
+        term, margins = part.smooth.spec.term, part.smooth.spec.margins
+        # A tensor on a field can hold the trend that its levels share.
+        random = Groups | Field if len(margins) == 1 else Groups
+        specs = (
+            x for x, own in zip(term.margins, margins, strict=True) if isinstance(own.basis, random)
+        )
+        if not is_known(term.nodes[label] for spec in specs for label in spec.labels):
+            excluded.append(part)
+    used = [i for i, g in enumerate(estimation.model.structure) if is_known(g.term.by)]
+    return replace(predictor, used=used, excluded=tuple(excluded))
+
+
+def _held(predictor: AdditivePredictor, data: Dataset, known: set[str]) -> dict[str, Any]:
+    """One row of the other columns, at their mean or their commonest level."""
+    structure, held = predictor.estimation.model.structure, {}
+    needed = [
+        *predictor.columns,
+        *(x for g in predictor.used for x in structure.groupings[g].columns),
+    ]
+    data = NewData.of(data, needed).data
+    for name in (name for name in needed if name not in known):
+        values = _values(predictor, data, name)
+        if _is_factor(predictor, name) or values.dtype.kind not in "iuf":
+            own = as_factor(values, repr(name))
+            held[name] = values[own.first_rows[[own.counts.argmax()]]]
         else:
-            commonest = as_factor(values, repr(name))
-            grid[name] = values[np.full(len(rows), commonest.first_rows[commonest.counts.argmax()])]
-    return np.array(times.levels)[shown], Dataset(grid)
+            held[name] = values.mean(axis=0, keepdims=True)
+    return held
+
+
+def _note(predictor: AdditivePredictor, held: dict[str, Any]) -> str:
+    """What the curves are of, beside the species and the time."""
+    structure = predictor.estimation.model.structure
+    typical = [g.name for i, g in enumerate(structure) if i not in predictor.used]
+    typical += [x.grouping or next(iter(x.smooth.spec.term.nodes)) for x in predictor.excluded]
+    notes = [f"a typical {name}" for name in dict.fromkeys(typical)]
+    for name, (value,) in ((name, x) for name, x in held.items() if x.ndim == 1):
+        shown = f"{value:.3g}" if isinstance(value, float) else id_text(value)
+        notes.append(f"{name.strip('()')} = {shown}")
+    return f"For {', '.join(notes)}" * bool(notes)
 
 
 def _observed(predictor: AdditivePredictor, data: Dataset) -> Floats:
@@ -98,24 +146,73 @@ def _observed(predictor: AdditivePredictor, data: Dataset) -> Floats:
         return values[:, 0] / (values.sum(axis=1) if values.shape[1] == 2 else 1)
 
 
-def _draw_tree(ax: Any, tree: Tree, seen: Sequence[bool]) -> None:
+def _draw_tree(ax: Axes, tree: Tree, seen: Sequence[bool], tips: range, reach: float) -> None:
+    """The part of the tree beside some `tips`, whose rows extend `reach` beyond the outer ones."""
     places = node_places(tree, True)
     ax.add_collection(LineCollection(list(elbows(tree, places)), colors=BRANCH, linewidths=1))
-    for name, place, observed in zip(tree.tips, places[tree.tip_nodes], seen, strict=True):
-        color, size = "black" if observed else ACCENT, 9 if len(tree) <= 30 else 7
-        ax.annotate(
-            literal(name),
-            place,
-            (4, 0),
-            textcoords="offset points",
-            va="center",
-            color=color,
-            size=size,
-            style="italic",
-            annotation_clip=False,
-        )
-    ax.set(xlim=(-0.02 * tree.height, tree.height), ylim=(len(tree) - 0.5, -0.5))
+    for i in tips:
+        depth, row = places[tree.tip_nodes[i]]
+        ax.plot([depth, 1.1 * tree.height], [row, row], ":", color=MUTED, linewidth=0.8)
+        ax.plot(depth, row, "o", color=MAIN if seen[i] else ACCENT, markersize=4)
+    ax.set(xlim=(-0.02 * tree.height, 1.1 * tree.height), ylim=(tips[-1] + reach, tips[0] - reach))
     ax.set_axis_off()
+
+
+def _panels(tree: Tree | None, seen: Sequence[bool], shared: bool) -> tuple[Figure, list[Axes]]:
+    """In columns, each with its stretch of the tree; without a tree, in rows."""
+    import matplotlib.pyplot as plt
+
+    count = len(seen)
+    columns = -(-count // MAX_ROWS) if tree else int(np.ceil((count * 0.75) ** 0.5))
+    rows, wide = -(-count // columns), 4.4 if columns == 1 else 2.6 if tree else 2.1
+    # In inches. A layout engine would move the panels off their tips.
+    high, gap, beside = (0.7 if tree and rows > 6 else 1.35), 0.3, 1.3 * bool(tree)
+    pitch, left, top = beside + wide + 0.55, 0.15 if tree else 0.9, 0.85
+    size = np.array([left + columns * pitch + 0.3 * bool(tree), top + rows * (high + gap) + 0.3])
+    figure, panels = plt.figure(figsize=tuple(size)), list[Axes]()
+
+    def add(x: float, row: int, width: float, height: float, **share: Any) -> Axes:
+        y = size[1] - top - row * (high + gap) - height
+        return figure.add_axes(tuple(np.array([x, y, width, height]) / np.tile(size, 2)), **share)
+
+    for first in range(0, count, rows) if tree else ():
+        assert tree
+        tips = range(first, min(first + rows, count))
+        ax = add(left + first // rows * pitch, 0, beside, len(tips) * (high + gap) - gap)
+        _draw_tree(ax, tree, seen, tips, high / (high + gap) / 2)
+    for i in range(count):
+        column, row = divmod(i, rows) if tree else divmod(i, columns)[::-1]
+        share = {"sharex": panels[0], "sharey": panels[0] if shared else None} if panels else {}
+        panels.append(ax := add(left + column * pitch + beside, row, wide, high, **share))
+        lowest = row == rows - 1 or i + (1 if tree else columns) >= count
+        ax.spines[["top", "left" if tree else "right"]].set_visible(False)
+        ax.yaxis.set_ticks_position("right" if tree else "left")
+        ax.tick_params(which="both", labelsize=8, labelbottom=lowest)
+    return figure, panels
+
+
+def _draw_points(ax: Axes, x: Floats, y: Floats, foot: float | None) -> None:
+    """On a logarithmic axis, zeros are triangles at its `foot`."""
+    many = len(x) > MANY_POINTS
+    # A tint stays pale however many points overlap, which transparency alone does not.
+    style: dict[str, Any] = {"color": "#BBBBBB" if many else "#555555", "alpha": 0.7, "zorder": 1}
+    style |= {"markersize": 1.5 if many else 2.5, "markeredgewidth": 0, "rasterized": len(x) > 1000}
+    zero = (y == 0) & (foot is not None)
+    ax.plot(x[~zero], y[~zero], "o", **style)
+    if foot and zero.any():
+        style["markersize"] = 3.5
+        ax.plot(x[zero], np.full(zero.sum(), foot), "v", **style)
+
+
+def _foot(label: str, y: Floats, fit: Floats) -> float:
+    """Where a logarithmic axis ends."""
+    if (y < 0).any() or not (fit > 0).any():
+        raise InputError(
+            f"a logarithmic axis cannot show the negative values of {label}; leave y out of log="
+        )
+    # A limit near zero would otherwise squeeze the data into a corner.
+    least = y[y > 0].min(initial=np.nanmax(fit))
+    return float(np.clip(fit[fit > 0].min(), least / 100, least)) / 2
 
 
 def plot_species(
@@ -127,10 +224,11 @@ def plot_species(
     tree: Any,
     truth: str | None,
     confidence: float,
+    log: str | None,
 ) -> Figure:
     """The figure of `AdditiveModel.plot_species`."""
-    import matplotlib.pyplot as plt
-
+    check_choice("log", log, (None, "x", "y", "xy"))
+    log = log or ""
     x, by, field = _defaults(predictor, x, by)
     tree = field.source if tree is None and field and isinstance(field.source, Tree) else tree
     groups = as_factor(data.array(by), repr(by))
@@ -151,8 +249,13 @@ def plot_species(
             [levels[i] for i in np.argsort(tips)],
             tree.prune([tree.tips[i] for i in tips]),
         )
-    times, grid = _grid(predictor, data, x, by, levels)
-    bands = predictor.evaluate(NewData.of(grid, []), "response", confidence)
+    times, grid = _following(predictor, data, x, by, levels)
+    if "x" in log and times.min() <= 0:
+        raise InputError(f"a logarithmic axis needs a positive {x!r}; leave x out of log=")
+    predictor = _typical(predictor, set(grid))
+    held = _held(predictor, data, set(grid))
+    grid |= {name: np.repeat(values, len(grid[by]), axis=0) for name, values in held.items()}
+    bands = predictor.evaluate(NewData.of(Dataset(grid), []), "response", confidence)
     fit, lower, upper = (bands[key].reshape(len(levels), -1) for key in ("fit", "lower", "upper"))
     drawn = np.array([*map(id_text, groups.levels), None], object)[groups.codes]
     fitted = set(map(id_text, as_factor(predictor.frame.data.array(by), by).levels))
@@ -162,55 +265,39 @@ def plot_species(
         [id_text(x) in fitted for x in levels],
     )
 
-    columns = int(np.ceil((len(levels) * 0.75) ** 0.5))
-    rows, beside = -(-len(levels) // columns), tree is not None and len(levels) > 1
-    figure = plt.figure(
-        figsize=(2.5 * columns + 2.4 * beside + 0.6, 1.75 * rows + 0.9), layout="constrained"
-    )
-    parts = figure.subfigures(
-        1, 1 + beside, squeeze=False, width_ratios=[2.4] * beside + [2.5 * columns]
-    )[0]
-    if beside:
-        _draw_tree(parts[0].subplots(), tree, seen)
-    panels = (
-        parts[-1]
-        .subplots(rows, columns, sharex=True, sharey=predictor.link == "identity", squeeze=False)
-        .ravel()
-    )
-    for i, (ax, level) in enumerate(zip(panels, levels, strict=False)):
-        color, own = (
-            MAIN if seen[i] else ACCENT,
-            np.flatnonzero((drawn == id_text(level)) & ~np.asarray(is_missing(along))),
-        )
+    foot = _foot(predictor.label, y, fit) if "y" in log else None
+    if foot:
+        fit, lower, upper = np.maximum([fit, lower, upper], foot)
+    tree = tree if len(levels) > 1 else None
+    figure, panels = _panels(tree, seen, predictor.link == "identity" or "y" in log)
+    for i, (ax, level) in enumerate(zip(panels, levels, strict=True)):
+        for axis in log:
+            set_log(ax, axis)
+        color = MAIN if seen[i] else ACCENT
+        own = np.flatnonzero((drawn == id_text(level)) & ~np.asarray(is_missing(along)))
         own = own[np.argsort(along[own])]
-        ax.fill_between(times, lower[i], upper[i], color=color, alpha=0.22, linewidth=0)
-        ax.plot(
-            along[own], y[own], "o", color="#444444", markersize=2, markeredgewidth=0, alpha=0.7
-        )
-        ax.plot(times, fit[i], color=color, linewidth=1.6)
+        _draw_points(ax, along[own], y[own], foot)
+        edge: dict[str, Any] = {"edgecolor": (color, 0.7), "linewidth": 0.5, "zorder": 2}
+        ax.fill_between(times, lower[i], upper[i], facecolor=(color, 0.22), **edge)
+        ax.plot(times, fit[i], color=color, linewidth=1.6, zorder=3)
         if truth is not None:
-            ax.plot(
-                along[own], as_floats(data.array(truth), repr(truth))[own], "k--", linewidth=0.9
-            )
-        ax.set_title(
-            literal(id_text(level)),
-            size=9,
-            style="italic",
-            color="black" if seen[i] else ACCENT,
-            pad=2,
-        )
-        ax.spines[["top", "right"]].set_visible(False)
-        ax.tick_params(labelsize=8, labelbottom=i + columns >= len(levels))
-    for ax in panels[len(levels) :]:
-        ax.remove()
-    parts[-1].supxlabel(literal(x), size=10)
-    parts[-1].supylabel(literal(predictor.label), size=10)
+            true = as_floats(data.array(truth), repr(truth))[own]
+            ax.plot(along[own], true, "k--", linewidth=0.9, zorder=4)
+        name = literal(id_text(level))
+        ax.set_title(name, size=9, style="italic", color="black" if seen[i] else ACCENT, pad=2)
+    width, height = figure.get_size_inches()
+    zeros = " (\N{BLACK DOWN-POINTING TRIANGLE} zero)" * bool(foot and (y == 0).any())
+    middle = np.mean([panels[0].get_position().x0, max(x.get_position().x1 for x in panels)])
+    figure.supxlabel(literal(x), size=10, x=middle, y=0.1 / height)
+    figure.supylabel(
+        literal(predictor.label + zeros), size=10, x=1 - 0.25 / width if tree else 0.1 / width
+    )
+    note = literal(_note(predictor, held))
+    figure.text(1 - 0.15 / width, 1 - 0.5 / height, note, ha="right", size=9)
     keys = [Line2D([], [], color=MAIN, label=f"fit, with {100 * confidence:g}% band")]
     keys += [Line2D([], [], color=ACCENT, label="never observed")] * (not all(seen))
     keys += [Line2D([], [], color="black", linestyle="--", linewidth=0.9, label="truth")] * (
         truth is not None
     )
-    figure.legend(
-        handles=keys, loc="outside upper right", ncols=len(keys), frameon=False, fontsize=9
-    )
+    figure.legend(handles=keys, loc="upper right", ncols=len(keys), frameon=False, fontsize=9)
     return figure

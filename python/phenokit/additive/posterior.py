@@ -160,9 +160,9 @@ class Posterior:
     def errors(self, noise: Floats, seed: int, unconditional: bool) -> Floats:
         """Draws of the coefficients less their estimates, one a row, given standard normal `noise`
         with a row for each column of `moves`."""
-        errors = (
-            self.inverse.draws(self._shift_root @ noise * unconditional, seed) * self.scale**0.5
-        )
+        shifts = np.zeros((len(self.lambdas), noise.shape[1]))
+        errors = self.inverse.draws(self._shift_root @ noise if unconditional else shifts, seed)
+        errors *= self.scale**0.5
         if unconditional or self.joint:
             errors += linalg.product(self.moves, noise)
         return np.ascontiguousarray(errors.T)

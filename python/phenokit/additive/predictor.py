@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -10,15 +10,15 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.additive.estimation import Estimation
+from phenokit.additive.evaluated import Evaluated, terms_of
 from phenokit.additive.grid import TiedGrid
 from phenokit.additive.layout import Part
 from phenokit.additive.margins import Field, Groups
-from phenokit.additive.matrix import Matrix
-from phenokit.additive.terms import SmoothTerm, Variables, factor, levels_of, smooth_variables
-from phenokit.data import Dataset, Factor, Floats, canonical_order
+from phenokit.additive.terms import factor, levels_of, smooth_variables
+from phenokit.data import Factor, Floats, canonical_order
 from phenokit.errors import InputError, listing, unknown
-from phenokit.family import MEAN, generator
-from phenokit.formula import Block, Call, Columns, Design, columns_used
+from phenokit.family import generator
+from phenokit.formula import Call, Columns, Design, columns_used
 from phenokit.model import (
     Estimates,
     FamilyPredictor,
@@ -33,130 +33,34 @@ from phenokit.model import (
 from phenokit.structure import Penalty
 
 BLOCK_ENTRIES = 4_000_000
-DENSE_DRAWS = 300
-"""Up to this many coefficients, one dense product is quicker than a pass for each draw."""
-
-
-def _terms(parts: Sequence[Part], excluded: Collection[Part]) -> list[SmoothTerm]:
-    smooths = dict.fromkeys(part.smooth for part in parts if part not in excluded)
-    return [smooth.spec.term for smooth in smooths]
-
-
-@dataclass(frozen=True, eq=False)
-class Evaluated:
-    """The model's columns on some rows."""
-
-    estimation: Estimation
-    columns: Columns
-    variables: Variables
-    matrix: Matrix
-
-    @classmethod
-    def of(
-        cls, estimation: Estimation, data: Dataset, excluded: Collection[Part] = ()
-    ) -> Evaluated:
-        design, layout = estimation.model.frame.design, estimation.layout
-        columns = Columns.of(design, design.offset(data), design.variables_of(data), len(data))
-        variables = smooth_variables(_terms(layout.parts, excluded), data, design.learnt)
-        return cls(estimation, columns, variables, layout.matrix(columns, variables, excluded))
-
-    @classmethod
-    def varying(cls, estimation: Estimation, given: Variables, rows: int) -> Evaluated:
-        """With the other variables as in the first fitted row, for drawing one smooth."""
-        first, fitted = np.zeros(rows, np.int64), estimation.model.likelihood.columns[MEAN]
-        variables = {name: values[first] for name, values in estimation.variables.items()} | dict(
-            given
-        )
-        dense = [(position, values[first]) for position, values in fitted.dense]
-        coded = [(at, Block.coded(block.width, first, np.zeros(1))) for at, block in fitted.blocks]
-        columns = Columns(rows, fitted.width, dense, coded, np.zeros(1))
-        return cls(estimation, columns, variables, estimation.layout.matrix(columns, variables))
-
-    def location(self) -> Floats:
-        """The linear predictor, which is NaN where the data do not determine it."""
-        estimate = self.matrix.times(self.estimation.coefficients) + self.columns.offset
-        for direction in self.estimation.undetermined:
-            estimate[np.abs(self.matrix.times(direction)) > 1] = np.nan
-        return estimate
-
-    def linear(self, unconditional: bool) -> Linear:
-        estimate, covariance = self.location(), self.estimation.posterior.covariance(unconditional)
-        se = np.where(np.isnan(estimate), np.nan, np.sqrt(self.matrix.variances(covariance)))
-        return Linear(estimate, se, self.estimation.df)
-
-    def contribution(self, part: Part, unconditional: bool) -> Linear:
-        estimation = self.estimation
-        free, mixed, blocks = estimation.posterior.covariance(unconditional)
-        own = np.zeros(estimation.layout.width)
-        own[part.columns] = 1
-        top, bottom, k = own[: len(free)], own[len(free) :], blocks.shape[1]
-        channels = bottom.reshape(-1, k).max(axis=0) if k else bottom
-        alone = (
-            free * top * top[:, None],
-            np.zeros(mixed.shape),
-            blocks * channels * bottom[:, None],
-        )
-        estimate = self.matrix.times(estimation.coefficients * own)
-        return Linear(estimate, np.sqrt(self.matrix.variances(alone)), estimation.df)
-
-    def contributions(self, unconditional: bool) -> dict[str, Linear]:
-        estimation = self.estimation
-        design = estimation.model.frame.design
-        matrix: Any = self.columns.matrix() if design.terms else None
-        found = {}
-        for term in design.terms:
-            span = design.span(term)
-            own = replace(estimation.parametric.part(span), null=())
-            found[":".join(term)] = own.apply(matrix[:, span.start : span.stop])
-        return found | {
-            x.name: self.contribution(x, unconditional) for x in estimation.layout.parts
-        }
-
-    def errors(self, shared: Floats, seed: int, unconditional: bool) -> Floats:
-        """Draws of the linear predictor less its estimate, one for each column of `shared`."""
-        from scipy.sparse import eye_array
-
-        estimation, rows = self.estimation, self.matrix.rows
-        posterior, n = estimation.posterior, shared.shape[1]
-        errors, fresh = posterior.errors(shared, seed, unconditional), []
-        # The unseen groups share one set of coefficients, but each needs draws of its own.
-        for number, part in enumerate(estimation.layout.parts):
-            groups = [x.basis for x in part.smooth.margins if isinstance(x.basis, Groups)]
-            seen = [x.strip(self.variables).starts < len(x.levels) for x in groups]
-            new = np.flatnonzero(~np.all(seen, axis=0))
-            if not len(new):
-                continue
-            errors[:, part.unseen] = 0
-            spreads = np.sqrt(posterior.variances(unconditional)[part.unseen])
-            values = self.matrix.columns.combined(eye_array(rows, format="csr")[new])[
-                :, part.unseen
-            ].toarray()
-            own = factor(self.variables, *(label for x in groups for label in x.labels))[new]
-            random = np.random.default_rng([seed, 2, number])
-            noise = random.standard_normal((n, len(own.levels), len(spreads))) * spreads
-            fresh.append((new, sum(noise[:, own.codes, i] * x for i, x in enumerate(values.T))))
-        if 2 * (width := errors.shape[1]) < n and width <= DENSE_DRAWS:
-            draws = _core.matmul(self.matrix.times(np.eye(width)).T, errors.T)
-        else:
-            draws = self.matrix.times(errors).T
-        for new, values in fresh:
-            draws[new] += np.transpose(values)
-        return draws
 
 
 @dataclass(frozen=True, eq=False)
 class AllEstimates(Estimates):
-    """All the coefficients, whose covariance is an operator."""
+    """All the coefficients, whose covariance is an operator.
+
+    Beyond the data a linear function has further columns: its weights on the coefficients' errors,
+    and then on the independent steps that the bases leave out.
+    """
 
     estimation: Estimation = field(kw_only=True)
 
     def estimable(self, rows: Any) -> Any:
-        return ~(np.abs(rows @ self.estimation.undetermined.T) > 1).any(axis=1)
+        undetermined = self.estimation.undetermined
+        return ~(np.abs(rows[:, : len(self.values)] @ undetermined.T) > 1).any(axis=1)
+
+    def at(self, rows: Any, offset: Floats | float = 0.0) -> Floats:
+        return super().at(rows[:, : len(self.values)], offset)
+
+    def error_rows(self, rows: Any) -> Any:
+        width = len(self.values)
+        return rows if rows.shape[1] == width else rows[:, width : 2 * width]
 
     def variances(self, rows: Any) -> Floats:
-        posterior, step = self.estimation.posterior, max(1, BLOCK_ENTRIES // rows.shape[1])
-        blocks = (rows[start : start + step].toarray().T for start in range(0, rows.shape[0], step))
-        return np.concatenate([posterior.forms(x) for x in blocks])
+        own, steps = self.error_rows(rows), rows[:, 2 * len(self.values) :]
+        posterior, step = self.estimation.uncertainty, max(1, BLOCK_ENTRIES // own.shape[1])
+        blocks = (own[start : start + step].toarray().T for start in range(0, own.shape[0], step))
+        return np.concatenate([posterior.forms(x) for x in blocks]) + (steps**2).sum(axis=1)
 
 
 class SmoothGrid(TiedGrid):
@@ -176,6 +80,8 @@ class SmoothGrid(TiedGrid):
         super().__init__(data, predictor.designs, by, at, rows, penalties)
 
     def rows(self, design: Design) -> tuple[Any, Floats]:
+        from scipy import sparse
+
         if design is not self.estimation.model.frame.design:
             return super().rows(design)
         cells, means = self._cells(self.averaged)
@@ -188,7 +94,11 @@ class SmoothGrid(TiedGrid):
                         f"the fit has not seen {listing(unseen)}; use predict for them"
                     )
         offset = means @ np.broadcast_to(at.columns.offset, len(cells))
-        return at.matrix.columns.combined(means), offset
+        rows, roots = at.matrix.columns.combined(means), at.step_roots()
+        if roots or at.error_matrix is not at.matrix:
+            errors = at.error_matrix.columns.combined(means)
+            rows = sparse.hstack([rows, errors, *(means @ root for root in roots)], "csr")
+        return rows, offset
 
 
 @dataclass(frozen=True, eq=False)
@@ -229,7 +139,7 @@ class AdditivePredictor(FamilyPredictor):
 
     @property
     def columns(self) -> list[str]:
-        terms = _terms(self.estimation.layout.parts, self.excluded)
+        terms = terms_of(self.estimation.layout.parts, self.excluded)
         smoothed = [name for x in terms for node in x.nodes.values() for name in columns_used(node)]
         formulas = (replace(x.formula, smooths=()) for x in self.estimation.model.designs.values())
         return [*(name for formula in formulas for name in formula.predictor_columns), *smoothed]
@@ -283,16 +193,29 @@ class AdditivePredictor(FamilyPredictor):
         return super()._fixed_linear(points)
 
     def _fixed_errors(self, points: Points) -> tuple[Floats, Floats]:
-        posterior = self.estimation.posterior
+        posterior, estimates = self.estimation.uncertainty, self.estimates
         if isinstance(points, NewData):
             at = self._at(points)
-            rooted = at.matrix.times(np.ascontiguousarray(posterior.moves.T)).T
-            total = at.matrix.variances(posterior.covariance(self.unconditional))
+            rooted = at.error_matrix.times(np.ascontiguousarray(posterior.moves.T)).T
+            total = at.variances(posterior.covariance(self.unconditional))
         else:
+            assert isinstance(estimates, AllEstimates)
             rows = points.rows(self.frame.design)[0]
-            rooted, total = rows @ posterior.moves, self.estimates.variances(rows)
+            rooted, total = estimates.error_rows(rows) @ posterior.moves, estimates.variances(rows)
         rooted = rooted * (posterior.joint or self.unconditional)
         return rooted, np.maximum(total - np.square(rooted).sum(axis=1), 0)
+
+    @property
+    def _sensitivity(self) -> Floats:
+        return self.estimation.effects_moves
+
+    def _errors(self, points: Points) -> tuple[Floats, Floats]:
+        # The other predictors share only the first columns, and not those from averaging.
+        (rooted, variance), shared = (
+            super()._errors(points),
+            self.estimation.posterior.moves.shape[1],
+        )
+        return rooted[:, :shared], variance + np.square(rooted[:, shared:]).sum(axis=1)
 
     def left_out(self, points: NewData) -> Floats | float:
         """An excluded random smooth adds what it would for a group that the fit has not seen."""
@@ -310,16 +233,14 @@ class AdditivePredictor(FamilyPredictor):
             variables = dict(smooth_variables([term], data, self.frame.design.learnt))
             variables |= {levels_of(x): Factor(np.zeros(rows, np.int64), ("\0",)) for x in labels}
             columns = replace(Columns.constant(rows), width=len(estimation.layout.centres))
-            at = Evaluated(
-                estimation, columns, variables, estimation.layout.matrix(columns, variables, others)
-            )
+            at = Evaluated(estimation, columns, variables, others)
             total = total + at.contribution(part, self.unconditional).se ** 2
         return total
 
     def draws(self, points: NewData, n: int, seed: int) -> Floats:
         """Of the linear predictor from its posterior, one a column."""
         estimation, given = self.estimation, self.estimation.conditional
-        count = estimation.posterior.moves.shape[1]
+        count = estimation.uncertainty.moves.shape[1]
         shared = np.random.default_rng([seed, 1]).standard_normal((n, count)).T
         draws = self._at(points).errors(shared, seed, self.unconditional)
         if given:
@@ -327,7 +248,7 @@ class AdditivePredictor(FamilyPredictor):
                 generator(seed, "effects"),
                 canonical_order(self.frame.data.ids, len(self.y)),
             )
-            effects = given.errors(n, order, rng) + _core.matmul(estimation.sensitivity, shared).T
+            effects = given.errors(n, order, rng) + _core.matmul(self._sensitivity, shared).T
             draws += self._random(points)[0].apply(effects)
             draws += given.structure.draw_unseen(points.data, given.theta, n, rng)
         draws += self.location(points)[:, None]

@@ -1,19 +1,23 @@
-"""Tests that a smooth is zero (Wood 2013, Biometrika 100: 221 and 1005)."""
+"""Tests that a smooth is zero: Wood's (2013, Biometrika 100: 221 and 1005), or a ratio."""
 
 from __future__ import annotations
 
+from math import comb
 from typing import NamedTuple
 
 import numpy as np
 
 from phenokit import _core, linalg
 from phenokit.additive.estimation import Estimation
-from phenokit.additive.layout import Part
+from phenokit.additive.layout import Part, lay_out
 from phenokit.data import Floats, Indices
+from phenokit.family import MEAN
 
 MAX_EXACT = 1000
 """A fully penalised smooth with more coefficients is tested by two moments of its statistic."""
 NEGLIGIBLE_WEIGHT, CERTAIN_WEIGHT = 3e-13, 1e-7
+NO_GAIN = 1e-4
+"""A ratio statistic that the tolerance of the two fits can make by itself."""
 
 
 class Test(NamedTuple):
@@ -146,10 +150,66 @@ def by_moments(estimation: Estimation, part: Part, edf: float) -> Test:
     return Test(_rank(estimation, part), total, p)
 
 
+def is_tested_by_ratio(estimation: Estimation, part: Part) -> bool:
+    """Wood's test takes the balance of several penalties as given. Estimated, it aims the test at
+    the noise, unless the unpenalised main effects of a `te` or `t2` steady it."""
+    term = part.smooth.spec.term
+    several = len(part.penalties) > 1 and all(value < 0 for value in term.given)
+    unsteady = not len(part.flat) or term.kind in ("ti", "sz")
+    return several and unsteady and not estimation.model.specification.like_r
+
+
+def _refitted(estimation: Estimation, part: Part) -> Estimation:
+    """Without the part's penalised coefficients. A smaller layout is quicker, if one serves."""
+    model, layout, variables = estimation.model, estimation.layout, estimation.variables
+    columns = model.likelihood.columns[MEAN]
+    specs = [smooth.spec for smooth in layout.smooths if smooth is not part.smooth]
+    if len(part.flat) or len(part.smooth.spec.names) > 1 or not (specs or columns.width):
+        return estimation.without(part)
+    options = model.specification.select, bool(estimation.conditional)
+    smaller = lay_out(columns, model.frame.design.intercept, specs, variables, *options)
+    return Estimation.of(model, *smaller, variables)
+
+
+def _wald(estimation: Estimation, own: Indices) -> float:
+    """For some unpenalised coefficients. An F is given as the χ² that has its P."""
+    from scipy.special import chdtri, fdtrc
+
+    values, df = estimation.coefficients[own], max(estimation.df, 1)
+    total = values @ linalg.solve(estimation.posterior.columns(own)[own], values)
+    total /= max(estimation.scale, 1e-300)
+    if np.isfinite(df):
+        total = chdtri(len(own), max(fdtrc(len(own), df, total / len(own)), 1e-300))
+    return float(total)
+
+
+def _by_ratio(estimation: Estimation, part: Part) -> Test:
+    """Each variance is estimated as zero half of the time, so the ratio follows a binomial mixture
+    of χ² distributions (Self and Liang 1987). Unpenalised coefficients add their own χ²."""
+    from scipy.special import chdtrc
+
+    count, flat = len(part.penalties), estimation.estimable(part.flat)
+    edf, total, null = estimation.freedoms[estimation.layout.parts.index(part), 0], 0.0, estimation
+    if edf > len(flat) + NO_GAIN:
+        null = _refitted(estimation, part)
+        total = max(2 * (estimation.solution.loglik - null.solution.loglik), 0)
+    total += _wald(null, flat) if len(flat) else 0
+    if total < NO_GAIN:
+        return Test(count + len(flat), 0.0, 1.0)
+    positive = np.arange(0 if len(flat) else 1, count + 1)
+    p = np.array([comb(count, i) / 2**count for i in positive]) @ chdtrc(
+        positive + len(flat), total
+    )
+    return Test(count + len(flat), total, float(p))
+
+
 def smooth_tests(estimation: Estimation) -> list[Test]:
-    """The statistic is F where the scale is estimated, and otherwise χ²."""
+    """A Wald statistic is F where the scale is estimated, and otherwise χ²."""
     parts, tests = estimation.layout.parts, []
     for part, (edf, rank) in zip(parts, estimation.freedoms, strict=True):
+        if is_tested_by_ratio(estimation, part):
+            tests.append(_by_ratio(estimation, part))
+            continue
         random = [x for x in parts if x.smooth.spec.term.kind == "re" and x is not part]
         others = len(_visible(estimation)) - sum(len(x.columns) for x in random)
         if len(part.flat):

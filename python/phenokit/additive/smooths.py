@@ -65,12 +65,12 @@ class SmoothSpec:
                     f'or {{"{label}": pk.random_walk(levels)}}'
                 )
             margin = make_margin(margin_spec, variables, given, tensor, term.name)
-            if term.kind == "ti" and not _can_be_forest(margin):
+            if term.kind == "ti" and not can_be_forest(margin):
                 margin = margin.centred(variables)
             curve = len(margin_spec.labels) == 1 and not margin_spec.discrete
             if term.kind in ("te", "ti") and curve and margin_spec.basis not in ("cr", "cc"):
                 margin = margin.by_values(label, numbers(variables, label))
-            if term.kind in ("fs", "t2") and not _can_be_forest(margin):
+            if term.kind in ("fs", "t2") and not can_be_forest(margin):
                 margin = margin.whitened(variables, orthogonal=term.kind == "fs")
             margins.append(margin)
         if term.fixed and any(x.basis in ("re", "mrf") for x in term.margins):
@@ -91,7 +91,7 @@ class SmoothSpec:
     @property
     def levels(self) -> Margin | None:
         """The margin whose levels could be the nodes of a forest."""
-        found = [margin for margin in self.margins if _can_be_forest(margin)]
+        found = [margin for margin in self.margins if can_be_forest(margin)]
         return max(found, key=lambda x: x.size) if found and not self.by_levels else None
 
     @property
@@ -105,14 +105,14 @@ class SmoothSpec:
         """For each penalty, what mgcv divides it by: ‖S‖₁ / ‖X‖∞²."""
         sums: Any = prod(np.abs(numbers(variables, label)) for label in self.term.slopes)
         for margin in self.margins:
-            if not _can_be_forest(margin):
+            if not can_be_forest(margin):
                 sums = sums * np.abs(margin.values(variables)).sum(axis=1)
         norms = [margin.norm for margin in self.margins]
-        each = _penalties(self.term, self.margins)
+        each = penalty_factors(self.term, self.margins)
         return [prod(norms[i] for i in factors) / np.max(sums) ** 2 for factors in each]
 
 
-def _penalties(term: SmoothTerm, margins: Sequence[Margin]) -> list[dict[int, Floats | Tree]]:
+def penalty_factors(term: SmoothTerm, margins: Sequence[Margin]) -> list[dict[int, Floats | Tree]]:
     """Each is a Kronecker product of these factors, with identities for the other margins."""
     first, *others = margins
     if term.kind == "fs":
@@ -134,7 +134,7 @@ def _penalties(term: SmoothTerm, margins: Sequence[Margin]) -> list[dict[int, Fl
     return [{i: margin.penalty} for i, margin in enumerate(margins)]
 
 
-def _can_be_forest(margin: Margin) -> bool:
+def can_be_forest(margin: Margin) -> bool:
     return isinstance(margin.basis, Groups) or isinstance(margin.penalty, Tree)
 
 
@@ -254,7 +254,7 @@ def _entries(margin: Margin) -> int:
 
 def _strengths(spec: SmoothSpec, margins: list[Margin], order: list[int]) -> tuple[Floats, Floats]:
     """On the squares of the coefficients, and along branches. `order` may leave out the levels."""
-    each = [] if spec.term.fixed else _penalties(spec.term, margins)
+    each = [] if spec.term.fixed else penalty_factors(spec.term, margins)
     strengths, branch = np.zeros((2, len(each), prod(margins[i].size for i in order)))
     for row, factors in enumerate(each):
         parts: list[Any] = [factors.get(i, np.ones(margins[i].size)) for i in order]

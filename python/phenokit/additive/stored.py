@@ -5,6 +5,7 @@ otherwise. So each is stored whole, and none is built again.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -179,6 +180,7 @@ def store_additive_model(fit: AdditiveModel) -> Entries:
     return {
         "kind": "additive model",
         **store_model(estimation.model),
+        "averaged": not estimation.model.specification.like_r,
         "centers": layout.centres,
         "smooths": [_store_smooth(smooth, penalties) for smooth in layout.smooths],
         "forest": forest if len(layout.nodes) else None,
@@ -189,6 +191,8 @@ def store_additive_model(fit: AdditiveModel) -> Entries:
 
 def restore_additive_model(record: Record) -> AdditiveModel:
     model = restore_model(record, smooths=True)
+    if not ("averaged" in record and record.flag("averaged")):
+        model = replace(model, specification=replace(model.specification, like_r=True))
     design, rows, penalties = model.frame.design, model.frame.data, model.specification.penalties
     evaluate, columns = Evaluator(rows, design.learnt), model.likelihood.columns[MEAN]
     terms = [read_term(call, evaluate, penalties) for call in design.formula.smooths]

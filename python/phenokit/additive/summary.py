@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from phenokit.additive.estimation import Estimation
-from phenokit.additive.margins import Field
-from phenokit.additive.significance import smooth_tests
+from phenokit.additive.significance import is_tested_by_ratio, smooth_tests
 from phenokit.model import FamilySummary, RandomTerms
 from phenokit.tree import Tree
 
@@ -110,11 +109,12 @@ class AdditiveSummary(RandomTerms, FamilySummary):
 
     @property
     def smooths(self) -> pd.DataFrame:
-        """`edf ref_df statistic p` of each smooth. The statistic is F if the scale is estimated,
-        and otherwise χ².
+        """`edf ref_df statistic p` of each smooth.
 
-        P takes the smoothness as known. For a tensor on a tree that doubles the false positives,
-        so confirm a borderline one by comparing `criterion` with and without the term.
+        The statistic is Wald's: F if the scale is estimated, and otherwise χ². For `ti`, `sz` and
+        a smooth that several penalties cover entirely, it is twice the log ratio of the marginal
+        likelihoods with and without the penalised part, plus the χ² of any unpenalised
+        coefficients; `ref_df` then counts those and the penalties.
         """
         return self._smooths
 
@@ -169,11 +169,13 @@ class AdditiveSummary(RandomTerms, FamilySummary):
             measures.append(f"AIC {self.aic:.2f}")
         lines = [self._title("Generalised additive model"), "; ".join(measures)]
         lines += self._describe_terms() if self._estimation.conditional else []
-        tensors = (x.margins for x in self._estimation.layout.smooths if len(x.margins) > 1)
-        bases = (margin.basis for margins in tensors for margin in margins)
-        if any(isinstance(basis, Field) and isinstance(basis.source, Tree) for basis in bases):
-            lines.append("A tensor on a tree has too small a P; check a borderline one by REML")
-        return "\n".join(lines)
+        return "\n".join(lines) + self._ratios_note
+
+    @property
+    def _ratios_note(self) -> str:
+        estimation = self._estimation
+        names = [x.name for x in estimation.layout.parts if is_tested_by_ratio(estimation, x)]
+        return f"\nTested by likelihood ratio: {', '.join(names)}" * bool(names)
 
     def _summary(self) -> pd.DataFrame:
         return self.table

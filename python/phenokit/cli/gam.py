@@ -108,7 +108,8 @@ def _penalties(
 @click.option("--select", is_flag=True, help="Let whole smooths shrink to zero.")
 @click.option("--predictions", type=FILE, help="Write the rows with fit, se, lower and upper.")
 @click.option("--new", type=FILE, help="The rows to predict.  [default: all of TABLE]")
-@click.option("--unconditional", is_flag=True, help="Widen bands for the uncertain smoothness.")
+@click.option("--like-r", is_flag=True, help="Test and draw bands as mgcv does.")
+@click.option("--unconditional", is_flag=True, help="With --like-r, mgcv's wider bands.")
 @click.option("--leave-out", metavar="COLUMN", help="Cross-validate over its levels instead.")
 @click.option("--forecast", metavar="COLUMN", help="Cross-validate over its later values instead.")
 @table_options("--missing")
@@ -148,7 +149,7 @@ def gam(table: Path, formula: str, destination: Path | None, **given: Any) -> No
     read_tree(script, given)
     penalties = _penalties(formula, data, new, script.get("tree"), given)
     knots = {name: _numbers("--knots", text) for name, text in given["knots"].items()}
-    options = {name: given[name] for name in (*REGRESSION_OPTIONS, "method", "select")}
+    options = {name: given[name] for name in (*REGRESSION_OPTIONS, "method", "select", "like_r")}
     with pk.options(threads=given["threads"]), naming_options(REGRESSION_OPTIONS):
         fit = pk.gam(formula, data, penalties=penalties, knots=knots, **options)
         result: Any = fit

@@ -208,7 +208,8 @@ class Fitted(Effects, Saveable, Result):
             precision come from the column of weights, or from the columns of `cbind`.
         confidence : float
         unconditional : bool
-            Include the uncertainty of any smoothing parameters.
+            For a `gam` with `like_r=True`, include the uncertainty of the smoothing parameters as
+            mgcv does. Any other `gam` always includes it.
         offset : array, optional
             Needed if the fit's `offset=` was an array.
         seed : int

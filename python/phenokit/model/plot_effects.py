@@ -12,7 +12,6 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.patheffects import withStroke
-from matplotlib.ticker import LogFormatter
 
 from phenokit.data import Floats, id_text
 from phenokit.errors import InputError, check_choice, unknown
@@ -22,7 +21,7 @@ from phenokit.model.back_transform import BackTransform
 from phenokit.model.contrasts import RATIOS, Adjust, Comparisons
 from phenokit.model.points import Grid
 from phenokit.model.predictor import Predictor
-from phenokit.plot import MAIN, MUTED, axes, group_styles, line_style, literal, scatter
+from phenokit.plot import MAIN, MUTED, axes, group_styles, line_style, literal, scatter, set_log
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -174,20 +173,6 @@ class Curves:
         return low / margin, values.max() * margin
 
 
-class _PlainLog(LogFormatter):
-    """Ticks as 0.1 and 200, not as powers of ten."""
-
-    def __call__(self, x: float, pos: int | None = None) -> str:
-        return super().__call__(x, pos) and f"{x:g}"
-
-
-def _set_log(ax: Axes, name: str) -> None:
-    ax.set(**{f"{name}scale": "log"})
-    axis = ax.xaxis if name == "x" else ax.yaxis
-    axis.set_major_formatter(_PlainLog())
-    axis.set_minor_formatter(_PlainLog(labelOnlyBase=False, minor_thresholds=(2, 0.5)))
-
-
 def _draw_points(ax: Axes, x: Floats, y: Floats, color: str, marker: str, curves: Curves) -> None:
     many = len(curves.y) > MANY_POINTS
     # A tint stays pale however many points overlap, which transparency alone does not.
@@ -238,7 +223,7 @@ def plot_effect(
     grid, count, ax = curves.grid, curves.means.shape[1], axes(ax)
     x, by = grid.by[-1], grid.by[0] if len(grid.by) > 1 else None
     for name in curves.log:
-        _set_log(ax, name)
+        set_log(ax, name)
     for group, (shade, marker) in zip(range(count), group_styles(), strict=False):
         title, shade, rows = label, shade if by else color or MAIN, curves.groups == group
         if by:
@@ -293,7 +278,7 @@ def plot_contrasts(table: pd.DataFrame, confidence: float, ax: Axes | None) -> A
     low, high = seen.min() - margin, seen.max() + margin
     if ratio:
         low, high = seen.min() / np.exp(margin), seen.max() * np.exp(margin)
-        _set_log(ax, "x")
+        set_log(ax, "x")
     (estimate, lower, upper), rank = np.clip(values, low, high), np.arange(len(table))
     colors = np.where(table["p_adjusted"] < 1 - confidence, MAIN, MUTED)
     few = len(table) <= MAX_TICKS

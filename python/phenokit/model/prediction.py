@@ -116,13 +116,18 @@ class FamilyPredictor(Predictor):
             return fixed + self._random(points)[0].apply(given.modes[None])[:, 0]
         return fixed
 
+    @property
+    def _sensitivity(self) -> Floats:
+        """How the random effects move with each column of the fixed errors' root."""
+        return self.estimation.sensitivity
+
     def _errors(self, points: Points) -> tuple[Floats, Floats]:
         """The mean's predictor's errors along the covariance's root, and its remaining variance."""
         (rooted, variance), given = self._fixed_errors(points), self.estimation.conditional
         if not (given and self.used):
             return rooted, variance
         z, unseen = self._random(points)
-        rooted = rooted + z.apply(self.estimation.sensitivity.T)
+        rooted = rooted + z.apply(self._sensitivity.T)
         return rooted, variance + unseen + given.variances(z)
 
     def _df(self, points: Points) -> Floats | float:

@@ -2,6 +2,7 @@ from .colors import Group as Group
 from .colors import color_groups as color_groups
 from .colors import variable_name as variable_name
 from .interactive import figure as figure
+from .logarithmic import set_log as set_log
 from .residuals import name_most_unusual as name_most_unusual
 from .residuals import plot_residuals as plot_residuals
 from .scene import Arrows as Arrows

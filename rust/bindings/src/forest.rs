@@ -3,6 +3,7 @@ use std::sync::Arc;
 use ndarray::ArrayView1;
 use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
 use phenokit_core::Result;
+use phenokit_core::model::smoothing::{Local, walks};
 use phenokit_core::model::solver::forest::{self, Packed};
 use phenokit_core::runtime::{Control, memory};
 use pyo3::prelude::*;
@@ -15,6 +16,7 @@ use crate::runtime::{owned, run};
 type Table<'py> = PyReadonlyArray2<'py, f64>;
 type Indices<'py> = PyReadonlyArray1<'py, i64>;
 type Parts<T> = (T, T, T);
+type Node<'py> = (f64, f64, f64, Vector<'py>);
 
 fn cross((free, mixed, blocks): &Parts<Table<'_>>) -> PyResult<forest::Cross> {
     Ok(forest::Cross::new(owned(free)?, owned(mixed)?, owned(blocks)?))
@@ -180,6 +182,28 @@ impl AdditivePosterior {
 
     fn penalty_sizes<'py>(&self, py: Python<'py>, coefficients: Values<'py>) -> Vector<'py> {
         self.penalties.sizes(&self.lambdas, coefficients.as_array()).into_pyarray(py)
+    }
+
+    /// For each λ in `steps`, its nodes: the change of log λ, the criterion, the volume and the
+    /// change of the coefficients.
+    fn walks<'py>(
+        &self,
+        py: Python<'py>,
+        coefficients: Values<'py>,
+        scale: f64,
+        df: Option<f64>,
+        steps: Vec<(usize, f64)>,
+    ) -> PyResult<Vec<Vec<Node<'py>>>> {
+        let local = Local { cross: self.cross.clone(), lambdas: self.lambdas.clone(), scale, df };
+        let coefficients = coefficients.as_array();
+        let found = run(py, |control| {
+            walks(&self.penalties, &self.held, &local, coefficients, &steps, control)
+        })?;
+        let nodes = |walk: Vec<phenokit_core::model::smoothing::Node>| {
+            let each = walk.into_iter();
+            each.map(|it| (it.change, it.criterion, it.volume, it.shift.into_pyarray(py))).collect()
+        };
+        Ok(found.into_iter().map(nodes).collect())
     }
 
     fn draws<'py>(&self, py: Python<'py>, shifts: Table<'py>, seed: u64) -> PyResult<Matrix<'py>> {

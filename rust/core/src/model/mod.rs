@@ -23,7 +23,7 @@ mod laplace;
 mod marginal;
 mod mode;
 mod quadrature;
-mod smoothing;
+pub mod smoothing;
 pub mod solver;
 mod specification;
 mod strip;

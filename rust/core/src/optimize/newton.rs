@@ -60,6 +60,8 @@ pub struct Minimum {
 
 /// A promised gain that rounding hides is no failure when it is as small as this.
 const NEGLIGIBLE_GAIN: f64 = 1e-6;
+/// Exact steps that together gain no more than that are following a level valley.
+const LEVEL_STEPS: usize = 12;
 
 #[derive(Clone)]
 struct Point {
@@ -256,7 +258,9 @@ pub fn minimize<F: Objective>(
             next = search.along(objective, &point, &(down * 0.1 + &newton), control)?;
             next = next.filter(|next| next.value < point.value - point.rounding());
         }
-        if next.is_none() && promised <= search.tolerance {
+        let earlier = trace.iter().rev().nth(LEVEL_STEPS).filter(|_| F::EXACT_CURVATURE);
+        let level = earlier.is_some_and(|value| value - point.value + promised < NEGLIGIBLE_GAIN);
+        if level || (next.is_none() && promised <= search.tolerance) {
             converged = true;
             break;
         }

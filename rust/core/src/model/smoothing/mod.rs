@@ -2,6 +2,7 @@
 
 mod curvature;
 mod least_squares;
+mod profile;
 mod scan;
 mod search;
 
@@ -24,6 +25,8 @@ use crate::family::{DISPERSION, Distribution, Family, MEAN, SHAPE};
 use crate::runtime::Control;
 use crate::{Error, Result};
 
+pub use profile::{Node, walks};
+pub use search::Local;
 pub(super) use search::Smoothing;
 
 const TOLERANCE: f64 = 1e-13;

@@ -5,8 +5,9 @@
 
 use rayon::prelude::*;
 
+use super::profile::Profile;
 use super::search::{Evaluation, Smoothing};
-use crate::model::solver::forest::{Integral, Prior};
+use crate::model::solver::forest::Integral;
 use crate::{Error, Result};
 
 /// In log λ.
@@ -27,21 +28,8 @@ impl Scan<'_> {
     /// The criterion, up to a constant, with one log λ changed.
     fn value(&self, j: usize, log_lambda: f64) -> Result<f64> {
         let Self { integral, from } = *self;
-        let (penalties, local) = (integral.penalties, &from.local);
-        let (mut lambdas, mut change) = (local.lambdas.clone(), vec![0.0; penalties.count()]);
-        change[j] = lambdas[j] * (log_lambda - from.at[j]).exp_m1();
-        lambdas[j] *= (log_lambda - from.at[j]).exp();
-        let posterior = integral.posterior(&lambdas, &local.cross)?;
-        let (change, coefficients) = (penalties.sum(&change), from.coefficients.view());
-        let pull = change.times(&penalties.forest, coefficients);
-        let rise =
-            change.value(&penalties.forest, coefficients) - pull.dot(&posterior.times(pull.view()));
-        let rise = rise / local.scale;
-        let fit = local.df.map_or(rise, |df| df * (rise / df).max(-0.999).ln_1p());
-        let volume =
-            integral.narrowed(&lambdas, &local.cross)?.unwrap_or(posterior).log_determinant;
-        Ok((fit + volume - Prior::new(penalties, &lambdas, integral.control)?.log_determinant)
-            / 2.0)
+        let (local, coefficients) = (&from.local, from.coefficients.view());
+        Ok(Profile { integral, local, coefficients }.at(j, log_lambda - from.at[j])?.criterion)
     }
 
     /// Each dip's height above the optimum, and its log λ, on the way up or down.

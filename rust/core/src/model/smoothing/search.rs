@@ -19,7 +19,7 @@ const RESTARTS: usize = 4;
 
 /// Twice the negative log likelihood near some coefficients, as a quadratic in them.
 #[derive(Debug, Clone)]
-pub(crate) struct Local {
+pub struct Local {
     pub cross: Arc<Cross>,
     /// In the units of `cross`.
     pub lambdas: Vec<f64>,
