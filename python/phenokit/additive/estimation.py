@@ -40,7 +40,12 @@ from phenokit.model import (
     Separation,
     Solution,
     at_likeliest_scale,
+    edge_notes,
+    flat_rows,
     intercept,
+    leverage_weights,
+    series_note,
+    series_rows,
 )
 
 OBSERVED = ("nbinom1", "beta_binomial", "ordered_beta")
@@ -237,12 +242,17 @@ class Estimation:
     def unbiased(self) -> Rows:
         return self.rows
 
+    @property
+    def _observed(self) -> bool:
+        """Whether the expected information has no closed form, or is infinite."""
+        return bool(self.family.name in OBSERVED or ZERO in self.model.designs or self.solution.edge)
+
     @cached_property
     def weights(self) -> Floats:
         """The rows' information at unit scale: the expected one, where that has a closed form."""
         if self.conditional:
             return self.conditional.weights * self.scale
-        if self.solution.cross or self.family.name in OBSERVED or ZERO in self.model.designs:
+        if self.solution.cross or self._observed:
             return self.solution.weights
         rows = self._unit_rows
         if self.family.name != "beta":
@@ -330,7 +340,7 @@ class Estimation:
     @cached_property
     def edf(self) -> float:
         if self.conditional:
-            return float(self.leverage.sum())
+            return float(self._hat.sum())
         return self._parametric_rank + float(self.freedoms[:, 0].sum())
 
     @property
@@ -425,6 +435,21 @@ class Estimation:
 
     @cached_property
     def leverage(self) -> Floats:
+        if not (self._observed or self.conditional) or self.family.is_normal:
+            return self._hat
+        weights = leverage_weights(self.rows, self.solution)
+        weights *= self.scale if self.conditional is None else 1
+        # The same fit, with those in place of its information.
+        twin = replace(self)
+        if self.conditional:
+            vars(twin)["conditional"] = self.conditional.alone(MEAN, weights)
+        else:
+            vars(twin)["weights"] = weights
+        return twin._hat
+
+    @cached_property
+    def _hat(self) -> Floats:
+        """The diagonal of the hat matrix under `weights`."""
         covariance = self._unit_posterior.conditional
         if not (given := self.conditional):
             return self.weights * self.matrix.variances(covariance)
@@ -464,11 +489,10 @@ class Estimation:
     @cached_property
     def _at_edge(self) -> Mask:
         """Whether each row's fit is at the edge of the family's range."""
-        used = self.responses.used
-        if self.family.traits.support in ("real", "positive") or self.weights[used].min() > 1e-4:
-            return np.zeros(len(used), bool)
-        variances = self.matrix.variances(self._unit_posterior.conditional)
-        return np.asarray(used & (variances > UNDETERMINED) & (self.weights < 1e-4))
+        if not (flat := flat_rows(self.rows)).any():
+            return flat
+        variances = self.scale * self.matrix.variances(self._unit_posterior.conditional)
+        return np.asarray(flat & (variances > UNDETERMINED))
 
     @cached_property
     def separated(self) -> list[object]:
@@ -491,7 +515,7 @@ class Estimation:
 
     @property
     def converged(self) -> bool:
-        return self.solution.converged and not self.separated
+        return self.solution.converged and not (self.separated or series_rows(self.rows).any())
 
     @cached_property
     def notes(self) -> list[str]:
@@ -507,6 +531,8 @@ class Estimation:
                 "perfectly, so some estimates are infinite and their errors mean nothing; merge "
                 'levels, or make the factor random with s(factor, bs="re")'
             )
+        elif series_rows(self.rows).any():
+            notes.append(f"The estimate of theta is 0. {series_note()}")
         elif self.layout.smooths and self.df < LEAST_RESIDUAL_DF:
             notes.append(
                 "The smooths pass through every row, so the noise cannot be estimated and the "
@@ -517,4 +543,4 @@ class Estimation:
                 f"The smoothing parameters did not converge in {self.solution.iterations} "
                 "iterations; lower k, or simplify the model"
             )
-        return notes
+        return notes + edge_notes(self.model, self.solution)

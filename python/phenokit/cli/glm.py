@@ -45,7 +45,9 @@ def glm(
     output.check_outputs([destination, figure], [table])
     output.check_figure(figure)
     options = {name: given[name] for name in REGRESSION_OPTIONS}
-    model: Any = pk.glmm if parse_formula(formula, random=True).random else pk.glm
+    sides = (options[name] or "" for name in ("dispersion", "zero_inflation", "hurdle"))
+    formulas = [formula, *(x if "~" in x else f"~ {x}" for x in sides if x)]
+    model: Any = pk.glmm if any(parse_formula(x, random=True).random for x in formulas) else pk.glm
     with pk.options(threads=given["threads"]), naming_options(REGRESSION_OPTIONS):
         if given["reml"]:
             model, options = pk.lmm, _linear_options(options, model is pk.glmm)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from math import inf
 from typing import TYPE_CHECKING, Literal
 
 from phenokit.errors import InputError, check_choice, unknown
@@ -113,6 +114,14 @@ class Family:
     @property
     def discrete(self) -> bool:
         return self.traits.support in ("count", "trials") or self.quasi
+
+    @property
+    def predictor_range(self) -> tuple[float, float]:
+        """Where the link gives a mean that the family allows."""
+        trials = self.traits.support == "trials"
+        positive = self.link in ("identity", "sqrt", "inverse") and self.name != "gaussian"
+        highest = {"identity": 1.0, "log": 0.0}.get(self.link, inf) if trials else inf
+        return (0.0 if positive else -inf), highest
 
     @property
     def title(self) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Floats, Indices
-from phenokit.family.definition import SLOTS, Family
+from phenokit.family.definition import MEAN, SLOTS, Family
 from phenokit.family.responses import Responses
 
 
@@ -40,6 +40,11 @@ class Rows:
         return replace(
             self, predictors=(*self.predictors[:slot], given, *self.predictors[slot + 1 :])
         )
+
+    def within_range(self) -> Rows:
+        """With each mean that its link has taken out of range put just inside."""
+        low, high = self.family.predictor_range
+        return self.with_predictor(MEAN, self.predictors[MEAN].clip(low + 1e-100, high - 1e-15))
 
     def with_response(self, y: Floats | float) -> Rows:
         return replace(

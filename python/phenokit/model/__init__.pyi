@@ -29,8 +29,10 @@ from .estimates import critical_value as critical_value
 from .estimation import Estimated as Estimated
 from .estimation import Estimation as Estimation
 from .estimation import at_likeliest_scale as at_likeliest_scale
+from .estimation import leverage_weights as leverage_weights
 from .few_groups import FewGroups as FewGroups
 from .fitted import Fitted as Fitted
+from .grouping import PREFIXES as PREFIXES
 from .grouping import Grouping as Grouping
 from .groups import CROSS as CROSS
 from .groups import group_positions as group_positions
@@ -42,6 +44,10 @@ from .likelihood import Mask as Mask
 from .likelihood import Penalties as Penalties
 from .likelihood import Solution as Solution
 from .likelihood import intercept as intercept
+from .limits import edge_notes as edge_notes
+from .limits import flat_rows as flat_rows
+from .limits import series_note as series_note
+from .limits import series_rows as series_rows
 from .points import Grid as Grid
 from .points import NewData as NewData
 from .points import Points as Points
@@ -60,7 +66,6 @@ from .scoring import with_numeric_outcomes as with_numeric_outcomes
 from .separation import Separation as Separation
 from .simulation import MAX_SIMULATIONS as MAX_SIMULATIONS
 from .specification import GIVEN_OFFSET as GIVEN_OFFSET
-from .specification import PREFIXES as PREFIXES
 from .specification import Model as Model
 from .specification import Specification as Specification
 from .specification import known_covariances as known_covariances

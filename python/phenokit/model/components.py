@@ -52,7 +52,7 @@ def by_level(structure: RandomStructure, values: list[Floats]) -> dict[str, pd.D
     import pandas as pd
 
     return {
-        g.name: pd.DataFrame(x, pd.Index(g.labels, name=g.name), list(g.effects))
+        g.name: pd.DataFrame(x, pd.Index(g.labels, name=g.term.group), list(g.effects))
         for g, x in zip(structure, values, strict=True)
     }
 

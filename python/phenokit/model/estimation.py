@@ -18,7 +18,7 @@ from phenokit.model.estimates import Estimates
 from phenokit.model.few_groups import FewGroups
 from phenokit.model.laplace import Conditional
 from phenokit.model.likelihood import Likelihood, Solution, intercept
-from phenokit.model.limits import Limit, find_limits
+from phenokit.model.limits import Limit, edge_notes, find_limits
 from phenokit.model.separation import Separation
 from phenokit.model.specification import Model
 
@@ -73,6 +73,17 @@ def at_likeliest_scale(rows: Rows, deviance: float, n: int) -> Rows:
         return alone.at(alone.climb(np.log([n / deviance]), np.ones(1, bool)))
     variance = max(deviance / n, np.finfo(float).tiny)
     return rows.with_predictor(DISPERSION, np.log(variance) * rows.family.traits.power)
+
+
+def leverage_weights(rows: Rows, solution: Solution) -> Floats:
+    """Those of reweighted least squares. The observed information would vanish for an outlier."""
+    weights = rows.working_weight()
+    if edge := solution.edge:
+        # There the variance vanishes, and a squared slope stands in as it does for standard errors.
+        own = rows.take(np.array(edge))
+        squares = own.score()[MEAN] ** 2 * own.responses.weight / own.responses.size
+        weights[edge] = np.minimum(weights[edge], squares)
+    return weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -299,12 +310,9 @@ class Estimation:
     def leverage(self) -> Floats:
         """The diagonal of the hat matrix of the mean's last reweighted least squares."""
         columns = self.likelihood.columns[MEAN]
+        weights = leverage_weights(self.unit_rows, self.solution)
         if given := self.conditional:
-            rooted = linalg.product(columns.matrix(), self.solution.root[: columns.width])
-            rooted += given.fitted.apply(self.solution.sensitivity.T)
-            variances = np.square(rooted).sum(axis=1) + given.variances(given.fitted)
-            return np.minimum(given.weights * variances, 1)
-        weights = self.unit_rows.working_weight()
+            return given.leverage(self._mean_columns.T, weights)
         columns = replace(columns, offset=np.zeros(1))
         weighted = Responses(np.zeros(columns.rows), weight=weights)
         fit = Likelihood.of(Family("gaussian", "identity"), weighted, {MEAN: columns}).maximise()
@@ -365,20 +373,16 @@ class Estimation:
                 "The model fits every row exactly, so its standard errors and tests mean nothing"
             )
         if not self._at_a_peak and not notes:
-            family = self.model.family
-            edged = family.linear_dispersion or family.link not in (
-                family.traits.links[0],
-                "probit",
-            )
             notes.append(
                 f"The fit did not converge in {self.solution.iterations} steps"
                 + (
-                    "; a mean or variance may have reached the edge of its range, which "
-                    "the default links avoid"
-                    if edged
+                    "; a variance may have reached the edge of its range, which the default "
+                    "dispersion_link avoids"
+                    if self.model.family.linear_dispersion
                     else "; simplify the model, or look for a group that it fits exactly"
                 )
             )
+        notes += edge_notes(self.model, self.solution)
         aliased = set(self.estimates.aliased)
         for slot, design in self.model.designs.items() if aliased else ():
             span = self.likelihood.spans[slot]

@@ -132,7 +132,7 @@ class FewGroups:
         if likelihood.columns[DISPERSION].width:
             noise = linalg.product(rooted.T, apart) - combined([x.traces for x in strata])
             share, n = _positive_root(noise), int(likelihood.responses.used.sum())
-            within = n - sum(len(g.positions) * len(g.effects) for g in given.structure)
+            within = n - sum(len(g.positions) * len(g.effects) for g in given.structure if g.slot == MEAN)
             strata.append(_counted(max(within, n // 2), linalg.product(share, share.T)))
         slopes = [
             np.tensordot(_positive_root(linalg.pinv(x.information, 1e-9)).T, x.slopes, 1)
@@ -191,6 +191,8 @@ def _strata(
     strata, effects = [], None
     pairs = zip(given.structure, given.structure.factors(given.theta), strict=True)
     for g, (own, factor) in enumerate(pairs):
+        if own.slot != MEAN:
+            continue
         levels = len(own.positions)
         few = levels <= max(FEW_LEVELS, LEVELS_A_COLUMN * rooted.shape[1])
         if few and levels * len(factor) <= MOST_EFFECTS:

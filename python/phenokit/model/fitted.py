@@ -265,10 +265,14 @@ class Fitted(Effects, Saveable, Result):
         estimation, seed = self._estimation, check_seed(seed)
         rows, given = estimation.unbiased, estimation.conditional
         if given:
-            order, fitted = canonical_order(self.ids, rows.count), rows.predictors[MEAN]
-            errors = given.fitted.apply(given.errors(1, order, generator(seed, "effects")))[:, 0]
-            drawn = centred_draw(fitted + errors, fitted, np.sqrt(given.weights))
-            rows = rows.with_predictor(MEAN, drawn)
+            order = canonical_order(self.ids, rows.count)
+            rng = generator(seed, "effects")
+            for slot in given.structure.slots:
+                own = given if slot == MEAN else given.alone(slot)
+                fitted = rows.predictors[slot]
+                errors = own.fitted.apply(own.errors(1, order, rng))[:, 0]
+                drawn = centred_draw(fitted + errors, fitted, np.sqrt(own.weights))
+                rows = rows.with_predictor(slot, drawn).within_range()
         return diagnose(
             rows,
             self._diagnosed,

@@ -16,7 +16,7 @@ import numpy as np
 from phenokit import _core, linalg
 from phenokit.data import Dataset, Factor, Floats, Indices, as_factor
 from phenokit.errors import InputError
-from phenokit.family import MEAN
+from phenokit.family import DISPERSION, MEAN, ZERO
 from phenokit.formula import (
     INTERCEPT,
     Coded,
@@ -31,6 +31,7 @@ from phenokit.structure import Structure, as_structure
 from phenokit.tree import TransformSpec
 
 MAX_EFFECTS = 30
+PREFIXES = {MEAN: "", DISPERSION: "dispersion: ", ZERO: "zero: "}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ class Grouping:
 
     @property
     def name(self) -> str:
-        return self.term.group
+        return PREFIXES[self.slot] + self.term.group
 
     @property
     def columns(self) -> list[str]:
@@ -196,7 +197,7 @@ def _check_effects(
 
 
 def read_grouping(
-    terms: list[RandomTerm], data: Dataset, cov: Any, evolution: TransformSpec
+    terms: list[RandomTerm], data: Dataset, cov: Any, evolution: TransformSpec, slot: int = MEAN
 ) -> Grouping:
     name, factor = terms[0].group, grouping_factor(terms[0], data, fitting=True)
     if len(factor.levels) < 2:
@@ -228,6 +229,7 @@ def read_grouping(
         transform,
         values,
         known,
+        slot,
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
+from phenokit.family import DISPERSION, MEAN, ZERO
 from phenokit.model.likelihood import FAR, Likelihood, Mask, Solution
 from phenokit.model.terms import Combinations, RandomStructure
 
@@ -20,10 +21,14 @@ LEAST_WEIGHT = 1e-10
 def _check_identifiable(fixed: Likelihood, structure: RandomStructure) -> None:
     family = fixed.family
     binary = family.traits.support in ("trials", "categories") and fixed.responses.size.max() == 1
+    noisy = {MEAN: binary or family.name in ("gaussian", "lognormal"), ZERO: True}
+    if family.linear_dispersion and DISPERSION in structure.slots:
+        raise InputError(
+            "random effects could make a variance negative; leave out dispersion_link, to model "
+            "its log"
+        )
     for grouping in (g for g in structure if g.known is None):
-        if len(grouping.factor.levels) == structure.rows and (
-            binary or family.name in ("gaussian", "lognormal")
-        ):
+        if len(grouping.factor.levels) == structure.rows and noisy.get(grouping.slot):
             raise InputError(
                 f"{grouping.name!r} has one row a level, so its variance cannot be told from the "
                 f"{family.title} family's own; remove {grouping.term}"
@@ -64,7 +69,7 @@ class MixedLikelihood(Likelihood):
 
     @property
     def theta_start(self) -> Floats:
-        return self.structure.scaled(self.structure.start, 0.5 * self.unit)
+        return self.structure.scaled(self.structure.start * self.structure.units(self.unit), 0.5)
 
     @cached_property
     def fixed(self) -> Likelihood:
@@ -110,8 +115,9 @@ class MixedLikelihood(Likelihood):
     def _climb(self, start: Floats, free: Mask, covariance: bool) -> Solution:
         start, count = start.copy(), self.fixed.width
         # A variance of zero is a stationary point, which a search should not start from.
-        stuck = free[count:] & self.structure.diagonal & (np.abs(start[count:]) < 0.02 * self.unit)
-        start[count:][stuck] = 0.02 * self.unit
+        least = 0.02 * self.structure.units(self.unit)
+        stuck = free[count:] & self.structure.diagonal & (np.abs(start[count:]) < least)
+        start[count:][stuck] = least[stuck]
         return self.solve(start, free, covariance=covariance, unit=self.unit)
 
     def maximise(self, held: dict[int, float] | None = None, *, expected: bool = False) -> Solution:
@@ -142,7 +148,7 @@ class Conditional:
     theta: Floats
     modes: Floats
     information: Floats
-    """Each row's observed information on the mean's predictor."""
+    """As a `Solution`'s weights."""
 
     @classmethod
     def of(cls, likelihood: Likelihood, solution: Solution) -> Conditional | None:
@@ -152,14 +158,36 @@ class Conditional:
         structure = likelihood.structure.at(theta)
         return cls(structure, theta, solution.modes, solution.weights)
 
+    @property
+    def _pairs(self) -> Floats:
+        """A row for each pair of the predictors that have random effects."""
+        return self.information.reshape(-1, self.structure.rows)
+
+    def _weights_of(self, slot: int) -> Floats:
+        place = self.structure.slots.index(slot)
+        own = self._pairs[place * (place + 3) // 2]
+        return np.maximum(own, LEAST_WEIGHT * np.abs(own).max())
+
     @cached_property
     def weights(self) -> Floats:
-        return np.maximum(self.information, LEAST_WEIGHT * self.information.max())
+        """The information on the mean's predictor, made positive."""
+        return self._weights_of(MEAN)
+
+    def design(self, slot: int) -> Combinations:
+        """One predictor's random design on the fitted rows."""
+        return self.structure.on(None, self.theta, self.structure.within(slot))[0]
 
     @cached_property
     def fitted(self) -> Combinations:
-        """The random design of the fitted rows."""
-        return self.structure.on(None, self.theta, self.structure.chosen(True))[0]
+        """That of the mean."""
+        return self.design(MEAN)
+
+    def alone(self, slot: int, weights: Floats | None = None) -> Conditional:
+        """For one predictor's effects with the others known, and perhaps with other weights. That
+        predictor takes the place of the mean."""
+        structure = self.structure.weighted(np.ones(self.structure.rows), slot)
+        weights = self._weights_of(slot) if weights is None else weights
+        return replace(self, structure=structure, information=weights)
 
     @cached_property
     def weighted(self) -> RandomStructure:
@@ -168,15 +196,22 @@ class Conditional:
     @cached_property
     def covariances(self) -> list[Floats]:
         """Of the user's effects, as (label, effect, effect) for each grouping."""
-        return self.weighted.conditional_covariances(self.theta)
+        return self.structure.conditional_covariances(self.theta, self._pairs)
 
     @property
     def _no_columns(self) -> Floats:
         return np.zeros((0, self.structure.rows))
 
     def variances(self, z: Combinations) -> Floats:
-        x = np.zeros((len(z.starts) - 1, 0))
-        return self.weighted.core.prediction_variances(self._no_columns, self.theta.tolist(), x, z)
+        return self.structure.core.conditional_variances(self.theta.tolist(), self._pairs, z)[1]
+
+    def leverage(self, columns: Floats, weights: Floats) -> Floats:
+        """The diagonal of the hat matrix of a weighted regression on the mean's effects, and on
+        some fixed columns, given as rows."""
+        weighted, theta = self.structure.weighted(roots := np.sqrt(weights)), self.theta.tolist()
+        basis = _core.span(columns * roots)[0]
+        z = weighted.on(None, self.theta, weighted.within(MEAN))[0]
+        return np.minimum(weighted.core.prediction_variances(basis, theta, basis.T, z), 1)
 
     def apart(self, columns: Floats) -> Floats:
         """What the effects leave of some weighted columns."""

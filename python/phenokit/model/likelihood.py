@@ -53,7 +53,10 @@ class Solution:
     sensitivity: Floats
     """How the random effects' `modes` move with each column of `root`."""
     weights: Floats
-    """Beside random terms or smooths, each row's observed information on the mean's predictor."""
+    """Beside random terms or smooths, each row's observed information on the mean's predictor.
+    Where other predictors have random effects too, that on each further pair of them follows."""
+    edge: list[int]
+    """The rows whose mean is at the edge of its range."""
     lambdas: Floats
     hessian: Floats
     """For smooths alone, that of the criterion in each log λ and the family's parameters."""
@@ -74,7 +77,7 @@ class Solution:
             "coefficients": start,
             "loglik": np.nan,
             "iterations": 0,
-            "null": [],
+            "null": [], "edge": [],
         }
         return replace(cls(**nothing | failed), converged=False)
 

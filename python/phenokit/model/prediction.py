@@ -54,10 +54,11 @@ class FamilyPredictor(Predictor):
     def choosing(self, random: Random, exclude: Sequence[str], unconditional: bool) -> Self:
         """With the terms and the uncertainty that `predict` was asked for."""
         structure = self.estimation.model.structure
-        names = [grouping.name for grouping in structure]
+        names = [name for g in structure for name in (g.name, g.term.group)]
         for name in (x for x in exclude if x not in names):
             raise unknown("smooth or grouping", name, names)
-        return replace(self, used=[g for g in structure.chosen(random) if names[g] not in exclude])
+        dropped = structure.chosen(list(exclude))
+        return replace(self, used=[g for g in structure.chosen(random) if g not in dropped])
 
     def new_data(self, new: Any) -> NewData:
         if new is None or not self.used:
@@ -88,12 +89,33 @@ class FamilyPredictor(Predictor):
             "ordinal",
         )
 
-    def _random(self, points: Points) -> tuple[Combinations, Floats]:
+    def _random(self, points: Points, slopes: Floats | int = MEAN) -> tuple[Combinations, Floats]:
+        """The random design, and the variance of unseen levels: of one predictor, or of a function
+        with some slopes in all of them."""
         given = self.estimation.conditional
         assert given
         assert isinstance(points, NewData)
         data = None if points.data is self.frame.data else points.data
-        return given.structure.on(data, given.theta, self.used)
+        if isinstance(slopes, int):
+            return given.structure.on(data, given.theta, given.structure.within(slopes, self.used))
+        return given.structure.on(data, given.theta, self.used, slopes)
+
+    def _effects(self, points: Points, slot: int) -> Floats | float:
+        """What the predicted random effects add to one predictor."""
+        given = self.estimation.conditional
+        if not (given and given.structure.within(slot, self.used)):
+            return 0.0
+        return self._random(points, slot)[0].apply(given.modes[None])[:, 0]
+
+    def _with_effects(
+        self, points: Points, slopes: Floats | int, rooted: Floats, variance: Floats
+    ) -> tuple[Floats, Floats]:
+        """Errors along the covariance's root and a remaining variance, with the effects' added."""
+        if not ((given := self.estimation.conditional) and self.used):
+            return rooted, variance
+        z, unseen = self._random(points, slopes)
+        rooted = rooted + z.apply(self._sensitivity.T)
+        return rooted, variance + unseen + given.variances(z)
 
     def _fixed_location(self, points: Points) -> Floats:
         design, estimates = self.frame.design, self.estimates
@@ -111,10 +133,7 @@ class FamilyPredictor(Predictor):
 
     def location(self, points: Points) -> Floats:
         """The mean's predictor."""
-        fixed, given = self._fixed_location(points), self.estimation.conditional
-        if given and self.used:
-            return fixed + self._random(points)[0].apply(given.modes[None])[:, 0]
-        return fixed
+        return self._fixed_location(points) + self._effects(points, MEAN)
 
     @property
     def _sensitivity(self) -> Floats:
@@ -123,12 +142,7 @@ class FamilyPredictor(Predictor):
 
     def _errors(self, points: Points) -> tuple[Floats, Floats]:
         """The mean's predictor's errors along the covariance's root, and its remaining variance."""
-        (rooted, variance), given = self._fixed_errors(points), self.estimation.conditional
-        if not (given and self.used):
-            return rooted, variance
-        z, unseen = self._random(points)
-        rooted = rooted + z.apply(self._sensitivity.T)
-        return rooted, variance + unseen + given.variances(z)
+        return self._with_effects(points, MEAN, *self._fixed_errors(points))
 
     def _df(self, points: Points) -> Floats | float:
         df = self.estimates.df
@@ -179,6 +193,17 @@ class FamilyPredictor(Predictor):
         given = self.estimation.conditional
         return given.structure.left_out(points.data, given.theta, self.used) if given else 0.0
 
+    def side_spreads(self, points: NewData, *, new: bool) -> dict[int, Floats]:
+        """The SD of the random part of each predictor but the mean, where it has one. For a `new`
+        response, that includes the groupings which are not predicted."""
+        given, spreads = self.estimation.conditional, {}
+        for slot in given.structure.slots[1:] if given else ():
+            assert given
+            z, unseen = self._random(points, slot)
+            left_out = given.structure.left_out(points.data, given.theta, self.used, slot)
+            spreads[slot] = np.sqrt(given.variances(z) + unseen + new * left_out)
+        return spreads
+
     def distributions(self, points: Points, location: Floats, *, new: bool = False) -> Rows:
         """Those at the points. For `new` responses, the residual variance is unbiased."""
         estimation = self.estimation
@@ -186,7 +211,8 @@ class FamilyPredictor(Predictor):
         predictors = [location, *(values[:1] for values in fitted.predictors[1:])]
         for slot in estimation.model.designs.keys() - {MEAN}:
             matrix, offset = self._rows(slot, points, len(location))
-            predictors[slot] = matrix @ estimation.part(slot).values + offset
+            fixed = matrix @ estimation.part(slot).values + offset
+            predictors[slot] = fixed + self._effects(points, slot)
         rows = Rows.of(estimation.model.family, *predictors)
         return replace(
             fitted, count=rows.count, responses=rows.responses, predictors=rows.predictors
@@ -226,7 +252,7 @@ class FamilyPredictor(Predictor):
     def response(self, points: Points, confidence: float) -> dict[str, Floats]:
         """The expected response, zeros included."""
         if self.is_inverse_link:
-            return super().response(points, confidence)
+            return self._in_range(super().response(points, confidence))
         columns = self._by_delta_method(points, confidence)
         if not (self.separation() or self.separation(ZERO)):
             return columns
@@ -253,7 +279,7 @@ class FamilyPredictor(Predictor):
         linear = self._wald_linear(points)
         rows = self.distributions(points, linear.estimate)
         slopes = rows.mean_slopes()
-        rooted, variance = self._errors(points)
+        rooted, variance = self._fixed_errors(points)
         rooted, variance = slopes[MEAN, :, None] * rooted, slopes[MEAN] ** 2 * variance
         for slot in range(1, SLOTS):
             if not (part := self.estimation.part(slot)).names:
@@ -261,6 +287,7 @@ class FamilyPredictor(Predictor):
             matrix = self._rows(slot, points, rows.count)[0]
             rooted += slopes[slot, :, None] * linalg.product(matrix, part.root)
             variance += slopes[slot] ** 2 * (matrix**2 @ part.diagonal)
+        rooted, variance = self._with_effects(points, slopes, rooted, variance)
         se = np.sqrt(variance + np.square(rooted).sum(axis=1))
         # The limits are set on the scale of the link, which keeps them in range.
         link = family.link if family.zeros == "plain" or family.name != "gaussian" else "identity"
@@ -268,7 +295,16 @@ class FamilyPredictor(Predictor):
         with np.errstate(divide="ignore", invalid="ignore"):
             spread = se / np.abs(invert_link(link, centre)[1])
         limits = through_link(link, Linear(centre, spread, linear.df), confidence)
-        return limits | {"fit": rows.mean, "se": se}
+        return self._in_range(limits | {"fit": rows.mean, "se": se})
+
+    def _in_range(self, columns: dict[str, Floats]) -> dict[str, Floats]:
+        """With limits that stop at the edge of the mean's range, unless the fit is beyond it."""
+        family, fit = self.estimation.model.family, columns["fit"]
+        if family.name == "gaussian" or self.link not in ("identity", "log"):
+            return columns
+        low, high = invert_link(self.link, np.array(family.predictor_range))[0]
+        lower = np.maximum(columns["lower"], np.minimum(low, fit))
+        return columns | {"lower": lower, "upper": np.minimum(columns["upper"], np.maximum(high, fit))}
 
     def _weighted_probabilities(self, points: Points, weights: Iterable[Floats]) -> list[Linear]:
         rows, errors = self.distributions(points, self.location(points)), self._errors(points)
@@ -301,9 +337,14 @@ class FamilyPredictor(Predictor):
         return points.rows(designs[slot]) if slot in designs else (np.ones((count, 1)), np.zeros(1))
 
     def _side_linear(self, slot: int, points: Points, count: int) -> Linear:
-        rows, offset = self._rows(slot, points, count)
-        linear, separation = self.estimation.part(slot).apply(rows, offset), self.separation(slot)
-        return separation.mend(linear, rows, lambda: 0.0) if separation and slot == ZERO else linear
+        part, (rows, offset) = self.estimation.part(slot), self._rows(slot, points, count)
+        linear = part.apply(rows, offset + self._effects(points, slot))
+        if self.estimation.model.structure.within(slot, self.used):
+            fixed = linalg.product(rows, part.root), np.zeros(count)
+            rooted, variance = self._with_effects(points, slot, *fixed)
+            linear = replace(linear, se=np.sqrt(variance + np.square(rooted).sum(axis=1)))
+        separation = self.separation(slot) if slot == ZERO else None
+        return separation.mend(linear, rows, lambda: 0.0) if separation else linear
 
     def side(
         self, slot: int, points: Points, count: int, on_link: bool, confidence: float

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ from phenokit.resample import check_confidence
 DRAWS = 2000
 NODES = np.linspace(-8, 8, 129)
 BLOCK = 500
+SIDE_NODES = 11
+"""Of Gauss-Hermite quadrature over the random part of the zeros' or dispersion's predictor."""
 
 
 class Predictive(NamedTuple):
@@ -99,7 +102,34 @@ def _blocks(order: Indices) -> list[Indices]:
 
 
 def _repeated(given: Rows, rows: Indices, predictors: Floats) -> Rows:
-    return given.take(np.tile(rows, len(predictors))).with_predictor(MEAN, predictors.ravel())
+    each = given.take(np.tile(rows, len(predictors)))
+    return each.with_predictor(MEAN, predictors.ravel()).within_range()
+
+
+def _drawn(given: Rows, linear: Linear, sides: dict[int, Floats], rows: Indices) -> Rows:
+    """Some rows at `DRAWS` values of their predictors, which a lattice spreads evenly."""
+    from scipy.special import ndtri
+
+    each = _repeated(given, rows, _strata(linear, rows))
+    for slot, spread in sides.items():
+        normal = ndtri((np.arange(DRAWS) + 0.5) * (slot + 1) ** 0.5 % 1)[:, None]
+        each = each.with_predictor(slot, each.predictors[slot] + (normal * spread[rows]).ravel())
+    return each
+
+
+def _averaged_log_scores(
+    given: Rows, linear: Linear, sides: dict[int, Floats], rows: Indices
+) -> Floats:
+    from scipy.special import logsumexp, roots_hermitenorm
+
+    (nodes, weights), terms = roots_hermitenorm(SIDE_NODES), []
+    for chosen in map(list, product(range(SIDE_NODES), repeat=len(sides))):
+        moved = given
+        for (slot, spread), node in zip(sides.items(), nodes[chosen], strict=True):
+            moved = moved.with_predictor(slot, given.predictors[slot] + node * spread)
+        share = np.log(weights[chosen] / weights.sum()).sum()
+        terms.append(share - _log_scores(moved, linear, rows))
+    return -logsumexp(terms, axis=0)
 
 
 def _log_scores(given: Rows, linear: Linear, rows: Indices) -> Floats:
@@ -138,14 +168,15 @@ def of_responses(
     linear = replace(linear, se=np.sqrt(linear.se**2 + predictor.left_out(points)))
     given = predictor.distributions(points, linear.estimate, new=True)
     given = replace(given, responses=Responses(y, responses.size))
-    if family.is_normal:
+    sides = predictor.side_spreads(points, new=True)
+    if family.is_normal and not sides:
         noise = given.with_predictor(MEAN, 0.0).variance
         return _normal(y, replace(linear, se=np.sqrt(linear.se**2 + noise)), confidence)
     out, tails = np.full((6, len(y)), np.nan), [(1 - confidence) / 2, (1 + confidence) / 2]
     order = canonical_order(points.data.ids, len(y))
     ends = np.quantile(np.arange(DRAWS), tails, method="inverted_cdf").astype(np.int64)
     for number, rows in enumerate(_blocks(order[np.isfinite(linear.estimate[order])])):
-        each = _repeated(given, rows, _strata(linear, rows))
+        each = _drawn(given, linear, sides, rows)
         draws = np.sort(
             each.simulate(1, (seed + number * 2**32) % 2**64).reshape(DRAWS, -1), axis=0
         )
@@ -153,7 +184,7 @@ def of_responses(
         if scored:
             out[0, rows] = each.mean.reshape(DRAWS, -1).mean(axis=0)
             out[3, rows] = _sample_crps(y[rows], draws)
-            out[4, rows] = _log_scores(given, linear, rows)
+            out[4, rows] = _averaged_log_scores(given, linear, sides, rows)
     return Predictive(*out)
 
 
@@ -166,8 +197,9 @@ def of_means(
     if given.family.is_normal:
         return _normal(truth, linear, confidence)
     scores, log_score = np.full((2, len(truth)), np.nan)
+    sides = predictor.side_spreads(points, new=False)
     for rows in _blocks(np.arange(len(truth))):
-        means = _repeated(given, rows, _strata(linear, rows)).mean.reshape(DRAWS, -1)
+        means = _drawn(given, linear, sides, rows).mean.reshape(DRAWS, -1)
         scores[rows] = _sample_crps(truth[rows], np.sort(means, axis=0))
     if predictor.is_inverse_link:
         at = apply_link(predictor.link, truth)

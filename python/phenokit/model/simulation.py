@@ -26,12 +26,13 @@ def drawn_responses(
     if conditional or given is None:
         return rows.take(order).simulate(n, seed)
     effects = given.structure.draw(given.theta, n, generator(seed, "effects"))
-    shifts = given.fitted.apply(effects - given.modes)[order].T
-    if rows.family.is_normal:
-        return rows.take(order).simulate(n, seed) + shifts
-    predictors = (rows.predictors[MEAN][order] + shifts).ravel()
-    drawn = rows.take(np.tile(order, n)).with_predictor(MEAN, predictors).simulate(1, seed)
-    return drawn.reshape(n, -1)
+    shifts = {x: given.design(x).apply(effects - given.modes)[order].T for x in given.structure.slots}
+    if rows.family.is_normal and len(shifts) == 1:
+        return rows.take(order).simulate(n, seed) + shifts[MEAN]
+    each = rows.take(np.tile(order, n))
+    for slot, shift in shifts.items():
+        each = each.with_predictor(slot, each.predictors[slot] + shift.ravel())
+    return each.within_range().simulate(1, seed).reshape(n, -1)
 
 
 def simulated_responses(

@@ -37,6 +37,7 @@ from phenokit.formula import (
     model_frame,
     parse_formula,
 )
+from phenokit.model.grouping import PREFIXES
 from phenokit.model.laplace import MixedLikelihood
 from phenokit.model.likelihood import Likelihood, intercept, unit_dispersion
 from phenokit.model.ordinal import categories_of, ranked_outcomes
@@ -45,7 +46,6 @@ from phenokit.structure import Penalty
 from phenokit.tree import TransformSpec, Tree
 
 GIVEN_OFFSET, GIVEN_WEIGHTS = "(offset)", "(weights)"
-PREFIXES = {MEAN: "", DISPERSION: "dispersion: ", ZERO: "zero: "}
 MAX_GRID = 10_000
 THRESHOLD = "threshold: "
 NEVER = 50.0
@@ -180,13 +180,15 @@ class Model:
         )
 
 
-def _side_formula(argument: str, text: Any, mean: Formula, data: Dataset) -> Formula:
+def _side_formula(argument: str, text: Any, mean: Formula, data: Dataset, random: bool) -> Formula:
     text = "~ 1" if text is True else text
     text = text if "~" in text else f"~ {text}"
     formula = parse_formula(text, mean.predictor_columns, random=True, data=data)
-    if formula.responses or formula.random or not (formula.terms or formula.intercept):
+    if formula.random and not random:
+        raise InputError(f"only glmm takes random effects in {argument}; got {text!r}")
+    if formula.responses or not (formula.terms or formula.intercept or formula.random):
         raise InputError(
-            f'{argument} takes fixed terms and no response, as in "~ 1" or "~ x"; got {text!r}'
+            f'{argument} takes terms and no response, as in "~ 1" or "~ x"; got {text!r}'
         )
     return learnt_from(formula.having(mean.learnt), data)
 
@@ -314,10 +316,10 @@ def specify(
         )
     formulas, weights = {}, None
     if dispersion:
-        formulas[DISPERSION] = _side_formula("dispersion", dispersion, mean, data)
+        formulas[DISPERSION] = _side_formula("dispersion", dispersion, mean, data, random)
     if zeros := zero_inflation or specification.hurdle:
         formulas[ZERO] = _side_formula(
-            "zero_inflation" if zero_inflation else "hurdle", zeros, mean, data
+            "zero_inflation" if zero_inflation else "hurdle", zeros, mean, data, random
         )
     if family.traits.support == "trials":
         mean, data = _outcomes_as_numbers(mean, data)
@@ -353,7 +355,7 @@ def specify(
     model = Model(specification, given, frame, designs, likelihood, smooths)
     likelihood = _with_constants(model)
     if random or mean.random:
-        structure = RandomStructure.of(frame, specification.cov, specification.transform)
+        structure = RandomStructure.of(frame, specification.cov, specification.transform, formulas)
         _check_quadrature(structure, specification.nodes)
         likelihood = replace(
             MixedLikelihood.around(likelihood, structure), nodes=specification.nodes

@@ -9,6 +9,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, fields, replace
+from math import comb
 from typing import Any, TypeVar, get_type_hints
 
 import numpy as np
@@ -309,6 +310,7 @@ def store_solution(likelihood: Likelihood, solution: Solution) -> Entries:
         "converged": solution.converged,
         "predictors": [{"values": x} for x in solution.predictors],
         "log_density": _log_density(likelihood, solution),
+        "edge": np.array(solution.edge, np.int64) if solution.edge else None,
         "groupings": given and store_groupings(given.structure),
         "effect_covariances": given and effect_covariances(given.structure, given.theta),
     }
@@ -352,7 +354,7 @@ def restore_solution(
     predictors = [x.floats("values", None, finite=False) for x in record.parts("predictors", SLOTS)]
     record.require({len(x) for x in predictors} <= {1, rows}, "predictors", "cover every row")
     cross = record.parts("cross_products", 3) if "cross_products" in record else []
-    effects = count_effects(structure)
+    effects, pairs = count_effects(structure), comb(len(structure.slots) + 1, 2)
     solution = Solution(
         coefficients=record.floats("coefficients", width),
         loglik=float(record.value("loglik", int | float, "be a number")),
@@ -364,7 +366,8 @@ def restore_solution(
         converged=record.flag("converged"),
         modes=array("modes", effects),
         sensitivity=array("mode_slopes", effects, root.shape[1], needed=mixed, finite=False),
-        weights=array("information", rows, needed=mixed or by_forest),
+        weights=array("information", pairs * rows, needed=mixed or by_forest),
+        edge=record.indices("edge", None, below=rows).tolist() if "edge" in record else [],
         lambdas=array("smoothing", count),
         hessian=array("curvature", len(bounded), len(bounded), finite=False),
         following=array("coefficient_slopes", width, len(bounded), needed=by_forest, finite=False),

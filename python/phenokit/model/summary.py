@@ -13,8 +13,9 @@ from phenokit.formula import describe_dropped
 from phenokit.model.deviance import residual_table
 from phenokit.model.estimates import Estimates
 from phenokit.model.fitted import Fitted
+from phenokit.model.grouping import PREFIXES
 from phenokit.model.prediction import threshold_root
-from phenokit.model.specification import PREFIXES, THRESHOLD
+from phenokit.model.specification import THRESHOLD
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,9 @@ import numpy as np
 from phenokit import _core, linalg
 from phenokit.data import Dataset, Floats, Indices
 from phenokit.errors import InputError, unknown, warn
+from phenokit.family import MEAN
 from phenokit.formula import (
+    Formula,
     ModelFrame,
     RandomTerm,
 )
@@ -82,23 +84,30 @@ class RandomStructure:
 
     @classmethod
     def of(
-        cls, frame: ModelFrame, cov: Any = None, transform: TransformSpec = None
+        cls,
+        frame: ModelFrame,
+        cov: Any = None,
+        transform: TransformSpec = None,
+        sides: Mapping[int, Formula] | None = None,
     ) -> RandomStructure:
-        """`cov` maps names of groupings to trees or matrices. `transform` is the trees'."""
-        formula = frame.design.formula
-        if not formula.random:
+        """`cov` maps names of groupings to trees or matrices. `transform` is the trees'. `sides`
+        has the formulas of the predictors other than the mean."""
+        formulas = {MEAN: frame.design.formula, **(sides or {})}
+        terms: dict[tuple[int, frozenset[str]], list[RandomTerm]] = {}
+        for slot, formula in formulas.items():
+            for term in formula.random:
+                terms.setdefault((slot, frozenset(map(str, term.by))), []).append(term)
+        if not terms:
             raise InputError(
-                f"{formula.text!r} has no random effect; add one such as (1 | group), "
+                f"{formulas[MEAN].text!r} has no random effect; add one such as (1 | group), "
                 "or use lm or glm"
             )
-        terms: dict[frozenset[str], list[RandomTerm]] = {}
-        for term in formula.random:
-            terms.setdefault(frozenset(map(str, term.by)), []).append(term)
-        known = known_by_name(cov, [own[0].group for own in terms.values()])
+        known = known_by_name(cov, list(dict.fromkeys(own[0].group for own in terms.values())))
         if as_transform(transform) and not any(isinstance(x, Tree) for x in known.values()):
             raise InputError("transform= changes a tree; pass tree= too")
         groupings = [
-            read_grouping(x, frame.data, known.get(x[0].group), transform) for x in terms.values()
+            read_grouping(x, frame.data, known.get(x[0].group), transform, slot)
+            for (slot, _), x in terms.items()
         ]
         for i, grouping in enumerate(groupings):
             for earlier in groupings[:i]:
@@ -135,6 +144,21 @@ class RandomStructure:
         """The `theta` at which each effect varies as much as the residuals."""
         return np.concatenate([self.diagonal[: self.entries], *self._parameters], dtype=float)
 
+    @property
+    def slots(self) -> list[int]:
+        """The predictors that have random effects, after the mean's in any case."""
+        return sorted({MEAN, *(g.slot for g in self)})
+
+    def within(self, slot: int, used: Sequence[int] | None = None) -> list[int]:
+        """The positions of one predictor's groupings, among all or those `used`."""
+        used = range(len(self.groupings)) if used is None else used
+        return [g for g in used if self.groupings[g].slot == slot]
+
+    def units(self, unit: float) -> Floats:
+        """The scale of each of `theta`, given that of an effect on the mean."""
+        entries = [unit if g.slot == MEAN else 1.0 for g in self for _ in g.free[0]]
+        return np.append(entries, np.ones(len(self.start) - len(entries)))
+
     def scaled(self, theta: Floats, factor: float) -> Floats:
         """With every SD multiplied by `factor`."""
         return np.append(factor * theta[: self.entries], theta[self.entries :])
@@ -165,7 +189,7 @@ class RandomStructure:
             if not (own and own.core.start and own.transform and own.transform.model == "lambda"):
                 continue
             twins = [x.name for x in self if x.known is None and overlap(x, g)]
-            if twins or (noise and len(g.factor.levels) == self.rows):
+            if twins or (noise and g.slot == MEAN and len(g.factor.levels) == self.rows):
                 rival = f"the variance of {twins[0]}" if twins else "the residual variance"
                 warn(
                     f"λ of {g.name} cannot be told from {rival}, which already allows for each "
@@ -193,7 +217,9 @@ class RandomStructure:
         return 0 if name is None else names.index(name)
 
     def chosen(self, random: Random) -> list[int]:
-        return chosen_groupings(random, [grouping.name for grouping in self])
+        """A factor's name stands for its groupings in all the formulas."""
+        names = [g.name for g in self] + [g.term.group for g in self]
+        return sorted({i % len(self.groupings) for i in chosen_groupings(random, names)})
 
     def new_data(self, new: Any, fixed: Sequence[str], used: Sequence[int]) -> NewData:
         """The rows that have the `fixed` columns, and those of some groupings."""
@@ -206,19 +232,19 @@ class RandomStructure:
                 f"{error}. To predict without random effects, pass random=False"
             ) from None
 
-    def conditional_covariances(self, theta: Floats) -> list[Floats]:
+    def conditional_covariances(self, theta: Floats, weights: Floats) -> list[Floats]:
         """Of the user's effects given the data, as (label, effect, effect) for each grouping."""
-        blocks = self.core.conditional_variances(theta.tolist())[0]
+        blocks = self.core.conditional_variances(theta.tolist(), weights)[0]
         return [
             g.transform @ flat.reshape(-1, *g.transform.shape)[: len(g.labels)] @ g.transform.T
             for g, flat in zip(self, blocks, strict=True)
         ]
 
-    def weighted(self, roots: Floats) -> RandomStructure:
-        """With each row multiplied by the root of its weight."""
-        return replace(
-            self, groupings=tuple(replace(g, values=g.values * roots[:, None]) for g in self)
-        )
+    def weighted(self, roots: Floats, slot: int = MEAN) -> RandomStructure:
+        """As the terms of a Gaussian model of one predictor: with each row multiplied by the root
+        of its weight, and by zero in the groupings of the other predictors."""
+        each = (replace(g, values=g.values * (roots[:, None] * (g.slot == slot))) for g in self)
+        return replace(self, groupings=tuple(replace(g, slot=MEAN) for g in each))
 
     def is_singular(self, theta: Floats) -> Any:
         return (np.abs(theta[..., self.diagonal]) < SINGULAR).any(axis=-1)
@@ -262,10 +288,11 @@ class RandomStructure:
         return vectors[:, self.numbers(grouping, np.arange(len(own.labels)))] @ own.transform.T
 
     def on(
-        self, data: Dataset | None, theta: Floats, used: Sequence[int]
+        self, data: Dataset | None, theta: Floats, used: Sequence[int], slopes: Floats | None = None
     ) -> tuple[Combinations, Floats]:
         """The random design of some groupings on new rows or else the fitted ones, and the variance
-        that unseen levels add to each row, relative to the residual variance."""
+        that unseen levels add to each row, relative to the residual variance. `slopes` has a row
+        for each predictor, by which its groupings are multiplied."""
         rows, factors = self.rows if data is None else len(data), self.factors(theta)
         entries = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
         unseen = np.zeros(rows)
@@ -274,6 +301,7 @@ class RandomStructure:
             nodes, values = (
                 (own.codes, own.values) if data is None else (own.locate(data), own.values_of(data))
             )
+            values = values if slopes is None else values * slopes[own.slot, :, None]
             seen = np.flatnonzero(nodes >= 0)
             which = np.repeat(seen, values.shape[1])
             entries.append((which, self.numbers(g, nodes[seen]).ravel(), values[seen].ravel()))
@@ -281,11 +309,13 @@ class RandomStructure:
         which, effects, weights = map(np.concatenate, zip(*entries, strict=True))
         return Combinations.of(which, effects, weights, rows), unseen
 
-    def left_out(self, data: Dataset, theta: Floats, used: Sequence[int]) -> Floats:
+    def left_out(
+        self, data: Dataset, theta: Floats, used: Sequence[int], slot: int = MEAN
+    ) -> Floats:
         """The variance that the groupings not `used` add to each row, relative to the residual."""
         total = np.zeros(len(data))
         for g, (own, factor) in enumerate(zip(self, self.factors(theta), strict=True)):
-            if g in used:
+            if g in used or own.slot != slot:
                 continue
             try:
                 total += np.square(own.values_of(data) @ factor).sum(axis=1)

@@ -238,21 +238,29 @@ impl RandomEffects {
         Ok(information?.into_pyarray(py))
     }
 
-    /// Given `β`: each grouping's blocks, level by level, and the variance of each row's random part.
+    /// Given `β`: each grouping's blocks, level by level, and the variance of each combination in
+    /// `z`, or else of each row's random part. `weights` has a row for each pair of predictors.
+    #[pyo3(signature = (theta, weights=None, z=None))]
     fn conditional_variances<'py>(
         &self,
         py: Python<'py>,
         theta: Vec<f64>,
+        weights: Option<Floats2<'py>>,
+        z: Option<Combinations<'py>>,
     ) -> PyResult<(Vec<Vector<'py>>, Vector<'py>)> {
-        let (effects, none) = (&self.0, Array2::zeros((0, self.0.rows())));
-        let (moments, rows) = run(py, |control| {
-            let moments = Gaussian::new(effects, none.view(), false)?
-                .conditional_covariance(&theta, control)?;
-            let rows = effects.row_variances(&moments).swap_remove(0);
-            Ok((moments, rows))
+        let (effects, z) = (&self.0, z.map(|z| z.to_core()));
+        let weights: Option<Vec<_>> =
+            weights.map(|it| it.as_array().outer_iter().map(|row| row.to_vec()).collect());
+        let (moments, variances) = run(py, |control| {
+            let given = model::Conditional::new(effects, &theta, weights.as_deref(), control)?;
+            let variances = match &z {
+                Some(z) => given.variances(z, control)?,
+                None => effects.row_variances(&given.covariance).swap_remove(0),
+            };
+            Ok((given.covariance, variances))
         })?;
         let blocks = |g| effects.level_blocks(&moments, g).to_vec().into_pyarray(py);
-        Ok(((0..effects.terms().len()).map(blocks).collect(), rows.into_pyarray(py)))
+        Ok(((0..effects.terms().len()).map(blocks).collect(), variances.into_pyarray(py)))
     }
 
     fn prediction_variances<'py>(

@@ -3,6 +3,9 @@
 //! `F = Σ ℓ(η̂) − ½ ûᵀQû − ½ log|A| + ½ log|Q|`, where `A = MᵀWM + Q` and `W = −∂²ℓ/∂η²`.
 //!
 //! Its exact gradient needs the third derivatives of `ℓ`, since `W` moves with the mode.
+//!
+//! A mode at the edge of the mean's range moves along the [`Walls`], but `A` leaves them out. So `F`
+//! is continuous as a row comes to the edge, and has a corner there.
 
 use std::ops::Range;
 
@@ -10,10 +13,11 @@ use ndarray::{Array2, Array3, ArrayView3, ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
 use super::Model;
+use super::edge::{Contact, Walls};
 use super::mode::{Point, Surface, Tolerance, maximise};
 use super::solver::{ByRow, Solver, pair_of};
 use crate::family::rows::PerRow;
-use crate::family::{Dual, Jet, Predictors};
+use crate::family::{Dual, Jet, MEAN, Predictors};
 use crate::runtime::Control;
 use crate::{Error, Result};
 
@@ -27,9 +31,21 @@ pub(crate) struct Latent {
     pub predictors: Vec<Vec<f64>>,
     pub scores: ByRow,
     pub weights: ByRow,
+    pub pinned: Vec<Pinned>,
     /// The log-likelihood less the penalty.
     value: f64,
     gradient: Vec<f64>,
+}
+
+/// A row beyond a wall, and its own information at the wall.
+#[derive(Clone)]
+pub(crate) struct Pinned {
+    pub row: usize,
+    pub wall: f64,
+    contact: Contact,
+    weight: f64,
+    /// See [`Walls::information`].
+    pub information: f64,
 }
 
 impl Point for Latent {
@@ -115,6 +131,8 @@ pub(crate) struct Expansion {
     /// parameter, and `M` times it.
     pub adjoint: Vec<f64>,
     pub echo: ByRow,
+    /// What the walls add to some rows' derivatives in the mean's predictor.
+    pushes: Vec<(usize, f64)>,
 }
 
 #[derive(Clone)]
@@ -124,9 +142,12 @@ pub(super) struct Laplace<'a, S> {
     /// The family's predictors without the latent effects.
     pub outer: Vec<Vec<f64>>,
     pub control: &'a Control,
+    walls: Option<Walls<'a>>,
+    /// The factor and the weights that the mode moves by, where they are not those of `A`.
+    moving: Option<(S, ByRow)>,
 }
 
-impl<S: Solver> Surface for Laplace<'_, S> {
+impl<S: Solver + Clone> Surface for Laplace<'_, S> {
     type Point = Latent;
 
     fn moved(&self, from: &Latent, step: &[f64], length: f64) -> Result<Latent> {
@@ -149,9 +170,30 @@ impl<S: Solver> Surface for Laplace<'_, S> {
         };
         Ok(positive.then(|| self.solver.solve(&at.gradient)))
     }
+
+    fn tightened(&mut self, at: &Latent) -> Result<Option<Latent>> {
+        let firmer = self.walls.filter(|_| !at.pinned.is_empty()).and_then(|it| it.firmer());
+        let Some(walls) = firmer else { return Ok(None) };
+        self.walls = Some(walls);
+        self.at(at.u.clone()).map(Some)
+    }
 }
 
-impl<S: Solver> Laplace<'_, S> {
+impl<'a, S: Solver + Clone> Laplace<'a, S> {
+    pub fn new(
+        model: &'a Model<'a>,
+        solver: S,
+        outer: Vec<Vec<f64>>,
+        control: &'a Control,
+    ) -> Self {
+        Self { model, solver, outer, control, walls: None, moving: None }
+    }
+
+    /// The factor and the weights that `mode`, the last one found, moves by.
+    pub fn moving<'b>(&'b self, mode: &'b Latent) -> (&'b S, &'b ByRow) {
+        self.moving.as_ref().map_or((&self.solver, &mode.weights), |(it, weights)| (it, weights))
+    }
+
     pub fn at(&self, u: Vec<f64>) -> Result<Latent> {
         let slots = self.solver.slots();
         let mut predictors: Vec<Vec<f64>> = (self.outer.iter().enumerate())
@@ -164,6 +206,14 @@ impl<S: Solver> Laplace<'_, S> {
                 ref each => values.iter_mut().zip(each).for_each(|(x, outer)| *x += outer),
             }
             predictors[slot] = values;
+        }
+        let mut gaps = vec![];
+        if let Some(walls) = &self.walls {
+            let means = &mut predictors[MEAN];
+            for row in walls.touched(means) {
+                let wall = walls.confine(row, means[row]);
+                gaps.push((walls, row, std::mem::replace(&mut means[row], wall) - wall));
+            }
         }
         let (mut loglik, mut scores) = (0.0, vec![]);
         let mut weights = vec![vec![]; pair_of(0, slots.len())];
@@ -180,10 +230,28 @@ impl<S: Solver> Laplace<'_, S> {
             }
             weights[pair_of(a, b)] = bend;
         }
+        let mut pinned = vec![];
+        for (walls, row, gap) in gaps {
+            let (slope, weight) = (scores[0][row], weights[0][row]);
+            let (contact, information) =
+                (walls.contact(gap, slope, weight), walls.information(row, slope, weight));
+            loglik += contact.value;
+            (scores[0][row], weights[0][row]) = (slope + contact.slope, contact.weight);
+            (1..slots.len()).for_each(|a| scores[a][row] -= gap * weights[pair_of(a, 0)][row]);
+            pinned.push(Pinned { row, wall: predictors[MEAN][row], contact, weight, information });
+        }
         let ((penalty, pull), mut gradient) =
             (self.solver.penalise(&u), self.solver.gather(&scores));
         gradient.iter_mut().zip(pull).for_each(|(slope, pull)| *slope -= pull);
-        Ok(Latent { u, predictors, scores, weights, value: loglik - penalty / 2.0, gradient })
+        Ok(Latent {
+            u,
+            predictors,
+            scores,
+            weights,
+            pinned,
+            value: loglik - penalty / 2.0,
+            gradient,
+        })
     }
 
     /// The mode, from the first of `starts` that leads to one. It leaves `A` factorised there.
@@ -193,13 +261,43 @@ impl<S: Solver> Laplace<'_, S> {
         tolerance: Tolerance,
     ) -> Result<Option<Latent>> {
         for start in starts {
+            (self.walls, self.moving) = (Walls::of(self.model), None);
             let point = self.at(start)?;
-            let mode = maximise(self, point, tolerance)?;
-            if mode.converged && mode.concave {
+            let mut mode = maximise(self, point, tolerance)?;
+            if mode.converged && mode.concave && self.leave_out_walls(&mut mode.point)? {
                 return Ok(Some(mode.point));
             }
         }
         Ok(None)
+    }
+
+    /// Factorises `A` with the pinned rows' own weights. Where those bound no direction, as in a
+    /// level of zeros, their slopes do.
+    fn leave_out_walls(&mut self, mode: &mut Latent) -> Result<bool> {
+        if mode.pinned.is_empty() {
+            return Ok(true);
+        }
+        self.moving = Some((self.solver.clone(), mode.weights.clone()));
+        for share in [1e-7, 1.0] {
+            for it in &mode.pinned {
+                mode.weights[0][it.row] = it.weight + share * (it.information - it.weight);
+            }
+            if self.solver.factor(&mode.weights)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Gives `mode` and the factor the information that standard errors rest on, as if no wall
+    /// were there.
+    pub fn release(&mut self, mode: &mut Latent) -> Result<()> {
+        if !mode.pinned.is_empty() {
+            mode.pinned.iter().for_each(|it| mode.weights[0][it.row] = it.information);
+            self.moving = None;
+            self.solver.factor(&mode.weights)?;
+        }
+        Ok(())
     }
 
     /// Indexed by row; by `ℓ`, its slope in each latent predictor and its curvature in each pair
@@ -231,9 +329,13 @@ impl<S: Solver> Laplace<'_, S> {
         let count = mode.scores.len();
         let pull = reweighting(&variances, third, count, 0..count);
         let pull: ByRow = pull.outer_iter().map(|x| x.to_vec()).collect();
-        let adjoint = self.solver.solve(&self.solver.gather(&pull));
+        let adjoint = self.moving(mode).0.solve(&self.solver.gather(&pull));
         let echo = self.solver.times(&adjoint);
-        Ok(Expansion { value: mode.value - log_det / 2.0, variances, adjoint, echo })
+        let push = |it: &Pinned| {
+            (it.row, it.contact.slope - echo[0][it.row] * (it.contact.weight - it.weight))
+        };
+        let pushes = mode.pinned.iter().map(push).collect();
+        Ok(Expansion { value: mode.value - log_det / 2.0, variances, adjoint, echo, pushes })
     }
 }
 
@@ -264,6 +366,7 @@ impl Expansion {
         for (a, echo) in self.echo.iter().enumerate() {
             out += &(&third.index_axis(Axis(1), 1 + a).t() * &ndarray::aview1(echo));
         }
+        self.pushes.iter().for_each(|&(row, push)| out[[0, row]] += push);
         out.outer_iter().map(|x| x.to_vec()).collect()
     }
 }

@@ -93,6 +93,9 @@ impl<'a> Deviance<'a> {
         let nearest = guess.or(self.best.as_ref().map(|best| &best.u[..]));
         let starts = nearest.into_iter().chain([&self.first[..]]).map(<[f64]>::to_vec);
         let Some(mode) = self.laplace.mode(starts, MODE)? else { return Ok(None) };
+        if self.quadrature.is_some() && !mode.pinned.is_empty() {
+            return Ok(None);
+        }
         let third = self.laplace.third_derivatives(&mode, &self.varying)?;
         let (value, scores, of_variances) = if let Some(rule) = self.quadrature {
             rule.integrate(theta, (&mode, third.view(), &self.varying), self.laplace.control)?
@@ -123,9 +126,11 @@ impl<'a> Deviance<'a> {
 
     /// An approximation to `−∂²F` at the point last evaluated, which ignores the changes in
     /// `log|A|`. Each variance parameter enters as a column, which gives its average information.
-    fn information(&self) -> Result<Array2<f64>> {
+    /// Beside it, how far the mode falls as each parameter rises.
+    fn information(&self) -> Result<(Array2<f64>, Array2<f64>)> {
         let (sweep, unit, (x, coefficients, mode)) = (self.sweep, self.unit, &self.latest);
-        let Laplace { model, solver, control, .. } = &self.laplace;
+        let (Laplace { model, control, .. }, (solver, weights)) =
+            (&self.laplace, self.laplace.moving(mode));
         let (fixed, count, latent) = (sweep.unknowns(), x.len(), solver.slots());
         let mut information = Array2::zeros((count, count));
         // The predictors are taken to be independent of each other.
@@ -137,7 +142,7 @@ impl<'a> Deviance<'a> {
                 _ => 0.01,
             } / model.rows as f64;
             let observed = |row: usize| match a < latent.len() {
-                true => mode.weights[pair_of(a, a)][row],
+                true => weights[pair_of(a, a)][row],
                 false => {
                     let at = at_row(&mode.predictors, row).varying([slot]);
                     model.log_density(row, &at).second(0, 0).abs()
@@ -171,7 +176,7 @@ impl<'a> Deviance<'a> {
         for j in 0..count {
             control.check()?;
             let own = (j < fixed).then(|| direction(j));
-            let moved = weighted(&mode.weights, own.as_ref().unwrap_or_else(|| &random[j - fixed]));
+            let moved = weighted(weights, own.as_ref().unwrap_or_else(|| &random[j - fixed]));
             for (i, other) in (fixed..).zip(&random) {
                 let product = moved.iter().zip(other).map(|(a, b)| dot(a, b)).sum();
                 (information[[i, j]], information[[j, i]]) = (product, product);
@@ -182,14 +187,14 @@ impl<'a> Deviance<'a> {
         }
         // A structure's parameter has no column, and a smooth that has vanished has one of zeros.
         (fixed + solver.effects.free.len()..count).for_each(|j| information[[j, j]] += 2.0);
-        Ok(information - matmul(gathered.view(), solved.t()))
+        Ok((information - matmul(gathered.view(), solved.t()), solved))
     }
 
     /// Makes the axes of the coefficients about one standard error long and uncorrelated.
     fn whiten(&mut self) -> Result<()> {
         let fixed = self.sweep.unknowns();
         if fixed > 0 {
-            let information = self.information()?.slice_move(s![..fixed, ..fixed]);
+            let information = self.information()?.0.slice_move(s![..fixed, ..fixed]);
             let scales = information.diag().mapv(|d| d.abs().sqrt().recip()).insert_axis(Axis(1));
             let eigen = symmetric_eigen((information * &scales * scales.t()).view())?;
             let axes = eigen.vectors * scales / eigen.values.mapv(|x| x.abs().max(1e-12).sqrt());
@@ -231,6 +236,23 @@ impl<'a> Deviance<'a> {
         let both = concatenate![Axis(0), self.axes, changes];
         let maximum = eigen.values.iter().all(|&value| value > -1e-3);
         Ok(maximum.then(|| matmul(both.view(), root.view())))
+    }
+
+    /// The same at the edge of the mean's range, where differences would measure the walls. It
+    /// takes the coefficients to be independent of the variances.
+    fn uncertainty_at_edge(&self) -> Result<Array2<f64>> {
+        let (fixed, (information, solved)) = (self.sweep.unknowns(), self.information()?);
+        let mut axes = self.axes.clone();
+        for (mut axis, j) in axes.columns_mut().into_iter().skip(fixed).zip(fixed..) {
+            // A variance of zero has no average information; its axis is a tenth of a unit.
+            axis /= (self.axes.column(j).dot(&information.dot(&axis)).abs() + 0.04).sqrt();
+        }
+        let falls = matmul(axes.slice(s![..fixed, ..]).t(), solved.slice(s![..fixed, ..]));
+        let mut changes = Array2::zeros((solved.ncols(), axes.ncols()));
+        for (mut change, fall) in changes.columns_mut().into_iter().zip(falls.rows()) {
+            change -= &aview1(&self.laplace.solver.scaled(&fall.to_vec()));
+        }
+        Ok(concatenate![Axis(0), axes, changes])
     }
 
     /// The same for the border's coefficients, at the other parameters' estimates.
@@ -281,8 +303,12 @@ impl Objective for Deviance<'_> {
     }
 
     fn curvature(&mut self) -> Option<Array2<f64>> {
-        let information = (!self.settled).then(|| self.information())?.ok()?;
+        let information = (!self.settled).then(|| self.information())?.ok()?.0;
         Some(matmul(self.axes.t(), matmul(information.view(), self.axes.view()).view()) * 2.0)
+    }
+
+    fn has_corners(&self) -> bool {
+        !self.latest.2.pinned.is_empty()
     }
 }
 
@@ -335,7 +361,7 @@ pub(super) fn fit(
     let quadrature = (model.nodes > 1).then(|| Quadrature::new(model, effects)).transpose()?;
     let solver = SparseSolver::new(effects, control)?;
     let mut deviance = Deviance {
-        laplace: Laplace { model, solver, outer, control },
+        laplace: Laplace::new(model, solver, outer, control),
         sweep: &sweep,
         smooths: smooths.as_ref(),
         quadrature: quadrature.as_ref(),
@@ -353,15 +379,19 @@ pub(super) fn fit(
     let mut searches = vec![];
     for mut theta in effects.alternatives(&start.parameters[width..]) {
         theta.extend(smoothing.iter().map(Smoothing::coordinate));
-        searches.push(deviance.search(&theta, &limits, tolerance)?);
+        searches.push((deviance.search(&theta, &limits, tolerance)?, deviance.best.take()));
     }
-    let found = searches.into_iter().min_by(|a, b| a.value.total_cmp(&b.value)).ok_or(OUTSIDE)?;
+    let lowest = searches.into_iter().min_by(|a, b| a.0.value.total_cmp(&b.0.value));
+    let (found, best) = lowest.ok_or(OUTSIDE)?;
     let (mut x, end) = (Array1::from(found.x), fixed + effects.parameters());
-    let theta = effects.canonical(&x.to_vec()[fixed..end]);
+    // The effects can have several modes, and this is the one that the search followed.
+    let mut followed = best.ok_or(OUTSIDE)?.u;
+    let theta = effects.canonical_with(&x.to_vec()[fixed..end], &mut followed);
     x.slice_mut(s![fixed..end]).assign(&aview1(&theta));
-    deviance.best = None;
-    let (loglik, _) = deviance.at(&x, None)?.ok_or(OUTSIDE)?;
-    let (_, mut coefficients, Latent { u, predictors, mut weights, .. }) = deviance.latest.clone();
+    let (loglik, _) = deviance.at(&x, Some(&followed))?.ok_or(OUTSIDE)?;
+    deviance.laplace.release(&mut deviance.latest.2)?;
+    let (_, mut coefficients, Latent { u, predictors, weights, pinned, .. }) =
+        deviance.latest.clone();
     let mut modes = deviance.laplace.solver.scaled(&u);
     let inner = modes.split_off(effects.size());
     coefficients[..inner.len()].copy_from_slice(&inner);
@@ -376,7 +406,11 @@ pub(super) fn fit(
         };
         let inside: Vec<usize> = (0..limits.len()).filter(inside).collect();
         deviance.axes = deviance.axes.select(Axis(1), &inside);
-        let own = deviance.uncertainty(&x)?;
+        let own = if pinned.is_empty() {
+            deviance.uncertainty(&x)?
+        } else {
+            Some(deviance.uncertainty_at_edge()?)
+        };
         converged &= own.is_some();
         root = concatenate![
             Axis(1),
@@ -401,7 +435,8 @@ pub(super) fn fit(
         converged,
         modes,
         sensitivity: root.slice(s![x.len()..x.len() + effects.size(), ..]).to_owned(),
-        weights: weights.swap_remove(0),
+        weights: weights.concat(),
+        edge: pinned.iter().map(|it| it.row).collect(),
         lambdas: smoothing
             .iter()
             .zip(x.slice(s![end..]))

@@ -17,7 +17,9 @@
 #![doc = include_str!("../../examples/fit_models.rs")]
 //! ```
 
+mod conditional;
 mod design;
+mod edge;
 pub mod gaussian;
 mod laplace;
 mod marginal;
@@ -32,6 +34,7 @@ mod term;
 #[cfg(test)]
 mod tests;
 
+pub use conditional::Conditional;
 pub use design::{Block, Design};
 pub use solver::arrow::null_space;
 pub use solver::forest::{Forest, Penalties};

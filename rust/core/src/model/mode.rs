@@ -32,6 +32,10 @@ pub(super) trait Surface {
     fn safe_length(&self, _step: &[f64]) -> f64 {
         1.0
     }
+
+    /// After a search that ended beyond the [`Walls`](super::edge::Walls), makes them firmer, and
+    /// gives the same point again.
+    fn tightened(&mut self, at: &Self::Point) -> Result<Option<Self::Point>>;
 }
 
 /// For the squared length of a step, in standard errors.
@@ -66,7 +70,21 @@ fn damped_step<S: Surface>(surface: &mut S, at: &S::Point) -> Result<Option<(Vec
     Ok(None)
 }
 
+/// The mode within the range of the mean.
 pub(super) fn maximise<S: Surface>(
+    surface: &mut S,
+    point: S::Point,
+    tolerance: Tolerance,
+) -> Result<Mode<S::Point>> {
+    let mut mode = climb(surface, point, tolerance)?;
+    while let Some(point) = surface.tightened(&mode.point)? {
+        let next = climb(surface, point, tolerance)?;
+        mode = Mode { iterations: mode.iterations + next.iterations, ..next };
+    }
+    Ok(mode)
+}
+
+fn climb<S: Surface>(
     surface: &mut S,
     point: S::Point,
     tolerance: Tolerance,

@@ -71,7 +71,10 @@ pub struct Fit {
     pub modes: Vec<f64>,
     pub sensitivity: Array2<f64>,
     /// Beside random effects or smooths, each row's observed information on the mean's predictor.
+    /// Where other predictors have random effects too, that on each further pair of them follows.
     pub weights: Vec<f64>,
+    /// The rows whose mean is at the edge of its range.
+    pub edge: Vec<usize>,
     pub lambdas: Vec<f64>,
     pub smoothness: Option<Smoothness>,
 }

@@ -253,6 +253,20 @@ impl RandomEffects {
         entries.chain(theta[self.free.len()..].iter().copied()).collect()
     }
 
+    /// The same, with the signs of the spherical effects `u` changed to match.
+    pub(crate) fn canonical_with(&self, theta: &[f64], u: &mut [f64]) -> Vec<f64> {
+        for (&(g, _, j), _) in
+            self.free.iter().zip(theta).filter(|((_, i, j), x)| i == j && **x < 0.0)
+        {
+            u[self.range(g)]
+                .iter_mut()
+                .skip(j)
+                .step_by(self.terms[g].width())
+                .for_each(|x| *x = -*x);
+        }
+        self.canonical(theta)
+    }
+
     pub fn is_singular(&self, theta: &[f64]) -> bool {
         self.free.iter().zip(theta).any(|(&(_, i, j), value)| i == j && value.abs() < SINGULAR)
     }

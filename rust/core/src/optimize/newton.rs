@@ -25,6 +25,12 @@ pub trait Objective {
     fn curvature(&mut self) -> Option<Array2<f64>> {
         None
     }
+
+    /// Whether the minimum may be a corner near the point last evaluated. The gradient does not
+    /// vanish at one, and the search has converged when no step gains anything.
+    fn has_corners(&self) -> bool {
+        false
+    }
 }
 
 impl<F: FnMut(&[f64], &mut [f64]) -> Result<f64>> Objective for F {
@@ -230,7 +236,7 @@ pub fn minimize<F: Objective>(
     let (mut trace, mut converged) = (vec![point.value], false);
     let mut last: Option<(Point, Array2<f64>)> = None;
     // Iterations for which the objective's own curvature is distrusted, and since differencing.
-    let (mut distrusted, mut age) = (false, 0);
+    let (mut distrusted, mut age, mut corners) = (false, 0, false);
     while trace.len() <= search.max_iterations {
         let stale = !F::EXACT_CURVATURE && age > 10 + 2 * start.len();
         distrusted |= stale;
@@ -267,13 +273,14 @@ pub fn minimize<F: Objective>(
         if next.is_none() {
             next = search.along(objective, &point, &newton, control)?;
         }
+        corners |= objective.has_corners();
         match next {
             Some(next) => {
                 trace.push(next.value);
                 last = Some((std::mem::replace(&mut point, next), curvature));
             }
             None if differenced || F::EXACT_CURVATURE => {
-                converged = promised < NEGLIGIBLE_GAIN.max(point.rounding());
+                converged = corners || promised < NEGLIGIBLE_GAIN.max(point.rounding());
                 break;
             }
             None => distrusted = true,

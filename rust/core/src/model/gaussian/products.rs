@@ -22,7 +22,7 @@ pub struct Combinations {
 }
 
 impl Combinations {
-    fn count(&self, effects: usize) -> Result<usize> {
+    pub(crate) fn count(&self, effects: usize) -> Result<usize> {
         let ordered = self.starts.is_sorted() && self.starts.last() == Some(&self.entries.len());
         match ordered && self.entries.iter().all(|&(effect, _)| effect < effects) {
             true => Ok(self.starts.len() - 1),
@@ -30,7 +30,7 @@ impl Combinations {
         }
     }
 
-    fn of(&self, i: usize) -> &[(usize, f64)] {
+    pub(crate) fn of(&self, i: usize) -> &[(usize, f64)] {
         &self.entries[self.starts[i]..self.starts[i + 1]]
     }
 
@@ -113,16 +113,6 @@ impl Gaussian<'_> {
             control.check()
         })?;
         Ok(out)
-    }
-
-    /// `ΛA⁻¹Λᵀ`: the covariance of the effects given the data and `β`.
-    ///
-    /// # Errors
-    /// As [`Gaussian::residuals`].
-    pub fn conditional_covariance(&self, theta: &[f64], control: &Control) -> Result<Moments> {
-        let (mut system, mut moments) = (System::at(self, theta, control)?, Moments::default());
-        system.penalised.invert(&mut moments, control)?;
-        Ok(self.effects.scale_moments(&system.lambda, &moments))
     }
 
     /// The variance of the error in predicting `xᵀβ + zᵀb`, for each row of `x` and of `z`.

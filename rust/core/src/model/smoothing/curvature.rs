@@ -108,14 +108,14 @@ impl Criterion for ExactLaplace<'_> {
         let all = others.coefficients(&at[m..]);
         let lambdas: Vec<f64> = at[..m].iter().map(|x| x.exp() * model.precision(&all)).collect();
         let (solver, outer) = (smooths.solver(lambdas.clone()), others.sweep.predictors(&all));
-        let mut laplace = Laplace { model, solver, outer, control };
+        let mut laplace = Laplace::new(model, solver, outer, control);
         let mode =
             laplace.mode(self.starts(at), MODE)?.ok_or(Error::NoConvergence("penalised fit"))?;
         let derivatives = model.fourth_derivatives(&mode.predictors, &varying, control)?;
         let expansion =
             laplace.expand(&mode, (-&derivatives.slice(s![.., .., .., first])).view())?;
-        let (posterior, variances) = (laplace.solver.posterior(), &expansion.variances[0]);
-        let coefficients = Array1::from(mode.u);
+        let (posterior, variances) = (laplace.moving(&mode).0.posterior(), &expansion.variances[0]);
+        let coefficients = Array1::from(mode.u.clone());
         let rows = |order: usize, a: usize, b: usize| derivatives.slice(s![.., order, a, b]);
         // For a parameter of another predictor: its place in `varying`, and its column times `x`.
         let variable =
@@ -199,6 +199,7 @@ impl Criterion for ExactLaplace<'_> {
             coefficients,
             sensitivity,
             local,
+            pinned: mode.pinned,
         };
         Ok(self.last.insert(found).clone())
     }

@@ -98,6 +98,7 @@ impl Criterion for LeastSquares<'_> {
             coefficients,
             sensitivity,
             local,
+            pinned: vec![],
         })
     }
 }

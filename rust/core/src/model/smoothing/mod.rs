@@ -341,7 +341,8 @@ pub(super) fn fit(
     if model.is_least_squares() {
         coefficients[mean] = found.local.scale.ln() / 2.0;
     }
-    let predictors = smooths.predictors(&found.coefficients, &sweep.predictors(&coefficients));
+    let mut predictors = smooths.predictors(&found.coefficients, &sweep.predictors(&coefficients));
+    found.pinned.iter().for_each(|it| predictors[MEAN][it.row] = it.wall);
     let mut root = Array2::zeros((coefficients.len(), found.at.len()));
     root.slice_mut(s![..mean, ..]).assign(&found.sensitivity);
     (m..).zip(&others.columns).for_each(|(j, it)| root[[it.number, j]] = it.unit.recip());
@@ -350,7 +351,8 @@ pub(super) fn fit(
     let (cross, weights) = if model.is_least_squares() {
         (Some(Arc::unwrap_or_clone(cross)), weights)
     } else {
-        let observed = model.slopes(&predictors, [MEAN; 2], control)?.2;
+        let mut observed = model.slopes(&predictors, [MEAN; 2], control)?.2;
+        found.pinned.iter().for_each(|it| observed[it.row] = it.information);
         (None, observed.iter().map(|weight| weight * model.scale(&predictors)).collect())
     };
     let (loglik, lambdas) = (-found.value, found.at[..m].iter().map(|x| x.exp()).collect());
@@ -363,6 +365,7 @@ pub(super) fn fit(
         iterations,
         converged,
         weights,
+        edge: found.pinned.iter().map(|it| it.row).collect(),
         lambdas,
         ..Fit::default()
     };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ndarray::{Array1, Array2, s};
 
 use super::scan::Scan;
+use crate::model::laplace::Pinned;
 use crate::model::solver::forest::{Cross, Integral, Penalties};
 use crate::optimize::{Objective, Search, minimize};
 use crate::runtime::Control;
@@ -30,7 +31,7 @@ pub struct Local {
 }
 
 /// The negative log marginal likelihood, in each log λ and then the family's parameters.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(crate) struct Evaluation {
     pub at: Vec<f64>,
     pub value: f64,
@@ -40,6 +41,7 @@ pub(crate) struct Evaluation {
     /// The derivative of the coefficients in each parameter, one a column.
     pub sensitivity: Array2<f64>,
     pub local: Local,
+    pub pinned: Vec<Pinned>,
 }
 
 pub(crate) trait Criterion {
@@ -150,6 +152,10 @@ impl<C: Criterion> Objective for Coordinates<'_, C> {
 
     fn curvature(&mut self) -> Option<Array2<f64>> {
         self.last.as_ref().map(|(_, hessian)| hessian.clone())
+    }
+
+    fn has_corners(&self) -> bool {
+        self.last.as_ref().is_some_and(|(found, _)| !found.pinned.is_empty())
     }
 }
 

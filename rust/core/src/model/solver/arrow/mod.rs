@@ -16,6 +16,7 @@ use self::sweep::{BLOCK, Block, Summand, Sums, Sweep};
 use crate::family::rows::PerRow;
 use crate::family::{DISPERSION, Distribution, Family, Jet, Link, MEAN, Observation, Predictors};
 use crate::linalg::dot;
+use crate::model::edge::Walls;
 use crate::model::mode::{Mode, Point, Surface, Tolerance, maximise};
 use crate::model::{Design, Fit, Model, NullVector, Start};
 use crate::runtime::Control;
@@ -116,6 +117,8 @@ enum Information {
     Expected,
     /// A positive stand-in, by which to damp an information that is not positive definite.
     Absolute,
+    /// The observed one, with [`Walls::information`] for the rows at the edge.
+    AtEdge,
 }
 
 struct Newton<'a, const N: usize> {
@@ -123,6 +126,7 @@ struct Newton<'a, const N: usize> {
     sweep: &'a Sweep<'a>,
     slots: [usize; N],
     common: Option<Common<'a>>,
+    walls: Option<Walls<'a>>,
     /// One block of rows in this many is used.
     stride: usize,
     /// The stand-in that damps the information at the current point.
@@ -155,10 +159,12 @@ impl<const N: usize> Newton<'_, N> {
     ) -> Result<Fit> {
         let common = Common::new(model.family, model.responses, sweep.designs[DISPERSION].offset);
         let (slots, common) = (std::array::from_fn(|k| slots[k]), common.filter(|_| N == 1));
-        let mut newton = Newton::<N> { model, sweep, slots, common, stride: 16, positive: None };
+        let walls = Walls::of(model);
+        let mut newton =
+            Newton::<N> { model, sweep, slots, common, walls, stride: 16, positive: None };
         // Many rows are first fitted by a sample of them, which leaves few steps for all.
         let mut rough = None;
-        if sweep.counts.0 == 0 && model.rows > 4000 * sweep.counts.1.max(16) {
+        if walls.is_none() && sweep.counts.0 == 0 && model.rows > 4000 * sweep.counts.1.max(16) {
             let mode = newton.maximise(newton.start(coefficients, restart)?, 1e-3)?;
             rough = (mode.converged && mode.iterations < 10).then_some(mode.point.coefficients);
         }
@@ -167,9 +173,16 @@ impl<const N: usize> Newton<'_, N> {
         let state = state.map_or_else(|| newton.start(coefficients, restart), Ok)?;
         let Mode { point, iterations, converged, .. } =
             newton.maximise(state, TOLERANCE * model.rows as f64)?;
-        let (finite, State { coefficients, mut sums }) = (point.is_finite(), point);
-        if expected && finite {
-            sums.information = newton.sums(&coefficients, Information::Expected)?.information;
+        let (mut finite, State { coefficients, mut sums }) = (point.is_finite(), point);
+        let (mut predictors, mut edge) = (sweep.predictors(&coefficients), vec![]);
+        if let Some(walls) = newton.walls {
+            let means = &mut predictors[MEAN];
+            (finite, edge) = (finite && walls.allow(means), walls.touched(means));
+            edge.iter().for_each(|&row| means[row] = walls.confine(row, means[row]));
+        }
+        if finite && (expected || !edge.is_empty()) {
+            let kind = if edge.is_empty() { Information::Expected } else { Information::AtEdge };
+            sums.information = newton.sums(&coefficients, kind)?.information;
         }
         let (diagonal, root) = match newton.factor(&sums.information)? {
             Some(factor) => factor.inverse(sweep.control)?,
@@ -181,10 +194,11 @@ impl<const N: usize> Newton<'_, N> {
             loglik: if finite { sums.value } else { f64::NAN },
             diagonal: sweep.scatter(&diagonal.to_vec()).into(),
             root: Array2::from_shape_fn((coefficients.len(), root.ncols()), entry),
-            predictors: sweep.predictors(&coefficients),
+            predictors,
             coefficients,
             iterations,
-            converged,
+            converged: converged && finite,
+            edge,
             ..Fit::default()
         })
     }
@@ -215,13 +229,36 @@ impl<const N: usize> Newton<'_, N> {
                 let observed = -density.second(a, b);
                 term.information[a][b] = weight
                     * match kind {
-                        Information::Observed => observed,
+                        Information::Observed | Information::AtEdge => observed,
                         _ if a != b => 0.0,
                         Information::Expected if a == 0 => family.working_weight(seen.size, at),
                         Information::Expected => observed,
                         Information::Absolute => observed.abs() + 1e-3 * density.first[a].powi(2),
                     };
             }
+        }
+        term
+    }
+
+    /// [`Self::term`] for any family, within any walls.
+    #[inline(always)]
+    fn general_term(&self, row: usize, at: &Predictors<f64>, kind: Information) -> Summand<N> {
+        let mut near = *at;
+        near.0[MEAN] = self.walls.map_or(at.0[MEAN], |walls| walls.confine(row, at.0[MEAN]));
+        let density = |seen| self.model.family.log_density(seen, &near.varying(self.slots));
+        let (mut term, gap) = (self.term(row, &near, kind, density), at.0[MEAN] - near.0[MEAN]);
+        let touching = gap.abs() > 0.0 && self.model.responses.weight.at(row) > 0.0;
+        if let Some(walls) = self.walls.filter(|_| touching) {
+            let (slope, weight) = (term.score[0], term.information[0][0]);
+            let contact = walls.contact(gap, slope, weight);
+            term.value += contact.value;
+            term.score[0] += contact.slope;
+            (1..N).for_each(|a| term.score[a] -= gap * term.information[a][0]);
+            term.information[0][0] = match kind {
+                Information::AtEdge => walls.information(row, slope, weight),
+                Information::Absolute => weight,
+                _ => contact.weight,
+            };
         }
         term
     }
@@ -245,7 +282,7 @@ impl<const N: usize> Newton<'_, N> {
                         self.term(row, at, kind, #[inline(always)] |seen| family.inlined_log_density(seen, &at.varying(leading())))
                     })
                 } else)* {
-                    $block.fill(|row, at| self.term(row, at, kind, |seen| family.log_density(seen, &at.varying(self.slots))))
+                    $block.fill(|row, at| self.general_term(row, at, kind))
                 }
             };
         }
@@ -295,7 +332,9 @@ impl<const N: usize> Newton<'_, N> {
             state(step.map_or_else(|| given.to_vec(), |step| self.sweep.moved(given, &step, 1.0)))
         };
         let first = attempt(0.0)?;
-        if first.is_finite() { Ok(first) } else { attempt(1.0) }
+        let means = || self.sweep.predictors(&first.coefficients).swap_remove(MEAN);
+        let inside = first.is_finite() && self.walls.is_none_or(|walls| walls.allow(&means()));
+        if inside { Ok(first) } else { attempt(1.0) }
     }
 
     fn maximise(&mut self, state: State, settled: f64) -> Result<Mode<State>> {
@@ -329,6 +368,15 @@ impl<const N: usize> Surface for Newton<'_, N> {
             self.factor(&sum)?
         };
         Ok(factor.map(|factor| factor.solve(&at.sums.gradient)))
+    }
+
+    fn tightened(&mut self, at: &State) -> Result<Option<State>> {
+        let means = || self.sweep.predictors(&at.coefficients).swap_remove(MEAN);
+        let Some(walls) = self.walls.and_then(|it| it.firmer_for(&means())) else {
+            return Ok(None);
+        };
+        self.walls = Some(walls);
+        self.state(at.coefficients.clone()).map(Some)
     }
 
     /// The share of a step that keeps every predictor but the mean within [`LONGEST_STEP`].
