@@ -90,6 +90,12 @@ def eigh(a: Floats) -> tuple[Floats, Floats]:
     return values[..., ::-1], vectors[..., ::-1]
 
 
+def positive_root(a: Floats) -> Floats:
+    """R with `R @ R.T` the positive part of a symmetric matrix, which may be singular."""
+    values, axes = eigh(a)
+    return axes * np.sqrt(values.clip(0))
+
+
 def eigvalsh(a: Floats) -> Floats:
     """The eigenvalues of `eigh` alone."""
     return _core.symmetric_eigenvalues(_floats(a))[..., ::-1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,9 +12,11 @@ import numpy as np
 from phenokit import linalg
 from phenokit.additive.averaging import averaged
 from phenokit.additive.beyond import Beyond
+from phenokit.additive.few_groups import few_groups_df
 from phenokit.additive.layout import Layout, Part
 from phenokit.additive.matrix import Matrix, cross_trace
 from phenokit.additive.posterior import MixedPosterior, Posterior
+from phenokit.additive.search import given_lambdas, is_least_squares, maximum, penalty_divisors, sparse_maximum, with_curvature, with_smooths
 from phenokit.additive.smooths import Smooth
 from phenokit.additive.terms import Variables
 from phenokit.data import Floats, Indices
@@ -55,13 +58,6 @@ UNDETERMINED = 1e4
 """A variance of a row's predictor that only an infinite estimate gives."""
 
 
-def _scale_power(model: Model) -> float:
-    """The power of the dispersion parameter that is the scale; 0 if there is no one scale."""
-    traits = model.family.traits
-    scaled = traits.scaled or model.family.name == "tweedie"
-    return 1 / traits.power if scaled and DISPERSION not in model.designs else 0.0
-
-
 def _spans_constant(columns: Columns) -> bool:
     """Whether they hold an intercept in another form, as a mean for each level does."""
     from scipy.sparse import csr_array
@@ -75,52 +71,6 @@ def _spans_constant(columns: Columns) -> bool:
     kept = values > np.finfo(float).eps * len(values) * values[-1]
     nearest = axes[:, kept] @ (matrix.sum(axis=0) / sizes @ axes[:, kept] / values[kept]) / sizes
     return bool(np.abs(matrix @ nearest - 1).max() < 1e-7)
-
-
-def _divisors(layout: Layout, variables: Variables, given_only: bool) -> Floats:
-    divisors, known = np.ones(len(layout.penalties.diagonal)), {}
-    for part in layout.parts:
-        spec = part.smooth.spec
-        if part.penalties and (spec.term.given or not given_only):
-            if spec not in known:
-                known[spec] = spec.divisors(variables)
-            divisors[part.penalties[: len(known[spec])]] = known[spec]
-    return divisors
-
-
-def _given_lambdas(layout: Layout, variables: Variables) -> list[tuple[float, bool]]:
-    """Each λ, or NaN, and whether it is estimated."""
-    given = np.full(len(layout.penalties.diagonal), np.nan)
-    for part in layout.parts:
-        if values := part.smooth.spec.term.given:
-            if len(values) != len(part.penalties):
-                raise InputError(
-                    f"{part.name} needs {len(part.penalties)} values of sp; got {len(values)}"
-                )
-            given[part.penalties] = [x if x >= 0 else np.nan for x in values]
-    return [(x, bool(np.isnan(x))) for x in (given / _divisors(layout, variables, True)).tolist()]
-
-
-def with_smooths(model: Model, layout: Layout, matrix: Matrix) -> Likelihood:
-    """The model's likelihood, with the smooths' columns and penalties."""
-    return replace(
-        model.likelihood.with_columns(MEAN, matrix.columns),
-        penalties=None if model.structure.groupings and not layout.smooths else layout.penalties,
-        restricted=model.specification.restricted,
-        scale_power=_scale_power(model),
-    )
-
-
-def _maximum(model: Model, likelihood: Likelihood, lambdas: list[tuple[float, bool]]) -> Solution:
-    free = np.ones(likelihood.width, bool)
-    if not isinstance(likelihood, MixedLikelihood):
-        profiled = model.family.is_normal and DISPERSION not in model.designs
-        start = np.zeros(len(free)) if profiled else likelihood.constant_start()
-        return likelihood.solve(start, free, lambdas=lambdas)
-    if likelihood.penalties is None:
-        return likelihood.maximise()
-    start = np.append(likelihood.constant_start(), likelihood.theta_start)
-    return likelihood.solve(start, free, lambdas=lambdas, unit=likelihood.unit)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +94,7 @@ class Estimation:
                 'is not; use family="nbinom1" for counts or "beta_binomial" for proportions'
             )
         likelihood = with_smooths(model, layout, matrix)
-        solution = _maximum(model, likelihood, _given_lambdas(layout, variables))
+        solution = sparse_maximum(model, layout, likelihood, variables) or maximum(model, likelihood, given_lambdas(layout, variables))
         return cls(model, layout, variables, likelihood, solution)
 
     def without(self, part: Part) -> Estimation:
@@ -153,11 +103,16 @@ class Estimation:
         kept[np.setdiff1d(part.columns, part.flat)] = 0
         blocks = [(at, block.masked(kept[at : at + block.width])) for at, block in columns.blocks]
         likelihood = self.likelihood.with_columns(MEAN, replace(columns, blocks=blocks))
-        given = _given_lambdas(self.layout, self.variables)
+        given = given_lambdas(self.layout, self.variables)
         for j in part.penalties:
             given[j] = float(self.solution.lambdas[j]), False
-        solution = _maximum(self.model, likelihood, given)
+        solution = maximum(self.model, likelihood, given)
         return replace(self, likelihood=likelihood, solution=solution)
+
+    @cached_property
+    def curved(self) -> Solution:
+        """The solution, with the criterion's curvature."""
+        return with_curvature(self.likelihood, self.solution)
 
     @property
     def family(self) -> Family:
@@ -216,7 +171,7 @@ class Estimation:
 
     @property
     def smoothing_parameters(self) -> Floats:
-        return self.solution.lambdas * _divisors(self.layout, self.variables, False)
+        return self.solution.lambdas * penalty_divisors(self.layout, self.variables, False)
 
     @property
     def _pearson(self) -> bool:
@@ -252,8 +207,10 @@ class Estimation:
         """The rows' information at unit scale: the expected one, where that has a closed form."""
         if self.conditional:
             return self.conditional.weights * self.scale
-        if self.solution.cross or self._observed:
+        if self._observed:
             return self.solution.weights
+        if is_least_squares(self.model):
+            return np.broadcast_to(self.responses.size * self.responses.weight, self.likelihood.rows).copy()
         rows = self._unit_rows
         if self.family.name != "beta":
             return rows.working_weight()
@@ -275,7 +232,7 @@ class Estimation:
 
     @cached_property
     def _unit_posterior(self) -> Posterior:
-        solution, width = self.solution, self.layout.width
+        solution, width = self.curved, self.layout.width
         if self.conditional:
             free, nothing = linalg.product(self._absorbed[0].T, self._absorbed[1]), np.zeros((0, 0))
             cross = ((free + free.T) / 2, np.zeros((0, width)), nothing)
@@ -301,7 +258,7 @@ class Estimation:
     @cached_property
     def uncertainty(self) -> Posterior:
         """That of predictions."""
-        free = [j for j, (_, x) in enumerate(_given_lambdas(self.layout, self.variables)) if x]
+        free = [j for j, (_, x) in enumerate(given_lambdas(self.layout, self.variables)) if x]
         if self.model.specification.like_r or not free:
             return self.posterior
         return averaged(self.posterior, self.coefficients, free, self.df)
@@ -353,6 +310,11 @@ class Estimation:
         return self.df_residual if self.likelihood.scale_power else np.inf
 
     @cached_property
+    def function_df(self) -> Callable[[Any], Floats] | float:
+        """Of linear functions of the coefficients, one a row."""
+        return (None if self.model.specification.like_r else few_groups_df(self)) or self.df
+
+    @cached_property
     def pearson_residuals(self) -> Floats:
         rows = self.rows if self.conditional else self._unit_rows
         return rows.pearson() * np.sqrt(self.responses.weight)
@@ -360,7 +322,7 @@ class Estimation:
     @cached_property
     def deviance(self) -> float:
         rows = self._unit_rows
-        if self.solution.cross:
+        if is_least_squares(self.model) and not self.conditional:
             return float((self.weights * (rows.responses.y - rows.predictors[MEAN]) ** 2).sum())
         return rows.total(rows.deviance()) if self.family.zeros == "plain" else np.nan
 
@@ -419,7 +381,7 @@ class Estimation:
     @property
     def marginal_parameters(self) -> int:
         """All that the marginal likelihood is maximised in."""
-        estimated = sum(free for _, free in _given_lambdas(self.layout, self.variables))
+        estimated = sum(free for _, free in given_lambdas(self.layout, self.variables))
         return len(self.estimable(self.layout.flat)) + estimated + self._other_parameters
 
     @cached_property
@@ -461,9 +423,9 @@ class Estimation:
         """For the mean, the parametric terms alone. Their root is not the other parts'."""
         if slot == MEAN:
             return self.parametric
-        solution, span = self.solution, self.likelihood.spans[slot]
-        if not span or (slot == DISPERSION and self._pearson):
+        if not (span := self.likelihood.spans[slot]) or (slot == DISPERSION and self._pearson):
             return Estimates((), np.zeros(0), np.zeros((0, 0)))
+        solution = self.curved
         if self.conditional:
             root = solution.root[span]
         else:
@@ -484,12 +446,19 @@ class Estimation:
             covariance[0] -= centres @ covariance
             covariance[:, 0] -= covariance @ centres
         values[np.isin(own, self.aliased)] = np.nan
-        return Estimates.of(design.columns, values, covariance, self.df)
+        of_all = self.function_df
+
+        def df(rows: Floats) -> Floats:
+            assert callable(of_all)
+            centred = rows - rows[:, :1] * centres * design.intercept
+            return of_all(np.pad(centred, ((0, 0), (0, self.layout.width - len(own)))))
+
+        return Estimates.of(design.columns, values, covariance, df if callable(of_all) else of_all)
 
     @cached_property
     def _at_edge(self) -> Mask:
         """Whether each row's fit is at the edge of the family's range."""
-        if not (flat := flat_rows(self.rows)).any():
+        if not (flat := flat_rows(self.likelihood.at(self.solution))).any():
             return flat
         variances = self.scale * self.matrix.variances(self._unit_posterior.conditional)
         return np.asarray(flat & (variances > UNDETERMINED))
@@ -506,7 +475,7 @@ class Estimation:
 
         def deviance(likelihood: Likelihood) -> float:
             try:
-                return -2 * _maximum(self.model, likelihood, lambdas).loglik
+                return -2 * maximum(self.model, likelihood, lambdas).loglik
             except InputError:
                 return np.nan
 
@@ -515,7 +484,11 @@ class Estimation:
 
     @property
     def converged(self) -> bool:
-        return self.solution.converged and not (self.separated or series_rows(self.rows).any())
+        return self.solution.converged and not (self.separated or self._is_series)
+
+    @property
+    def _is_series(self) -> bool:
+        return bool(series_rows(self.likelihood.at(self.solution)).any())
 
     @cached_property
     def notes(self) -> list[str]:
@@ -531,9 +504,9 @@ class Estimation:
                 "perfectly, so some estimates are infinite and their errors mean nothing; merge "
                 'levels, or make the factor random with s(factor, bs="re")'
             )
-        elif series_rows(self.rows).any():
+        elif self._is_series:
             notes.append(f"The estimate of theta is 0. {series_note()}")
-        elif self.layout.smooths and self.df < LEAST_RESIDUAL_DF:
+        elif self.layout.smooths and self.n <= self.layout.width + len(self.solution.modes) and self.df < LEAST_RESIDUAL_DF:
             notes.append(
                 "The smooths pass through every row, so the noise cannot be estimated and the "
                 "errors are too small; lower k"

@@ -101,12 +101,14 @@ class AdditiveModel(AdditiveSummary):
         -------
         Table
             Its `.table` has `df statistic p`. A Wald statistic is F if the scale is estimated, and
-            otherwise χ².
+            otherwise χ². Beside random effects of few groups, P is from F on Satterthwaite's df.
         """
         import pandas as pd
 
         number = as_type(type)
         terms = wald_table(self._model.frame.design, self._estimation.parametric, number)
+        if np.isinf(self._estimation.df) and callable(self._estimation.function_df):
+            terms["statistic"] *= terms["df"]
         smooths = self.smooths.rename(columns={"ref_df": "df"})[terms.columns]
         heading = f"{self._title('ANOVA')}\nType {TYPE_NAMES[number]} Wald tests"
         heading += self._ratios_note

@@ -52,6 +52,10 @@ class AllEstimates(Estimates):
     def at(self, rows: Any, offset: Floats | float = 0.0) -> Floats:
         return super().at(rows[:, : len(self.values)], offset)
 
+    def degrees_of_freedom(self, rows: Any) -> Floats | float:
+        df = self.estimation.function_df
+        return df(rows[:, : len(self.values)].toarray()) if callable(df) else df
+
     def error_rows(self, rows: Any) -> Any:
         width = len(self.values)
         return rows if rows.shape[1] == width else rows[:, width : 2 * width]
@@ -112,7 +116,7 @@ class AdditivePredictor(FamilyPredictor):
     @classmethod
     def of(cls, estimation: Any) -> Self:
         values, y = estimation.coefficients, estimation.responses.y
-        estimates = AllEstimates((), values, np.zeros((0, 0)), estimation.df, estimation=estimation)
+        estimates = AllEstimates((), values, np.zeros((0, 0)), estimation=estimation)
         return cls(
             estimation.model.frame, y, estimates, estimation.family.link, estimation=estimation
         )
@@ -191,6 +195,9 @@ class AdditivePredictor(FamilyPredictor):
         if isinstance(points, NewData):
             return self._at(points).linear(self.unconditional)
         return super()._fixed_linear(points)
+
+    def _df(self, points: Points) -> Floats | float:
+        return self.estimation.df if isinstance(points, NewData) else self._fixed_linear(points).df
 
     def _fixed_errors(self, points: Points) -> tuple[Floats, Floats]:
         posterior, estimates = self.estimation.uncertainty, self.estimates

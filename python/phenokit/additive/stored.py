@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.additive.estimation import Estimation, with_smooths
+from phenokit.additive.estimation import Estimation
 from phenokit.additive.fit import AdditiveModel
 from phenokit.additive.layout import arranged
 from phenokit.additive.margins import (
@@ -24,6 +24,7 @@ from phenokit.additive.margins import (
     Splines,
     distinct_tips,
 )
+from phenokit.additive.search import with_smooths
 from phenokit.additive.smooths import Centring, Smooth, SmoothSpec, sparse_transform
 from phenokit.additive.terms import MarginSpec, SmoothTerm, read_term, smooth_variables
 from phenokit.family import MEAN
@@ -184,7 +185,7 @@ def store_additive_model(fit: AdditiveModel) -> Entries:
         "centers": layout.centres,
         "smooths": [_store_smooth(smooth, penalties) for smooth in layout.smooths],
         "forest": forest if len(layout.nodes) else None,
-        "estimates": store_solution(estimation.likelihood, estimation.solution),
+        "estimates": store_solution(estimation.likelihood, estimation.curved),
         **provenance(fit),
     }
 

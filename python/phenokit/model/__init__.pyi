@@ -30,6 +30,7 @@ from .estimation import Estimated as Estimated
 from .estimation import Estimation as Estimation
 from .estimation import at_likeliest_scale as at_likeliest_scale
 from .estimation import leverage_weights as leverage_weights
+from .few_groups import FEW_LEVELS as FEW_LEVELS
 from .few_groups import FewGroups as FewGroups
 from .fitted import Fitted as Fitted
 from .grouping import PREFIXES as PREFIXES

@@ -150,12 +150,14 @@ class Estimates:
         values[~self.estimable(rows)] = np.nan
         return values
 
+    def degrees_of_freedom(self, rows: Any) -> Floats | float:
+        if not callable(self.df):
+            return self.df
+        return self.df(rows if isinstance(rows, np.ndarray) else rows.toarray())
+
     def apply(self, rows: Any, offset: Floats | float = 0.0) -> Linear:
         """The same, with their errors."""
-        values = self.at(rows, offset)
-        df: Any = self.df
-        if callable(df):
-            df = df(rows if isinstance(rows, np.ndarray) else rows.toarray())
+        values, df = self.at(rows, offset), self.degrees_of_freedom(rows)
         return Linear(values, np.where(np.isnan(values), np.nan, np.sqrt(self.variances(rows))), df)
 
     def each(self) -> Linear:

@@ -80,11 +80,6 @@ def _exact(given: Conditional, g: int, apart: Floats, residuals: Floats | None) 
     return _Stratum(products[:, :-1, :-1], information, restricted, scores)
 
 
-def _positive_root(matrix: Floats) -> Floats:
-    values, axes = linalg.eigh(matrix)
-    return axes * np.sqrt(values.clip(0))
-
-
 @dataclass(frozen=True, eq=False)
 class FewGroups:
     """For the mean's coefficients, whose covariance at known variances is `root @ root.T`."""
@@ -131,16 +126,16 @@ class FewGroups:
 
         if likelihood.columns[DISPERSION].width:
             noise = linalg.product(rooted.T, apart) - combined([x.traces for x in strata])
-            share, n = _positive_root(noise), int(likelihood.responses.used.sum())
+            share, n = linalg.positive_root(noise), int(likelihood.responses.used.sum())
             within = n - sum(len(g.positions) * len(g.effects) for g in given.structure if g.slot == MEAN)
             strata.append(_counted(max(within, n // 2), linalg.product(share, share.T)))
         slopes = [
-            np.tensordot(_positive_root(linalg.pinv(x.information, 1e-9)).T, x.slopes, 1)
+            np.tensordot(linalg.positive_root(linalg.pinv(x.information, 1e-9)).T, x.slopes, 1)
             for x in strata
         ]
         used = [np.einsum("aii->a", x.slopes) for x in strata]
         lacking = combined([y + x.scores for x, y in zip(strata, used, strict=True)])
-        return cls(root, np.concatenate(slopes), combined(used), _positive_root(lacking))
+        return cls(root, np.concatenate(slopes), combined(used), linalg.positive_root(lacking))
 
     @property
     def lacking_root(self) -> Floats:

@@ -54,6 +54,12 @@ class Grouping:
     slot: int = MEAN
     """The family's predictor that the effects are added to."""
 
+    @classmethod
+    def of_intercepts(cls, term: RandomTerm, factor: Factor) -> Grouping:
+        """Independent ones, for a fit alone: it cannot give the values of new data."""
+        ones = np.ones((len(factor), 1))
+        return cls(term, factor, (), (INTERCEPT,), (INTERCEPT,), [1], ones[:1], ones, None)
+
     @property
     def name(self) -> str:
         return PREFIXES[self.slot] + self.term.group

@@ -141,7 +141,7 @@ impl Posterior {
 
     /// `Wᵀ x`, and `F x` over the forest's rows.
     pub(crate) fn gathered(&self, x: &Array2<f64>) -> (Array2<f64>, Array2<f64>) {
-        let (top, bottom) = x.view().split_at(Axis(0), self.free());
+        let (top, bottom) = (x.slice(s![..self.free(), ..]), x.slice(s![self.free().., ..]));
         let (mut solved, mut explained) = (bottom.to_owned(), Array2::zeros(top.dim()));
         self.forest.solve(flat(&mut solved), x.ncols());
         self.links.add_transposed(flat(&mut solved), x.ncols(), flat(&mut explained));

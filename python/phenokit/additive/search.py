@@ -1,0 +1,146 @@
+"""The likelihood of a model with smooths, and the search for its maximum."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from phenokit.additive.layout import Layout, Part
+from phenokit.additive.matrix import Matrix
+from phenokit.additive.terms import Variables, factor
+from phenokit.data import Floats
+from phenokit.errors import InputError
+from phenokit.family import DISPERSION, MEAN
+from phenokit.formula import RandomTerm, parse_formula
+from phenokit.model import (
+    Grouping,
+    Likelihood,
+    MixedLikelihood,
+    Model,
+    RandomStructure,
+    Solution,
+    group_positions,
+)
+
+DENSE_EFFECTS = 60
+"""With more effects outside its forest, the solver for smooths is slower than the sparse one."""
+LEAST_VARIANCE = 1e-12
+"""Relative to that of a typical effect. It keeps each λ finite."""
+
+
+def is_least_squares(model: Model) -> bool:
+    return model.family.is_normal and DISPERSION not in model.designs
+
+
+def _scale_power(model: Model) -> float:
+    """The power of the dispersion parameter that is the scale; 0 if there is no one scale."""
+    traits = model.family.traits
+    scaled = traits.scaled or model.family.name == "tweedie"
+    return 1 / traits.power if scaled and DISPERSION not in model.designs else 0.0
+
+
+def penalty_divisors(layout: Layout, variables: Variables, given_only: bool) -> Floats:
+    divisors, known = np.ones(len(layout.penalties.diagonal)), {}
+    for part in layout.parts:
+        spec = part.smooth.spec
+        if part.penalties and (spec.term.given or not given_only):
+            if spec not in known:
+                known[spec] = spec.divisors(variables)
+            divisors[part.penalties[: len(known[spec])]] = known[spec]
+    return divisors
+
+
+def given_lambdas(layout: Layout, variables: Variables) -> list[tuple[float, bool]]:
+    """Each λ, or NaN, and whether it is estimated."""
+    given = np.full(len(layout.penalties.diagonal), np.nan)
+    for part in layout.parts:
+        if values := part.smooth.spec.term.given:
+            if len(values) != len(part.penalties):
+                raise InputError(
+                    f"{part.name} needs {len(part.penalties)} values of sp; got {len(values)}"
+                )
+            given[part.penalties] = [x if x >= 0 else np.nan for x in values]
+    return [(x, bool(np.isnan(x))) for x in (given / penalty_divisors(layout, variables, True)).tolist()]
+
+
+def with_smooths(model: Model, layout: Layout, matrix: Matrix) -> Likelihood:
+    """The model's likelihood, with the smooths' columns and penalties."""
+    return replace(
+        model.likelihood.with_columns(MEAN, matrix.columns),
+        penalties=None if model.structure.groupings and not layout.smooths else layout.penalties,
+        restricted=model.specification.restricted,
+        scale_power=_scale_power(model),
+    )
+
+
+def maximum(model: Model, likelihood: Likelihood, lambdas: list[tuple[float, bool]]) -> Solution:
+    free = np.ones(likelihood.width, bool)
+    if not isinstance(likelihood, MixedLikelihood):
+        start = np.zeros(len(free)) if is_least_squares(model) else likelihood.constant_start()
+        return likelihood.solve(start, free, lambdas=lambdas)
+    if likelihood.penalties is None:
+        return likelihood.maximise()
+    start = np.append(likelihood.constant_start(), likelihood.theta_start)
+    return likelihood.solve(start, free, lambdas=lambdas, unit=likelihood.unit)
+
+
+def _is_random_intercept(part: Part) -> bool:
+    term = part.smooth.spec.term
+    return term.kind == "re" and not (term.multipliers or term.by or term.given)
+
+
+def _as_grouping(part: Part, variables: Variables) -> Grouping:
+    term = part.smooth.spec.term
+    labels = term.margins[0].labels
+    random = RandomTerm(parse_formula("~ 1"), tuple(term.nodes[x] for x in labels), True)
+    return Grouping.of_intercepts(random, factor(variables, *labels))
+
+
+def sparse_maximum(
+    model: Model, layout: Layout, likelihood: Likelihood, variables: Variables
+) -> Solution | None:
+    """If the smooths are several large random intercepts, from the solver of mixed models.
+
+    That has no use for the criterion's curvature, which `with_curvature` adds.
+    """
+    fixed, parts = model.likelihood, layout.parts
+    outside = sum(len(x.columns) for x in parts if x.smooth.storage != "forest")
+    plain = not (model.structure.groupings or model.family.quasi) and fixed.columns[MEAN].width
+    if not (plain and outside > DENSE_EFFECTS and all(map(_is_random_intercept, parts))):
+        return None
+    structure = RandomStructure(fixed.rows, tuple(_as_grouping(x, variables) for x in parts))
+    parametric = layout.matrix(fixed.columns[MEAN], variables, parts).columns
+    fixed = fixed.with_columns(MEAN, replace(parametric, width=len(layout.centres)))
+    try:
+        mixed = MixedLikelihood.around(fixed, structure)
+    except InputError:
+        return None
+    mixed = replace(mixed, restricted=likelihood.restricted, scale_power=likelihood.scale_power)
+    start = np.append(fixed.maximise().coefficients, mixed.theta_start)
+    found = mixed.climb(start, np.ones(mixed.width, bool))
+    if not found.converged or found.null or found.edge:
+        return None
+    own, others, theta = np.split(found.coefficients, [len(layout.centres), fixed.width])
+    mean = np.pad(own, (0, layout.width - len(own)))
+    for number, (part, grouping) in enumerate(zip(parts, structure, strict=True)):
+        places = group_positions(grouping.factor, part.smooth.margins[0].basis.levels)
+        mean[part.columns[places]] = found.modes[structure.numbers(number, grouping.positions)[:, 0]]
+    scale = np.exp(found.predictors[DISPERSION][0] * likelihood.scale_power)
+    return replace(
+        found,
+        coefficients=np.append(mean, others),
+        lambdas=scale / np.maximum(theta**2, LEAST_VARIANCE * mixed.unit**2),
+        weights=found.weights * scale,
+        modes=np.zeros(0),
+    )
+
+
+def with_curvature(likelihood: Likelihood, solution: Solution) -> Solution:
+    """With what the solver for smooths knows of the criterion at the maximum."""
+    if isinstance(likelihood, MixedLikelihood) or len(solution.bounded) >= len(solution.lambdas):
+        return solution
+    lambdas = [(x, True) for x in solution.lambdas.tolist()]
+    again = likelihood.solve(solution.coefficients, np.ones(likelihood.width, bool), lambdas=lambdas)
+    kept = ("coefficients", "loglik", "predictors", "lambdas", "iterations", "converged")
+    return replace(again, **{name: getattr(solution, name) for name in kept})
