@@ -108,9 +108,7 @@ FITS = {
         "t0 ~ x", s.table, s.kinship, priors={}, chains=1, draws=8
     ),
     "network": lambda s: pk.bootstrap_network(s.traits, replicates=9),
-} | {
-    name: make for name, make in REGRESSIONS.items() if not name.startswith(("glmm", "gam-random"))
-}
+} | REGRESSIONS
 
 
 def regression_answers(fit, rows):

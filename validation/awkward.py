@@ -42,9 +42,7 @@ class Case:
         return float(self.data["y"] @ self.data["x"])
 
 
-def _responses(
-    rng: np.random.Generator, family: str, eta: Any, ln_spread: Any, trials: Any
-) -> Any:
+def _responses(rng: np.random.Generator, family: str, eta: Any, ln_spread: Any, trials: Any) -> Any:
     mean, share, spread = np.exp(eta.clip(max=5)), expit(eta - 1), np.exp(ln_spread)
     match family.removeprefix("truncated_"):
         case "gaussian":
@@ -88,8 +86,9 @@ def case(number: int) -> Case:
     eta += ("h" in terms) * effects(h) + ("x" in terms) * 0.5 * x * effects(g)
     counted = family in ("binomial", "beta_binomial")
     trials = np.full(n, 1 if family == "binomial" and not zeros and number % 48 < 24 else 8)
+    response = "cbind(y, n - y)" if counted else "y"
     options = {
-        "formula": f"{'cbind(y, n - y)' if counted else 'y'} ~ {rng.choice(['x', 'x + f'])} + {terms}",
+        "formula": f"{response} ~ {rng.choice(['x', 'x + f'])} + {terms}",
         "family": family,
     }
     if family == "binomial":

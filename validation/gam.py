@@ -67,6 +67,19 @@ def several(rng: np.random.Generator, effect: bool, draws: pk.Permutations) -> d
     }
 
 
+def few_groups(
+    family: str, rng: np.random.Generator, effect: bool, draws: pk.Permutations
+) -> dict[str, float]:
+    x, g = rng.random(90), np.arange(90) % 6
+    eta = 0.5 + np.sin(6 * x) + rng.normal(0, 0.7, 6)[g] + 2 * effect * (g % 2)
+    data = {"x": x, "g": g, "t": g % 2, "y": _responses(rng, family, eta)}
+    fit = partial(_fit, data=data, family=family, like_r=draws.like_r)
+    return {
+        f"gam: a treatment of six groups in {name}": fit(f't + s(x, bs="cr") + {term}').coef.p["t"]
+        for name, term in (("`re`", 's(g, bs="re")'), ("a random term", "(1 | g)"))
+    }
+
+
 def basis(rng: np.random.Generator, effect: bool, draws: pk.Permutations) -> dict[str, float]:
     data = _data(rng, "gaussian", 0)
     data["y"] += 0.8 * effect * np.sin(50 * data["x"])
@@ -188,6 +201,7 @@ SECTION = Section(
     [
         *(Study(f"gam, {x}", partial(smooths, x)) for x in FAMILIES),
         *(Study(f"gam, {x}, `{bs}` in time", partial(tensor, x, bs)) for x, bs in TENSORS),
+        *(Study(f"gam, {x}, 90 rows", partial(few_groups, x)) for x in FAMILIES),
         Study("gam, several penalties", several),
         Study("gam, one spline", basis),
     ],

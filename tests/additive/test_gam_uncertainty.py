@@ -139,3 +139,23 @@ def test_every_route_gives_the_same_errors_beyond_the_data(formula, options):
         pd.concat([fit.predict(new[i : i + 1], True, scale="link") for i in (0, 2)]),
         bands.iloc[[0, 2]],
     )
+
+
+@pytest.mark.parametrize("term", ['s(g, bs="re")', "(1 | g)"])
+def test_a_treatment_of_whole_groups_has_the_t_test_of_their_means(term):
+    rng, g = np.random.default_rng(1), np.arange(72) % 6
+    data = pd.DataFrame({"g": g, "t": np.array(["a", "b"])[g % 2], "x": np.arange(72) // 6})
+    data["y"] = rng.normal(size=6)[g] + np.sin(data["x"] / 2) + rng.normal(0, 0.5, 72)
+    means = data.groupby("g")["y"].mean()
+    exact = stats.ttest_ind(means[1::2], means[::2])
+    fit = pk.gam(f"y ~ t + s(x, k=6) + {term}", data)
+    found = [
+        fit.coef["p"].iloc[1],
+        fit.anova().table["p"].iloc[0],
+        fit.contrasts("t").table.p.iloc[0],
+    ]
+    assert_allclose(found[:2], exact.pvalue, rtol=0.02)
+    assert exact.pvalue * 0.98 < found[2] < 1.3 * exact.pvalue
+    assert_allclose(fit.confint().iloc[1], exact.confidence_interval(), rtol=0.02)
+    of_r = pk.gam(f"y ~ t + s(x, k=6) + {term}", data, like_r=True)
+    assert of_r.coef["p"].iloc[1] < 0.95 * exact.pvalue

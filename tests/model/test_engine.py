@@ -217,3 +217,21 @@ def test_posterior_draws_beside_a_random_term_have_the_standard_errors(data):
     draws, bands = fit.sample(4000, data[:30]), fit.predict(data[:30], se=True)
     assert_allclose(draws.mean(axis=1), bands["fit"], atol=0.02)
     assert_allclose(draws.std(axis=1), bands["se"], rtol=0.06)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_large_random_intercepts_are_the_same_on_the_sparse_solver(family, monkeypatch):
+    rng = np.random.default_rng(2)
+    a, b, x = rng.integers(90, size=900), rng.integers(70, size=900), rng.random(900)
+    mean = 1 + x + rng.normal(0, 0.5, 90)[a] + rng.normal(0, 0.3, 70)[b]
+    y = rng.normal(mean) if family == "gaussian" else rng.poisson(np.exp(mean))
+    table, formula = {"a": a, "b": b, "x": x, "y": y}, 'y ~ x + s(a, bs="re") + s(b, bs="re")'
+    sparse = pk.gam(formula, table, family)
+    monkeypatch.setattr("phenokit.additive.search.DENSE_EFFECTS", 10**6)
+    forest = pk.gam(formula, table, family)
+    assert not sparse._estimation.solution.bounded
+    assert forest._estimation.solution.bounded
+    assert sparse.criterion == pytest.approx(forest.criterion, abs=1e-4)
+    for name in ("coef", "smooths", "smoothing_parameters", "aic", "leverage"):
+        assert_allclose(getattr(sparse, name), getattr(forest, name), rtol=2e-3, atol=1e-6)
+    assert_allclose(sparse.predict(se=True), forest.predict(se=True), rtol=2e-3)

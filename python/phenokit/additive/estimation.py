@@ -16,7 +16,15 @@ from phenokit.additive.few_groups import few_groups_df
 from phenokit.additive.layout import Layout, Part
 from phenokit.additive.matrix import Matrix, cross_trace
 from phenokit.additive.posterior import MixedPosterior, Posterior
-from phenokit.additive.search import given_lambdas, is_least_squares, maximum, penalty_divisors, sparse_maximum, with_curvature, with_smooths
+from phenokit.additive.search import (
+    given_lambdas,
+    is_least_squares,
+    maximum,
+    penalty_divisors,
+    sparse_maximum,
+    with_curvature,
+    with_smooths,
+)
 from phenokit.additive.smooths import Smooth
 from phenokit.additive.terms import Variables
 from phenokit.data import Floats, Indices
@@ -38,7 +46,6 @@ from phenokit.model import (
     Estimates,
     Likelihood,
     Mask,
-    MixedLikelihood,
     Model,
     Separation,
     Solution,
@@ -94,7 +101,9 @@ class Estimation:
                 'is not; use family="nbinom1" for counts or "beta_binomial" for proportions'
             )
         likelihood = with_smooths(model, layout, matrix)
-        solution = sparse_maximum(model, layout, likelihood, variables) or maximum(model, likelihood, given_lambdas(layout, variables))
+        solution = sparse_maximum(model, layout, likelihood, variables) or maximum(
+            model, likelihood, given_lambdas(layout, variables)
+        )
         return cls(model, layout, variables, likelihood, solution)
 
     def without(self, part: Part) -> Estimation:
@@ -200,7 +209,9 @@ class Estimation:
     @property
     def _observed(self) -> bool:
         """Whether the expected information has no closed form, or is infinite."""
-        return bool(self.family.name in OBSERVED or ZERO in self.model.designs or self.solution.edge)
+        return bool(
+            self.family.name in OBSERVED or ZERO in self.model.designs or self.solution.edge
+        )
 
     @cached_property
     def weights(self) -> Floats:
@@ -210,7 +221,9 @@ class Estimation:
         if self._observed:
             return self.solution.weights
         if is_least_squares(self.model):
-            return np.broadcast_to(self.responses.size * self.responses.weight, self.likelihood.rows).copy()
+            return np.broadcast_to(
+                self.responses.size * self.responses.weight, self.likelihood.rows
+            ).copy()
         rows = self._unit_rows
         if self.family.name != "beta":
             return rows.working_weight()
@@ -506,7 +519,11 @@ class Estimation:
             )
         elif self._is_series:
             notes.append(f"The estimate of theta is 0. {series_note()}")
-        elif self.layout.smooths and self.n <= self.layout.width + len(self.solution.modes) and self.df < LEAST_RESIDUAL_DF:
+        elif (
+            self.layout.smooths
+            and self.n <= self.layout.width + len(self.solution.modes)
+            and self.df < LEAST_RESIDUAL_DF
+        ):
             notes.append(
                 "The smooths pass through every row, so the noise cannot be estimated and the "
                 "errors are too small; lower k"

@@ -1,4 +1,4 @@
-"""Satterthwaite's degrees of freedom, beside random effects whose variances few groups determine."""
+"""Satterthwaite's degrees of freedom, beside random effects of few groups."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ from phenokit.additive.margins import Field, Groups
 from phenokit.additive.terms import factor, levels_of, smooth_variables
 from phenokit.data import Factor, Floats, canonical_order
 from phenokit.errors import InputError, listing, unknown
-from phenokit.family import generator
+from phenokit.family import MEAN, generator
 from phenokit.formula import Call, Columns, Design, columns_used
 from phenokit.model import (
     Estimates,

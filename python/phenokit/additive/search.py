@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from phenokit.additive.layout import Layout, Part
+from phenokit.additive.margins import Groups
 from phenokit.additive.matrix import Matrix
 from phenokit.additive.terms import Variables, factor
 from phenokit.data import Floats
@@ -61,7 +62,9 @@ def given_lambdas(layout: Layout, variables: Variables) -> list[tuple[float, boo
                     f"{part.name} needs {len(part.penalties)} values of sp; got {len(values)}"
                 )
             given[part.penalties] = [x if x >= 0 else np.nan for x in values]
-    return [(x, bool(np.isnan(x))) for x in (given / penalty_divisors(layout, variables, True)).tolist()]
+    return [
+        (x, bool(np.isnan(x))) for x in (given / penalty_divisors(layout, variables, True)).tolist()
+    ]
 
 
 def with_smooths(model: Model, layout: Layout, matrix: Matrix) -> Likelihood:
@@ -124,8 +127,12 @@ def sparse_maximum(
     own, others, theta = np.split(found.coefficients, [len(layout.centres), fixed.width])
     mean = np.pad(own, (0, layout.width - len(own)))
     for number, (part, grouping) in enumerate(zip(parts, structure, strict=True)):
-        places = group_positions(grouping.factor, part.smooth.margins[0].basis.levels)
-        mean[part.columns[places]] = found.modes[structure.numbers(number, grouping.positions)[:, 0]]
+        basis = part.smooth.margins[0].basis
+        assert isinstance(basis, Groups)
+        places = group_positions(grouping.factor, basis.levels)
+        mean[part.columns[places]] = found.modes[
+            structure.numbers(number, grouping.positions)[:, 0]
+        ]
     scale = np.exp(found.predictors[DISPERSION][0] * likelihood.scale_power)
     return replace(
         found,
@@ -141,6 +148,8 @@ def with_curvature(likelihood: Likelihood, solution: Solution) -> Solution:
     if isinstance(likelihood, MixedLikelihood) or len(solution.bounded) >= len(solution.lambdas):
         return solution
     lambdas = [(x, True) for x in solution.lambdas.tolist()]
-    again = likelihood.solve(solution.coefficients, np.ones(likelihood.width, bool), lambdas=lambdas)
+    again = likelihood.solve(
+        solution.coefficients, np.ones(likelihood.width, bool), lambdas=lambdas
+    )
     kept = ("coefficients", "loglik", "predictors", "lambdas", "iterations", "converged")
     return replace(again, **{name: getattr(solution, name) for name in kept})

@@ -176,7 +176,7 @@ def _restore_smooth(record: Record, term: SmoothTerm, penalties: Mapping[str, An
 def store_additive_model(fit: AdditiveModel) -> Entries:
     estimation = fit._estimation
     layout, penalties = estimation.layout, estimation.model.specification.penalties
-    forest = {"nodes": layout.nodes, "parents": layout.penalties.parents}
+    forest: Entries = {"nodes": layout.nodes, "parents": layout.penalties.parents}
     forest |= {"stiffness": layout.penalties.stiffness}
     return {
         "kind": "additive model",

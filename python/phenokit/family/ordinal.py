@@ -1,7 +1,7 @@
 """Ordered categories, cut from a latent scale by thresholds: P(Y ≤ k) = F(τₖ − η).
 
 The first threshold is zero, and the mean's intercept stands in for it. The core sees only the two
-thresholds round each row's category. They take turns in its two shapes, so that each belongs to one.
+thresholds round each row's category. They take turns in its two shapes, so each belongs to one.
 """
 
 from __future__ import annotations
@@ -55,7 +55,7 @@ class Categories:
         """What the core needs beside the mean's predictor."""
         padded = np.append(thresholds, [BEYOND, -BEYOND])
         placed = {slot: padded[numbers] for slot, numbers in self.neighbours(y).items()}
-        return placed | {ZERO: self.ranks(y) % 2 - 0.5}
+        return placed | {ZERO: self.ranks(y).astype(float) % 2 - 0.5}
 
 
 @dataclass(frozen=True, eq=False)

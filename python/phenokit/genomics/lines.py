@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Dataset, Ids, Indices, as_ids, id_column, id_text
+from phenokit.data import Dataset, Factor, Ids, Indices, as_ids, id_column, id_text
 from phenokit.errors import InputError, listing, warn
 from phenokit.formula import is_missing
 from phenokit.genomics.kinship import Kinship
@@ -117,7 +117,8 @@ class Matching:
         names = [None if gap else id_text(x) for x, gap in zip(ids, gaps, strict=True)]
         given = [name for name in dict.fromkeys(names) if name is not None]
         known = dict(enumerate(self.names))
-        found = dict(zip(given, group_positions(given, self.names), strict=True))
+        places = group_positions(Factor(np.arange(len(given)), tuple(given)), self.names)
+        found = dict(zip(given, places, strict=True))
         if strangers := [name for name in given if found[name] not in known]:
             warn(
                 f"the kinship lacks {listing(strangers)}, so each is predicted as an unrelated line"

@@ -54,8 +54,8 @@ class Component(NamedTuple):
     def is_of_lines(self, lines: Indices) -> bool:
         """Whether it gives each line an intercept."""
         factor = self.grouping.factor
-        is_alike = len(factor.levels) == len(np.unique(lines)) and factor.determines(lines * 1.0)
-        return INTERCEPT in self.effects and is_alike
+        as_many = len(factor.levels) == len(np.unique(lines))
+        return INTERCEPT in self.effects and as_many and factor.determines(lines.astype(float))
 
 
 def components_of(structure: RandomStructure) -> list[Component]:

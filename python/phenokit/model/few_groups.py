@@ -127,7 +127,9 @@ class FewGroups:
         if likelihood.columns[DISPERSION].width:
             noise = linalg.product(rooted.T, apart) - combined([x.traces for x in strata])
             share, n = linalg.positive_root(noise), int(likelihood.responses.used.sum())
-            within = n - sum(len(g.positions) * len(g.effects) for g in given.structure if g.slot == MEAN)
+            within = n - sum(
+                len(g.positions) * len(g.effects) for g in given.structure if g.slot == MEAN
+            )
             strata.append(_counted(max(within, n // 2), linalg.product(share, share.T)))
         slopes = [
             np.tensordot(linalg.positive_root(linalg.pinv(x.information, 1e-9)).T, x.slopes, 1)

@@ -77,7 +77,8 @@ class Solution:
             "coefficients": start,
             "loglik": np.nan,
             "iterations": 0,
-            "null": [], "edge": [],
+            "null": [],
+            "edge": [],
         }
         return replace(cls(**nothing | failed), converged=False)
 

@@ -205,7 +205,9 @@ def _explain(model: Model, slot: int, flat: Mask, direction: Direction, predicto
     if slot == DISPERSION and narrow and (limit := family.traits.limit):
         value = "infinite" if family.traits.power < 0 else "zero"
         fewer = f", or {switching(model, 'com_poisson')} for underdispersion" * (limit == "poisson")
-        advice = f". This is the {limit} fit: use {switching(model, limit)}{fewer}" * bool(everywhere)
+        advice = f". This is the {limit} fit: use {switching(model, limit)}{fewer}" * bool(
+            everywhere
+        )
         return (
             f"The estimate of {family.traits.dispersion} is {value}{where}, because the data "
             f"are not overdispersed{advice}"
@@ -257,7 +259,9 @@ def _limit(model: Model, solution: Solution, rows: Rows, slot: int) -> Limit | N
     if slot == MEAN and rows.total(_slopes(rows, (MEAN,)) * moved) > 100 * FLAT:
         return None
     needed = _needed(model, solution, slot, direction) if dimension > 1 else direction
-    unobserved = slot != ZERO and rows.family.zeros == "hurdle" and not rows.responses.y[moved].any()
+    unobserved = (
+        slot != ZERO and rows.family.zeros == "hurdle" and not rows.responses.y[moved].any()
+    )
     ends = dict.fromkeys(direction, np.nan) | ({} if unobserved else _infinite(needed))
     message = _explain(model, slot, moved, needed, rows.predictors[slot])
     if idle := {i: x for i, x in direction.items() if i not in needed}:
@@ -280,7 +284,12 @@ def _series_limit(model: Model, solution: Solution, rows: Rows) -> Limit | None:
     falling = {int(i): steps.coefficients[i] for i in np.flatnonzero(sizes > 1e-8 * sizes.max())}
     where = _groups(model, DISPERSION, flat, direction)
     note = series_note(where and f" where {where}", _names(model, falling))
-    return Limit(MEAN, _infinite(direction | falling), f"The estimate of theta is 0. {note}", np.zeros_like(flat))
+    return Limit(
+        MEAN,
+        _infinite(direction | falling),
+        f"The estimate of theta is 0. {note}",
+        np.zeros_like(flat),
+    )
 
 
 def _ordinal_limits(model: Model, solution: Solution) -> list[Limit]:
@@ -292,7 +301,9 @@ def _ordinal_limits(model: Model, solution: Solution) -> list[Limit]:
     errors = np.hypot(np.linalg.norm(solution.root, axis=1), np.sqrt(solution.diagonal))[:count]
     rows = Estimates((), solution.coefficients[:width], solution.root[:width])
     rows = replace(rows, diagonal=solution.diagonal[:width])
-    if not (flat := (rows.variances(matrix) > UNBOUNDED**2) & model.likelihood.responses.used).any():
+    if not (
+        flat := (rows.variances(matrix) > UNBOUNDED**2) & model.likelihood.responses.used
+    ).any():
         return []
     far = np.flatnonzero(errors * sizes > UNBOUNDED / 10).tolist()
     names = listing([model.names[i] for i in far if 0 < i < width])

@@ -30,7 +30,7 @@ def _labelled(formula: Formula, data: Dataset) -> Factor | None:
         levels = ", ".join(f'"{label}"' for label in factor.labels[:10])
         raise InputError(
             f"the order of the categories of {node} is unknown; list them from lowest to highest, "
-            f"as in ordered({columns_used(node)[0]}, levels = c({levels})), or make the column an "
+            f"as in ordered({next(columns_used(node))}, levels = c({levels})), or make the column an "
             "ordered categorical"
         )
     return factor
@@ -42,7 +42,7 @@ def ranked_outcomes(formula: Formula, data: Dataset) -> tuple[Formula, Dataset, 
         raise InputError('the thresholds of an ordinal model are its intercepts; remove "0 +"')
     if (factor := _labelled(formula, data)) is None:
         return formula, data, ()
-    name = columns_used(formula.responses[0])[0]
+    name = next(columns_used(formula.responses[0]))
     ranks = np.where(factor.codes < 0, np.nan, factor.codes + 1.0)
     return replace(formula, responses=(Name(name),)), data.assign(**{name: ranks}), factor.labels
 
@@ -91,7 +91,8 @@ def weighted_probability(
 ) -> Linear:
     """The logit of a sum of the categories' probabilities, with `weights` from 0 to 1.
 
-    `errors` are the predictor's along the columns of the thresholds' `root`, and its other variance.
+    `errors` are the predictor's along each column of the thresholds' `root`, and
+    its other variance.
     """
     share, rest = ((rows.probabilities * x).sum(axis=1) for x in (weights, 1 - weights))
     slopes = rows.densities * np.diff(weights)

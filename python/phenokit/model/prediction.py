@@ -304,7 +304,10 @@ class FamilyPredictor(Predictor):
             return columns
         low, high = invert_link(self.link, np.array(family.predictor_range))[0]
         lower = np.maximum(columns["lower"], np.minimum(low, fit))
-        return columns | {"lower": lower, "upper": np.minimum(columns["upper"], np.maximum(high, fit))}
+        return columns | {
+            "lower": lower,
+            "upper": np.minimum(columns["upper"], np.maximum(high, fit)),
+        }
 
     def _weighted_probabilities(self, points: Points, weights: Iterable[Floats]) -> list[Linear]:
         rows, errors = self.distributions(points, self.location(points)), self._errors(points)

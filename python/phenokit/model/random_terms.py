@@ -45,7 +45,9 @@ class RandomTerms:
         """Whether an estimate is on the boundary: a variance of 0, or a correlation of ±1."""
         given, likelihood = self._conditional, self._estimation.model.likelihood
         assert isinstance(likelihood, MixedLikelihood)
-        return bool(given.structure.is_singular(given.theta / given.structure.units(likelihood.unit)))
+        return bool(
+            given.structure.is_singular(given.theta / given.structure.units(likelihood.unit))
+        )
 
     @property
     def transform(self) -> Any:

@@ -26,7 +26,9 @@ def drawn_responses(
     if conditional or given is None:
         return rows.take(order).simulate(n, seed)
     effects = given.structure.draw(given.theta, n, generator(seed, "effects"))
-    shifts = {x: given.design(x).apply(effects - given.modes)[order].T for x in given.structure.slots}
+    shifts = {
+        x: given.design(x).apply(effects - given.modes)[order].T for x in given.structure.slots
+    }
     if rows.family.is_normal and len(shifts) == 1:
         return rows.take(order).simulate(n, seed) + shifts[MEAN]
     each = rows.take(np.tile(order, n))

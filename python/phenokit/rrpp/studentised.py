@@ -81,8 +81,8 @@ def _chosen(tests: _Tests, chosen: Indices, rank: int) -> _Tests:
         return np.hstack([rows, np.zeros((len(rows), rank - rows.shape[1]))])
 
     if isinstance(tests, Pairs):
-        rows = {name: padded(getattr(tests, name)) for name in ("coordinates", "tested")}
-        return replace(tests, members=tests.members[chosen], **rows)
+        coordinates, tested = padded(tests.coordinates), padded(tests.tested)
+        return replace(tests, members=tests.members[chosen], coordinates=coordinates, tested=tested)
     return [replace(tests[i], full=padded(tests[i].full)) for i in chosen]
 
 
