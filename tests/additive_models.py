@@ -1,10 +1,18 @@
 """Data for the tests of gam, and a slow, obvious additive model to compare with."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import phenokit as pk
 
 PHYLO = 'y ~ s(time) + te(step, species, bs=["mrf", "mrf"], k=[6, "full"])'
+
+
+def as_in_r(fit):
+    model = fit._estimation.model
+    model = replace(model, specification=replace(model.specification, like_r=True))
+    return replace(fit, _estimation=replace(fit._estimation, model=model))
 
 
 def curves(n=300, seed=0):

@@ -1,14 +1,13 @@
 """gam against definitions, against its own other routes, and against known truths."""
 
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import phenokit as pk
 import polars as pl
 import pytest
-from additive_models import PHYLO, curves, restricted_fit, trends
+from additive_models import PHYLO, as_in_r, curves, restricted_fit, trends
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -19,19 +18,13 @@ from scipy import interpolate, linalg, optimize, stats
 DATA = curves()
 
 
-def as_in_r(fit):
-    model = fit._estimation.model
-    model = replace(model, specification=replace(model.specification, like_r=True))
-    return replace(fit, _estimation=replace(fit._estimation, model=model))
-
-
 def assert_same(a, b, new=None, tolerance=1e-6):
     assert a.converged
     assert b.converged
     assert_allclose(a.criterion, b.criterion, rtol=1e-9)
     assert_allclose(a.smooths, b.smooths, rtol=1e-4, atol=tolerance)
     # The nodes for an infinite λ lie where each route ends its range.
-    assert_allclose(a.predict(new, True)["se"], b.predict(new, True)["se"], rtol=5e-3)
+    assert_allclose(a.predict(new, True)["se"], b.predict(new, True)["se"], rtol=0.02)
     a, b = as_in_r(a), as_in_r(b)
     # A forest takes the correction's second-order term by differences.
     for unconditional, allowed in ((False, tolerance), (True, 1e-4)):

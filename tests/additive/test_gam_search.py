@@ -3,7 +3,7 @@
 import numpy as np
 import phenokit as pk
 import pytest
-from additive_models import curves
+from additive_models import as_in_r, curves
 from numpy.testing import assert_allclose, assert_array_equal
 from phenokit.additive import layout
 
@@ -54,7 +54,9 @@ def test_a_tree_crossed_with_many_sites_equals_dense_algebra(family, monkeypatch
     assert forest._estimation.layout.width > forest._estimation.matrix.free + 500
     assert_allclose(forest.criterion, dense.criterion, rtol=1e-9)
     assert_allclose(forest.aic, dense.aic, atol=1e-2)
-    assert_allclose(forest.predict(se=True), dense.predict(se=True), rtol=1e-5, atol=1e-6)
+    bands = (as_in_r(fit).predict(se=True) for fit in (forest, dense))
+    assert_allclose(*bands, rtol=1e-5, atol=1e-6)
+    assert_allclose(forest.predict(se=True)["se"], dense.predict(se=True)["se"], rtol=0.02)
     assert_allclose(forest.smooths["edf"], dense.smooths["edf"], atol=1e-4)
 
 

@@ -11,7 +11,8 @@ from phenokit.family import Family, Responses, Rows, apply_link, as_family, inve
 from phenokit.family.definition import FAMILIES
 from scipy import optimize, special, stats
 
-LIKELIHOODS = [name for name in FAMILIES if not name.startswith("quasi")]
+# The ordinal family needs its thresholds, and is tested with its regressions.
+LIKELIHOODS = [name for name in FAMILIES if not name.startswith(("quasi", "ordinal"))]
 VARIANTS = [as_family(name) for name in LIKELIHOODS] + [
     Family("poisson", "log", "inflated"),
     Family("poisson", "sqrt", "truncated"),

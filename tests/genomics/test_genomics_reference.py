@@ -60,7 +60,8 @@ def test_reml(name):
     assert_allclose(fit.heritability, expected["h2"], rtol=1e-4)
     # rrBLUP's constant exceeds lme4's by ½ log |XᵀX|.
     assert_allclose(fit.loglik + np.log(counts).sum() / 2, expected["loglik"], atol=1e-3)
-    assert_allclose(fit.coef.T, [expected["beta"], expected["beta_se"]], rtol=1e-4, atol=1e-10)
+    found = fit.coef[["estimate", "se"]].T
+    assert_allclose(found, [expected["beta"], expected["beta_se"]], rtol=1e-4, atol=1e-10)
     assert_allclose(fit.breeding_values, expected["u"], atol=1e-4 * np.std(expected["u"]))
     assert_allclose(fit.breeding_value_se[:12], expected["u_se_first12"], rtol=1e-4)
 

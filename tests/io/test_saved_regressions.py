@@ -35,6 +35,7 @@ RESPONSES = {
     "positive": "exp(y)",
     "non-negative": "count",
     "count": "count",
+    "categories": "count",
     "trials": "cbind(count, 30 - count)",
     "open unit": "I((count + 1) / 32)",
     "unit": "I(count / 30)",
@@ -182,12 +183,15 @@ def test_loading_searches_for_nothing_and_builds_no_basis(tmp_path, monkeypatch)
         tree=S.tree,
     )
     fit.save(tmp_path / "fit.zip")
-    for name in ("fit_model", "thin_plate", "cubic_spline", "margin_diagonalised"):
+    for name in ("fit_model", "thin_plate", "cubic_spline"):
         monkeypatch.delattr(_core, name)
     monkeypatch.delattr(margins, "make_margin")
     monkeypatch.setattr(pk.formula.transforms, "place_knots", None)
     monkeypatch.setattr(layout, "LEAST_FOREST", 10**6)
-    loaded = pk.load(tmp_path / "fit.zip")
+    with monkeypatch.context() as patch:  # Only the bands beyond the data need this.
+        patch.delattr(_core, "margin_diagonalised")
+        loaded = pk.load(tmp_path / "fit.zip")
+        assert_array_equal(loaded.predict(TABLE), fit.predict(TABLE))
     assert_array_equal(loaded.predict(TABLE, se=True), fit.predict(TABLE, se=True))
 
 

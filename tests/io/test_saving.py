@@ -129,8 +129,10 @@ def test_files_of_earlier_releases_give_their_numbers(name):
     )
     found = answers(fit, expected["new"])
     assert found.keys() == expected[name].keys()
-    # Sliding and the variational scores stop at a tolerance.
-    tolerance = 1e-5 if name in ("gpa-sliding", "genda") else 1e-9
+    # Sliding and the variational scores stop at a tolerance. Degrees of freedom come from finite
+    # differences, whose rounding depends on the processor.
+    loose = {"gpa-sliding": 1e-5, "genda": 1e-5, "lmm-kinship": 1e-4}
+    tolerance = loose.get(name, 1e-6 if name.startswith(("lmm", "gam", "gblup")) else 1e-9)
     for key, numbers in expected[name].items():
         assert_allclose(found[key], numbers, tolerance, tolerance)
     assert str(fit)

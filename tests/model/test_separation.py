@@ -56,6 +56,8 @@ def test_a_group_of_successes_has_a_lower_limit():
         (pk.gam, "s(x, k=4)", {"family": "poisson"}),
         (pk.gam, 's(day, bs="re")', {"family": "poisson"}),
         (pk.gam, "s(x, k=4) + (1 | day)", {"family": "poisson", "method": "ML"}),
+        (pk.gam, "s(x, k=4) + (1 | day)", {"family": "poisson"}),
+        (pk.gam, "x + (1 | day)", {"family": "poisson"}),
     ],
 )
 def test_every_model_gives_an_infinite_contrast_whose_limit_agrees_with_p(model, terms, options):
@@ -70,7 +72,7 @@ def test_every_model_gives_an_infinite_contrast_whose_limit_agrees_with_p(model,
         assert row.iloc[0] == row["lower"] == 0
         assert 0.2 < row["upper"] < 8
     rest = fitted(model, f"y ~ pond + {terms}", data=DATA[8:], **options).contrasts("pond").table
-    assert_allclose(table.iloc[2, :2], rest.iloc[0, :2], 0.25)
+    assert_allclose(table.iloc[2, :2], rest.iloc[0, :2], 0.05 if model is pk.gam else 0.25)
 
 
 def test_two_groups_of_zeros_cannot_be_compared():

@@ -60,13 +60,15 @@ def _along(
     weights /= weights.sum()
     root = shifts[1:-1].T * np.sqrt(weights)
     axes = linalg.eigh(linalg.product(root.T, posterior.inverse.weighted(root)))[1]
-    so_far = np.cumsum(lost) - lost / 2
-    typical = np.interp(weights @ so_far, so_far, changes[1:-1])
+    # The degrees of freedom that are left fall geometrically, so their log is interpolated.
+    left = np.cumsum(lost[::-1])[::-1] - lost / 2 + max(volumes[-2] - volumes[-1], 1e-300)
+    typical = np.interp(-np.log(weights @ left), -np.log(left), changes[1:-1])
     return np.exp(min(typical, 0)), linalg.product(root, axes[:, -DIRECTIONS:])
 
 
 def averaged(posterior: Posterior, coefficients: Floats, free: list[int], df: float) -> Posterior:
-    """Over the `free` smoothing parameters, one at a time. The scale rests on `df`."""
+    """Over the `free` smoothing parameters, one at a time. The scale rests on `df` error
+    contrasts: the rows less the unpenalised coefficients."""
     mixed = isinstance(posterior, MixedPosterior)
     steps = {
         j: 1.0 if mixed or posterior.hessian[j, j] > SHARP / 4 else 1.5

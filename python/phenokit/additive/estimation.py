@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,12 +11,13 @@ import numpy as np
 from phenokit import linalg
 from phenokit.additive.averaging import averaged
 from phenokit.additive.beyond import Beyond
-from phenokit.additive.few_groups import few_groups_df
+from phenokit.additive.few_groups import DegreesOfFreedom, ParametricDegrees
 from phenokit.additive.layout import Layout, Part
 from phenokit.additive.matrix import Matrix, cross_trace
 from phenokit.additive.posterior import MixedPosterior, Posterior
 from phenokit.additive.search import (
     given_lambdas,
+    holding_infinite,
     is_least_squares,
     maximum,
     penalty_divisors,
@@ -100,10 +100,10 @@ class Estimation:
                 "smoothing a model of the dispersion needs a likelihood, which a quasi-likelihood "
                 'is not; use family="nbinom1" for counts or "beta_binomial" for proportions'
             )
-        likelihood = with_smooths(model, layout, matrix)
-        solution = sparse_maximum(model, layout, likelihood, variables) or maximum(
-            model, likelihood, given_lambdas(layout, variables)
-        )
+        likelihood, lambdas = with_smooths(model, layout, matrix), given_lambdas(layout, variables)
+        solution = sparse_maximum(model, layout, likelihood, variables)
+        solution = solution or maximum(model, likelihood, lambdas)
+        solution = holding_infinite(likelihood, solution, len(layout.parametric), lambdas)
         return cls(model, layout, variables, likelihood, solution)
 
     def without(self, part: Part) -> Estimation:
@@ -240,7 +240,9 @@ class Estimation:
     def _absorbed(self) -> tuple[Floats, Floats]:
         """The weighted columns, and what the random terms leave of them."""
         assert self.conditional
-        weighted = self.matrix.times(np.eye(self.layout.width)).T * np.sqrt(self.weights)[:, None]
+        # Rows that are fitted perfectly keep enough weight to outlast rounding.
+        weights = np.maximum(self.weights, 1e-10 * self.weights.mean() * self.responses.used)
+        weighted = self.matrix.times(np.eye(self.layout.width)).T * np.sqrt(weights)[:, None]
         return weighted, self.conditional.apart(weighted)
 
     @cached_property
@@ -274,7 +276,8 @@ class Estimation:
         free = [j for j, (_, x) in enumerate(given_lambdas(self.layout, self.variables)) if x]
         if self.model.specification.like_r or not free:
             return self.posterior
-        return averaged(self.posterior, self.coefficients, free, self.df)
+        left = self.n - len(self.estimable(self.layout.flat)) if self.df < np.inf else np.inf
+        return averaged(self.posterior, self.coefficients, free, left)
 
     @cached_property
     def effects_moves(self) -> Floats:
@@ -323,9 +326,9 @@ class Estimation:
         return self.df_residual if self.likelihood.scale_power else np.inf
 
     @cached_property
-    def function_df(self) -> Callable[[Any], Floats] | float:
-        """Of linear functions of the coefficients, one a row."""
-        return (None if self.model.specification.like_r else few_groups_df(self)) or self.df
+    def few_groups(self) -> DegreesOfFreedom | None:
+        """What replaces `df` for each linear function, where few groups determine a variance."""
+        return None if self.model.specification.like_r else DegreesOfFreedom.of(self)
 
     @cached_property
     def pearson_residuals(self) -> Floats:
@@ -459,14 +462,9 @@ class Estimation:
             covariance[0] -= centres @ covariance
             covariance[:, 0] -= covariance @ centres
         values[np.isin(own, self.aliased)] = np.nan
-        of_all = self.function_df
-
-        def df(rows: Floats) -> Floats:
-            assert callable(of_all)
-            centred = rows - rows[:, :1] * centres * design.intercept
-            return of_all(np.pad(centred, ((0, 0), (0, self.layout.width - len(own)))))
-
-        return Estimates.of(design.columns, values, covariance, df if callable(of_all) else of_all)
+        few, centres = self.few_groups, centres * design.intercept
+        df = ParametricDegrees(few, centres, self.layout.width) if few else self.df
+        return Estimates.of(design.columns, values, covariance, df)
 
     @cached_property
     def _at_edge(self) -> Mask:

@@ -106,13 +106,18 @@ class Evaluated:
             estimate[np.abs(self.matrix.times(direction)) > 1] = np.nan
         return estimate
 
+    @property
+    def df(self) -> Floats | float:
+        few = self.estimation.few_groups
+        return few.of_rows(self.matrix) if few else self.estimation.df
+
     def linear(self, unconditional: bool) -> Linear:
         estimate, covariance = (
             self.location(),
             self.estimation.uncertainty.covariance(unconditional),
         )
         se = np.where(np.isnan(estimate), np.nan, np.sqrt(self.variances(covariance)))
-        return Linear(estimate, se, self.estimation.df)
+        return Linear(estimate, se, self.df)
 
     def contribution(self, part: Part, unconditional: bool) -> Linear:
         estimation = self.estimation
@@ -135,9 +140,8 @@ class Evaluated:
         matrix: Any = self.columns.matrix() if design.terms else None
         found = {}
         for term in design.terms:
-            span = design.span(term)
-            own = replace(estimation.parametric.part(span), null=())
-            found[":".join(term)] = own.apply(matrix[:, span.start : span.stop])
+            own = np.isin(np.arange(matrix.shape[1]), design.span(term))
+            found[":".join(term)] = replace(estimation.parametric, null=()).apply(matrix * own)
         return found | {
             x.name: self.contribution(x, unconditional) for x in estimation.layout.parts
         }

@@ -107,7 +107,7 @@ class AdditiveModel(AdditiveSummary):
 
         number = as_type(type)
         terms = wald_table(self._model.frame.design, self._estimation.parametric, number)
-        if np.isinf(self._estimation.df) and callable(self._estimation.function_df):
+        if np.isinf(self._estimation.df) and self._estimation.few_groups:
             terms["statistic"] *= terms["df"]
         smooths = self.smooths.rename(columns={"ref_df": "df"})[terms.columns]
         heading = f"{self._title('ANOVA')}\nType {TYPE_NAMES[number]} Wald tests"

@@ -45,6 +45,12 @@ class Posterior:
         vars(other).update(inverse=self.inverse, traces=self.traces)
         return other
 
+    def given(self, factors: Floats) -> Posterior:
+        """With the smoothing parameters times `factors`, and known."""
+        known = np.zeros((0, 0)), self.sensitivity[:, :0], np.zeros(0, bool)
+        lambdas = self.lambdas * factors
+        return Posterior(self.penalties, lambdas, self.cross, self.held, self.scale, *known)
+
     def at(self, lambdas: Floats) -> _core.AdditivePosterior:
         return self.inverse.at(lambdas.tolist())
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -35,6 +35,12 @@ from phenokit.structure import Penalty
 BLOCK_ENTRIES = 4_000_000
 
 
+def _blocks(rows: Any) -> Iterator[Floats]:
+    """Sparse rows as dense ones, a few at a time."""
+    step = max(1, BLOCK_ENTRIES // rows.shape[1])
+    return (rows[start : start + step].toarray() for start in range(0, rows.shape[0], step))
+
+
 @dataclass(frozen=True, eq=False)
 class AllEstimates(Estimates):
     """All the coefficients, whose covariance is an operator.
@@ -53,8 +59,9 @@ class AllEstimates(Estimates):
         return super().at(rows[:, : len(self.values)], offset)
 
     def degrees_of_freedom(self, rows: Any) -> Floats | float:
-        df = self.estimation.function_df
-        return df(rows[:, : len(self.values)].toarray()) if callable(df) else df
+        if not ((few := self.estimation.few_groups) and rows.shape[0]):
+            return self.estimation.df
+        return np.concatenate([few.of_functions(x) for x in _blocks(rows[:, : len(self.values)])])
 
     def error_rows(self, rows: Any) -> Any:
         width = len(self.values)
@@ -62,9 +69,8 @@ class AllEstimates(Estimates):
 
     def variances(self, rows: Any) -> Floats:
         own, steps = self.error_rows(rows), rows[:, 2 * len(self.values) :]
-        posterior, step = self.estimation.uncertainty, max(1, BLOCK_ENTRIES // own.shape[1])
-        blocks = (own[start : start + step].toarray().T for start in range(0, own.shape[0], step))
-        return np.concatenate([posterior.forms(x) for x in blocks]) + (steps**2).sum(axis=1)
+        forms = [self.estimation.uncertainty.forms(x.T) for x in _blocks(own)]
+        return np.concatenate(forms) + (steps**2).sum(axis=1)
 
 
 class SmoothGrid(TiedGrid):
@@ -197,7 +203,7 @@ class AdditivePredictor(FamilyPredictor):
         return super()._fixed_linear(points)
 
     def _df(self, points: Points) -> Floats | float:
-        return self.estimation.df if isinstance(points, NewData) else self._fixed_linear(points).df
+        return self._at(points).df if isinstance(points, NewData) else self._fixed_linear(points).df
 
     def _fixed_errors(self, points: Points) -> tuple[Floats, Floats]:
         posterior, estimates = self.estimation.uncertainty, self.estimates
@@ -215,14 +221,6 @@ class AdditivePredictor(FamilyPredictor):
     @property
     def _sensitivity(self) -> Floats:
         return self.estimation.effects_moves
-
-    def _errors(self, points: Points) -> tuple[Floats, Floats]:
-        # The other predictors share only the first columns, and not those from averaging.
-        (rooted, variance), shared = (
-            super()._errors(points),
-            self.estimation.posterior.moves.shape[1],
-        )
-        return rooted[:, :shared], variance + np.square(rooted[:, shared:]).sum(axis=1)
 
     def left_out(self, points: NewData) -> Floats | float:
         """An excluded random smooth adds what it would for a group that the fit has not seen."""

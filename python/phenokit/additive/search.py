@@ -20,10 +20,13 @@ from phenokit.model import (
     MixedLikelihood,
     Model,
     RandomStructure,
+    Separation,
     Solution,
+    flat_rows,
     group_positions,
 )
 
+INFINITE_ERROR = 1e4
 DENSE_EFFECTS = 60
 """With more effects outside its forest, the solver for smooths is slower than the sparse one."""
 LEAST_VARIANCE = 1e-12
@@ -86,6 +89,39 @@ def maximum(model: Model, likelihood: Likelihood, lambdas: list[tuple[float, boo
         return likelihood.maximise()
     start = np.append(likelihood.constant_start(), likelihood.theta_start)
     return likelihood.solve(start, free, lambdas=lambdas, unit=likelihood.unit)
+
+
+def holding_infinite(
+    likelihood: Likelihood, solution: Solution, parametric: int, lambdas: list[tuple[float, bool]]
+) -> Solution:
+    """Where some of the first, `parametric` coefficients run off, the fit with them held.
+
+    Beside random terms, the rounding in their information would swamp the restricted likelihood
+    and the errors of the finite estimates.
+    """
+    if not (isinstance(likelihood, MixedLikelihood) and np.isfinite(solution.loglik)):
+        return solution
+    rows, aliased = likelihood.at(solution), [vector[-1][0] for vector in solution.null]
+    if not (flat := flat_rows(rows)).any():
+        return solution
+    values = solution.coefficients[:parametric]
+    found = Separation.of(likelihood, MEAN, rows, flat, values, aliased, lambda _: np.nan)
+    if not found:
+        return solution
+    (rest, pivots), padding = found.held(), ((0, likelihood.width - parametric), (0, 0))
+    start = np.append(solution.coefficients[: likelihood.fixed.width], likelihood.theta_start)
+    start[pivots] = 0
+    held = rest.solve(start, np.ones(len(start), bool), lambdas=lambdas, unit=likelihood.unit)
+    directions = np.pad(found.directions.toarray(), padding)
+    coefficients = held.coefficients.copy()
+    coefficients[pivots] = values[pivots]
+    return replace(
+        held,
+        coefficients=coefficients,
+        null=solution.null,
+        root=np.hstack([held.root, INFINITE_ERROR * directions]),
+        sensitivity=np.pad(held.sensitivity, ((0, 0), (0, directions.shape[1]))),
+    )
 
 
 def _is_random_intercept(part: Part) -> bool:

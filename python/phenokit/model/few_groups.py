@@ -145,12 +145,12 @@ class FewGroups:
         return linalg.product(self.root, self.lacking)
 
     @cached_property
-    def _satterthwaite(self) -> Satterthwaite:
+    def satterthwaite(self) -> Satterthwaite:
         return Satterthwaite(np.eye(self.root.shape[1]), self.slopes, np.inf)
 
     def df(self, rows: Floats) -> Floats:
         """Of linear functions, one a row, whose first entries are on the mean's coefficients."""
-        return self._satterthwaite.df(linalg.product(rows[:, : len(self.root)], self.root))
+        return self.satterthwaite.df(linalg.product(rows[:, : len(self.root)], self.root))
 
     def _ratio_scale(self, positions: Indices) -> tuple[float, float]:
         """The df, and the G for which a likelihood ratio is G log(1 + F q / df), as it is for q

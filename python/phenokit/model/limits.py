@@ -119,7 +119,7 @@ def _unseen(
     weights = (likelihood.responses.used & ~flat).astype(float)
     null, direction = _core.null_space(likelihood.columns[slot], weights, free[span]), Direction()
     for vector in null:
-        distance = solution.coefficients[span[vector[-1][0]]]
+        distance = solution.coefficients[span[vector[-1][0]]] or 1.0
         for position, value in vector:
             direction[span[position]] = direction.get(span[position], 0) + distance * value
     return direction, len(null)

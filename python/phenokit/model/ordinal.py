@@ -30,8 +30,8 @@ def _labelled(formula: Formula, data: Dataset) -> Factor | None:
         levels = ", ".join(f'"{label}"' for label in factor.labels[:10])
         raise InputError(
             f"the order of the categories of {node} is unknown; list them from lowest to highest, "
-            f"as in ordered({next(columns_used(node))}, levels = c({levels})), or make the column an "
-            "ordered categorical"
+            f"as in ordered({next(columns_used(node))}, levels = c({levels})), or make the column "
+            "an ordered categorical"
         )
     return factor
 

@@ -285,7 +285,9 @@ class FamilyPredictor(Predictor):
             if not (part := self.estimation.part(slot)).names:
                 continue
             matrix = self._rows(slot, points, rows.count)[0]
-            rooted += slopes[slot, :, None] * linalg.product(matrix, part.root)
+            # Further columns, from averaging over the smoothness, are the mean's alone.
+            shared = rooted[:, : part.root.shape[1]]
+            shared += slopes[slot, :, None] * linalg.product(matrix, part.root)
             variance += slopes[slot] ** 2 * (matrix**2 @ part.diagonal)
         rooted, variance = self._with_effects(points, slopes, rooted, variance)
         se = np.sqrt(variance + np.square(rooted).sum(axis=1))

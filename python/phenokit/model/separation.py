@@ -153,6 +153,16 @@ class Separation:
             likelihood, slot, values, directions, pulls[_distinct(pulls)[0]].toarray(), deviance
         )
 
+    def held(self) -> tuple[Likelihood, list[int]]:
+        """The model with one coefficient of each direction in its offset, and those."""
+        columns = self.likelihood.columns[self.slot]
+        pivots = [int(np.flatnonzero(x)[-1]) for x in self.directions.T.toarray()]
+        for pivot in pivots:
+            holding = _holding(columns, np.eye(1, columns.width, pivot)[0])
+            assert holding
+            columns = holding(self.values[pivot])
+        return self.likelihood.with_columns(self.slot, columns), pivots
+
     def _parametric(self, rows: Any) -> Any:
         from scipy.sparse import csr_array
 
