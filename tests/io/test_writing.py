@@ -102,3 +102,10 @@ def test_ids_that_look_like_a_spreadsheet_s_quoting_come_back(tmp_path, name):
     ids = ('="', '="01"', "'=a")
     pk.write_landmarks(pk.Landmarks(np.arange(12).reshape(3, 2, 2), ids), tmp_path / name)
     assert pk.read_landmarks(tmp_path / name).ids == ids
+
+
+def test_a_specimen_without_coordinates_is_not_written_as_a_comment(tmp_path):
+    coords = np.arange(12.0).reshape(2, 3, 2)
+    coords[0] = np.nan
+    pk.write_landmarks(pk.Landmarks(coords, ["#b", "c"]), tmp_path / "a.csv")
+    assert pk.read_landmarks(tmp_path / "a.csv").ids == ("#b", "c")

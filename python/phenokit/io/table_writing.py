@@ -66,10 +66,24 @@ def _cells(values: list[Any]) -> list[str]:
     ]
 
 
+def _as_records(runs: list[pd.DataFrame]) -> list[pd.DataFrame]:
+    """With NA in each row that would read as a comment: `#`, and then only empty cells."""
+    if len(runs) < 2 or runs[0].shape[1] > 1 or _exact_type(runs[0].dtypes.iloc[0]) is not object:
+        return runs
+    bare = runs[0].iloc[:, 0].astype(str).str.startswith("#", na=False).to_numpy(bool)
+    for run in runs[1:] if bare.any() else ():
+        bare = bare & run.isna().to_numpy().all(axis=1)
+    if not bare.any():
+        return runs
+    marked = runs[1].astype(object)
+    marked.iloc[np.flatnonzero(bare).tolist(), 0] = "NA"
+    return [runs[0], marked, *runs[2:]]
+
+
 def _text_parts(table: pd.DataFrame, separator: str) -> list[bytes]:
     header, runs = _columns(table)
     columns: list[Any] = []
-    for run in runs:
+    for run in _as_records(runs):
         if (exact := _exact_type(run.dtypes.iloc[0])) is object:
             columns += map(_cells, _objects(run).T.tolist())
         else:
