@@ -10,6 +10,8 @@ from linear_models import hat, simulated
 from numpy.testing import assert_allclose
 from phenokit import _core
 from phenokit.resample.draws import min_p_adjusted
+from phenokit.rrpp.hypotheses import Hypothesis
+from phenokit.rrpp.solution import Solution
 
 DRAWS = pk.Permutations(39, seed=3)
 
@@ -208,17 +210,49 @@ def test_a_difference_in_length_is_shared_out_by_the_groups_variances():
     assert_allclose(found, expected, atol=1e-4)
 
 
-def test_pillai_is_refitted_and_scaled_as_the_whitened_response_is():
-    data = simulated(45, 8)
-    data["y"] = np.random.default_rng(1).normal(size=(45, 8)) * np.arange(1, 9)
+@pytest.mark.parametrize(("p", "covariates"), [(8, 1), (5, 7)])
+def test_pillai_and_its_scales_are_whitened_afresh_in_each_draw(p, covariates):
+    rng, data = np.random.default_rng(1), simulated(45, 8)
+    data["y"] = rng.normal(size=(45, p)) * np.arange(1, p + 1)
+    data["x"] = rng.normal(size=(45, covariates))
     fit = pk.lm("y ~ x + a", data)
     complete, effects = sequential(fit)
-    left = np.eye(45) - complete + effects["a"]
-    white = np.linalg.qr(left @ data["y"])[0]
-    plain = [np.sum((effects["a"] @ move @ white) ** 2) for move in flips(45)]
-    ratios = squares_by_definition(white, complete, effects["a"], flips(45)) / plain
-    expected = ratios * [np.sum(effects["a"] * hat(left @ move @ white)) for move in flips(45)]
+    left, effect = np.eye(45) - complete + effects["a"], effects["a"]
+    white, weights = np.linalg.qr(left @ data["y"])[0], np.diag(effect) / np.diag(left)
+    drawn = [left @ move @ white for move in flips(45)]
+    pillai = np.array([np.sum(effect * hat(x)) for x in drawn])
+    own = np.array([weights @ np.diag(hat(x)) for x in drawn])
+    growth = own / [weights @ np.sum(x**2, axis=1) for x in drawn]
+    plain = [np.sum((effect @ x) ** 2) for x in drawn]
+    ratios = squares_by_definition(white, complete, effect, flips(45)) / plain
+    both = (pillai * ratios / growth, pillai * own[0] / own)
+    expected = max(both, key=lambda x: np.sum(x[1:] >= x[0]))
     assert_allclose(fit.manova(1, DRAWS).null["a"], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("p", "rank"), [(8, 2), (3, 6)])
+def test_the_dispersion_of_permuted_rows_equals_its_definition(p, rank):
+    rng = np.random.default_rng(2)
+    design, y = rng.normal(size=(30, rank + 1)), rng.normal(size=(30, p))
+    solution = Solution.of(design, y, intercept=False)
+    test = Hypothesis(np.eye(rank + 1), rank, rank)
+    left = np.eye(30) - hat(design[:, :rank])
+    white = np.linalg.qr(left @ y)[0]
+    weights = np.diag(hat(design) - hat(design[:, :rank])) / np.diag(left)
+    drawn = [left @ move @ white for move in permutations(30)]
+    expected = [[weights @ np.sum(x**2, axis=1), weights @ np.diag(hat(x))] for x in drawn]
+    assert_allclose(_core.studentised_manova(solution, test, DRAWS.schedule(30))[:, 4:], expected)
+
+
+def test_covariates_cost_manova_no_more_power_than_the_classical_test():
+    rng, group = np.random.default_rng(3), np.repeat(["a", "b"], (10, 40))
+    found = []
+    for _ in range(20):
+        y = rng.normal(size=(50, 20)) + 0.7 * (group == "a")[:, None]
+        fit = pk.lm("y ~ x + g", {"y": y, "x": rng.normal(size=(50, 12)), "g": group})
+        found.append([fit.manova(1, DRAWS, equal_variance=x).table.p["g"] for x in (True, False)])
+    classical, default = np.sum(np.array(found) <= 0.05, axis=0)
+    assert default >= classical - 3 >= 10
 
 
 @given(st.integers(0, 10**6), st.booleans())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -23,7 +23,13 @@ from phenokit.rrpp.strata import (
     describe_strata,
     stratum_of,
 )
-from phenokit.rrpp.studentised import anchored, at_observed_scale, describe_test, randomised
+from phenokit.rrpp.studentised import (
+    anchored,
+    at_observed_scale,
+    describe_test,
+    randomised,
+    with_larger_p,
+)
 from phenokit.structure import IDENTITY
 
 # In the order of the core's columns.
@@ -96,17 +102,30 @@ def _studentised(
     variances: Floats,
     schedule: _core.Schedule,
 ) -> Floats:
-    """The statistic of each draw, with its mean root brought to the observed scale."""
+    """The statistic of each draw, with its mean root brought to the observed scale.
+
+    A draw's residuals are whitened afresh, so its scale must be too, or each column of the null
+    model would cost power. The scale is either the expected sum of squares, which is liberal
+    beside many columns, or the draw's own dispersion, which is so in a group of four. The larger P
+    of the two is kept.
+    """
     (test,), variables = tests, solution.effects.shape[1]
     others = _core.span(np.vstack([test.term, np.eye(solution.rank)]))[0][test.df :]
     alone = Hypothesis(np.vstack([others, test.term]), len(others), len(others))
-    values = permuted_statistic(solution, alone, schedule, statistic)
-    scale = resampled(_core.studentised_test, solution, tests, variances, "squares", schedule)
+    squares = resampled(_core.studentised_test, solution, tests, variances, "squares", schedule)
+    scales = squares[..., 1]
+    if len(others):
+        found = resampled(_core.studentised_manova, solution, alone, schedule)
+        values, (plain, whitened) = found[:, list(STATISTICS).index(statistic)], found[:, -2:].T
+        growth = np.divide(whitened, plain, out=np.ones(len(plain)), where=plain > 0).clip(1)
+        scales = np.column_stack([scales[:, 0] * growth, whitened])
+    else:
+        values = permuted_statistic(solution, alone, schedule, statistic)
     roots = 1 if statistic == "roy" else min(test.df, variables)
     to_share, from_share = _SHARES.get(statistic, _SHARES["roy"])
     shares = np.minimum(to_share(values / roots), 1 - 1e-13)
-    shares = at_observed_scale(shares, scale[:, 0, 1], 1.0)
-    return roots * from_share(shares)[:, None]
+    scaled = (at_observed_scale(shares, scale, 1.0)[:, None] for scale in scales.T)
+    return roots * from_share(reduce(with_larger_p, scaled))
 
 
 def multivariate_draws(
@@ -148,7 +167,10 @@ def manova(
     runs = [
         (stratum_of(problem, test, permutations, design), test.positions(design)) for test in tests
     ]
-    runs.append((rows, (design.positions([]), design.positions(design.terms, intercept=False))))
+    blocks = problem.blocks(permutations)
+    movable = blocks is None or any(problem.varies_within(term, blocks) for term in design.terms)
+    whole = (design.positions([]), design.positions(design.terms, intercept=False))
+    runs.append((rows if movable else None, whole))
 
     reduced = partial(in_components, problem, count=count, classical=classical)
     of_rows = reduced(problem.solution)

@@ -148,7 +148,7 @@ def _have_few_patterns(solution: Solution, tests: _Tests, sizes: Floats, whole: 
     return few
 
 
-def _with_larger_p(first: Floats, second: Floats) -> Floats:
+def with_larger_p(first: Floats, second: Floats) -> Floats:
     """For each test, the draws that give the larger P."""
     return np.where((p_values(first) >= p_values(second)).reshape(first.shape[1:]), first, second)
 
@@ -167,7 +167,7 @@ def _allowing_for_tree(
             schedule = draws.schedule(len(stratum.rows), flips="rows")
             own = _chosen(tests, chosen, rotated.rank)
             found = statistic(rotated, own, row_variances(rotated), schedule)
-            values[:, chosen] = _with_larger_p(values[:, chosen], found)
+            values[:, chosen] = with_larger_p(values[:, chosen], found)
     factors = tree.inflation(solution, _effects(tests), _effective_variables(solution), draws.n)
     return values * factors.reshape(*factors.shape, *(1,) * (values.ndim - 2)) ** (degree / 2)
 
@@ -221,7 +221,7 @@ def randomised(
             if values is None:
                 values = np.full((len(found), len(tests), *found.shape[2:]), np.nan)
             if flips is None:
-                found = _with_larger_p(values[:, some], found)
+                found = with_larger_p(values[:, some], found)
             values[:, some] = found
     assert values is not None
     values = _allowing_for_tree(stratum, tests, statistic, degree, values)

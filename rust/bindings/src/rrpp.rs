@@ -95,8 +95,23 @@ fn manova<'py>(
     schedule: &Schedule,
 ) -> PyResult<Matrix<'py>> {
     let (model, test) = (solution.model(), hypothesis.to_core());
-    schedule
-        .run(py, |schedule, draws, control| rrpp::manova(&model, &test, schedule, draws, control))
+    schedule.run(py, |schedule, draws, control| {
+        rrpp::manova(&model, &test, false, schedule, draws, control)
+    })
+}
+
+/// Not an argument of `manova`, whose arguments are the key of its draws in a checkpoint.
+#[pyfunction]
+fn studentised_manova<'py>(
+    py: Python<'py>,
+    solution: Solution<'py>,
+    hypothesis: Hypothesis<'py>,
+    schedule: &Schedule,
+) -> PyResult<Matrix<'py>> {
+    let (model, test) = (solution.model(), hypothesis.to_core());
+    schedule.run(py, |schedule, draws, control| {
+        rrpp::manova(&model, &test, true, schedule, draws, control)
+    })
 }
 
 #[pyfunction]
@@ -162,6 +177,7 @@ fn refit<'py>(
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(manova, module)?)?;
+    module.add_function(wrap_pyfunction!(studentised_manova, module)?)?;
     module.add_function(wrap_pyfunction!(explained, module)?)?;
     module.add_function(wrap_pyfunction!(refit, module)?)?;
     module.add_function(wrap_pyfunction!(least_squares, module)?)?;

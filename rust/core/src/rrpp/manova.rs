@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use ndarray::{Array1, Array2, ArrayView2};
+use ndarray::{Array1, Array2, ArrayView2, Axis, Zip};
 
 use super::panels::Panels;
-use super::refit::PermutedProduct;
+use super::refit::{PermutedProduct, Workspace};
+use super::studentised::FITTED_EXACTLY;
 use super::{Hypothesis, Model};
 use crate::linalg::{
     add_product, cholesky, gram, matmul, orthonormalize, solve_lower, symmetric_eigenvalues,
@@ -37,13 +38,94 @@ fn eigenvalues(effects: ArrayView2<'_, f64>, term: ArrayView2<'_, f64>) -> Resul
     Ok(symmetric_eigenvalues(gram(root.t()).view())? - 1.0)
 }
 
+fn inner_product(a: ArrayView2<'_, f64>, b: ArrayView2<'_, f64>) -> f64 {
+    Zip::from(a).and(b).fold(0.0, |sum, a, b| sum + a * b)
+}
+
+/// The dispersion of the rows that inform a test, `Σ aᵢ‖Nᵢ‖²`, where `aᵢ = ‖Wᵢ‖² / (1 - ‖Q₀ᵢ‖²)`.
+///
+/// `N = ΠX - Q₀C` is what the null model `Q₀` leaves of a draw of the orthonormal residuals `X`.
+/// The statistics whiten `N` afresh, by `NᵀN = I - CᵀC`, and so must whatever studentises them.
+struct Dispersion<'a> {
+    /// `Xᵀ`.
+    white: ArrayView2<'a, f64>,
+    weights: Array1<f64>,
+    /// `Q₀ᵀ diag(a) Π X`.
+    product: PermutedProduct<'a>,
+    /// `Q₀ᵀ diag(a) Q₀`.
+    null_products: Array2<f64>,
+    /// `Xᵀ diag(a) X`, which flips leave as it is.
+    own_products: Array2<f64>,
+    /// `‖Xᵢ‖²`.
+    leverage: Array1<f64>,
+}
+
+impl<'a> Dispersion<'a> {
+    fn new(
+        model: &Model<'_>,
+        hypothesis: &Hypothesis,
+        white: ArrayView2<'a, f64>,
+        control: &Control,
+    ) -> Result<Self> {
+        let leverage = |basis: ArrayView2<'_, f64>| basis.pow2().sum_axis(Axis(0));
+        let null = matmul(hypothesis.null_model(), model.basis);
+        let left = leverage(null.view()).mapv(|leverage| (1.0 - leverage).max(FITTED_EXACTLY));
+        let weights = leverage(matmul(hypothesis.term(), model.basis).view()) / left;
+        let (weighted, panels) = (&null * &weights, Panels::of(white.t(), control)?);
+        Ok(Self {
+            product: PermutedProduct::new(weighted.view(), panels, model.groupings),
+            null_products: matmul(weighted.view(), null.t()),
+            own_products: matmul((&white * &weights).view(), white.t()),
+            leverage: leverage(white),
+            weights,
+            white,
+        })
+    }
+
+    /// Before and after `N` is whitened, from the null model's `effects` `C`.
+    fn of(
+        &self,
+        draw: &Draw,
+        effects: ArrayView2<'_, f64>,
+        workspace: &mut Workspace,
+    ) -> Result<[f64; 2]> {
+        let (rank, variables) = effects.dim();
+        // The inverse of `NᵀN` is `GᵀG`, plus the identity where Woodbury's is the smaller root.
+        let woodbury = rank < variables;
+        let root = match woodbury {
+            true => solve_lower(unexplained(effects)?.view(), effects),
+            false => solve_lower(unexplained(effects.t())?.view(), Array2::eye(variables).view()),
+        };
+        let (plain, whitened) = if draw.flipped.is_empty() {
+            let squares = matmul(root.view(), self.white).pow2().sum_axis(Axis(0));
+            let weighted = |values: &Array1<f64>| -> f64 {
+                self.weights.iter().zip(&draw.rows).map(|(a, &i)| a * values[i as usize]).sum()
+            };
+            (weighted(&self.leverage), weighted(&squares))
+        } else {
+            let products = matmul(root.view(), self.own_products.view());
+            (self.own_products.diag().sum(), inner_product(products.view(), root.view()))
+        };
+        let mut fitted = matmul(self.null_products.view(), effects);
+        fitted.scaled_add(-2.0, &self.product.of(draw, workspace));
+        let plain = plain + inner_product(effects, fitted.view());
+        let [effects, fitted] = [effects.view(), fitted.view()].map(|x| matmul(x, root.t()));
+        let whitened = whitened + inner_product(effects.view(), fitted.view());
+        Ok([plain, if woodbury { plain + whitened } else { whitened }])
+    }
+}
+
 /// For each draw: Pillai's trace, `-log` of Wilks' lambda, Roy's root and the Hotelling-Lawley trace.
+///
+/// `studentised` adds the dispersion of the rows that inform the test, before and after the draw's
+/// null residuals are whitened. That needs a null model with at least one column.
 ///
 /// # Errors
 /// More variables than residual degrees of freedom, dependent variables, or cancellation.
 pub fn manova(
     model: &Model<'_>,
     hypothesis: &Hypothesis,
+    studentised: bool,
     schedule: &Schedule,
     draws: Range<usize>,
     control: &Control,
@@ -62,8 +144,17 @@ pub fn manova(
     }
     let panels = Panels::of(white.t(), control)?;
     let product = PermutedProduct::new(model.basis, panels, model.groupings);
-    let evaluate = |draw: &Draw, workspace: &mut _, out: &mut [f64]| {
-        let roots = eigenvalues(product.of(draw, workspace).view(), hypothesis.term())?;
+    let null = hypothesis.null_model();
+    let dispersion = studentised.then(|| Dispersion::new(model, hypothesis, white.view(), control));
+    let dispersion = dispersion.transpose()?;
+    let workspace = || (product.workspace(), dispersion.as_ref().map(|x| x.product.workspace()));
+    let evaluate = |draw: &Draw, (own, other): &mut (_, Option<Workspace>), out: &mut [f64]| {
+        let effects = product.of(draw, own);
+        if let Some((dispersion, workspace)) = dispersion.as_ref().zip(other.as_mut()) {
+            let fitted = matmul(null, effects.view());
+            out[4..].copy_from_slice(&dispersion.of(draw, fitted.view(), workspace)?);
+        }
+        let roots = eigenvalues(effects.view(), hypothesis.term())?;
         for root in roots.into_iter().filter(|&root| root > 10.0 * RIDGE) {
             out[0] += root / (1.0 + root);
             out[1] += root.ln_1p();
@@ -72,5 +163,5 @@ pub fn manova(
         }
         Ok(())
     };
-    run_each(schedule, draws, 4, || product.workspace(), evaluate, control)
+    run_each(schedule, draws, if studentised { 6 } else { 4 }, workspace, evaluate, control)
 }

@@ -17,6 +17,7 @@ pub use contrasts::Contrasts;
 use ndarray::{Array2, Array3, ArrayView1, ArrayView2, Axis, s};
 use rayon::prelude::*;
 use scale::{Dispersion, Scale};
+pub(super) use variances::FITTED_EXACTLY;
 pub use variances::{Projection, row_variances};
 
 use super::anova::{ROUNDING, squares};

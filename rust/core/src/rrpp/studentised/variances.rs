@@ -12,7 +12,7 @@ use crate::runtime::Control;
 use crate::{Error, Result};
 
 /// A row is fitted exactly when no more than this share of its error reaches its residual.
-pub(super) const FITTED_EXACTLY: f64 = 1e-8;
+pub(crate) const FITTED_EXACTLY: f64 = 1e-8;
 pub(super) const ROWS_AT_ONCE: usize = 2048;
 /// Holds a variance that the residuals do not determine, as in a group of two, at its start.
 const RIDGE: f64 = 1e-3;
