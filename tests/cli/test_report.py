@@ -232,3 +232,16 @@ def test_each_factor_is_compared_under_a_null_without_it(here, option):
     assert results["pairs1"].table["p"].iloc[0] == 0.01
     assert results["aligned"].settings["like_r"] == (option == "--like-r")
     assert ("assumes equal dispersions" in page) == (option != "--seed=1")
+
+
+def test_the_page_says_what_the_heading_says_and_that_specimens_were_reflected(here):
+    write_study()
+    landmarks = pk.read_landmarks("skulls.tps")
+    pk.write_landmarks(pk.flip_mirrored(landmarks, [3]), "skulls.tps")
+    tree = pk.simulate_tree(32, seed=1)
+    pk.write_tree(tree.rename(dict(zip(tree.tips, landmarks.ids, strict=True))), "tree.nwk")
+    job = ["report", "skulls.tps", "-d", "table.csv", "-f", "shape ~ sex", "-n", "9"]
+    assert run(*job, "--tree", "tree.nwk", "--like-r", "--mirrored", "flip") == 0
+    page = Path("report.html").read_text("utf-8")
+    assert "published tables also need transform=" in page
+    assert "after reflecting 1 specimen." in page

@@ -84,7 +84,9 @@ def _alignment(study: Study) -> Iterator[Html]:
         yield tag("p", "The file's coordinates are superimposed already, and are used as they are.")
     else:
         slid = " Semilandmarks slid along their curves." if aligned.slid is not None else ""
-        yield tag("p", f"Position, size and orientation were removed, without reflection.{slid}")
+        flips = int(aligned.table["flipped"].sum()) if study.given["mirrored"] == "flip" else 0
+        how = f"after reflecting {counted(flips, 'specimen')}" if flips else "without reflection"
+        yield tag("p", f"Position, size and orientation were removed, {how}.{slid}")
     if aligned.size_problem is None:
         least, median, most = map(number, np.quantile(aligned.size, [0, 0.5, 1]).tolist())
         yield tag("p", f"Centroid size runs from {least} to {most}, with a median of {median}.")
@@ -114,6 +116,9 @@ def _anova(study: Study) -> Iterator[Html]:
     )
     headings = {"df": "df", "ss": "SS", "ms": "MS", "r2": "R²", "f": "F", "z": "Z", "p": "P"}
     yield table(anova.table, "Term", headings, id="anova-table")
+    # Beyond the model and its rows, the heading names the test and any term that it treats apart.
+    notes = str(anova).partition("\n\n")[0].splitlines()[2:]
+    yield tag("ul", *(tag("li", note) for note in notes if not note.endswith("sums of squares")))
     if terms := int(anova.table["p"].notna().sum()) * bool(anova.settings["permutations"]):
         least = 1 / (anova.settings["permutations"] + 1)
         caption = (
