@@ -155,10 +155,20 @@ def test_the_standard_error_of_a_signal_is_the_spread_of_its_z():
         assert found == pytest.approx(abs(pair[0].z - pair[1].z) / np.hypot(pair[0].se, pair[1].se))
 
 
+def test_a_marked_covariance_is_matched_by_name_and_a_precision_is_refused():
+    cov, data = TREE.covariance(), TRAITS[::-1]
+    fits = [pk.lm("trait1 ~ 1", data, cov=x) for x in (cov, pk.Covariance(cov))]
+    assert fits[1].loglik == fits[0].loglik
+    with pytest.raises(pk.InputError, match="precision"):
+        pk.lm("trait1 ~ 1", data, cov=pk.Penalty(TREE.precision()))
+
+
 def test_a_labelled_covariance_needs_ids():
     cov, y = TREE.covariance(), TRAITS["trait1"].to_numpy()
     for data in ({"y": y}, pd.DataFrame({"y": y})):
         with pytest.raises(pk.InputError, match="cov has labels"):
             pk.lm("y ~ 1", data, cov=cov)
+        with pytest.raises(pk.InputError, match="cov has labels"):
+            pk.lm("y ~ 1", data, cov=pk.Covariance(cov))
         assert pk.lm("y ~ 1", data, cov=cov.to_numpy()).n_observations == 40
         assert pk.lm("y ~ 1", data, cov=pd.DataFrame(cov.to_numpy())).n_observations == 40

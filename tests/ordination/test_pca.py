@@ -160,3 +160,12 @@ def test_data_in_several_blocks_agree_with_the_svd(shape):
     ordination = pk.pca(x, components=5)
     assert_allclose(ordination.scores, (left * values * signs)[:, :5], atol=1e-8)
     assert_allclose(ordination.total_variance, x.var(axis=0, ddof=1).sum())
+
+
+@pytest.mark.parametrize("stored", [np.float32, lambda x: x.round(6)])
+def test_rounding_adds_no_component_to_aligned_shapes(stored):
+    rng, tree = np.random.default_rng(0), pk.simulate_tree(40, seed=0)
+    coords = stored(pk.gpa(rng.normal(size=(6, 2)) + rng.normal(0, 0.02, (40, 6, 2))).coords)
+    shapes = pk.Landmarks(coords, tree.tips)
+    for result in (pk.pca(coords.reshape(40, -1)), pk.pca(shapes), pk.pca(shapes, tree, gls=True)):
+        assert len(result.components) == 8

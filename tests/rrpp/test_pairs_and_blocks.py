@@ -133,3 +133,20 @@ def test_the_heading_says_when_blocks_hold_part_of_a_term():
 def test_coefficients_that_the_subjects_hold_are_refused():
     with pytest.raises(pk.InputError, match="no test of 'time':"):
         pk.lm("y ~ 0 + time", animals(), subjects="animal").test_coefficients()
+
+
+@pytest.mark.parametrize("equal", [False, True])
+def test_no_other_test_gives_a_p_of_one_for_what_the_blocks_hold(equal):
+    rng, animal = np.random.default_rng(1), np.arange(36) // 3
+    y, diet = rng.normal(size=(36, 2)), np.repeat(["a", "b"], 18)
+    fit, within = pk.lm("y ~ diet", {"y": y, "diet": diet}), pk.Permutations(99, blocks=animal)
+    p = fit.manova(1, within, equal_variance=equal).table["p"]
+    assert p["diet"] < 1
+    assert np.isnan(p["Full model"])
+    with pytest.raises(pk.InputError, match="no block holds two groups"):
+        fit.disparity("diet", within, equal_variance=equal)
+    with pytest.raises(pk.InputError, match="constant within the blocks"):
+        pk.pls(y, rng.normal(size=(12, 2))[animal], permutations=within)
+    tree = pk.simulate_tree(36, seed=1)
+    with pytest.raises(pk.InputError, match="no block holds two groups"):
+        pk.evolutionary_rates(pd.DataFrame(y, tree.tips), tree, diet, permutations=within)

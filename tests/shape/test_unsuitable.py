@@ -102,6 +102,22 @@ def test_every_other_analysis_refuses_unaligned_landmarks():
             method(*arguments)
 
 
+@pytest.mark.parametrize("classifier", [pk.MultiDA, pk.GenDA])
+def test_classifiers_refuse_unaligned_landmarks(classifier):
+    raw = pk.Landmarks(turned(SHAPES))
+    with pytest.raises(pk.InputError, match=r"not superimposed.*X\.coords"):
+        classifier().fit(raw, GROUPS)
+    assert len(pk.MultiDA().fit(raw.coords, GROUPS).predict(raw)) == 36
+
+
+def test_landmarks_that_end_far_from_the_first_are_no_path():
+    order = np.arange(11)
+    last = np.linalg.norm(SHAPES[0] - SHAPES[0, 0], axis=1).argmax()
+    order[[last, -1]] = order[[-1, last]]
+    with pytest.raises(pk.InputError, match="not superimposed"):
+        pk.lm("y ~ g", {"y": turned(SHAPES[:, order]), "g": GROUPS})
+
+
 def test_unaligned_landmarks_are_found_in_any_units():
     for unit in (1e-4, 1, 1e4):
         with pytest.raises(pk.InputError, match="not superimposed"):
@@ -121,6 +137,11 @@ def test_row_numbers_are_no_variable():
     for name, numbers in [("Unnamed: 0", 3 * np.arange(36)), ("row", np.arange(1, 37))]:
         with pytest.raises(pk.InputError, match=f"'{name}' number the rows"):
             pk.pca(traits.assign(**{name: numbers}))
+        with pytest.raises(pk.InputError, match=f"'{name}' number the rows"):
+            pk.lm("y ~ g", {"y": traits.assign(**{name: numbers}), "g": GROUPS})
+    with pytest.raises(pk.InputError, match="'X' number the rows"):
+        pk.pca(traits[:12].assign(X=np.arange(1, 13)))
+    assert len(pk.pca(traits[:12].assign(age=np.arange(1, 13))).components) == 3
     assert len(pk.pca(traits.rank().assign(year=1980 + np.arange(36))).components) == 3
 
 

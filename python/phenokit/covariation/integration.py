@@ -118,7 +118,15 @@ class Integration(ModuleTest):
 
 
 def _shuffled(blocks: list[Sample], permutations: Permutations) -> Floats:
-    schedule = permutations.schedule(len(blocks[0]), blocks[0].ids)
+    n, ids = len(blocks[0]), blocks[0].ids
+    schedule = permutations.schedule(n, ids)
+    if (strata := permutations.block_factor(n, ids)) is not None and permutations.n:
+        for values in (block.deviations for block in blocks):
+            if np.abs(values - strata.means(values)[strata.codes]).max() <= 1e-10 * np.ptp(values):
+                raise InputError(
+                    "one set of variables is constant within the blocks=, so permuting within them "
+                    "tests nothing; analyse the blocks' means, without blocks="
+                )
     matrices = [of_order_one(reduced(block.values)[0]) for block in blocks]
     return resampled(_core.permuted_correlations, matrices, True, schedule)
 

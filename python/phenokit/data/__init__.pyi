@@ -49,6 +49,7 @@ from .rank import SINGULAR as SINGULAR
 from .rank import Dimensions as Dimensions
 from .rank import check_not_singular as check_not_singular
 from .rank import dimensions as dimensions
+from .rank import real_components as real_components
 from .selection import positions as positions
 from .square import SYMMETRY_TOLERANCE as SYMMETRY_TOLERANCE
 from .square import Distances as Distances

@@ -12,6 +12,8 @@ from phenokit.errors import InputError, listing
 
 LEFTOVER_NAME = re.compile(r"|Unnamed: \d+|row|index")
 """What pandas, polars and `read_table` call a column without a heading."""
+COUNTER_NAME = re.compile(rf"{LEFTOVER_NAME.pattern}|X|\.\.\.1|level_0")
+"""The same, with the names that R, readr and a second `reset_index` give."""
 FEWEST_IDS = 30
 """So many whole measurements are almost never both close together and all different."""
 
@@ -54,8 +56,10 @@ def numbering_error(names: Sequence[str]) -> InputError:
 
 def refuse_row_numbers(values: Floats, names: Sequence[str]) -> None:
     """Refuse, beside other columns, the row numbers that R or pandas saved, or a mere counter."""
-    counts = np.flatnonzero(np.isin(values[0], (0, 1)) & (len(values) >= FEWEST_IDS)).tolist()
-    found = [names[j] for j in counts if (np.diff(values[:, j]) == 1).all()]
+    starts = np.flatnonzero(np.isin(values[0], (0, 1))).tolist()
+    found = [names[j] for j in starts if (np.diff(values[:, j]) == 1).all()]
+    if len(values) < FEWEST_IDS:
+        found = [name for name in found if COUNTER_NAME.fullmatch(name)]
     suspects = (j for j, name in enumerate(names) if name in ("", "Unnamed: 0"))
     found += [names[j] for j in suspects if is_leftover(names[j], values[:, j])]
     if found and len(names) > 1:

@@ -138,6 +138,31 @@ def _are_centred_coordinates(values: Floats) -> bool:
     )
 
 
+def _exceed_rounding(
+    matrix: Floats, axes: Floats, squares: Floats, spreads: Floats, factors: Floats | float
+) -> np.ndarray:
+    """Which components of the columns times `factors` are more than their rounding would make."""
+    # The largest singular value of n by p independent errors is about √n + √p of their SD.
+    reach = MARGIN * np.sqrt(matrix.shape).sum() * factors
+    most = np.maximum(FINE_BESIDE_SPREAD * spreads, FINE_BESIDE_SIZE * _column_rms(matrix))
+    if not (np.sqrt(squares) < np.max(reach * most)).any():
+        return np.ones(len(squares), bool)
+    errors = reach * rounding_error(matrix, spreads)
+    return np.asarray(squares > np.einsum("jk,jk,j->k", axes, axes, errors**2))
+
+
+def real_components(values: Floats, deviations: Floats, scores: Floats, axes: Floats) -> int:
+    """How many leading components to keep: all of traits, but of coordinates none of those that
+    rounding puts back into the dimensions that superimposition removed."""
+    matrix, squares = values.reshape(len(values), -1), np.einsum("ij,ij->j", scores, scores)
+    is_shape = values.ndim == 3 or _are_centred_coordinates(matrix)
+    if not is_shape or squares.min() > FINE_BESIDE_SPREAD**2 * squares.max():
+        return len(squares)
+    spreads = np.full(len(axes), np.sqrt(np.mean(_column_rms(deviations) ** 2)))
+    real = np.flatnonzero(_exceed_rounding(matrix, axes, squares, spreads, 1.0))
+    return int(real.max(initial=0)) + 1
+
+
 def dimensions(
     values: Floats,
     deviations: Floats | None = None,
@@ -164,7 +189,7 @@ def dimensions(
     matrix = values.reshape(len(values), -1)
     if deviations is None:
         deviations = _core.center(matrix)[1]
-    (n, p), sizes, spreads = deviations.shape, _column_rms(matrix), _column_rms(deviations)
+    p, sizes, spreads = deviations.shape[1], _column_rms(matrix), _column_rms(deviations)
     one_unit = (
         one_unit
         or values.ndim == 3
@@ -185,12 +210,7 @@ def dimensions(
     found = Dimensions(*_core.principal_axes(scaled), scales)
     lengths = np.sqrt(found.squares)
     kept = lengths > NEGLIGIBLE * lengths[:1]
-    # The largest singular value of n by p independent errors is about √n + √p of their SD.
-    reach = MARGIN * (np.sqrt(n) + np.sqrt(p)) * varies / scales
-    most = np.maximum(FINE_BESIDE_SPREAD * spreads, FINE_BESIDE_SIZE * sizes)
-    if (lengths < np.max(reach * most)).any():
-        errors = reach * rounding_error(matrix, spreads)
-        kept &= found.squares > np.einsum("jk,jk,j->k", found.axes, found.axes, errors**2)
+    kept &= _exceed_rounding(matrix, found.axes, found.squares, spreads, varies / scales)
     if not one_unit and kept.sum() == p > 1 and lengths[0] < (1 + UNSEEN) * lengths[-1]:
         # Uncorrelated columns are principal components already, which their variances put in order.
         own = dimensions(values, deviations, one_unit=True)

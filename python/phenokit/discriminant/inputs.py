@@ -31,7 +31,7 @@ from phenokit.data import (
 )
 from phenokit.errors import InputError, listing, nearest, warn
 from phenokit.ordination import Space
-from phenokit.shape import Alignment
+from phenokit.shape import Alignment, Landmarks, is_unaligned
 
 MAX_CLASSES = 1000
 # Fewer measurements than this may run 1, 2, 3 by chance.
@@ -190,6 +190,11 @@ def as_features(x: Any, fitted: Columns | None = None, owner: str = "") -> Featu
         raise InputError(f"X has no values: its shape is {features.values.shape}")
     features = replace(features, values=np.require(features.values, requirements="A"))
     if fitted is None:
+        if isinstance(x, Landmarks) and is_unaligned(x.coords, digitised=True):
+            raise InputError(
+                "the specimens of X are not superimposed, so their positions and orientations "
+                "would count as features; align them with gpa, or pass X.coords to keep them so"
+            )
         return features
     if (columns := _as_fitted(x, features.columns, fitted)) is not None:
         return Features(features.values[:, columns], fitted, features.ids)

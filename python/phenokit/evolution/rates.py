@@ -191,6 +191,12 @@ def evolutionary_rates(
         factor = as_modules(modules, sample)[np.repeat(np.arange(sample.units), sample.width)]
     if len(factor.levels) < 2:
         raise InputError(f"comparing rates needs at least 2 {kind}; got {listing(factor.labels)}")
+    blocks = permutations.block_factor(len(species), species.ids)
+    if permutations.n and blocks is not None and blocks.determines(factor):
+        raise InputError(
+            "no block holds two groups, so permuting within blocks cannot compare them; leave out "
+            "blocks="
+        )
 
     fitted = species.fit(transform, species.deviations)
     whitened, leverages = _whitened_residuals(species, fitted)

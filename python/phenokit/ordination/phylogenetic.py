@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, Indices
+from phenokit.data import Floats, Indices, real_components
 from phenokit.errors import InputError, check_choice
 from phenokit.ordination.principal import centered, component_count, standard_deviations
 from phenokit.ordination.result import Ordination
@@ -126,8 +126,10 @@ def tree_pca(x: Any, tree: Tree, settings: dict[str, Any]) -> TreeOrdination:
         covariance.core.multiply(analysed) if align else analysed,
         component_count(settings["components"], len(data)),
     )
-    kept = axes.shape[1]
-    scores = _core.matmul(deviations, axes)
+    scores, kept = _core.matmul(deviations, axes), axes.shape[1]
+    if not settings["scale"]:
+        kept = real_components(data.values, deviations, scores, axes)
+        scores, axes = (np.ascontiguousarray(x[:, :kept]) for x in (scores, axes))
     weights = axes / spread[:, np.newaxis]
     return TreeOrdination(
         method=METHODS[gls, align],

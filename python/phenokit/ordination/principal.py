@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Correction, Distances, Floats, Observations, recognise_distances
+from phenokit.data import (
+    Correction,
+    Distances,
+    Floats,
+    Observations,
+    real_components,
+    recognise_distances,
+)
 from phenokit.errors import InputError, listing
 from phenokit.ordination.distances import principal_coordinates
 from phenokit.ordination.result import Ordination
@@ -75,7 +82,8 @@ def pca(
         Matched to the rows by id. Alone, it leaves the components as they are, and adds the
         ancestors and branches of a phylomorphospace: see `TreeOrdination`.
     components : int, optional
-        How many to keep. By default, all whose standard deviation exceeds 1e-8 of the first's.
+        How many to keep. By default, all whose standard deviation exceeds 1e-8 of the first's
+        and, for coordinates, what their rounding would make.
     scale : bool
         Give each variable unit variance first. For traits in different units, never for shapes.
     gls : bool
@@ -122,6 +130,9 @@ def pca(
         spread = standard_deviations(deviations, data)[:, np.newaxis]
         deviations /= spread.T
     scores, axes, squares = _core.principal_axes(deviations, component_count(components, len(data)))
+    if not scale:
+        kept = real_components(data.values, deviations, scores, axes)
+        scores, axes = (np.ascontiguousarray(x[:, :kept]) for x in (scores, axes))
     variance = squares / (len(data) - 1)
     weights = axes / spread if scale else axes
     return Ordination(

@@ -97,11 +97,18 @@ def _units(
     """The squares that are exchanged, the rows' or whole subjects'; their groups, blocks, draws."""
     subjects = problem.subject_factor
     if subjects is None or not subjects.determines(groups):
-        blocks = problem.blocks(permutations, subjects)
-        return squares, groups, blocks, problem.schedule(permutations, within=subjects)
-    blocks = unit_blocks(problem, subjects, "the subjects", permutations)
-    schedule = replace(permutations, blocks=blocks).schedule(len(subjects.levels))
-    return subjects.means(squares[:, None])[:, 0], groups[subjects.first_rows], blocks, schedule
+        units, blocks = groups, problem.blocks(permutations, subjects)
+        schedule = problem.schedule(permutations, within=subjects)
+    else:
+        squares, units = subjects.means(squares[:, None])[:, 0], groups[subjects.first_rows]
+        blocks = unit_blocks(problem, subjects, "the subjects", permutations)
+        schedule = replace(permutations, blocks=blocks).schedule(len(subjects.levels))
+    if permutations.n and blocks is not None and blocks.determines(units):
+        raise InputError(
+            "no block holds two groups, so permuting within blocks cannot compare them; leave out "
+            "blocks=, and name the blocks as subjects= if their rows are repeated measures"
+        )
+    return squares, units, blocks, schedule
 
 
 def _classical(
@@ -120,7 +127,7 @@ def _classical(
     return variances
 
 
-def _check_comparable(units: Factor, means: Floats, blocks: Factor | None) -> None:
+def _check_comparable(units: Factor, means: Floats) -> None:
     if (few := units.counts < FEWEST).any():
         problem = (
             f"the groups {listing(np.array(units.labels)[few].tolist())} have fewer than {FEWEST} "
@@ -134,11 +141,6 @@ def _check_comparable(units: Factor, means: Floats, blocks: Factor | None) -> No
         raise InputError(
             f"the groups {listing(np.array(units.labels)[still].tolist())} do not vary about the "
             "model, so their variances have no ratio; drop them, or use equal_variance=True"
-        )
-    if blocks is not None and blocks.determines(units):
-        raise InputError(
-            "no block holds two groups, so permuting within blocks cannot compare them; leave out "
-            "blocks=, and name the blocks as subjects= if their rows are repeated measures"
         )
 
 
@@ -167,7 +169,7 @@ def _studentised(
     counts, df = units.counts, np.maximum(units.counts - 1, 1)
     plain = units.means(squares[:, None])[:, 0]
     if permutations.n:
-        _check_comparable(units, plain, blocks)
+        _check_comparable(units, plain)
     variances, expected = _apart_from_blocks(squares, units, blocks if plain.all() else None)
     first, second = np.triu_indices(len(counts), 1)
     gaps = np.abs(variances[first] - variances[second])

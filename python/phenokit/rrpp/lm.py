@@ -13,6 +13,7 @@ from phenokit.data import (
     check_unique,
     id_column,
     id_texts,
+    refuse_row_numbers,
     split_square,
 )
 from phenokit.errors import InputError, warn
@@ -31,7 +32,7 @@ from phenokit.rrpp.fit import LinearModel, design_faults
 from phenokit.rrpp.phylogenetic import named_by_tips, tree_whitening
 from phenokit.rrpp.problem import Problem
 from phenokit.shape import Unaligned, with_superimposed
-from phenokit.structure import IDENTITY, DenseWhitening, Weights, Whitening
+from phenokit.structure import IDENTITY, Covariance, DenseWhitening, Penalty, Weights, Whitening
 from phenokit.tree import LAMBDA, TransformSpec, Tree, check_has_tree, tree_settings
 
 
@@ -75,6 +76,9 @@ def _whitening(frame: ModelFrame, cov: Any, weights: Any) -> Whitening:
         return Weights.checked(weights[frame.kept], frame.data.ids)
     if cov is None:
         return IDENTITY
+    if isinstance(cov, Penalty):
+        raise InputError("cov is a Penalty, which is a precision; pass the inverse of its .matrix")
+    cov = cov.matrix if isinstance(cov, Covariance) else cov
     values, labels = split_square(cov, "cov")
     ids = frame.data.ids if labels is None else _covariance_ids(labels, frame.data)
     if (ids is None or labels is None) and len(values) == frame.given:
@@ -161,6 +165,8 @@ def lm(
     frame, response = model_frame(parsed, data, also, correction=correction)
     if correction is not None and frame.response.distances is None:
         raise InputError("correction= is for a response that is a distance matrix; leave it out")
+    if len(parsed.responses) == 1 and frame.response.labels:
+        refuse_row_numbers(response, frame.response.labels)
     response = frame.less_offset(response)
     # The fit looks up groups and blocks later, when the user's arrays may have changed.
     responses = {name for node in parsed.responses for name in columns_used(node)}

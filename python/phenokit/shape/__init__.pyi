@@ -34,6 +34,7 @@ from .stored import restore_alignment as restore_alignment
 from .stored import restore_superimposition as restore_superimposition
 from .stored import store_superimposition as store_superimposition
 from .unaligned import Unaligned as Unaligned
+from .unaligned import is_unaligned as is_unaligned
 from .unaligned import superimposed as superimposed
 from .unaligned import with_superimposed as with_superimposed
 from .weighting import Weighting as Weighting

@@ -29,8 +29,8 @@ TIMES_SHAPE, SHARE_OF_SHAPE = 4, 0.25
 ARRAY, PART = 4, 25
 # The spread of `Landmarks`' centroids, and the least movement of an array, as shares of size.
 ADRIFT, STILL = 0.05, 0.1
-# A path ends at least this share of its greatest distance from its start.
-ONWARD = 0.8
+# A path ends at least these shares of its greatest distance, and of its length, from its start.
+ONWARD, DIRECT = 0.8, 1 / 3
 
 
 def is_unaligned(coords: Floats, *, digitised: bool) -> bool:
@@ -99,10 +99,13 @@ def superimposed(x: Any, unaligned: Unaligned, name: str = "x") -> Any:
 
 
 def _could_be_paths(coords: Floats) -> bool:
-    """Whether the rows' points mostly end about as far from their start as they ever get."""
+    """Whether the rows' points mostly end about as far from their start as they ever get,
+    and do not criss-cross on the way."""
     rows = np.asarray(coords[:SPECIMENS_EXAMINED])
     reach = np.linalg.norm(rows - rows[:, :1], axis=2)
-    return bool(np.median(reach[:, -1] - ONWARD * reach.max(axis=1)) >= 0)
+    length = np.linalg.norm(np.diff(rows, axis=1), axis=2).sum(axis=1)
+    least = np.maximum(ONWARD * reach.max(axis=1), DIRECT * length)
+    return bool(np.median(reach[:, -1] - least) >= 0)
 
 
 def with_superimposed(
