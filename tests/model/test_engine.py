@@ -222,16 +222,30 @@ def test_posterior_draws_beside_a_random_term_have_the_standard_errors(data):
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_large_random_intercepts_are_the_same_on_the_sparse_solver(family, monkeypatch):
     rng = np.random.default_rng(2)
-    a, b, x = rng.integers(90, size=900), rng.integers(70, size=900), rng.random(900)
-    mean = 1 + x + rng.normal(0, 0.5, 90)[a] + rng.normal(0, 0.3, 70)[b]
+    a, b, x = rng.integers(130, size=900), rng.integers(110, size=900), rng.random(900)
+    mean = 1 + x + rng.normal(0, 0.5, 130)[a] + rng.normal(0, 0.3, 110)[b]
     y = rng.normal(mean) if family == "gaussian" else rng.poisson(np.exp(mean))
     table, formula = {"a": a, "b": b, "x": x, "y": y}, 'y ~ x + s(a, bs="re") + s(b, bs="re")'
-    sparse = pk.gam(formula, table, family)
+    table["w"], table["f"] = rng.integers(3, size=900), rng.choice(list("uvw"), 900)
+    formula += " + f"
+    sparse = pk.gam(formula, table, family, weights="w")
     monkeypatch.setattr("phenokit.additive.search.DENSE_EFFECTS", 10**6)
-    forest = pk.gam(formula, table, family)
+    forest = pk.gam(formula, table, family, weights="w")
     assert not sparse._estimation.solution.bounded
     assert forest._estimation.solution.bounded
     assert sparse.criterion == pytest.approx(forest.criterion, abs=1e-4)
-    for name in ("coef", "smooths", "smoothing_parameters", "aic", "leverage"):
+    for name in ("coef", "smooths", "smoothing_parameters", "aic", "leverage", "edf", "scale"):
         assert_allclose(getattr(sparse, name), getattr(forest, name), rtol=2e-3, atol=1e-6)
     assert_allclose(sparse.predict(se=True), forest.predict(se=True), rtol=2e-3)
+
+
+def test_equal_weights_reuse_the_fits_factorisation_with_the_same_answers(data):
+    fit = pk.glmm("y ~ x + (x | site) + (1 | species)", data, cov={"species": TREE.covariance()})
+    given, columns = fit._estimation.conditional, data[["x", "y"]].to_numpy().copy()
+    quick = given.apart(columns), given.predicted(columns)
+    assert given._common_root
+    vars(given)["_common_root"] = None
+    for found, expected in zip(
+        quick, (given.apart(columns), given.predicted(columns)), strict=True
+    ):
+        assert_allclose(found, expected, atol=1e-7)

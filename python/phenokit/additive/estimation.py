@@ -14,13 +14,16 @@ from phenokit.additive.beyond import Beyond
 from phenokit.additive.few_groups import DegreesOfFreedom, ParametricDegrees
 from phenokit.additive.layout import Layout, Part
 from phenokit.additive.matrix import Matrix, cross_trace
+from phenokit.additive.measures import fit_notes, null_deviance
 from phenokit.additive.posterior import MixedPosterior, Posterior
 from phenokit.additive.search import (
     given_lambdas,
     holding_infinite,
     is_least_squares,
+    lacks_curvature,
     maximum,
     penalty_divisors,
+    sparse_information,
     sparse_maximum,
     with_curvature,
     with_smooths,
@@ -28,19 +31,17 @@ from phenokit.additive.search import (
 from phenokit.additive.smooths import Smooth
 from phenokit.additive.terms import Variables
 from phenokit.data import Floats, Indices
-from phenokit.errors import InputError, listing
+from phenokit.errors import InputError
 from phenokit.family import (
     DISPERSION,
     MEAN,
-    SLOTS,
     ZERO,
     Family,
     Responses,
     Rows,
-    apply_link,
     invert_link,
 )
-from phenokit.formula import INTERCEPT, Columns, unexpected_aliases
+from phenokit.formula import INTERCEPT
 from phenokit.model import (
     Conditional,
     Estimates,
@@ -50,34 +51,15 @@ from phenokit.model import (
     Separation,
     Solution,
     at_likeliest_scale,
-    edge_notes,
     flat_rows,
-    intercept,
     leverage_weights,
-    series_note,
     series_rows,
 )
 
 OBSERVED = ("nbinom1", "beta_binomial", "ordered_beta")
 """The families whose expected information has no closed form."""
-LEAST_RESIDUAL_DF = 0.5
 UNDETERMINED = 1e4
 """A variance of a row's predictor that only an infinite estimate gives."""
-
-
-def _spans_constant(columns: Columns) -> bool:
-    """Whether they hold an intercept in another form, as a mean for each level does."""
-    from scipy.sparse import csr_array
-
-    if not columns.width:
-        return False
-    matrix = csr_array(columns.matrix())
-    cross = (matrix.T @ matrix).toarray()
-    sizes = np.sqrt(np.where(cross.diagonal() > 0, cross.diagonal(), 1))
-    values, axes = linalg.eigh(cross / sizes / sizes[:, None])
-    kept = values > np.finfo(float).eps * len(values) * values[-1]
-    nearest = axes[:, kept] @ (matrix.sum(axis=0) / sizes @ axes[:, kept] / values[kept]) / sizes
-    return bool(np.abs(matrix @ nearest - 1).max() < 1e-7)
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,6 +228,14 @@ class Estimation:
         return weighted, self.conditional.apart(weighted)
 
     @cached_property
+    def _sparse(self) -> tuple[Floats, Floats] | None:
+        """For large random intercepts, what spares the coefficients and the fit a dense inverse."""
+        if self.conditional or ZERO in self.model.designs or not lacks_curvature(self.solution):
+            return None
+        given = self.solution.lambdas, self.weights
+        return sparse_information(self.model, self.layout, self.variables, *given)
+
+    @cached_property
     def _unit_posterior(self) -> Posterior:
         solution, width = self.curved, self.layout.width
         if self.conditional:
@@ -312,7 +302,7 @@ class Estimation:
 
     @cached_property
     def edf(self) -> float:
-        if self.conditional:
+        if self.conditional or self._sparse:
             return float(self._hat.sum())
         return self._parametric_rank + float(self.freedoms[:, 0].sum())
 
@@ -360,23 +350,6 @@ class Estimation:
         )
         skew = (slope * (rows.responses.y - mean))[rows.responses.used].mean()
         return float(np.square(self.pearson_residuals).sum() / left / (1 + max(skew, -0.9)))
-
-    @cached_property
-    def null_deviance(self) -> float:
-        if not np.isfinite(self.deviance):
-            return np.nan
-        rows, offset = self.rows, self.likelihood.columns[MEAN].offset
-        level = intercept(rows.count, offset)
-        columns = {
-            slot: Columns(rows.count, 0, [], [], rows.predictors[slot]) for slot in range(1, SLOTS)
-        }
-        if self.model.frame.design.intercept or _spans_constant(
-            self.model.likelihood.columns[MEAN]
-        ):
-            null = Likelihood.of(self.family, rows.responses, columns | {MEAN: level})
-            start = apply_link(self.family.link, rows.mean.mean()) - offset.mean()
-            offset = null.climb(start, np.ones(1, bool), restart=True).predictors[MEAN]
-        return rows.total(rows.with_predictor(MEAN, offset).deviance())
 
     @cached_property
     def loglik(self) -> float:
@@ -428,12 +401,12 @@ class Estimation:
     @cached_property
     def _hat(self) -> Floats:
         """The diagonal of the hat matrix under `weights`."""
+        if self._sparse:
+            return self._sparse[1]
         covariance = self._unit_posterior.conditional
-        if not (given := self.conditional):
-            return self.weights * self.matrix.variances(covariance)
-        apart = self._absorbed[1]
-        smooth = (linalg.product(apart, covariance[0]) * apart).sum(axis=1)
-        return smooth + given.weighted.core.conditional_variances(given.theta.tolist())[1]
+        if given := self.conditional:
+            return given.hat(self._absorbed[1], covariance[0])
+        return self.weights * self.matrix.variances(covariance)
 
     def part(self, slot: int) -> Estimates:
         """For the mean, the parametric terms alone. Their root is not the other parts'."""
@@ -456,7 +429,8 @@ class Estimation:
     def parametric(self) -> Estimates:
         centres, design = self.layout.centres, self.model.frame.design
         own = self.layout.parametric
-        values, covariance = self.coefficients[own], self.posterior.usual[0][np.ix_(own, own)]
+        whole = self.scale * self._sparse[0] if self._sparse else self.posterior.usual[0]
+        values, covariance = self.coefficients[own], whole[np.ix_(own, own)]
         if design.intercept:
             values[0] -= centres @ values
             covariance[0] -= centres @ covariance
@@ -495,40 +469,16 @@ class Estimation:
 
     @property
     def converged(self) -> bool:
-        return self.solution.converged and not (self.separated or self._is_series)
+        return self.solution.converged and not (self.separated or self.is_series)
 
     @property
-    def _is_series(self) -> bool:
+    def is_series(self) -> bool:
         return bool(series_rows(self.likelihood.at(self.solution)).any())
 
     @cached_property
+    def null_deviance(self) -> float:
+        return null_deviance(self)
+
+    @cached_property
     def notes(self) -> list[str]:
-        design, notes = self.model.frame.design, []
-        lost = np.flatnonzero(np.isin(self.layout.parametric, self.aliased)).tolist()
-        if aliased := [design.columns[i] for i in unexpected_aliases(design, lost)]:
-            notes.append(
-                f"Earlier columns determine {listing(aliased)}, whose coefficients are NaN"
-            )
-        if self.separated:
-            notes.append(
-                f"The model separates {len(self.separated)} rows ({listing(self.separated)}) "
-                "perfectly, so some estimates are infinite and their errors mean nothing; merge "
-                'levels, or make the factor random with s(factor, bs="re")'
-            )
-        elif self._is_series:
-            notes.append(f"The estimate of theta is 0. {series_note()}")
-        elif (
-            self.layout.smooths
-            and self.n <= self.layout.width + len(self.solution.modes)
-            and self.df < LEAST_RESIDUAL_DF
-        ):
-            notes.append(
-                "The smooths pass through every row, so the noise cannot be estimated and the "
-                "errors are too small; lower k"
-            )
-        elif not self.solution.converged:
-            notes.append(
-                f"The smoothing parameters did not converge in {self.solution.iterations} "
-                "iterations; lower k, or simplify the model"
-            )
-        return notes + edge_notes(self.model, self.solution)
+        return fit_notes(self)

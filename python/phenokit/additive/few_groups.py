@@ -38,7 +38,7 @@ def _variances_root(estimation: Estimation, member: Floats) -> Floats:
     ranks, lost, pairs = estimation.posterior.traces
     edf = member @ (ranks - lost)
     information = np.diag(member @ (ranks - 2 * lost)) + linalg.product(member, pairs, member.T)
-    if np.isfinite(estimation.df):
+    if estimation.likelihood.scale_power:
         across = edf - information.sum(axis=1)
         own = estimation.n - len(estimation.layout.flat) - edf.sum() - across.sum()
         information = np.block([[information, across[:, None]], [across, own]])
@@ -75,7 +75,9 @@ class DegreesOfFreedom:
             known = linalg.positive_root(estimation.posterior.conditional[0])
             columns = estimation.matrix.times(np.eye(width)).T
             terms = FewGroups.of(estimation.likelihood, estimation.solution, columns, root=known)
-        return cls(posteriors, root, terms, estimation.df) if posteriors or terms else None
+        # The random terms count the residual variance among their own.
+        most = np.inf if terms else estimation.df
+        return cls(posteriors, root, terms, most) if posteriors or terms else None
 
     def _combined(
         self, variances: Callable[[Posterior], Floats], times: Callable[[Floats], Floats]

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from phenokit import linalg
 from phenokit.additive.layout import Layout, Part
 from phenokit.additive.margins import Groups
 from phenokit.additive.matrix import Matrix
@@ -13,8 +14,9 @@ from phenokit.additive.terms import Variables, factor
 from phenokit.data import Floats
 from phenokit.errors import InputError
 from phenokit.family import DISPERSION, MEAN
-from phenokit.formula import RandomTerm, parse_formula
+from phenokit.formula import Columns, RandomTerm, parse_formula
 from phenokit.model import (
+    Conditional,
     Grouping,
     Likelihood,
     MixedLikelihood,
@@ -136,6 +138,34 @@ def _as_grouping(part: Part, variables: Variables) -> Grouping:
     return Grouping.of_intercepts(random, factor(variables, *labels))
 
 
+def _as_mixed(
+    model: Model, layout: Layout, variables: Variables
+) -> tuple[Columns, RandomStructure]:
+    """The fixed columns and the random terms, where every smooth is a random intercept."""
+    fixed, parts = model.likelihood, layout.parts
+    parametric = layout.matrix(fixed.columns[MEAN], variables, parts).columns
+    structure = RandomStructure(fixed.rows, tuple(_as_grouping(x, variables) for x in parts))
+    return replace(parametric, width=len(layout.centres)), structure
+
+
+def lacks_curvature(solution: Solution) -> bool:
+    """Without random terms, whether it is from `sparse_maximum`."""
+    return len(solution.bounded) < len(solution.lambdas)
+
+
+def sparse_information(
+    model: Model, layout: Layout, variables: Variables, lambdas: Floats, weights: Floats
+) -> tuple[Floats, Floats]:
+    """After `sparse_maximum`, at unit scale: the parametric covariance and the hat's diagonal."""
+    parametric, structure = _as_mixed(model, layout, variables)
+    given = Conditional(structure, lambdas**-0.5, np.zeros(0), weights)
+    columns = Matrix(parametric, parametric.width).times(np.eye(parametric.width)).T
+    columns = columns * np.sqrt(weights)[:, None]
+    apart = given.apart(columns)
+    covariance = linalg.inverse(linalg.product(columns.T, apart))
+    return covariance, given.hat(apart, covariance)
+
+
 def sparse_maximum(
     model: Model, layout: Layout, likelihood: Likelihood, variables: Variables
 ) -> Solution | None:
@@ -148,9 +178,8 @@ def sparse_maximum(
     plain = not (model.structure.groupings or model.family.quasi) and fixed.columns[MEAN].width
     if not (plain and outside > DENSE_EFFECTS and all(map(_is_random_intercept, parts))):
         return None
-    structure = RandomStructure(fixed.rows, tuple(_as_grouping(x, variables) for x in parts))
-    parametric = layout.matrix(fixed.columns[MEAN], variables, parts).columns
-    fixed = fixed.with_columns(MEAN, replace(parametric, width=len(layout.centres)))
+    parametric, structure = _as_mixed(model, layout, variables)
+    fixed = fixed.with_columns(MEAN, parametric)
     try:
         mixed = MixedLikelihood.around(fixed, structure)
     except InputError:
@@ -181,7 +210,7 @@ def sparse_maximum(
 
 def with_curvature(likelihood: Likelihood, solution: Solution) -> Solution:
     """With what the solver for smooths knows of the criterion at the maximum."""
-    if isinstance(likelihood, MixedLikelihood) or len(solution.bounded) >= len(solution.lambdas):
+    if isinstance(likelihood, MixedLikelihood) or not lacks_curvature(solution):
         return solution
     lambdas = [(x, True) for x in solution.lambdas.tolist()]
     again = likelihood.solve(

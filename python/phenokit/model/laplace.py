@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
 from phenokit.family import DISPERSION, MEAN, ZERO
@@ -213,9 +213,23 @@ class Conditional:
         z = weighted.on(None, self.theta, weighted.within(MEAN))[0]
         return np.minimum(weighted.core.prediction_variances(basis, theta, basis.T, z), 1)
 
+    @cached_property
+    def _common_root(self) -> float | None:
+        """Of the weight, if all rows share it. The fit's own factorisations then serve again."""
+        is_common = self.structure.slots == [MEAN] and np.ptp(self.weights) == 0
+        return float(np.sqrt(self.weights[0])) if is_common else None
+
     def apart(self, columns: Floats) -> Floats:
         """What the effects leave of some weighted columns."""
+        if self._common_root and columns.shape[1]:
+            return columns - self._common_root * self.fitted.apply(self.predicted(columns))
         return self.weighted.core.residuals(self._no_columns, self.theta.tolist(), columns)
+
+    def hat(self, apart: Floats, covariance: Floats) -> Floats:
+        """The diagonal of the hat matrix beside fixed columns, from what is `apart` of those and
+        from their coefficients' covariance."""
+        own = self.weighted.core.conditional_variances(self.theta.tolist())[1]
+        return np.asarray(own + (linalg.product(apart, covariance) * apart).sum(axis=1))
 
     def information_on(self, z: Combinations) -> Floats:
         """ZᵀV⁻¹Z for some combinations of the effects, where V is the working covariance."""
@@ -223,8 +237,10 @@ class Conditional:
 
     def predicted(self, columns: Floats) -> Floats:
         """The effects that some weighted responses would give, one vector a row."""
-        ends, theta = [0, columns.shape[1]], self.theta.tolist()
-        return self.weighted.core.fit(self._no_columns, columns, False, ends, theta, "fixed").random
+        root, ends = self._common_root, [0, columns.shape[1]]
+        core = (self.structure if root else self.weighted).core
+        theta = self.structure.scaled(self.theta, root or 1).tolist()
+        return core.fit(self._no_columns, columns, False, ends, theta, "fixed").random / (root or 1)
 
     def errors(self, count: int, order: Indices, rng: np.random.Generator) -> Floats:
         """Draws of the effects less their modes, one a row.

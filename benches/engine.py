@@ -1,0 +1,73 @@
+"""One model through several functions, which should cost about the same."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import phenokit as pk
+
+from benches.harness import Workload
+from benches.timing import Inputs
+
+NESTED = "y ~ x + (1 | a) + (1 | b)"
+SMOOTHS = 'y ~ x + s(a, bs="re") + s(b, bs="re")'
+
+
+def nested(counts: bool) -> Inputs:
+    rng = np.random.default_rng(1)
+    b, x = rng.integers(2000, size=20_000), rng.normal(size=20_000)
+    mean = 0.3 * x + rng.normal(0, 0.5, 1000)[b // 2] + rng.normal(0, 0.4, 2000)[b]
+    y = rng.poisson(np.exp(mean + 1)) if counts else rng.normal(mean)
+    return {"y": y, "x": x, "a": b // 2, "b": b}
+
+
+def related() -> Inputs:
+    rng = np.random.default_rng(1)
+    markers = rng.binomial(2, rng.random((150, 2000)).repeat(10, axis=0))
+    y = rng.normal(markers @ rng.normal(0, 0.03, 2000))
+    kinship = pk.genomic_relationship(markers).to_numpy()
+    return {"y": y, "x": rng.normal(size=1500), "kinship": kinship}
+
+
+def fitted(function: str, formula: str, inputs: Inputs, **options: Any) -> Any:
+    return getattr(pk, function)(formula, dict(inputs), **options).coef.iloc[1, :2]
+
+
+def with_kinship(function: str, inputs: Inputs) -> Any:
+    ids = [f"line{i}" for i in range(1500)]
+    data = {"y": inputs["y"], "x": inputs["x"], "id": ids}
+    kinship = pd.DataFrame(inputs["kinship"], ids, ids)
+    if function == "gblup":
+        return pk.gblup("y ~ x", data, kinship).breeding_values.std()
+    fit = getattr(pk, function)("y ~ x + (1 | id)", data, cov=kinship)
+    return fit.random_effects["id"].std()
+
+
+def _spellings(name: str, inputs: Any, first: Any, others: dict[str, Any]) -> Workload:
+    # ML and REML differ a little.
+    return Workload(name, inputs, first, others, dict.fromkeys(others, 0.5), 0.02)
+
+
+_counts = partial(fitted, family="poisson")
+WORKLOADS = [
+    _spellings(
+        "engine-nested",
+        partial(nested, False),
+        partial(fitted, "lmm", NESTED),
+        {x: partial(fitted, x, NESTED) for x in ("glmm", "gam")}
+        | {"gam, re": partial(fitted, "gam", SMOOTHS)},
+    ),
+    _spellings(
+        "engine-counts",
+        partial(nested, True),
+        partial(_counts, "glmm", NESTED),
+        {"gam": partial(_counts, "gam", NESTED), "gam, re": partial(_counts, "gam", SMOOTHS)},
+    ),
+    _spellings(
+        "engine-kinship",
+        related,
+        partial(with_kinship, "lmm"),
+        {x: partial(with_kinship, x) for x in ("glmm", "gam", "gblup")},
+    ),
+]
