@@ -130,7 +130,7 @@ def _species(terms: str, count: int, family: str, like_r: bool, rng: np.random.G
 
 
 def _series(like_r: bool, rng: np.random.Generator) -> Bands:
-    data = _trends(rng, 3)[0].groupby("species").filter(lambda rows: rows["y"].count())
+    data = _trends(rng, 3)[0].groupby("species").filter(lambda rows: rows["y"].count() > 0)
     bands, later = _fit("s(time)", data, like_r=like_r).predict(se=True), data["time"] > 45
     return {"forecasts": (bands[later.to_numpy()], data["truth"][later])}
 
