@@ -120,6 +120,7 @@ def test_leading_scores_hold_their_level():
     def scores(aligned):
         return [pk.pca(part, components=3) for part in halves(aligned)]
 
+    assert "model leaves" in repr(pk.pls(*scores(pk.gpa(digitised())), **FEW))
     assert rejections(scores, 60) <= 0.12
     assert rejections(scores, 20, factor=1) >= 0.6
 

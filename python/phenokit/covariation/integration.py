@@ -309,7 +309,7 @@ def pls(
         codes = (np.arange(sample.units) >= common[1]).astype(np.int64)
         discarded = unmeasured(scored, sample, codes)
         null, model = "spatial", fit_model(sample, "spatial")
-        residual = is_tied(model, 2)
+        residual = is_tied(model, 2, discarded)
         values = _simulated(model, codes, [first, second], permutations, discarded, residual)
     return PartialLeastSquares(
         **PairedAxes._between(first, second, ("x", "y")),

@@ -41,14 +41,17 @@ def choose_null(
     return null, fit_model(sample, null) if null in MODELS else None
 
 
-def is_tied(model: NullCovariance, modules: int) -> bool:
+def is_tied(model: NullCovariance, modules: int, discarded: Floats | None = None) -> bool:
     """Whether superimposition, rather than chance, can set the first axes of PLS in the draws.
 
     It ties the rigid movements of two modules, which then correlate perfectly. Further covariance
     turns the axes away from those and lowers r, as do the errors of a fitted model: a high r is no
     evidence. The r of the covariance that the model leaves has neither fault.
+    Scores that leave the directions `discarded` out have so many fewer dimensions.
     """
     dimensions = round(np.trace(model._registration.projection))
+    if discarded is not None:
+        dimensions = min(dimensions, discarded.shape[1] - len(discarded))
     many = len(model._sample) - 1 > SPECIMENS_PER_DIMENSION * dimensions
     return modules == 2 and many and model.model != "geometric"
 
