@@ -189,6 +189,37 @@ def test_a_dot_and_rows_without_ids():
     )
 
 
+@pytest.mark.parametrize(
+    ("formula", "name", "alone"),
+    [
+        ("a + b ~ site + poly(x, 2) + (1 | block)", "b", "b ~ site + poly(x, 2) + (1 | block)"),
+        ("`a 2` + b ~ site", "a 2", "`a 2` ~ site"),
+        ("log(`a 2` + 20) + b ~ site", None, "log(`a 2` + 20) ~ site"),
+        ("a + b ~ . - own - block - `a 2`", "b", "b ~ site + x"),
+    ],
+)
+def test_one_of_several_traits_is_a_regression(trial, formula, name, alone, tmp_path):
+    data, kinship = trial
+    data = data.assign(b=data.b.mask(data.site == "e"), **{"a 2": data.a})
+    pk.gblup(formula, data, kinship, id="line").save(tmp_path / "both.zip")
+    both, expected = pk.load(tmp_path / "both.zip"), pk.gblup(alone, data, kinship, id="line")
+    assert "Some fixed effects on b are NaN" in str(both)
+    both.variable(name or both.traits[0]).save(tmp_path / "one.zip")
+    one = pk.load(tmp_path / "one.zip")
+    assert_allclose(one.parameters, expected.parameters, atol=1e-4)
+    assert_allclose(one.contrasts("site").table, expected.contrasts("site").table, atol=1e-3)
+
+
+def test_one_column_of_a_matrix_is_a_regression():
+    data, kinship, _ = population(30)
+    y, x, kinship = data[["a", "b"]].to_numpy(), data.x.to_numpy(), kinship.to_numpy()
+    both = pk.gblup("y ~ .", {"y": y, "x": x}, kinship)
+    expected = pk.gblup("y ~ x", {"y": y[:, 1], "x": x}, kinship)
+    assert_allclose(both.variable(both.traits[1]).anova().table, expected.anova().table)
+    with pytest.raises(pk.InputError, match="trait"):
+        both.variable("x")
+
+
 def test_a_trait_is_not_predicted_where_it_was_absent(trial):
     data, kinship = trial
     fit = pk.gblup("a + b ~ site", data.assign(b=data.b.mask(data.site == "e")), kinship, id="line")

@@ -30,6 +30,7 @@ from .syntax import Chain as Chain
 from .syntax import Constant as Constant
 from .syntax import Name as Name
 from .syntax import Node as Node
+from .syntax import as_written as as_written
 from .terms import Formula as Formula
 from .terms import RandomTerm as RandomTerm
 from .terms import Term as Term

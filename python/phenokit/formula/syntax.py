@@ -90,6 +90,23 @@ def children(node: Node) -> Iterator[Node]:
         yield from (value for _, value in node.keywords)
 
 
+def _backticked(node: Node) -> Node:
+    match node:
+        case Name(name) if not name.replace(".", "_").isidentifier():
+            return Name(f"`{name}`")
+        case Call(function, arguments, keywords):
+            named = tuple((keyword, _backticked(x)) for keyword, x in keywords)
+            return Call(function, tuple(map(_backticked, arguments)), named)
+        case Chain(first, rest):
+            return Chain(_backticked(first), tuple((op, _backticked(x)) for op, x in rest))
+    return node
+
+
+def as_written(node: Node) -> str:
+    """As a formula must spell it; `str` leaves out the backticks."""
+    return str(_backticked(node))
+
+
 def with_constants(node: Node, columns: Container[str]) -> Node:
     """An expression with R's constants in place of their names, unless a column has that name."""
     match node:

@@ -14,7 +14,7 @@ from phenokit.genomics.univariate import UnivariateGblup, needs_sparse_solver
 from phenokit.resample import check_confidence
 
 
-def _fit(records: Records, confidence: float, like_r: bool) -> Gblup:
+def fit_records(records: Records, confidence: float, like_r: bool) -> Gblup:
     problem, model, alone = Problem.of(records), AnimalModel(records), len(records.traits) == 1
     if not alone:
         records.refuse_correlated_slopes()
@@ -102,4 +102,4 @@ def gblup(
     """
     check_confidence(confidence)
     permanent = False if like_r and permanent is None else permanent
-    return _fit(Records.read(formula, data, kinship, id, permanent), confidence, like_r)
+    return fit_records(Records.read(formula, data, kinship, id, permanent), confidence, like_r)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -28,6 +29,8 @@ from phenokit.formula import (
     ModelFrame,
     Name,
     Response,
+    as_written,
+    columns_used,
     describe_dropped,
     dot_columns,
     incomplete_rows,
@@ -42,6 +45,7 @@ from phenokit.model import RandomStructure
 
 MAX_TRAITS = 30
 MAX_RECORDS = 20_000
+DOT = re.compile(r"(?<![\w.])\.(?![\w.])")
 
 
 def responses_of(formula: Formula, data: Dataset) -> tuple[Floats, tuple[str, ...]]:
@@ -220,6 +224,24 @@ class Records:
         diagonal = float(np.diag(self.kinship.matrix)[self.lines].mean())
         further = tuple(own.name for own in self.further)
         return Parameters(self.traits, self.permanent, further, diagonal or 1.0)
+
+    def of_trait(self, position: int) -> Records:
+        """The records of one trait, under a formula that has it alone."""
+        formula, data, name = self.formula, self.data, self.traits[position]
+        values, right = responses_of(formula, data)[0][:, [position]], formula.text.split("~", 1)[1]
+        own = next((node for node in formula.responses if str(node) == name), None)
+        if own is None:
+            while name in data:
+                name += "_"
+            data = data.assign(**{name: values[:, 0]})
+        left = as_written(own or Name(name))
+        if DOT.search(right):
+            used = dict.fromkeys(x for node in formula.responses for x in columns_used(node))
+            right += "".join(f" - `{x}`" for x in used)
+        others = [x for x in dot_columns(data) if x != self.matching.column]
+        alone = parse_formula(f"{left} ~{right}", others, random=True, data=data)
+        permanent = None if self.permanent else False
+        return Records.of(alone, data, self.matching, values, (name,), permanent)
 
     def refuse_correlated_slopes(self) -> None:
         for own in (x for x in self.further if len(x.effects) > 1):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from phenokit.posterior import Posterior, Sampling
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from phenokit.genomics.univariate import UnivariateGblup
 
 NEGLIGIBLE = 1e-7
 """A variance below this share of a trait's is zero."""
@@ -61,6 +63,17 @@ class Gblup(GenomicModel):
         """The restricted one, with the constant of `lmm` and lme4. It compares fits with the same
         fixed effects only."""
         return self._loglik
+
+    def variable(self, name: str) -> UnivariateGblup:
+        """The model of one trait by itself, which borrows nothing from the others.
+
+        It has the tests, marginal means, simulations and checks of any regression.
+        """
+        from phenokit.genomics.gblup import fit_records
+
+        records = self._records.of_trait(self._position(name))
+        fit = fit_records(records, self.settings["confidence"], self.settings["like_r"])
+        return cast("UnivariateGblup", fit)
 
     def _predict(self, problem: Problem) -> Floats:
         return maximise(problem).means

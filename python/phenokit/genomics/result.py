@@ -376,6 +376,8 @@ class GenomicModel(Saveable, Result):
                 f"\nThe kinship's mean diagonal is {self._layout.diagonal:.3g}: genetic_share "
                 "allows for that, and heritability does not"
             )
+        for a in np.flatnonzero(np.isnan(self._errors[records.fixed]).any(axis=0)):
+            counts += f"\nSome fixed effects on {self.traits[a]} are NaN, for want of its records"
         if records.matching.by_position:
             counts += "\nRows were matched to the kinship by position, for want of ids"
         dropped = describe_dropped(self.dropped) if self.dropped else ""

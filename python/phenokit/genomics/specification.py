@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +13,7 @@ from phenokit import _core
 from phenokit.data import Dataset, Floats, Indices
 from phenokit.errors import DataWarning
 from phenokit.family import MEAN
-from phenokit.genomics.records import Records
+from phenokit.genomics.records import DOT, Records
 from phenokit.genomics.terms import Component
 from phenokit.mixed import MixedModel
 from phenokit.mixed import Problem as MixedProblem
@@ -22,7 +21,6 @@ from phenokit.model import SINGULAR, Combinations, RandomStructure, Specificatio
 
 LEAST_RESIDUAL = 1e-9
 """The engine's variances are relative to the residual one, so that is at least this share."""
-DOT = re.compile(r"(?<![\w.])\.(?![\w.])")
 
 
 class SparseReml(NamedTuple):
