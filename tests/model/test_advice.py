@@ -75,6 +75,7 @@ def alternatives(advice, model, options):
         ("catch", {"family": "poisson", "hurdle": "~ 1"}),
         ("catch", {"family": "poisson", "zero_inflation": "~ 1"}),
         ("catch", {"family": "gamma"}),
+        ("won", {"family": "gamma", "dispersion": "~ depth"}),
         ("cover", {"family": "beta", "hurdle": "~ 1"}),
         ("clumped", {"family": "binomial", "link": "probit"}),
         ("share", {"family": "binomial"}),
@@ -153,8 +154,9 @@ def test_a_mixed_model_is_not_sent_to_a_quasi_likelihood():
 
 
 @pytest.mark.parametrize("model", ["glm", "lmm"])
-def test_the_terms_in_a_verdict_can_be_pasted(model):
-    terms = TERMS[model].replace("depth", "`body mass`")
+@pytest.mark.parametrize("term", ["`body mass`", "I(`body mass`/2)"])
+def test_the_terms_in_a_verdict_can_be_pasted(model, term):
+    terms = TERMS[model].replace("depth", term)
     verdict = attempt(model, "bent", {}, terms)[0].diagnose().verdict
     power, smooth, old = re.search(r"try (.*) or (.*) in gam in place of (.*),", verdict).groups()
     for function, new in ((model, power), ("gam", smooth)):

@@ -87,6 +87,16 @@ def test_the_effect_plot_draws_the_predictions_over_the_data():
     assert [tick.get_text() for tick in fit.plot_effect("g").get_xticklabels()] == list("abc")
 
 
+def test_figures_and_headings_say_what_they_show():
+    rng, grades = np.random.default_rng(0), ["low", "fair", "high"]
+    data = pd.DataFrame({"a": [*"pq"] * 30, "b": [*"uvw"] * 20, "y": rng.lognormal(size=60)})
+    data["grade"] = pd.Categorical(rng.choice(grades, 60), grades, ordered=True)
+    ax = pk.glm("grade ~ a + b", data, "ordinal").plot_effect("b", by="a", letters=True)
+    assert [x.get_text() for x in ax.get_yticklabels()] == grades
+    assert ax.get_xlabel() == "b (letters compare within a)"
+    assert "as logarithms" in pk.glm("log(y) ~ a", data).marginal_means("a").heading
+
+
 def test_unknown_names_are_refused():
     fit = pk.glm("y ~ x + g", DATA, "poisson")
     for call, message in [

@@ -57,7 +57,8 @@ def _suitable(family: Family, y: Floats) -> str:
         name = "binomial" if high <= 1 else "negative_binomial"
         name = family.name if family.traits.support == "count" else name
         untruncated = replace(family, zeros="plain") if low == 0 else family
-        return f"{untruncated.instead(name)} suits these values"
+        lacking = name == "binomial" and family.traits.dispersion is not None
+        return f"{untruncated.instead(name)}{', without dispersion=,' * lacking} suits these values"
     if high <= 1:
         name = "beta" if (low > 0 or hurdle) and high < 1 else "ordered_beta"
         return f"{family.instead(name)} suits proportions like these"
@@ -89,7 +90,7 @@ def _check_range(family: Family, y: Floats, label: str, names: RowNames, quasi: 
     if support == "open unit" and high == 1:
         refuse(y == 1, "exactly 1")
     if support in ("positive", "open unit") and family.zeros == "plain" and low == 0:
-        refuse(y == 0, "zero", HURDLE)
+        refuse(y == 0, "zero", HURDLE * bool(y[y > 0].min(initial=high) < high))
     if support == "count":
         if not (whole := _is_whole(y)).all():
             advice = ". For rates, use counts with an offset()"

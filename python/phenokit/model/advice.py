@@ -7,7 +7,7 @@ import numpy as np
 
 from phenokit.errors import listing
 from phenokit.family import DISPERSION, MEAN, ZERO, Family, Rows, Zeros, apply_link, as_family
-from phenokit.formula import Columns, Design
+from phenokit.formula import Columns, Design, Name, as_written
 from phenokit.model.likelihood import Likelihood, intercept
 from phenokit.model.specification import Model
 
@@ -127,8 +127,10 @@ class Adviser:
 
     def _written(self, label: str) -> str:
         """A variable as a formula must spell it."""
-        plain = label not in self.model.frame.data or label.replace(".", "_").isidentifier()
-        return label if plain else f"`{label}`"
+        designs = [self.design, *self.model.designs.values()]
+        nodes = {str(x): x for design in designs for x in design.formula.right_side}
+        node = Name(label) if label in self.model.frame.data else nodes.get(label)
+        return as_written(node) if node else label
 
     @property
     def _may_be_quasi(self) -> bool:

@@ -161,6 +161,9 @@ class Effects(ABC):
             back = BackTransform.of(predictor.frame, predictor.y)
             columns, settings["back_transform"] = back.columns(columns), True
             heading = f"Marginal means of {predictor.label}, transformed back to {back.label}"
+        elif predictor.link == "identity" and log_response(predictor.frame.design.formula):
+            heading = f"Marginal means of {predictor.label}, as logarithms"
+            heading += "; back_transform=True undoes those"
         if letters:
             if not grid.by:
                 raise InputError("letters compare the levels of a predictor; name one with by=")

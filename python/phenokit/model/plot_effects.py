@@ -116,6 +116,7 @@ class Curves:
     across: Floats
     y: Floats
     y_label: str
+    y_ticks: dict[float, str]
     dated: bool
     log: str
 
@@ -157,7 +158,8 @@ class Curves:
         across = _places(predictor, grid, x) if x in grid.factors else data.quantity(x)
         dated = x not in grid.factors and data.array(x).dtype.kind == "M"
         by_group = means.reshape(3, -1, grid.shape[-1])
-        return cls(grid, by_group, letters, groups, across, y, y_label + held, dated, log)
+        ticks = {} if back_transform else predictor.response_ticks
+        return cls(grid, by_group, letters, groups, across, y, y_label + held, ticks, dated, log)
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
@@ -239,6 +241,8 @@ def plot_effect(
     if x in grid.factors and grid.shape[-1] <= MAX_TICKS:
         ticks = [literal(id_text(level)) for level in grid.values[x]]
         ax.set_xticks(range(len(ticks)), ticks, rotation=90 * (sum(map(len, ticks)) > 50))
+    if 0 < len(curves.y_ticks) <= NAMED_LEVELS:
+        ax.set_yticks(list(curves.y_ticks), list(map(literal, curves.y_ticks.values())))
     if curves.letters is not None:
         ax.autoscale_view()
         ax.set_ylim(top=(ax.transAxes - ax.transData).transform((0, 1.08))[1])
@@ -247,7 +251,9 @@ def plot_effect(
         days = ax.xaxis.get_major_locator()
         ax.xaxis.set_major_formatter(ConciseDateFormatter(days))  # type: ignore[no-untyped-call]
     zeros = bool(points and "y" in curves.log and curves.y.min() == 0)
-    ax.set(xlabel=literal(x), ylabel=literal(curves.y_label) + " (zeros at the foot)" * zeros)
+    within = f" (letters compare within {by})" * bool(by and curves.letters is not None)
+    ax.set_xlabel(literal(x + within))
+    ax.set_ylabel(literal(curves.y_label) + " (zeros at the foot)" * zeros)
     if by:
         beside: dict[str, Any] = {
             "loc": "upper left",

@@ -75,6 +75,11 @@ class FamilyPredictor(Predictor):
         return f"proportion of {self.frame.response.columns[0]}" if counted else super().label
 
     @property
+    def response_ticks(self) -> dict[float, str]:
+        categories = self.estimation.model.family.categories
+        return dict(zip(categories.scores, categories.labels, strict=True)) if categories else {}
+
+    @property
     def caveats(self) -> list[str]:
         zeros = ZERO in self.estimation.model.designs
         return ["The model of the zeros is left out; marginal_means() includes it"] * zeros

@@ -66,6 +66,11 @@ class Predictor:
         return self.frame.design.formula.text.partition("~")[0].strip()
 
     @property
+    def response_ticks(self) -> dict[float, str]:
+        """The labels of the response's values, if it is categories."""
+        return {}
+
+    @property
     def caveats(self) -> list[str]:
         """What a comparison of the linear predictor leaves out."""
         return []
