@@ -17,6 +17,14 @@ SPARSE = {
     "`glmm`, Poisson, four sites a group": (pk.glmm, "y ~ g + x + (1 | site)", "poisson"),
     "`gam`, Poisson": (pk.gam, "y ~ g + s(x, k=5)", "poisson"),
 }
+TREATED = {
+    "`glm` of `log(y)`, transformed back": (pk.glm, "log(y) ~ g + x", "gaussian"),
+    "`glm`, with sites nested in groups": (pk.glm, "log(y) ~ g / C(site) + x", "gaussian"),
+    "`glm`, negative binomial": (pk.glm, "y ~ g + x", "negative_binomial"),
+    "`lmm`, three sites a group": (pk.lmm, "log(y) ~ g + x + (1 | site)", "gaussian"),
+    "`glmm`, Poisson, three sites a group": (pk.glmm, "y ~ g + x + (1 | site)", "poisson"),
+    "`gam`, Poisson": (pk.gam, "y ~ g + s(x, k=5)", "poisson"),
+}
 
 
 def _covers(table: Any, truth: Any) -> Any:
@@ -33,6 +41,24 @@ def pairs(means: tuple[float, ...], rng: np.random.Generator) -> list[bool]:
         table = fit.contrasts("g", adjust=adjust).table  # type: ignore[arg-type]
         found += [(table["p_adjusted"][truth == 0] <= 0.05).any(), _covers(table, truth).all()]
     return found
+
+
+def treated(name: str, rng: np.random.Generator) -> list[float]:
+    model, formula, family = TREATED[name]
+    x, site = rng.uniform(-1, 1, 72), np.arange(72) // 6
+    mean = 6 * np.exp(0.4 * x + rng.normal(0, 0.4, 12)[site] * ("|" in formula))
+    is_logged = family == "gaussian"
+    if is_logged:
+        y = rng.lognormal(np.log(mean), 0.5)
+    else:
+        y = rng.poisson(mean * (1 if family == "poisson" else rng.gamma(2, 0.5, 72)))
+    data = {"y": y, "x": x, "g": np.repeat(list("abcd"), 18), "site": site}
+    with warnings.catch_warnings(action="ignore", category=pk.DataWarning):
+        fit = model(formula, data, *[family] * (not is_logged))
+    table = fit.marginal_means(
+        "g", at={"x": 0}, back_transform=is_logged, letters=True, adjust="tukey"
+    ).table
+    return [(table["letters"] != "a").any(), _covers(table, 6).mean()]
 
 
 def sparse(name: str, rng: np.random.Generator) -> list[bool]:
@@ -72,8 +98,13 @@ def rates() -> str:
     columns = ["Model", "a or b all zeros", "a - b rejected", "a - c covered", "Mean of a covered"]
     return "\n\n".join(
         [
-            "All pairs of six Gaussian groups of eight:",
+            f"Each row is of {NULL_SETS:,} sets. All pairs of six Gaussian groups of eight:",
             markdown_table(["Means", *header], adjusted),
+            "Four equal groups of 18 rows, with Tukey's letters:",
+            markdown_table(
+                ["Model", "Letters differ", "Means covered"],
+                [_row(name, partial(treated, name)) for name in TREATED],
+            ),
             "Three groups of 16 rows, of which a and b expect 2.4 events and c expects 8. Tests "
             "and 95% limits are unadjusted; a contrast that is NaN neither rejects nor misses.",
             markdown_table(columns, [_row(name, partial(sparse, name)) for name in SPARSE]),

@@ -184,6 +184,31 @@ def coverage() -> str:
     )
 
 
+def one_trait(heritability: float, permanent: float, rng: np.random.Generator) -> Rates:
+    (kinship, root), lines = relatives(60), np.tile(np.arange(60), 3 if permanent else 1)
+    truth = root @ rng.normal(0, heritability**0.5, 60)
+    y = (truth + rng.normal(0, permanent**0.5, 60))[lines]
+    y += rng.normal(0, (1 - heritability - permanent) ** 0.5, len(lines))
+    data = {"y": y, "id": lines}
+    fit, of_r = (pk.gblup("y ~ 1", data, kinship, id="id", like_r=x) for x in (False, True))
+    return {
+        "mean heritability": fit.heritability,
+        "mean heritability, with `like_r=True`": of_r.heritability,
+        **covers(fit, {"heritability[y]": heritability}),
+        "breeding values": within_errors(fit, truth).mean(),
+        "breeding values, with `like_r=True`": within_errors(of_r, truth).mean(),
+    }
+
+
+def heritabilities() -> str:
+    trials = {f"h² of {x:.0%}": partial(one_trait, x, 0) for x in (0.05, 0.5, 0.85)}
+    trials["h² of 17%, repeated"] = partial(one_trait, 0.17, 0.28)
+    return (
+        "The mean estimate, and the same coverage, for one trait in 60 lines. Repeated lines have "
+        "three records, and 28% of their variance is permanent.\n\n" + rates("Quantity", trials)
+    )
+
+
 def with_a_term(kind: str, rng: np.random.Generator) -> Rates:
     """Blocks that cross the lines, the lines' own families, or each line in each environment."""
     lines, records = (100, 1) if kind == "family" else (60, 4)
@@ -264,9 +289,8 @@ def networks() -> str:
 
 
 def tables() -> str:
-    return "\n\n".join(
-        [calibration(), posterior_coverage(), coverage(), random_terms(), networks()]
-    )
+    parts = calibration, posterior_coverage, coverage, heritabilities, random_terms, networks
+    return "\n\n".join(part() for part in parts)
 
 
 SECTION = Section(

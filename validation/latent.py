@@ -15,7 +15,7 @@ from validation.harness import Section, Study, markdown_table, replicate
 TRAITS = [f"y{j}" for j in range(12)]
 MODEL = {f"f{k}": TRAITS[4 * k : 4 * k + 4] for k in range(3)}
 LOADINGS = np.kron(np.eye(3), [[0.8], [0.7], [-0.6], [0.5]])
-SETS = 400
+SETS, COVERAGE_SETS = 400, 1000
 MILD = pk.FactorPriors(
     loading_variance=1, intercept_variance=1, residual_shape=3, residual_rate=2, factor_df=6
 )
@@ -152,7 +152,9 @@ def extra() -> str:
     rows = []
     for gaps, between in ((0, 0.3), (0.15, 0.3), (0, 0.6)):
         scenario = f"Factors correlate by {between}, {gaps:.0%} missing"
-        rates = np.mean(replicate(partial(recovery, gaps, between), scenario, SETS), axis=0)
+        rates = np.mean(
+            replicate(partial(recovery, gaps, between), scenario, COVERAGE_SETS), axis=0
+        )
         rows.append([scenario, *(f"{rate:.1%}" for rate in rates)])
     header = ["Scenario", "Loadings", "Standardised", "`n_factors` is 3", "`n_components` is 3"]
     simulations = {
@@ -162,7 +164,7 @@ def extra() -> str:
         "Mild priors, rich, unit variances": partial(calibrate, MILD, "variance", True),
     }
     return f"""The coverage of `cfa`'s 95% intervals, and how often `parallel_analysis` finds the
-three factors, in {SETS} data sets of 300 rows:
+three factors, in {COVERAGE_SETS:,} data sets of 300 rows:
 
 {markdown_table(header, rows)}
 
