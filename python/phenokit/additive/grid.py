@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,9 @@ class TiedGrid(Grid):
     That is a copy, a factor relabelled, or a number that only rises or only falls with the other.
     A species' trait is also one-to-one with the species, but has an effect of its own to show.
     Ties are learnt from `rows`, which include those that have no response.
+
+    `groupings` are columns that only random effects use. One that is neither named, nor a named
+    factor under other labels, is `idle`: it is not averaged over, and nothing moves with it.
     """
 
     def __init__(
@@ -44,6 +48,7 @@ class TiedGrid(Grid):
         at: Mapping[str, Any] | None,
         rows: Dataset,
         penalties: Mapping[str, Penalty],
+        groupings: Collection[str],
     ) -> None:
         super().__init__(data, designs, by, at)
         self._penalties = penalties
@@ -52,14 +57,30 @@ class TiedGrid(Grid):
             for name in self.values
             if rows.array(name).ndim == 1
         }
+        held = [self.column(name) for name in at or ()]
+        self.named = {*self.by, *held}
+        factors = self.named & self.factors.keys()
+        self.named |= {x for x in self.factors if any(self._are_tied(x, y) for y in factors)}
+        self.idle = set(groupings) - self.named
         groups: list[list[str]] = []
         for name in sorted(self._columns, key=lambda name: name not in self.factors):
+            if name in self.idle:
+                continue
             if group := next((x for x in groups if self._are_tied(x[0], name)), None):
                 group.append(name)
             else:
                 groups.append([name])
         for group in (x for x in groups if len(x) > 1):
-            self._tie(group, data, [self.column(name) for name in at or ()])
+            self._tie(group, data, held)
+
+    @property
+    def averaged(self) -> list[str]:
+        return [name for name in super().averaged if name not in self.idle]
+
+    @cached_property
+    def nests(self) -> dict[str, list[str]]:
+        found = {x: [y for y in own if y not in self.idle] for x, own in super().nests.items()}
+        return {x: outers for x, outers in found.items() if outers and x not in self.idle}
 
     def _are_tied(self, first: str, second: str) -> bool:
         """If one is a number, it is the second."""

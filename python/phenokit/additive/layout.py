@@ -49,12 +49,15 @@ class Part:
         return self.columns[np.flatnonzero(spare)]
 
     @property
+    def groups(self) -> list[str]:
+        """The columns whose levels it is a random effect of."""
+        bases = (x.basis for x in self.smooth.margins if isinstance(x.basis, Groups))
+        return [self.smooth.spec.term.column(label) for basis in bases for label in basis.labels]
+
+    @property
     def grouping(self) -> str | None:
-        """The factor whose levels it is a random effect of, if it is one."""
-        for margin in self.smooth.margins:
-            if isinstance(margin.basis, Groups):
-                return ":".join(map(self.smooth.spec.term.column, margin.basis.labels))
-        return None
+        """Their name as one factor, if there are any."""
+        return ":".join(self.groups) or None
 
     @property
     def size(self) -> int:

@@ -73,8 +73,27 @@ class AllEstimates(Estimates):
         return np.concatenate(forms) + (steps**2).sum(axis=1)
 
 
+def _columns(part: Part) -> set[str]:
+    return {name for node in part.smooth.spec.term.nodes.values() for name in columns_used(node)}
+
+
+def _departures(estimation: Estimation) -> tuple[list[Part], set[str]]:
+    """The random smooths that depart from the rest of the model, and the columns that only they
+    use. Curves with no shared trend beside them are not among these: they carry that trend."""
+    parts, designs = estimation.layout.parts, estimation.model.designs.values()
+    shared = {name for x in designs for name in replace(x.formula, smooths=()).predictor_columns}
+    shared = shared.union(*(_columns(x) for x in parts if not x.groups))
+    found = [x for x in parts if x.groups and _columns(x) - set(x.groups) <= shared]
+    shared = shared.union(*(_columns(x) for x in parts if x not in found))
+    return found, {name for x in found for name in x.groups} - shared
+
+
 class SmoothGrid(TiedGrid):
-    """A grid whose rows hold the smooths' columns as well."""
+    """A grid whose rows hold the smooths' columns as well.
+
+    Random effects are zero unless their groups are named. An average over the fitted groups would
+    leave the sampling of groups out of its error.
+    """
 
     def __init__(
         self, predictor: AdditivePredictor, by: Sequence[str], at: Mapping[str, Any] | None
@@ -87,7 +106,9 @@ class SmoothGrid(TiedGrid):
             if isinstance(margin.basis, Field) and isinstance(margin.basis.source, Penalty)
         }
         rows = predictor.new_data(self.estimation.model.data).data
-        super().__init__(data, predictor.designs, by, at, rows, penalties)
+        departures, groupings = _departures(self.estimation)
+        super().__init__(data, predictor.designs, by, at, rows, penalties, groupings)
+        self._excluded = [x for x in departures if not self.named.issuperset(x.groups)]
 
     def rows(self, design: Design) -> tuple[Any, Floats]:
         from scipy import sparse
@@ -95,8 +116,9 @@ class SmoothGrid(TiedGrid):
         if design is not self.estimation.model.frame.design:
             return super().rows(design)
         cells, means = self._cells(self.averaged)
-        at = Evaluated.of(self.estimation, cells)
-        for margin in (x for smooth in self.estimation.layout.smooths for x in smooth.margins):
+        at = Evaluated.of(self.estimation, cells, self._excluded)
+        parts = (x for x in self.estimation.layout.parts if x not in self._excluded)
+        for margin in (x for part in parts for x in part.smooth.margins):
             if isinstance(groups := margin.basis, Groups) and len(groups.labels) == 1:
                 own = factor(at.variables, *groups.labels)
                 if unseen := set(own.labels) - set(groups.levels):
@@ -230,9 +252,8 @@ class AdditivePredictor(FamilyPredictor):
             fitted, data = self.frame.data, points.data
             groups = [x.basis for x in part.smooth.margins if isinstance(x.basis, Groups)]
             labels = [label for basis in groups for label in basis.labels]
-            needed = {name for node in term.nodes.values() for name in columns_used(node)}
             grouped = {name for label in labels for name in columns_used(term.nodes[label])}
-            if lacking := [x for x in needed - grouped if x not in data]:
+            if lacking := [x for x in _columns(part) - grouped if x not in data]:
                 raise InputError(f"the variance of {part.name} needs the column {lacking[0]!r}")
             data = data.assign(**{x: fitted.array(x)[np.zeros(rows, int)] for x in grouped})
             variables = dict(smooth_variables([term], data, self.frame.design.learnt))
