@@ -198,6 +198,48 @@ def test_true_means_of_counts_and_labelled_outcomes_can_be_scored():
     assert_allclose(by_label.score(lived).table, by_number.score(lived).table)
 
 
+def sites():
+    """Twelve along a transect, in two treatments."""
+    rng, site = np.random.default_rng(0), np.arange(96) // 8
+    data = pd.DataFrame({"site": site, "height": site**2.0, "x": rng.uniform(0, 6, 96)})
+    data = data.assign(t=np.where(site % 2, "a", "b"), h=rng.choice(["dry", "wet"], 96))
+    return data.assign(y=rng.normal(size=12)[site] + np.sin(data["x"]) + rng.normal(0, 0.5, 96))
+
+
+@pytest.mark.parametrize(
+    "random",
+    ['s(site, bs="re")', 's(x, site, bs="fs", k=4)', 's(site, bs="re") + s(h, C(site), bs="re")'],
+)
+def test_marginal_means_are_for_a_typical_group_unless_it_is_named(random):
+    fit = pk.gam(f"y ~ t + h + height + s(x, k=6) + {random}", sites())
+    at = {"x": 2, "h": "dry", "height": 10}
+    new = at | {"t": ["a", "b"]}
+    assert_allclose(fit.marginal_means("t", at=at).table, fit.predict(new, True, random=False))
+    named = fit.marginal_means("t", at=at | {"site": 3}).table
+    assert_allclose(named, fit.predict(new | {"site": 3}, True))
+
+
+def test_a_random_smooth_and_a_random_term_have_the_same_marginal_means():
+    smooth, term = (
+        pk.gam(f"y ~ t + height + s(x, k=6) + {x}", sites()).marginal_means("t")
+        for x in ('s(site, bs="re")', "(1 | site)")
+    )
+    assert smooth.heading == term.heading
+    assert_allclose(smooth.table, term.table, atol=0.01)
+
+
+def test_curves_without_a_shared_trend_are_averaged():
+    fit = pk.gam('y ~ s(x, site, bs="fs", k=4)', sites())
+    each = fit.predict({"x": 2, "site": np.arange(12)})
+    assert_allclose(fit.marginal_means(at={"x": 2}).table["estimate"], each.mean())
+
+
+def test_a_row_without_its_slope_changes_no_other_prediction_interval():
+    fit, new = pk.gam("y ~ t + (x | site)", sites()), pd.DataFrame({"t": "a", "x": [0, 30, np.nan]})
+    some, whole = (fit.predict(x, random=False, interval="prediction") for x in (new[:2], new))
+    assert_allclose(whole[:2], some)
+
+
 def test_cross_validation_refits_without_each_species_or_without_later_times():
     name, seen = PENALTIES["species"].tips[4], TRENDS.dropna()
     scores = FIT.cross_validate("species")
@@ -288,6 +330,21 @@ def test_species_panels_show_the_typical_site_and_name_what_they_hold(site):
     figure, new = fit.plot_species(), TRENDS[TRENDS["species"] == "t1"].assign(gear="net")
     assert_allclose(figure.axes[0].lines[1].get_ydata(), fit.predict(new, exclude="site"))
     assert "For a typical site, gear = net" in [text.get_text() for text in figure.texts]
+
+
+def test_species_panels_hold_other_predictors_where_no_time_recurs():
+    rng, tree = np.random.default_rng(0), PENALTIES["species"]
+    data = TRENDS.dropna().assign(
+        time=lambda rows: rows["time"] + rng.random(len(rows)),
+        depth=lambda rows: rng.normal(size=len(rows)),
+        gear=lambda rows: np.where(rows.index % 3, "net", "trap"),
+    )
+    fit = pk.gam("y ~ gear + depth + s(time) + (1 | species)", data, tree=tree)
+    _, *panels = fit.plot_species().axes
+    assert tuple(ax.get_title() for ax in panels) == tree.tips
+    times, curve = panels[2].lines[1].get_data()
+    new = {"time": times, "species": tree.tips[2], "gear": "net", "depth": data["depth"].mean()}
+    assert_allclose(curve, fit.predict(new))
 
 
 def test_species_panels_on_logarithmic_axes_keep_their_zeros():

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 
 from phenokit.additive.margins import Field, Groups
 from phenokit.additive.predictor import AdditivePredictor
-from phenokit.data import Dataset, Floats, as_factor, as_floats, id_text, match_ids
+from phenokit.data import Dataset, Factor, Floats, as_factor, as_floats, id_text, match_ids
 from phenokit.errors import InputError, check_choice
 from phenokit.formula import Evaluator, columns_used, is_missing
 from phenokit.model import NewData
@@ -26,20 +26,25 @@ MANY_POINTS = 100
 
 def _defaults(
     predictor: AdditivePredictor, x: str | None, by: str | None
-) -> tuple[str, str, Field | None]:
-    """The time, the species, and the species' penalty if they have one."""
+) -> tuple[str, str, Sequence[Any] | None, Any]:
+    """The time and the species; and the species' levels and source in any penalty or covariance."""
     specs = [smooth.spec for smooth in predictor.estimation.layout.smooths]
     roles = [(x.term.column(label), discrete) for x in specs for label, discrete in x.term.roles]
-    fields = {
-        spec.term.column(margin.basis.label): margin.basis
+    groupings = [g for g in predictor.estimation.model.structure if len(g.term.by) == 1]
+    known: dict[str, tuple[Sequence[Any], Any]] = {
+        spec.term.column(margin.basis.label): (margin.basis.levels, margin.basis.source)
         for spec in specs
         for margin in spec.margins
         if isinstance(margin.basis, Field)
     }
+    for g in groupings:
+        if g.known:
+            known.setdefault(g.columns[0], (g.labels, g.known.source))
     data = predictor.frame.data
-    trees = [name for name, field in fields.items() if isinstance(field.source, Tree)]
+    trees = [name for name, (_, source) in known.items() if isinstance(source, Tree)]
     factors = sorted(
-        (x for x, discrete in roles if discrete), key=lambda x: data.array(x).dtype.kind in "iuf"
+        [*(x for x, discrete in roles if discrete), *(g.columns[0] for g in groupings)],
+        key=lambda x: data.array(x).dtype.kind in "iuf",
     )
     by = by or next(iter(trees + factors), None)
     numeric = (
@@ -53,7 +58,20 @@ def _defaults(
             "the smooths lack a time or a species to draw by; add a smooth of both, or in Python "
             "name the columns of the time and of the species, as x= and by="
         )
-    return x, by, fields.get(by)
+    return x, by, *known.get(by, (None, None))
+
+
+def _follows(times: Factor, values: Factor | Floats) -> bool:
+    """Whether a column is a function of the time. Times that seldom recur determine any column,
+    so it must then be the time under another name."""
+    if not times.determines(values):
+        return False
+    if 2 * len(times.levels) <= len(times):
+        return True
+    if isinstance(values, Factor):
+        return len(values.levels) == len(times.levels)
+    steps = np.diff(values[times.first_rows], axis=0)
+    return bool((steps >= 0).all() or (steps <= 0).all())
 
 
 def _following(
@@ -70,7 +88,7 @@ def _following(
     for name in (name for name in columns if name != by):
         values = _values(predictor, data, name)
         own = values if values.dtype.kind in "iuf" else as_factor(values, repr(name))
-        if times.determines(own):
+        if _follows(times, own):
             grid[name] = values[np.tile(times.first_rows[shown], len(levels))]
         elif groups.determines(own) and all(id_text(level) in firsts for level in levels):
             grid[name] = values[np.repeat([firsts[id_text(level)] for level in levels], len(shown))]
@@ -229,10 +247,10 @@ def plot_species(
     """The figure of `AdditiveModel.plot_species`."""
     check_choice("log", log, (None, "x", "y", "xy"))
     log = log or ""
-    x, by, field = _defaults(predictor, x, by)
-    tree = field.source if tree is None and field and isinstance(field.source, Tree) else tree
+    x, by, known, source = _defaults(predictor, x, by)
+    tree = source if tree is None and isinstance(source, Tree) else tree
     groups = as_factor(data.array(by), repr(by))
-    levels = list(field.levels if field else groups.levels)
+    levels = list(groups.levels if known is None else known)
     if species is not None:
         wanted = [species] if isinstance(species, str) else list(species)
         levels = [
@@ -272,7 +290,7 @@ def plot_species(
     figure, panels = _panels(tree, seen, predictor.link == "identity" or "y" in log)
     for i, (ax, level) in enumerate(zip(panels, levels, strict=True)):
         for axis in log:
-            set_log(ax, axis)
+            set_log(ax, axis, short=axis == "y")
         color = MAIN if seen[i] else ACCENT
         own = np.flatnonzero((drawn == id_text(level)) & ~np.asarray(is_missing(along)))
         own = own[np.argsort(along[own])]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -317,11 +318,15 @@ class RandomStructure:
         for g, (own, factor) in enumerate(zip(self, self.factors(theta), strict=True)):
             if g in used or own.slot != slot:
                 continue
-            try:
-                total += np.square(own.values_of(data) @ factor).sum(axis=1)
-            except InputError:
-                # Rows need not give the slopes of such a grouping, and then count as average ones.
-                total += np.square(factor).sum()
+            # Rows need not give the slopes of such a grouping, and then count as average ones.
+            variances = np.full(len(data), np.square(factor).sum())
+            slopes = [name for x in own.designs for name in x.formula.predictor_columns]
+            with suppress(InputError):
+                given = NewData.of(data, slopes)
+                variances[given.complete] = np.square(own.values_of(given.data) @ factor).sum(
+                    axis=1
+                )
+            total += variances
         return total
 
     def draw(self, theta: Floats, count: int, rng: np.random.Generator) -> Floats:

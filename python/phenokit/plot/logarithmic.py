@@ -11,9 +11,10 @@ class _PlainLog(LogFormatter):
         return super().__call__(x, pos) and f"{x:g}"
 
 
-def set_log(ax: Axes, name: str) -> None:
-    """For the axis "x" or "y"."""
+def set_log(ax: Axes, name: str, *, short: bool = False) -> None:
+    """For the axis "x" or "y". A `short` one has room for fewer labels."""
     ax.set(**{f"{name}scale": "log"})
     axis = ax.xaxis if name == "x" else ax.yaxis
     axis.set_major_formatter(_PlainLog())
-    axis.set_minor_formatter(_PlainLog(labelOnlyBase=False, minor_thresholds=(2, 0.5)))
+    decades = (1, 0.3) if short else (2, 0.5)
+    axis.set_minor_formatter(_PlainLog(labelOnlyBase=False, minor_thresholds=decades))
