@@ -110,6 +110,27 @@ def test_a_random_smooth_ties_with_the_same_glmm(data):
     assert pk.compare_models(mixed, additive).table["delta_aic"].max() < 0.5
 
 
+@pytest.mark.parametrize("method", ["REML", "ML"])
+@pytest.mark.parametrize("known", [TREE, TREE.covariance()], ids=["tree", "matrix"])
+def test_a_field_on_a_tree_ties_with_the_same_glmm(data, known, method):
+    mixed = pk.glmm("count ~ x + (1 | species)", data, "poisson", cov=known)
+    options = {"penalties": {"species": known}, "method": method}
+    additive = pk.gam('count ~ x + s(species, bs="mrf")', data, "poisson", **options)
+    assert pk.compare_models(mixed, additive).table["delta_aic"].max() < 0.01
+
+
+def test_fits_with_other_frequencies_are_not_compared(data):
+    twice = pk.glm("count ~ x", data, "poisson", weights=np.full(len(data), 2))
+    with pytest.raises(pk.InputError, match="same frequencies"):
+        pk.compare_models(twice, pk.gam("count ~ s(x)", data, "poisson"))
+
+
+def test_a_smooth_in_the_dispersion_is_refused_with_a_remedy_that_works(data):
+    with pytest.raises(pk.InputError, match=r"use ns\(x, 4\)"):
+        pk.gam("fan ~ s(x)", data, dispersion="~ s(x)")
+    assert pk.gam("fan ~ s(x)", data, dispersion="~ ns(x, 4)").converged
+
+
 def test_a_tree_in_glmm_is_its_covariance_matrix(data):
     formula, seen = "count ~ x + (1 | species)", data[data["species"] != "t1"]
     tree, matrix = (pk.glmm(formula, seen, "poisson", cov=x) for x in (TREE, TREE.covariance()))

@@ -81,9 +81,12 @@ class AdditiveModel(AdditiveSummary):
 
     def _marginal(self) -> tuple[float, float]:
         estimation, model = self._estimation, self._model
-        if model.specification.restricted:
+        # Centred effects would not pay for their mean, as those of `(1 | species)` do.
+        centred = any(x.spec.is_known_covariance for x in estimation.layout.smooths)
+        if model.specification.restricted or centred:
+            specification = replace(model.specification, restricted=False)
             with warnings.catch_warnings(action="ignore", category=DataWarning):
-                estimation = estimate(replace(model.specification, restricted=False), model.data)
+                estimation = estimate(specification, model.data, as_random=True)
             if not estimation.solution.converged:
                 warn(f"the refit of {self.formula} by ML did not converge", ConvergenceWarning)
         return estimation.marginal_parameters, estimation.solution.loglik

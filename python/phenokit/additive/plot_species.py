@@ -58,7 +58,8 @@ def _defaults(
             "the smooths lack a time or a species to draw by; add a smooth of both, or in Python "
             "name the columns of the time and of the species, as x= and by="
         )
-    return x, by, *known.get(by, (None, None))
+    levels, source = known.get(by, (None, None))
+    return x, by, levels, source
 
 
 def _follows(times: Factor, values: Factor | Floats) -> bool:

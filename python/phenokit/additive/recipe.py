@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -32,7 +33,8 @@ from phenokit.tree import Tree
 QUICK_COEFFICIENTS = 1000
 
 
-def estimate(given: Specification, data: Dataset) -> Estimation:
+def estimate(given: Specification, data: Dataset, *, as_random: bool = False) -> Estimation:
+    """With `as_random`, an `mrf` of a tree or kinship need not sum to zero."""
     model = specify(given, data, smooths=True)
     if model.family.categories:
         raise InputError("for a curve in an ordinal model, use ns(x, 4) in glm or glmm")
@@ -47,7 +49,8 @@ def estimate(given: Specification, data: Dataset) -> Estimation:
     for term in terms:
         _check_factors(term, terms, evaluate)
         ordered = term.by_factor and getattr(evaluate(term.nodes[str(term.by)]), "ordered", False)
-        specs.append(SmoothSpec.of(term, variables, given.penalties, given.knots, ordered))
+        spec = SmoothSpec.of(term, variables, given.penalties, given.knots, ordered)
+        specs.append(replace(spec, centred=not (as_random and spec.is_known_covariance)))
     _check_repeated(specs, model)
     columns = model.likelihood.columns[MEAN]
     layout, matrix = lay_out(

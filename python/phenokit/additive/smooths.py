@@ -45,6 +45,8 @@ class SmoothSpec:
     by_levels: tuple[str, ...]
     baseline: bool
     """Whether the first level of `by` goes without a smooth, as an ordered factor's does."""
+    centred: bool = True
+    """False lifts any constraint that it sum to zero."""
 
     @classmethod
     def of(
@@ -99,7 +101,14 @@ class SmoothSpec:
         random = any(margin_spec.basis == "re" for margin_spec in self.term.margins)
         # A t2 gives up an unpenalised direction, if it has one.
         flat = self.term.kind == "t2" and all(margin.null for margin in self.margins)
-        return (flat or self.term.kind in ("s", "te")) and not (random or self.term.multipliers)
+        free = random or self.term.multipliers or not self.centred
+        return (flat or self.term.kind in ("s", "te")) and not free
+
+    @property
+    def is_known_covariance(self) -> bool:
+        """Whether, uncentred, it is `(1 | g)` with a tree or kinship."""
+        first, *others = self.margins
+        return isinstance(first.basis, Field) and not (first.null or others)
 
     def divisors(self, variables: Variables) -> list[float]:
         """For each penalty, what mgcv divides it by: ‖S‖₁ / ‖X‖∞²."""

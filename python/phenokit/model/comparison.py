@@ -8,6 +8,9 @@ import numpy as np
 
 from phenokit.data import Floats
 from phenokit.errors import InputError
+from phenokit.model.fitted import Fitted
+
+BINOMIAL = ("binomial", "beta_binomial")
 
 
 def telling_apart(fits: Sequence[Any]) -> list[str]:
@@ -32,6 +35,15 @@ def _response(fit: Any) -> Floats | None:
     return None
 
 
+def _counts(fit: Any) -> Floats:
+    """How many observations each row stands for, in rising order."""
+    if not isinstance(fit, Fitted):
+        return np.ones(1)
+    given = fit._model.likelihood.responses
+    counts = given.weight * (given.size if fit.family in BINOMIAL else 1)
+    return np.sort(np.broadcast_to(counts, len(given.y))[given.used])
+
+
 def check_comparable(fits: Mapping[str, Any]) -> None:
     families = {name: str(getattr(fit, "family", "gaussian")) for name, fit in fits.items()}
     for name, family in families.items():
@@ -40,7 +52,7 @@ def check_comparable(fits: Mapping[str, Any]) -> None:
                 f"{name!r} is a quasi-likelihood, which has no AIC; compare "
                 'family="nbinom1" or "beta_binomial" instead, or test its terms with anova()'
             )
-    if len({family in ("binomial", "beta_binomial") for family in families.values()}) > 1:
+    if len({family in BINOMIAL for family in families.values()}) > 1:
         raise InputError(
             "a binomial likelihood is of counts of successes, and cannot be compared with that of "
             "another family"
@@ -51,4 +63,10 @@ def check_comparable(fits: Mapping[str, Any]) -> None:
             raise InputError(
                 f"{first!r} and {second!r} differ in their response or rows, so their likelihoods "
                 'cannot be compared. In place of log(y), use y with family="lognormal"'
+            )
+    for (first, one), (second, other) in pairwise(fits.items()):
+        if not np.allclose(_counts(one), _counts(other), rtol=1e-9, atol=0):
+            raise InputError(
+                f"{first!r} and {second!r} differ in how many observations their rows stand for, "
+                "so their likelihoods cannot be compared; give both the same frequencies or trials"
             )

@@ -183,7 +183,9 @@ class Model:
 def _side_formula(argument: str, text: Any, mean: Formula, data: Dataset, random: bool) -> Formula:
     text = "~ 1" if text is True else text
     text = text if "~" in text else f"~ {text}"
-    formula = parse_formula(text, mean.predictor_columns, random=True, data=data)
+    formula = parse_formula(text, mean.predictor_columns, random=True, smooths=True, data=data)
+    if formula.smooths:
+        raise InputError(f"{argument} takes no smooths; for a curve, use ns(x, 4). Got {text!r}")
     if formula.random and not random:
         raise InputError(f"only glmm takes random effects in {argument}; got {text!r}")
     if formula.responses or not (formula.terms or formula.intercept or formula.random):
