@@ -119,3 +119,11 @@ def test_a_figure_shows_the_limit_of_a_group_of_zeros():
     ax = fitted(pk.glm, "y ~ pond + x", "poisson").plot_effect("x", by="pond")
     assert not ax.lines[0].get_ydata().any()
     assert 0.3 < ax.collections[0].get_paths()[0].vertices[:, 1].max() < 2
+
+
+def test_a_gam_survives_a_group_whose_weights_are_lost_in_rounding():
+    y = np.bincount([18, 18, 32, 33, 36, 36, 36, 36, 40, 43, 46], minlength=48)
+    x = np.random.default_rng([1308216081, 571]).uniform(-1, 1, 48)
+    with pytest.warns(pk.ConvergenceWarning):
+        fit = pk.gam("y ~ g + s(x, k=5)", {"y": y, "x": x, "g": np.repeat([*"abc"], 16)}, "poisson")
+    assert fit.contrasts("g").table.loc["a - c", "estimate"] == -np.inf

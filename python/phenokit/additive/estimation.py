@@ -235,6 +235,18 @@ class Estimation:
         given = self.solution.lambdas, self.weights
         return sparse_information(self.model, self.layout, self.variables, *given)
 
+    def _cross(self, solution: Solution) -> Any:
+        """XᵀWX. A group of zeros keeps a trace of weight, or rounding would make it singular."""
+        if self._flat.any():
+            least = 1e-12 * (weights := self.weights).max()
+            if (lost := self._flat & (weights < least)).any():
+                return self.matrix.cross(np.where(lost, least, weights))
+        return solution.cross or self.matrix.cross(self.weights)
+
+    @cached_property
+    def _flat(self) -> Mask:
+        return flat_rows(self.likelihood.at(self.solution))
+
     @cached_property
     def _unit_posterior(self) -> Posterior:
         solution, width = self.curved, self.layout.width
@@ -243,7 +255,7 @@ class Estimation:
             cross = ((free + free.T) / 2, np.zeros((0, width)), nothing)
             given = self.layout.penalties, solution.lambdas, cross, self.aliased, 1.0
             return MixedPosterior(*given, nothing, nothing, [], True, root=solution.root[:width])
-        a, b, c = solution.cross or self.matrix.cross(self.weights)
+        a, b, c = self._cross(solution)
         return Posterior(
             self.layout.penalties,
             solution.lambdas,
@@ -443,7 +455,7 @@ class Estimation:
     @cached_property
     def _at_edge(self) -> Mask:
         """Whether each row's fit is at the edge of the family's range."""
-        if not (flat := flat_rows(self.likelihood.at(self.solution))).any():
+        if not (flat := self._flat).any():
             return flat
         variances = self.scale * self.matrix.variances(self._unit_posterior.conditional)
         return np.asarray(flat & (variances > UNDETERMINED))
