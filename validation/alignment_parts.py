@@ -7,7 +7,7 @@ import numpy as np
 import phenokit as pk
 
 from validation import geomorph, shapes
-from validation.harness import Section, Study, markdown_table, replicate
+from validation.harness import R_SETS, Section, Study, markdown_table, replicate
 from validation.shapes import Scenario
 
 _ANGLES = np.linspace(0, np.pi, 20)
@@ -44,10 +44,10 @@ def parts(case: Scenario, rng: np.random.Generator, effect: bool, draws: pk.Perm
 def few(case: Scenario, rng: np.random.Generator, effect: bool, draws: pk.Permutations) -> Any:
     coords = case.sample(rng, "integrated" if effect else None)[0].coords
     x, y = coords[:, [0, 3, 6]], coords[:, [8, 11, 14]]
-    blocks = {
-        "PLS of two sets of three landmarks": (x, y),
-        "PLS of the same, each aligned on its own": (pk.gpa(x), pk.gpa(y)),
-    }
+    blocks: dict[str, Any] = {"PLS of two sets of three landmarks": (x, y)}
+    # Separate shapes are tested for independence, which spatially correlated noise breaks.
+    if case.noise is shapes.isotropic:
+        blocks["PLS of the same, each aligned on its own"] = (pk.gpa(x), pk.gpa(y))
     return {name: pk.pls(*pair, permutations=draws).p for name, pair in blocks.items()}
 
 
@@ -71,7 +71,7 @@ def slid(name: str, rng: np.random.Generator, effect: bool, draws: pk.Permutatio
             moves = rng.normal(size=(40, 2))[:, factors, None] * rng.normal(size=shape.shape)
             noise = rng.normal(size=moves.shape) + 0.8 * effect * moves
             aligned = pk.gpa(shape + 0.02 * noise, **sliding)
-            null = pk.spatial_null(aligned)
+            null = None if draws.like_r else pk.spatial_null(aligned)
         results[f"{test.__name__.capitalize()} after sliding"] = test(
             aligned, modules, null=null, permutations=draws
         ).p
@@ -103,20 +103,22 @@ def classical() -> str:
         sets = replicate(partial(_aligned, case), str(case), geomorph.SETS)
         rows.append([str(case), *geomorph.rejections(sets, R_TESTS).values()])
     table = markdown_table(["Scenario", *R_TESTS], rows)
-    return f"False positives of geomorph's shuffles, in {geomorph.SETS} data sets:\n\n{table}"
+    return f"False positives of geomorph itself, in {geomorph.SETS} data sets:\n\n{table}"
 
 
 SECTION = Section(
     "Parts of one alignment",
-    """The ellipse and its noise are those of the modules of landmarks; it is cut into its upper and
-lower half, and a quarter is every other landmark of a half. On the curve and the surface, 40
+    f"""The ellipse and its noise are those of the modules of landmarks; it is cut into its upper
+and lower half, and a quarter is every other landmark of a half. On the curve and the surface, 40
 specimens have isotropic noise, and all points but the ends or corners slide by bending energy.
 For power, a factor with random loadings moves each half (modularity) or the whole
-(integration and PLS).""",
+(integration and PLS). R's columns are from `like_r=True`, which shuffles as geomorph does, on
+{R_SETS} null data sets.""",
     [
         *(Study(str(case), partial(parts, case)) for case in CASES),
         *(Study(str(case), partial(trial, case)) for trial in (few, scores) for case in CASES),
         *(Study(name, partial(slid, name)) for name in SLIDING),
     ],
     classical,
+    beside_r=True,
 )

@@ -20,6 +20,7 @@ class Scenario:
     grows: bool = False
     skewed: bool = False
     steep: bool = False
+    covariates: int = 0
 
     @property
     def groups(self) -> np.ndarray:
@@ -46,6 +47,9 @@ SCENARIOS = {
     "3 v 30, SD × 2": Scenario((3, 30), 2),
     "3 v 30, SD × 2, one variable": Scenario((3, 30), 2, 1),
     "3, 15 and 15, SD × 2": Scenario((3, 15, 15), 2),
+    "10 v 40, SD ÷ 1.5": Scenario(sd=1 / 1.5),
+    "5 v 25, SD × 1.5": Scenario((5, 25), 1.5),
+    "10 v 40, SD × 3, eight more covariates": Scenario(sd=3, covariates=8),
     "10 v 40, one skewed variable": Scenario(variables=1, skewed=True),
     "10 v 40, covariances of unlike shape": Scenario(steep=True),
     "20 v 30, SD proportional to size": Scenario((20, 30), grows=True),
@@ -69,6 +73,8 @@ def means(
     size = rng.lognormal(0, 0.5, (len(groups), 1))
     y = scenario.noise(rng, groups, size) + scenario.shift(groups == 0, 1.8 * effect)
     data = {"y": y + size, "size": size[:, 0], "group": groups.astype(str)}
+    if scenario.covariates:
+        data["size"] = np.hstack([size, rng.normal(size=(len(groups), scenario.covariates))])
     fit = pk.lm("y ~ size + group", data)
     tests = {
         "`anova`": fit.anova(2, draws),
@@ -155,39 +161,91 @@ def distant(rng: np.random.Generator, effect: bool, draws: Any) -> dict[str, flo
     return {"`pairwise`, the near pair": pairs.table["p"].iloc[0]}
 
 
+def _means_p(method: str, scenario: Scenario, shift: float, rng: np.random.Generator) -> Any:
+    groups = scenario.groups
+    y = scenario.noise(rng, groups) + scenario.shift(groups == 0, shift)
+    data, formula = {"y": y, "group": groups.astype(str)}, "y ~ group"
+    if scenario.covariates:
+        data["x"], formula = rng.normal(size=(len(y), scenario.covariates)), "y ~ x + group"
+    test = getattr(pk.lm(formula, data), method)
+    if method == "pairwise":
+        return lambda **how: _least(test("group", **how))
+    return lambda **how: test(**how).table["p"].filter(like="group").iloc[0]
+
+
+def _slopes_p(scenario: Scenario, shift: float, rng: np.random.Generator) -> Any:
+    groups = scenario.groups
+    size = rng.lognormal(0, 0.5, len(groups))
+    y = scenario.noise(rng, groups) + scenario.shift((groups == 0) * size, shift)
+    fit = pk.lm("y ~ size * group", {"y": y, "size": size, "group": groups.astype(str)})
+    return lambda **how: fit.allometry(**how).table["p"].iloc[1]
+
+
+def _paths_p(scenario: Scenario, shift: float, rng: np.random.Generator) -> Any:
+    groups = np.repeat(scenario.groups, 3)
+    stage = np.arange(len(groups)) % 3
+    y = scenario.noise(rng, groups) + scenario.shift(stage * (2 + shift * (groups == 0)), 1.0)
+    data = {"y": y, "group": groups.astype(str), "stage": stage.astype(str)}
+    test = partial(pk.lm("y ~ group * stage", data).trajectories, "group", "stage")
+    return lambda **how: test(**how).table.loc["size", "p"].iloc[0]
+
+
+_POWER_TESTS = {
+    **{f"`{name}`": partial(_means_p, name) for name in ("anova", "manova", "pairwise")},
+    "`allometry`, separate slopes": _slopes_p,
+    "`trajectories`, size": _paths_p,
+}
 # Each shift gives the classical test a power of about 80%.
 SHIFTS = {
-    Scenario((20, 20)): 0.78,
-    Scenario((10, 40)): 0.85,
-    Scenario((5, 25)): 1.2,
-    Scenario((3, 30)): 1.5,
-    Scenario((3, 15, 15)): 1.7,
-    Scenario((20, 20), variables=1): 0.9,
-    Scenario((10, 40), variables=1): 1.0,
-    Scenario((5, 25), variables=1): 1.4,
-    Scenario((3, 30), variables=1): 1.75,
+    "`anova`": {
+        Scenario((20, 20)): 0.78,
+        Scenario((10, 40)): 0.85,
+        Scenario((5, 25)): 1.2,
+        Scenario((3, 30)): 1.5,
+        Scenario((3, 15, 15)): 1.7,
+        Scenario((20, 20), variables=1): 0.9,
+        Scenario((10, 40), variables=1): 1.0,
+        Scenario((5, 25), variables=1): 1.4,
+        Scenario((3, 30), variables=1): 1.75,
+    },
+    "`manova`": {
+        Scenario((20, 20)): 0.62,
+        Scenario((10, 40)): 0.64,
+        Scenario((10, 40), covariates=8): 0.75,
+        Scenario((5, 25)): 1.22,
+        Scenario((3, 30)): 1.35,
+    },
+    "`pairwise`": {Scenario((10, 20, 40)): 0.95, Scenario((3, 15, 15)): 1.6},
+    "`allometry`, separate slopes": {Scenario((20, 20)): 1.5, Scenario((12, 40)): 1.6},
+    "`trajectories`, size": {Scenario((10, 40)): 0.33, Scenario((5, 25)): 0.46},
 }
 
 
-def _found(scenario: Scenario, rng: np.random.Generator) -> list[bool]:
-    groups, draws = scenario.groups, fresh_permutations(rng, 199)
-    y = scenario.noise(rng, groups) + scenario.shift(groups == 0, SHIFTS[scenario])
-    fit = pk.lm("y ~ group", {"y": y, "group": groups.astype(str)})
-    tables = (fit.anova(1, draws, equal_variance=equal).table for equal in (True, False))
-    return [table["p"].iloc[0] <= 0.05 for table in tables]
+def _found(test: str, scenario: Scenario, rng: np.random.Generator) -> list[bool]:
+    draws = fresh_permutations(rng, 199)
+    p = _POWER_TESTS[test](scenario, SHIFTS[test][scenario], rng)
+    return [p(permutations=draws, equal_variance=equal) <= 0.05 for equal in (True, False)]
 
 
 def power_lost() -> str:
     rows = []
-    for scenario in SHIFTS:
-        power = np.mean(replicate(partial(_found, scenario), str(scenario), 1000), axis=0)
-        sizes = " v ".join(map(str, scenario.sizes))
-        rows.append([sizes, str(scenario.variables), *(f"{rate:.0%}" for rate in power)])
+    for test, shifts in SHIFTS.items():
+        for scenario in shifts:
+            sizes = " v ".join(map(str, scenario.sizes))
+            sizes += f", {scenario.covariates} covariates" * bool(scenario.covariates)
+            row = [test, sizes, str(scenario.variables)]
+            found = replicate(partial(_found, test, scenario), " ".join(row), 1000)
+            classical, default = 100 * np.mean(found, axis=0)
+            rows.append(
+                [*row, f"{classical:.1f}%", f"{default:.1f}%", f"{classical - default:.1f}"]
+            )
+    header = ["Test", "Groups", "Variables", "`equal_variance=True`", "Default", "Points lost"]
     return "\n\n".join(
         [
             "### Power when dispersions are equal",
-            "`anova` of normal data whose first group is shifted: 1,000 sets, 199 draws.",
-            markdown_table(["Groups", "Variables", "`equal_variance=True`", "Default"], rows),
+            "Normal data whose first group is shifted: 1,000 sets, 199 draws. With two groups, "
+            "`pairwise` and `test_coefficients` by default have the P of `anova`.",
+            markdown_table(header, rows),
         ]
     )
 
@@ -205,7 +263,7 @@ SECTION = Section(
     f"{R_SETS} null data sets; with `subjects=` and `error=` they are our classical test's.",
     [
         *_studies(means, lambda x: len(x.sizes) <= 3),
-        *_studies(slopes, lambda x: x.sd == 1.5 or x.grows or x.skewed),
+        *_studies(slopes, lambda x: x.grows or x.skewed or (x.sd == 1.5 and min(x.sizes) > 5)),
         *_studies(paths, lambda x: x.skewed or x in WIDE_OR_TINY),
         *_studies(units, lambda x: x.skewed or x in WIDE_OR_TINY),
         *_studies(shapes, lambda x: x in WIDE_OR_TINY),
