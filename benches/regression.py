@@ -59,6 +59,20 @@ def with_extra_zeros(n: int, p: int, levels: int) -> Inputs:
     return {**inputs, "y": inputs["y"] * kept}
 
 
+def ranked(n: int, p: int, levels: int) -> Inputs:
+    """Five ordered categories, and sites if there are `levels`."""
+    rng, columns, latent = _predictors(n, p)
+    if levels:
+        site = np.arange(n) % levels
+        columns["site"] = np.array([f"s{i:05}" for i in site], object)
+        latent = latent + rng.normal(0, 0.8, levels)[site]
+    return {"y": np.digitize(rng.logistic(latent), (-0.8, 0.3, 1.2, 2.4)).astype(float), **columns}
+
+
+def _ordinal(model: str, formula: str, inputs: Inputs) -> Any:
+    return getattr(pk, model)(formula, inputs, "ordinal").coef["estimate"]
+
+
 def terms(p: int) -> str:
     return " + ".join(f"x{i}" for i in range(p))
 
@@ -131,6 +145,15 @@ def mixed(name: str, n: int, p: int, levels: int, family: str, theirs: str) -> W
     return Workload(f"glmm-{name}", inputs, fit, {"glmmTMB": peer}, {"glmmTMB": 10}, 2e-3)
 
 
+def ordinal(n: int, p: int, levels: int) -> Workload:
+    formula = f"y ~ {terms(p)}" + " + (1 | site)" * bool(levels)
+    model, theirs = ("glmm", "clmm") if levels else ("glm", "clm")
+    setup = "d <- transform(data.frame(mget(ls())), y = ordered(y))"
+    peer = R(f"{theirs}({formula}, data = d)$beta", setup, ("ordinal",))
+    inputs, fit = partial(ranked, n, p, levels), partial(_ordinal, model, formula)
+    return Workload(f"{model}-ordinal", inputs, fit, {theirs: peer}, {theirs: 5}, 2e-3)
+
+
 GAULSS = f"coef(gam(list(y ~ {terms(5)}, ~ {terms(5)}), gaulss(b = 0), d))"
 WORKLOADS = [
     plain("poisson", "poisson", 1_000_000, 20, {"glum": partial(glum, "poisson")}, 5),
@@ -188,4 +211,6 @@ WORKLOADS = [
     ),
     mixed("poisson", 50_000, 5, 500, "poisson", "poisson"),
     mixed("negative-binomial", 50_000, 5, 500, "negative_binomial", "nbinom2"),
+    ordinal(50_000, 5, 0),
+    ordinal(2000, 5, 50),
 ]

@@ -10,6 +10,7 @@ import phenokit as pk
 from validation.harness import NULL_SETS, Section, Study, markdown_table, replicate
 
 ANY = "diagnose: any check"
+FAMILIES = ("poisson", "negative_binomial", "binomial", "gamma", "ordinal")
 
 
 def _data(
@@ -86,6 +87,8 @@ def mixed(rng: np.random.Generator, effect: bool, draws: pk.Permutations) -> dic
 def _responses(family: str, rng: np.random.Generator, eta: Any) -> Any:
     if family == "binomial":
         return rng.random(len(eta)) < 1 / (1 + np.exp(1.2 - eta))
+    if family == "ordinal":
+        return np.digitize(rng.logistic(eta), (-0.5, 0.8, 1.6, 3))
     if family == "gamma":
         return rng.gamma(3, np.exp(eta) / 3)
     return rng.poisson(np.exp(eta)) if family == "poisson" else _clumped(rng, np.exp(eta), 3)
@@ -95,9 +98,8 @@ def term(
     truth: str, family: str, rng: np.random.Generator, effect: bool, _: pk.Permutations
 ) -> dict[str, float]:
     data, eta = _data(rng, 100)
-    y = _responses(
-        truth, rng, eta + effect * (1.2 if family == "binomial" else 0.4) * (data["g"] == "b")
-    )
+    size = 1.2 if family in ("binomial", "ordinal") else 0.4
+    y = _responses(truth, rng, eta + effect * size * (data["g"] == "b"))
     return {
         "analysis of deviance": _fit("y ~ x + g", data | {"y": y}, family)
         .anova()
@@ -115,9 +117,7 @@ def _covers(family: str, random: bool, rng: np.random.Generator) -> list[bool]:
 
 
 def coverage() -> str:
-    models = [(x, False) for x in ("poisson", "negative_binomial", "binomial", "gamma")] + [
-        ("poisson", True)
-    ]
+    models = [(x, False) for x in FAMILIES] + [("poisson", True), ("ordinal", True)]
     rows = []
     for family, random in models:
         name = f"{family}, " + ("25 sites of 8 rows" if random else "50 rows")
@@ -154,10 +154,7 @@ less often than their level.
         Study("Binomial of 10 trials, 100 rows; noise of SD 0.5 in the logit", binomial),
         Study("Gaussian, 100 rows; SD rising with the covariate", gaussian),
         Study("Poisson, 25 sites of 8 rows; θ = 7", mixed),
-        *(
-            Study(f"{x}, 100 rows", partial(term, x, x))
-            for x in ("poisson", "negative_binomial", "binomial", "gamma")
-        ),
+        *(Study(f"{x}, 100 rows", partial(term, x, x)) for x in FAMILIES),
         Study(
             "quasipoisson for θ = 3, 100 rows",
             partial(term, "negative_binomial", "quasipoisson"),

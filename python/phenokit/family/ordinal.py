@@ -49,13 +49,14 @@ class Categories:
     def neighbours(self, y: Floats) -> dict[int, Indices]:
         """For each shape, the number of each row's threshold there; -1 is below them all."""
         ranks = self.ranks(y)
-        return {SHAPE: ranks - ranks % 2, SHAPE + 1: ranks - 1 + ranks % 2}
+        return {SHAPE: ranks - (odd := ranks & 1), SHAPE + 1: ranks - 1 + odd}
 
     def predictors(self, y: Floats, thresholds: Floats) -> dict[int, Floats]:
         """What the core needs beside the mean's predictor."""
         padded = np.append(thresholds, [BEYOND, -BEYOND])
-        placed = {slot: padded[numbers] for slot, numbers in self.neighbours(y).items()}
-        return placed | {ZERO: self.ranks(y).astype(float) % 2 - 0.5}
+        numbers = self.neighbours(y)
+        placed = {slot: padded[own] for slot, own in numbers.items()}
+        return placed | {ZERO: np.where(numbers[SHAPE + 1] > numbers[SHAPE], 0.5, -0.5)}
 
 
 @dataclass(frozen=True, eq=False)

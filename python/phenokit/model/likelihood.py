@@ -186,13 +186,15 @@ class Likelihood:
         `restart` takes the mean's start from the responses instead. `expected` bases the
         covariance on the mean's expected information.
         """
-        if not self.family.quasi:
+        # Weights, and a quasi-likelihood's response, have arbitrary units. Small ones would make
+        # every step look negligible.
+        given, quasi = self.responses, self.family.quasi
+        unit = np.mean(given.weight * given.size * given.y) if quasi else given.weight.max()
+        if not 0 < unit < 1 or (self.penalties and not quasi):
             return self.solve(start, free, restart=restart, expected=expected)
-        # A quasi-likelihood has arbitrary units. Small ones would make every step look negligible.
-        given = self.responses
-        unit = min(1.0, float(np.mean(given.weight * given.size * given.y)))
         scaled = replace(self, responses=replace(given, weight=given.weight / unit))
         found = scaled.solve(start, free, restart=restart, expected=expected)
+        found = found if quasi else replace(found, loglik=float(found.loglik * unit))
         return replace(found, diagonal=found.diagonal / unit, root=found.root / unit**0.5)
 
     def maximise(self, held: dict[int, float] | None = None, *, expected: bool = False) -> Solution:
@@ -214,12 +216,16 @@ class Likelihood:
         """A simpler family's fit of the mean, with the other parameters from its moments."""
         if self.family.categories:
             return self.constant_start()
-        mean, responses = self.spans[MEAN], self._without_zeros(zeros_apart)
-        simpler = Family(_simpler(self.family), self.family.link)
-        columns = {MEAN: self.columns[MEAN], DISPERSION: unit_dispersion(simpler, responses)}
-        rough = Likelihood.of(simpler, responses, columns)
+        mean, rough = self.spans[MEAN], self._rough(zeros_apart)
         solution = rough.climb(given[mean], free[mean], restart=True)
         return np.append(solution.coefficients, self._others(rough.at(solution), zeros_apart))
+
+    def _rough(self, zeros_apart: bool) -> Likelihood:
+        """Of the mean alone, in a simpler family."""
+        simpler = Family(_simpler(self.family), self.family.link)
+        responses = self._without_zeros(zeros_apart)
+        columns = {MEAN: self.columns[MEAN], DISPERSION: unit_dispersion(simpler, responses)}
+        return Likelihood.of(simpler, responses, columns)
 
     def constant_start(self) -> Floats:
         """Zeros for the mean, and the other parameters from the moments about a constant."""

@@ -15,7 +15,7 @@ from phenokit.errors import listing
 from phenokit.family import DISPERSION, MEAN, SHAPE, ZERO, Family, Responses, Rows, invert_link
 from phenokit.formula import Columns
 from phenokit.model.advice import switching
-from phenokit.model.estimates import Estimates
+from phenokit.model.estimates import Estimates, NullVector
 from phenokit.model.laplace import MixedLikelihood
 from phenokit.model.likelihood import FAR, Likelihood, Mask, Solution
 from phenokit.model.specification import Model
@@ -110,39 +110,47 @@ def _change(likelihood: Likelihood, slot: int, direction: Direction) -> Floats:
     return np.asarray(likelihood.columns[slot].matrix() @ step)
 
 
-def _unseen(
-    likelihood: Likelihood, solution: Solution, slot: int, flat: Mask
-) -> tuple[Direction, int]:
-    """The part of the estimates that the other rows say nothing of, and its dimension."""
+def _unseen(likelihood: Likelihood, solution: Solution, slot: int, flat: Mask) -> list[NullVector]:
+    """The ways in which the coefficients can move without changing the other rows."""
     span, free = likelihood.spans[slot], np.ones(likelihood.width, bool)
     free[[vector[-1][0] for vector in solution.null]] = False
     weights = (likelihood.responses.used & ~flat).astype(float)
-    null, direction = _core.null_space(likelihood.columns[slot], weights, free[span]), Direction()
+    null = _core.null_space(likelihood.columns[slot], weights, free[span])
+    return [[(span[i], value) for i, value in vector] for vector in null]
+
+
+def _travelled(null: list[NullVector], solution: Solution) -> Direction:
+    """The part of the estimates that lies along those ways."""
+    direction = Direction()
     for vector in null:
-        distance = solution.coefficients[span[vector[-1][0]]] or 1.0
+        # A coefficient that no row bears on stays at its start of zero.
+        distance = solution.coefficients[vector[-1][0]] or 1.0
         for position, value in vector:
-            direction[span[position]] = direction.get(span[position], 0) + distance * value
-    return direction, len(null)
+            direction[position] = direction.get(position, 0) + distance * value
+    return direction
 
 
-def _needed(model: Model, solution: Solution, slot: int, direction: Direction) -> Direction:
+def _needed(model: Model, solution: Solution, slot: int, null: list[NullVector]) -> Direction:
     """Without the terms that only ride along, since the others separate the same rows."""
     design, likelihood = model.designs.get(slot), model.likelihood
     spans = [design.span(term) for term in design.terms] if design else []
-    first = likelihood.spans[slot].start
-    suspects = [own for span in spans if (own := {first + i for i in span}) <= direction.keys()]
-    if not 1 < len(suspects) <= MOST_SUSPECTS:
-        return direction
+    first, pivots = likelihood.spans[slot].start, {vector[-1][0] for vector in null}
+    suspects = [own for span in spans if (own := {first + i for i in span} & pivots)]
+    if len(null) == 1 or len(suspects) > MOST_SUSPECTS:
+        return _travelled(null, solution)
     if isinstance(likelihood, MixedLikelihood):
         solution = (likelihood := likelihood.fixed).maximise()
-    responses, held = likelihood.responses, dict[int, float]()
     unit = _typical_response(likelihood.at(solution)) if model.family.quasi else 1
+    least, held = (
+        solution.loglik - 100 * FLAT * unit * likelihood.responses.weight.mean(),
+        set[int](),
+    )
     for own in reversed(suspects):
-        without = likelihood.maximise(held | dict.fromkeys(own, 0.0))
-        if without.loglik > solution.loglik - 100 * FLAT * unit * responses.weight.mean():
-            held |= dict.fromkeys(own, 0.0)
-            direction = {i: without.coefficients[i] for i in direction if i not in held}
-    return direction
+        if held | own != pivots:
+            without = likelihood.maximise(dict.fromkeys(held | own, 0.0))
+            if without.loglik > least:
+                held, solution = held | own, without
+    return _travelled([vector for vector in null if vector[-1][0] not in held], solution)
 
 
 def _groups(model: Model, slot: int, rows: Mask, direction: Direction) -> str:
@@ -250,15 +258,15 @@ def _infinite(direction: Direction) -> Direction:
 
 def _limit(model: Model, solution: Solution, rows: Rows, slot: int) -> Limit | None:
     likelihood, flat = model.likelihood, flat_rows(rows, slot)
-    direction, dimension = _unseen(likelihood, solution, slot, flat) if flat.any() else ({}, 0)
-    if not direction:
+    null = _unseen(likelihood, solution, slot, flat) if flat.any() else []
+    if not (direction := _travelled(null, solution)):
         return None
     change = np.abs(_change(likelihood, slot, direction))
     moved = flat & (change >= 1e-6 * change.max())
     # Rare events make each zero flat, though all the zeros together may hold an estimate firm.
     if slot == MEAN and rows.total(_slopes(rows, (MEAN,)) * moved) > 100 * FLAT:
         return None
-    needed = _needed(model, solution, slot, direction) if dimension > 1 else direction
+    needed = _needed(model, solution, slot, null)
     unobserved = (
         slot != ZERO and rows.family.zeros == "hurdle" and not rows.responses.y[moved].any()
     )
@@ -273,7 +281,8 @@ def _series_limit(model: Model, solution: Solution, rows: Rows) -> Limit | None:
     likelihood, flat, counted = model.likelihood, series_rows(rows), rows.responses.y > 0
     if not (flat & counted).any():
         return None
-    if not (direction := _unseen(likelihood, solution, DISPERSION, flat | ~counted)[0]):
+    null = _unseen(likelihood, solution, DISPERSION, flat | ~counted)
+    if not (direction := _travelled(null, solution)):
         return None
     # The mean's predictor falls as far as log θ.
     change = _change(likelihood, DISPERSION, direction)

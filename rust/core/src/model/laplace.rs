@@ -5,7 +5,8 @@
 //! Its exact gradient needs the third derivatives of `ℓ`, since `W` moves with the mode.
 //!
 //! A mode at the edge of the mean's range moves along the [`Walls`], but `A` leaves them out. So `F`
-//! is continuous as a row comes to the edge, and has a corner there.
+//! is continuous as a row comes to the edge, and has a corner there. A log density that is
+//! convex near the edge would then take `|A|` to zero, so such rows are left out of `A` too.
 
 use std::ops::Range;
 
@@ -48,6 +49,13 @@ pub(crate) struct Pinned {
     pub information: f64,
 }
 
+impl Latent {
+    /// Whether a row adds nothing to `A`, however the parameters move.
+    pub fn is_left_out(&self, row: usize, concave_only: bool) -> bool {
+        (concave_only || !self.pinned.is_empty()) && self.weights[0][row] == 0.0
+    }
+}
+
 impl Point for Latent {
     fn value(&self) -> f64 {
         self.value
@@ -63,7 +71,7 @@ pub(super) fn at_row(predictors: &[Vec<f64>], row: usize) -> Predictors<f64> {
     Predictors(std::array::from_fn(|slot| PerRow(&predictors[slot]).at(row)))
 }
 
-fn pairs(count: usize) -> impl Iterator<Item = (usize, usize)> {
+pub(super) fn pairs(count: usize) -> impl Iterator<Item = (usize, usize)> {
     (0..count).flat_map(|a| (0..=a).rev().map(move |b| (a, b)))
 }
 
@@ -142,6 +150,8 @@ pub(super) struct Laplace<'a, S> {
     /// The family's predictors without the latent effects.
     pub outer: Vec<Vec<f64>>,
     pub control: &'a Control,
+    /// Whether a row's negative information on the mean counts as zero in `A` away from the edge too.
+    pub concave_only: bool,
     walls: Option<Walls<'a>>,
     /// The factor and the weights that the mode moves by, where they are not those of `A`.
     moving: Option<(S, ByRow)>,
@@ -186,7 +196,7 @@ impl<'a, S: Solver + Clone> Laplace<'a, S> {
         outer: Vec<Vec<f64>>,
         control: &'a Control,
     ) -> Self {
-        Self { model, solver, outer, control, walls: None, moving: None }
+        Self { model, solver, outer, control, concave_only: false, walls: None, moving: None }
     }
 
     /// The factor and the weights that `mode`, the last one found, moves by.
@@ -274,7 +284,8 @@ impl<'a, S: Solver + Clone> Laplace<'a, S> {
     /// Factorises `A` with the pinned rows' own weights. Where those bound no direction, as in a
     /// level of zeros, their slopes do.
     fn leave_out_walls(&mut self, mode: &mut Latent) -> Result<bool> {
-        if mode.pinned.is_empty() {
+        let convex = self.concave_only && mode.weights[0].iter().any(|&weight| weight < 0.0);
+        if mode.pinned.is_empty() && !convex {
             return Ok(true);
         }
         self.moving = Some((self.solver.clone(), mode.weights.clone()));
@@ -282,6 +293,7 @@ impl<'a, S: Solver + Clone> Laplace<'a, S> {
             for it in &mode.pinned {
                 mode.weights[0][it.row] = it.weight + share * (it.information - it.weight);
             }
+            mode.weights[0].iter_mut().for_each(|weight| *weight = weight.max(0.0));
             if self.solver.factor(&mode.weights)? {
                 return Ok(true);
             }
@@ -311,12 +323,16 @@ impl<'a, S: Solver + Clone> Laplace<'a, S> {
             3 | 4 => Model::differentiate::<4>,
             _ => return Err(Error::Input("a model can have four predictors at most".into())),
         };
-        let entries = 1 + latent.len() + mode.weights.len();
+        let (entries, concave_only) = (1 + latent.len() + mode.weights.len(), self.concave_only);
         let mut out = Array3::zeros((model.rows, entries, varying.len()));
         let blocks = out.axis_chunks_iter_mut(Axis(0), BLOCK).into_par_iter().enumerate();
         blocks.try_for_each(|(block, mut out)| {
-            for (row, out) in (block * BLOCK..).zip(out.outer_iter_mut()) {
-                differentiate(model, row, at_row(&mode.predictors, row), (latent, varying), out);
+            for (row, mut out) in (block * BLOCK..).zip(out.outer_iter_mut()) {
+                let at = at_row(&mode.predictors, row);
+                differentiate(model, row, at, (latent, varying), out.view_mut());
+                if mode.is_left_out(row, concave_only) {
+                    out.row_mut(1 + latent.len()).fill(0.0);
+                }
             }
             control.check()
         })?;

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use ndarray::{Array1, Array2, Axis, aview1, concatenate, s};
 
+use super::edge::Walls;
 use super::laplace::{Laplace, Latent, at_row};
 use super::mode::Tolerance;
 use super::quadrature::Quadrature;
@@ -59,6 +60,7 @@ struct Best {
     value: f64,
     u: Vec<f64>,
     outer: Vec<Vec<f64>>,
+    pinned: bool,
 }
 
 impl<'a> Deviance<'a> {
@@ -118,7 +120,8 @@ impl<'a> Deviance<'a> {
         let gain = self.best.as_ref().map_or(f64::INFINITY, |best| value - best.value);
         if gain > 0.0 {
             let (u, outer) = (mode.u.clone(), self.laplace.outer.clone());
-            (self.best, self.settled) = (Some(Best { value, u, outer }), gain < 0.3);
+            (self.best, self.settled) =
+                (Some(Best { value, u, outer, pinned: !mode.pinned.is_empty() }), gain < 0.3);
         }
         self.latest = (x, coefficients, mode);
         Ok(Some((value, self.axes.t().dot(&aview1(&gradient)))))
@@ -287,6 +290,30 @@ impl<'a> Deviance<'a> {
         let found = minimize(self, &vec![0.0; limits.len()], &search, self.laplace.control)?;
         Ok(Minimum { x: (&self.origin + self.axes.dot(&aview1(&found.x))).to_vec(), ..found })
     }
+
+    /// After a search without the convex rows, a maximum inside the walls is found again with them.
+    fn with_convex_rows(
+        &mut self,
+        found: &mut Minimum,
+        limits: &[Limit],
+        tolerance: f64,
+    ) -> Result<()> {
+        if !self.laplace.concave_only || self.best.as_ref().is_none_or(|best| best.pinned) {
+            return Ok(());
+        }
+        let mut whole = self.clone();
+        (whole.laplace.concave_only, whole.origin) = (false, found.x.clone().into());
+        match whole.search(&found.x[self.sweep.unknowns()..], limits, tolerance) {
+            Ok(again)
+                if again.converged && whole.best.as_ref().is_some_and(|best| !best.pinned) =>
+            {
+                (*self, *found) = (whole, again);
+            }
+            Ok(_) | Err(Error::NoConvergence(_)) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
 }
 
 /// A parameter that is estimated, and its bounds.
@@ -376,16 +403,19 @@ pub(super) fn fit(
         settled: false,
     };
     let tolerance = if start.covariance || smooths.is_some() { 1e-13 } else { 1e-10 };
+    deviance.laplace.concave_only = quadrature.is_none() && Walls::of(model).is_some();
     let mut searches = vec![];
     for mut theta in effects.alternatives(&start.parameters[width..]) {
         theta.extend(smoothing.iter().map(Smoothing::coordinate));
         searches.push((deviance.search(&theta, &limits, tolerance)?, deviance.best.take()));
     }
     let lowest = searches.into_iter().min_by(|a, b| a.0.value.total_cmp(&b.0.value));
-    let (found, best) = lowest.ok_or(OUTSIDE)?;
+    let (mut found, best) = lowest.ok_or(OUTSIDE)?;
+    deviance.best = best;
+    deviance.with_convex_rows(&mut found, &limits, tolerance)?;
     let (mut x, end) = (Array1::from(found.x), fixed + effects.parameters());
     // The effects can have several modes, and this is the one that the search followed.
-    let mut followed = best.ok_or(OUTSIDE)?.u;
+    let mut followed = deviance.best.take().ok_or(OUTSIDE)?.u;
     let theta = effects.canonical_with(&x.to_vec()[fixed..end], &mut followed);
     x.slice_mut(s![fixed..end]).assign(&aview1(&theta));
     let (loglik, _) = deviance.at(&x, Some(&followed))?.ok_or(OUTSIDE)?;

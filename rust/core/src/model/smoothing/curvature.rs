@@ -111,7 +111,10 @@ impl Criterion for ExactLaplace<'_> {
         let mut laplace = Laplace::new(model, solver, outer, control);
         let mode =
             laplace.mode(self.starts(at), MODE)?.ok_or(Error::NoConvergence("penalised fit"))?;
-        let derivatives = model.fourth_derivatives(&mode.predictors, &varying, control)?;
+        let mut derivatives = model.fourth_derivatives(&mode.predictors, &varying, control)?;
+        for row in (0..model.rows).filter(|&row| mode.is_left_out(row, false)) {
+            derivatives.slice_mut(s![row, WEIGHT, .., ..]).fill(0.0);
+        }
         let expansion =
             laplace.expand(&mode, (-&derivatives.slice(s![.., .., .., first])).view())?;
         let (posterior, variances) = (laplace.moving(&mode).0.posterior(), &expansion.variances[0]);

@@ -352,6 +352,9 @@ pub(super) fn fit(
         (Some(Arc::unwrap_or_clone(cross)), weights)
     } else {
         let mut observed = model.slopes(&predictors, [MEAN; 2], control)?.2;
+        if !found.pinned.is_empty() {
+            observed.iter_mut().for_each(|weight| *weight = weight.max(0.0));
+        }
         found.pinned.iter().for_each(|it| observed[it.row] = it.information);
         (None, observed.iter().map(|weight| weight * model.scale(&predictors)).collect())
     };

@@ -4,6 +4,7 @@ mod basis;
 mod common;
 mod kernel;
 pub(crate) mod matrix;
+mod ordinal;
 pub(crate) mod sweep;
 
 use ndarray::{Array1, Array2, Axis, aview1};
@@ -119,6 +120,8 @@ enum Information {
     Absolute,
     /// The observed one, with [`Walls::information`] for the rows at the edge.
     AtEdge,
+    /// The same with the expected one, for a log-likelihood that is concave only along the edge.
+    ExpectedAtEdge,
 }
 
 struct Newton<'a, const N: usize> {
@@ -184,7 +187,12 @@ impl<const N: usize> Newton<'_, N> {
             let kind = if edge.is_empty() { Information::Expected } else { Information::AtEdge };
             sums.information = newton.sums(&coefficients, kind)?.information;
         }
-        let (diagonal, root) = match newton.factor(&sums.information)? {
+        let mut factor = newton.factor(&sums.information)?;
+        if finite && factor.is_none() && !edge.is_empty() {
+            let sums = newton.sums(&coefficients, Information::ExpectedAtEdge)?;
+            factor = newton.factor(&sums.information)?;
+        }
+        let (diagonal, root) = match factor {
             Some(factor) => factor.inverse(sweep.control)?,
             None => (vec![f64::NAN; sweep.unknowns()].into(), Array2::zeros((sweep.unknowns(), 0))),
         };
@@ -231,9 +239,9 @@ impl<const N: usize> Newton<'_, N> {
                     * match kind {
                         Information::Observed | Information::AtEdge => observed,
                         _ if a != b => 0.0,
-                        Information::Expected if a == 0 => family.working_weight(seen.size, at),
-                        Information::Expected => observed,
                         Information::Absolute => observed.abs() + 1e-3 * density.first[a].powi(2),
+                        _ if a == 0 => family.working_weight(seen.size, at),
+                        _ => observed,
                     };
             }
         }
@@ -256,6 +264,7 @@ impl<const N: usize> Newton<'_, N> {
             (1..N).for_each(|a| term.score[a] -= gap * term.information[a][0]);
             term.information[0][0] = match kind {
                 Information::AtEdge => walls.information(row, slope, weight),
+                Information::ExpectedAtEdge => walls.information(row, slope, 0.0),
                 Information::Absolute => weight,
                 _ => contact.weight,
             };
@@ -272,6 +281,13 @@ impl<const N: usize> Newton<'_, N> {
                 .sum_blocks(&self.slots, coefficients, stride, &|block| common.fill(block, pass));
         }
         let family = self.model.family;
+        if family.distribution == Distribution::Ordinal && kind == Information::Observed {
+            let term = |row: usize, at: &Predictors<f64>| {
+                ordinal::term(family.link, self.slots, at, self.model.responses.weight.at(row))
+                    .unwrap_or_else(|| self.general_term(row, at, kind))
+            };
+            return self.sweep.sum(self.slots, coefficients, stride, term);
+        }
         let leading = || std::array::from_fn(|slot| slot);
         // Other frequent models each get a loop of their own, compiled from the same definition.
         macro_rules! fill {
