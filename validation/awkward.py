@@ -7,14 +7,18 @@ on the path, with glmmTMB and jsonlite.
 import json
 import subprocess
 import tempfile
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import phenokit as pk
 from scipy.special import expit
 
-SETS = 1000
+from validation.harness import Section, markdown_table
+
+SETS, TOLERANCE = 1000, 1e-3
 STORED = Path(__file__).with_suffix(".csv")
 COUNTS = ("poisson", "negative_binomial", "nbinom1")
 MODELS = (
@@ -40,6 +44,10 @@ class Case:
     @property
     def checksum(self) -> float:
         return float(self.data["y"] @ self.data["x"])
+
+    def fit(self, **options: Any) -> Any:
+        with warnings.catch_warnings(action="ignore"):
+            return pk.glmm(data=self.data, **self.options | options)
 
 
 def _responses(rng: np.random.Generator, family: str, eta: Any, ln_spread: Any, trials: Any) -> Any:
@@ -115,6 +123,50 @@ def stored() -> Any:
     """`checksum loglik converged` of each data set. The log-likelihood is NaN where glmmTMB failed,
     and `converged` is false where it gave a warning about its search or its Hessian."""
     return np.genfromtxt(STORED, delimiter=",", names=True)
+
+
+def _outcome(number: int, theirs: Any) -> list[bool]:
+    """One entry for each column of the table."""
+    own = case(number)
+    assert abs(own.checksum - theirs["checksum"]) < 1e-4, "run python -m validation.awkward"
+    fit, trusted = own.fit(), bool(theirs["converged"])
+    failed = not fit._estimation.solution.converged
+    below = fit.loglik < theirs["loglik"] - TOLERANCE
+    impossible = below and theirs["loglik"] > 0 and fit._model.family.discrete
+    if below and not impossible and (exact := fit._model.by_quadrature()):
+        fit = own.fit(quadrature=exact.likelihood.nodes)
+    if below and fit._likelihood.nodes > 1:
+        impossible = fit.converged and theirs["loglik"] > fit.loglik + 1
+    doubted = below and not trusted
+    return [True, not trusted, failed, below and trusted, doubted, doubted and impossible]
+
+
+def comparison() -> str:
+    kinds: dict[str, list[list[bool]]] = {}
+    with pk.options(threads=1, progress=False):
+        for number, theirs in enumerate(stored()):
+            family, zeros = MODELS[number % len(MODELS)]
+            kind = {"zero_inflation": "Extra zeros", "hurdle": "A hurdle"}.get(zeros, "Others")
+            kind = "Truncated" if family.startswith("truncated") else kind
+            kinds.setdefault(kind, []).append(_outcome(number, theirs))
+    kinds["All"] = [row for rows in kinds.values() for row in rows]
+    header = ["Models", "Sets", "glmmTMB failed", "We failed", "Below its maximum"]
+    header += ["Below where it failed", "Of those, impossible"]
+    return markdown_table(header, ([x, *map(str, np.sum(y, axis=0))] for x, y in kinds.items()))
+
+
+SECTION = Section(
+    "Convergence on small, awkward data",
+    f"""
+`glmm` beside glmmTMB on 4 to 12 groups of 3 to 8 rows, in eleven families. The sets have random
+slopes, crossed groupings, variances of zero, groups of zeros, and fixed or random effects in the
+models of the dispersion and the zeros. A fit failed if its search or its Hessian did, and is below
+if its log-likelihood is lower than glmmTMB's by more than {TOLERANCE}. A value of glmmTMB's is
+impossible if it is positive for counts, or more than 1 above the maximum that quadrature finds.
+""",
+    [],
+    comparison,
+)
 
 
 def main() -> None:

@@ -8,7 +8,9 @@ import numpy as np
 import phenokit as pk
 from scipy.special import expit
 
-from validation.harness import Section, Study
+from validation.harness import Section, Study, Trial
+
+CUTS = (-1.5, -0.3, 0.5, 1.8)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Scenario:
             "negative_binomial": lambda: rng.poisson(rng.gamma(3, np.exp(1.5 + eta) / 3)),
             "binomial": lambda: rng.binomial(1, expit(eta)),
             "gaussian": lambda: rng.normal(eta),
+            "ordinal": lambda: np.digitize(rng.logistic(eta), CUTS),
         }[self.family]()
         return {"y": y, "t": t, "g": np.array(tree.tips)[g] if tree else g, "plot": plot}, tree
 
@@ -71,11 +74,44 @@ class Scenario:
         return found
 
 
+@dataclass(frozen=True)
+class Side:
+    """`t` is tested in the model of the zeros or the dispersion, and in that of the mean. The
+    `varying` predictors have random intercepts."""
+
+    argument: str
+    varying: tuple[str, ...] = ("mean", "side")
+    groups: int = 6
+    each: int = 40
+
+    def __call__(
+        self, rng: np.random.Generator, effect: bool, draws: pk.Permutations
+    ) -> dict[str, float]:
+        g = np.repeat(np.arange(self.groups), self.each)
+        t, spread = g % 2 - 0.5, self.argument == "dispersion"
+        sd = 0.4 if spread else 0.8
+        mean, side = (
+            size * (rng.normal(size=self.groups)[g] * (name in self.varying) + 2.5 * effect * t)
+            for name, size in (("mean", 0.5), ("side", sd))
+        )
+        counts = rng.poisson(np.exp(2 + mean)) * (rng.logistic(side - 0.5) < 0)
+        data = {"y": rng.normal(mean, np.exp(side)) if spread else counts, "t": t, "g": g}
+        first, second = ("~ t" + " + (1 | g)" * (x in self.varying) for x in ("mean", "side"))
+        options: dict[str, Any] = {self.argument: second, "like_r": draws.like_r}
+        with warnings.catch_warnings(action="ignore"):
+            fit = pk.glmm(f"y {first}", data, "gaussian" if spread else "poisson", **options)
+            name = "dispersion_coef" if spread else "zero_coef"
+            found = {"coef": fit.coef["p"]["t"], name: getattr(fit, name)["p"]["t"]}
+            if self.varying == ("mean", "side") and not (effect or draws.like_r):
+                found["limits of the SD"] = _covers(fit.variance_intervals().iloc[1:], sd)
+        return found
+
+
 def _covers(table: Any, truth: float) -> float:
     return float(table["lower"].iloc[0] <= truth <= table["upper"].iloc[0])
 
 
-SCENARIOS = {
+SCENARIOS: dict[str, Trial] = {
     "6 Poisson groups of 10": Scenario(spread=True),
     "10 Poisson groups of 10": Scenario((10,) * 10),
     "6 groups with an SD of 0.2": Scenario(sd=0.2, effect=0.8),
@@ -88,6 +124,11 @@ SCENARIOS = {
     "a random slope in 8 groups": Scenario((12,) * 8, effect=0.9, slope=True),
     "4 plots in each of 6 sites": Scenario((12,) * 6, plots=4),
     "a trait of 12 species on a tree": Scenario((6,) * 12, effect=0.7, tree=True),
+    "8 ordinal groups of 12": Scenario((12,) * 8, "ordinal", 1.0, 2.4),
+    "6 groups of 40 that differ in their extra zeros too": Side("zero_inflation"),
+    "6 groups of 40 with a hurdle that has no random effect": Side("hurdle", ("mean",)),
+    "6 Gaussian groups of 40 that differ in their SD too": Side("dispersion"),
+    "6 Gaussian groups of 40 that differ in their SD alone": Side("dispersion", ("side",)),
     "6 Poisson groups of 10; 39 replicates": Scenario(bootstrap=True),
 }
 SECTION = Section(

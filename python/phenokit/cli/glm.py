@@ -20,6 +20,8 @@ from phenokit.errors import InputError
 from phenokit.family import as_family
 from phenokit.formula import parse_formula
 
+MIXED_OPTIONS = {"quadrature": "--quadrature", "like_r": "--like-r"}
+
 
 @click.command()
 @click.argument("table", type=FILE)
@@ -28,6 +30,14 @@ from phenokit.formula import parse_formula
 @click.option(
     "--reml", is_flag=True, help="Fit a Gaussian mixed model by REML, with t and F tests."
 )
+@click.option(
+    "--quadrature",
+    type=int,
+    default=1,
+    metavar="NODES",
+    help="Integrate over one grouping with so many nodes.  [default: 1, Laplace's approximation]",
+)
+@click.option("--like-r", is_flag=True, help="Test beside random effects as glmmTMB and lme4 do.")
 @click.option(
     "--anova", type=click.Choice(["1", "2", "3"]), help="Give this type of deviance table instead."
 )
@@ -47,10 +57,15 @@ def glm(
     options = {name: given[name] for name in REGRESSION_OPTIONS}
     sides = (options[name] or "" for name in ("dispersion", "zero_inflation", "hurdle"))
     formulas = [formula, *(x if "~" in x else f"~ {x}" for x in sides if x)]
-    model: Any = pk.glmm if any(parse_formula(x, random=True).random for x in formulas) else pk.glm
-    with pk.options(threads=given["threads"]), naming_options(REGRESSION_OPTIONS):
+    mixed = any(parse_formula(x, random=True).random for x in formulas)
+    if given["quadrature"] != 1 and (given["reml"] or not mixed):
+        raise click.UsageError("--quadrature is for random effects without --reml; leave it out")
+    model: Any = pk.glmm if mixed else pk.glm
+    if mixed:
+        options |= {name: given[name] for name in MIXED_OPTIONS}
+    with pk.options(threads=given["threads"]), naming_options(REGRESSION_OPTIONS | MIXED_OPTIONS):
         if given["reml"]:
-            model, options = pk.lmm, _linear_options(options, model is pk.glmm)
+            model, options = pk.lmm, _linear_options(options, mixed)
         fit = model(formula, read_table(table, given, id=given["id_column"]), **options)
         result = fit.anova(int(given["anova"])) if given["anova"] else fit
         diagnosis = output.diagnosis_of(fit) if given["diagnose"] else None

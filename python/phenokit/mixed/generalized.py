@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -137,7 +137,7 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
     @cached_property
     def _for_variances(self) -> Estimation:
         """The restricted fit, where the fixed effects use up a share of the groups."""
-        estimation, few = self._estimation, self._estimation.few_groups
+        estimation, few = self._estimation, self._estimation.few_groups.get(MEAN)
         plain = self._likelihood.nodes == 1 and not estimation.limits
         if few and plain and np.trace(few.bias) > SLIGHT:
             likelihood = replace(self._likelihood, restricted=True)
@@ -147,14 +147,49 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
                 return Estimation(model, solution, [])
         return estimation
 
+    def _spread_profile(self, position: int) -> tuple[Callable[[float], float], float]:
+        """The deviance that holding an entry of Λ loses, and where that is zero. Where the
+        restricted likelihood was not fitted, its working model's stands in, with the Bartlett
+        correction of a variance on ν degrees of freedom, 1 + 1 / 3ν."""
+        from scipy.optimize import minimize_scalar
+
+        whole, estimation, first = (
+            self._estimation,
+            self._for_variances,
+            self._likelihood.fixed.width,
+        )
+        excess, values = estimation.profile(), estimation.estimates.values
+        grouping = [g for g in self._structure for _ in g.free[0]][position - first]
+        slot, factor = grouping.slot, grouping.factor
+        few, restricted = whole.few_groups.get(slot), slot == MEAN and estimation is not whole
+        if restricted or not few or np.trace(few.bias) <= SLIGHT:
+            return (lambda x: excess({position: x})), values[position]
+        restriction, own = whole.restriction(slot), np.arange(first, len(values)) == position
+
+        def deviance(x: float) -> float:
+            total = excess({position: x}) + restriction(np.where(own, x, values[first:]))
+            return total if total < np.inf else 1e10
+
+        most = 3 * values[position] + (self._likelihood.unit if slot == MEAN else 1)
+        least = minimize_scalar(deviance, bounds=(0, most), options={"xatol": 1e-3 * most})
+        among = sum(map(factor.determines, whole.design_matrix(slot).T))
+        bartlett = 1 + 1 / (3 * max(len(factor.levels) - among, 1))
+        return (lambda x: max(deviance(x) - least.fun, 0) / bartlett), least.x
+
     def _spread_limits(self, position: int, confidence: float) -> Floats:
         """Of an entry on the diagonal of Λ that is alone in its row and column."""
-        estimation, critical = self._for_variances, float(critical_value(np.inf, confidence))
-        excess, estimates = estimation.profile(), estimation.estimates
-        profiler = Profiler(
-            estimates, lambda held: excess(held) if held[position] >= 0 else np.inf, self.loglik
+        estimates, critical = (
+            self._for_variances.estimates,
+            float(critical_value(np.inf, confidence)),
         )
-        each, zero = estimates.each(), excess({position: 0.0}) < critical**2
+        (excess, best), values = self._spread_profile(position), estimates.values.copy()
+        values[position] = best
+        profiler = Profiler(
+            replace(estimates, values=values),
+            lambda held: excess(x) if (x := held[position]) >= 0 else np.inf,
+            self.loglik,
+        )
+        each, zero = estimates.each(), excess(0.0) < critical**2
         lower = 0 if zero else profiler.limit(each, position, -1, critical)
         return np.array([lower, profiler.limit(each, position, 1, critical)])
 
@@ -286,8 +321,8 @@ def glmm(
     formula : str
         With random effects as in `lmm`, such as `"count ~ habitat + (1 | site)"`.
     data, family, link, dispersion, dispersion_link, zero_inflation, hurdle, weights, offset
-        As in `glm`. The family must have a likelihood, and the formulas of the dispersion and the
-        zeros take fixed terms only.
+        As in `glm`. The family must have a likelihood. The formulas of the dispersion and the zeros
+        take random effects too.
     cov, tree, transform
         As in `lmm`: a kinship or a tree among a grouping's levels, and its model of evolution.
     quadrature : int

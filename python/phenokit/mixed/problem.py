@@ -15,7 +15,7 @@ from phenokit.errors import ConvergenceWarning, InputError, warn
 from phenokit.formula import Design, ModelFrame, Response, dot_columns, model_frame, parse_formula
 from phenokit.model import RandomStructure, Specification, mean_variances
 from phenokit.rrpp import Problem as LeastSquares
-from phenokit.rrpp import Solution, sum_of_squares
+from phenokit.rrpp import Solution
 from phenokit.structure import IDENTITY, Weights
 
 # The core stops a level's variance at ten times this multiple of what its residuals add.
@@ -227,17 +227,7 @@ class Problem:
                     else f"no level of {name!r} has more rows than its {max(grouping.sizes)} "
                     "random effects, so they cannot be told from the residuals; remove a slope"
                 )
-            # One haphazard combination of the levels lies in the fixed design only if all do.
-            probe = np.cos(np.arange(len(counts)) ** 2.0)[grouping.factor.codes]
-            probes = grouping.values @ grouping.inverse_transform * probe[:, None]
-            along = _core.matmul(solution.basis, probes)
-            for i, effect in enumerate(grouping.effects):
-                if sum_of_squares(along[:, [i]]) > (1 - 1e-11) * sum_of_squares(probes[:, [i]]):
-                    raise InputError(
-                        f"the fixed effects already give each level of {name!r} its own {effect}, "
-                        "so no variance is left for that random effect; make it fixed or random, "
-                        "not both"
-                    )
+            grouping.check_unsaturated(solution.basis)
 
 
 def check_estimate(problem: Problem, estimate: Estimate) -> None:

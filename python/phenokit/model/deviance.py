@@ -10,7 +10,7 @@ import numpy as np
 
 from phenokit.data import Floats, Indices
 from phenokit.errors import ConvergenceWarning, warn
-from phenokit.family import Rows
+from phenokit.family import MEAN, Rows
 from phenokit.formula import Term, adjusted_for, term_label
 from phenokit.model.bootstrap import Bootstrap, Refit
 from phenokit.model.estimation import Estimation
@@ -48,14 +48,15 @@ def deviance_table(
     def fit(terms: frozenset[Term]) -> Solution:
         if not len(held := left_out(terms)):
             return estimation.solution
-        solution = likelihood.maximise(dict.fromkeys(held.tolist(), 0.0))
-        if not solution.converged:
-            kept = " + ".join(term_label(x) for x in design.terms if x in terms) or "1"
-            warn(
-                f"the fit of ~ {kept} did not converge; its tests are unreliable",
-                ConvergenceWarning,
-            )
-        return solution
+        return likelihood.maximise(dict.fromkeys(held.tolist(), 0.0))
+
+    needed = dict.fromkeys(x for term, others in tests for x in (others, others | {term}))
+    failed = [x for x in needed if len(left_out(x)) and not fit(x).converged]
+    if failed and not bootstrap and (exact := estimation.model.by_quadrature()):
+        return deviance_table(Estimation.of(exact), tests, scale)
+    for terms in failed:
+        kept = " + ".join(term_label(x) for x in design.terms if x in terms) or "1"
+        warn(f"the fit of ~ {kept} did not converge; its tests are unreliable", ConvergenceWarning)
 
     @cache
     def measures(terms: frozenset[Term]) -> tuple[int, float]:
@@ -81,7 +82,7 @@ def deviance_table(
             with np.errstate(divide="ignore", invalid="ignore"):
                 f = np.divide(deviance / tested, scale)
             return row | {"f": f, "p": fdtrc(tested, estimation.df_residual, f)}
-        if not estimation.few_groups:
+        if MEAN not in estimation.few_groups:
             return row | {"p": chdtrc(tested, deviance)}
         if df and (few := few_groups(both)):
             f, error = few.ratio_test(design.positions([term], intercept=False), df, deviance)

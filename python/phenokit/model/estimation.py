@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Protocol
@@ -101,6 +102,10 @@ class Estimation:
         if family.quasi and DISPERSION in model.designs:
             model, dispersion = _weighted_by_dispersion(model)
         solution = model.likelihood.maximise(expected=expected)
+        if not solution.converged and (exact := model.by_quadrature()):
+            with suppress(InputError):
+                if (found := exact.likelihood.maximise()).converged:
+                    model, solution = exact, found
         if np.isnan(solution.loglik):
             raise InputError(
                 f"no coefficients were found that keep the {family.title} family's parameters in "
@@ -227,32 +232,59 @@ class Estimation:
             return self.rows.with_predictor(DISPERSION, np.log(max(self.scale, 1e-300)) / 2)
         return self.rows
 
-    @cached_property
-    def _mean_columns(self) -> Floats:
-        matrix = self.likelihood.columns[MEAN].matrix()
+    def design_matrix(self, slot: int) -> Floats:
+        matrix = self.likelihood.columns[slot].matrix()
         return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
-    def few_groups_of(self, solution: Solution, held: Indices) -> FewGroups | None:
-        """For a fit without some of the mean's columns; None for large-sample inference."""
-        lacking = [*held, *(vector[-1][0] for vector in solution.null)]
-        kept = np.setdiff1d(self.likelihood.spans[MEAN], lacking).astype(np.int64)
-        if self.model.specification.like_r or not (self.conditional and len(kept)):
+    @cached_property
+    def _mean_columns(self) -> Floats:
+        return self.design_matrix(MEAN)
+
+    def few_groups_of(
+        self, solution: Solution, held: Sequence[int] | Indices = (), slot: int = MEAN
+    ) -> FewGroups | None:
+        """For one predictor, in a fit without some columns; None for large-sample inference."""
+        if self.model.specification.like_r or not self.model.structure.within(slot):
             return None
-        return FewGroups.of(self.likelihood, solution, self._mean_columns, kept)
+        span, lacking = self.likelihood.spans[slot], [*held, *(x[-1][0] for x in solution.null)]
+        if not len(kept := np.setdiff1d(span, lacking).astype(np.int64) - span.start):
+            return None
+        columns = self._mean_columns if slot == MEAN else self.design_matrix(slot)
+        return FewGroups.of(self.likelihood, solution, columns, kept, slot=slot)
 
     @cached_property
-    def few_groups(self) -> FewGroups | None:
-        return (
-            self.few_groups_of(self.solution, np.zeros(0, np.int64)) if self.conditional else None
-        )
+    def few_groups(self) -> dict[int, FewGroups]:
+        """For each predictor that has both fixed and random effects."""
+        each = {x: self.few_groups_of(self.solution, slot=x) for x in self.model.structure.slots}
+        return {slot: few for slot, few in each.items() if few}
+
+    def _counted_df(self, rows: Floats) -> Floats:
+        """Of linear functions of all the coefficients."""
+        spans = self.likelihood.spans
+        return np.min([few.df(rows[:, spans[x]]) for x, few in self.few_groups.items()], axis=0)
+
+    def restriction(self, slot: int) -> Callable[[Floats], float]:
+        """log |XᵀV⁻¹X| in one predictor's working model, as a function of `theta`. Added to the
+        deviance, it gives that of the restricted likelihood."""
+        assert self.conditional
+        given, root = self.conditional.alone(slot), self.few_groups[slot].root
+        rooted = linalg.product(self.design_matrix(slot), root) * np.sqrt(given.weights)[:, None]
+
+        def log_determinant(theta: Floats) -> float:
+            information = linalg.product(rooted.T, replace(given, theta=theta).apart(rooted))
+            return float(np.log(linalg.eigh(information)[0].clip(1e-300)).sum())
+
+        return log_determinant
 
     @cached_property
     def sensitivity(self) -> Floats:
-        if not ((few := self.few_groups) and (given := self.conditional)):
-            return self.solution.sensitivity
-        moves = linalg.product(self._mean_columns, few.lacking_root)
-        added = given.predicted(moves * np.sqrt(given.weights)[:, None])
-        return np.hstack([self.solution.sensitivity, -added.T])
+        added = []
+        for slot, few in self.few_groups.items():
+            assert self.conditional
+            given = self.conditional.alone(slot)
+            moves = linalg.product(self.design_matrix(slot), few.lacking_root)
+            added.append(-given.predicted(moves * np.sqrt(given.weights)[:, None]).T)
+        return np.hstack([self.solution.sensitivity, *added])
 
     @property
     def edf(self) -> int:
@@ -282,14 +314,14 @@ class Estimation:
             solution.root * np.sqrt(factor),
             self.df_residual if self.model.scaled else np.inf,
         )
-        if few := self.few_groups:
-            others = len(root) - len(few.root)
-            root = np.hstack([root, np.pad(few.lacking_root, ((0, others), (0, 0)))])
+        for few in self.few_groups.values():
+            others = few.first, len(root) - few.first - len(few.root)
+            root = np.hstack([root, np.pad(few.lacking_root, (others, (0, 0)))])
         return Estimates(
             self.model.names,
             solution.coefficients,
             root,
-            few.df if few else df,
+            self._counted_df if self.few_groups else df,
             solution.diagonal * factor,
             solution.null,
             {i: end for limit in self.limits for i, end in limit.coefficients.items()},
@@ -300,8 +332,8 @@ class Estimation:
         if slot == DISPERSION and self.quasi_dispersion:
             return self.quasi_dispersion
         part = self.estimates.part(self.likelihood.spans[slot])
-        if slot != MEAN and callable(part.df):
-            part = replace(part, df=np.inf)
+        if self.few_groups:
+            part = replace(part, df=few.df if (few := self.few_groups.get(slot)) else np.inf)
         return replace(
             part, names=tuple(x if slot == MEAN else x.split(": ", 1)[-1] for x in part.names)
         )

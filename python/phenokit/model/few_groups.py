@@ -4,11 +4,13 @@ Near its maximum, a mixed model is a linear one of a working response, with the 
 V = W⁻¹ + Σ ψₐVₐ. One step of Fisher scoring on that model's restricted likelihood gives what the
 coefficients' covariance lacks under maximum likelihood, and its expected information gives
 Satterthwaite's degrees of freedom. For G balanced groups and k columns that are constant within
-them, that is a variance times G / (G − k), and t on G − k.
+them, that is a variance times G / (G − k), and t on G − k. The models of the zeros and of the
+dispersion are each treated likewise, with their own random effects.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -82,8 +84,10 @@ def _exact(given: Conditional, g: int, apart: Floats, residuals: Floats | None) 
 
 @dataclass(frozen=True, eq=False)
 class FewGroups:
-    """For the mean's coefficients, whose covariance at known variances is `root @ root.T`."""
+    """For one predictor's coefficients, whose covariance at known variances is `root @ root.T`."""
 
+    first: int
+    """The position of the first of them among all the model's."""
     root: Floats
     slopes: Floats
     """As `Satterthwaite`'s, in the coordinates of the root's columns; as are the next two."""
@@ -100,10 +104,12 @@ class FewGroups:
         columns: Floats,
         kept: Indices | None = None,
         root: Floats | None = None,
+        slot: int = MEAN,
     ) -> FewGroups:
-        """From the mean's `columns`, and either those `kept` in the fit or else the `root`."""
+        """From the predictor's `columns`, and either those `kept` in the fit or else the `root`."""
         given = Conditional.of(likelihood, solution)
         assert given
+        own, given = given.structure.within(slot), given if slot == MEAN else given.alone(slot)
         roots = np.sqrt(given.weights)
         if root is None:
             basis, triangle = linalg.qr(columns[:, kept] * roots[:, None])
@@ -115,7 +121,11 @@ class FewGroups:
             root[kept] = linalg.solve(triangle, turn)
         else:
             apart = given.apart(rooted := linalg.product(columns, root) * roots[:, None])
-        strata = _strata(likelihood, solution, given, rooted, apart)
+
+        def scores() -> Floats:
+            return likelihood.at(solution).score()[slot] * likelihood.responses.weight
+
+        strata = _strata(given, own, rooted, apart, scores)
 
         def combined(sums: list[Floats]) -> Floats:
             """Of the slopes, by a step of Fisher scoring along each stratum's `sums`."""
@@ -124,12 +134,11 @@ class FewGroups:
             )
             return np.tensordot(np.hstack(list(steps)), np.vstack([x.slopes for x in strata]), 1)
 
-        if likelihood.columns[DISPERSION].width:
+        if slot == MEAN and likelihood.columns[DISPERSION].width:
             noise = linalg.product(rooted.T, apart) - combined([x.traces for x in strata])
             share, n = linalg.positive_root(noise), int(likelihood.responses.used.sum())
-            within = n - sum(
-                len(g.positions) * len(g.effects) for g in given.structure if g.slot == MEAN
-            )
+            groupings = (given.structure.groupings[g] for g in own)
+            within = n - sum(len(g.positions) * len(g.effects) for g in groupings)
             strata.append(_counted(max(within, n // 2), linalg.product(share, share.T)))
         slopes = [
             np.tensordot(linalg.positive_root(linalg.pinv(x.information, 1e-9)).T, x.slopes, 1)
@@ -137,7 +146,8 @@ class FewGroups:
         ]
         used = [np.einsum("aii->a", x.slopes) for x in strata]
         lacking = combined([y + x.scores for x, y in zip(strata, used, strict=True)])
-        return cls(root, np.concatenate(slopes), combined(used), linalg.positive_root(lacking))
+        parts = np.concatenate(slopes), combined(used), linalg.positive_root(lacking)
+        return cls(likelihood.spans[slot].start, root, *parts)
 
     @property
     def lacking_root(self) -> Floats:
@@ -149,8 +159,8 @@ class FewGroups:
         return Satterthwaite(np.eye(self.root.shape[1]), self.slopes, np.inf)
 
     def df(self, rows: Floats) -> Floats:
-        """Of linear functions, one a row, whose first entries are on the mean's coefficients."""
-        return self.satterthwaite.df(linalg.product(rows[:, : len(self.root)], self.root))
+        """Of linear functions of the predictor's coefficients, one a row."""
+        return self.satterthwaite.df(linalg.product(rows, self.root))
 
     def _ratio_scale(self, positions: Indices) -> tuple[float, float]:
         """The df, and the G for which a likelihood ratio is G log(1 + F q / df), as it is for q
@@ -174,29 +184,30 @@ class FewGroups:
         """The likelihood ratio that bounds the confidence region of some coefficients."""
         from scipy.special import chdtri, fdtri
 
-        own, count = positions[positions < len(self.root)], len(positions)
-        error, size = self._ratio_scale(own)
+        own, count = positions - self.first, len(positions)
+        error, size = self._ratio_scale(own[(own >= 0) & (own < len(self.root))])
         if np.isinf(error):
             return float(chdtri(count, 1 - confidence))
         return float(size * np.log1p(fdtri(count, error, confidence) * count / error))
 
 
 def _strata(
-    likelihood: Likelihood, solution: Solution, given: Conditional, rooted: Floats, apart: Floats
+    given: Conditional,
+    groupings: list[int],
+    rooted: Floats,
+    apart: Floats,
+    scores: Callable[[], Floats],
 ) -> list[_Stratum]:
     """`rooted` is the weighted design times the root, and `apart` what the effects leave of it."""
-    strata, effects = [], None
-    pairs = zip(given.structure, given.structure.factors(given.theta), strict=True)
-    for g, (own, factor) in enumerate(pairs):
-        if own.slot != MEAN:
-            continue
+    strata, effects, factors = [], None, given.structure.factors(given.theta)
+    for g in groupings:
+        own, factor = given.structure.groupings[g], factors[g]
         levels = len(own.positions)
         few = levels <= max(FEW_LEVELS, LEVELS_A_COLUMN * rooted.shape[1])
         if few and levels * len(factor) <= MOST_EFFECTS:
             residuals = None
             if np.diag(factor).min() < SINGULAR / np.sqrt(given.weights.mean()):
-                scores = likelihood.at(solution).score()[MEAN] * likelihood.responses.weight
-                residuals = scores / np.sqrt(given.weights)
+                residuals = scores() / np.sqrt(given.weights)
             strata.append(_exact(given, g, apart, residuals))
         else:
             effects = given.predicted(rooted) if effects is None else effects

@@ -130,6 +130,19 @@ class Grouping:
         changes: dict[str, Any] = {"effects": effects, "sources": sources, "sizes": sizes}
         return replace(self, designs=(), transform=transform, values=raw @ transform, **changes)
 
+    def check_unsaturated(self, basis: Floats) -> None:
+        """Against the orthonormal rows that span the fixed effects of its predictor."""
+        # One haphazard combination of the levels lies in the fixed design only if all do.
+        probe = np.cos(np.arange(len(self.factor.levels)) ** 2.0)[self.factor.codes]
+        probes = self.values @ self.inverse_transform * probe[:, None]
+        along, whole = (np.square(x).sum(axis=0) for x in (_core.matmul(basis, probes), probes))
+        for i in np.flatnonzero(along > (1 - 1e-11) * whole):
+            raise InputError(
+                f"the fixed effects already give each level of {self.name!r} its own "
+                f"{self.effects[i]}, so no variance is left for that random effect; make it fixed "
+                "or random, not both"
+            )
+
     def values_of(self, data: Dataset) -> Floats:
         """`values` for new data, without weights."""
         blocks = [design.matrix(design.variables_of(data), len(data)) for design in self.designs]

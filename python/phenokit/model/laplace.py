@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +17,10 @@ from phenokit.model.terms import Combinations, RandomStructure
 
 MAX_COEFFICIENTS = 1000
 LEAST_WEIGHT = 1e-10
+FIRST_SD = 0.26**0.5
+"""Not a round number, from which steps of round lengths could land on the stationary point 0."""
+FEW_ROWS = 200
+"""So few can give a likelihood several peaks, without any sign of that."""
 
 
 def _check_identifiable(fixed: Likelihood, structure: RandomStructure) -> None:
@@ -33,6 +38,11 @@ def _check_identifiable(fixed: Likelihood, structure: RandomStructure) -> None:
                 f"{grouping.name!r} has one row a level, so its variance cannot be told from the "
                 f"{family.title} family's own; remove {grouping.term}"
             )
+    for grouping in structure:
+        if (columns := fixed.columns[grouping.slot]).width >= len(grouping.factor.levels):
+            matrix = columns.matrix()
+            dense = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+            grouping.check_unsaturated(_core.span(dense.T)[0])
 
 
 def _typical_effect(fixed: Likelihood) -> float:
@@ -69,7 +79,15 @@ class MixedLikelihood(Likelihood):
 
     @property
     def theta_start(self) -> Floats:
-        return self.structure.scaled(self.structure.start * self.structure.units(self.unit), 0.5)
+        return self.structure.scaled(
+            self.structure.start * self.structure.units(self.unit), FIRST_SD
+        )
+
+    @property
+    def has_spikes(self) -> bool:
+        """Whether a search that fails may be climbing one. Where the log density is not concave in
+        the effects, their curvature can vanish, and Laplace's approximation is unbounded."""
+        return self.family.zeros == "inflated" or DISPERSION in self.structure.slots
 
     @cached_property
     def fixed(self) -> Likelihood:
@@ -115,10 +133,14 @@ class MixedLikelihood(Likelihood):
     def _climb(self, start: Floats, free: Mask, covariance: bool) -> Solution:
         start, count = start.copy(), self.fixed.width
         # A variance of zero is a stationary point, which a search should not start from.
-        least = 0.02 * self.structure.units(self.unit)
+        least = FIRST_SD / 25 * self.structure.units(self.unit)
         stuck = free[count:] & self.structure.diagonal & (np.abs(start[count:]) < least)
         start[count:][stuck] = least[stuck]
-        return self.solve(start, free, covariance=covariance, unit=self.unit)
+        found = self.solve(start, free, covariance=covariance, unit=self.unit)
+        if found.edge and not found.converged:
+            # A search can crawl along a crease, which a new one follows to its end.
+            return self.solve(found.coefficients, free, covariance=covariance, unit=self.unit)
+        return found
 
     def maximise(self, held: dict[int, float] | None = None, *, expected: bool = False) -> Solution:
         held, count = held or {}, self.fixed.width
@@ -128,16 +150,65 @@ class MixedLikelihood(Likelihood):
         start = np.append(without.coefficients, self.theta_start)
         free = np.ones(self.width, bool)
         start[list(held)], free[list(held)] = list(held.values()), False
-        climb = self.climb if held else partial(self._climb, covariance=True)
-        if self.family.name != "tweedie" or not free[power := count - 1]:
+        best = self._peak(start, free, not held)
+        for other in self._other_starts(start, free, best):
+            other = np.where(free, other, start)
+            if self._is_better(found := self._peak(other, free, False), best):
+                # From the same start, since the effects too can have several modes.
+                found = found if held else self._peak(other, free, True)
+                best = found if self._is_better(found, best) else best
+        # Where every start fails, the core says why.
+        return best if held or np.isfinite(best.loglik) else self._climb(start, free, True)
+
+    def _peak(self, start: Floats, free: Mask, covariance: bool) -> Solution:
+        climb = self.climb_with_covariance if covariance else self.climb
+        if self.family.name != "tweedie" or not free[power := self.fixed.width - 1]:
             return climb(start, free)
         # Variation among levels can drive the power to a limit that it no longer seeks.
+        start, free = start.copy(), free.copy()
         start[power] = np.clip(start[power], -2, 2)
         solution = climb(start, free)
         if abs(solution.coefficients[power]) <= FAR:
             return solution
         start[power], free[power] = np.copysign(FAR + 2, solution.coefficients[power]), False
         return climb(start, free)
+
+    def _is_better(self, found: Solution, best: Solution) -> bool:
+        gain = found.loglik - np.nan_to_num(best.loglik, nan=-np.inf)
+        if found.converged != best.converged and self.has_spikes:
+            return found.converged
+        return bool(gain > (-1e-4 if found.converged > best.converged else 1e-4))
+
+    def _is_doubtful(self, solution: Solution) -> bool:
+        """Whether the likelihood may have a higher peak."""
+        if self.rows <= FEW_ROWS or not solution.converged:
+            return True
+        logs = self.family.discrete and not self.family.linear_dispersion
+        if any(np.abs(solution.predictors[x]).max() > FAR for x in [ZERO] + [DISPERSION] * logs):
+            return True
+        # A level of zeros has either a low mean or extra zeros.
+        totals = (np.bincount(g.factor.codes, self.responses.y) for g in self.structure)
+        return self.family.zeros == "inflated" and not all(x.all() for x in totals)
+
+    def _other_starts(self, start: Floats, free: Mask, found: Solution) -> Iterator[Floats]:
+        """The first start gives the variation among levels to the dispersion or the zeros. These
+        give it to the random effects."""
+        family, count, mean = self.family, self.fixed.width, self.spans[MEAN]
+        plain = family.is_normal and self.columns[DISPERSION].width == 1
+        if (plain and self.structure.slots == [MEAN]) or not self._is_doubtful(found):
+            return
+        if count > len(mean) and not family.categories:
+            alone = self._rough(apart := family.zeros == "hurdle")
+            parts = alone.family, alone.rows, alone.responses, alone.columns
+            own = np.r_[: len(mean), count : self.width]
+            rough = MixedLikelihood(*parts, self.structure, self.unit)
+            if np.isfinite((fit := rough.climb(start[own], free[own], restart=True)).loglik):
+                coefficients, theta = np.split(fit.coefficients, [len(mean)])
+                least = np.where(self.structure.diagonal, self.theta_start / 2, -np.inf)
+                others = self._others(alone.at(fit), apart)
+                yield np.concatenate([coefficients, others, np.maximum(theta, least)])
+        if family.zeros == "inflated" or any(max(g.sizes) > 1 for g in self.structure):
+            yield np.append(start[:count], self.structure.scaled(self.theta_start, 4))
 
 
 @dataclass(frozen=True, eq=False)

@@ -286,6 +286,7 @@ class FamilyPredictor(Predictor):
         slopes = rows.mean_slopes()
         rooted, variance = self._fixed_errors(points)
         rooted, variance = slopes[MEAN, :, None] * rooted, slopes[MEAN] ** 2 * variance
+        df = linear.df
         for slot in range(1, SLOTS):
             if not (part := self.estimation.part(slot)).names:
                 continue
@@ -294,6 +295,8 @@ class FamilyPredictor(Predictor):
             shared = rooted[:, : part.root.shape[1]]
             shared += slopes[slot, :, None] * linalg.product(matrix, part.root)
             variance += slopes[slot] ** 2 * (matrix**2 @ part.diagonal)
+            if callable(part.df) and slopes[slot].any():
+                df = np.minimum(df, part.degrees_of_freedom(matrix))
         rooted, variance = self._with_effects(points, slopes, rooted, variance)
         se = np.sqrt(variance + np.square(rooted).sum(axis=1))
         # The limits are set on the scale of the link, which keeps them in range.
@@ -301,7 +304,7 @@ class FamilyPredictor(Predictor):
         centre = apply_link(link, rows.mean)
         with np.errstate(divide="ignore", invalid="ignore"):
             spread = se / np.abs(invert_link(link, centre)[1])
-        limits = through_link(link, Linear(centre, spread, linear.df), confidence)
+        limits = through_link(link, Linear(centre, spread, df), confidence)
         return self._in_range(limits | {"fit": rows.mean, "se": se})
 
     def _in_range(self, columns: dict[str, Floats]) -> dict[str, Floats]:

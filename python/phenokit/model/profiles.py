@@ -34,13 +34,13 @@ class Profiler:
     loglik: float
     df: float = np.inf
     """Of the quantile that sets the limits."""
-    few_groups: FewGroups | None = None
+    few_groups: Sequence[FewGroups] = ()
 
     def cutoff(self, positions: Sequence[int], confidence: float) -> float:
         """The `excess` that bounds the confidence region of one coefficient, or of two."""
         critical, tail = float(critical_value(self.df, confidence)), np.log1p(-confidence)
         if self.few_groups:
-            return self.few_groups.cutoff(np.array(positions), confidence)
+            return max(few.cutoff(np.array(positions), confidence) for few in self.few_groups)
         if len(positions) == 1:
             return critical**2
         # Twice the quantile of F with 2 and df degrees of freedom.

@@ -47,6 +47,9 @@ from phenokit.tree import TransformSpec, Tree
 
 GIVEN_OFFSET, GIVEN_WEIGHTS = "(offset)", "(weights)"
 MAX_GRID = 10_000
+RESCUING_NODES, RESCUING_GRID = (5, 15), 750
+"""The fewest and the most that stand in for Laplace's approximation where it fails, for an effect
+and for a level."""
 THRESHOLD = "threshold: "
 NEVER = 50.0
 """A cut point that no row reaches."""
@@ -168,6 +171,19 @@ class Model:
                 names += [PREFIXES[slot] + name for name in own]
         return (*names, *self.likelihood.other_names)
 
+    def by_quadrature(self) -> Model | None:
+        """If that can stand in for an approximation that has spikes."""
+        likelihood, (fewest, most) = self.likelihood, RESCUING_NODES
+        spiky = isinstance(likelihood, MixedLikelihood) and likelihood.has_spikes
+        if not spiky or likelihood.nodes > 1:
+            return None
+        if (nodes := min(_most_nodes(self.structure, RESCUING_GRID), most)) < fewest:
+            return None
+        specification = replace(self.specification, nodes=nodes)
+        return replace(
+            self, specification=specification, likelihood=replace(likelihood, nodes=nodes)
+        )
+
     def with_sum_coding(self) -> Model:
         design = self.frame.design.with_sum_coding()
         columns = Columns.of(design, self.likelihood.columns[MEAN].offset)
@@ -271,18 +287,23 @@ def _check_informative(family: Family, responses: Responses, label: str, dispers
         raise InputError("the response's squares overflow or vanish; change its units")
 
 
+def _most_nodes(structure: RandomStructure, grid: int = MAX_GRID) -> int:
+    """For each effect. Only the levels of one factor can be integrated over one by one."""
+    first = structure.groupings[0].factor
+    if any(g.known or not np.array_equal(g.factor.codes, first.codes) for g in structure):
+        return 1
+    return max(int((grid + 0.5) ** (1 / sum(len(g.effects) for g in structure))), 1)
+
+
 def _check_quadrature(structure: RandomStructure, nodes: int) -> None:
-    first, *others = structure
-    if nodes > 1 and (others or first.known or first.slot != MEAN):
-        raise InputError(
-            "quadrature needs one grouping of the mean, without a tree or a kinship; "
-            "leave it out to use Laplace's approximation"
-        )
-    if nodes ** len(first.effects) > MAX_GRID:
-        most = int((MAX_GRID + 0.5) ** (1 / len(first.effects)))
-        raise InputError(
-            f"{len(first.effects)} effects a level make too large a grid; use quadrature={most}"
-        )
+    if nodes == 1 or nodes <= (most := _most_nodes(structure)):
+        return
+    raise InputError(
+        f"the effects of a level make too large a grid; use quadrature={most}"
+        if most > 1
+        else "quadrature needs one grouping of a few effects, without a tree or a kinship; "
+        "leave it out to use Laplace's approximation"
+    )
 
 
 def specify(

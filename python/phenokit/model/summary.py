@@ -91,10 +91,9 @@ class FamilySummary(Fitted):
         )
         if self._hidden:
             mean, others = mean.iloc[1:], [self.thresholds.rename(THRESHOLD.__add__)]
-        return [
-            mean,
-            *(x.assign(df=np.inf) if "df" in mean and "df" not in x else x for x in others),
-        ]
+        tables = [mean, *others]
+        counted = any("df" in x for x in tables)
+        return [x.assign(df=np.inf) if counted and "df" not in x else x for x in tables]
 
     @property
     def parameters(self) -> pd.DataFrame:

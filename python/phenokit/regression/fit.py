@@ -133,7 +133,7 @@ class GeneralizedLinearModel(Profiles, FamilySummary):
             lambda held: excess(theta | held),
             self.loglik,
             df,
-            estimation.few_groups,
+            tuple(estimation.few_groups.values()),
         )
 
     def ratios(
