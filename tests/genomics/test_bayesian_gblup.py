@@ -1,6 +1,7 @@
 import pickle
 import signal
 import threading
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -101,6 +102,20 @@ def test_default_posterior_matches_importance_sampling_from_the_prior(traits, pe
     expected = np.average(drawn, 0, np.exp(logliks - np.max(logliks)))
     found = fit.parameters["estimate"].filter(regex=r"genetic_share\[a|genetic_correlation")
     assert_allclose(found, expected[:traits], atol=0.03)
+
+
+def test_several_correlated_traits_are_not_pulled_to_one_factor():
+    (_, kinship, _), rng = population(100, 40, seed=2), np.random.default_rng(0)
+    spectrum, vectors = np.linalg.eigh(kinship)
+    root, covered = vectors * np.sqrt(spectrum.clip(0)), []
+    for seed in range(8):
+        truth = root @ rng.multivariate_normal(np.zeros(5), 0.3 * (0.6 + 0.4 * np.eye(5)), 100)
+        data, run = {"y": truth + rng.normal(size=(100, 5))}, {"draws": 200, "warmup": 80}
+        with warnings.catch_warnings(action="ignore", category=pk.ConvergenceWarning):
+            fit = pk.bayesian_gblup("y ~ 1", data, kinship.to_numpy(), chains=1, seed=seed, **run)
+        found = fit.parameters.filter(like="genetic_correlation", axis=0)
+        covered.append((found.lower < 0.6) & (found.upper > 0.6))
+    assert np.mean(covered) > 0.87
 
 
 def test_inverse_wishart_priors_follow_unusual_units():

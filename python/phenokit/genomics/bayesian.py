@@ -147,8 +147,8 @@ def bayesian_gblup(
     formula, data, kinship, id, permanent, confidence
         As in `gblup`. Missing cells are sampled, and fixed effects have a flat prior.
     priors : dict, optional
-        By default they are free of units: each trait's shares of variance are uniform, and so is
-        each correlation. A dict gives inverse-Wishart priors instead. `genetic_scale`,
+        By default they are free of units: each trait's shares of variance are uniform, and each
+        correlation nearly so. A dict gives inverse-Wishart priors instead. `genetic_scale`,
         `residual_scale` and `permanent_scale` are each a matrix or a multiple of the identity, 1 by
         default; `genetic_df` and the like are by default the number of traits.
     standardize : bool, optional

@@ -21,12 +21,24 @@ pub struct InverseWishart {
 #[derive(Debug, Clone)]
 pub enum Prior {
     /// Free of units. The logarithm of each trait's variance is uniform, and the shares into which
-    /// that splits are Dirichlet with this concentration, so uniform for 1. Each correlation is
-    /// uniform whatever the number of traits, as in an inverse Wishart of `t + 1` degrees of freedom
-    /// (Barnard, McCulloch and Meng 2000).
+    /// that splits are Dirichlet with this concentration, so uniform for 1. The correlation of two
+    /// traits is uniform. For more, a correlation matrix has the density
+    /// `(|R|² Πₐ (R⁻¹)ₐₐ)^(−w (t + 1)/2)`, with `w = 0.8`.
     Shares(f64),
     /// One for each covariance matrix.
     InverseWishart(Vec<InverseWishart>),
+}
+
+/// The `w` of [`Prior::Shares`], chosen by the coverage of correlations. At 1 each correlation is
+/// uniform (Barnard, McCulloch and Meng 2000), but several strong ones pull each other to ±1. At 0
+/// the matrix is uniform (LKJ), which pulls all those of many traits to 0.
+const TEMPERING: f64 = 0.8;
+
+/// The degrees of freedom that give that density its power of `|R|`, and `w (t + 1)`.
+fn correlation_exponents(traits: usize) -> (f64, f64) {
+    // With two traits, every `w` gives the same density.
+    let (t, w) = (traits as f64, if traits > 2 { TEMPERING } else { 1.0 });
+    (w * (2.0 * t + 2.0) - t - 1.0, w * (t + 1.0))
 }
 
 /// In [`Chart::Factor`], a standard deviation is on a linear scale above this share of its trait's.
@@ -174,16 +186,18 @@ impl Density<'_> {
                     (priors[part].df, ratio)
                 }
                 &Prior::Shares(concentration) => {
-                    let df = traits as f64 + 1.0;
+                    let (df, power) = correlation_exponents(traits);
                     for a in 0..traits {
                         let total: f64 = factors.iter().map(|own| variance(own, a)).sum();
                         let own = variance(factor, a);
                         energy +=
-                            df / 2.0 * inverse[[a, a]].ln() + concentration * (total / own).ln();
+                            power / 2.0 * inverse[[a, a]].ln() + concentration * (total / own).ln();
+                        energy += (power - df) / 2.0 * own.ln();
                         slopes[[a, a]] +=
                             2.0 * concentration * (factors.len() as f64 / total - 1.0 / own);
+                        slopes[[a, a]] += (power - df) / own;
                     }
-                    (df, &inverse * df / inverse.diag().insert_axis(Axis(1)))
+                    (df, &inverse * power / inverse.diag().insert_axis(Axis(1)))
                 }
             };
             let slopes = combine((slopes - combine(inverse.view(), &ratio)).view(), factor);
