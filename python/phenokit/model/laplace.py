@@ -21,6 +21,7 @@ FIRST_SD = 0.26**0.5
 """Not a round number, from which steps of round lengths could land on the stationary point 0."""
 FEW_ROWS = 200
 """So few can give a likelihood several peaks, without any sign of that."""
+FEW_ZEROS = 20
 
 
 def _check_identifiable(fixed: Likelihood, structure: RandomStructure) -> None:
@@ -186,9 +187,11 @@ class MixedLikelihood(Likelihood):
         logs = self.family.discrete and not self.family.linear_dispersion
         if any(np.abs(solution.predictors[x]).max() > FAR for x in [ZERO] + [DISPERSION] * logs):
             return True
-        # A level of zeros has either a low mean or extra zeros.
-        totals = (np.bincount(g.factor.codes, self.responses.y) for g in self.structure)
-        return self.family.zeros == "inflated" and not all(x.all() for x in totals)
+        # A level of a few zeros has either a low mean or extra zeros.
+        return self.family.zeros == "inflated" and any(
+            (x.counts[np.bincount(x.codes, self.responses.y) == 0] <= FEW_ZEROS).any()
+            for x in (g.factor for g in self.structure)
+        )
 
     def _other_starts(self, start: Floats, free: Mask, found: Solution) -> Iterator[Floats]:
         """The first start gives the variation among levels to the dispersion or the zeros. These
