@@ -157,6 +157,7 @@ def _compared_effects(s):
 
 # A name is that of the public function, and then anything that tells its cases apart.
 CASES = {
+    "Pedigree": lambda s: pk.Pedigree({"id": s.ids[2:], "sire": s.ids[:-2], "dam": s.ids[1:-1]}),
     "Covariance": lambda s: pk.Covariance(s.tree.covariance()),
     "GenDA": lambda s: pk.GenDA(n_latent=1).fit(s.traits, s.groups),
     "MultiDA": lambda s: pk.MultiDA(penalty=1).fit(s.aligned, s.groups),

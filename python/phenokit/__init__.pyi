@@ -51,7 +51,6 @@ from .genomics.bayesian import BayesianGblup as BayesianGblup
 from .genomics.bayesian import bayesian_gblup as bayesian_gblup
 from .genomics.decorrelation import decorrelate as decorrelate
 from .genomics.gblup import gblup as gblup
-from .genomics.pedigree import pedigree_relationship as pedigree_relationship
 from .genomics.relationship import genomic_relationship as genomic_relationship
 from .genomics.reml import Gblup as Gblup
 from .genomics.univariate import UnivariateGblup as UnivariateGblup
@@ -152,6 +151,8 @@ from .shape.weighted import resistant_gpa as resistant_gpa
 from .shape.weighted import weighted_gpa as weighted_gpa
 from .structure.matrices import Covariance as Covariance
 from .structure.matrices import Penalty as Penalty
+from .structure.pedigree import Pedigree as Pedigree
+from .structure.pedigree import pedigree_relationship as pedigree_relationship
 from .tree.simulate import simulate_tree as simulate_tree
 from .tree.tree import Tree as Tree
 

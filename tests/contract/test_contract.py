@@ -68,7 +68,7 @@ def assert_same_numbers(actual, expected, tolerance):
 
 def test_every_public_function_has_a_case():
     functions = {name for name in pk.__all__ if inspect.isfunction(getattr(pk, name))}
-    functions |= {"Covariance", "GenDA", "MultiDA"}
+    functions |= {"Covariance", "GenDA", "MultiDA", "Pedigree"}
     expected = {name for name in functions if not name.startswith(PREFIXES_WITHOUT_RESULTS)}
     assert {name.split(".")[0] for name in CASES} == expected - WITHOUT_RESULTS
 

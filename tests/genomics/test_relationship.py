@@ -165,3 +165,25 @@ def test_pedigree_founders_and_faults():
             pk.pedigree_relationship(table | change)
     with pytest.raises(pk.InputError, match="sire=, dam="):
         pk.pedigree_relationship({"id": [1, 2], "p": [0, 1], "q": [0, 0], "r": [0, 0]})
+
+
+@pytest.mark.parametrize("method", [1, 2])
+def test_dominance_is_heterozygosity_less_its_regression_on_the_count(method):
+    rng = np.random.default_rng(1)
+    markers = rng.choice(3, (30, 40), p=[0.5, 0.2, 0.3]).astype(float)
+    markers[rng.random(markers.shape) < 0.1] = np.nan
+    markers[:, 0] = np.arange(30) % 2
+    left = np.zeros(markers.shape)
+    for own, counts in zip(left.T[1:], markers.T[1:], strict=True):
+        x = counts[called := ~np.isnan(counts)]
+        own[called] = (x == 1) - np.polyval(np.polyfit(x, x == 1, 1), x)
+        own /= own[called].std() if method == 2 else 1
+    found = pk.genomic_relationship(markers, method, kind="dominance")
+    assert_allclose(found, left @ left.T / np.square(left).sum() * 30, atol=1e-12)
+    assert found.attrs["markers"] == 39
+    squared = pk.genomic_relationship(markers, method).to_numpy() ** 2
+    epistatic = pk.genomic_relationship(markers, method, kind="epistatic")
+    assert_allclose(epistatic, squared / squared.diagonal().mean())
+    for bad, message in [(markers // 2 * 2, "inbred"), (markers * 0.9, "round the dosages")]:
+        with pytest.raises(pk.InputError, match=message):
+            pk.genomic_relationship(bad, kind="dominance")

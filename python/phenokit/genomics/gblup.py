@@ -72,7 +72,7 @@ def gblup(
     data : frame, dict or Dataset
         One row a record. A line may have several, or none.
     kinship : frame or array
-        From `genomic_relationship` or `pedigree_relationship`. It may be singular. Its labels are
+        From `genomic_relationship`, or a `Pedigree`. It may be singular. Its labels are
         matched to the records' ids, and every one of its lines gets a prediction.
     id : str, optional
         The column that names each record's line. By default, the index or the column `id`.

@@ -7,88 +7,35 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit import _core
-from phenokit.data import Floats, Ids
+from phenokit import _core, linalg
+from phenokit.data import Floats
 from phenokit.errors import InputError, check_choice, listing, number_from, warn, whole_number
-from phenokit.genomics.markers import as_markers
+from phenokit.genomics.markers import Markers, as_markers
+from phenokit.structure import MAX_LINES, relationship_frame
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MAX_LINES = 40_000
 BLOCK = 2048
+KINDS = ("additive", "dominance", "epistatic")
 METHODS = {1: False, 2: True, "vanraden1": False, "vanraden2": True}
 
 
-def check_lines(count: int, name: str) -> None:
+Options = tuple[int, bool, float, float]
+"""The ploidy, whether each marker is standardised, `min_maf` and `max_missing`."""
+
+
+def _check_lines(count: int) -> None:
     if not 2 <= count <= MAX_LINES:
         raise InputError(
-            f"{name} must have 2 to {MAX_LINES:,} lines, one a row, but there are {count:,}"
-            + ("; transpose it if its rows are markers" if count > 2 and name == "markers" else "")
+            f"markers must have 2 to {MAX_LINES:,} lines, one a row, but there are {count:,}"
+            + "; transpose it if its rows are markers" * (count > 2)
         )
 
 
-def labelled(matrix: Floats, ids: Ids | None) -> pd.DataFrame:
-    import pandas as pd
-
-    labels = None if ids is None else pd.Index(ids, name="id", tupleize_cols=False)
-    frame = pd.DataFrame(
-        matrix, labels, None if labels is None else labels.rename(None), copy=False
-    )
-    frame.attrs["matrix"] = "covariance"
-    return frame
-
-
-def genomic_relationship(
-    markers: Any,
-    method: int | str = 1,
-    *,
-    min_maf: float = 0.0,
-    max_missing: float = 1.0,
-    ploidy: int = 2,
-    ids: Sequence[Any] | None = None,
-    chromosomes: Sequence[Any] | None = None,
-) -> pd.DataFrame:
-    """The genomic relationship matrix G of VanRaden (2008).
-
-    Parameters
-    ----------
-    markers : array, frame or path
-        Allele counts or dosages from 0 to `ploidy`, one row a line, with NaN for a missing call;
-        calls in letters, such as `AT` or `A/T`; or the path of a PLINK `.bed` file. A missing call
-        counts as the marker's mean.
-    method : {1, 2}
-        1 divides the centred counts' products by their summed variances. 2 scales each marker by
-        its own variance, which gives rare alleles more weight.
-    min_maf, max_missing : float
-        Markers are left out if their minor allele is rarer, or their share of missing calls
-        greater. Markers with one allele never count.
-    ploidy : int
-    ids : sequence, optional
-        Names for the rows of an array.
-    chromosomes : sequence, optional
-        Those of a PLINK file that count. By default all but the sex chromosomes and MT.
-
-    Returns
-    -------
-    DataFrame
-        Labelled by id on both sides. `.attrs["markers"]` is the number of markers used.
-
-    Examples
-    --------
-    >>> genomic_relationship([[0, 2], [2, 0], [1, 1]], ids=["a", "b", "c"]).loc["a"].tolist()
-    [2.0, -2.0, 0.0]
-    """
-    check_choice("method", method, METHODS)
-    options = (
-        whole_number("ploidy", ploidy, 1, 64),
-        METHODS[method],
-        number_from("min_maf", min_maf, 0, 0.5),
-        number_from("max_missing", max_missing, 0, 1),
-    )
-    source = as_markers(markers, ids, options[0], chromosomes)
-    lines, count = source.lines, len(source.names)
-    check_lines(lines, "markers")
+def _additive(source: Markers, options: Options) -> tuple[Floats, int]:
+    """The matrix, and how many markers it rests on."""
+    lines, count, ploidy = source.lines, len(source.names), options[0]
     # Rows that lie a power of two apart would compete for the same places in the cache.
     sums, work = np.zeros((lines, lines)), np.empty((lines, min(BLOCK, count) + 8))
     used, divisor, above_one, called = 0, 0.0, False, np.zeros(lines, bool)
@@ -115,6 +62,104 @@ def genomic_relationship(
             f"inbred lines scored 0 and 1, multiply the markers by {ploidy}"
         )
     _core.mirror_relationship(sums, divisor)
-    frame = labelled(sums, source.ids)
+    return sums, used
+
+
+def _dominance(source: Markers, options: Options) -> tuple[Floats, int]:
+    """The same for dominance, before it is scaled."""
+    _, standardise, min_maf, max_missing = options
+    sums, used = np.zeros((source.lines, source.lines)), 0
+    for start in range(0, len(source.names), BLOCK):
+        counts = source.read(columns := slice(start, start + BLOCK)).astype(float)
+        called = ~np.isnan(counts)
+        if (counts < 0).any() or (counts > 2).any():
+            raise source.out_of_range(columns, 2)
+        if (counts[called] % 1).any():
+            raise InputError("a dominance kinship needs calls of 0, 1 or 2; round the dosages")
+        tallies = np.array([(counts == genotype).sum(axis=0) for genotype in range(3)])
+        p0, p1, p2 = tallies / np.maximum(called.sum(axis=0), 1)
+        frequency = p1 / 2 + p2
+        kept = (tallies > 0).all(axis=0) & (1 - called.mean(axis=0) <= max_missing)
+        kept &= np.minimum(frequency, 1 - frequency) >= min_maf
+        # Each genotype's heterozygosity, less its regression on the count.
+        codes = np.array([-p1 * p2, 2 * p0 * p2, -p0 * p1])[:, kept]
+        codes *= 2 / (p0 + p2 - (p0 - p2) ** 2)[kept]
+        if standardise:
+            codes /= np.sqrt((np.array([p0, p1, p2])[:, kept] * codes**2).sum(axis=0))
+        genotypes = np.nan_to_num(counts[:, kept]).astype(np.int64)
+        values = np.take_along_axis(codes, genotypes, axis=0) * called[:, kept]
+        sums += linalg.product(values, values.T)
+        used += int(kept.sum())
+    if not used:
+        raise InputError(
+            "no marker has all three genotypes and passes min_maf and max_missing, so dominance "
+            "cannot be told from additive effects; inbred lines show none"
+        )
+    return (sums + sums.T) / 2, used
+
+
+def genomic_relationship(
+    markers: Any,
+    method: int | str = 1,
+    *,
+    kind: str = "additive",
+    min_maf: float = 0.0,
+    max_missing: float = 1.0,
+    ploidy: int = 2,
+    ids: Sequence[Any] | None = None,
+    chromosomes: Sequence[Any] | None = None,
+) -> pd.DataFrame:
+    """The genomic relationship matrix G of VanRaden (2008).
+
+    Parameters
+    ----------
+    markers : array, frame or path
+        Allele counts or dosages from 0 to `ploidy`, one row a line, with NaN for a missing call;
+        calls in letters, such as `AT` or `A/T`; or the path of a PLINK `.bed` file. A missing call
+        counts as the marker's mean.
+    method : {1, 2}
+        1 divides the centred counts' products by their summed variances. 2 scales each marker by
+        its own variance, which gives rare alleles more weight.
+    kind : {"additive", "dominance", "epistatic"}
+        Dominance is heterozygosity less its regression on the count, marker by marker (Vitezica et
+        al. 2017). Epistasis is additive × additive: G squared, entry by entry. Both have a mean
+        diagonal of 1.
+    min_maf, max_missing : float
+        Markers are left out if their minor allele is rarer, or their share of missing calls
+        greater. Markers with one allele never count.
+    ploidy : int
+    ids : sequence, optional
+        Names for the rows of an array.
+    chromosomes : sequence, optional
+        Those of a PLINK file that count. By default all but the sex chromosomes and MT.
+
+    Returns
+    -------
+    DataFrame
+        Labelled by id on both sides. `.attrs["markers"]` is the number of markers used.
+
+    Examples
+    --------
+    >>> genomic_relationship([[0, 2], [2, 0], [1, 1]], ids=["a", "b", "c"]).loc["a"].tolist()
+    [2.0, -2.0, 0.0]
+    """
+    check_choice("method", method, METHODS)
+    check_choice("kind", kind, KINDS)
+    if kind == "dominance" and ploidy != 2:
+        raise InputError("a dominance kinship is for diploids; got ploidy=" + repr(ploidy))
+    options = (
+        whole_number("ploidy", ploidy, 1, 64),
+        METHODS[method],
+        number_from("min_maf", min_maf, 0, 0.5),
+        number_from("max_missing", max_missing, 0, 1),
+    )
+    source = as_markers(markers, ids, options[0], chromosomes)
+    _check_lines(source.lines)
+    matrix, used = (_dominance if kind == "dominance" else _additive)(source, options)
+    if kind == "epistatic":
+        matrix *= matrix
+    if kind != "additive":
+        matrix /= matrix.diagonal().mean()
+    frame = relationship_frame(matrix, source.ids)
     frame.attrs["markers"] = used
     return frame

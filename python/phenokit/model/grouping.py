@@ -53,6 +53,8 @@ class Grouping:
     known: Structure | None
     slot: int = MEAN
     """The family's predictor that the effects are added to."""
+    kernel: str | None = None
+    """The name of its covariance, where the factor has several."""
 
     @classmethod
     def of_intercepts(cls, term: RandomTerm, factor: Factor) -> Grouping:
@@ -62,7 +64,7 @@ class Grouping:
 
     @property
     def name(self) -> str:
-        return PREFIXES[self.slot] + self.term.group
+        return PREFIXES[self.slot] + self.term.group + f" ({self.kernel})" * bool(self.kernel)
 
     @property
     def columns(self) -> list[str]:
@@ -262,9 +264,25 @@ def overlap(first: Grouping, second: Grouping) -> bool:
     )
 
 
+def _are_proportional(first: Grouping, second: Grouping) -> bool:
+    """Whether two groupings of the same sets of rows relate those alike."""
+    if first.known is None and second.known is None:
+        return True
+    rows = np.unique(first.factor.codes, return_index=True)[1]
+    (a, nodes), (b, others) = ((g.known and g.known.source, g.codes[rows]) for g in (first, second))
+    if not all(x is None or isinstance(x, np.ndarray) for x in (a, b)):
+        return a is b and np.array_equal(nodes, others)
+
+    def row(matrix: Any, own: Indices, level: int) -> Floats:
+        return np.eye(1, len(own), level)[0] if matrix is None else matrix[own[level], own]
+
+    pairs = ((row(a, nodes, level), row(b, others, level)) for level in range(len(rows)))
+    return all(np.allclose(*pair, 0, 1e-9) for pair in pairs)
+
+
 def check_distinct(first: Grouping, second: Grouping) -> None:
-    if first.known is None and second.known is None and overlap(first, second):
+    if overlap(first, second) and _are_proportional(first, second):
         raise InputError(
             f"the groupings {first.name!r} and {second.name!r} divide the rows in the same way, "
-            "so their variances cannot be told apart; remove one"
+            "with the same covariance, so their variances cannot be told apart; remove one"
         )

@@ -30,7 +30,6 @@ from phenokit.family import DISPERSION, SLOTS, as_family
 from phenokit.formula import Columns, Design, ModelFrame, restore_learnt, store_learnt
 from phenokit.model.estimates import Estimates, NullVector
 from phenokit.model.estimation import Estimation
-from phenokit.model.grouping import Grouping
 from phenokit.model.laplace import Conditional
 from phenokit.model.likelihood import Likelihood, Solution
 from phenokit.model.limits import find_limits
@@ -182,12 +181,6 @@ def checked_frame(record: Record, frame: ModelFrame) -> ModelFrame:
     return replace(frame, response=replace(frame.response, distances=axes))
 
 
-def _relatedness(grouping: Grouping) -> Floats | None:
-    """Each level's mean covariance with all levels, where a matrix gives that."""
-    known = grouping.known
-    return None if known is None or isinstance(known.source, Tree) else known.source.mean(axis=1)
-
-
 def store_groupings(structure: RandomStructure) -> list[Entries]:
     """What gives `theta` and a vector of effects their meaning."""
     return [
@@ -200,7 +193,7 @@ def store_groupings(structure: RandomStructure) -> list[Entries]:
             "sizes": g.sizes,
             "standardising": g.transform,
             "scale": g.scale,
-            "relatedness": _relatedness(g),
+            "relatedness": g.known and g.known.relatedness,
             "transform": g.known and store_transform(g.known.transform),
             "held": bool(g.known and g.known.transform and not g.known.core.start) or None,
         }

@@ -27,7 +27,7 @@ from phenokit.model.grouping import (
     read_grouping,
 )
 from phenokit.model.points import NewData
-from phenokit.structure import Structure, known_by_name
+from phenokit.structure import Structure, kernels_of, known_by_name
 from phenokit.tree import Transform, TransformSpec, Tree, as_pair, as_transform
 
 SINGULAR = 1e-4
@@ -91,7 +91,7 @@ class RandomStructure:
         transform: TransformSpec = None,
         sides: Mapping[int, Formula] | None = None,
     ) -> RandomStructure:
-        """`cov` maps names of groupings to trees or matrices. `transform` is the trees'. `sides`
+        """`cov` maps groupings to their covariances. `transform` is the trees'. `sides`
         has the formulas of the predictors other than the mean."""
         formulas = {MEAN: frame.design.formula, **(sides or {})}
         terms: dict[tuple[int, frozenset[str]], list[RandomTerm]] = {}
@@ -104,11 +104,14 @@ class RandomStructure:
                 "or use lm or glm"
             )
         known = known_by_name(cov, list(dict.fromkeys(own[0].group for own in terms.values())))
-        if as_transform(transform) and not any(isinstance(x, Tree) for x in known.values()):
+        kernels = {name: kernels_of(x, name) for name, x in known.items()}
+        trees = (isinstance(x, Tree) for own in kernels.values() for x in own.values())
+        if as_transform(transform) and not any(trees):
             raise InputError("transform= changes a tree; pass tree= too")
         groupings = [
-            read_grouping(x, frame.data, known.get(x[0].group), transform, slot)
+            replace(read_grouping(x, frame.data, given, transform, slot), kernel=kernel)
             for (slot, _), x in terms.items()
+            for kernel, given in kernels.get(x[0].group, {None: None}).items()
         ]
         for i, grouping in enumerate(groupings):
             for earlier in groupings[:i]:

@@ -1,6 +1,7 @@
 from .individuals import Individuals as Individuals
 from .known import Structure as Structure
 from .known import as_structure as as_structure
+from .known import kernels_of as kernels_of
 from .known import known_by_name as known_by_name
 from .matrices import SINGLE_ROUNDING as SINGLE_ROUNDING
 from .matrices import Covariance as Covariance
@@ -10,6 +11,9 @@ from .matrices import as_penalty as as_penalty
 from .matrices import check_semidefinite as check_semidefinite
 from .matrices import has_factor as has_factor
 from .matrices import read_square as read_square
+from .pedigree import MAX_LINES as MAX_LINES
+from .pedigree import Pedigree as Pedigree
+from .pedigree import relationship_frame as relationship_frame
 from .stored import restore_known as restore_known
 from .stored import restore_whitening as restore_whitening
 from .stored import store_known as store_known

@@ -12,7 +12,13 @@ import numpy as np
 from phenokit import _core, linalg
 from phenokit.data import Floats, Indices, id_text, is_frame, match_ids
 from phenokit.errors import InputError, listing, unknown
-from phenokit.structure.matrices import as_covariance, check_semidefinite, read_square
+from phenokit.structure.matrices import (
+    LabelledMatrix,
+    as_covariance,
+    check_semidefinite,
+    read_square,
+)
+from phenokit.structure.pedigree import Pedigree
 from phenokit.tree import Transform, Tree, as_transform, describe_transform
 
 
@@ -31,7 +37,7 @@ class Structure:
     labels: tuple[str, ...]
     observed: Indices
     """The position among `labels` of each of the data's levels."""
-    source: Tree | Floats
+    source: Tree | Pedigree | Floats
     scale: float
     core: _core.Structure
     transform: Transform | None = None
@@ -59,6 +65,8 @@ class Structure:
 
     @property
     def description(self) -> str:
+        if isinstance(self.source, Pedigree):
+            return f"in a pedigree of {len(self.source):,}"
         if self.transform is None:
             return "known covariance"
         return f"on a tree, with {describe_transform(self.transform)}"
@@ -67,8 +75,18 @@ class Structure:
     def _root(self) -> Floats:
         return _symmetric_root(np.asarray(self.source))
 
+    @property
+    def relatedness(self) -> Floats | None:
+        """Each label's mean covariance with all of them, unless they are a tree's tips."""
+        if isinstance(self.source, Pedigree):
+            weights = np.full((len(self.labels), 1), 1 / len(self.labels))
+            return self.core.root_times(self.core.root_times(weights, True), False)[:, 0]
+        return None if isinstance(self.source, Tree) else self.source.mean(axis=1)
+
     def observed_root(self) -> Floats:
         """A root of the covariance among the observed levels."""
+        if isinstance(self.source, Pedigree):
+            return _symmetric_root(self.source._among(self.observed) / self.scale)
         if not isinstance(self.source, Tree):
             return _symmetric_root(self.source[np.ix_(self.observed, self.observed)])
         lengths, factors = self.source.transformed_lengths(self.transform)
@@ -80,30 +98,53 @@ class Structure:
     def draw(self, rng: np.random.Generator, columns: int) -> Floats:
         """Normal values with this covariance, one row a label."""
         if not isinstance(self.source, Tree):
-            return linalg.product(self._root, rng.standard_normal((len(self.labels), columns)))
+            noise = rng.standard_normal((len(self.labels), columns))
+            if isinstance(self.source, Pedigree):
+                return self.core.root_times(noise, False)
+            return linalg.product(self._root, noise)
         lengths, factors = self.source.transformed_lengths(self.transform)
         values = self.source.with_lengths(lengths).simulate(columns, seed=int(rng.integers(2**31)))
         return values.to_numpy() * factors[:, None] / np.sqrt(self.scale)
 
 
 def as_structure(given: Any, levels: Sequence[Any], name: str, transform: Any = None) -> Structure:
-    """From a tree or a matrix, for the `levels` of the grouping `name`."""
+    """From a tree, a pedigree or a matrix, for the `levels` of the grouping `name`."""
     if isinstance(given, Tree):
         given.check_rooted()
         given.check_lengths()
         tips = given.tip_of(levels, allow_spare=True)
         return Structure.of_tree(given, tips, as_transform(transform))
+    if isinstance(given, Pedigree):
+        remedy = "Give each a row in the pedigree, with empty parents if those are unknown."
+        names = f"the levels of {name}", "the pedigree"
+        rows = match_ids(levels, given.ids, names, remedy=remedy)
+        scale = 1 + float(given._inbreeding[rows].mean())
+        labels = tuple(map(id_text, given.ids))
+        return Structure(labels, rows, given, scale, given._structure(scale))
     what = f"the covariance of {name}"
     given = as_covariance(given, what)
-    matrix, labels, _ = read_square(given, what) if is_frame(given) else (None,) * 3
-    if matrix is None or labels is None:
+    matrix, ids, _ = read_square(given, what) if is_frame(given) else (None,) * 3
+    if matrix is None or ids is None:
         raise InputError(f"{what} is matched to the levels by name; give it as a labelled frame")
-    rows = match_ids(levels, labels, (f"the levels of {name}", what))
-    check_semidefinite(matrix, labels, what)
+    rows = match_ids(levels, ids, (f"the levels of {name}", what))
+    check_semidefinite(matrix, ids, what)
     if not (scale := float(np.diag(matrix)[rows].mean())) > 0:
         raise InputError(f"{what} gives no variance to the levels that have rows; check it")
     matrix /= scale
-    return Structure(tuple(map(id_text, labels)), rows, matrix, scale, _core.Structure(matrix))
+    return Structure(tuple(map(id_text, ids)), rows, matrix, scale, _core.Structure(matrix))
+
+
+def kernels_of(given: Any, name: str) -> dict[str | None, Any]:
+    """A grouping's covariances by their names. One by itself has none."""
+    if not isinstance(given, Mapping):
+        return {None: given}
+    kinds = (Tree, Pedigree, LabelledMatrix, type(None))
+    if not given or not all(is_frame(x) or isinstance(x, kinds) for x in given.values()):
+        raise InputError(
+            f'the kernels of {name} must be labelled matrices, as in {{"additive": A, '
+            '"dominance": D}; for a table of parents, pass pk.Pedigree(table)'
+        )
+    return {str(kernel): x for kernel, x in given.items()}
 
 
 def known_by_name(cov: Any, names: Sequence[str]) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from phenokit.data import (
 )
 from phenokit.errors import InputError, NotPositiveDefiniteError, listing
 from phenokit.result import Result
+from phenokit.structure.pedigree import Pedigree
 from phenokit.tree import Tree
 
 if TYPE_CHECKING:
@@ -223,7 +224,9 @@ def kind_of(given: Any) -> str | None:
 
 
 def as_covariance(given: Any, name: str) -> Any:
-    """A frame or an array, from a tree or a marked matrix. An unmarked one is a covariance."""
+    """A frame or an array, from a tree, a pedigree or a matrix. An unmarked one is a covariance."""
+    if isinstance(given, Pedigree):
+        return given.relationship()
     if isinstance(given, Tree):
         given.check_rooted()
         return given.covariance()
@@ -241,6 +244,7 @@ def as_covariance(given: Any, name: str) -> Any:
 
 def as_penalty(given: Any, name: str) -> Penalty:
     """A precision, from a marked matrix or from an unmarked one that can only be a precision."""
+    given = given.relationship() if isinstance(given, Pedigree) else given
     if (kind := kind_of(given)) == "covariance":
         own = Covariance._read(given, name)
         check_semidefinite(own.values, own.levels, name)

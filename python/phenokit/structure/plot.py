@@ -1,4 +1,4 @@
-"""The figure of a matrix among levels."""
+"""The figures of a matrix among levels, and of a pedigree."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,4 +17,11 @@ def plot_matrix(levels: Ids, values: Floats, kind: str, ax: Axes | None) -> Axes
     ax.set_xticks(shown, names, rotation=90, size="small")
     ax.set_yticks(shown, names, size="small")
     ax.figure.colorbar(image, ax=ax, label=kind.title())
+    return ax
+
+
+def plot_inbreeding(coefficients: Floats, ax: Axes | None) -> Axes:
+    ax = axes(ax)
+    ax.hist(coefficients, bins=30, range=(0, max(coefficients.max(), 0.05)), log=True)
+    ax.set(xlabel="Inbreeding coefficient", ylabel="Lines")
     return ax

@@ -9,17 +9,22 @@ import numpy as np
 from phenokit.result import Entries, Record
 from phenokit.structure.individuals import Individuals
 from phenokit.structure.matrices import Covariance, Penalty, kind_of
+from phenokit.structure.pedigree import Pedigree
 from phenokit.structure.tips import TipCovariance
 from phenokit.structure.whitening import IDENTITY, DenseWhitening, Weights, Whitening
 from phenokit.tree import Tree, restore_transform, restore_tree, store_transform, store_tree
 
 
 def store_known(given: Any) -> Entries:
-    """A tree, a labelled matrix, or a mapping of those by name."""
+    """A tree, a pedigree, a labelled matrix, or a mapping of those by name."""
+    if given is None:
+        return {"kind": "independent"}
+    if isinstance(given, Pedigree):
+        return {"kind": "pedigree", "levels": given.ids, "parents": given.parents}
     if isinstance(given, Tree):
         return {"kind": "tree", "tree": store_tree(given)}
     if isinstance(given, Mapping):
-        items = [{"name": name, **store_known(x)} for name, x in given.items() if x is not None]
+        items = [{"name": name, **store_known(x)} for name, x in given.items()]
         return {"kind": "by name", "items": items}
     kind = kind_of(given) or "covariance"
     own = (Penalty if kind == "precision" else Covariance)._read(given, f"the {kind}")
@@ -28,12 +33,17 @@ def store_known(given: Any) -> Entries:
 
 
 def restore_known(record: Record) -> Any:
-    kind = record.kind(("tree", "covariance", "precision", "by name"))
+    kind = record.kind(("tree", "covariance", "precision", "by name", "pedigree", "independent"))
+    if kind == "independent":
+        return None
     if kind == "tree":
         return restore_tree(record.part("tree"))
     if kind == "by name":
         return {item.text("name"): restore_known(item) for item in record.parts("items")}
     levels = record.labels("levels")
+    if kind == "pedigree":
+        parents = record.indices("parents", len(levels), 2, below=len(levels), least=-1)
+        return Pedigree._of(levels, parents)
     matrix = record.floats("matrix", len(levels), len(levels))
     marked = Penalty if kind == "precision" else Covariance
     return marked._of(levels, matrix, record.text("description"))

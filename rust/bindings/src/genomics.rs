@@ -1,8 +1,10 @@
 use numpy::{PyReadonlyArray2, PyReadwriteArray2};
 use phenokit_core::genomics::{self, Markers};
+use phenokit_core::structure;
 use pyo3::prelude::*;
 
 use crate::runtime::run;
+use crate::structure::{Parents, known_parents};
 
 #[pyfunction]
 fn select_lines(
@@ -53,25 +55,32 @@ fn mirror_relationship(py: Python<'_>, mut sums: PyReadwriteArray2<'_, f64>, div
     py.detach(|| genomics::mirror(sums, divisor));
 }
 
-/// Gives the lines that are their own ancestors, if any keep it from filling `out`.
+/// Each line's inbreeding coefficient; or none, and the lines that are their own ancestors.
+#[pyfunction]
+fn inbreeding(py: Python<'_>, parents: Parents<'_>) -> PyResult<(Vec<f64>, Vec<usize>)> {
+    let parents = known_parents(&parents);
+    run(py, |control| match structure::parents_first(&parents) {
+        Ok(order) => Ok((structure::inbreeding(&parents, &order, control)?, vec![])),
+        Err(cycle) => Ok((vec![], cycle)),
+    })
+}
+
+/// Of a pedigree that [`inbreeding`] has accepted.
 #[pyfunction]
 fn pedigree_relationship(
     py: Python<'_>,
-    parents: Vec<[Option<usize>; 2]>,
+    parents: Parents<'_>,
     mut out: PyReadwriteArray2<'_, f64>,
-) -> PyResult<Vec<usize>> {
-    let out = out.as_array_mut();
-    run(py, |control| match genomics::parents_first(&parents) {
-        Ok(order) => {
-            genomics::pedigree_relationship(&parents, &order, out, control).map(|()| vec![])
-        }
-        Err(cycle) => Ok(cycle),
-    })
+) -> PyResult<()> {
+    let (parents, out) = (known_parents(&parents), out.as_array_mut());
+    let order = structure::parents_first(&parents).unwrap_or_default();
+    run(py, |control| genomics::pedigree_relationship(&parents, &order, out, control))
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(select_lines, module)?)?;
     module.add_function(wrap_pyfunction!(add_markers, module)?)?;
     module.add_function(wrap_pyfunction!(mirror_relationship, module)?)?;
+    module.add_function(wrap_pyfunction!(inbreeding, module)?)?;
     module.add_function(wrap_pyfunction!(pedigree_relationship, module)?)
 }

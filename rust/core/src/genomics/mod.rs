@@ -11,6 +11,6 @@ mod sampler;
 mod unknowns;
 
 pub use density::{InverseWishart, Prior};
-pub use pedigree::{Parents, parents_first, pedigree_relationship};
+pub use pedigree::pedigree_relationship;
 pub use relationship::{Added, Count, Markers, add_markers, mirror, select_lines};
 pub use sampler::sample;

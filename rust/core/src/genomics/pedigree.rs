@@ -4,35 +4,7 @@ use ndarray::{ArrayViewMut2, s};
 
 use crate::Result;
 use crate::runtime::Control;
-
-/// Each line's two parents, where they are known.
-pub type Parents = [[Option<usize>; 2]];
-
-/// The lines, each after its parents.
-///
-/// # Errors
-/// Some lines that are their own ancestors.
-pub fn parents_first(parents: &Parents) -> std::result::Result<Vec<usize>, Vec<usize>> {
-    let (mut started, mut done) = (vec![false; parents.len()], vec![false; parents.len()]);
-    let (mut order, mut path) = (Vec::with_capacity(parents.len()), Vec::new());
-    for first in 0..parents.len() {
-        path.extend((!done[first]).then_some(first));
-        while let Some(&line) = path.last() {
-            started[line] = true;
-            match parents[line].into_iter().flatten().find(|&parent| !done[parent]) {
-                Some(parent) if started[parent] => {
-                    return Err(path.into_iter().skip_while(|&other| other != parent).collect());
-                }
-                Some(parent) => path.push(parent),
-                None => {
-                    done[line] = true;
-                    order.extend(path.pop());
-                }
-            }
-        }
-    }
-    Ok(order)
-}
+use crate::structure::Parents;
 
 /// Fill `out`, which must be row-major and zero. `order` has parents first.
 ///

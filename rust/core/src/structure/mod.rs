@@ -4,6 +4,7 @@
 //! independent levels.
 
 mod dense;
+mod pedigree;
 mod phylogeny;
 pub mod whiten;
 
@@ -15,6 +16,7 @@ use ndarray::ArrayView2;
 use crate::Result;
 
 pub use dense::Dense;
+pub use pedigree::{Parents, Pedigree, inbreeding, parents_first};
 pub use phylogeny::{Evolution, Phylogeny};
 
 /// Variances below this share of the mean variance are raised to it, which lets a singular
@@ -38,7 +40,7 @@ pub struct Parameter {
 }
 
 /// A covariance whose variances are near one. Its nodes are the term's levels, and then any latent
-/// ones that keep the inverse sparse, in the order in which they are best eliminated.
+/// ones that keep the inverse sparse.
 pub trait Structure: Debug + Send + Sync {
     fn nodes(&self) -> usize;
 
@@ -69,6 +71,11 @@ pub trait Structure: Debug + Send + Sync {
             entries: pairs.map(|(a, b)| (a.0, a.1, (a.2 - b.2) / (to - from))).collect(),
             log_det: (above.log_det - below.log_det) / (to - from),
         })
+    }
+
+    /// Whether its nodes are best eliminated in their order. If not, the solver finds one.
+    fn is_ordered(&self) -> bool {
+        true
     }
 
     /// The covariance itself, if it is fixed and has no sparse inverse.

@@ -4,6 +4,7 @@
 //! coefficients. The border is solved on what the random terms leave of its cross-products.
 
 pub(crate) mod lanes;
+mod ordering;
 pub(crate) mod pattern;
 pub(crate) mod penalised;
 

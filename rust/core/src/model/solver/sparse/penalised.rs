@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ndarray::Array2;
 
 use super::lanes::by_size;
+use super::ordering::minimum_degree;
 use super::pattern::Pattern;
 use crate::Result;
 use crate::linalg::dot;
@@ -239,6 +240,8 @@ impl RandomEffects {
 #[derive(Debug)]
 pub(crate) struct Layout {
     pattern: Pattern,
+    /// Each effect's place in the order of elimination, unless that is their own order.
+    ranks: Option<Vec<u32>>,
     /// For each pair of terms, its blocks' entries; and for each term, those of its precision.
     products: Vec<Vec<u32>>,
     precisions: Vec<Vec<u32>>,
@@ -253,17 +256,29 @@ impl Layout {
             entries
                 .flat_map(move |&(i, j, _)| (0..k).map(move |a| (at(i.max(j), a), at(i.min(j), a))))
         };
-        let mut below = vec![Vec::new(); effects.size()];
-        let products = effects.pairs.iter().flat_map(Pair::entries);
-        for (row, column) in products.chain((0..precisions.len()).flat_map(of_term)) {
-            if row > column {
-                below[column].push(row as u32);
+        let below = |ranks: &Option<Vec<u32>>| {
+            let mut below = vec![Vec::new(); effects.size()];
+            let products = effects.pairs.iter().flat_map(Pair::entries);
+            for (i, j) in products.chain((0..precisions.len()).flat_map(of_term)) {
+                // A block on the diagonal lists both of its triangles.
+                if i > j {
+                    let (i, j) = (rank(ranks, i), rank(ranks, j));
+                    below[i.min(j)].push(i.max(j) as u32);
+                }
             }
-        }
-        let first =
-            effects.pairs.first().map(|pair| pair.column).filter(|&g| precisions[g].is_none());
-        let pattern = Pattern::new(below, first.map_or(0, |g| effects.range(g).end), control)?;
-        let place = |(i, j)| pattern.find(i, j).expect("the pattern was made for it") as u32;
+            below
+        };
+        let mut structures = effects.terms().iter().flat_map(|term| &term.structure);
+        let is_ordered = structures.all(|it| it.is_ordered());
+        let ranks = (!is_ordered).then(|| minimum_degree(below(&None))).transpose()?;
+        let first = effects.pairs.first().map(|pair| pair.column);
+        let sparse = first.filter(|&g| is_ordered && precisions[g].is_none());
+        let sparse = sparse.map_or(0, |g| effects.range(g).end);
+        let pattern = Pattern::new(below(&ranks), sparse, control)?;
+        let place = |(i, j)| {
+            let found = pattern.find(rank(&ranks, i), rank(&ranks, j));
+            found.expect("the pattern was made for it") as u32
+        };
         let products =
             effects.pairs.iter().map(|pair| pair.entries().map(place).collect()).collect();
         let own = |g: usize| match precisions[g] {
@@ -271,8 +286,12 @@ impl Layout {
             None => effects.range(g).map(|i| place((i, i))).collect(),
         };
         let precisions = (0..precisions.len()).map(own).collect();
-        Ok(Self { pattern, products, precisions })
+        Ok(Self { pattern, ranks, products, precisions })
     }
+}
+
+fn rank(ranks: &Option<Vec<u32>>, effect: usize) -> usize {
+    ranks.as_ref().map_or(effect, |ranks| ranks[effect] as usize)
 }
 
 /// Each term's, unless its levels are independent.
@@ -409,12 +428,22 @@ impl<'a> Penalised<'a> {
 
     #[inline(always)]
     pub(crate) fn solve_side_by_side<const L: usize>(&self, x: &mut [[f64; L]]) {
-        self.layout.pattern.solve(&self.factor, x);
+        let Layout { pattern, ranks, .. } = self.layout;
+        let mut ordered = Vec::new();
+        if let Some(ranks) = ranks {
+            ordered.resize(x.len(), [0.0; L]);
+            ranks.iter().zip(&*x).for_each(|(&rank, value)| ordered[rank as usize] = *value);
+        }
+        pattern.solve(&self.factor, if ranks.is_some() { &mut ordered } else { &mut *x });
+        for (&rank, value) in ranks.iter().flatten().zip(x) {
+            *value = ordered[rank as usize];
+        }
     }
 
     /// `xᵀA⁻¹x` for a sparse `x`, once [`Penalised::invert`] has been called.
     pub fn inverse_form(&self, x: &[(usize, f64)]) -> f64 {
-        let entry = |i, j| self.layout.pattern.find(i, j).map(|at| self.inverse[at]);
+        let Layout { pattern, ranks, .. } = self.layout;
+        let entry = |i, j| pattern.find(rank(ranks, i), rank(ranks, j)).map(|at| self.inverse[at]);
         let products =
             x.iter().flat_map(|&(i, a)| x.iter().map(move |&(j, b)| Some(a * b * entry(i, j)?)));
         products.sum::<Option<f64>>().unwrap_or_else(|| {

@@ -1,21 +1,16 @@
-"""The relationship matrix of a pedigree."""
+"""Who descends from whom, read from a table of ids and parents."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
 from collections.abc import Container, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from phenokit import _core
-from phenokit.data import Ids, as_dataset, as_ids, check_unique, id_text
+from phenokit.data import Ids, Indices, as_dataset, as_ids, check_unique, id_text
 from phenokit.errors import InputError, listing, warn
-from phenokit.genomics.relationship import check_lines, labelled
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 BLANK = {"", "nan", "none", "<na>"}
 # Zeros; negative numbers, which breeders' programs use for unknown parents and their groups; signs
@@ -116,34 +111,11 @@ def _founders(
     return founders
 
 
-def pedigree_relationship(
-    pedigree: Any,
-    *,
-    id: str | None = None,
-    sire: str | None = None,
-    dam: str | None = None,
-    missing: Sequence[Any] | None = None,
-) -> pd.DataFrame:
-    """The additive relationship matrix A, whose diagonal is 1 plus the inbreeding coefficient.
-
-    Parameters
-    ----------
-    pedigree : frame or dict
-        One row a line, in any order, with its two parents. An unknown parent is empty or has a
-        usual code, such as `0`, `*`, `-9` or `UNK`. Any other parent without a row of its own is a
-        founder, and comes last in the result.
-    id, sire, dam : str, optional
-        The columns, if they have no usual name and are not the only three.
-    missing : sequence, optional
-        The codes of an unknown parent, in place of the usual ones. An empty cell always is one.
-
-    Examples
-    --------
-    >>> family = {"id": ["c", "d"], "sire": ["a", "a"], "dam": ["b", "b"]}
-    >>> pedigree_relationship(family).loc["c"].to_dict()
-    {'c': 1.0, 'd': 0.5, 'a': 0.5, 'b': 0.5}
-    """
-    own, sires, dams = _pedigree_columns(pedigree, {"id": id, "sire": sire, "dam": dam})
+def read_parentage(
+    table: Any, columns: dict[str, str | None], missing: Sequence[Any] | None
+) -> tuple[Ids, Indices]:
+    """The ids, with parents that lack a row last, and the positions of each one's two parents."""
+    own, sires, dams = _pedigree_columns(table, columns)
     names = list(map(id_text, own))
     if blank := [row for row, text in enumerate(names) if text.casefold() in BLANK]:
         raise InputError(f"rows {listing(blank)} of the pedigree have no id; fill in or drop them")
@@ -161,13 +133,5 @@ def pedigree_relationship(
         codes |= {text for text in set(texts) if text.casefold() in BLANK}
     founders = _founders(dict(zip(texts, given, strict=True)), position, codes)
     position |= {text: row for row, text in enumerate(founders, len(own))}
-    labels = (*own, *founders.values())
-    check_lines(len(labels), "a pedigree")
-    rows = [*map(position.get, texts), *[None, None] * len(founders)]
-    matrix = np.zeros((len(labels), len(labels)))
-    if cycle := _core.pedigree_relationship(list(zip(rows[::2], rows[1::2], strict=True)), matrix):
-        raise InputError(
-            f"the lines {listing([labels[row] for row in cycle])} are their own ancestors; "
-            "correct them"
-        )
-    return labelled(matrix, labels)
+    rows = [position.get(text, -1) for text in texts] + [-1, -1] * len(founders)
+    return (*own, *founders.values()), np.array(rows, np.int64).reshape(-1, 2)
