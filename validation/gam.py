@@ -105,6 +105,14 @@ def _splines(family: str, group: str, like_r: bool, rng: np.random.Generator) ->
     return {"fitted rows": (fit.predict(se=True, scale="link"), data["eta"])}
 
 
+def _typical(group: str, like_r: bool, rng: np.random.Generator) -> Bands:
+    x, g = rng.random(120), np.arange(120) % 12
+    data = {"x": x, "g": g, "y": rng.normal(np.sin(6 * x) + rng.normal(size=12)[g])}
+    at = np.array([0.2, 0.5, 0.8])
+    means = _fit(f"s(x) + {group}", data, like_r=like_r).marginal_means("x", at={"x": at}).table
+    return {"marginal means": (means.set_axis(["fit", *means.columns[1:]], axis=1), np.sin(6 * at))}
+
+
 def _trends(rng: np.random.Generator, species: int) -> tuple[Any, pk.Tree, Any]:
     tree = pk.simulate_tree(species, seed=int(rng.integers(2**31)))
     hidden = list(rng.choice(tree.tips, 2, replace=False))
@@ -157,6 +165,7 @@ def _share_of_crps(rng: np.random.Generator) -> float:
 BANDS: dict[str, Callable[..., Bands]] = {
     **{f"Two splines and `re`, {x}": partial(_splines, x, 's(g, bs="re")') for x in FAMILIES},
     "Two splines and a random term, binomial": partial(_splines, "binomial", "(1 | g)"),
+    "A spline and `re`, 12 groups": partial(_typical, 's(g, bs="re")'),
     **{f"Walk × tree, {x} species": partial(_species, PHYLO, x, "gaussian") for x in (7, 12, 36)},
     "Walk × tree, 12 species, poisson": partial(_species, PHYLO, 12, "poisson"),
     "Spline × tree, 12 species": partial(_species, SPLINE, 12, "gaussian"),

@@ -2,20 +2,14 @@
 
 from dataclasses import dataclass
 from functools import partial
+from math import erfc
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import phenokit as pk
 
-from validation import geomorph
-from validation.harness import (
-    Section,
-    Study,
-    fresh_permutations,
-    markdown_table,
-    replicate,
-)
+from validation.harness import Section, Study, fresh_permutations
 
 TRAITS = 10
 MODULES = np.arange(TRAITS) < 4
@@ -93,7 +87,7 @@ def _tests(data: dict[str, Any], draws: pk.Permutations, **model: Any) -> dict[s
 
 
 def traits(case: Evolution, rng: np.random.Generator, effect: bool, draws: pk.Permutations) -> Any:
-    return _tests(case.data(rng, effect), draws)
+    return _tests(case.data(rng, effect), draws, transform="brownian" if draws.like_r else "lambda")
 
 
 MODELS: list[tuple[Any, ...]] = [
@@ -106,7 +100,7 @@ CASES = [*(Evolution(20, *model) for model in MODELS), Evolution(50, *MODELS[0])
 
 
 def signals(
-    tips: int, p: int, first: float, rng: np.random.Generator, effect: bool, _: pk.Permutations
+    tips: int, p: int, first: float, rng: np.random.Generator, effect: bool, draws: pk.Permutations
 ) -> Any:
     tree = pk.simulate_tree(tips, seed=_seed(rng))
     pair = [
@@ -117,31 +111,9 @@ def signals(
         )
         for value in (first, first * (1 - 0.7 * effect))
     ]
+    if draws.like_r:
+        return {"Compare signals": erfc(abs(pair[0].z - pair[1].z) / 2)}
     return {"Compare signals": pk.compare_effects(pair).table["p"].item()}
-
-
-_R_DATA = "data = geomorph.data.frame(y = y, x = x)"
-_QUIET = "iter = iter, print.progress = FALSE"
-_R_BLOCKS = "blocks[, modules == 1], blocks[, modules == 0]"
-_BY = "method = 'permutation'"
-R_TESTS = {
-    "PGLS, slope": f"anova(procD.pgls(y ~ x, phy = phy, {_R_DATA}, {_QUIET}))$table[1, 7]",
-    "PLS": f"phylo.integration({_R_BLOCKS}, phy = phy, {_QUIET})$P.value",
-    "Modularity": f"phylo.modularity(even, modules, phy, {_QUIET})$P.value",
-    "Rates of a clade": f"compare.evol.rates(y, phy, factor(clade), {_BY}, {_QUIET})$P.value",
-    "Rates of modules": f"compare.multi.evol.rates(y, modules, phy, FALSE, {_QUIET})$P.value",
-}
-
-
-def classical() -> str:
-    rows = []
-    for case in (CASES[2], CASES[4]):
-        sets = replicate(case.data, str(case), geomorph.SETS)
-        rows.append([str(case), *geomorph.rejections(sets, R_TESTS).values()])
-    return (
-        f'False positives of geomorph, whose methods are those of `transform="brownian"`, in '
-        f"{geomorph.SETS} data sets:\n\n{markdown_table(['Scenario', *R_TESTS], rows)}"
-    )
 
 
 SECTION = Section(
@@ -151,7 +123,8 @@ each data set. The {TRAITS} traits and the predictor all follow the scenario's m
 independent at each tip, as a share of the Brownian variance. Neighbouring traits correlate at 0.5,
 and the modules have 4 and 6 traits. The clade is the largest with at most half of the tips. Effects
 are larger on the smaller trees. Signals are compared between two sets of traits on one tree; for
-power, the second has 0.3 times the λ of the first.""",
+power, the second has 0.3 times the λ of the first. R's columns are from geomorph's methods, as
+`transform="brownian"` and `like_r=True` give them; for signals, z is |Z₁ − Z₂| / √2.""",
     [
         *(Study(str(case), partial(traits, case)) for case in CASES),
         *(
@@ -159,5 +132,5 @@ power, the second has 0.3 times the λ of the first.""",
             for tips, p, value in [(50, 5, 1.0)]
         ),
     ],
-    classical,
+    beside_r=True,
 )

@@ -68,6 +68,10 @@ class Ends:
         distances = np.array([self.low - x, x - self.high]).T / (self.high - self.low)
         powers = np.maximum(distances[:, :, None] - BREAKS, 0) ** order / order
         steps = (-np.diff(powers) / np.sqrt(np.diff(BREAKS))).reshape(len(x), -1)
+        if order == 2:
+            # The patterns that the basis lacks tilt each end. The j-th adds 4 / (πj)² to the slope.
+            tilt = np.sqrt(4 / np.pi**2 / max(self.margin.size - 1, 1))
+            steps = np.hstack([steps, tilt * np.maximum(distances, 0)])
         strengths = np.asarray(self.margin.penalty)
         unit = self.values[:, strengths > 0] / np.sqrt(strengths[strengths > 0])
         # The integral of the squared derivative that a penalty of one allows.

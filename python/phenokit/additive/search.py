@@ -113,7 +113,10 @@ def holding_infinite(
     (rest, pivots), padding = found.held(), ((0, likelihood.width - parametric), (0, 0))
     start = np.append(solution.coefficients[: likelihood.fixed.width], likelihood.theta_start)
     start[pivots] = 0
-    held = rest.solve(start, np.ones(len(start), bool), lambdas=lambdas, unit=likelihood.unit)
+    try:
+        held = rest.solve(start, np.ones(len(start), bool), lambdas=lambdas, unit=likelihood.unit)
+    except InputError:  # The estimates ran too far to start from, and no error can be trusted.
+        return replace(solution, root=np.full(solution.root.shape, np.nan))
     directions = np.pad(found.directions.toarray(), padding)
     coefficients = held.coefficients.copy()
     coefficients[pivots] = values[pivots]
