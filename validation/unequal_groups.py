@@ -250,6 +250,20 @@ def power_lost() -> str:
     )
 
 
+def factorial(
+    sizes: tuple[int, ...], rng: np.random.Generator, effect: bool, draws: pk.Permutations
+) -> dict[str, float]:
+    """Two factors of two levels, with a first cell whose SD is 2.5 times the others'."""
+    cell = np.repeat(np.arange(4), sizes)[:, None]
+    y = rng.normal(size=(len(cell), 20)) / np.sqrt(np.arange(1, 21)) * np.where(cell, 1, 2.5)
+    data = {
+        "y": y + 3 * (cell % 2) + effect * (cell == 3),
+        "a": cell[:, 0] > 1,
+        "b": cell[:, 0] % 2,
+    }
+    return {"`anova`, interaction": pk.lm("y ~ a * b", data).anova(2, draws).table["p"].iloc[2]}
+
+
 def _studies(trial: Any, chosen: Any) -> list[Study]:
     return [Study(name, partial(trial, x)) for name, x in SCENARIOS.items() if chosen(x)]
 
@@ -267,6 +281,10 @@ SECTION = Section(
         *_studies(paths, lambda x: x.skewed or x in WIDE_OR_TINY),
         *_studies(units, lambda x: x.skewed or x in WIDE_OR_TINY),
         *_studies(shapes, lambda x: x in WIDE_OR_TINY),
+        *(
+            Study(f"cells of {listing}, SD × 2.5", partial(factorial, sizes))
+            for listing, sizes in {"4, 12, 20 and 8": (4, 12, 20, 8), "4 each": (4,) * 4}.items()
+        ),
         Study("three groups of 15, one far away", distant),
     ],
     power_lost,

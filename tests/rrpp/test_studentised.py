@@ -365,3 +365,11 @@ def test_rounding_errors_beside_a_perfect_fit_are_no_effect():
     data = simulated()
     table = pk.lm("y ~ x + a", data | {"y": 3 * data["x"] + 1}).anova().table
     assert table["p"].iloc[:2].tolist() == [0.001, 1]
+
+
+@pytest.mark.parametrize("sd", [1, 3])
+def test_a_small_cell_is_permuted_too_only_if_it_is_noisy(sd):
+    cell = np.repeat(np.arange(4), [4, 12, 20, 8])
+    y = np.random.default_rng(0).normal(size=(44, 20)) * np.where(cell, 1, sd)[:, None]
+    heading = repr(pk.lm("y ~ a * b", {"y": y, "a": cell > 1, "b": cell % 2}).anova(3, 99))
+    assert ("the larger P" in heading) == (sd > 1)

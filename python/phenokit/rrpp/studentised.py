@@ -30,6 +30,8 @@ FEW_ROWS = 5
 """With fewer, flips have little power."""
 ONE_ROW = 2
 """With fewer, they have none."""
+NOISY_ROWS, NOISY_SHARE = 12, 0.6
+"""Flips are liberal where so few rows, and so small a share of them, hold a test's noise."""
 LEAST_P = 0.01
 """Flips serve only if they can give a P so small, after adjustment for all pairs."""
 FEW_BLOCKS = 10
@@ -148,6 +150,14 @@ def _have_few_patterns(solution: Solution, tests: _Tests, sizes: Floats, whole: 
     return few
 
 
+def _rest_on_noisy_rows(solution: Solution, tests: _Tests, sizes: Floats) -> Any:
+    """Whether a few noisy rows, such as a small cell's, give most of a test's variance."""
+    weighted = replace(solution, basis=solution.basis * np.sqrt(row_variances(solution)))
+    return _core.effective_sizes(weighted, tests, None) < np.minimum(
+        NOISY_ROWS, NOISY_SHARE * sizes
+    )
+
+
 def with_larger_p(first: Floats, second: Floats) -> Floats:
     """For each test, the draws that give the larger P."""
     return np.where((p_values(first) >= p_values(second)).reshape(first.shape[1:]), first, second)
@@ -200,6 +210,12 @@ def randomised(
     flipped = ~(sizes < (ONE_ROW if few_variables else FEW_ROWS))
     flipped &= ~_have_few_patterns(solution, tests, sizes, whole)
     permuted = ~flipped | (small & few_variables) | cramped
+    if (
+        (doubtful := small & ~permuted & ~whole).any()
+        and stratum.tree is None
+        and variances is None
+    ):
+        permuted |= doubtful & _rest_on_noisy_rows(solution, tests, sizes)
 
     singly = solution
     if blocks is not None and not stratum.holds_blocks and not whole.all():
