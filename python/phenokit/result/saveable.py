@@ -1,5 +1,7 @@
 """The `save` of every fit that predicts or transforms."""
 
+from abc import abstractmethod
+
 from phenokit.result.record import Stored
 from phenokit.runtime import PathLike
 
@@ -17,6 +19,6 @@ class Saveable:
 
         write_fit(path, *self._stored())
 
+    @abstractmethod
     def _stored(self) -> Stored:
         """The specification and the estimates, whose `kind` tells `load` what restores them."""
-        raise NotImplementedError
