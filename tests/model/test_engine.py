@@ -270,3 +270,12 @@ def test_equal_weights_reuse_the_fits_factorisation_with_the_same_answers(data):
         quick, (given.apart(columns), given.predicted(columns)), strict=True
     ):
         assert_allclose(found, expected, atol=1e-7)
+
+
+def test_one_sided_differences_give_many_rows_the_same_errors(data):
+    # Rows without weight change nothing but the count of rows.
+    padded = pd.concat([data] * 27, ignore_index=True)
+    padded["w"] = 1.0 * (padded.index < len(data))
+    formula = "count ~ x + kind + (1 | species) + (1 | site)"
+    many, few = (pk.glmm(formula, x, "poisson", weights="w") for x in (padded, padded[: len(data)]))
+    assert_allclose(many.coef["se"], few.coef["se"], rtol=2e-4)

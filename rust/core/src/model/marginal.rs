@@ -25,6 +25,9 @@ use crate::{Error, Result};
 const LONGEST_STEP: f64 = 3.0;
 /// In standard errors.
 const DIFFERENCE: f64 = 1e-3;
+/// With so many rows the likelihood is all but quadratic in the coefficients, whose differences can
+/// then be one-sided.
+const MANY_ROWS: usize = 5000;
 /// Information below this, in units in which it should be near one, is taken for none.
 pub(super) const FLAT: f64 = 1e-7;
 /// Tight, because the covariance comes from differences of the gradient.
@@ -210,17 +213,27 @@ impl<'a> Deviance<'a> {
     fn slopes(&mut self, x: &Array1<f64>, axes: Range<usize>) -> Result<Option<Array2<f64>>> {
         let centre = self.latest.2.u.clone();
         let mut slopes = Array2::zeros((axes.len(), self.axes.ncols() + centre.len()));
+        // The gradient and then the modes, with the spherical effects.
+        let values = |own: &mut Self, x: &Array1<f64>, guess: &[f64]| {
+            Result::Ok(own.at(x, Some(guess))?.map(|(_, gradient)| {
+                let u = own.latest.2.u.clone();
+                (Array1::from_iter(gradient.into_iter().chain(own.laplace.solver.scaled(&u))), u)
+            }))
+        };
+        let many = self.laplace.model.rows >= MANY_ROWS;
+        let here = if many { values(self, x, &centre)? } else { None };
         for (j, mut row) in axes.zip(slopes.outer_iter_mut()) {
-            let mut guess = centre.clone();
-            for step in [-DIFFERENCE, DIFFERENCE] {
-                let beside = x + &self.axes.column(j) * step;
-                let Some((_, gradient)) = self.at(&beside, Some(&guess))? else { return Ok(None) };
-                let u = &self.latest.2.u;
-                let values = gradient.into_iter().chain(self.laplace.solver.scaled(u));
-                row.iter_mut().zip(values).for_each(|(sum, value)| *sum += value / (2.0 * step));
-                // To first order, the mode on the other side mirrors this one.
-                guess.iter_mut().zip(u).for_each(|(x, u)| *x = 2.0 * *x - u);
+            let step = &self.axes.column(j) * DIFFERENCE;
+            let Some((below, u)) = values(self, &(x - &step), &centre)? else { return Ok(None) };
+            let of_coefficients = step.iter().skip(self.sweep.unknowns()).all(|&it| it == 0.0);
+            if let Some((here, _)) = here.as_ref().filter(|_| of_coefficients) {
+                row.assign(&((here - below) / DIFFERENCE));
+                continue;
             }
+            // To first order, the mode on the other side mirrors this one.
+            let guess: Vec<f64> = centre.iter().zip(u).map(|(x, u)| 2.0 * x - u).collect();
+            let Some((above, _)) = values(self, &(x + &step), &guess)? else { return Ok(None) };
+            row.assign(&((above - below) / (2.0 * DIFFERENCE)));
         }
         Ok(Some(slopes))
     }
