@@ -44,30 +44,34 @@ def with_kinship(function: str, inputs: Inputs) -> Any:
     return fit.random_effects["id"].std()
 
 
-def _spellings(name: str, inputs: Any, first: Any, others: dict[str, Any]) -> Workload:
-    # ML and REML differ a little.
-    return Workload(name, inputs, first, others, dict.fromkeys(others, 0.5), 0.02)
+def _beside(name: str, inputs: Any, quickest: Any, others: dict[str, Any]) -> list[Workload]:
+    """Each spelling may take twice as long as the quickest. ML and REML differ a little."""
+    peers, targets = {"quickest": quickest}, {"quickest": 0.5}
+    return [
+        Workload(f"engine-{name}-{x}", inputs, own, peers, targets, 0.02)
+        for x, own in others.items()
+    ]
 
 
 _counts = partial(fitted, family="poisson")
 WORKLOADS = [
-    _spellings(
-        "engine-nested",
+    *_beside(
+        "nested",
         partial(nested, False),
         partial(fitted, "lmm", NESTED),
         {x: partial(fitted, x, NESTED) for x in ("glmm", "gam")}
-        | {"gam, re": partial(fitted, "gam", SMOOTHS)},
+        | {"re": partial(fitted, "gam", SMOOTHS)},
     ),
-    _spellings(
-        "engine-counts",
+    *_beside(
+        "counts",
         partial(nested, True),
         partial(_counts, "glmm", NESTED),
-        {"gam": partial(_counts, "gam", NESTED), "gam, re": partial(_counts, "gam", SMOOTHS)},
+        {"gam": partial(_counts, "gam", NESTED), "re": partial(_counts, "gam", SMOOTHS)},
     ),
-    _spellings(
-        "engine-kinship",
+    *_beside(
+        "kinship",
         related,
-        partial(with_kinship, "lmm"),
-        {x: partial(with_kinship, x) for x in ("glmm", "gam", "gblup")},
+        partial(with_kinship, "gblup"),
+        {x: partial(with_kinship, x) for x in ("lmm", "glmm", "gam")},
     ),
 ]
