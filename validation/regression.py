@@ -24,6 +24,16 @@ def _clumped(rng: np.random.Generator, mean: Any, theta: float) -> Any:
     return rng.poisson(rng.gamma(theta, mean / theta))
 
 
+def few_rows(
+    family: str, rng: np.random.Generator, effect: bool, _: pk.Permutations
+) -> dict[str, float]:
+    group = np.arange(24) % 4
+    mean = 5 * 2.5 ** (effect * (group == 1))
+    y = rng.beta(mean / 2, 10 - mean / 2) if family == "beta" else _clumped(rng, mean, 2)
+    fit = _fit("y ~ g", {"y": y, "g": group.astype(str)}, family)
+    return {"analysis of deviance": fit.anova().table["p"].iloc[0], "coef": fit.coef["p"].iloc[1]}
+
+
 def _fit(formula: str, data: dict[str, Any], family: str) -> Any:
     with warnings.catch_warnings(action="ignore", category=pk.DataWarning):
         return (pk.glmm if "|" in formula else pk.glm)(formula, data, family)
@@ -155,6 +165,10 @@ less often than their level.
         Study("Gaussian, 100 rows; SD rising with the covariate", gaussian),
         Study("Poisson, 25 sites of 8 rows; θ = 7", mixed),
         *(Study(f"{x}, 100 rows", partial(term, x, x)) for x in FAMILIES),
+        *(
+            Study(f"{x}, four groups of 6", partial(few_rows, x))
+            for x in ("negative_binomial", "nbinom1", "beta")
+        ),
         Study(
             "quasipoisson for θ = 3, 100 rows",
             partial(term, "negative_binomial", "quasipoisson"),

@@ -279,3 +279,13 @@ def test_one_sided_differences_give_many_rows_the_same_errors(data):
     formula = "count ~ x + kind + (1 | species) + (1 | site)"
     many, few = (pk.glmm(formula, x, "poisson", weights="w") for x in (padded, padded[: len(data)]))
     assert_allclose(many.coef["se"], few.coef["se"], rtol=2e-4)
+
+
+def test_few_rows_of_a_dispersion_by_maximum_likelihood_get_the_t_test(data):
+    exact = pk.glm("y ~ x + kind", data[:20])
+    fit = pk.glm("y ~ x + kind", data[:20], dispersion="~ 1")
+    assert_allclose(fit.coef[exact.coef.columns], exact.coef, rtol=1e-4)
+    assert_allclose(fit.anova(2).table["p"], exact.anova(2).table["p"], rtol=0.15)
+    assert_allclose(fit.confint()[:4], exact.confint(), atol=1e-3)
+    own, of_r = (pk.glm("count ~ x", data[:20], "nbinom1", like_r=x) for x in (False, True))
+    assert_allclose(own.coef["se"], of_r.coef["se"] * np.sqrt(20 / 18))

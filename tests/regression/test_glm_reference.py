@@ -51,7 +51,8 @@ JOINT = {
 def fitted(name):
     formula, family, options = (CLASSICAL | JOINT)[name]
     case = reference("glm")[name]
-    return quietly(pk.glm, formula, table(case["data"]), family, **options), case["results"]
+    fit = quietly(pk.glm, formula, table(case["data"]), family, like_r=True, **options)
+    return fit, case["results"]
 
 
 def check_predictions(fit, expected, tolerance):
@@ -131,7 +132,9 @@ def test_theta_is_refitted_in_tests_and_in_joint_profiles():
 def test_the_wolves_have_an_infinite_theta():
     poisson, _ = fitted("wolves_poisson")
     with pytest.warns(pk.DataWarning, match="theta is infinite.*not overdispersed.*poisson"):
-        fit = pk.glm(poisson.formula, table("16e2InbreedingWolves.csv"), "negative_binomial")
+        fit = pk.glm(
+            poisson.formula, table("16e2InbreedingWolves.csv"), "negative_binomial", like_r=True
+        )
     assert fit.theta == np.inf
     close(fit.coef, poisson.coef, 1e-7)
     close(fit.loglik, poisson.loglik, 1e-8)

@@ -20,7 +20,7 @@ from phenokit.errors import InputError
 from phenokit.family import as_family
 from phenokit.formula import parse_formula
 
-MIXED_OPTIONS = {"quadrature": "--quadrature", "like_r": "--like-r"}
+MIXED_OPTIONS = {"quadrature": "--quadrature"}
 
 
 @click.command()
@@ -37,7 +37,7 @@ MIXED_OPTIONS = {"quadrature": "--quadrature", "like_r": "--like-r"}
     metavar="NODES",
     help="Integrate over one grouping with so many nodes.  [default: 1, Laplace's approximation]",
 )
-@click.option("--like-r", is_flag=True, help="Test beside random effects as glmmTMB and lme4 do.")
+@click.option("--like-r", is_flag=True, help="Test few rows or groups as glmmTMB and lme4 do.")
 @click.option(
     "--anova", type=click.Choice(["1", "2", "3"]), help="Give this type of deviance table instead."
 )
@@ -61,6 +61,7 @@ def glm(
     if given["quadrature"] != 1 and (given["reml"] or not mixed):
         raise click.UsageError("--quadrature is for random effects without --reml; leave it out")
     model: Any = pk.glmm if mixed else pk.glm
+    options |= {"like_r": given["like_r"]}
     if mixed:
         options |= {name: given[name] for name in MIXED_OPTIONS}
     with pk.options(threads=given["threads"]), naming_options(REGRESSION_OPTIONS | MIXED_OPTIONS):

@@ -28,6 +28,8 @@ EXACT = 1e-18
 """A variance this far below the typical one is rounding."""
 MAX_ALTERNATIONS = 100
 
+FEW_RESIDUALS, ROWS_A_COLUMN, MOST_COLUMNS = 100, 10, 1000
+
 
 class Estimated(Protocol):
     """What predictions, simulations and checks need of a fit, whichever solver made it."""
@@ -240,21 +242,37 @@ class Estimation:
     def _mean_columns(self) -> Floats:
         return self.design_matrix(MEAN)
 
+    @cached_property
+    def few_rows(self) -> float | None:
+        """How many rows inform the mean, if they are so few that the maximum-likelihood estimate of
+        the dispersion, and with it the mean's errors, is too low."""
+        model, responses = self.model, self.likelihood.responses
+        width, estimated = len(self.likelihood.spans[MEAN]), self.likelihood.spans[DISPERSION]
+        if model.specification.like_r or model.structure.groupings or model.scaled:
+            return None
+        used = responses.used & ((responses.y > 0) | (model.family.zeros != "hurdle"))
+        rows = max(float(used.sum()), float((responses.weight * used).sum()))
+        is_few = rows < max(width + FEW_RESIDUALS, ROWS_A_COLUMN * width)
+        return rows if estimated and is_few and 0 < width <= MOST_COLUMNS else None
+
     def few_groups_of(
         self, solution: Solution, held: Sequence[int] | Indices = (), slot: int = MEAN
     ) -> FewGroups | None:
         """For one predictor, in a fit without some columns; None for large-sample inference."""
-        if self.model.specification.like_r or not self.model.structure.within(slot):
+        grouped = self.model.structure.within(slot) and not self.model.specification.like_r
+        if not (grouped or self.few_rows):
             return None
         span, lacking = self.likelihood.spans[slot], [*held, *(x[-1][0] for x in solution.null)]
         if not len(kept := np.setdiff1d(span, lacking).astype(np.int64) - span.start):
             return None
+        if self.few_rows:
+            return FewGroups.of_rows(self.few_rows, kept, len(span))
         columns = self._mean_columns if slot == MEAN else self.design_matrix(slot)
         return FewGroups.of(self.likelihood, solution, columns, kept, slot=slot)
 
     @cached_property
     def few_groups(self) -> dict[int, FewGroups]:
-        """For each predictor that has both fixed and random effects."""
+        """For each predictor that has both fixed and random effects; or the mean of few rows."""
         each = {x: self.few_groups_of(self.solution, slot=x) for x in self.model.structure.slots}
         return {slot: few for slot, few in each.items() if few}
 
@@ -310,10 +328,11 @@ class Estimation:
             factor = self.scale / np.exp(
                 solution.predictors[DISPERSION][0] / self.model.family.traits.power
             )
-        root, df = (
-            solution.root * np.sqrt(factor),
-            self.df_residual if self.model.scaled else np.inf,
-        )
+        factors = np.full(len(solution.root), factor)
+        if self.few_rows and (few := self.few_groups.get(MEAN)):
+            factors[self.likelihood.spans[MEAN]] = 1 + few.bias[0, 0]
+        root = solution.root * np.sqrt(factors)[:, None]
+        df = self.df_residual if self.model.scaled else np.inf
         for few in self.few_groups.values():
             others = few.first, len(root) - few.first - len(few.root)
             root = np.hstack([root, np.pad(few.lacking_root, (others, (0, 0)))])
@@ -322,7 +341,7 @@ class Estimation:
             solution.coefficients,
             root,
             self._counted_df if self.few_groups else df,
-            solution.diagonal * factor,
+            solution.diagonal * factors,
             solution.null,
             {i: end for limit in self.limits for i, end in limit.coefficients.items()},
         )

@@ -149,6 +149,14 @@ class FewGroups:
         parts = np.concatenate(slopes), combined(used), linalg.positive_root(lacking)
         return cls(likelihood.spans[slot].start, root, *parts)
 
+    @classmethod
+    def of_rows(cls, rows: float, kept: Indices, width: int) -> FewGroups:
+        """Where the dispersion is the only variance, and the rows are the groups. Every function
+        then has the same degrees of freedom, so any root serves; the caller scales the errors."""
+        unit, df = np.eye(len(kept)), max(rows - len(kept), 1)
+        slopes, bias = unit[None] / np.sqrt(df), unit * len(kept) / df
+        return cls(0, np.eye(width)[:, kept], slopes, bias, unit[:, :0])
+
     @property
     def lacking_root(self) -> Floats:
         """`lacking`, for the coefficients themselves."""

@@ -18,6 +18,7 @@ def glm(
     hurdle: str | bool | None = None,
     weights: Any = None,
     offset: Any = None,
+    like_r: bool = False,
 ) -> GeneralizedLinearModel:
     """Fit a generalised linear model, with models of the dispersion and the zeros if wanted.
 
@@ -49,6 +50,8 @@ def glm(
         Otherwise they multiply each row's log density, as frequencies do.
     offset : str or array, optional
         Added to the linear predictor, as `offset()` in the formula is.
+    like_r : bool
+        Give z and χ² tests even where few rows estimate the dispersion, as `glm.nb` and glmmTMB do.
 
     Examples
     --------
@@ -57,6 +60,6 @@ def glm(
     [7.0, 3.0]
     """
     given = Specification(
-        formula, family, link, dispersion, dispersion_link, zero_inflation, hurdle
+        formula, family, link, dispersion, dispersion_link, zero_inflation, hurdle, like_r=like_r
     )
     return GeneralizedLinearModel._fit(*given.on(data, weights, offset))._announced()
