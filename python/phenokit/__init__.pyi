@@ -153,6 +153,7 @@ from .structure.matrices import Covariance as Covariance
 from .structure.matrices import Penalty as Penalty
 from .structure.pedigree import Pedigree as Pedigree
 from .structure.pedigree import pedigree_relationship as pedigree_relationship
+from .tree.painted import PaintedTree as PaintedTree
 from .tree.simulate import simulate_tree as simulate_tree
 from .tree.tree import Tree as Tree
 

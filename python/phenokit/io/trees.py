@@ -1,6 +1,7 @@
 """Trees in Newick and NEXUS files."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from phenokit.errors import InputError, check_choice, listing
 from phenokit.io.files import PathLike, as_path, naming_file, read_text, write_text
@@ -10,6 +11,7 @@ from phenokit.tree import Tree, check_tree, parse_trees
 def read_tree(path: PathLike, which: int | str | None = None) -> Tree:
     """Read a Newick or NEXUS file, whatever its extension.
 
+    A SIMMAP tree, of version 1.0 or 1.5, becomes a `PaintedTree`.
     Names are kept as written, underscores included. Branch lengths are never invented.
 
     Parameters
@@ -36,12 +38,20 @@ def _token(name: str) -> str:
     return name if plain else "'" + name.replace("'", "''") + "'"
 
 
-def _nexus_text(tree: Tree) -> str:
+def _nexus_text(trees: list[Tree]) -> str:
+    tree = trees[0]
+    for position, other in enumerate(trees):
+        if odd := sorted(set(other.tips) ^ set(tree.tips)):
+            raise InputError(
+                f"the trees of a NEXUS file share their tips, but trees 0 and {position} differ in "
+                f"{listing(odd)}; write Newick"
+            )
     spellings = Counter(tip.lower() for tip in tree.tips)
     if alike := [tip for tip in tree.tips if spellings[tip.lower()] > 1]:
         raise InputError(f"NEXUS cannot tell {listing(alike)} apart; rename them, or write Newick")
     numbers = {tip: str(number) for number, tip in enumerate(tree.tips, 1)}
-    newick = tree.rename(numbers).to_newick()
+    texts = [each.rename(numbers).to_newick() for each in trees]
+    names = [_token(each.name or f"tree{number}") for number, each in enumerate(trees, 1)]
     lines = [
         "#NEXUS",
         "BEGIN TAXA;",
@@ -54,23 +64,28 @@ def _nexus_text(tree: Tree) -> str:
         "\tTRANSLATE",
         ",\n".join(f"\t\t{number} {_token(tip)}" for tip, number in numbers.items()),
         "\t;",
-        f"\tTREE {_token(tree.name or 'tree1')} = {'[&R] ' * newick.startswith('(')}{newick}",
+        *(
+            f"\tTREE {name} = {'[&R] ' * text.startswith('(')}{text}"
+            for name, text in zip(names, texts, strict=True)
+        ),
         "END;",
     ]
     return "\n".join(lines)
 
 
-def write_tree(tree: Tree, path: PathLike, format: str | None = None) -> None:
-    """Write a tree, with every digit of its branch lengths.
+def write_tree(tree: Tree | Sequence[Tree], path: PathLike, format: str | None = None) -> None:
+    """Write a tree, with every digit of its branch lengths. A painted one is written as SIMMAP.
 
     Parameters
     ----------
-    tree : Tree
+    tree : Tree or list of them
     path : path
     format : {"newick", "nexus"}, optional
         By default NEXUS for a name that ends in `.nex`, `.nexus` or `.nxs`, and else Newick.
     """
     check_choice("format", format, [None, "newick", "nexus"])
-    tree, suffix = check_tree(tree), as_path(path).suffix.lower()
+    trees = [check_tree(x) for x in (tree if isinstance(tree, list | tuple) and tree else [tree])]
+    suffix = as_path(path).suffix.lower()
     as_nexus = suffix in (".nex", ".nexus", ".nxs") if format is None else format == "nexus"
-    write_text(path, (_nexus_text(tree) if as_nexus else tree.to_newick()) + "\n")
+    text = _nexus_text(trees) if as_nexus else "\n".join(x.to_newick() for x in trees)
+    write_text(path, text + "\n")

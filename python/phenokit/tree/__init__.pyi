@@ -1,6 +1,8 @@
 from .contrasts import clade_contrasts as clade_contrasts
 from .names import indexed_by_species as indexed_by_species
 from .names import species_column as species_column
+from .painted import PaintedTree as PaintedTree
+from .parsing import parse_trees as parse_trees
 from .plot import BRANCH as BRANCH
 from .plot import elbows as elbows
 from .plot import name_tips as name_tips
@@ -24,4 +26,3 @@ from .transforms import tree_settings as tree_settings
 from .tree import MAX_DENSE_TIPS as MAX_DENSE_TIPS
 from .tree import Tree as Tree
 from .tree import check_tree as check_tree
-from .tree import parse_trees as parse_trees

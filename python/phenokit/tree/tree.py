@@ -24,16 +24,18 @@ from phenokit.data import (
     match_ids,
     positions,
 )
-from phenokit.errors import InputError, listing, warn, whole_number
+from phenokit.errors import InputError, listing, whole_number
 from phenokit.result import Result
 from phenokit.tree.matching import match_species, required_ids
-from phenokit.tree.rooting import UNROOTED, looks_unrooted, rooted, rooting_mark
+from phenokit.tree.rooting import UNROOTED, rooted, rooting_mark
 from phenokit.tree.traits import brownian
 from phenokit.tree.transforms import TransformSpec, as_transform
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+
+    from phenokit.tree.painted import PaintedTree
 
 MAX_DENSE_TIPS = 20_000
 # Files round their branch lengths, so the tips of a dated tree differ by about this share.
@@ -108,6 +110,8 @@ class Tree(Result):
     @staticmethod
     def from_newick(text: str, which: int | str | None = None) -> Tree:
         """The tree in a Newick or NEXUS text; `which` is as in `read_tree`."""
+        from phenokit.tree.parsing import parse_trees
+
         if isinstance(which, str):
             position, name = None, which
         else:
@@ -268,6 +272,18 @@ class Tree(Result):
         labels = self._labels.copy()
         labels[self.tip_nodes] = id_texts(map(changes.get, self.tips, self.tips))
         return Tree(self.parents, self.lengths, tuple(labels.tolist()), self.name, self.is_rooted)
+
+    def paint(
+        self, clades: Mapping[Any, Any], *, background: str = "other", stem: bool = True
+    ) -> PaintedTree:
+        """The tree with each clade in a state, as in `{"whales": tips, "seals": [tips, tips]}`.
+
+        A clade is all that descends from its tips' common ancestor, with the branch to that
+        ancestor if `stem`. An inner clade is painted over an outer one.
+        """
+        from phenokit.tree.painted import paint_clades
+
+        return paint_clades(self, clades, background, stem)
 
     def prune(self, keep: Any) -> Tree:
         """The tree of the tips to `keep`, given as names, positions or a mask.
@@ -466,25 +482,6 @@ class Tree(Result):
             f"{len(self.ancestor_nodes)} ancestors; {kind}\n"
             f"Tips: {listing(self.tips, 5)}"
         )
-
-
-def parse_trees(text: str, position: int | None, name: str | None) -> tuple[list[str], list[Tree]]:
-    """The names of all trees in a text, and the trees with that position or name, or else all."""
-    if not isinstance(text, str):
-        raise InputError(f"expected Newick or NEXUS text; got {type(text).__name__}")
-    entries = _core.read_trees(text, position, name)
-    if not entries:
-        raise InputError("no tree was found; expected Newick, as in (a:1,b:1);, or NEXUS")
-    found = [(called, parsed) for called, parsed in entries if parsed is not None]
-    if not all(terminated for _, (_, _, terminated, _) in found):
-        warn("the tree lacks its final semicolon; check that the file is complete")
-    trees = []
-    for called, (branches, labels, _, marked) in found:
-        tree = Tree._of(branches, tuple(id_texts(labels)), name=called)
-        tree._check_names()
-        vars(tree)["is_rooted"] = not looks_unrooted(tree) if marked is None else marked
-        trees.append(tree)
-    return [called for called, _ in entries], trees
 
 
 def check_tree(tree: object) -> Tree:

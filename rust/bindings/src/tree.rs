@@ -1,6 +1,6 @@
 use ndarray::ArrayViewMut2;
 use numpy::{IntoPyArray, PyArray1, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
-use phenokit_core::tree::{self, Covariance, Likelihood, Model, Tree};
+use phenokit_core::tree::{self, Covariance, Likelihood, Model, Segment, Tree};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyTuple;
@@ -8,17 +8,21 @@ use pyo3::types::PyTuple;
 use crate::linalg::{Matrix, Vector};
 use crate::runtime::{run, translate};
 
-type Nodes<'py> = Bound<'py, PyArray1<i64>>;
+pub type Nodes<'py> = Bound<'py, PyArray1<i64>>;
 type Branches<'py> = (Nodes<'py>, Vector<'py>);
 pub type BorrowedBranches<'py> = (PyReadonlyArray1<'py, i64>, PyReadonlyArray1<'py, f64>);
-/// A tree's branches and labels, whether its text had the final semicolon, and its rooting mark.
-type Parsed<'py> = (Branches<'py>, Vec<String>, bool, Option<bool>);
+/// The node, the state and the length of each segment of a map.
+type Segments<'py> = (Nodes<'py>, Vec<String>, Vector<'py>);
+type BorrowedSegments<'py> = (PyReadonlyArray1<'py, i64>, Vec<String>, PyReadonlyArray1<'py, f64>);
+/// A tree's branches and labels, whether its text had the final semicolon, its rooting mark and
+/// its map.
+type Parsed<'py> = (Branches<'py>, Vec<String>, bool, Option<bool>, Segments<'py>);
 
 pub fn positions(values: &PyReadonlyArray1<'_, i64>) -> Vec<usize> {
     values.as_array().iter().map(|&value| value as usize).collect()
 }
 
-fn nodes<'py>(py: Python<'py>, values: &[usize]) -> Nodes<'py> {
+pub fn nodes<'py>(py: Python<'py>, values: &[usize]) -> Nodes<'py> {
     PyArray1::from_iter(py, values.iter().map(|&value| value as i64))
 }
 
@@ -42,14 +46,26 @@ fn read_trees<'py>(
         |at, called: &str| position.is_none_or(|p| p == at) && name.is_none_or(|n| n == called);
     let entries = run(py, |control| tree::read(text, &wanted, control))?;
     let parsed = |read: tree::Labelled| {
-        (to_branches(py, &read.tree), read.labels, read.terminated, read.rooted)
+        let owners = PyArray1::from_iter(py, read.segments.iter().map(|x| x.node as i64));
+        let lengths = PyArray1::from_iter(py, read.segments.iter().map(|x| x.length));
+        let map = (owners, read.segments.into_iter().map(|x| x.state).collect(), lengths);
+        (to_branches(py, &read.tree), read.labels, read.terminated, read.rooted, map)
     };
     Ok(entries.into_iter().map(|entry| (entry.name, entry.tree.map(parsed))).collect())
 }
 
 #[pyfunction]
-fn write_newick(branches: BorrowedBranches<'_>, labels: Vec<PyBackedStr>) -> PyResult<String> {
-    tree::write_newick(&from_branches(&branches)?, &labels).map_err(translate)
+#[pyo3(signature = (branches, labels, map=None))]
+fn write_newick(
+    branches: BorrowedBranches<'_>,
+    labels: Vec<PyBackedStr>,
+    map: Option<BorrowedSegments<'_>>,
+) -> PyResult<String> {
+    let segments = map.map_or_else(Vec::new, |(owners, states, lengths)| {
+        let parts = positions(&owners).into_iter().zip(states).zip(lengths.as_array());
+        parts.map(|((node, state), &length)| Segment { node, state, length }).collect()
+    });
+    tree::write_newick(&from_branches(&branches)?, &labels, &segments).map_err(translate)
 }
 
 #[pyfunction]

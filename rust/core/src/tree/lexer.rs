@@ -9,6 +9,8 @@ pub(super) struct Lexer<'a> {
     at: usize,
     /// What the last `[&R]` or `[&U]` said, until a tree takes it.
     pub rooted: Option<bool>,
+    /// Where the states of the last `[&map={` start, until a branch takes them.
+    map: Option<usize>,
 }
 
 pub(super) fn is_line_end(byte: u8) -> bool {
@@ -27,9 +29,21 @@ fn ends_word(byte: u8, stops: &[u8]) -> bool {
     byte.is_ascii_whitespace() || byte == b'[' || is_among(byte, stops)
 }
 
+/// The place of the brace in a comment that starts as `[&map={`.
+fn map_brace(comment: &[u8]) -> Option<usize> {
+    let mut signs = comment.iter().enumerate().filter(|(_, byte)| !byte.is_ascii_whitespace());
+    let mut next = |sign: &u8| signs.next().filter(|(_, byte)| byte.eq_ignore_ascii_case(sign));
+    b"[&map={".iter().try_fold(0, |_, sign| next(sign).map(|(place, _)| place))
+}
+
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, at: 0, rooted: None }
+        Self { text, at: 0, rooted: None, map: None }
+    }
+
+    /// The inside of the map that was last passed as a comment.
+    pub fn take_map(&mut self) -> Option<Self> {
+        self.map.take().map(|at| Self { at, ..*self })
     }
 
     pub fn rest(&self) -> &'a str {
@@ -66,6 +80,9 @@ impl<'a> Lexer<'a> {
             if depth == 0 {
                 if let [b'&', mark @ (b'R' | b'r' | b'U' | b'u')] = bytes[1..place].trim_ascii() {
                     self.rooted = Some(mark.eq_ignore_ascii_case(&b'R'));
+                }
+                if let Some(brace) = map_brace(&bytes[..place]) {
+                    self.map = Some(self.at + brace + 1);
                 }
                 self.at += place + 1;
                 return Ok(());

@@ -10,6 +10,7 @@ mod newick;
 mod nexus;
 mod read;
 mod rooting;
+mod simmap;
 mod simulate;
 mod sweep;
 mod symmetric;
@@ -21,6 +22,7 @@ pub use covariance::Covariance;
 pub use newick::{Labelled, write_newick};
 pub use read::{Entry, read};
 pub use rooting::Place;
+pub use simmap::Segment;
 pub use simulate::{balanced, brownian, ladder, pure_birth};
 pub use transform::{Likelihood, Model};
 
@@ -62,11 +64,11 @@ impl Tree {
     }
 
     /// Each node but the root, with its parent, from the root down.
-    fn branches(&self) -> impl DoubleEndedIterator<Item = (usize, usize)> {
+    pub(crate) fn branches(&self) -> impl DoubleEndedIterator<Item = (usize, usize)> {
         self.parents.iter().copied().enumerate().skip(1)
     }
 
-    fn child_counts(&self) -> Vec<usize> {
+    pub(crate) fn child_counts(&self) -> Vec<usize> {
         let mut counts = vec![0; self.nodes()];
         self.branches().for_each(|(_, parent)| counts[parent] += 1);
         counts

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use super::Tree;
 use super::lexer::Lexer;
+use super::simmap::{self, Segment};
 use crate::{Error, Result};
 
 const PUNCTUATION: &[u8] = b"(),:;]";
@@ -17,26 +18,41 @@ pub struct Labelled {
     pub terminated: bool,
     /// Whether its text marks it as rooted or as unrooted, if either.
     pub rooted: Option<bool>,
+    /// The states along the branches, in the order of the text, if it is a map.
+    pub segments: Vec<Segment>,
 }
 
-fn branch_length(lexer: &mut Lexer<'_>) -> Result<f64> {
-    if !lexer.eat(b':')? {
-        return Ok(f64::NAN);
+fn branch_length(lexer: &mut Lexer<'_>, node: usize, segments: &mut Vec<Segment>) -> Result<f64> {
+    let length = if !lexer.eat(b':')? {
+        f64::NAN
+    } else if lexer.eat(b'{')? {
+        simmap::braces(lexer, node, segments)?
+    } else {
+        let start = *lexer;
+        match lexer.number(PUNCTUATION)? {
+            Some(length) if !length.is_infinite() => length,
+            None if lexer.bare(PUNCTUATION)? == "NA" => f64::NAN,
+            _ => {
+                return Err(
+                    start.error("expected a branch length; a name that holds ':' needs quotes")
+                );
+            }
+        }
+    };
+    lexer.peek()?;
+    if let Some(map) = lexer.take_map().filter(|_| node > 0) {
+        simmap::comment(map, node, length, segments)?;
     }
-    let start = *lexer;
-    match lexer.number(PUNCTUATION)? {
-        Some(length) if !length.is_infinite() => Ok(length),
-        None if lexer.bare(PUNCTUATION)? == "NA" => Ok(f64::NAN),
-        _ => Err(start.error("expected a branch length; a name that holds ':' needs quotes")),
-    }
+    Ok(length)
 }
 
 /// Read the tree whose opening parenthesis comes next.
 pub(super) fn parse(lexer: &mut Lexer<'_>) -> Result<Labelled> {
     let (mut parents, mut lengths, mut labels) = (Vec::new(), Vec::<f64>::new(), Vec::new());
     let mut open: Vec<usize> = Vec::new();
-    let mut after_whole_number = false;
+    let (mut after_whole_number, mut segments) = (false, Vec::new());
     lexer.peek()?;
+    lexer.take_map();
     let rooted = lexer.rooted;
     'nodes: loop {
         let mut node = parents.len();
@@ -52,7 +68,7 @@ pub(super) fn parse(lexer: &mut Lexer<'_>) -> Result<Labelled> {
             return Err(start.error("expected the '(' that opens a tree"));
         }
         labels[node] = lexer.label(PUNCTUATION)?;
-        lengths[node] = branch_length(lexer)?;
+        lengths[node] = branch_length(lexer, node, &mut segments)?;
         if labels[node].is_empty() && lexer.peek()?.is_some() {
             return Err(start.error("a tip has no name; name it, or remove the spare comma"));
         }
@@ -78,7 +94,7 @@ pub(super) fn parse(lexer: &mut Lexer<'_>) -> Result<Labelled> {
             node = ancestor;
             open.pop();
             labels[node] = lexer.label(PUNCTUATION)?;
-            lengths[node] = branch_length(lexer)?;
+            lengths[node] = branch_length(lexer, node, &mut segments)?;
         }
         break;
     }
@@ -86,25 +102,43 @@ pub(super) fn parse(lexer: &mut Lexer<'_>) -> Result<Labelled> {
     if !terminated && lexer.peek()?.is_some() {
         return Err(lexer.error("expected ';', since every '(' has been closed"));
     }
-    Ok(Labelled { tree: Tree::new(parents, lengths)?, labels, terminated, rooted })
+    segments.retain(|segment| segment.node > 0);
+    Ok(Labelled { tree: Tree::new(parents, lengths)?, labels, terminated, rooted, segments })
 }
 
-/// Newick text that reads back to the same labels and the same bits.
+fn write_label(text: &mut String, label: &str) {
+    if label.contains(|c: char| c.is_whitespace() || "()[]{},:;='\"\\".contains(c)) {
+        *text += &format!("'{}'", label.replace('\'', "''"));
+    } else {
+        *text += label;
+    }
+}
+
+/// Newick text that reads back to the same labels and the same bits. With `segments`, in the order
+/// of their nodes and from parent to child, it is SIMMAP 1.0.
 ///
 /// # Errors
 /// There is not one label for each node.
-pub fn write_newick(tree: &Tree, labels: &[impl AsRef<str>]) -> Result<String> {
+pub fn write_newick(
+    tree: &Tree,
+    labels: &[impl AsRef<str>],
+    segments: &[Segment],
+) -> Result<String> {
     if labels.len() != tree.nodes() {
         return Err(Error::Input("a tree needs one label for each node".into()));
     }
     let finish = |text: &mut String, node: usize| {
-        let (label, length) = (labels[node].as_ref(), tree.lengths[node]);
-        if label.contains(|c: char| c.is_whitespace() || "()[]{},:;='\"\\".contains(c)) {
-            *text += &format!("'{}'", label.replace('\'', "''"));
-        } else {
-            *text += label;
+        write_label(text, labels[node].as_ref());
+        let [first, end] = [node, node + 1].map(|x| segments.partition_point(|s| s.node < x));
+        for (place, segment) in segments[first..end].iter().rev().enumerate() {
+            *text += if place == 0 { ":{" } else { ":" };
+            write_label(text, &segment.state);
+            let _ = write!(text, ",{:?}", segment.length);
         }
-        if !length.is_nan() {
+        let length = tree.lengths[node];
+        if first < end {
+            text.push('}');
+        } else if !length.is_nan() {
             let _ = write!(text, ":{length:?}");
         }
     };

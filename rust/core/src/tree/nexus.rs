@@ -160,7 +160,9 @@ pub(super) fn read(mut lexer: Lexer<'_>, trees: &mut Collector<'_>) -> Result<()
                 continue;
             }
             (_, "begin") => {
-                block = Block { name: lexer.bare(b";")?.to_ascii_lowercase(), ..Block::default() };
+                // SIMMAP has a name of its own for a block of trees.
+                let name = lexer.bare(b";")?.to_ascii_lowercase().replace("smptrees", "trees");
+                block = Block { name, ..Block::default() };
             }
             (_, "end" | "endblock") => block = Block::default(),
             // Between blocks there are no commands, but there may be a title.

@@ -46,7 +46,8 @@ fn is_nexus(text: &str) -> bool {
         let mut next = || words.find(|word| !word.is_empty()).unwrap_or("");
         let is = str::eq_ignore_ascii_case;
         let first = next();
-        is(first, "#nexus") || (is(first, "begin") && is(next(), "trees"))
+        is(first, "#nexus")
+            || (is(first, "begin") && next().to_ascii_lowercase().ends_with("trees"))
     })
 }
 
