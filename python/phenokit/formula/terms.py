@@ -82,12 +82,16 @@ class RandomTerm:
     effects: Formula
     by: tuple[Node, ...]
     correlated: bool
+    factors: int = 0
+    """How many common factors the effects share, in `fa(effects | by, factors)`."""
 
     @property
     def group(self) -> str:
         return ":".join(map(str, self.by))
 
     def __str__(self) -> str:
+        if self.factors:
+            return f"fa({self.effects.text} | {self.group}, {self.factors})"
         return f"({self.effects.text} {'|' if self.correlated else '||'} {self.group})"
 
 
@@ -126,6 +130,11 @@ class _Expansion:
                 if removing:
                     raise InputError(f"({node}) cannot be subtracted; leave it out instead")
                 self.random += _random_terms(effects, groups, bar == "|", self.known)
+                return []
+            case Call("fa" | "diag" | "us" | "rr", (Chain(_, (("|" | "||", _),)), *_)):
+                if removing:
+                    raise InputError(f"{node} cannot be subtracted; leave it out instead")
+                self.random += _structured_terms(node, self.known)
                 return []
             case Call("offset", arguments, keywords):
                 if removing or keywords or len(arguments) != 1:
@@ -235,6 +244,26 @@ def _random_terms(
         )
     groupings = (tuple(right.variables[label] for label in term) for term in right.terms)
     return [RandomTerm(left, by, correlated) for by in groupings]
+
+
+def _structured_terms(call: Call, known: Container[str]) -> list[RandomTerm]:
+    """`us` and `diag` are glmmTMB's names for `|` and `||`."""
+    bar, others = (
+        call.arguments[0],
+        [*call.arguments[1:], *(x if k in ("k", "d") else None for k, x in call.keywords)],
+    )
+    assert isinstance(bar, Chain)
+    operator, groups = bar.rest[0]
+    if call.function in ("us", "diag") and not others:
+        return _random_terms(bar.first, groups, call.function == "us" and operator == "|", known)
+    match call.function, operator, others or [Constant(1.0, "1")]:
+        case "fa", "|", [Constant(value=float(count))] if count >= 1 and count % 1 == 0:
+            terms = _random_terms(bar.first, groups, False, known)
+            return [replace(term, factors=int(count)) for term in terms]
+    raise InputError(
+        f"cannot read {call}; write fa(0 + env | line, 2) for two factors with specific variances, "
+        "diag(0 + env | line) for none, or us(0 + env | line) for any covariance"
+    )
 
 
 def _responses(node: Node | None) -> tuple[Node, ...]:

@@ -202,7 +202,7 @@ def _bent(records: Records, problem: Problem, covariances: Floats, margins: Floa
             for pair, *weights in ratios
         ]
     split = np.repeat(covariances / sizes[:, None, None], sizes, axis=0)
-    return problem.basis.limits(split, ratios, margins.tolist()).T
+    return _core.stabilised_limits(problem.basis.strata, split, ratios, margins.tolist()).T
 
 
 def parameter_table(

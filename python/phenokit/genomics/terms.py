@@ -26,6 +26,7 @@ class Term:
     sizes: list[int] = field(default_factory=lambda: [1])
     slot: int = MEAN
     structure: None = None
+    loads: tuple[()] = ()
 
     def __getitem__(self, rows: Indices) -> Term:
         return Term(self.codes[rows], self.nodes, self.values[rows])

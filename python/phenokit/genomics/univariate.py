@@ -128,6 +128,7 @@ class UnivariateGblup(Gblup, RandomTerms, Fitted):
         folds: Any = None,
         *,
         by: str | None = None,
+        within: str | None = None,
         time: str | None = None,
         horizon: int | None = None,
         truth: str | None = None,
@@ -142,7 +143,7 @@ class UnivariateGblup(Gblup, RandomTerms, Fitted):
         folds : int, str or sequence, optional
             The number of random folds of lines, 5 by default; or each row's fold, as a column's
             name or values. With `by` or `time`, the number of their folds.
-        by, time, horizon, truth, confidence, unconditional, seed
+        by, within, time, horizon, truth, confidence, unconditional, seed
             As for any regression.
 
         Returns
@@ -151,7 +152,7 @@ class UnivariateGblup(Gblup, RandomTerms, Fitted):
             With `by` or `time`, the scores. Otherwise the accuracy for lines without records, which
             has them as `.scores`.
         """
-        if by is None and time is None and horizon is None:
+        if by is None and within is None and time is None and horizon is None:
             scoring = Scoring(truth, confidence, bool(unconditional), check_seed(seed))
             if (
                 truth
@@ -164,6 +165,7 @@ class UnivariateGblup(Gblup, RandomTerms, Fitted):
                 self, 5 if folds is None else folds, seed, partial(self._scores_of, scoring)
             )
         options: dict[str, Any] = {
+            "within": within,
             "truth": truth,
             "confidence": confidence,
             "unconditional": unconditional,

@@ -118,16 +118,18 @@ class MixedFit(Saveable, Result):
         """One row for each set of variables."""
         structure, parts = self._problem.structure, []
         for g, factor in zip(structure, structure.factors(self._estimate.theta), strict=True):
-            raw = lower_factor(g.transform @ factor / np.sqrt(g.scale * self._problem.unit))
+            raw = g.transform @ factor / np.sqrt(g.scale * self._problem.unit)
+            raw[..., : len(g.effects)] = lower_factor(raw[..., : len(g.effects)])
             parts.append(raw[:, g.free[0], g.free[1]])
         return np.hstack(parts)
 
     def _parameter_names(self) -> list[str]:
-        return [
-            f"{g.name}: {g.effects[i]}" + ("" if i == j else f", {g.effects[j]}")
-            for g in self._problem.structure
-            for i, j in zip(*g.free, strict=True)
-        ]
+        names = []
+        for g in self._problem.structure:
+            columns = [*g.effects, *(f"factor{j + 1}" for j in range(len(g.loads)))]
+            pairs = zip(*g.free, strict=True)
+            names += [f"{g.name}: {columns[i]}" + f", {columns[j]}" * (i != j) for i, j in pairs]
+        return names
 
     @property
     def variance_explained(self) -> pd.DataFrame:

@@ -208,7 +208,7 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
             (down, across), raw = g.free, g.transform @ factor / g.scale**0.5
             for i, size in enumerate(np.repeat(g.sizes, g.sizes)):
                 sd, name = float(np.linalg.norm(raw[i])), f"sd({g.effects[i]} | {g.name})"
-                if size == 1:
+                if size == 1 == down.count(i):
                     limits = self._spread_limits(start + down.index(i), confidence)
                     limits *= abs(g.transform[i, i]) / g.scale**0.5
                     rows[name] = [next(reported), *limits, "profile"]

@@ -13,7 +13,7 @@ from phenokit import _core
 from phenokit.data import Dataset, Floats
 from phenokit.errors import ConvergenceWarning, InputError, warn
 from phenokit.formula import Design, ModelFrame, Response, dot_columns, model_frame, parse_formula
-from phenokit.model import RandomStructure, Specification, mean_variances
+from phenokit.model import RandomStructure, Specification, check_separable, mean_variances
 from phenokit.rrpp import Problem as LeastSquares
 from phenokit.rrpp import Solution
 from phenokit.structure import IDENTITY, Weights
@@ -219,7 +219,9 @@ class Problem:
             )
         for grouping in self.weighted:
             name, counts = grouping.name, grouping.factor.counts
-            if grouping.known is None and counts.max() <= max(grouping.sizes):
+            # With an effect for each environment, it is replicates that matter.
+            by_cell = len(grouping.effects) > 1 and np.count_nonzero(grouping.values) <= self.n
+            if grouping.known is None and counts.max() <= (1 if by_cell else max(grouping.sizes)):
                 raise InputError(
                     f"each level of {name!r} has one row, so its variance cannot be told from the "
                     f"residual variance; remove {grouping.term}, or give its covariance in cov="
@@ -228,6 +230,7 @@ class Problem:
                     "random effects, so they cannot be told from the residuals; remove a slope"
                 )
             grouping.check_unsaturated(solution.basis)
+        check_separable(self.weighted.groupings, solution.basis, np.ones((self.n, 1)))
 
 
 def check_estimate(problem: Problem, estimate: Estimate) -> None:

@@ -24,9 +24,10 @@ def smoother_sums(
     """For each fixed term and then each part. `df` are theirs, and lastly the residuals'."""
     structure, design, basis = problem.weighted, problem.design, problem.solution.basis
     grouping, parts = structure.groupings[0], parts_of(structure)
-    if len(structure.groupings) > 1 or not parts[0].is_intercept:
+    if len(structure.groupings) > 1 or grouping.loads or not parts[0].is_intercept:
         raise InputError(
-            'ss="smoother" is defined for one grouping with an intercept; use ss="strata"'
+            'ss="smoother" is defined for one grouping with an intercept, without fa(); '
+            'use ss="strata"'
         )
     raw = lower_factor(grouping.transform @ structure.factors(theta)[0])
 

@@ -37,6 +37,7 @@ from .grouping import PREFIXES as PREFIXES
 from .grouping import Grouping as Grouping
 from .groups import CROSS as CROSS
 from .groups import group_positions as group_positions
+from .identifiability import check_separable as check_separable
 from .laplace import MAX_COEFFICIENTS as MAX_COEFFICIENTS
 from .laplace import Conditional as Conditional
 from .laplace import MixedLikelihood as MixedLikelihood

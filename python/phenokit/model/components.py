@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from phenokit import linalg
 from phenokit.data import Floats
+from phenokit.model.grouping import Grouping
 from phenokit.model.terms import RandomStructure
 
 if TYPE_CHECKING:
@@ -80,8 +82,17 @@ def describe_terms(structure: RandomStructure, covariances: list[Floats]) -> lis
         line = f"{g.name} ({len(g.factor.levels)} levels{known}): SD of {', '.join(parts)}"
         if g.sizes == [2] and np.isfinite(correlation := correlations_of(covariance)[0, 1]):
             line += f"; correlation {correlation:.3f}"
+        if g.loads:
+            line += f"; {len(g.loads)} common factor{'s' * (len(g.loads) > 1)}"
         lines.append(line)
     return lines
+
+
+def principal_loadings(grouping: Grouping, factor: Floats) -> Floats:
+    """From a grouping's block of Λ: uncorrelated columns, the largest first, with positive sums."""
+    raw = (grouping.transform @ factor)[grouping.loaded, len(grouping.effects) :]
+    loadings = raw @ linalg.eigh(raw.T @ raw)[1][:, ::-1] / np.sqrt(grouping.scale)
+    return np.asarray(loadings * np.where(loadings.sum(axis=0) < 0, -1, 1))
 
 
 def mean_variances(structure: RandomStructure, theta: Floats) -> Floats:

@@ -64,9 +64,9 @@ def _exact(given: Conditional, g: int, apart: Floats, residuals: Floats | None) 
     left = inner - linalg.product(sums[:, :-1], sums[:, :-1].T)
     inner, left = (x.reshape(levels, width, levels, width) for x in (inner, left))
 
-    units: Floats = np.zeros((len(own.free[0]), width, width))
-    for unit, i, j in zip(units, *own.free, strict=True):
-        unit[i, j] = unit[j, i] = 1
+    units: Floats = np.einsum("ik,jk->kij", *own.directions(structure.factors(given.theta)[g]))
+    units = units + units.mT
+    units[np.equal(*own.free)] /= 2
     units = units.reshape(len(units), -1)
     by_level = sums.reshape(levels, -1)
     products: Floats = linalg.product(by_level.T, by_level).reshape(width, sums.shape[1], width, -1)

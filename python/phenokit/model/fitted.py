@@ -35,6 +35,17 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+def _check_can_leave_out(model: Model, by: str, within: str | None) -> None:
+    """A level that has effects of its own cannot be predicted from the others."""
+    for grouping in model.structure:
+        if within is None and any(by in design.factors for design in grouping.designs):
+            raise InputError(
+                f"each level of {by} has its own variance in {grouping.name}, which the others "
+                f"cannot predict; to score each by its untested cells, use "
+                f"by={grouping.term.group!r}, within={by!r}"
+            )
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Fitted(Effects, Saveable, Result):
     """What the fits of `glm`, `lmm`, `glmm`, `gam` and `gblup` share.
@@ -328,6 +339,7 @@ class Fitted(Effects, Saveable, Result):
         self,
         by: str | None = None,
         *,
+        within: str | None = None,
         time: str | None = None,
         folds: int | None = None,
         horizon: int | None = None,
@@ -345,6 +357,9 @@ class Fitted(Effects, Saveable, Result):
         by : str, optional
             The column whose levels are left out: one at a time, or in 10 random folds if there
             are more than 20.
+        within : str, optional
+            Leave out a level of `by` in just one level of this column at a time, as a line in one
+            environment; and score each of those levels.
         time : str, optional
             Instead, the column whose later values are forecast from all earlier ones.
         folds : int, optional
@@ -356,6 +371,8 @@ class Fitted(Effects, Saveable, Result):
         """
         if (by is not None and time is not None) or (time is None and horizon is not None):
             raise InputError('give either by="species", or time="year" with any horizon')
+        if within is not None and by in (None, within):
+            raise InputError('within= needs another column in by=, as in by="line", within="env"')
         model, seed = self._model, check_seed(seed)
         data = with_numeric_outcomes(model, model.data)
         scoring = Scoring(truth, confidence, bool(unconditional), seed)
@@ -363,7 +380,9 @@ class Fitted(Effects, Saveable, Result):
         if len(np.setdiff1d(rows, scoring.usable(model, data))):
             raise InputError(f"{truth!r} is missing in some of the fitted rows; fill it in")
         if by is not None:
-            what, (splits, groups) = f"levels of {by}", group_folds(data, rows, by, folds, seed)
+            _check_can_leave_out(model, by, within)
+            what = f"levels of {by}" + f" within {within}" * bool(within)
+            splits, groups = group_folds(data, rows, by, folds, seed, within)
         elif time is not None:
             what, (splits, groups) = (
                 f"later {time}",

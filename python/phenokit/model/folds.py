@@ -21,10 +21,14 @@ def random_folds(data: Dataset, rows: Indices, count: int | None, seed: int) -> 
 
 
 def group_folds(
-    data: Dataset, rows: Indices, by: str, count: int | None, seed: int
+    data: Dataset, rows: Indices, by: str, count: int | None, seed: int, within: str | None = None
 ) -> tuple[list[Fold], Any]:
-    """Folds that each leave out whole levels; and the level of each row that they score."""
-    groups = as_factor(data.array(by), repr(by))[rows].complete(repr(by))
+    """Folds that each leave out whole levels; and the level of each row that they score. With
+    `within`, they leave out the cells of the two columns, and its level is the one given."""
+    shown = groups = as_factor(data.array(by), repr(by))[rows].complete(repr(by))
+    if within is not None:
+        shown = as_factor(data.array(within), repr(within))[rows].complete(repr(within))
+        groups = shown.cross(groups, ":")
     levels = len(groups.levels)
     if levels < 3:
         raise InputError(f"{by!r} has {levels} levels with a response; leaving some out needs 3")
@@ -32,7 +36,7 @@ def group_folds(
     fold = level_folds(groups, count, seed).codes
     order = np.argsort(groups.codes, kind="stable")
     scored = [order[fold[order] == i] for i in range(count)]
-    labels = np.array(groups.labels, object)[groups.codes[np.concatenate(scored)]]
+    labels = np.array(shown.labels, object)[shown.codes[np.concatenate(scored)]]
     return [(rows[fold != i], rows[own]) for i, own in enumerate(scored)], labels
 
 

@@ -30,7 +30,7 @@ from phenokit.model.groups import group_positions
 from phenokit.structure import Structure, as_structure
 from phenokit.tree import TransformSpec
 
-MAX_EFFECTS = 30
+MAX_CORRELATED, MAX_EFFECTS = 30, 50
 PREFIXES = {MEAN: "", DISPERSION: "dispersion: ", ZERO: "zero: "}
 
 
@@ -55,6 +55,9 @@ class Grouping:
     """The family's predictor that the effects are added to."""
     kernel: str | None = None
     """The name of its covariance, where the factor has several."""
+    loads: tuple[tuple[int, int], ...] = ()
+    """For each common factor, the start and the stop of the effects that load on it. Those are runs
+    of one, with their specific variances. The factors' columns of Λ follow the effects' own."""
 
     @classmethod
     def of_intercepts(cls, term: RandomTerm, factor: Factor) -> Grouping:
@@ -114,7 +117,44 @@ class Grouping:
         pairs = [
             (i, j) for x in self.runs for j in range(x.start, x.stop) for i in range(j, x.stop)
         ]
+        pairs += [(i, j) for j, x in enumerate(self.loads, len(self.effects)) for i in range(*x)]
         return [i for i, _ in pairs], [j for _, j in pairs]
+
+    @property
+    def width(self) -> int:
+        """The core's effects for each node: any common factors, and then the user's."""
+        return len(self.loads) + len(self.effects)
+
+    @property
+    def loaded(self) -> slice:
+        """The effects that share common factors."""
+        return slice(*self.loads[0]) if self.loads else slice(0, 0)
+
+    @property
+    def start(self) -> Floats:
+        """Its entries of Λ at which a search starts. Loadings of zero would stay so."""
+        rows, columns = np.array(self.free)
+        factors = columns - len(self.effects)
+        return np.where(factors < 0, rows == columns, np.cos(rows * factors) / 2)
+
+    def directions(self, factor: Floats) -> tuple[Floats, Floats]:
+        """The covariance ΛΛᵀ can move along abᵀ + baᵀ, for each column of these two."""
+        rows, columns = self.free
+        units = np.eye(len(self.effects))
+        return units[:, rows], np.hstack([units, factor[:, len(units) :]])[:, columns]
+
+    def covariance_times(self, vector: Floats, directions: tuple[Floats, Floats]) -> Floats:
+        """The change in the rows' covariance along each of `directions`, times a vector."""
+        codes, values = self.codes, self.values
+        sums: Any = np.column_stack([np.bincount(codes, x * vector, self.nodes) for x in values.T])
+        if self.known:
+            sums = self.known.times(sums)
+        if len(self.effects) == 1:
+            return 2 * values * sums[codes] * (directions[0] * directions[1])
+        a, b = (linalg.product(values, x) for x in directions)
+        a *= linalg.product(sums, directions[1])[codes]
+        b *= linalg.product(sums, directions[0])[codes]
+        return a + b
 
     @cached_property
     def inverse_transform(self) -> Floats:
@@ -130,6 +170,8 @@ class Grouping:
         raw = self.values @ self.inverse_transform[:, kept]
         transform, sources = _standardising(raw, sizes), tuple(self.sources[i] for i in kept)
         changes: dict[str, Any] = {"effects": effects, "sources": sources, "sizes": sizes}
+        shift = int((np.asarray(columns) < self.loaded.start).sum())
+        changes["loads"] = tuple((a - shift, b - shift) for a, b in self.loads if a in kept)
         return replace(self, designs=(), transform=transform, values=raw @ transform, **changes)
 
     def check_unsaturated(self, basis: Floats) -> None:
@@ -186,10 +228,11 @@ def grouping_factor(term: RandomTerm, data: Dataset, *, fitting: bool = False) -
 def _check_effects(
     name: str, effects: Sequence[str], raw: Floats, factor: Factor, sizes: list[int]
 ) -> None:
-    if len(effects) > MAX_EFFECTS:
+    if len(effects) > MAX_EFFECTS or max(sizes) > MAX_CORRELATED:
         raise InputError(
-            f"{len(effects)} effects vary among the levels of {name}; the limit is {MAX_EFFECTS}. "
-            f"For a factor of many levels, write (1 | {name}:factor)"
+            f"{len(effects)} effects vary among the levels of {name}; the limit is "
+            f"{MAX_CORRELATED}, or {MAX_EFFECTS} in fa() and diag(). For a factor of many levels, "
+            f"write (1 | {name}:factor)"
         )
     if repeated := [effect for i, effect in enumerate(effects) if effect in effects[:i]]:
         raise InputError(
@@ -198,7 +241,8 @@ def _check_effects(
         )
     if effects == [INTERCEPT]:
         return
-    independent = _core.span(raw.T)[1]
+    # Uncorrelated effects may overlap, as a line's own does with its effects in the environments.
+    independent = [x.start + i for x in _runs(sizes) for i in _core.span(raw[:, x].T)[1]]
     run_sizes = np.repeat(sizes, sizes)
     for i, effect in enumerate(effects):
         if effect == INTERCEPT:
@@ -217,6 +261,22 @@ def _check_effects(
         )
 
 
+def _loads(term: RandomTerm, design: Design, first: int) -> tuple[tuple[int, int], ...]:
+    """Each factor leaves out one more effect than the last, which fixes their rotation."""
+    count, matrix = len(design.columns), design.matrix()
+    if design.intercept or len(design.terms) > 1 or count < 2 or (matrix != 0).sum(1).max() > 1:
+        raise InputError(
+            f"{term} needs the levels of one factor and no intercept, as in fa(0 + env | "
+            f"{term.group}, {term.factors}); if those are numbers, write 0 + factor(env)"
+        )
+    if term.factors > (most := max(k for k in range(count) if (count - k) ** 2 >= count + k)):
+        raise InputError(
+            f"{term} has more parameters than the covariance of its {count} effects has entries; "
+            f"write ({term.effects.text} | {term.group})" + f", or use {most} factors" * bool(most)
+        )
+    return tuple((first + j, first + count) for j in range(term.factors))
+
+
 def read_grouping(
     terms: list[RandomTerm], data: Dataset, cov: Any, evolution: TransformSpec, slot: int = MEAN
 ) -> Grouping:
@@ -230,7 +290,11 @@ def read_grouping(
     effects: list[str] = []
     sources: list[str] = []
     sizes: list[int] = []
+    loads: tuple[tuple[int, int], ...] = ()
     for term, design in zip(terms, designs, strict=True):
+        if term.factors and loads:
+            raise InputError(f"{name} may have one term fa(); remove {term}")
+        loads = _loads(term, design, len(effects)) if term.factors else loads
         effects += design.columns
         sources += [INTERCEPT] * design.intercept
         sources += [term_label(x) for x in design.terms for _ in design.span(x)]
@@ -251,6 +315,7 @@ def read_grouping(
         values,
         known,
         slot,
+        loads=loads,
     )
 
 

@@ -12,6 +12,8 @@ from phenokit import _core, linalg
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
 from phenokit.family import DISPERSION, MEAN, ZERO
+from phenokit.formula import Columns
+from phenokit.model.identifiability import are_plainly_separable, check_separable
 from phenokit.model.likelihood import FAR, Likelihood, Mask, Solution
 from phenokit.model.terms import Combinations, RandomStructure
 
@@ -22,6 +24,11 @@ FIRST_SD = 0.26**0.5
 FEW_ROWS = 200
 """So few can give a likelihood several peaks, without any sign of that."""
 FEW_ZEROS = 20
+
+
+def _dense(columns: Columns) -> Floats:
+    matrix = columns.matrix()
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def _check_identifiable(fixed: Likelihood, structure: RandomStructure) -> None:
@@ -41,9 +48,16 @@ def _check_identifiable(fixed: Likelihood, structure: RandomStructure) -> None:
             )
     for grouping in structure:
         if (columns := fixed.columns[grouping.slot]).width >= len(grouping.factor.levels):
-            matrix = columns.matrix()
-            dense = matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
-            grouping.check_unsaturated(_core.span(dense.T)[0])
+            grouping.check_unsaturated(_core.span(_dense(columns).T)[0])
+    for slot in structure.slots:
+        own = [g for g in structure if g.slot == slot]
+        if are_plainly_separable(own, fixed.rows, fixed.columns[slot].width):
+            continue
+        noise = np.ones((fixed.rows, int(bool(noisy.get(slot)))))
+        if slot == MEAN and noisy[MEAN] and not binary:
+            spread = _dense(fixed.columns[DISPERSION])
+            noise = _core.span((spread / fixed.responses.size[:, None].clip(1e-300)).T)[0].T
+        check_separable(own, _core.span(_dense(fixed.columns[slot]).T)[0], noise)
 
 
 def _typical_effect(fixed: Likelihood) -> float:
@@ -210,7 +224,7 @@ class MixedLikelihood(Likelihood):
                 least = np.where(self.structure.diagonal, self.theta_start / 2, -np.inf)
                 others = self._others(alone.at(fit), apart)
                 yield np.concatenate([coefficients, others, np.maximum(theta, least)])
-        if family.zeros == "inflated" or any(max(g.sizes) > 1 for g in self.structure):
+        if family.zeros == "inflated" or any(g.loads or max(g.sizes) > 1 for g in self.structure):
             yield np.append(start[:count], self.structure.scaled(self.theta_start, 4))
 
 

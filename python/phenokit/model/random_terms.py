@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from phenokit import linalg
 from phenokit.data import Floats
 from phenokit.model.components import (
     by_grouping,
     by_level,
     correlations_of,
     describe_terms,
+    principal_loadings,
     variance_table,
 )
 from phenokit.model.estimation import Estimated
+from phenokit.model.grouping import Grouping
 from phenokit.model.laplace import Conditional, MixedLikelihood
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+
+
+def _factor_names(grouping: Grouping) -> list[str]:
+    return [f"factor{j + 1}" for j in range(len(grouping.loads))]
 
 
 class RandomTerms:
@@ -83,6 +91,42 @@ class RandomTerms:
         blocks = self._conditional.covariances
         spreads = [np.sqrt(np.einsum("lii->li", x).clip(0)) for x in blocks]
         return by_level(self._conditional.structure, spreads)
+
+    def _common_factors(self) -> Iterator[tuple[int, Grouping, Floats, Floats]]:
+        """Each grouping that has any, with its position, loadings and specific variances."""
+        structure, theta = self._conditional.structure, self._conditional.theta
+        for g, (own, factor) in enumerate(zip(structure, structure.factors(theta), strict=True)):
+            if own.loads:
+                specific = np.diag(own.transform @ factor)[own.loaded] ** 2 / own.scale
+                yield g, own, principal_loadings(own, factor), specific
+
+    @property
+    def factor_loadings(self) -> dict[str, pd.DataFrame]:
+        """For each term `fa()`, one row an effect: its loadings `factor1 ...`, rotated to principal
+        axes, its `specific` variance, and the share of its variance that is `explained`."""
+        import pandas as pd
+
+        tables = {}
+        for _, own, loadings, specific in self._common_factors():
+            common = np.square(loadings).sum(axis=1)
+            explained = common / np.where(common + specific > 0, common + specific, np.nan)
+            table = pd.DataFrame(loadings, list(own.effects[own.loaded]), _factor_names(own))
+            tables[own.name] = table.assign(specific=specific, explained=explained)
+        return tables
+
+    @property
+    def factor_scores(self) -> dict[str, pd.DataFrame]:
+        """Beside `factor_loadings`, each level's predicted score on those factors."""
+        import pandas as pd
+
+        structure, tables = self._conditional.structure, {}
+        for g, own, loadings, specific in self._common_factors():
+            effects = structure.by_level(g, self._conditional.modes[None])[0][:, own.loaded]
+            covariance = loadings @ loadings.T + np.diag(specific)
+            scores = effects @ linalg.lstsq(covariance, loadings, 1e-12)
+            levels = pd.Index(own.labels, name=own.term.group)
+            tables[own.name] = pd.DataFrame(scores, levels, _factor_names(own))
+        return tables
 
     def plot_random_effects(
         self, group: str | None = None, effect: str | None = None, ax: Axes | None = None

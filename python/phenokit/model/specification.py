@@ -290,7 +290,9 @@ def _check_informative(family: Family, responses: Responses, label: str, dispers
 def _most_nodes(structure: RandomStructure, grid: int = MAX_GRID) -> int:
     """For each effect. Only the levels of one factor can be integrated over one by one."""
     first = structure.groupings[0].factor
-    if any(g.known or not np.array_equal(g.factor.codes, first.codes) for g in structure):
+    if any(
+        g.known or g.loads or not np.array_equal(g.factor.codes, first.codes) for g in structure
+    ):
         return 1
     return max(int((grid + 0.5) ** (1 / sum(len(g.effects) for g in structure))), 1)
 
@@ -301,7 +303,7 @@ def _check_quadrature(structure: RandomStructure, nodes: int) -> None:
     raise InputError(
         f"the effects of a level make too large a grid; use quadrature={most}"
         if most > 1
-        else "quadrature needs one grouping of a few effects, without a tree or a kinship; "
+        else "quadrature needs one grouping of a few effects, without fa(), a tree or a kinship; "
         "leave it out to use Laplace's approximation"
     )
 

@@ -250,7 +250,7 @@ def check_effect_covariances(record: Record, structure: RandomStructure, theta: 
 
 
 def count_effects(structure: RandomStructure) -> int:
-    return sum(g.nodes * len(g.effects) for g in structure)
+    return sum(g.nodes * g.width for g in structure)
 
 
 def _store_null(null: Iterable[NullVector]) -> list[Entries]:

@@ -146,7 +146,7 @@ class RandomStructure:
     @property
     def start(self) -> Floats:
         """The `theta` at which each effect varies as much as the residuals."""
-        return np.concatenate([self.diagonal[: self.entries], *self._parameters], dtype=float)
+        return np.concatenate([[], *(g.start for g in self), *self._parameters], dtype=float)
 
     @property
     def slots(self) -> list[int]:
@@ -239,10 +239,11 @@ class RandomStructure:
     def conditional_covariances(self, theta: Floats, weights: Floats) -> list[Floats]:
         """Of the user's effects given the data, as (label, effect, effect) for each grouping."""
         blocks = self.core.conditional_variances(theta.tolist(), weights)[0]
-        return [
-            g.transform @ flat.reshape(-1, *g.transform.shape)[: len(g.labels)] @ g.transform.T
+        own = (
+            flat.reshape(-1, g.width, g.width)[: len(g.labels), len(g.loads) :, len(g.loads) :]
             for g, flat in zip(self, blocks, strict=True)
-        ]
+        )
+        return [g.transform @ x @ g.transform.T for g, x in zip(self, own, strict=True)]
 
     def weighted(self, roots: Floats, slot: int = MEAN) -> RandomStructure:
         """As the terms of a Gaussian model of one predictor: with each row multiplied by the root
@@ -251,14 +252,21 @@ class RandomStructure:
         return replace(self, groupings=tuple(replace(g, slot=MEAN) for g in each))
 
     def is_singular(self, theta: Floats) -> Any:
-        return (np.abs(theta[..., self.diagonal]) < SINGULAR).any(axis=-1)
+        """Each common factor makes up for one specific variance of zero."""
+        is_zero, first = (np.abs(theta) < SINGULAR) & self.diagonal, 0
+        for g in self:
+            rows = np.array(g.free[0])
+            own = first + np.flatnonzero((g.loaded.start <= rows) & (rows < g.loaded.stop))
+            is_zero[..., own] &= is_zero[..., own].sum(axis=-1, keepdims=True) > len(g.loads)
+            first += len(rows)
+        return is_zero.any(axis=-1)
 
     def factors(self, theta: Floats) -> list[Floats]:
         """Each grouping's block of Λ, for the core's effects."""
         blocks, used = [], 0
         for grouping in self:
             rows, columns = grouping.free
-            block = np.zeros((*theta.shape[:-1], *grouping.transform.shape))
+            block = np.zeros((*theta.shape[:-1], len(grouping.effects), grouping.width))
             block[..., rows, columns] = theta[..., used : used + len(rows)]
             blocks.append(block)
             used += len(rows)
@@ -268,9 +276,11 @@ class RandomStructure:
         """The `theta` with the same covariances as some factors, of any number of columns."""
         parts = []
         for grouping, factor in zip(self, factors, strict=True):
+            common = np.arange(len(grouping.effects), grouping.width)
             for run in grouping.runs:
-                lower = lower_factor(factor[run])
+                lower = lower_factor(np.delete(factor[run], common, axis=1))
                 parts.append(lower.T[np.triu_indices(len(lower))])
+            parts += [factor[slice(*x), j] for x, j in zip(grouping.loads, common, strict=True)]
         return np.concatenate([np.zeros(0), *parts])
 
     def covariances(self, theta: Floats) -> list[Floats]:
@@ -283,8 +293,9 @@ class RandomStructure:
 
     def numbers(self, grouping: int, nodes: Indices) -> Indices:
         """Where the effects of some nodes lie in a vector of effects, one row a node."""
-        width = len(self.groupings[grouping].effects)
-        return self.core.starts()[grouping] + nodes[:, None] * width + np.arange(width)
+        own = self.groupings[grouping]
+        effects = np.arange(len(own.loads), own.width)
+        return self.core.starts()[grouping] + nodes[:, None] * own.width + effects
 
     def by_level(self, grouping: int, vectors: Floats) -> Floats:
         """The user's effects, as (vector, label, effect), from one row a vector of the core's."""
@@ -334,16 +345,16 @@ class RandomStructure:
 
     def draw(self, theta: Floats, count: int, rng: np.random.Generator) -> Floats:
         """New vectors of effects, one a row. A tree's ancestors, which no row has, get zeros."""
-        vectors = []
-        for g, factor in zip(self, self.factors(theta), strict=True):
+        vectors = np.zeros((count, sum(g.nodes * g.width for g in self)))
+        for position, (g, factor) in enumerate(zip(self, self.factors(theta), strict=True)):
             own = np.zeros((count, g.nodes, len(factor)))
             for loadings in factor.T:
                 draws = (
                     g.known.draw(rng, count) if g.known else rng.standard_normal((g.nodes, count))
                 )
                 own[:, : len(draws)] += draws.T[:, :, None] * loadings
-            vectors.append(own.reshape(count, -1))
-        return np.hstack(vectors)
+            vectors[:, self.numbers(position, np.arange(g.nodes))] = own
+        return vectors
 
     def draw_unseen(
         self, data: Dataset, theta: Floats, count: int, rng: np.random.Generator

@@ -79,9 +79,19 @@ class Structure:
     def relatedness(self) -> Floats | None:
         """Each label's mean covariance with all of them, unless they are a tree's tips."""
         if isinstance(self.source, Pedigree):
-            weights = np.full((len(self.labels), 1), 1 / len(self.labels))
-            return self.core.root_times(self.core.root_times(weights, True), False)[:, 0]
+            return self.times(np.full((len(self.labels), 1), 1 / len(self.labels)))[:, 0]
         return None if isinstance(self.source, Tree) else self.source.mean(axis=1)
+
+    @property
+    def multiplies(self) -> bool:
+        """Whether the covariance is fixed, and `times` can apply it."""
+        return isinstance(self.source, Pedigree | np.ndarray)
+
+    def times(self, x: Floats) -> Floats:
+        """A matrix's or a pedigree's covariance times `x`, which has a row for each label."""
+        if isinstance(self.source, Pedigree):
+            return self.core.root_times(self.core.root_times(x, True), False)
+        return linalg.product(np.asarray(self.source), x)
 
     def observed_root(self) -> Floats:
         """A root of the covariance among the observed levels."""

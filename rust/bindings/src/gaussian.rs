@@ -1,4 +1,4 @@
-use ndarray::{Array2, ArrayView1, ArrayView2, Axis, stack};
+use ndarray::{Array2, ArrayView1, ArrayView2, Axis, s, stack};
 use numpy::{
     IntoPyArray, PyArray1, PyArray2, PyArray3, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3,
 };
@@ -25,17 +25,22 @@ pub struct Grouping<'py> {
     nodes: usize,
     values: Floats2<'py>,
     sizes: Vec<usize>,
+    loads: Vec<(usize, usize)>,
     structure: Option<PyRef<'py, Structure>>,
 }
 
 impl Grouping<'_> {
     pub fn to_core(&self) -> model::Term {
+        let (factors, rows) = (self.loads.len(), self.values.as_array());
+        let mut values = Array2::zeros((rows.nrows(), factors + rows.ncols()));
+        values.slice_mut(s![.., factors..]).assign(&rows);
         model::Term {
             slot: self.slot,
             codes: self.codes.as_array().iter().map(|&code| code as u32).collect(),
             levels: self.nodes,
-            values: self.values.as_array().iter().copied().collect(),
+            values: values.into_raw_vec_and_offset().0,
             runs: self.sizes.clone(),
+            loads: self.loads.iter().map(|(start, end)| factors + start..factors + end).collect(),
             structure: self.structure.as_ref().map(|it| it.core.clone()),
         }
     }

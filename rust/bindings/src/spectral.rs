@@ -126,19 +126,9 @@ impl SpectralBasis {
         })
     }
 
-    fn limits<'py>(
-        &self,
-        py: Python<'py>,
-        covariances: PyReadonlyArray3<'py, f64>,
-        ratios: Vec<Ratio>,
-        margins: Vec<[f64; 2]>,
-    ) -> PyResult<Matrix<'py>> {
-        let covariances = covariances.as_array();
-        let quantities = ratios.into_iter().map(|Ratio { traits, numerator, denominator }| {
-            spectral::Ratio { traits, numerator, denominator }
-        });
-        let limits = run(py, |_| Ok(self.0.limits(covariances, quantities.zip(margins))))?;
-        Ok(Array2::from(limits).into_pyarray(py))
+    #[getter]
+    fn strata(&self) -> (Vec<spectral::Group>, f64) {
+        (self.0.strata().0.to_vec(), self.0.strata().1)
     }
 
     fn integrate(
@@ -178,7 +168,25 @@ impl SpectralBasis {
     }
 }
 
+#[pyfunction]
+fn stabilised_limits<'py>(
+    py: Python<'py>,
+    strata: (Vec<spectral::Group>, f64),
+    covariances: PyReadonlyArray3<'py, f64>,
+    ratios: Vec<Ratio>,
+    margins: Vec<[f64; 2]>,
+) -> PyResult<Matrix<'py>> {
+    let (covariances, strata) = (covariances.as_array(), (&strata.0[..], strata.1));
+    let quantities = ratios.into_iter().map(|Ratio { traits, numerator, denominator }| {
+        spectral::Ratio { traits, numerator, denominator }
+    });
+    let limits =
+        |_: &Control| Ok(spectral::stabilised_limits(strata, covariances, quantities.zip(margins)));
+    Ok(Array2::from(run(py, limits)?).into_pyarray(py))
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(stabilised_limits, module)?)?;
     module.add_class::<SpectralBasis>()?;
     module.add_class::<GblupReml>()?;
     module.add_class::<GblupPredictions>()?;

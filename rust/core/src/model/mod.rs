@@ -7,7 +7,7 @@
 //! | The model has | Solver | Search |
 //! | --- | --- | --- |
 //! | Fixed terms alone | Arrow | The mode |
-//! | Random terms, and Gaussian noise | Sparse; spectral for one dense term | Average information |
+//! | Random terms, and Gaussian noise | Sparse; spectral for one dense term; dense for few cells | Average information |
 //! | Random terms otherwise, with any smooths | Sparse | Quasi-Newton |
 //! | Smooths alone | Forest | Newton, with the exact Hessian |
 //!
@@ -20,6 +20,7 @@
 mod conditional;
 mod design;
 mod edge;
+mod factors;
 pub mod gaussian;
 mod laplace;
 mod marginal;

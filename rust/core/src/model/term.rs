@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
+use super::solver::dense::Cells;
 use super::solver::sparse::lanes::{LANES, by_size, keep_lanes, times};
 use super::solver::sparse::penalised::Layout;
 use super::solver::spectral::rotation::Rotation;
@@ -36,6 +37,9 @@ pub struct Term {
     pub values: Vec<f64>,
     /// The sizes of the runs of effects that are correlated with each other.
     pub runs: Vec<usize>,
+    /// For each common factor, the effects that load on it. The factors lead a level's effects,
+    /// with values of zero, and belong to no run; those that load on them are runs of one.
+    pub loads: Vec<Range<usize>>,
     /// Without one, the levels are independent.
     pub structure: Option<Arc<dyn Structure>>,
 }
@@ -45,7 +49,7 @@ impl Term {
     pub fn intercepts(codes: Vec<u32>) -> Self {
         let levels = codes.iter().max().map_or(0, |&last| last as usize + 1);
         let values = vec![1.0; codes.len()];
-        Self { slot: MEAN, codes, levels, values, runs: vec![1], structure: None }
+        Self { slot: MEAN, codes, levels, values, runs: vec![1], loads: vec![], structure: None }
     }
 
     /// With a covariance among the levels.
@@ -55,7 +59,7 @@ impl Term {
 
     /// Effects for each level.
     pub fn width(&self) -> usize {
-        self.runs.iter().sum()
+        self.loads.len() + self.runs.iter().sum::<usize>()
     }
 
     pub(crate) fn dense(&self) -> Option<ArrayView2<'_, f64>> {
@@ -65,6 +69,7 @@ impl Term {
     pub(crate) fn is_valid(&self, rows: usize) -> bool {
         self.width() > 0
             && self.slot < SLOTS
+            && self.loads.iter().all(|it| self.loads.len() <= it.start && it.end <= self.width())
             && self.codes.len() == rows
             && self.values.len() == rows * self.width()
             && self.codes.iter().all(|&code| (code as usize) < self.levels)
@@ -112,6 +117,7 @@ pub struct RandomEffects {
     /// Each solver's analysis is made when it is first needed.
     pub(crate) layout: OnceLock<Layout>,
     rotation: OnceLock<Option<Box<Rotation>>>,
+    cells: OnceLock<Option<Cells>>,
 }
 
 impl RandomEffects {
@@ -139,19 +145,35 @@ impl RandomEffects {
             for run in runs(term) {
                 free.extend(run.clone().flat_map(|j| (j..run.end).map(move |i| (g, i, j))));
             }
+            for (j, effects) in term.loads.iter().enumerate() {
+                free.extend(effects.clone().map(|i| (g, i, j)));
+            }
             structured.extend(term.structure.iter().flat_map(|it| it.parameters()).map(|x| (g, x)));
         }
         let used = |&slot: &usize| slot == MEAN || terms.iter().any(|term| term.slot == slot);
         let slots = (0..SLOTS).filter(used).collect();
-        let (layout, rotation) = Default::default();
-        Ok(Self { rows, terms, slots, ranges, blocks, free, structured, pairs, layout, rotation })
+        let (layout, rotation, cells) = Default::default();
+        Ok(Self {
+            rows,
+            terms,
+            slots,
+            ranges,
+            blocks,
+            free,
+            structured,
+            pairs,
+            layout,
+            rotation,
+            cells,
+        })
     }
 
     /// With each row multiplied by a number.
     pub(crate) fn weighted(&self, roots: &[f64]) -> Self {
         let mut terms = self.terms.clone();
         for term in &mut terms {
-            let rows = term.values.chunks_exact_mut(term.runs.iter().sum()).zip(roots);
+            let width = term.width();
+            let rows = term.values.chunks_exact_mut(width).zip(roots);
             rows.for_each(|(values, root)| values.iter_mut().for_each(|x| *x *= root));
         }
         Self::new(self.rows, terms).expect("the terms were valid")
@@ -163,6 +185,11 @@ impl RandomEffects {
             self.rotation.set(Rotation::new(self, control)?.map(Box::new)).ok();
         }
         Ok(self.rotation.get().and_then(Option::as_deref))
+    }
+
+    /// The dense solver's analysis, if that is the quicker one for Gaussian noise.
+    pub(crate) fn cells(&self) -> Option<&Cells> {
+        self.cells.get_or_init(|| Cells::new(self)).as_ref()
     }
 
     /// The predictors that hold random effects; the mean's always leads them.
@@ -192,17 +219,21 @@ impl RandomEffects {
         self.ranges[term].clone()
     }
 
-    /// The length of `θ`, which lists each run's lower triangle by column.
+    /// The length of `θ`, which lists a term's runs, each by column, and then its loadings.
     pub fn parameters(&self) -> usize {
         self.free.len() + self.structured.len()
     }
 
-    /// Each `θ` to search from. `Λ` is the identity in all.
+    /// Each `θ` to search from. `Λ` is the identity in all, but for any loadings.
     pub fn starts(&self) -> Vec<Vec<f64>> {
         let count = self.structured.iter().map(|(_, it)| it.starts.len()).max().unwrap_or(1);
         let start = |k: usize| {
             let own = self.structured.iter().map(|(_, it)| it.starts[k % it.starts.len()]);
-            self.free.iter().map(|&(_, i, j)| f64::from(i == j)).chain(own).collect()
+            let entry = |&(g, i, j): &(usize, usize, usize)| match j < self.terms[g].loads.len() {
+                true => ((i * j) as f64).cos() / 2.0,
+                false => f64::from(i == j),
+            };
+            self.free.iter().map(entry).chain(own).collect()
         };
         (0..count).map(start).collect()
     }
@@ -403,7 +434,7 @@ impl RandomEffects {
 }
 
 pub(crate) fn runs(term: &Term) -> impl Iterator<Item = Range<usize>> + '_ {
-    term.runs.iter().scan(0, |start, size| {
+    term.runs.iter().scan(term.loads.len(), |start, size| {
         *start += size;
         Some(*start - size..*start)
     })

@@ -6,11 +6,11 @@ use std::ops::Range;
 use ndarray::{Array1, Array2, Array3, Axis};
 use rayon::prelude::*;
 
-use super::profile::{Profile, System, row, row_mut};
+use super::profile::{Profile, Profiled, System, row, row_mut};
 use super::{Gaussian, ResponseSums};
 use crate::linalg::small::add_scaled;
 use crate::model::SINGULAR;
-use crate::optimize::{Minimum, Objective, Search, accelerate, minimize};
+use crate::optimize::{Minimum, Search, accelerate, minimize};
 use crate::runtime::{Control, memory};
 use crate::{Error, Result};
 
@@ -78,6 +78,20 @@ impl Profile<'_> {
         Ok(minimum)
     }
 
+    /// Where the searches start.
+    fn starts(&mut self, start: &[f64], method: Method) -> Result<Vec<Vec<f64>>> {
+        let (effects, mut starts) = (self.system.model.effects, vec![start.to_vec()]);
+        if method == Method::Fixed {
+            return Ok(starts);
+        }
+        if effects.has_factors() && self.exists_at(&effects.without_loadings(start))? {
+            let mut predicted = self.solutions[0].u.clone();
+            effects.scale(&self.system.lambda, &mut predicted);
+            starts = effects.principal_starts(start, &predicted)?;
+        }
+        Ok(starts.iter().flat_map(|start| effects.alternatives(start)).collect())
+    }
+
     /// Put on the boundary what has all but reached it, and solve there.
     fn settle(&mut self, minimum: &Minimum) -> Result<(Vec<f64>, f64)> {
         let theta = self.system.model.effects.canonical(&minimum.x);
@@ -100,6 +114,28 @@ impl System<'_> {
     }
 }
 
+impl Profiled for Profile<'_> {
+    fn exists_at(&mut self, theta: &[f64]) -> Result<bool> {
+        Ok(self.deviance(theta)?.is_finite())
+    }
+
+    fn slopes(&mut self, variance: f64) -> Result<Vec<f64>> {
+        self.gradient(variance)
+    }
+
+    fn squares(&self) -> f64 {
+        Profile::squares(self)
+    }
+
+    fn log_det(&self) -> f64 {
+        self.system.log_det
+    }
+
+    fn covariance(&self) -> Array2<f64> {
+        self.system.covariance()
+    }
+}
+
 impl Gaussian<'_> {
     /// Estimate one `θ` for all of `responses`.
     pub(super) fn fit(
@@ -110,6 +146,12 @@ impl Gaussian<'_> {
         control: &Control,
     ) -> Result<GaussianFit> {
         let (count, total) = (responses.squares.len(), responses.squares.sum());
+        if total > 0.0
+            && (method == Method::Fixed || (method == Method::Newton && count == 1))
+            && let Some(direct) = self.direct(Some(responses), control)
+        {
+            return direct.fit(start, method);
+        }
         let mut profile = Profile::new(self, responses, control)?;
         let (theta, trace, converged) = if total == 0.0 {
             let mut theta = start.to_vec();
@@ -117,10 +159,9 @@ impl Gaussian<'_> {
             profile.deviance(&theta)?;
             (theta, vec![0.0], true)
         } else {
-            let mut minimum = profile.search(start, method, control)?;
-            for other in
-                self.effects.alternatives(start).iter().skip(1).filter(|_| method != Method::Fixed)
-            {
+            let starts = profile.starts(start, method)?;
+            let mut minimum = profile.search(&starts[0], method, control)?;
+            for other in &starts[1..] {
                 let found = profile.search(other, method, control)?;
                 minimum = if found.value < minimum.value - 1e-6 { found } else { minimum };
             }
@@ -202,20 +243,20 @@ impl Gaussian<'_> {
         let (count, fixed) = (theta.len(), self.fixed.nrows());
         let mut hessian = Array2::zeros((count, count));
         let mut slopes = Array3::zeros((count, fixed, fixed));
-        let [low, high] = [(); 2].map(|()| Profile::new(self, responses, control));
+        let [low, high] = [(); 2].map(|()| self.profiled(responses, control));
         let (mut low, mut high, steps) = (low?, high?, self.steps(theta));
         for (i, &step) in steps.iter().enumerate().filter(|&(_, &step)| step > 0.0) {
-            let beside = |profile: &mut Profile<'_>, step: f64| {
-                let (mut x, mut gradient) = (theta.to_vec(), vec![0.0; count]);
+            let beside = |profile: &mut dyn Profiled, step: f64| {
+                let mut x = theta.to_vec();
                 x[i] += step;
-                profile.evaluate(&x, &mut gradient)?;
-                Result::Ok((
-                    Array1::from(gradient),
-                    profile.system.covariance() * profile.variance(),
-                ))
+                if !profile.exists_at(&x)? {
+                    return Result::Ok((Array1::zeros(count), Array2::zeros((fixed, fixed))));
+                }
+                let variance = profile.squares() / self.divisor();
+                Ok((profile.slopes(variance)?.into(), profile.covariance() * variance))
             };
             let (below, above) =
-                rayon::join(|| beside(&mut low, -step), || beside(&mut high, step));
+                rayon::join(|| beside(&mut *low, -step), || beside(&mut *high, step));
             let (below, above) = (below?, above?);
             hessian.row_mut(i).assign(&((above.0 - below.0) / (2.0 * step)));
             slopes.index_axis_mut(Axis(0), i).assign(&((above.1 - below.1) / (2.0 * step)));

@@ -6,11 +6,10 @@
 use ndarray::{Array1, Array3, ArrayView1, Axis};
 use rayon::prelude::*;
 
-use super::profile::Profile;
 use super::{Gaussian, ResponseSums};
-use crate::Result;
 use crate::optimize::{Search, minimize};
 use crate::runtime::Control;
+use crate::{Error, Result};
 
 /// `a / √(bc)`, for three quadratic forms in `θ` with a 1 appended.
 #[derive(Debug, Clone)]
@@ -78,10 +77,12 @@ impl Gaussian<'_> {
         critical: f64,
         control: &Control,
     ) -> Result<f64> {
-        let mut profile = Profile::new(self, responses, control)?;
-        profile.deviance(theta)?;
-        let (variance, squares, log_det) =
-            (profile.variance(), profile.squares(), profile.system.log_det);
+        let mut profile = self.profiled(responses, control)?;
+        if !profile.exists_at(theta)? {
+            return Err(Error::NoConvergence("mixed model"));
+        }
+        let (squares, log_det) = (profile.squares(), profile.log_det());
+        let variance = squares / self.divisor();
         let mut inner: Vec<f64> = theta.iter().copied().chain([0.0]).collect();
         let (estimate, last, end) = (quantity.at(&inner).0, theta.len(), quantity.range[side]);
         let at_end = |value: f64| (value - end).abs() < 1e-7 * quantity.scale;
@@ -92,17 +93,16 @@ impl Gaussian<'_> {
             let target = estimate + (2.0 * side as f64 - 1.0) * pull * quantity.scale;
             let penalty = |value: f64| ((value - target) / quantity.scale).powi(2);
             let mut pulled = |x: &[f64], gradient: &mut [f64]| {
-                if !profile.deviance(&x[..last])?.is_finite() {
+                if !profile.exists_at(&x[..last])? {
                     return Ok(f64::INFINITY);
                 }
                 let misfit = profile.squares() / squares * (-x[last]).exp();
-                gradient[..last].copy_from_slice(&profile.gradient(variance * x[last].exp())?);
+                gradient[..last].copy_from_slice(&profile.slopes(variance * x[last].exp())?);
                 gradient[last] = self.divisor() * (1.0 - misfit);
                 let (value, slopes) = quantity.at(x);
                 let force = 2.0 * (value - target) / quantity.scale.powi(2);
                 gradient.iter_mut().zip(&slopes).for_each(|(sum, slope)| *sum += force * slope);
-                let rise =
-                    profile.system.log_det - log_det + self.divisor() * (x[last] + misfit - 1.0);
+                let rise = profile.log_det() - log_det + self.divisor() * (x[last] + misfit - 1.0);
                 Ok(rise + penalty(value))
             };
             let search = Search { bounds: &self.bounds, tolerance: 1e-10, ..Search::default() };

@@ -3,6 +3,7 @@
 //! `β` and the residual variance are profiled out, so here `θ` is relative to the residual standard
 //! deviation. Many responses can share it.
 
+mod direct;
 mod fit;
 mod intervals;
 mod permuted;

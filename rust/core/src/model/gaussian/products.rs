@@ -74,6 +74,9 @@ impl Gaussian<'_> {
         control: &Control,
     ) -> Result<Array2<f64>> {
         check_rows(self.effects, y.nrows())?;
+        if let Some(mut direct) = self.direct(None, control) {
+            return direct.residuals(theta, y);
+        }
         let system = System::at(self, theta, control)?;
         let turned = matmul(system.root.view(), basis);
         let (mut sums, mut fixed) = (self.effects.gather_columns(y), matmul(y.t(), turned.t()));
@@ -126,10 +129,15 @@ impl Gaussian<'_> {
         z: &Combinations,
         control: &Control,
     ) -> Result<Vec<f64>> {
-        let (mut system, size) = (System::at(self, theta, control)?, self.effects.size());
-        if x.dim() != (z.count(size)?, self.fixed.nrows()) {
+        if x.dim() != (z.count(self.effects.size())?, self.fixed.nrows()) {
             return Err(Error::Input("the fixed and random designs do not match".into()));
         }
+        if self.effects.terms().iter().any(|term| term.dense().is_some())
+            && let Some(mut direct) = self.direct(None, control)
+        {
+            return direct.prediction_variances(theta, x, z);
+        }
+        let mut system = System::at(self, theta, control)?;
         system.penalised.invert(&mut Moments::default(), control)?;
         let turned = matmul(x, system.root.t());
         let variance = |i: usize| {

@@ -8,6 +8,7 @@ use std::ops::Range;
 use ndarray::{Array1, Array2, ArrayView2, s};
 use rayon::prelude::*;
 
+use super::direct::Direct;
 use crate::linalg::dot;
 use crate::linalg::small::add_scaled;
 use crate::linalg::{cholesky, sum_of_squares};
@@ -28,6 +29,8 @@ pub struct Gaussian<'a> {
     pub(crate) cross: CrossProducts,
     /// `XᵀZ`.
     pub(crate) fixed: Array2<f64>,
+    /// `Xᵀ` itself, for the dense solver.
+    basis: Option<Array2<f64>>,
     rows: usize,
     reml: bool,
     /// Beyond these, rounding hides the residuals.
@@ -40,6 +43,8 @@ pub struct ResponseSums {
     /// `YᵀZ`.
     pub sums: Array2<f64>,
     pub squares: Array1<f64>,
+    /// `Y` itself, for the dense solver.
+    pub(super) rows: Option<Array2<f64>>,
 }
 
 impl ResponseSums {
@@ -55,12 +60,13 @@ impl ResponseSums {
             }),
         };
         let (sums, squares) = rayon::join(|| effects.gather_columns(residuals), squares);
-        Ok(Self { sums, squares })
+        Ok(Self { sums, squares, rows: effects.cells().map(|_| residuals.to_owned()) })
     }
 
     pub fn select(&self, columns: Range<usize>) -> Self {
         let sums = self.sums.slice(s![columns.clone(), ..]).to_owned();
-        Self { sums, squares: self.squares.slice(s![columns]).to_owned() }
+        let rows = self.rows.as_ref().map(|rows| rows.slice(s![.., columns.clone()]).to_owned());
+        Self { sums, squares: self.squares.slice(s![columns]).to_owned(), rows }
     }
 }
 
@@ -82,7 +88,31 @@ impl<'a> Gaussian<'a> {
         let rows = effects.rows();
         let each = |term: &Term| (rows as f64 / term.levels as f64).max(1.0);
         let bounds = effects.bounds(|term| (LARGEST_RATIO / each(term)).sqrt());
-        Ok(Self { effects, cross, fixed, rows, reml, bounds })
+        let basis = effects.cells().map(|_| basis.to_owned());
+        Ok(Self { effects, cross, fixed, basis, rows, reml, bounds })
+    }
+
+    /// The model of some responses, or of none, in the dense solver if that serves it.
+    pub(super) fn direct<'b>(
+        &'b self,
+        responses: Option<&ResponseSums>,
+        control: &'b Control,
+    ) -> Option<Direct<'b>> {
+        let (basis, none) = (self.basis.as_ref()?.view(), Array2::zeros((self.rows, 0)));
+        let y = responses.map_or(Some(&none), |it| it.rows.as_ref())?.view();
+        Some(Direct::new((self.effects, self.effects.cells()?), basis, y, self.reml, control))
+    }
+
+    /// The likelihood, by the solver that suits it.
+    pub(super) fn profiled<'b>(
+        &'b self,
+        responses: &'b ResponseSums,
+        control: &'b Control,
+    ) -> Result<Box<dyn Profiled + 'b>> {
+        Ok(match self.direct(Some(responses), control) {
+            Some(direct) => Box::new(direct),
+            None => Box::new(Profile::new(self, responses, control)?),
+        })
     }
 
     /// Work on the spectral form of the model if it has one, and else on the model itself.
@@ -96,8 +126,9 @@ impl<'a> Gaussian<'a> {
         let effects = &rotation.effects;
         let (cross, fixed) = (effects.cross_products(None), rotation.products(self.fixed.view()));
         let (sums, squares) = (rotation.products(responses.sums.view()), responses.squares.clone());
-        let model = Gaussian { effects, cross, fixed, bounds: self.bounds.clone(), ..*self };
-        work(&model, &ResponseSums { sums, squares })
+        let model =
+            Gaussian { effects, cross, fixed, basis: None, bounds: self.bounds.clone(), ..*self };
+        work(&model, &ResponseSums { sums, squares, rows: None })
     }
 
     /// The model's own effects, from those that [`Gaussian::rotated`] worked on, one set a row.
@@ -432,6 +463,17 @@ impl<'a> Profile<'a> {
         }
         out
     }
+}
+
+/// What either solver knows of the likelihood, at the last `θ` at which it existed.
+pub(super) trait Profiled: Send {
+    fn exists_at(&mut self, theta: &[f64]) -> Result<bool>;
+    /// As [`Profile::gradient`].
+    fn slopes(&mut self, variance: f64) -> Result<Vec<f64>>;
+    fn squares(&self) -> f64;
+    fn log_det(&self) -> f64;
+    /// Of `β`, for a residual variance of one.
+    fn covariance(&self) -> Array2<f64>;
 }
 
 impl Objective for Profile<'_> {

@@ -1,9 +1,10 @@
 //! The linear algebra of a model: factorise, solve, log determinant and traces.
 //!
-//! [`arrow`] serves fixed terms, and [`spectral`] one dense covariance. The others implement
-//! `Solver`, on which the Laplace approximation rests.
+//! [`arrow`] serves fixed terms, [`spectral`] one dense covariance, and `dense` Gaussian models with
+//! more effects than cells. The others implement `Solver`, on which the Laplace approximation rests.
 
 pub mod arrow;
+pub(crate) mod dense;
 pub mod forest;
 pub mod sparse;
 pub mod spectral;

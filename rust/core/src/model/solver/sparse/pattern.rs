@@ -354,7 +354,7 @@ fn matrix_mut(values: &mut [f64], rows: usize) -> ArrayViewMut2<'_, f64> {
     ArrayViewMut2::from_shape((rows, values.len() / rows), values).expect("whole rows")
 }
 
-fn on_tail(
+pub(crate) fn on_tail(
     tail: &mut [f64],
     size: usize,
     step: fn(&mut [f64], usize) -> bool,
@@ -370,7 +370,7 @@ fn on_tail(
     Ok(done)
 }
 
-fn factorize_dense(tail: &mut [f64], size: usize) -> bool {
+pub(crate) fn factorize_dense(tail: &mut [f64], size: usize) -> bool {
     let scratch = llt::factor::cholesky_in_place_scratch::<f64>(size, Par::Seq, Default::default());
     llt::factor::cholesky_in_place(
         MatMut::from_column_major_slice_mut(tail, size, size),
@@ -382,7 +382,7 @@ fn factorize_dense(tail: &mut [f64], size: usize) -> bool {
     .is_ok()
 }
 
-fn invert_dense(tail: &mut [f64], size: usize) -> bool {
+pub(crate) fn invert_dense(tail: &mut [f64], size: usize) -> bool {
     let factor = tail.to_vec();
     llt::inverse::inverse(
         MatMut::from_column_major_slice_mut(tail, size, size),

@@ -130,7 +130,10 @@ impl RandomEffects {
                 by_size!(pair.size, |m, k| {
                     let (size, sums) = (m * k, &mut sums[..m * k * m * k]);
                     for (c, s) in cross.chunks_exact(size).zip(moments.chunks_exact(size)) {
-                        (0..size).for_each(|e| add_scaled(&mut sums[e * size..][..size], c[e], s));
+                        // The levels of a factor never meet, so wide blocks are mostly zeros.
+                        for e in (0..size).filter(|&e| size <= 9 || c[e] != 0.0) {
+                            add_scaled(&mut sums[e * size..][..size], c[e], s);
+                        }
                     }
                 });
             }

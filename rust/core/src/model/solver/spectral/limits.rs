@@ -27,7 +27,7 @@ const FLOOR: f64 = 1e-4;
 type Entries = Vec<[f64; 3]>;
 
 /// A number of contrasts, and the weight of each matrix in their covariance.
-pub(super) type Group = (f64, Vec<f64>);
+pub type Group = (f64, Vec<f64>);
 
 /// `N[a, b] / √(D[a, a] D[b, b])`, where `N` and `D` are weighted sums of the covariance matrices.
 #[derive(Debug, Clone)]
@@ -192,27 +192,31 @@ pub(super) fn contrast_groups(basis: &Decomposition, records: &Records<'_>) -> V
     groups
 }
 
+/// The lower and upper limit of each quantity, given its margins: minus and plus a critical value
+/// times its standard error. A limit is NaN where the information is singular. `unit` is the
+/// kinship's mean diagonal.
+pub fn stabilised_limits(
+    (groups, unit): (&[Group], f64),
+    covariances: ArrayView3<'_, f64>,
+    quantities: impl IntoIterator<Item = (Ratio, [f64; 2])>,
+) -> Vec<[f64; 2]> {
+    let mut units = vec![1.0; covariances.dim().0];
+    units[0] = unit;
+    let limits = |(quantity, margins): (Ratio, [f64; 2])| {
+        let [a, b] = quantity.traits;
+        let entries: Entries =
+            covariances.outer_iter().map(|own| [own[[a, a]], own[[a, b]], own[[b, b]]]).collect();
+        let totals = weighted(&units, &entries);
+        let floors = [FLOOR * totals[0], FLOOR * totals[2]];
+        let path = Path { groups, quantity: &quantity, floors };
+        margins.map(|margin| path.end(entries.clone(), margin).unwrap_or(f64::NAN))
+    };
+    quantities.into_iter().map(limits).collect()
+}
+
 impl Decomposition {
-    /// The lower and upper limit of each quantity, given its margins: minus and plus a critical
-    /// value times its standard error. A limit is NaN where the information is singular.
-    pub fn limits(
-        &self,
-        covariances: ArrayView3<'_, f64>,
-        quantities: impl IntoIterator<Item = (Ratio, [f64; 2])>,
-    ) -> Vec<[f64; 2]> {
-        let mut units = vec![1.0; covariances.dim().0];
-        units[0] = self.unit;
-        let limits = |(quantity, margins): (Ratio, [f64; 2])| {
-            let [a, b] = quantity.traits;
-            let entries: Entries = covariances
-                .outer_iter()
-                .map(|own| [own[[a, a]], own[[a, b]], own[[b, b]]])
-                .collect();
-            let totals = weighted(&units, &entries);
-            let floors = [FLOOR * totals[0], FLOOR * totals[2]];
-            let path = Path { groups: &self.groups, quantity: &quantity, floors };
-            margins.map(|margin| path.end(entries.clone(), margin).unwrap_or(f64::NAN))
-        };
-        quantities.into_iter().map(limits).collect()
+    /// What [`stabilised_limits`] needs to know of the design.
+    pub fn strata(&self) -> (&[Group], f64) {
+        (&self.groups, self.unit)
     }
 }

@@ -52,7 +52,7 @@ mod tests;
 use ndarray::{Array2, ArrayView2};
 
 pub use decomposition::Decomposition;
-pub use limits::Ratio;
+pub use limits::{Group, Ratio, stabilised_limits};
 pub use problem::Problem;
 pub use reml::Reml;
 
