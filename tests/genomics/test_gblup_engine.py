@@ -10,7 +10,8 @@ from breeding import dense, population
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_series_equal
 from phenokit.genomics.result import GenomicModel
-from phenokit.genomics.specification import AnimalModel
+from phenokit.genomics.solved import Solved
+from phenokit.genomics.stacked import Stacked
 
 pytestmark = pytest.mark.filterwarnings("ignore::phenokit.ConvergenceWarning")
 
@@ -69,8 +70,7 @@ def test_one_trait_is_the_model_of_lmm(trial, terms, permanent):
 @pytest.mark.parametrize("permanent", [False, True])
 def test_the_spectral_and_the_sparse_solver_agree(trial, terms, permanent):
     fit = pk.gblup(f"a ~ {terms}", *trial, id="line", permanent=permanent)
-    model = AnimalModel(fit._records)
-    spectral, sparse = fit._problem.basis.reml(fit._problem), model.reml(model.fitted())
+    spectral, sparse = fit._problem.basis.reml(fit._problem), Solved.of(Stacked.of(fit._records))
     assert_allclose(spectral.loglik, sparse.loglik, atol=1e-5)
     for name in ("covariances", "information", "means", "variances"):
         found = getattr(sparse, name)
@@ -249,9 +249,8 @@ def test_terms_that_cannot_be_fitted_are_refused(trial):
     for formula, options, message in [
         ("a + b ~ site + (1 | site)", {}, "make it fixed or random"),
         ("a + b ~ (1 | plot)", {}, "has one record"),
-        ("a + b ~ (x | block)", {}, r"write \(x \|\| block\)"),
         ("a ~ (1 | line)", {"permanent": False}, "comes from kinship"),
-        ("a ~ (x | line)", {"permanent": True}, "drop permanent="),
+        ("a ~ (x | own)", {"permanent": True}, "drop permanent="),
         ("a ~ (1 | residual)", {}, "rename that column"),
     ]:
         with pytest.raises(pk.InputError, match=message):

@@ -102,7 +102,7 @@ class CrossValidation(Result):
 
 
 def _folds(records: Records, folds: Any, seed: int) -> Factor:
-    names = records.labels or range(len(records.kinship.matrix))
+    names = records.labels or range(len(records.kinship))
     lines = Factor(records.lines, tuple(names))[:]
     if isinstance(folds, Number):
         return level_folds(lines, folds, seed, MIN_HELD_OUT)
@@ -141,7 +141,7 @@ def cross_validate(
 ) -> CrossValidation:
     import pandas as pd
 
-    records, lines = fit._records, len(fit._records.kinship.matrix)
+    records, lines = fit._records, len(fit._records.kinship)
     groups = _folds(records, folds, seed)
     observed = records.values - records.design @ fit._means[records.fixed]
     predicted, products = np.empty_like(observed), []
@@ -160,7 +160,7 @@ def cross_validate(
         )
         # Inbred lines vary by twice the genetic variance, and relatives by less than strangers.
         genetic, *others = (np.diag(fit._matrix(f"{x}_covariance")) for x in fit._layout.parts)
-        genetic = genetic * fit._problem.basis.mean_variance
+        genetic = genetic * (fit._solved or fit._problem.basis).mean_variance
         share = np.where(genetic > 0, genetic / (genetic + sum(others)), np.nan)
         table = {
             "predictive_ability": by_fold.mean(),

@@ -97,7 +97,7 @@ def _priors(records: Records, given: Any, standardize: bool | None) -> tuple[Pri
     for key in given:
         check_choice("a key of priors", key, keys)
     spreads = np.ma.masked_invalid(records.values).std(axis=0, ddof=1).filled(1)
-    diagonal = np.diag(records.kinship.matrix).mean()
+    diagonal = records.kinship.diagonal.mean()
     usual_kinship = USUAL_DIAGONALS[0] <= diagonal <= USUAL_DIAGONALS[1]
     if standardize is None:
         usual = USUAL_SPREADS[0] <= spreads.min() <= spreads.max() <= USUAL_SPREADS[1]
@@ -167,9 +167,9 @@ def bayesian_gblup(
     """
     check_confidence(confidence)
     sampling = Sampling(chains, draws, warmup, thin, seed)
-    records = Records.read(formula, data, kinship, id, permanent)
+    records = Records.read(formula, data, kinship, id, permanent, sparse=False)
     chosen, is_standard = _priors(records, priors, standardize)
-    records.refuse_correlated_slopes()
+    records.check_can_sample()
     problem = Problem.of(records)
     if problem.has_too_many_levels:
         raise InputError(

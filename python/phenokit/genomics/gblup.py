@@ -1,33 +1,33 @@
 """`gblup`: from a formula, records and a kinship to a fit, by the solver that suits them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from phenokit import _core
-from phenokit.errors import InputError
 from phenokit.genomics.problem import Problem
 from phenokit.genomics.records import Records
 from phenokit.genomics.reml import Gblup, maximise, parameter_table
-from phenokit.genomics.specification import AnimalModel, SparseReml
+from phenokit.genomics.solved import Solved
+from phenokit.genomics.specification import AnimalModel
+from phenokit.genomics.stacked import Stacked
 from phenokit.genomics.univariate import UnivariateGblup, needs_sparse_solver
 from phenokit.resample import check_confidence
 
 
 def fit_records(records: Records, confidence: float, like_r: bool) -> Gblup:
-    problem, model, alone = Problem.of(records), AnimalModel(records), len(records.traits) == 1
-    if not alone:
-        records.refuse_correlated_slopes()
-        if problem.is_too_large:
-            raise InputError(
-                f"{problem.unknowns:,} missing cells, lacking replicates and random levels among "
-                f"{records.values.size:,} cells are too many for REML; use bayesian_gblup, or fit "
-                "fewer traits at once"
-            )
-    problem = problem.checked(records)
-    mixed = model.fitted() if alone and needs_sparse_solver(problem) else None
-    found: _core.GblupReml | SparseReml = model.reml(mixed) if mixed else maximise(problem)
-    table, at_boundary = parameter_table(records, problem, found, confidence, like_r)
+    problem, alone = Problem.of(records), len(records.traits) == 1
+    is_general = records.needs_engine or (not alone and problem.is_too_large)
+    if not is_general:
+        problem = problem.checked(records)
+    found: _core.GblupReml | Solved
+    if is_general or (alone and needs_sparse_solver(problem)):
+        found = Solved.of(Stacked.of(records))
+    else:
+        found = maximise(problem)
+    design = found if isinstance(found, Solved) and is_general else problem
+    table, at_boundary = parameter_table(records, design, found, confidence, like_r)
     errors = np.sqrt(found.variances)
     fields = (
         table,
@@ -45,9 +45,10 @@ def fit_records(records: Records, confidence: float, like_r: bool) -> Gblup:
         "confidence": confidence,
         "like_r": like_r,
     }
+    theta = found.theta if isinstance(found, Solved) else None
     if not alone:
-        return Gblup(*fields, settings=settings)
-    theta = mixed._theta if mixed else model.theta(found.covariances.ravel())
+        return Gblup(*fields, theta, settings=settings)
+    theta = AnimalModel(records).theta(found.covariances.ravel()) if theta is None else theta
     return UnivariateGblup(*fields, theta, settings=settings)
 
 
@@ -58,6 +59,7 @@ def gblup(
     *,
     id: str | None = None,
     permanent: bool | None = None,
+    cov: Any = None,
     confidence: float = 0.95,
     like_r: bool = False,
 ) -> Gblup:
@@ -68,17 +70,21 @@ def gblup(
     formula : str
         The traits, the fixed effects and any random terms beside the kinship's, as in
         `"height + yield ~ trial + (1 | block)"`. Any cell of a trait may be missing, and so may a
-        trait in a whole trial.
+        trait in a whole trial. A term that gives the lines more than an intercept, such as
+        `fa(0 + env | line, 2)`, follows the kinship, and is the genetic effect.
     data : frame, dict or Dataset
         One row a record. A line may have several, or none.
-    kinship : frame or array
+    kinship : frame, array, Pedigree or dict
         From `genomic_relationship`, or a `Pedigree`. It may be singular. Its labels are
-        matched to the records' ids, and every one of its lines gets a prediction.
+        matched to the records' ids, and every one of its lines gets a prediction. Of several, as
+        in `{"additive": A, "dominance": D}`, the first gives the breeding values.
     id : str, optional
         The column that names each record's line. By default, the index or the column `id`.
     permanent : bool, optional
         Whether a line's records share an effect that its relatives do not: a permanent environment,
         or genes that the kinship misses. By default they do wherever a trait is repeated.
+    cov : mapping, optional
+        Known covariances of the formula's other groupings, as `{"dam": pedigree}`.
     confidence : float
         The level of the intervals.
     like_r : bool
@@ -101,5 +107,7 @@ def gblup(
     (True, (300,))
     """
     check_confidence(confidence)
-    permanent = False if like_r and permanent is None else permanent
-    return fit_records(Records.read(formula, data, kinship, id, permanent), confidence, like_r)
+    if like_r and permanent is None and not isinstance(kinship, Mapping):
+        permanent = False
+    records = Records.read(formula, data, kinship, id, permanent, cov)
+    return fit_records(records, confidence, like_r)

@@ -13,6 +13,7 @@ from phenokit.data import (
     Floats,
     Ids,
     Indices,
+    canonical_order,
     check_unique,
     id_text,
     is_frame,
@@ -20,7 +21,10 @@ from phenokit.data import (
     match_ids,
 )
 from phenokit.errors import InputError, listing
-from phenokit.structure import as_covariance, check_semidefinite, read_square
+from phenokit.structure import MAX_LINES, Pedigree, as_covariance, check_semidefinite, read_square
+
+DENSE_LINES = 1000
+"""Up to so many, the matrix of a pedigree is decomposed at once."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,31 +37,48 @@ class Kinship:
     """The position here of each of the user's rows."""
     is_frame: bool
     """A frame without ids still shows the labels 0, 1, 2 and so on."""
+    pedigree: Pedigree | None = None
+    """In the same order. It stands in for the matrix, which is then empty."""
 
     @classmethod
-    def of(cls, kinship: Any) -> Kinship:
+    def of(cls, kinship: Any, *, sparse: bool = False) -> Kinship:
+        if sparse and isinstance(kinship, Pedigree) and len(kinship) > DENSE_LINES:
+            own = kinship._ordered(order := canonical_order(kinship.ids, len(kinship)))
+            return cls(np.empty((0, 0)), own.ids, np.argsort(order), True, own)
         kinship = as_covariance(kinship, "kinship")
         matrix, ids, shown = read_square(kinship, "kinship")
         if not (np.diag(matrix) > 0).any():
             raise InputError("kinship has no positive diagonal; pass relationships, not distances")
         return cls(matrix, ids, shown, is_frame(kinship))
 
+    def __len__(self) -> int:
+        return len(self.shown)
+
+    @property
+    def diagonal(self) -> Floats:
+        return 1 + self.pedigree._inbreeding if self.pedigree else np.diag(self.matrix)
+
     def among(self, lines: Indices) -> Floats:
         """The relationships of these lines; not a copy if they are all the lines in order."""
-        if np.array_equal(lines, np.arange(len(self.matrix))):
+        if self.pedigree:
+            if len(lines) > MAX_LINES:
+                raise InputError(f"that takes a matrix of the lines, which may be {MAX_LINES:,}")
+            return self.pedigree._among(lines)
+        if np.array_equal(lines, np.arange(len(self))):
             return self.matrix
         chosen = np.empty((len(lines), len(lines)))
         _core.select_lines(self.matrix, lines.tolist(), chosen)
         return chosen
 
     def check_semidefinite(self, proof: Callable[[float], Any]) -> None:
-        check_semidefinite(self.matrix, self.ids, "kinship", proof)
+        if not self.pedigree:
+            check_semidefinite(self.matrix, self.ids, "kinship", proof)
 
     def numbered_for(self, ids: Ids | None, *, insist: bool = False) -> Kinship:
         """With 0, 1, 2, ... as its ids, if it has none and `ids` are among those or must be."""
         if self.ids is not None or ids is None:
             return self
-        numbers = tuple(range(len(self.matrix)))
+        numbers = tuple(range(len(self)))
         is_among = set(map(id_text, ids)) <= set(map(str, numbers))
         if insist and not is_among:
             raise InputError(
@@ -99,9 +120,9 @@ class Kinship:
             remedy = "Correct the ids, or drop the lines that are missing from kinship."
             remedy += " If another column names the lines, give it as id=." * (name == "data")
             return match_ids(ids, self.ids, (name, "kinship"), remedy=remedy)
-        if rows != len(self.matrix):
+        if rows != len(self):
             raise InputError(
-                f"{name} has {rows} rows, but kinship has {len(self.matrix)}; "
+                f"{name} has {rows} rows, but kinship has {len(self)}; "
                 "label both by id, so that they can be matched"
             )
         check_unique(ids or (), f"{name}, whose kinship has no labels")

@@ -95,7 +95,7 @@ class Matching:
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The labels as text, or else the lines' numbers."""
-        return tuple(map(id_text, self.labels or range(len(self.kinship.matrix))))
+        return tuple(map(id_text, self.labels or range(len(self.kinship))))
 
     def named(self, lines: Indices) -> Any:
         """The names of some lines, with None for -1."""

@@ -76,7 +76,7 @@ def _fixed_part(fit: GenomicModel, data: Dataset) -> Floats:
 def predict(fit: GenomicModel, new: Any, random: Random, exclude: Sequence[str]) -> pd.DataFrame:
     records, model = fit._records, AnimalModel(fit._records)
     own = records.own_permanent
-    of_lines = model.added + ([own.grouping.name] if own else [])
+    of_lines = model.added + ([own.grouping.name] if own else []) + [*records.kernels.of_lines]
     names = list(dict.fromkeys(of_lines + [x.grouping.name for x in records.further]))
     for name in (x for x in exclude if x not in names):
         raise unknown("grouping", name, names)
@@ -86,12 +86,16 @@ def predict(fit: GenomicModel, new: Any, random: Random, exclude: Sequence[str])
         points = NewData(model.data[records.frame.kept], np.arange(fit.n), records.frame.index())
     else:
         given = with_lines(records, new) if needs_lines else NewData.of(new, ())
-        columns = [
-            name for x in records.further if x.grouping.name in used for name in x.grouping.columns
-        ]
-        columns += records.formula.predictor_columns + [model.genetic] * needs_lines
+        groupings = [x.grouping for x in records.further if x.grouping.name in used]
+        groupings += [records.genetic] if records.genetic and needs_lines else []
+        columns = [name for grouping in groupings for name in grouping.columns]
+        columns += records.formula.predictor_columns + model.of_lines * needs_lines
+        columns += own.grouping.columns if own and fit._solved and own.grouping.name in used else []
         points = replace(NewData.of(given.data, columns), index=given.index)
     values, none = _fixed_part(fit, points.data), np.zeros((1, len(fit.traits)))
+    if fit._solved:
+        values += fit._solved.random_part(points.data, used)
+        return points.frame(dict(zip(fit.traits, values.T, strict=True)))
     if needs_lines:
         position = {name: i for i, name in enumerate(records.matching.names)}
         lines = [position.get(name, -1) for name in points.data.array(model.genetic)]

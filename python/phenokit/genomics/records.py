@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import (
     Dataset,
     Floats,
@@ -23,6 +23,7 @@ from phenokit.data import (
 )
 from phenokit.errors import InputError, check_choice, listing, warn
 from phenokit.formula import (
+    INTERCEPT,
     Design,
     Evaluator,
     Formula,
@@ -37,11 +38,12 @@ from phenokit.formula import (
     learnt_from,
     parse_formula,
 )
+from phenokit.genomics.kernels import Kernels, split_kernels
 from phenokit.genomics.kinship import Kinship
 from phenokit.genomics.lines import Matching
 from phenokit.genomics.parameters import Parameters
 from phenokit.genomics.terms import Component, Term, check_component, components_of
-from phenokit.model import RandomStructure
+from phenokit.model import Grouping, RandomStructure, check_separable
 
 MAX_TRAITS = 30
 MAX_RECORDS = 20_000
@@ -106,6 +108,22 @@ def _is_permanent(
     return len(own.effects) == 1 if own else repeats if wanted is None else bool(wanted)
 
 
+def _genetic_grouping(
+    groupings: list[Grouping], matching: Matching, lines: Indices
+) -> Grouping | None:
+    """That of any terms such as `(0 + env | line)`, whose effects follow the kinship."""
+    for own in (g for g in groupings if g.effects != (INTERCEPT,) and g.known is None):
+        if own.name == matching.column:
+            return own
+        labels = np.array(own.labels, object)[own.codes]
+        if matching.column is None and (labels == matching.named(lines)).all():
+            raise InputError(
+                f"{own.term} could follow the kinship, or have independent lines; for the first, "
+                f"pass id={own.name!r}, and for the second name a copy of that column in id="
+            )
+    return None
+
+
 @dataclass(frozen=True, eq=False)
 class Records:
     """Rows with at least one trait, in an order that does not depend on the user's."""
@@ -118,26 +136,49 @@ class Records:
     own_permanent: Component | None
     """The permanent effect, if the formula spells it."""
     further: tuple[Component, ...]
-    """The formula's other random terms."""
+    """The lines' further kernels, and the formula's other random terms."""
     rows: Indices
     """Each record's row in `data`."""
     values: Floats
     """Less the formula's offset."""
     design: Floats
+    kernels: Kernels
+    genetic: Grouping | None
+    """The lines' effects, if the formula gives them more than an intercept."""
 
     @classmethod
     def read(
-        cls, text: str, table: Any, relationships: Any, column: str | None, permanent: bool | None
+        cls,
+        text: str,
+        table: Any,
+        relationships: Any,
+        column: str | None,
+        permanent: bool | None,
+        cov: Any = None,
+        *,
+        sparse: bool = True,
     ) -> Records:
+        """Unless `sparse`, a pedigree becomes a matrix however large it is."""
         check_choice("permanent", permanent, (None, True, False))
-        data, kinship = as_dataset(table), Kinship.of(relationships)
+        first, others = split_kernels(relationships)
+        data, kinship = as_dataset(table), Kinship.of(first, sparse=sparse)
         formula = parse_formula(
             text, [name for name in dot_columns(data) if name != column], random=True, data=data
         )
         values, traits = responses_of(formula, data)
         recorded = ~np.isnan(values).all(axis=1)
         matching = Matching.of(table, data, kinship, column, fixed_columns(formula), recorded)
-        records = cls.of(formula, data.snapshot(()), matching, values, traits, permanent)
+        if independent := [name for name, x in others.items() if x is None]:
+            if permanent is not None:
+                raise InputError(
+                    f"the kernel {independent[0]!r} is a permanent effect; drop permanent="
+                )
+            terms = (x.effects.terms for x in formula.random if x.group == matching.column)
+            permanent = not any(terms) or independent[0] == "permanent"
+            if permanent:
+                del others[independent[0]]
+        kernels = Kernels.of(others, cov, formula, matching)
+        records = cls.of(formula, data.snapshot(()), matching, values, traits, permanent, kernels)
         if records.frame.dropped:
             warn(describe_dropped(records.frame.dropped))
         return records
@@ -151,6 +192,7 @@ class Records:
         values: Floats,
         traits: tuple[str, ...],
         permanent: bool | None,
+        kernels: Kernels,
     ) -> Records:
         recorded = ~np.isnan(values).all(axis=1)
         lost = recorded & incomplete_rows(formula.right_side, data)
@@ -159,10 +201,10 @@ class Records:
             labels[matching.lines[row]] if labels else row for row in np.flatnonzero(lost).tolist()
         )
         rows = np.flatnonzero(recorded & ~lost)
-        if not 3 <= len(rows) <= MAX_RECORDS:
+        if len(rows) < 3 or (len(rows) > MAX_RECORDS and not matching.kinship.pedigree):
             raise InputError(
                 f"{len(rows):,} rows have a record and all its predictors, but a fit takes 3 to "
-                f"{MAX_RECORDS:,}"
+                f"{MAX_RECORDS:,}, or more in gblup of a large Pedigree"
             )
         fitted = data if len(rows) == len(data) else data[rows]
         design = Design.of(formula if fitted is data else learnt_from(formula, data), fitted)
@@ -170,13 +212,16 @@ class Records:
             fitted, design, Response(traits, (len(traits),)), rows, len(data), dropped
         )
         lines, values = matching.lines[rows], values[rows] - frame.offset
-        further = components_of(RandomStructure.of(frame)) if formula.random else []
+        groupings = list(RandomStructure.of(frame, kernels.cov)) if formula.random else []
+        genetic = _genetic_grouping(groupings, matching, lines)
+        further = components_of(g for g in groupings if g is not genetic)
         own = next((x for x in further if x.is_of_lines(lines)), None)
         repeats = bool(repeated_traits(lines, values).any())
         permanent = _is_permanent(permanent, repeats, own, matching.column or "id")
         own = own if permanent else None
-        others = tuple(x for x in further if x is not own)
-        records = cls(data, matching, frame, permanent, own, others, rows, values, design.matrix())
+        others = (*kernels.components(lines), *(x for x in further if x is not own))
+        given = rows, values, design.matrix(), kernels, genetic
+        records = cls(data, matching, frame, permanent, own, others, *given)
         records = records.take(np.lexsort([*records.design.T, *values.T, lines]))
         records._check_columns()
         if permanent:
@@ -217,11 +262,11 @@ class Records:
     @property
     def fixed(self) -> slice:
         """Where the fixed effects lie among a fit's targets: after the lines, before any levels."""
-        return slice(len(self.kinship.matrix), len(self.kinship.matrix) + self.design.shape[1])
+        return slice(len(self.kinship), len(self.kinship) + self.design.shape[1])
 
     @property
     def parameters(self) -> Parameters:
-        diagonal = float(np.diag(self.kinship.matrix)[self.lines].mean())
+        diagonal = float(self.kinship.diagonal[self.lines].mean())
         further = tuple(own.name for own in self.further)
         return Parameters(self.traits, self.permanent, further, diagonal or 1.0)
 
@@ -241,15 +286,44 @@ class Records:
         others = [x for x in dot_columns(data) if x != self.matching.column]
         alone = parse_formula(f"{left} ~{right}", others, random=True, data=data)
         permanent = None if self.permanent else False
-        return Records.of(alone, data, self.matching, values, (name,), permanent)
+        return Records.of(alone, data, self.matching, values, (name,), permanent, self.kernels)
 
-    def refuse_correlated_slopes(self) -> None:
+    @property
+    def needs_engine(self) -> bool:
+        """Whether the spectral solver, and so the sampler, knows no such model."""
+        has_slopes = len(self.traits) > 1 and any(len(x.effects) > 1 for x in self.further)
+        related = self.kinship.pedigree, self.kernels.of_lines, self.kernels.cov, self.genetic
+        return has_slopes or any(related)
+
+    def check_can_sample(self) -> None:
+        if self.kernels.of_lines or self.genetic:
+            fault = (
+                f"{self.genetic.term} in place of one breeding value"
+                if self.genetic
+                else "several kernels"
+            )
+            raise InputError(f"bayesian_gblup does not take {fault}; use gblup")
         for own in (x for x in self.further if len(x.effects) > 1):
             term = own.grouping.term
             raise InputError(
-                f"the effects in {term} are correlated, which only gblup of one trait allows; "
-                f"write ({term.effects.text} || {term.group}), or fit each trait by itself"
+                f"the effects in {term} are correlated, which bayesian_gblup does not allow; "
+                f"write ({term.effects.text} || {term.group}), or use gblup"
             )
+
+    def _check_separable(self, span: Floats) -> None:
+        """In the order of `frame`. The engine checks its own models."""
+        lines, size = self.matching.lines[self.frame.kept], len(self.kinship)
+
+        def sums(x: Floats) -> Any:
+            return np.bincount(lines, x, size)
+
+        others = {
+            "the genetic variance": lambda x: linalg.product(self.kinship.matrix, sums(x))[lines]
+        }
+        groupings = [x.grouping for x in (self.own_permanent, *self.further) if x]
+        if self.permanent and not self.own_permanent:
+            others["the permanent variance"] = lambda x: sums(x)[lines]
+        check_separable(list(dict.fromkeys(groupings)), span, np.ones((len(lines), 1)), others)
 
     def _check_columns(self) -> None:
         """Refuse a fixed effect, or a trait, that the others determine."""
@@ -259,8 +333,10 @@ class Records:
                 f"the records do not determine the effect of {listing(aliased)}; merge that level "
                 "with another, or remove the term"
             )
-        for own in self.further:
+        for own in self.further[len(self.kernels.of_lines) :]:
             check_component(own, span[:, np.argsort(self.rows)])
+        if self.further and not self.needs_engine:
+            self._check_separable(span[:, np.argsort(self.rows)])
         complete = ~np.isnan(self.values).any(axis=1)
         values = self.values[complete]
         if values.shape[1] > 1 and len(values) > values.shape[1] + len(kept):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -15,7 +15,9 @@ from phenokit.genomics.parameters import Parameters, Ratio, below, lower_triangl
 from phenokit.genomics.problem import MAX_ENTRIES, UNIFORM, Problem
 from phenokit.genomics.records import Records, repeated_traits
 from phenokit.genomics.result import GenomicModel
-from phenokit.genomics.specification import SparseReml
+from phenokit.genomics.solved import Solved
+from phenokit.genomics.specification import AnimalModel
+from phenokit.genomics.stacked import Stacked
 from phenokit.model import critical_value
 from phenokit.posterior import Posterior, Sampling
 
@@ -57,6 +59,23 @@ class Gblup(GenomicModel):
 
     _loglik: float
     at_boundary: bool
+    _theta: Floats | None
+    """The engine's parameters, unless the spectral solver fitted several traits."""
+
+    @cached_property
+    def _solved(self) -> Solved | None:
+        """For a model that only the engine serves."""
+        if self._records.needs_engine or (len(self.traits) > 1 and self._theta is not None):
+            return Solved.of(Stacked.of(self._records), self._theta)
+        return None
+
+    def _withholding(self, held: Any) -> Floats:
+        return self._by_engine(held) if self._solved else super()._withholding(held)
+
+    def _by_engine(self, held: Any) -> Floats:
+        records, model = self._records, AnimalModel(self._records)
+        others = Solved.of(Stacked.of(records, np.flatnonzero(~held)))
+        return others.random_part(model.data[records.rows[held]], [model.genetic])
 
     @property
     def loglik(self) -> float:
@@ -88,6 +107,8 @@ class Gblup(GenomicModel):
         problem, lines = self._problem, self._records.fixed.start
         if self.settings["like_r"]:
             return self._errors[:lines]
+        if self._solved:
+            return self._solved.prediction_errors(self._errors[:lines])
         if problem.has_too_many_levels:
             warn(
                 "the random terms have too many levels to allow for the uncertainty of the "
@@ -107,6 +128,8 @@ class Gblup(GenomicModel):
         return self._problem.sample(UNIFORM, FOR_NETWORKS).entries
 
     def _genetic_draws(self) -> Floats:
+        if self._solved:
+            return self._solved.genetic_draws(FOR_NETWORKS.chains * FOR_NETWORKS.draws)
         own = self._posterior_entries[..., self._layout.places["genetic_covariance"]]
         names = tuple(self._layout.names[: own.shape[-1]])
         if Posterior(own, names).ess_bulk.min() < MIN_EFFECTIVE_DRAWS:
@@ -132,7 +155,9 @@ class Gblup(GenomicModel):
     def _heading(self) -> str:
         boundary = (
             "A covariance matrix is singular, as when a variance is 0; standard errors can be far "
-            "too small there, so use bayesian_gblup for those"
+            "too small there"
+            + ", so use bayesian_gblup for those"
+            * (not self._records.needs_engine)
         )
         records = self._records
         single = ~repeated_traits(records.lines, records.values) & records.permanent
@@ -191,9 +216,20 @@ def _margins(records: Records, confidence: float) -> Floats:
     return margins
 
 
-def _bent(records: Records, problem: Problem, covariances: Floats, margins: Floats) -> Floats:
+def _bent(
+    records: Records, problem: Problem | Solved, covariances: Floats, margins: Floats
+) -> Floats:
     """The limits on that scale, where each effect of a term is given a like share of it."""
     layout = records.parameters
+    if isinstance(problem, Solved):
+        limits, firsts = np.empty(margins.shape), np.array([x.traits[0] for x in layout.ratios])
+        for trait, groups in enumerate(problem.strata()):
+            own, strata = np.flatnonzero(firsts == trait), (groups, layout.diagonal)
+            wanted = [layout.ratios[i] for i in own]
+            limits[own] = _core.stabilised_limits(
+                strata, covariances, wanted, margins[own].tolist()
+            )
+        return limits.T
     sizes = np.array([1] * (2 + records.permanent) + [len(x.effects) for x in records.further])
     ratios = layout.ratios
     if sizes.max() > 1:
@@ -207,8 +243,8 @@ def _bent(records: Records, problem: Problem, covariances: Floats, margins: Floa
 
 def parameter_table(
     records: Records,
-    problem: Problem,
-    found: _core.GblupReml | SparseReml,
+    problem: Problem | Solved,
+    found: _core.GblupReml | Solved,
     confidence: float,
     like_r: bool,
 ) -> tuple[Floats, bool]:

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
+    from phenokit.genomics.solved import Solved
+
 COLUMNS = ["estimate", "se", "lower", "upper"]
 CAUTION = "The rows are predicted breeding values taken for data, which show many false edges"
 VISIBLE = 0.005
@@ -71,6 +73,10 @@ class GenomicModel(Saveable, Result):
     @cached_property
     def _layout(self) -> Parameters:
         return self._records.parameters
+
+    @property
+    def _solved(self) -> Solved | None:
+        return None
 
     def _gap_cost(self, cells: int) -> float:
         """The multiplications that a fit spends on so many missing cells."""
@@ -221,7 +227,9 @@ class GenomicModel(Saveable, Result):
     @property
     def _reliabilities(self) -> Floats:
         genetic = np.diag(self._matrix("genetic_covariance"))
-        prior = np.outer(np.diag(self._records.kinship.matrix), genetic)
+        if self._records.genetic and self._solved:
+            genetic = self._solved.target_variances
+        prior = np.outer(self._records.kinship.diagonal, genetic)
         errors = self._errors[: len(prior)] ** 2
         return np.clip(1 - np.divide(errors, prior, out=np.ones_like(prior), where=prior > 0), 0, 1)
 
@@ -309,7 +317,8 @@ class GenomicModel(Saveable, Result):
 
         kinship = self._records.kinship
         recorded = np.flatnonzero(np.isin(kinship.shown, self._records.lines))
-        lines, known = kinship.shown[recorded], root == "symmetric" and self._problem.basis.eigen()
+        lines = kinship.shown[recorded]
+        known = root == "symmetric" and not self._solved and self._problem.basis.eigen()
         eigen = (known.values, known.vectors) if known else None
         values, rows = independent_rows(self._means[lines], kinship, lines, root, eigen)
         index = self._by_line(self._means).index[recorded[rows]].rename("id")
@@ -361,7 +370,7 @@ class GenomicModel(Saveable, Result):
 
     def _describe(self, method: str, *notes: str) -> str:
         records = self._records
-        lines, recorded = len(records.kinship.matrix), len(set(records.lines.tolist()))
+        lines, recorded = len(records.kinship), len(set(records.lines.tolist()))
         counts = f"{self.n} records of {recorded} lines"
         if gaps := int(np.isnan(records.values).sum()):
             counts += f", with {gaps} missing cells"
@@ -369,6 +378,11 @@ class GenomicModel(Saveable, Result):
             counts += f"; {lines - recorded} more lines are predicted without records"
         if records.permanent:
             counts += "\nEach line has a permanent effect beside its breeding value"
+        if records.genetic:
+            counts += (
+                f"\nThe kinship relates {len(records.genetic.effects)} effects of each line; "
+                "variances and breeding values are those of an average record"
+            )
         for own in records.further:
             counts += f"\n{own.name} is random, with {own.grouping.nodes} levels"
         if self._shares_differ:

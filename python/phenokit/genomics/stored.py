@@ -5,6 +5,7 @@ import numpy as np
 from phenokit.data import restore_dataset, store_dataset
 from phenokit.formula import dot_columns, parse_formula, restore_learnt, store_learnt
 from phenokit.genomics.bayesian import BayesianGblup
+from phenokit.genomics.kernels import Kernels
 from phenokit.genomics.kinship import Kinship
 from phenokit.genomics.lines import Matching
 from phenokit.genomics.parameters import PARTS
@@ -12,22 +13,27 @@ from phenokit.genomics.problem import InverseWishart, Problem
 from phenokit.genomics.records import Records, responses_of
 from phenokit.genomics.reml import Gblup
 from phenokit.genomics.result import GenomicModel
+from phenokit.genomics.specification import AnimalModel
+from phenokit.genomics.stacked import Stacked
 from phenokit.genomics.univariate import UnivariateGblup
 from phenokit.posterior import Sampling, restore_posterior, store_posterior
 from phenokit.result import Entries, Record, provenance
+from phenokit.structure import Pedigree, restore_known, store_known
 
 SAMPLING = ("chains", "draws", "warmup", "thin", "seed")
 
 
 def _store_records(records: Records) -> Entries:
     matching, kinship = records.matching, records.kinship
+    lower = kinship.matrix[np.tri(len(kinship.matrix), dtype=bool)]
     return {
         "formula": records.formula.text,
         "data": store_dataset(records.data, records.formula.columns),
         "learnt": store_learnt(records.frame.design.learnt),
         "design_columns": records.frame.design.columns,
         "kinship": {
-            "lower_triangle": kinship.matrix[np.tri(len(kinship.matrix), dtype=bool)],
+            "lower_triangle": None if kinship.pedigree else lower,
+            "parents": kinship.pedigree and kinship.pedigree.parents,
             "ids": kinship.ids,
             "given_order": kinship.shown,
             "frame": kinship.is_frame,
@@ -37,15 +43,21 @@ def _store_records(records: Records) -> Entries:
         "line_column": matching.column,
         "rows_had_ids": matching.has_ids,
         "permanent": records.permanent,
+        "kernels": store_known(records.kernels.of_lines) if records.kernels.of_lines else None,
+        "cov": store_known(records.kernels.cov) if records.kernels.cov else None,
     }
 
 
 def _restore_kinship(record: Record) -> Kinship:
     size = len(record.array("given_order", "iu", "lines"))
+    shown = record.indices("given_order", size, below=size, unique=True)
+    if "parents" in record:
+        parents = record.indices("parents", size, 2, below=size, least=-1)
+        pedigree = Pedigree._of(record.labels("ids", size), parents)
+        return Kinship(np.empty((0, 0)), pedigree.ids, shown, record.flag("frame"), pedigree)
     entries = record.floats("lower_triangle", size * (size + 1) // 2)
     matrix, lower = np.empty((size, size)), np.tri(size, dtype=bool)
     matrix[lower] = matrix.T[lower] = entries
-    shown = record.indices("given_order", size, below=size, unique=True)
     return Kinship(matrix, record.maybe(record.labels, "ids", size), shown, record.flag("frame"))
 
 
@@ -60,8 +72,11 @@ def _restore_records(record: Record) -> Records:
     record.require(np.isnan(values[lines < 0]).all(), "lines", "name the line of every record")
     labels = kinship.ids or record.maybe(record.labels, "labels", "lines")
     matching = Matching(kinship, lines, labels, column, record.flag("rows_had_ids"))
-    record.require(len(set(matching.names)) == len(kinship.matrix), "kinship", "not repeat a line")
-    records = Records.of(formula, data, matching, values, traits, record.flag("permanent"))
+    record.require(len(set(matching.names)) == len(kinship), "kinship", "not repeat a line")
+    known = [record.optional(name, restore_known) or {} for name in ("kernels", "cov")]
+    record.require(all(isinstance(x, dict) for x in known), "kernels", "be by name, as cov is")
+    given = record.flag("permanent"), Kernels(*known)
+    records = Records.of(formula, data, matching, values, traits, *given)
     same = record.texts("design_columns") == records.frame.design.columns
     record.require(same, "design_columns", "be those that the formula gives")
     return records
@@ -84,8 +99,7 @@ def store_gblup(fit: GenomicModel) -> Entries:
         }
         return {"kind": "bayesian gblup", **entries, **own}
     assert isinstance(fit, Gblup)
-    theta = fit._theta if isinstance(fit, UnivariateGblup) else None
-    own = {"loglik": fit.loglik, "at_boundary": fit.at_boundary, "theta": theta}
+    own = {"loglik": fit.loglik, "at_boundary": fit.at_boundary, "theta": fit._theta}
     return {"kind": "gblup", **entries, **own}
 
 
@@ -95,9 +109,10 @@ def restore_gblup(record: Record) -> GenomicModel:
     problem, names, traits = Problem.of(records), records.parameters.names, len(records.traits)
     same = record.texts("parameter_names") == tuple(names)
     record.require(same, "parameter_names", "be those that the formula gives")
-    has_levels = is_bayesian or traits > 1
+    has_levels = is_bayesian or (traits > 1 and "theta" not in record)
     if has_levels:
-        records.refuse_correlated_slopes()
+        records.check_can_sample()
+        record.require(not records.needs_engine, "theta", "be given for such a model")
     shape = records.fixed.stop + problem.levels * has_levels, traits
     fields = (
         record.floats("parameters", len(names), 4, finite=False),
@@ -122,8 +137,14 @@ def restore_gblup(record: Record) -> GenomicModel:
         return BayesianGblup(*fields, posterior, priors, sampling, **given)
     own = record.number("loglik"), record.flag("at_boundary")
     given = record.provenance(confidence=float, like_r=bool)
+    if has_levels:
+        return Gblup(*fields, *own, None, **given)
+    if records.needs_engine or traits > 1:
+        count = len(Stacked.of(records).start)
+    else:
+        groupings = {x.grouping for x in (records.own_permanent, *records.further) if x}
+        count = sum(len(g.start) for g in groupings) + len(AnimalModel(records).added)
+    theta = record.floats("theta", count)
     if traits > 1:
-        return Gblup(*fields, *own, **given)
-    sizes = [len(x.effects) for x in records.further] + [1] * (1 + records.permanent)
-    theta = record.floats("theta", sum(size * (size + 1) // 2 for size in sizes))
+        return Gblup(*fields, *own, theta, **given)
     return UnivariateGblup(*fields, *own, theta, **given)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from phenokit.errors import InputError
 from phenokit.family import MEAN
 from phenokit.formula import INTERCEPT
 from phenokit.genomics.parameters import PARTS
-from phenokit.model import Grouping, RandomStructure
+from phenokit.model import Grouping
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,8 @@ class Component(NamedTuple):
     @property
     def name(self) -> str:
         group = self.grouping.name
+        if self.grouping.loads and self.run == self.grouping.loaded:
+            return f"{self.grouping.sources[self.run.start]}:{group}"
         return group if INTERCEPT in self.effects else f"{'+'.join(self.effects)}:{group}"
 
     @property
@@ -56,17 +59,25 @@ class Component(NamedTuple):
         """Whether it gives each line an intercept."""
         factor = self.grouping.factor
         as_many = len(factor.levels) == len(np.unique(lines))
-        return INTERCEPT in self.effects and as_many and factor.determines(lines.astype(float))
+        is_plain = INTERCEPT in self.effects and self.grouping.known is None
+        return is_plain and as_many and factor.determines(lines.astype(float))
 
 
-def components_of(structure: RandomStructure) -> list[Component]:
-    return [Component(grouping, run) for grouping in structure for run in grouping.runs]
+def components_of(groupings: Iterable[Grouping]) -> list[Component]:
+    """Effects that share factors count as correlated."""
+    components = []
+    for grouping in groupings:
+        loaded = grouping.loaded
+        for run in (x for x in grouping.runs if not loaded.start < x.start < loaded.stop):
+            is_loaded = grouping.loads and run.start == loaded.start
+            components.append(Component(grouping, loaded if is_loaded else run))
+    return components
 
 
 def check_component(component: Component, span: Floats) -> None:
     """`span` has orthonormal rows, which span the fixed effects."""
     own = component.grouping
-    if own.factor.counts.max() == 1:
+    if own.factor.counts.max() == 1 and own.known is None:
         raise InputError(
             f"each level of {own.name!r} has one record, so its variance cannot be told from the "
             f"residual variance; remove {own.term}"

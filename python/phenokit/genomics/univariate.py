@@ -58,7 +58,7 @@ class UnivariateGblup(Gblup, RandomTerms, Fitted):
 
     @cached_property
     def _mixed(self) -> MixedModel:
-        fit = AnimalModel(self._records).fitted(theta=self._theta)
+        fit = AnimalModel(self._records).fitted(self._theta)
         return replace(fit, _estimate=replace(fit._estimate, converged=[self.converged]))
 
     @property
@@ -72,17 +72,16 @@ class UnivariateGblup(Gblup, RandomTerms, Fitted):
         return self._mixed._marginal()
 
     def _points(self, predictor: FamilyPredictor, new: Any, offset: Any) -> NewData:
-        groupings, added = self._model.structure.groupings, AnimalModel(self._records).added
+        groupings, added = self._model.structure.groupings, AnimalModel(self._records).of_lines
         if new is None or not any(groupings[g].name in added for g in predictor.used):
             return super()._points(predictor, new, offset)
         given = with_lines(self._records, new)
         return replace(super()._points(predictor, given.data, offset), index=given.index)
 
     def _withholding(self, held: Any) -> Floats:
-        if not needs_sparse_solver(self._problem):
-            return super()._withholding(held)
-        records, model = self._records, AnimalModel(self._records)
-        return model.breeding_values(model.fitted(records.rows[~held]))[records.lines[held]]
+        if needs_sparse_solver(self._problem):
+            return self._by_engine(held)
+        return super()._withholding(held)
 
     @property
     def reml(self) -> bool:

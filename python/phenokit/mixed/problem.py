@@ -43,6 +43,11 @@ class Estimate:
     random: Floats
     axes: Floats | None = None
 
+    @classmethod
+    def of(cls, found: _core.GaussianFits, ends: list[int]) -> Estimate:
+        names = ("theta", "traces", "converged", "covariances", "variances", "fixed", "random")
+        return cls(ends=ends, **{name: getattr(found, name) for name in names})
+
     @property
     def set_variances(self) -> Floats:
         """The sum of the residual variances in each set."""
@@ -185,8 +190,7 @@ class Problem:
         start = self.structure.start if start is None else start
         basis = self.solution.basis if basis is None else basis
         found = self.core.fit(basis, residuals, self.reml, ends, start.tolist(), method)
-        names = ("theta", "traces", "converged", "covariances", "variances", "fixed", "random")
-        return Estimate(ends=ends, **{name: getattr(found, name) for name in names})
+        return Estimate.of(found, ends)
 
     def completed(self, estimate: Estimate) -> Estimate:
         return replace(estimate, fixed=estimate.fixed + self.solution.effects.T)

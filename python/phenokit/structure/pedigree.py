@@ -39,7 +39,7 @@ def relationship_frame(matrix: Floats, ids: Ids | None) -> pd.DataFrame:
 class Pedigree(Result):
     """Additive relationships, from each line's parents. It serves wherever a kinship does.
 
-    In `cov=` it is used through its sparse inverse, so it may have hundreds of thousands of lines.
+    `gblup` and `cov=` use its sparse inverse, so it may have hundreds of thousands of lines.
 
     Parameters
     ----------
@@ -98,10 +98,18 @@ class Pedigree(Result):
         if cycle:
             names = listing([ids[line] for line in cycle])
             raise InputError(f"the lines {names} are their own ancestors; correct them")
+        return cls._with(ids, parents, np.array(inbreeding))
+
+    @classmethod
+    def _with(cls, ids: Ids, parents: Indices, inbreeding: Floats) -> Self:
         made = object.__new__(cls)
         Result.__init__(made)
-        made.__setstate__({"ids": ids, "parents": parents, "_inbreeding": np.array(inbreeding)})
+        made.__setstate__({"ids": ids, "parents": parents, "_inbreeding": inbreeding})
         return made
+
+    def _ordered(self, order: Indices) -> Self:
+        ids, places = tuple(self.ids[i] for i in order.tolist()), np.append(np.argsort(order), -1)
+        return self._with(ids, places[self.parents[order]], self._inbreeding[order])
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -141,7 +149,7 @@ class Pedigree(Result):
         if (count := len(self if ids is None else ids)) > MAX_LINES:
             raise InputError(
                 f"a relationship matrix may have {MAX_LINES:,} lines, but this would have "
-                f'{count:,}; give the Pedigree to lmm as cov={{"id": pedigree}}, which needs none'
+                f'{count:,}; gblup, and lmm with cov={{"id": pedigree}}, need none'
             )
         if ids is not None:
             lines = match_ids(tuple(ids), self.ids, ("ids", "the pedigree"))
