@@ -208,7 +208,7 @@ class Problem:
         core, basis = self.core, self.solution.basis
         apart = core.residuals(basis[:0], theta.tolist(), basis.T)
         fixed = (_core.matmul(apart, covariance) * apart).sum(axis=1)
-        return np.asarray(core.conditional_variances(theta.tolist())[1] + fixed)
+        return np.minimum(core.conditional_variances(theta.tolist())[1] + fixed, 1)
 
     def check_identifiable(self) -> None:
         solution = self.solution
