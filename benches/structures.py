@@ -1,4 +1,5 @@
-"""Animal models on a pedigree. The peer is gremlin, with the inverse from nadiv."""
+"""Animal models: on a pedigree, beside gremlin with the inverse from nadiv; and on a dense kinship,
+beside the one eigendecomposition that the quickest peers make."""
 
 from functools import partial
 from typing import Any
@@ -6,6 +7,7 @@ from typing import Any
 import numpy as np
 import phenokit as pk
 
+from benches.genomics import reml, trial
 from benches.harness import Workload
 from benches.timing import Inputs, R
 
@@ -38,6 +40,23 @@ def animal_model(inputs: Inputs) -> Any:
     return pk.lmm("y ~ x + (1 | animal) + (1 | mother)", data, cov=cov).variances["variance"]
 
 
+def by_eigenvectors(inputs: Inputs) -> Any:
+    """The genetic and the residual variance. All but `eigh` takes a few milliseconds."""
+    from scipy.optimize import minimize_scalar
+
+    spectrum, vectors = np.linalg.eigh(inputs["G"])
+    y, ones = inputs["y"][:, 0] @ vectors, vectors.sum(axis=0)
+
+    def fitted(share: float) -> tuple[float, float]:
+        weights = 1 / (share * spectrum + 1 - share)
+        total = weights @ y**2 - (weights @ (ones * y)) ** 2 / (information := weights @ ones**2)
+        deviance = (len(y) - 1) * np.log(total) - np.log(weights).sum() + np.log(information)
+        return deviance, total / (len(y) - 1)
+
+    share = minimize_scalar(lambda x: fitted(x)[0], bounds=(0, 1), options={"xatol": 1e-8}).x
+    return fitted(share)[1] * np.array([[share, 1 - share]])
+
+
 GREMLIN = R(
     """fit <- gremlin(y ~ x, random = ~ animal + pe + mother, data = d, v = 0,
     ginverse = list(animal = makeAinv(ped)$Ainv))
@@ -58,4 +77,7 @@ WORKLOADS = [
         1e-3,
     ),
     Workload("pedigree-200000", partial(herd, 200_000, 400), animal_model),
+    Workload(
+        "gblup-5000", partial(trial, 5000, 1), reml, {"eigh": by_eigenvectors}, {"eigh": 3}, 1e-5
+    ),
 ]

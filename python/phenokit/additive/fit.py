@@ -14,6 +14,7 @@ from phenokit.additive.checks import basis_table
 from phenokit.additive.evaluated import Evaluated
 from phenokit.additive.predictor import AdditivePredictor
 from phenokit.additive.recipe import estimate
+from phenokit.additive.search import given_lambdas
 from phenokit.additive.summary import AdditiveSummary
 from phenokit.data import (
     Dataset,
@@ -33,9 +34,12 @@ from phenokit.model import (
     GIVEN_OFFSET,
     MAX_SIMULATIONS,
     Diagnosis,
+    LaplaceVariances,
+    MixedLikelihood,
     Scale,
     Specification,
     Table,
+    Variances,
     wald_table,
     with_numeric_outcomes,
 )
@@ -78,6 +82,17 @@ class AdditiveModel(AdditiveSummary):
     @cached_property
     def _predictor(self) -> AdditivePredictor:
         return AdditivePredictor.of(self._estimation)
+
+    def _variance_model(self) -> Variances:
+        own = self._estimation
+        if not isinstance(own.likelihood, MixedLikelihood):
+            raise InputError(
+                'the model has no random term to derive from; write (1 | g) for s(g, bs="re")'
+            )
+        estimated = (free for _, free in given_lambdas(own.layout, own.variables))
+        lambdas = list(zip(own.solution.lambdas.tolist(), estimated, strict=True))
+        likelihood = replace(own.likelihood, restricted=True)
+        return LaplaceVariances(likelihood, own.solution, lambdas).model()
 
     def _marginal(self) -> tuple[float, float]:
         estimation, model = self._estimation, self._model

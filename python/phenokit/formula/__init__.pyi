@@ -4,6 +4,7 @@ from .columns import Strip as Strip
 from .design import INTERCEPT as INTERCEPT
 from .design import MAX_ENTRIES as MAX_ENTRIES
 from .design import Design as Design
+from .expression import Expression as Expression
 from .factors import FACTORS as FACTORS
 from .factors import Coded as Coded
 from .frame import ModelFrame as ModelFrame

@@ -125,6 +125,8 @@ def with_constants(node: Node, columns: Container[str]) -> Node:
 
 
 class _Parser:
+    subject = "formula"
+
     def __init__(self, text: str) -> None:
         self.text = text
         self.tokens = list(_TOKEN.finditer(text))
@@ -148,8 +150,9 @@ class _Parser:
         start = token.end() - len(token[0].lstrip())
         context = self.text[max(0, start - 60) : start + 60]
         return InputError(
-            f"cannot read the formula {context!r}: expected {expected} at character {start + 1}, "
-            f"but found {found}. Put backticks round a `column name` with spaces or signs"
+            f"cannot read the {self.subject} {context!r}: expected {expected} at character "
+            f"{start + 1}, but found {found}. Put backticks round a `column name` with spaces "
+            "or signs"
         )
 
     def chain(self, level: int = 0) -> Node:
@@ -211,6 +214,28 @@ class _Parser:
             case "Q", [Constant(value=str(name))]:
                 return Name(name)
         return Call(function, tuple(arguments), tuple(keywords))
+
+
+class _ExpressionParser(_Parser):
+    """A name may have subscripts, as in `heritability[height]`."""
+
+    subject = "expression"
+
+    def atom(self) -> Node:
+        node = super().atom()
+        if isinstance(node, Name) and self.take("["):
+            return Name(f"{node}[{','.join(map(str, children(self.call('[', ']'))))}]")
+        return node
+
+
+def parse_expression(text: str) -> Node:
+    if not isinstance(text, str) or len(text) > MAX_LENGTH:
+        raise InputError(f"an expression must be text, of at most {MAX_LENGTH:,} characters")
+    parser = _ExpressionParser(text)
+    node = parser.chain(1)
+    if parser.tokens[parser.position].lastgroup != "end":
+        raise parser.error("an operator")
+    return node
 
 
 def parse(text: str) -> tuple[Node | None, Node]:

@@ -28,7 +28,7 @@ from phenokit.formula.syntax import COMPARISONS, Call, Chain, Constant, Name, No
 MAX_DEGREE = 30
 MAX_SPLINES = 1000
 
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "log2": np.log2,
     "log10": np.log10,
     "log1p": np.log1p,
@@ -43,7 +43,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "-": np.negative,
     "+": np.positive,
 }
-_ARITHMETIC: dict[str, Callable[..., Any]] = {
+ARITHMETIC: dict[str, Callable[..., Any]] = {
     "+": np.add,
     "-": np.subtract,
     "*": np.multiply,
@@ -54,10 +54,10 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 _signature = cache(inspect.signature)
 _ALIASES = {"arcsin": "asin", "centre": "center", "[": "c"}
 _LEARNING = (*FACTORS, "center", "scale", "poly", "ns", "bs")
-FUNCTIONS = ("I", "log", "cbind", *_LEARNING, *(name for name in _ELEMENTWISE if name.isalnum()))
+FUNCTIONS = ("I", "log", "cbind", *_LEARNING, *(name for name in ELEMENTWISE if name.isalnum()))
 
 
-def _function(call: Call) -> str:
+def function_name(call: Call) -> str:
     name = call.function.removeprefix("np.").removeprefix("splines::")
     return _ALIASES.get(name, name)
 
@@ -77,7 +77,7 @@ def columns_used(node: Node) -> Iterator[str]:
 
 def learns(node: Node) -> bool:
     """Whether a row's value depends on the other rows."""
-    return any(isinstance(part, Call) and _function(part) in _LEARNING for part in _parts(node))
+    return any(isinstance(part, Call) and function_name(part) in _LEARNING for part in _parts(node))
 
 
 def has_logic(node: Node) -> bool:
@@ -171,7 +171,7 @@ class Evaluator:
         operands = iter(self._compared(chain) if compares else map(self.numbers, children(chain)))
         result = next(operands)
         for operator in operators:
-            if (function := _ARITHMETIC.get(operator) or LOGIC.get(operator)) is None:
+            if (function := ARITHMETIC.get(operator) or LOGIC.get(operator)) is None:
                 raise InputError(f"the operator {operator!r} has no meaning in {chain}")
             other = next(operands)
             try:
@@ -195,7 +195,7 @@ class Evaluator:
         """Numbers; but TRUE and FALSE stay apart from 1 and 0."""
         if isinstance(node, Constant) and isinstance(node.value, bool):
             return node.value
-        if isinstance(node, Call) and _function(node) == "c":
+        if isinstance(node, Call) and function_name(node) == "c":
             values = [self.numbers(item) for item in children(node)]
             if any(map(np.ndim, values)):
                 raise InputError(f"{node} must list numbers; for columns, use cbind()")
@@ -203,7 +203,7 @@ class Evaluator:
         return self.numbers(node)
 
     def _call(self, call: Call) -> Any:
-        name = _function(call)
+        name = function_name(call)
         if name not in (*FUNCTIONS, "(", "+", "-", "!"):
             raise InputError(
                 f"a formula cannot call {call.function!r}; "
@@ -232,7 +232,7 @@ class Evaluator:
             raise InputError(f"wrong arguments in {call}: {error}") from None
 
     def _elementwise(self, call: Call, x: Floats) -> Floats:
-        return _ELEMENTWISE[_function(call)](x)
+        return ELEMENTWISE[function_name(call)](x)
 
     def _log(self, call: Call, x: Floats, base: float | None = None) -> Floats:
         return np.log(x) if base is None else np.log(x) / np.log(float(base))
@@ -291,7 +291,7 @@ class Evaluator:
         intercept: Any = False,
         boundary_knots: Any = None,
     ) -> Floats:
-        x, natural = x.reshape(-1), _function(call) == "ns"
+        x, natural = x.reshape(-1), function_name(call) == "ns"
         if str(call) not in self.learnt:
             degree, intercept = _whole(call, "the degree", degree, 1, 10), bool(float(intercept))
             least = (1 if natural else degree) + intercept

@@ -11,10 +11,12 @@ import numpy as np
 from phenokit import linalg
 from phenokit.data import Floats, as_floats, check_symmetric, match_ids, split_square
 from phenokit.errors import InputError, check_choice, number_within
+from phenokit.genomics.derived import vocabulary
 from phenokit.genomics.parameters import PARTS, Parameters
 from phenokit.genomics.problem import UNIFORM, InverseWishart, Problem
 from phenokit.genomics.records import Records
 from phenokit.genomics.result import GenomicModel
+from phenokit.model import Sampled, Variances
 from phenokit.posterior import Posterior, Sampling
 from phenokit.resample import check_confidence
 
@@ -58,6 +60,10 @@ class BayesianGblup(GenomicModel):
 
     def _genetic_draws(self) -> Floats:
         return self._layout.genetic_covariances(self.posterior.draws)
+
+    def _variance_model(self) -> Variances:
+        draws = self.posterior.draws
+        return Variances(vocabulary(self._records), lambda _: Sampled(np.concatenate(list(draws))))
 
     def _heading(self) -> str:
         note = (
@@ -176,7 +182,7 @@ def bayesian_gblup(
             f"the random terms have {problem.levels:,} levels among {len(problem.lines):,} "
             "records, too many to sample; remove the largest, or use gblup for one trait at a time"
         )
-    problem = problem.checked(records)
+    problem = problem.checked(records, for_reml=False)
     posterior, means, errors = _sample(problem, records.parameters, chosen, sampling)
     settings = {
         "formula": formula,

@@ -17,6 +17,8 @@ from phenokit.posterior import Sampling
 
 MAX_ENTRIES = 200_000_000
 UNIFORM = 1.0
+BANDED_LINES = 1000
+"""With fewer, an eigendecomposition is as good as instant."""
 
 
 class InverseWishart(NamedTuple):
@@ -47,9 +49,10 @@ class Problem:
         given = (records.lines, records.design, records.values, records.traits, records.permanent)
         return cls(records.kinship.matrix, *given, records.terms)
 
-    def checked(self, records: Records) -> Problem:
+    def checked(self, records: Records, *, for_reml: bool = True) -> Problem:
         """Once its kinship has been decomposed and found semidefinite."""
-        records.kinship.check_semidefinite(lambda added: self.basis.is_definite(self, added))
+        solver = self.solver if for_reml else self.basis
+        records.kinship.check_semidefinite(lambda added: solver.is_definite(self, added))
         return self
 
     @property
@@ -80,8 +83,17 @@ class Problem:
     def basis(self) -> _core.SpectralBasis:
         return _core.SpectralBasis(self)
 
+    @cached_property
+    def solver(self) -> _core.SpectralBasis | _core.BandedBasis:
+        """For REML. One trait of many lines needs no eigenvectors, if each has one record."""
+        lines, fixed = self.design.shape
+        is_plain = len(self.traits) == 1 and not (self.terms or np.isnan(self.values).any())
+        is_large = lines >= max(BANDED_LINES, 10 * fixed)
+        suits = is_plain and is_large and (np.diff(self.lines) > 0).all()
+        return (_core.BandedBasis.of(self) if suits else None) or self.basis
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "basis"}
+        return {name: x for name, x in vars(self).items() if name not in ("basis", "solver")}
 
     def with_values(self, values: Floats) -> Problem:
         """Other values of the same records, which need no new decomposition."""

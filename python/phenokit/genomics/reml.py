@@ -11,6 +11,7 @@ import numpy as np
 from phenokit import _core, linalg
 from phenokit.data import Floats
 from phenokit.errors import ConvergenceWarning, InputError, listing, warn
+from phenokit.genomics.derived import engine_profiled, spectral_profiled, vocabulary
 from phenokit.genomics.parameters import Parameters, Ratio, below, lower_triangles
 from phenokit.genomics.problem import MAX_ENTRIES, UNIFORM, Problem
 from phenokit.genomics.records import Records, repeated_traits
@@ -18,7 +19,7 @@ from phenokit.genomics.result import GenomicModel
 from phenokit.genomics.solved import Solved
 from phenokit.genomics.specification import AnimalModel
 from phenokit.genomics.stacked import Stacked
-from phenokit.model import critical_value
+from phenokit.model import Profiled, Variances, critical_value
 from phenokit.posterior import Posterior, Sampling
 
 if TYPE_CHECKING:
@@ -97,24 +98,46 @@ class Gblup(GenomicModel):
     def _predict(self, problem: Problem) -> Floats:
         return maximise(problem).means
 
+    @property
+    def _entries(self) -> Floats:
+        """The lower triangle of each part's covariance."""
+        last = self._layout.places[f"{self._layout.parts[-1]}_covariance"]
+        return self._parameters[: last.stop, 0]
+
+    def _variance_model(self) -> Variances:
+        def profiled(_: set[str]) -> Profiled:
+            if self._solved:
+                return engine_profiled(self._solved, self._entries)
+            return spectral_profiled(self._problem, self._layout, self._entries)
+
+        return Variances(vocabulary(self._records), profiled)
+
     def _gap_cost(self, cells: int) -> float:
         size = self._records.values.size
         return np.inf if cells * size > MAX_ENTRIES else 16.0 * size * cells * (cells + 300)
+
+    @cached_property
+    def _line_errors(self) -> Floats:
+        errors, problem = super()._line_errors, self._problem
+        if np.isnan(errors).all():
+            # A fit by the banded solver leaves them until they are wanted.
+            return np.sqrt(problem.basis.reml(problem).variances[: len(errors)])
+        return errors
 
     @cached_property
     def _interval_errors(self) -> Floats:
         """The root mean squared error of each prediction, over all plausible covariances."""
         problem, lines = self._problem, self._records.fixed.start
         if self.settings["like_r"]:
-            return self._errors[:lines]
+            return self._line_errors
         if self._solved:
-            return self._solved.prediction_errors(self._errors[:lines])
+            return self._solved.prediction_errors(self._line_errors)
         if problem.has_too_many_levels:
             warn(
                 "the random terms have too many levels to allow for the uncertainty of the "
                 "variances, so the errors of breeding values take those as known"
             )
-            return self._errors[:lines]
+            return self._line_errors
         is_simple = len(self.traits) == 1 and len(self._layout.parts) == 2
         found = (
             problem.basis.integrate(problem, CAUTIOUS)
@@ -188,7 +211,7 @@ def _errors(layout: Parameters, entries: Floats, information: Floats) -> Floats:
 
 
 def maximise(problem: Problem) -> _core.GblupReml:
-    found = problem.basis.reml(problem)
+    found = problem.solver.reml(problem)
     if not found.converged:
         warn(
             "REML did not converge; fit fewer traits at once, or use bayesian_gblup",
@@ -238,7 +261,7 @@ def _bent(
             for pair, *weights in ratios
         ]
     split = np.repeat(covariances / sizes[:, None, None], sizes, axis=0)
-    return _core.stabilised_limits(problem.basis.strata, split, ratios, margins.tolist()).T
+    return _core.stabilised_limits(problem.solver.strata, split, ratios, margins.tolist()).T
 
 
 def parameter_table(

@@ -19,7 +19,7 @@ from phenokit.genomics.parameters import Parameters, below
 from phenokit.genomics.prediction import predict
 from phenokit.genomics.problem import Problem
 from phenokit.genomics.records import Records
-from phenokit.model import Random, as_names, critical_value
+from phenokit.model import Derives, Random, as_names, critical_value
 from phenokit.network import as_predictions, with_posterior
 from phenokit.result import Result, Saveable, Stored
 
@@ -36,7 +36,7 @@ VISIBLE = 0.005
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GenomicModel(Saveable, Result):
+class GenomicModel(Derives, Saveable, Result):
     """Variance components and breeding values.
 
     For one trait, the heritability is a float and the breeding values are a Series. For several,
@@ -83,8 +83,12 @@ class GenomicModel(Saveable, Result):
         return np.inf
 
     @property
-    def _interval_errors(self) -> Floats:
+    def _line_errors(self) -> Floats:
         return self._errors[: self._records.fixed.start]
+
+    @property
+    def _interval_errors(self) -> Floats:
+        return self._line_errors
 
     @property
     def parameters(self) -> pd.DataFrame:
@@ -230,7 +234,7 @@ class GenomicModel(Saveable, Result):
         if self._records.genetic and self._solved:
             genetic = self._solved.target_variances
         prior = np.outer(self._records.kinship.diagonal, genetic)
-        errors = self._errors[: len(prior)] ** 2
+        errors = self._line_errors**2
         return np.clip(1 - np.divide(errors, prior, out=np.ones_like(prior), where=prior > 0), 0, 1)
 
     @property

@@ -11,10 +11,13 @@ import numpy as np
 from phenokit.data import Dataset, Factor, Floats
 from phenokit.errors import InputError, check_seed
 from phenokit.genomics.accuracy import CrossValidation, cross_validate
+from phenokit.genomics.derived import vocabulary
 from phenokit.genomics.prediction import with_lines
 from phenokit.genomics.problem import Problem
 from phenokit.genomics.reml import Gblup
+from phenokit.genomics.solved import Solved
 from phenokit.genomics.specification import AnimalModel
+from phenokit.genomics.stacked import Stacked
 from phenokit.mixed import MixedModel
 from phenokit.model import (
     Estimated,
@@ -26,6 +29,8 @@ from phenokit.model import (
     Scoring,
     Specification,
     Table,
+    Variances,
+    term_components,
 )
 from phenokit.resample import Permutations
 
@@ -77,6 +82,20 @@ class UnivariateGblup(Gblup, RandomTerms, Fitted):
             return super()._points(predictor, new, offset)
         given = with_lines(self._records, new)
         return replace(super()._points(predictor, given.data, offset), index=given.index)
+
+    def _variance_model(self) -> Variances:
+        if not (self._solved or needs_sparse_solver(self._problem)):
+            return super()._variance_model()
+        mixed, words = self._mixed, vocabulary(self._records)
+        solved = self._solved or Solved.of(Stacked.of(self._records), self._theta)
+        structure = mixed._problem.structure
+        words.extend(mixed._variance_model().words, len(self._layout.parts))
+
+        def components(theta: Floats, residual: Floats) -> Floats:
+            parts = solved.reported([x @ x.mT for x in structure.factors(theta)], residual)
+            return np.column_stack([parts[..., 0, 0], term_components(structure, theta), residual])
+
+        return Variances(words, lambda _: mixed._profiled(components))
 
     def _withholding(self, held: Any) -> Floats:
         if needs_sparse_solver(self._problem):

@@ -18,6 +18,7 @@ from phenokit.mixed.likelihood_tests import random_ratio_tests
 from phenokit.model import (
     Bootstrap,
     Estimation,
+    LaplaceVariances,
     MixedLikelihood,
     Profiler,
     RandomStructure,
@@ -25,6 +26,7 @@ from phenokit.model import (
     Refit,
     Specification,
     Table,
+    Variances,
     critical_value,
     known_covariances,
     r_squared,
@@ -146,6 +148,14 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
                 model = replace(self._model, likelihood=likelihood)
                 return Estimation(model, solution, [])
         return estimation
+
+    def _variance_model(self) -> Variances:
+        whole, restricted = self._estimation, self._for_variances
+        assert isinstance(restricted.likelihood, MixedLikelihood)
+        # Where the restricted likelihood was not fitted, its working model's stands in.
+        slots = (x for x in whole.few_groups if x != MEAN or restricted is whole)
+        added = [whole.restriction(x) for x in slots if np.trace(whole.few_groups[x].bias) > SLIGHT]
+        return LaplaceVariances(restricted.likelihood, whole.solution, restrictions=added).model()
 
     def _spread_profile(self, position: int) -> tuple[Callable[[float], float], float]:
         """The deviance that holding an entry of Λ loses, and where that is zero. Where the

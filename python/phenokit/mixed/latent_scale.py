@@ -11,11 +11,9 @@ from functools import cached_property
 import numpy as np
 
 from phenokit.data import Floats
-from phenokit.family import MEAN, SLOTS, Responses, Rows
-from phenokit.model import Estimates, MixedLikelihood, critical_value, mean_variances
+from phenokit.family import MEAN, SLOTS
+from phenokit.model import Estimates, MixedLikelihood, critical_value, latent_noise, mean_variances
 
-THRESHOLD_NOISE = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
-"""The variance of the latent noise that decides one trial."""
 STEP = 1e-3
 
 
@@ -42,20 +40,13 @@ class LatentScale:
 
     def variances(self, values: Floats) -> Floats:
         """What each grouping adds to an average row, and then the family's own noise."""
-        likelihood, family = self.likelihood, self.likelihood.family
+        likelihood = self.likelihood
         theta = values[likelihood.fixed.width :]
         random = mean_variances(likelihood.structure, theta)[self.groupings]
-        if family.traits.support in ("trials", "categories") and family.link in THRESHOLD_NOISE:
-            return np.append(random, THRESHOLD_NOISE[family.link])
         predictors = [
             self._predictor(x, values) + likelihood.columns[x].offset for x in range(SLOTS)
         ]
-        centre = predictors[MEAN].mean() + (family.link == "log") * random.sum() / 2
-        sizes = Responses(np.zeros(1), likelihood.responses.size)
-        rows = Rows.of(family, centre, *predictors[1:], responses=sizes)
-        if family.link == "log":
-            return np.append(random, np.log1p(rows.variance / rows.mean**2).mean())
-        return np.append(random, (rows.variance / rows.mean_slopes()[MEAN] ** 2).mean())
+        return np.append(random, latent_noise(likelihood, predictors, random.sum()))
 
     def _odds(self, values: Floats, which: int) -> float:
         variances = self.variances(values)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -20,14 +21,19 @@ from phenokit.mixed.likelihood_tests import f_tests, fixed_ratio_tests, random_r
 from phenokit.mixed.problem import Problem, check_estimate
 from phenokit.model import (
     Fitted,
+    Profiled,
     Quantities,
     Quantity,
     RandomStructure,
     RandomTerms,
     Specification,
     Table,
+    Variances,
     correlations_of,
+    gaussian_profiled,
     mean_variances,
+    term_components,
+    term_vocabulary,
 )
 from phenokit.resample import Permutations, as_permutations, check_confidence
 from phenokit.result import read_only
@@ -116,6 +122,26 @@ class MixedModel(MixedFit, RandomTerms, Fitted):
     def residuals(self) -> pd.Series:
         """The response less `fitted`."""
         return self._by_row(self._residuals()[:, 0], "residual")
+
+    def _profiled(self, components: Callable[[Floats, Floats], Floats]) -> Profiled:
+        """For some functions of stacks of the absolute `theta` and of the residual variance."""
+        problem, solution = self._problem, self._problem.solution
+        return gaussian_profiled(
+            problem.structure,
+            self._theta,
+            self._estimation.variance**0.5,
+            partial(problem.core.deviance, solution.basis, solution.residuals),
+            lambda theta, sd: components(theta, sd**2 * problem.unit),
+        )
+
+    def _variance_model(self) -> Variances:
+        structure = self._problem.structure
+
+        def components(theta: Floats, residual: Floats) -> Floats:
+            return np.column_stack([term_components(structure, theta), residual])
+
+        words = term_vocabulary(self._model.likelihood, structure)
+        return Variances(words, lambda _: self._profiled(components))
 
     def _limits(self, quantities: list[Quantity], confidence: float) -> Floats:
         check_confidence(confidence)

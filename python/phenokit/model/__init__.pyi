@@ -16,6 +16,12 @@ from .components import share_table as share_table
 from .components import variance_table as variance_table
 from .contrasts import RATIOS as RATIOS
 from .contrasts import holm as holm
+from .derived import Derives as Derives
+from .derived import Named as Named
+from .derived import Profiled as Profiled
+from .derived import Sampled as Sampled
+from .derived import Variances as Variances
+from .derived import Vocabulary as Vocabulary
 from .deviance import comparisons as comparisons
 from .deviance import deviance_table as deviance_table
 from .diagnosis import Diagnosis as Diagnosis
@@ -97,4 +103,11 @@ from .terms import Random as Random
 from .terms import RandomStructure as RandomStructure
 from .terms import chosen_groupings as chosen_groupings
 from .terms import lower_factor as lower_factor
+from .variance_models import LaplaceVariances as LaplaceVariances
+from .variance_models import gaussian_profiled as gaussian_profiled
+from .variance_models import latent_noise as latent_noise
+from .variance_models import parameter_units as parameter_units
+from .variance_models import term_components as term_components
+from .variance_models import term_vocabulary as term_vocabulary
+from .variance_profile import Surface as Surface
 from .wald import wald_table as wald_table

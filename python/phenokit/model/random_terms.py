@@ -17,6 +17,7 @@ from phenokit.model.components import (
     principal_loadings,
     variance_table,
 )
+from phenokit.model.derived import Derives
 from phenokit.model.estimation import Estimated
 from phenokit.model.grouping import Grouping
 from phenokit.model.laplace import Conditional, MixedLikelihood
@@ -30,7 +31,7 @@ def _factor_names(grouping: Grouping) -> list[str]:
     return [f"factor{j + 1}" for j in range(len(grouping.loads))]
 
 
-class RandomTerms:
+class RandomTerms(Derives):
     """Variances and predicted effects, for a `Fitted`."""
 
     if TYPE_CHECKING:

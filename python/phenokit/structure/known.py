@@ -57,6 +57,14 @@ class Structure:
         value, scale = self.core.evolution(parameters.tolist())
         return replace(self, scale=scale, transform=Transform(self.transform.model, value, True))
 
+    @property
+    def estimates(self) -> dict[str, float]:
+        """The parameters that were estimated, by the names that `derive` knows them by."""
+        own = self.transform
+        if not (own and own.estimated and own.value is not None):
+            return {}
+        return {{"ou": "alpha", "eb": "rate"}.get(own.model, own.model): own.value}
+
     def fixed(self) -> Structure:
         """With those parameters held."""
         if not (self.core.start and isinstance(self.source, Tree)):

@@ -215,6 +215,27 @@ impl RandomEffects {
         Ok(limits?.into_pyarray(py))
     }
 
+    /// The least and the greatest value of each of `θ`.
+    fn bounds(&self) -> Vec<(f64, f64)> {
+        self.0.bounds(|_| f64::INFINITY)
+    }
+
+    fn deviance<'py>(
+        &self,
+        py: Python<'py>,
+        basis: Floats2<'py>,
+        residuals: Floats2<'py>,
+        theta: Vec<f64>,
+        variance: f64,
+    ) -> PyResult<(f64, Vector<'py>)> {
+        let (basis, residuals) = (basis.as_array(), residuals.as_array());
+        let (value, gradient) = run(py, |control| {
+            let responses = ResponseSums::new(&self.0, residuals)?;
+            Gaussian::new(&self.0, basis, true)?.deviance(&responses, &theta, variance, control)
+        })?;
+        Ok((value, gradient.into_pyarray(py)))
+    }
+
     fn residuals<'py>(
         &self,
         py: Python<'py>,

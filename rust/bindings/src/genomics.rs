@@ -1,8 +1,10 @@
-use numpy::{PyReadonlyArray2, PyReadwriteArray2};
+use ndarray::Array2;
+use numpy::{IntoPyArray, PyReadonlyArray2, PyReadwriteArray2};
 use phenokit_core::genomics::{self, Markers};
 use phenokit_core::structure;
 use pyo3::prelude::*;
 
+use crate::linalg::Matrix;
 use crate::runtime::run;
 use crate::structure::{Parents, known_parents};
 
@@ -77,10 +79,27 @@ fn pedigree_relationship(
     run(py, |control| genomics::pedigree_relationship(&parents, &order, out, control))
 }
 
+/// For each row of eigenvalues.
+#[pyfunction]
+fn direction_means<'py>(
+    py: Python<'py>,
+    eigenvalues: PyReadonlyArray2<'py, f64>,
+) -> PyResult<Matrix<'py>> {
+    let eigenvalues = eigenvalues.as_array();
+    let means = run(py, |control| {
+        let one = |row: ndarray::ArrayView1<'_, f64>| {
+            control.check().map(|()| genomics::direction_means(&row.to_vec()))
+        };
+        eigenvalues.outer_iter().map(one).collect::<Result<Vec<_>, _>>()
+    })?;
+    Ok(Array2::from(means).into_pyarray(py))
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(select_lines, module)?)?;
     module.add_function(wrap_pyfunction!(add_markers, module)?)?;
     module.add_function(wrap_pyfunction!(mirror_relationship, module)?)?;
+    module.add_function(wrap_pyfunction!(direction_means, module)?)?;
     module.add_function(wrap_pyfunction!(inbreeding, module)?)?;
     module.add_function(wrap_pyfunction!(pedigree_relationship, module)?)
 }

@@ -4,7 +4,7 @@ use numpy::{
 };
 use phenokit_core::Result;
 use phenokit_core::genomics::{self, InverseWishart, Prior};
-use phenokit_core::model::solver::spectral::{self, Decomposition, Problem, Records};
+use phenokit_core::model::solver::spectral::{self, Banded, Decomposition, Problem, Records};
 use phenokit_core::runtime::Control;
 use pyo3::prelude::*;
 
@@ -80,6 +80,44 @@ struct GblupReml {
     variances: Py<PyArray2<f64>>,
 }
 
+impl GblupReml {
+    fn of(py: Python<'_>, fit: spectral::Reml) -> Self {
+        Self {
+            covariances: fit.covariances.into_pyarray(py).unbind(),
+            information: fit.information.into_pyarray(py).unbind(),
+            loglik: fit.loglik,
+            converged: fit.converged,
+            means: fit.predictions.means.into_pyarray(py).unbind(),
+            variances: fit.predictions.variances.into_pyarray(py).unbind(),
+        }
+    }
+}
+
+/// As [`SpectralBasis`], for REML of one trait with one record a line.
+#[pyclass(frozen, module = "phenokit._core")]
+struct BandedBasis(Banded);
+
+#[pymethods]
+impl BandedBasis {
+    #[staticmethod]
+    fn of(py: Python<'_>, records: GblupRecords<'_>) -> PyResult<Option<Self>> {
+        Ok(records.run(py, Banded::new)?.map(Self))
+    }
+
+    fn is_definite(&self, py: Python<'_>, records: GblupRecords<'_>, added: f64) -> PyResult<bool> {
+        records.run(py, |records, _| Ok(self.0.is_definite(records, added)))
+    }
+
+    fn reml(&self, py: Python<'_>, records: GblupRecords<'_>) -> PyResult<GblupReml> {
+        Ok(GblupReml::of(py, records.run(py, |records, control| self.0.reml(records, control))?))
+    }
+
+    #[getter]
+    fn strata(&self) -> (Vec<spectral::Group>, f64) {
+        (self.0.strata().0.to_vec(), self.0.strata().1)
+    }
+}
+
 #[pyclass(frozen, get_all, module = "phenokit._core")]
 struct KinshipEigen {
     values: Py<PyArray1<f64>>,
@@ -116,14 +154,20 @@ impl SpectralBasis {
     fn reml(&self, py: Python<'_>, records: GblupRecords<'_>) -> PyResult<GblupReml> {
         let fit =
             records.run(py, |records, control| Problem::new(&self.0, records)?.reml(control))?;
-        Ok(GblupReml {
-            covariances: fit.covariances.into_pyarray(py).unbind(),
-            information: fit.information.into_pyarray(py).unbind(),
-            loglik: fit.loglik,
-            converged: fit.converged,
-            means: fit.predictions.means.into_pyarray(py).unbind(),
-            variances: fit.predictions.variances.into_pyarray(py).unbind(),
-        })
+        Ok(GblupReml::of(py, fit))
+    }
+
+    fn deviance<'py>(
+        &self,
+        py: Python<'py>,
+        records: GblupRecords<'py>,
+        factors: PyReadonlyArray3<'py, f64>,
+    ) -> PyResult<(f64, Bound<'py, PyArray3<f64>>)> {
+        let factors = factors.as_array();
+        let (value, slopes) = records.run(py, |records, control| {
+            Problem::new(&self.0, records)?.deviance(factors, control)
+        })?;
+        Ok((value, slopes.into_pyarray(py)))
     }
 
     #[getter]
@@ -188,6 +232,7 @@ fn stabilised_limits<'py>(
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(stabilised_limits, module)?)?;
     module.add_class::<SpectralBasis>()?;
+    module.add_class::<BandedBasis>()?;
     module.add_class::<GblupReml>()?;
     module.add_class::<GblupPredictions>()?;
     module.add_class::<KinshipEigen>()

@@ -3,6 +3,7 @@
 //! The model, and its fit by REML, are in [`crate::model::solver::spectral`].
 
 mod density;
+mod directions;
 mod hamiltonian;
 mod hard_calls;
 mod pedigree;
@@ -11,6 +12,7 @@ mod sampler;
 mod unknowns;
 
 pub use density::{InverseWishart, Prior};
+pub use directions::direction_means;
 pub use pedigree::pedigree_relationship;
 pub use relationship::{Added, Count, Markers, add_markers, mirror, select_lines};
 pub use sampler::sample;

@@ -4,6 +4,7 @@
 //! depend on the matrices alone, so the thread count cannot change the rounding.
 
 pub(crate) mod aligned;
+pub(crate) mod band;
 mod eigen;
 mod factor;
 mod orthonormal;

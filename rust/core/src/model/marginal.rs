@@ -51,6 +51,8 @@ struct Deviance<'a> {
     unit: f64,
     /// The parameters, the coefficients and the mode of the last evaluation.
     latest: (Vec<f64>, Vec<f64>, Latent),
+    /// The derivatives in `θ` there.
+    theta_slopes: Vec<f64>,
     /// The latent effects that the first search for a mode starts from.
     first: Vec<f64>,
     best: Option<Best>,
@@ -115,6 +117,7 @@ impl<'a> Deviance<'a> {
             sweep.add_transposed(slot, scores, &mut gradient);
         }
         gradient.extend(of_variances);
+        self.theta_slopes = gradient[unknowns.len()..][..theta.len()].to_vec();
         let (others, of_lambdas) = gradient.split_at_mut(unknowns.len() + theta.len());
         if let Some(&Some(scale)) = sweep.places.get(model.designs[MEAN].width) {
             others[scale] -= model.scale_power * of_lambdas.iter().sum::<f64>();
@@ -411,6 +414,7 @@ pub(super) fn fit(
         axes: Array2::from_shape_fn((every.len(), limits.len()), axis),
         unit: start.unit,
         latest: Default::default(),
+        theta_slopes: vec![],
         first,
         best: None,
         settled: false,
@@ -432,6 +436,7 @@ pub(super) fn fit(
     let theta = effects.canonical_with(&x.to_vec()[fixed..end], &mut followed);
     x.slice_mut(s![fixed..end]).assign(&aview1(&theta));
     let (loglik, _) = deviance.at(&x, Some(&followed))?.ok_or(OUTSIDE)?;
+    let slopes = deviance.theta_slopes.clone();
     deviance.laplace.release(&mut deviance.latest.2)?;
     let (_, mut coefficients, Latent { u, predictors, weights, pinned, .. }) =
         deviance.latest.clone();
@@ -485,6 +490,7 @@ pub(super) fn fit(
             .zip(x.slice(s![end..]))
             .map(|(it, &x)| it.log_lambda(x).exp())
             .collect(),
+        slopes,
         smoothness: None,
     };
     prepared.finish(&mut fit);

@@ -75,6 +75,8 @@ pub struct Fit {
     pub weights: Vec<f64>,
     /// The rows whose mean is at the edge of its range.
     pub edge: Vec<usize>,
+    /// Beside random effects, the derivative of `loglik` in each of `θ`, if some are held.
+    pub slopes: Vec<f64>,
     pub lambdas: Vec<f64>,
     pub smoothness: Option<Smoothness>,
 }

@@ -249,7 +249,7 @@ impl RandomEffects {
     }
 
     /// The bounds of `θ`, given the largest entry of each term's `Λ`.
-    pub(crate) fn bounds(&self, largest: impl Fn(&Term) -> f64) -> Vec<(f64, f64)> {
+    pub fn bounds(&self, largest: impl Fn(&Term) -> f64) -> Vec<(f64, f64)> {
         let entries = self.free.iter().map(|&(g, ..)| largest(&self.terms[g])).map(|x| (-x, x));
         entries.chain(self.structured.iter().map(|(_, it)| it.bounds)).collect()
     }

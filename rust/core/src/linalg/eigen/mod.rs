@@ -12,6 +12,7 @@ use ndarray::parallel::prelude::*;
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
 use self::reduction::Tridiagonal;
+pub(super) use self::reduction::make_reflection;
 use super::{SERIAL_EIGEN, as_faer, from_faer, unit_of};
 use crate::runtime::{Control, memory};
 use crate::{Error, Result};

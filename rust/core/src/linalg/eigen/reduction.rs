@@ -87,7 +87,7 @@ impl Tridiagonal {
 }
 
 /// Replace `x` by the `u` that reflects it onto its last axis, and give its value there.
-fn make_reflection(x: &mut [f64]) -> f64 {
+pub fn make_reflection(x: &mut [f64]) -> f64 {
     let (squares, last) = (dot(x, x), x.len() - 1);
     if squares < f64::MIN_POSITIVE.sqrt() {
         x.fill(0.0);

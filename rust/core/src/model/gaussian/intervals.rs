@@ -48,6 +48,29 @@ struct Reached {
 }
 
 impl Gaussian<'_> {
+    /// The deviance of one response, but for a constant, at a residual variance that is not
+    /// profiled out; and its derivatives in `theta` and in the log of that variance.
+    ///
+    /// # Errors
+    /// Cancellation.
+    pub fn deviance(
+        &self,
+        responses: &ResponseSums,
+        theta: &[f64],
+        variance: f64,
+        control: &Control,
+    ) -> Result<(f64, Vec<f64>)> {
+        self.rotated(responses, control, |model, responses| {
+            let mut profile = model.profiled(responses, control)?;
+            if theta.len() != self.bounds.len() || !profile.exists_at(theta)? {
+                return Ok((f64::INFINITY, vec![0.0; theta.len() + 1]));
+            }
+            let (misfit, mut gradient) = (profile.squares() / variance, profile.slopes(variance)?);
+            gradient.push(self.divisor() - misfit);
+            Ok((profile.log_det() + self.divisor() * variance.ln() + misfit, gradient))
+        })
+    }
+
     /// For each quantity, where the deviance has risen by `critical²` on either side of `theta`.
     ///
     /// # Errors

@@ -43,7 +43,7 @@ pub struct Decomposition {
     variances: [Array1<f64>; 2],
 }
 
-fn check(records: &Records<'_>) -> Result<()> {
+pub(super) fn check(records: &Records<'_>) -> Result<()> {
     let Records { kinship, lines, design, values, traits, .. } = records;
     let agree = kinship.is_square()
         && design.nrows() == lines.len()
@@ -138,7 +138,7 @@ impl Decomposition {
         }
         let targets = kinship.nrows() + design.ncols() + records.levels();
         let mut basis = Self {
-            groups: Vec::new(),
+            groups: contrast_groups(&values.to_vec(), unit, members.len(), balanced, records),
             unit,
             recorded,
             members,
@@ -155,7 +155,6 @@ impl Decomposition {
             variances: [0; 2].map(|_| Array1::zeros(targets)),
         };
         basis.relate_targets(kinship);
-        basis.groups = contrast_groups(&basis, records);
         Ok(basis)
     }
 

@@ -155,28 +155,35 @@ fn level_variances(records: &Records<'_>, term: usize) -> Vec<f64> {
     sums.into_iter().map(|sum| (sum / *levels as f64).max(0.0)).collect()
 }
 
-/// The strata of a balanced design that resembles the records.
-pub(super) fn contrast_groups(basis: &Decomposition, records: &Records<'_>) -> Vec<Group> {
+/// The strata of a balanced design that resembles the records. `values` are the eigenvalues of the
+/// relationships of so many `lines`, divided by `unit`.
+pub(super) fn contrast_groups(
+    values: &[f64],
+    unit: f64,
+    lines: usize,
+    balanced: Option<usize>,
+    records: &Records<'_>,
+) -> Vec<Group> {
     let place = |d: f64| (d.max(0.0) + 0.03).ln();
-    let (high, low) = (place(basis.values[0]), place(basis.values[basis.values.len() - 1]));
+    let ends = |(low, high): (f64, f64), &d: &f64| (low.min(place(d)), high.max(place(d)));
+    let (low, high) = values.iter().fold((f64::INFINITY, f64::NEG_INFINITY), ends);
     let mut sums = [(0.0, 0.0); GROUPS];
-    for &d in &basis.values {
+    for &d in values {
         let group = ((place(d) - low) / (high - low) * GROUPS as f64) as usize;
         let own = &mut sums[group.min(GROUPS - 1)];
-        *own = (own.0 + 1.0, own.1 + d.max(0.0) * basis.unit);
+        *own = (own.0 + 1.0, own.1 + d.max(0.0) * unit);
     }
-    let (count, lines) = (records.lines.len(), basis.members.len());
+    let count = records.lines.len();
     // A matrix reaches only the strata that have no more levels than it has.
     let mut levels = vec![lines, count];
-    levels.extend(
-        basis.balanced.map(|_| lines).into_iter().chain(records.terms.iter().map(|x| x.levels)),
-    );
+    levels
+        .extend(balanced.map(|_| lines).into_iter().chain(records.terms.iter().map(|x| x.levels)));
     let reaching = |least: usize, weights: Vec<f64>| -> Vec<f64> {
         weights.iter().zip(&levels).map(|(x, &own)| x * f64::from(own >= least)).collect()
     };
     let among = |genetic: f64| {
         let further = records.terms.iter().map(|term| count as f64 / term.levels as f64);
-        let others = basis.balanced.map(|k| k as f64).into_iter().chain(further);
+        let others = balanced.map(|k| k as f64).into_iter().chain(further);
         reaching(lines, [genetic, 1.0].into_iter().chain(others).collect())
     };
     let mut groups = Vec::from(sums.map(|(count, sum)| (count, among(sum / count))));

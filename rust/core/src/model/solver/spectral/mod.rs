@@ -37,6 +37,7 @@
 //! # Ok::<(), phenokit_core::Error>(())
 //! ```
 
+mod banded;
 pub(crate) mod canonical;
 mod decomposition;
 mod fixed;
@@ -51,6 +52,7 @@ mod tests;
 
 use ndarray::{Array2, ArrayView2};
 
+pub use banded::Banded;
 pub use decomposition::Decomposition;
 pub use limits::{Group, Ratio, stabilised_limits};
 pub use problem::Problem;

@@ -2,7 +2,7 @@
 //!
 //! The parameters are Cholesky factors, so that estimates can reach a singular matrix.
 
-use ndarray::{Array2, Array3};
+use ndarray::{Array2, Array3, ArrayView3};
 
 use super::canonical::{combine, factors, outer};
 use super::likelihood::State;
@@ -94,6 +94,32 @@ impl Problem<'_> {
         }
         let residual = if within.0 > 0.0 { within.0 / within.1 as f64 } else { rest };
         [genetic.max(0.01), residual, ((rest - residual) / among.permanent).max(0.05)]
+    }
+
+    /// The restricted deviance, but for a constant, and its derivatives in each covariance matrix.
+    /// Those are given by square factors, in the records' units.
+    ///
+    /// # Errors
+    /// The factors are misshapen, or the work is cancelled.
+    pub fn deviance(
+        &self,
+        factors: ArrayView3<'_, f64>,
+        control: &Control,
+    ) -> Result<(f64, Array3<f64>)> {
+        let shape = (self.parts(), self.traits(), self.traits());
+        if factors.dim() != shape {
+            return Err(Error::Input("each covariance matrix needs one square factor".into()));
+        }
+        let standard = |part: usize| {
+            let entry = |(a, b)| factors[[part, a, b]] / self.unit(part, a, a).sqrt();
+            Array2::from_shape_fn((shape.1, shape.2), entry)
+        };
+        let Some(state) = State::new(self, (0..shape.0).map(standard).collect(), control)? else {
+            return Ok((f64::INFINITY, Array3::zeros(shape)));
+        };
+        let slopes = state.slopes();
+        let slope = |(part, a, b): (usize, _, _)| slopes[part][[a, b]] / self.unit(part, a, b);
+        Ok((state.deviance(), Array3::from_shape_fn(shape, slope)))
     }
 
     /// # Errors
