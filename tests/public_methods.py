@@ -1,7 +1,7 @@
 """One call of every public method, on inputs that can be given in several equivalent ways."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -212,6 +212,14 @@ CASES = {
     "learn_network.intervene": lambda s: pk.learn_network(s.traits, "exact").intervene("t0"),
     "lm": lambda s: pk.lm("shape ~ log(size) * group", s.data),
     "lm.allometry": lambda s: s.fit.allometry(**s.test),
+    "lm.evolution": lambda s: pk.lm("shape ~ group", s.data, tree=s.tree).evolution(),
+    "lm.penalised": lambda s: s.fit.manova(penalised=True, **s.test),
+    "lm.trees": lambda s: pk.lm("shape ~ group", s.data, tree=[s.tree, s.tree.transform("eb", 1)]),
+    "over_trees": lambda s: pk.over_trees(
+        partial(pk.phylo_signal, s.aligned, **s.test), [s.tree, s.tree.transform("eb", 1)]
+    ),
+    "phylo_impute": lambda s: pk.phylo_impute(s.traits, s.tree),
+    "trait_models": lambda s: pk.trait_models(s.traits, s.tree),
     "lm.anova": lambda s: s.fit.anova(type=2, **s.test),
     "lm.coefficients": lambda s: s.fit.test_coefficients(**s.test),
     "lm.disparity": lambda s: s.fit.disparity("group", **s.test),

@@ -40,12 +40,16 @@ from .errors import DataWarning as DataWarning
 from .errors import InputError as InputError
 from .evolution.ancestors import Ancestors as Ancestors
 from .evolution.ancestors import ancestral_states as ancestral_states
+from .evolution.imputation import Imputation as Imputation
+from .evolution.imputation import phylo_impute as phylo_impute
 from .evolution.rates import EvolutionaryRates as EvolutionaryRates
 from .evolution.rates import evolutionary_rates as evolutionary_rates
 from .evolution.signal import PhyloSignal as PhyloSignal
 from .evolution.signal import SignalEffect as SignalEffect
 from .evolution.signal import SignalEigen as SignalEigen
 from .evolution.signal import phylo_signal as phylo_signal
+from .evolution.trait_models import TraitModels as TraitModels
+from .evolution.trait_models import trait_models as trait_models
 from .genomics.accuracy import CrossValidation as CrossValidation
 from .genomics.bayesian import BayesianGblup as BayesianGblup
 from .genomics.bayesian import bayesian_gblup as bayesian_gblup
@@ -113,16 +117,19 @@ from .regression.glm import glm as glm
 from .regression.mle import MaximumLikelihood as MaximumLikelihood
 from .regression.mle import mle as mle
 from .resample.draws import Permutations as Permutations
+from .resample.pooled import Pooled as Pooled
 from .result.base import Result as Result
 from .rrpp.allometry import Allometry as Allometry
 from .rrpp.anova import Anova as Anova
 from .rrpp.anova import TermTests as TermTests
 from .rrpp.disparity import Disparity as Disparity
+from .rrpp.evolution import EvolutionModel as EvolutionModel
 from .rrpp.fit import LinearModel as LinearModel
 from .rrpp.lm import lm as lm
 from .rrpp.measurement import MeasurementError as MeasurementError
 from .rrpp.measurement import measurement_error as measurement_error
 from .rrpp.pairwise import Pairwise as Pairwise
+from .rrpp.pooled import PooledLinearModel as PooledLinearModel
 from .rrpp.prediction import Prediction as Prediction
 from .rrpp.symmetry import Symmetry as Symmetry
 from .rrpp.symmetry import symmetry as symmetry
@@ -154,6 +161,7 @@ from .structure.matrices import Penalty as Penalty
 from .structure.pedigree import Pedigree as Pedigree
 from .structure.pedigree import pedigree_relationship as pedigree_relationship
 from .tree.painted import PaintedTree as PaintedTree
+from .tree.samples import over_trees as over_trees
 from .tree.simulate import simulate_tree as simulate_tree
 from .tree.tree import Tree as Tree
 

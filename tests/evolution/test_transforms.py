@@ -129,6 +129,7 @@ def test_the_default_is_brownian_where_the_data_cannot_say():
     assert pk.lm("y ~ 1", {"y": TRAITS}, tree=star).transform == ("lambda", 1)
 
 
+@pytest.mark.filterwarnings("ignore:α cannot be told")
 @pytest.mark.parametrize("model", ["lambda", "ou"])
 def test_nested_fits_are_tested_under_the_estimate_of_the_larger(model):
     data = {"y": TRAITS, "diet": np.resize(["leaf", "seed"], 40)}

@@ -100,7 +100,7 @@ def test_whatever_predicts_or_transforms_can_be_saved():
         and getattr(kind, "_stored", Saveable._stored) is Saveable._stored
     }
     # A tree's `transform` rescales the tree itself, which `write_tree` writes. `Fitted` is a base.
-    assert lacking == {"Tree", "Fitted"}
+    assert lacking == {"Tree", "PaintedTree", "Fitted"}
 
 
 @pytest.mark.parametrize("name", ALL)

@@ -70,6 +70,17 @@ def noisy(n: int) -> Inputs:
     return {**species(n, 1), "noise": np.random.default_rng(3).normal(0, 0.5, n)}
 
 
+def with_gaps(n: int) -> Inputs:
+    inputs = species(n, 4)
+    frame = inputs["frame"].mask(np.arange(4 * n).reshape(n, 4) % 5 == 0)
+    return {**inputs, "frame": frame, "y": frame.to_numpy()}
+
+
+def pooled_signal(inputs: Inputs) -> Any:
+    signal = partial(pk.phylo_signal, inputs["frame"])
+    return pk.over_trees(signal, [inputs["tree"]] * 10).table["statistic"]
+
+
 def signal_of(inputs: Inputs) -> pk.PhyloSignal:
     return pk.phylo_signal(inputs["frame"], inputs["tree"])
 
@@ -100,6 +111,41 @@ METHODS = [
         {"geomorph": R(phylo.EXTENDED, phylo.R_INDIVIDUALS, ("geomorph", "ape"))},
         1e-5,
     ),
+    Method(
+        "trait_models",
+        ABOUT,
+        SIZES,
+        SPECIES,
+        lambda inputs: pk.trait_models(inputs["frame"], inputs["tree"], "eb", reml=False).table[
+            "loglik"
+        ],
+        {
+            "phylolm": R(
+                "apply(y, 2, function(x) phylolm(x ~ 1, data.frame(x), phy, 'EB')$logLik)",
+                f"{R_TREE}; rownames(y) <- as.character(tips)",
+                ("phylolm",),
+            )
+        },
+        1e-3,
+    ),
+    Method(
+        "phylo_impute",
+        "n tips × 4, a fifth missing",
+        SIZES,
+        with_gaps,
+        lambda inputs: (
+            pk.phylo_impute(inputs["frame"], inputs["tree"], transform="brownian").loglik
+        ),
+        {
+            "Rphylopars": R(
+                "phylopars(data.frame(species = as.character(tips), y), phy)$logLik",
+                R_TREE,
+                ("Rphylopars",),
+            )
+        },
+        1e-4,
+    ),
+    Method("over_trees", f"{ABOUT}, K on 10 trees", SIZES, SPECIES, pooled_signal),
     geomorph("phylo_signal", phylo.signal, SIGNAL),
     geomorph(
         "phylo_signal.by_component",

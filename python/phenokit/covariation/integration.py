@@ -30,7 +30,7 @@ from phenokit.ordination import Ordination
 from phenokit.resample import Permutations, as_permutations, effect_sizes, resampled
 from phenokit.shape import Unaligned, superimposed
 from phenokit.structure import fit_transform, one_row_a_tip
-from phenokit.tree import LAMBDA, TransformSpec, check_has_tree, clade_contrasts
+from phenokit.tree import LAMBDA, TransformSpec, check_has_tree, clade_contrasts, pools_trees
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -249,6 +249,7 @@ def _common_source(
     return None
 
 
+@pools_trees
 def pls(
     x: Any,
     y: Any,
@@ -322,6 +323,7 @@ def pls(
     )
 
 
+@pools_trees
 def integration(
     x: Any,
     modules: Any,

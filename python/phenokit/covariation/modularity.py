@@ -17,7 +17,7 @@ from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
 from phenokit.resample import Permutations, as_permutations, check_confidence, resampled
 from phenokit.shape import Unaligned, superimposed
-from phenokit.tree import LAMBDA, TransformSpec
+from phenokit.tree import LAMBDA, TransformSpec, pools_trees
 
 if TYPE_CHECKING:
     from phenokit.tree import Tree
@@ -87,6 +87,7 @@ def _contiguous(sample: Sample, labels: list[int], permutations: Permutations) -
     return resampled(_core.contiguous_ratios, data, labels, sample.space.center, schedule)
 
 
+@pools_trees
 def modularity(
     x: Any,
     modules: Any,

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from phenokit.data import Floats, positions
 from phenokit.evolution.species import Species, column_squares
+from phenokit.resample import under_each, variance_among
 from phenokit.result import Result
 from phenokit.shape import Unaligned, superimposed
-from phenokit.tree import Tree
+from phenokit.tree import Tree, check_sample, check_tree, is_sample
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,8 +35,9 @@ class Ancestors(Result):
 
     _species: Species
     _deviations: Floats
-    _errors: Floats
-    _rates: Floats
+    _variances: Floats
+    # The share of a sample's trees that have each clade.
+    _support: Floats | None = None
 
     @property
     def tree(self) -> Tree:
@@ -52,7 +56,15 @@ class Ancestors(Result):
     @property
     def se(self) -> pd.DataFrame:
         """The standard errors of `states`. Intervals take t with n − 1 degrees of freedom."""
-        return self._by_node(np.sqrt(np.outer(self._errors, self._rates)))
+        return self._by_node(np.sqrt(self._variances))
+
+    @property
+    def support(self) -> pd.Series:
+        """For each ancestor, the share of the trees that have its clade."""
+        import pandas as pd
+
+        nodes = pd.Index(self.tree.ancestor_nodes, name="node")
+        return pd.Series(1.0 if self._support is None else self._support, nodes, name="support")
 
     @property
     def root(self) -> Floats:
@@ -88,7 +100,7 @@ class Ancestors(Result):
         names = space.columns
         column = int(positions(variable or 0, len(names), names, "variable")[0])
         values = space.center.ravel()[column] + self._at_nodes()[:, column]
-        errors = np.sqrt(self._errors * self._rates[column])
+        errors = np.sqrt(self._variances[:, column])
         return phenogram(self.tree, values, errors, names[column], ax)
 
     def _at_nodes(self) -> Floats:
@@ -105,9 +117,11 @@ class Ancestors(Result):
         return pd.DataFrame(values, nodes, list(self._species.space.columns), copy=True)
 
     def _heading(self) -> str:
-        cut = len(self._errors) > PRINTED_NODES or len(self._rates) > PRINTED_VARIABLES
+        nodes, variables = self._variances.shape
+        cut = nodes > PRINTED_NODES or variables > PRINTED_VARIABLES
+        pooled = "" if self._support is None else f", pooled over {self.settings['variants']} trees"
         return (
-            f"Brownian estimates for {len(self._errors)} ancestors of {self._species.describe()}"
+            f"Brownian estimates for {nodes} ancestors of {self._species.describe()}{pooled}"
             f"{' (the first are shown)' if cut else ''}"
         )
 
@@ -115,7 +129,35 @@ class Ancestors(Result):
         return self.states.iloc[:PRINTED_NODES, :PRINTED_VARIABLES]
 
 
-def ancestral_states(x: Any, tree: Tree, *, unaligned: Unaligned = "refuse") -> Ancestors:
+def _estimates(species: Species) -> tuple[Floats, Floats]:
+    """The ancestors' deviations, and the variances of their errors."""
+    covariance = species.covariance().core
+    states, errors = covariance.ancestors(species.deviations)
+    rates = column_squares(covariance.whiten(species.deviations - states[0])) / (len(species) - 1)
+    return states, np.outer(errors, rates)
+
+
+def _in_other_tree(species: Species, tree: Tree) -> Floats:
+    """For each clade of the species' own tree, its tips' common ancestor in another: the state,
+    its variance, and last whether that ancestor has no further tips."""
+    own = species.tree
+    places = tree.tip_of(own.tips)
+    spans = np.searchsorted(
+        own.tip_nodes, [own.ancestor_nodes, own._clade_ends[own.ancestor_nodes]]
+    )
+    tips = np.append(tree.tip_nodes[places], 0)
+    nodes, last = (f.reduceat(tips, spans.T.ravel())[::2] for f in (np.minimum, np.maximum))
+    while (short := (tree._clade_ends[nodes] <= last) | (tree._child_counts[nodes] == 0)).any():
+        nodes = np.where(short, tree.parents[nodes], nodes)
+    sizes = np.ptp(np.searchsorted(tree.tip_nodes, [nodes, tree._clade_ends[nodes]]), axis=0)
+    found = _estimates(replace(species, tree=tree, tips=places[species.tips]))
+    rows = np.searchsorted(tree.ancestor_nodes, nodes)
+    return np.column_stack([found[0][rows], found[1][rows], sizes == np.ptp(spans, axis=0)])
+
+
+def ancestral_states(
+    x: Any, tree: Tree | Sequence[Tree], *, unaligned: Unaligned = "refuse"
+) -> Ancestors:
     """Estimate the shape, or the traits, of every ancestor by maximum likelihood.
 
     The model is Brownian motion, so the estimates are also those of squared-change parsimony
@@ -125,7 +167,9 @@ def ancestral_states(x: Any, tree: Tree, *, unaligned: Unaligned = "refuse") -> 
     ----------
     x : Alignment, frame or series
         One row a species, matched to the tips by id.
-    tree : Tree
+    tree : Tree or list of Tree
+        With a sample, the ancestors are those of its first tree, so put a consensus first. Each is
+        the common ancestor of its tips in every tree, and `se` includes the spread among those.
     unaligned : {"refuse", "align", "keep"}
         What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
 
@@ -135,9 +179,18 @@ def ancestral_states(x: Any, tree: Tree, *, unaligned: Unaligned = "refuse") -> 
     >>> ancestral_states({"a": 0.0, "b": 8.0}, tree).root
     array([2.])
     """
-    x = superimposed(x, unaligned)
-    species = Species.of(x, tree, least=2)
-    covariance = species.covariance().core
-    states, errors = covariance.ancestors(species.deviations)
-    rates = column_squares(covariance.whiten(species.deviations - states[0])) / (len(species) - 1)
-    return Ancestors(_species=species, _deviations=states, _errors=errors, _rates=rates)
+    trees = check_sample(tree) if is_sample(tree) else (check_tree(tree),)
+    species = Species.of(superimposed(x, unaligned), trees[0], least=2)
+    states, variances = _estimates(species)
+    if not is_sample(tree):
+        return Ancestors(_species=species, _deviations=states, _variances=variances)
+    first = np.column_stack([states, variances, np.ones(len(states))])
+    each = under_each(partial(_in_other_tree, species), trees, "tree", first)
+    states, variances = np.split(each[..., :-1], 2, axis=2)
+    return Ancestors(
+        _species=species,
+        _deviations=states.mean(axis=0),
+        _variances=variances.mean(axis=0) + variance_among(states),
+        _support=each[..., -1].mean(axis=0),
+        settings={"pooled": "tree", "variants": len(trees)},
+    )

@@ -32,6 +32,7 @@ from phenokit.tree import (
     Tree,
     as_pair,
     describe_transform,
+    pools_trees,
     published_tables_note,
     tree_settings,
 )
@@ -90,6 +91,12 @@ class EvolutionaryRates(NullTest):
 
         return rates(self._rates, self._names, ax)
 
+    def _pooling_table(self) -> pd.DataFrame:
+        import pandas as pd
+
+        rates = self.rates.rename(lambda name: f"rate[{name}]").to_frame("statistic")
+        return pd.concat([self.table, rates])
+
     def _heading(self) -> str:
         draws = describe_permutations(self.settings)
         if self.settings["null"] == "simulation":
@@ -137,6 +144,7 @@ def _cautious(measure: Callable[[Floats], Floats], rates: Floats, rival: Floats 
     return np.where(p_values(other) > p_values(own), raised, own)
 
 
+@pools_trees
 def evolutionary_rates(
     x: Any,
     tree: Tree,

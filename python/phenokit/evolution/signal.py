@@ -25,7 +25,7 @@ from phenokit.resample import (
 from phenokit.result import Result
 from phenokit.shape import Unaligned, superimposed
 from phenokit.structure import TipCovariance
-from phenokit.tree import LAMBDA, Transform, Tree
+from phenokit.tree import LAMBDA, Transform, Tree, pools_trees
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -335,6 +335,7 @@ def _brownian_ratio(tree: Tree, tips: TipCovariance) -> float:
     return float(tree.depths[tree.tip_nodes].sum() - n / precision) / (n - 1)
 
 
+@pools_trees
 def phylo_signal(
     x: Any, tree: Tree, *, permutations: int | Permutations = 999, unaligned: Unaligned = "refuse"
 ) -> PhyloSignal:

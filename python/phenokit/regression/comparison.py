@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit.data import Floats
+from phenokit.data import Dimensions, Floats
 from phenokit.errors import InputError
 from phenokit.latent import check_same_traits, ratio_scales
 from phenokit.model import Fitted, check_comparable, telling_apart
@@ -19,7 +19,9 @@ from phenokit.rrpp import (
     LinearModel,
     common_components,
     criteria,
+    cross_validated,
     describe_test,
+    differ_in_covariance,
     is_classical,
     likelihood_ratios,
     nested_tests,
@@ -121,6 +123,11 @@ def _named(fits: tuple[Any, ...]) -> dict[str, Any]:
             "a GBLUP that is Bayesian, or of several traits, has no AIC; compare the fits of one "
             "trait by gblup, or their .cross_validate()"
         )
+    if any("pooled" in getattr(fit, "settings", ()) for fit in models):
+        raise InputError(
+            "a pooled fit has no likelihood; compare its .variant(i), or on each tree with "
+            "over_trees(lambda tree: compare_models(...), trees)"
+        )
     if len(models) < 2 or not all(
         isinstance(fit, LinearModel) or hasattr(fit, "loglik") for fit in models
     ):
@@ -147,10 +154,27 @@ def _reported_criteria(fits: Mapping[str, Any], marginal: bool) -> list[dict[str
     return [{"parameters": k, "loglik": loglik, "aic": 2 * (k - loglik)} for k, loglik in pairs]
 
 
+def _needs_penalty(fits: Mapping[str, LinearModel], common: Dimensions) -> bool:
+    """Whether the ordinary likelihood would misjudge how the rows covary."""
+    problems = {name: fit._problem for name, fit in fits.items()}
+    freedom = min(fit.df_residual for fit in fits.values())
+    on_trees = [fit.settings for fit in fits.values() if fit.settings.get("tree")]
+    by_ml = bool(on_trees) and not any(settings.get("reml", True) for settings in on_trees)
+    variables = next(iter(problems.values())).solution.effects.shape[1]
+    # Leading components stand in for a response with more dimensions than there is freedom.
+    many = len(common) > freedom / 2 or (
+        variables > freedom and len(common) == max(freedom // 2, 1)
+    )
+    # Even with a few, the bias of maximum likelihood towards a pull outweighs a parameter's cost.
+    wide = many or (len(common) > 1 and not by_ml)
+    return wide and freedom > 1 and differ_in_covariance(problems)
+
+
 def compare_models(
     *fits: Any,
     permutations: int | Permutations = 999,
     components: int | None = None,
+    penalised: bool | None = None,
     equal_variance: bool = False,
 ) -> ModelComparison:
     """Compare models of the same response by likelihood, AIC and permutation.
@@ -167,13 +191,18 @@ def compare_models(
         For linear models, how many principal components of the response the likelihood covers. By
         default all, if every model has that many residual degrees of freedom, and otherwise half
         as many as the largest model has.
+    penalised : bool, optional
+        For linear models, use the leave-one-out likelihood of a shrunk covariance of all the
+        variables. That is the default where the models differ in their tree, model of evolution,
+        `cov` or `weights` and the response has several dimensions, unless `components` or
+        `like_r` is given, or all were fitted with `reml=False` to few variables.
     equal_variance : bool
         For linear models, as in their `anova`.
     """
     import pandas as pd
 
     models, draws = _named(fits), as_permutations(permutations)
-    description, ratios, settings = "Model comparison", None, {}
+    description, ratios, settings, dispersion = "Model comparison", None, {}, 1.0
     if all(isinstance(fit, LinearModel) for fit in models.values()):
         problems = {name: fit._problem for name, fit in models.items()}
         classical = is_classical(equal_variance, draws)
@@ -184,7 +213,21 @@ def compare_models(
         )
         settings = {"components": len(common), "equal_variance": classical, **draws.settings}
         dimensions = "1 dimension" if len(common) == 1 else f"{len(common)} dimensions"
+        if penalised and components is not None:
+            raise InputError("a penalised likelihood uses all the variables; leave out components=")
+        if penalised is None:
+            penalised = components is None and not draws.like_r and _needs_penalty(models, common)
+        if penalised:
+            scores, dispersion, count = cross_validated(problems, classical)
+            rows = [row | score for row, score in zip(rows, scores, strict=True)]
+            description += (
+                f" by the penalised, leave-one-out likelihood of {count} variables "
+                f"(dispersion {dispersion:.3g})\nlr, z and p are"
+            )
+        settings["penalised"] = bool(penalised)
         description += f" in {dimensions}\n{describe_test(settings)}"
+    elif penalised:
+        raise InputError("penalised= compares fits from lm alone; leave it out")
     else:
         regressions = [fit._model for fit in models.values() if isinstance(fit, Fitted)]
         marginal = any(model.structure.groupings for model in regressions)
@@ -200,7 +243,7 @@ def compare_models(
             )
     table = pd.DataFrame(rows, pd.Index(list(models), name="model"))
     table.insert(3, "delta_aic", table["aic"] - table["aic"].min())
-    support = np.exp(-table["delta_aic"] / 2)
+    support = np.exp(-table["delta_aic"] / (2 * dispersion))
     table.insert(4, "weight", support / support.sum())
     if ratios is not None:
         table = table.assign(lr=ratios[0], z=effect_sizes(ratios).z, p=p_values(ratios))

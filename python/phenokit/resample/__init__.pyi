@@ -15,4 +15,8 @@ from .folds import level_folds as level_folds
 from .folds import row_folds as row_folds
 from .letters import letter_display as letter_display
 from .plot import plot_nulls as plot_nulls
+from .pooled import Pooled as Pooled
+from .pooled import pool as pool
+from .pooled import under_each as under_each
+from .pooled import variance_among as variance_among
 from .significance import NullTest as NullTest

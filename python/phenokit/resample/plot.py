@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from phenokit.data import Floats
 from phenokit.errors import InputError, unknown
 from phenokit.plot import ACCENT, MUTED, axes, literal
 
 FITTING_ROWS, INCHES_PER_ROW = 4, 0.8
+MOST_ROWS = 25
 
 
 def plot_nulls(
@@ -54,4 +56,18 @@ def plot_nulls(
     ax.tick_params(axis="y", length=0)
     ax.margins(x=0.12)
     ax.set(xlabel=f"{label} (grey: null; line: observed)", ylim=(0, null.shape[1]))
+    return ax
+
+
+def plot_variants(pooled: pd.Series, values: Floats, ax: Axes | None) -> Axes:
+    """Each row's value in every variant, and pooled. Only the first rows are drawn."""
+    shown = np.flatnonzero(pooled.notna())[:MOST_ROWS]
+    ax, rows = axes(ax), np.arange(len(shown))
+    heights = rows + np.linspace(-0.25, 0.25, len(values))[:, None]
+    ax.plot(values[:, shown].ravel(), heights.ravel(), ".", color=MUTED, label="Each")
+    ax.plot(pooled.iloc[shown], rows, "o", color=ACCENT, label="Pooled")
+    names = [", ".join(map(str, x)) if isinstance(x, tuple) else x for x in pooled.index[shown]]
+    ax.set_yticks(rows, [literal(name) for name in names])
+    ax.set(xlabel=literal(pooled.name), ylim=(len(rows) - 0.5, -0.5))
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     return ax

@@ -89,6 +89,10 @@ class Result(ABC):
         """The table to print under the heading."""
         return None
 
+    def _pooling_table(self) -> Any:
+        """What is pooled over a sample of trees."""
+        return getattr(self, "table", None)
+
     def __repr__(self) -> str:
         table = self._summary()
         if table is None:

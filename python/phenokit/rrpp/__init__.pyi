@@ -5,8 +5,10 @@ from .comparison import common_components as common_components
 from .comparison import criteria as criteria
 from .comparison import likelihood_ratios as likelihood_ratios
 from .comparison import nested_tests as nested_tests
+from .cross_validated import cross_validated as cross_validated
+from .cross_validated import differ_in_covariance as differ_in_covariance
+from .estimates import design_faults as design_faults
 from .fit import LinearModel as LinearModel
-from .fit import design_faults as design_faults
 from .hypotheses import Hypothesis as Hypothesis
 from .plot import plot_criterion as plot_criterion
 from .problem import Problem as Problem

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def _rows_in(problem: Problem, other: Problem) -> Any:
+def rows_in(problem: Problem, other: Problem) -> Any:
     """For each row of `problem`, the same specimen's row in `other`."""
     if problem.ids is None or other.ids is None:
         return slice(None)
@@ -43,7 +43,7 @@ def common_components(
         other = problem.observed()
         if (
             other.shape != response.shape
-            or (np.abs(other[_rows_in(first, problem)] - response) > rounding).any()
+            or (np.abs(other[rows_in(first, problem)] - response) > rounding).any()
         ):
             raise InputError(
                 f"{name!r} and {first_name!r} differ in their response or their rows "
@@ -84,7 +84,7 @@ def criteria(problem: Problem, common: Dimensions) -> dict[str, float]:
 
 def _with_offset_of(null: Problem, problem: Problem, name: str) -> Problem:
     """The same fit with the null model's offset, which its terms must be able to make up for."""
-    theirs = np.broadcast_to(null.frame.offset, (null.n, 1))[_rows_in(problem, null)]
+    theirs = np.broadcast_to(null.frame.offset, (null.n, 1))[rows_in(problem, null)]
     if not (difference := problem.frame.offset - theirs).any():
         return problem
     problem.coordinates(difference, f"The first model, {name!r},")
@@ -93,7 +93,7 @@ def _with_offset_of(null: Problem, problem: Problem, name: str) -> Problem:
 
 
 def _under_one_estimate(problems: Mapping[str, Problem]) -> Mapping[str, Problem]:
-    """The models under the transform of the largest, if all have estimated one of the same kind.
+    """The models under the covariance of the largest, if all have estimated one of a kind.
 
     Sums of squares can be compared under one whitening only. A smaller model's estimate would have
     absorbed some of the effect that is tested.
@@ -101,14 +101,19 @@ def _under_one_estimate(problems: Mapping[str, Problem]) -> Mapping[str, Problem
     trees = {
         name: x.whitening for name, x in problems.items() if isinstance(x.whitening, TipCovariance)
     }
-    kinds = {x.transform.model if x.transform and x.estimated else None for x in trees.values()}
-    if len(trees) < len(problems) or len(kinds) > 1 or None in kinds:
+    processes = [x.process for x in trees.values()]
+    kinds = {(x.model, x.estimates_transform, x.estimates_error, x.rates_differ) for x in processes}
+    if len(trees) < len(problems) or len(kinds) > 1 or not processes[0].estimated:
         return problems
-    transform = trees[max(problems, key=lambda name: problems[name].fit.rank)].transform
-    return {
-        name: Problem.of(x.frame, x.response(), trees[name].under(transform), x.subjects)
-        for name, x in problems.items()
-    }
+    best = trees[max(problems, key=lambda name: problems[name].fit.rank)].process
+
+    def under(covariance: TipCovariance) -> TipCovariance:
+        process = replace(
+            covariance.process, transform=best.transform, rates=best.rates, error=best.error
+        )
+        return covariance.of_process(process, covariance.tips)
+
+    return {name: x.under(under(trees[name])) for name, x in problems.items()}
 
 
 def nested_tests(
@@ -120,7 +125,7 @@ def nested_tests(
     (null_name, null), *others = _under_one_estimate(problems).items()
     rows = [{"df_residual": null.solution.df_residual, "rss": null.signed.solution.rss}]
     for name, problem in others:
-        design = null.design.matrix()[_rows_in(problem, null)]
+        design = null.design.matrix()[rows_in(problem, null)]
         problem = _with_offset_of(null, problem, null_name).whitened_for(permutations).signed
         within, first = problem.subject_factor if null.subjects else None, repr(null_name)
         stratum, model = _against(

@@ -4,44 +4,38 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from math import prod
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-import numpy as np
-
-from phenokit.data import Floats, Ids
-from phenokit.errors import InputError, listing
+from phenokit.errors import InputError
 from phenokit.formula import (
     Formula,
     as_type,
-    describe_dropped,
     dot_columns,
-    nested_terms,
     parse_formula,
 )
 from phenokit.resample import Effect, Permutations, as_permutations
-from phenokit.result import Result, Saveable, Stored
+from phenokit.result import Saveable, Stored
 from phenokit.rrpp.allometry import Allometry, allometry
 from phenokit.rrpp.anova import Anova, TermTests, analyse_variance
 from phenokit.rrpp.coefficients import coefficient_tests
 from phenokit.rrpp.disparity import Disparity, disparity
-from phenokit.rrpp.likelihood import Likelihood, likelihood
+from phenokit.rrpp.estimates import LinearEstimates
+from phenokit.rrpp.evolution import EvolutionModel, evolution_model
 from phenokit.rrpp.manova import manova
 from phenokit.rrpp.pairwise import Pairwise, pairwise
-from phenokit.rrpp.prediction import Prediction, predict
-from phenokit.rrpp.problem import Problem
+from phenokit.rrpp.phylogenetic import at_optima
+from phenokit.rrpp.prediction import Prediction, new_data, predict
 from phenokit.rrpp.studentised import is_classical
 from phenokit.rrpp.trajectories import Trajectories, trajectories
+from phenokit.structure import TipCovariance
 from phenokit.tree import published_tables_note
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LinearModel(Saveable, Result):
+class LinearModel(Saveable, LinearEstimates):
     """A fitted linear model, from `lm`.
 
     References
@@ -53,120 +47,9 @@ class LinearModel(Saveable, Result):
     challenges, and a refined permutation procedure. Evolution 72, 1204–1215.
     """
 
-    _problem: Problem
-
-    @property
-    def formula(self) -> str:
-        return self._problem.design.formula.text
-
-    @property
-    def ids(self) -> Ids | None:
-        """The ids of the rows that were fitted."""
-        return self._problem.ids
-
-    @property
-    def dropped(self) -> Ids:
-        """The ids, or else the positions, of rows left out for a missing value."""
-        return self._problem.frame.dropped
-
-    @property
-    def transform(self) -> tuple[str, float] | None:
-        """The tree's transform and its parameter; None under Brownian motion or without a tree."""
-        transform = getattr(self._problem.whitening, "transform", None)
-        return None if transform is None else (transform.model, transform.value)
-
-    @property
-    def rank(self) -> int:
-        return self._problem.fit.rank
-
-    @property
-    def df_residual(self) -> int:
-        return self._problem.fit.df_residual
-
-    @property
-    def r2(self) -> float:
-        """The share of the total sum of squares that the model explains."""
-        return 1 - self._problem.signed.fit.rss / self._problem.signed.total
-
-    @property
-    def n_observations(self) -> int:
-        return self._problem.n
-
-    @property
-    def loglik(self) -> float:
-        """The Gaussian log-likelihood, in as many dimensions as the residuals have."""
-        return self._likelihood.loglik
-
-    @property
-    def n_parameters(self) -> int:
-        """The coefficients and the residual covariances in those dimensions."""
-        return self._likelihood.parameters
-
-    @property
-    def aic(self) -> float:
-        return self._likelihood.aic
-
-    @cached_property
-    def _likelihood(self) -> Likelihood:
-        return likelihood(self._problem)
-
-    @property
-    def aliased(self) -> tuple[str, ...]:
-        """The columns that earlier ones determine. Their coefficients are NaN."""
-        kept = set(self._problem.fit.kept.tolist())
-        return tuple(name for i, name in enumerate(self._problem.design.columns) if i not in kept)
-
-    @property
-    def empty_cells(self) -> dict[str, list[tuple[str, ...]]]:
-        """For each interaction of factors, the combinations of levels that have no rows."""
-        return self._problem.design.empty_cells()
-
-    @property
-    def factors(self) -> pd.DataFrame:
-        """Each fitted row's level of each factor of the formula."""
-        import pandas as pd
-
-        factors = self._problem.design.factors.items()
-        levels = {
-            name: pd.Categorical.from_codes(x.codes, pd.Index(x.labels)) for name, x in factors
-        }
-        return pd.DataFrame(levels, self._problem.frame.index())
-
-    @property
-    def design_matrix(self) -> pd.DataFrame:
-        return self._by_row(self._problem.design.matrix(), self._problem.design.columns)
-
-    @property
-    def coef(self) -> pd.DataFrame:
-        """One row a column of the design, and one column a response variable."""
-        import pandas as pd
-
-        solution, names = self._problem.solution, self._problem.design.columns
-        values = np.full((len(names), solution.effects.shape[1]), np.nan)
-        values[solution.kept] = solution.coefficients
-        return pd.DataFrame(
-            values, list(names), list(self._problem.frame.response.columns), copy=False
-        )
-
-    @property
-    def fitted(self) -> pd.DataFrame:
-        frame = self._problem.frame
-        return self._by_row(self._problem.fitted() + frame.offset, frame.response.columns)
-
-    @property
-    def residuals(self) -> pd.DataFrame:
-        """The response less the fitted values; under `cov=` or `weights=` too, not whitened."""
-        return self._by_row(self._problem.residuals(), self._problem.frame.response.columns)
-
-    @property
-    def leverage(self) -> pd.Series:
-        """The diagonal of the hat matrix of the whitened design."""
-        return self._by_row(self._problem.solution.leverage[:, None], ("leverage",))["leverage"]
-
-    def _by_row(self, values: Floats, columns: tuple[str, ...]) -> pd.DataFrame:
-        import pandas as pd
-
-        return pd.DataFrame(values, self._problem.frame.index(), list(columns), copy=True)
+    def evolution(self, confidence: float = 0.95) -> EvolutionModel:
+        """The model of evolution of a fit on a tree: every parameter, with its interval."""
+        return evolution_model(self._problem, self._title("Model of evolution"), confidence)
 
     def anova(
         self,
@@ -211,6 +94,7 @@ class LinearModel(Saveable, Result):
         *,
         statistic: Literal["pillai", "wilks", "roy", "hotelling-lawley"] = "pillai",
         components: int | None = None,
+        penalised: bool | None = None,
         error: Mapping[str, str] | None = None,
         equal_variance: bool = False,
     ) -> TermTests:
@@ -224,6 +108,9 @@ class LinearModel(Saveable, Result):
         components : int, optional
             How many principal components of the response to use. By default all, if the residuals
             have that many degrees of freedom, and otherwise half as many as they have.
+        penalised : bool, optional
+            Use all the variables instead, and shrink their covariance by as much as leave-one-out
+            cross-validation chooses. That is the default of a fit with `penalised=True`.
 
         Returns
         -------
@@ -231,7 +118,7 @@ class LinearModel(Saveable, Result):
             Its table has `df components statistic z p`.
         """
         title, draws = self._titled("MANOVA", permutations)
-        options = (statistic, components, error, is_classical(equal_variance, draws))
+        options = (statistic, components, penalised, error, is_classical(equal_variance, draws))
         return manova(self._problem, title, self._type(type), draws, *options)
 
     def test_coefficients(
@@ -288,7 +175,7 @@ class LinearModel(Saveable, Result):
         ----------
         new : frame, dict or Dataset, optional
             It needs each column of the formula's right side. In a dict, a single value serves
-            all rows.
+            all rows. With optima, a column `regime` names the optimum that each row is at.
         confidence : float, optional
             Such as 0.95, to add intervals from a bootstrap of the residuals.
         permutations : int or Permutations
@@ -300,6 +187,9 @@ class LinearModel(Saveable, Result):
             Shapes if the response was a shape, and else a frame; with `confidence`, a `Prediction`.
         """
         title, draws = self._titled("Prediction", permutations)
+        covariance = self._problem.whitening
+        if new is not None and isinstance(covariance, TipCovariance):
+            new = at_optima(covariance.process, new_data(new))
         return predict(self._problem, title, new, confidence, draws)
 
     def pairwise(
@@ -455,56 +345,7 @@ class LinearModel(Saveable, Result):
         transform = getattr(self._problem.whitening, "transform", None)
         return self._title(analysis) + published_tables_note(transform, draws.like_r), draws
 
-    def _title(self, analysis: str) -> str:
-        """The heading of a result: the model, and all that its reader must know of the data."""
-        problem = self._problem
-        response = problem.frame.response
-        count = prod(response.shape)
-        variables = "1 variable" if count == 1 else f"{count} variables"
-        if response.distances is not None:
-            variables = response.distances.description
-        lines = [
-            f"{analysis}: {self.formula}",
-            f"{problem.n} specimens, {variables}; {problem.whitening.method}",
-        ]
-        if problem.subjects:
-            lines[-1] += f"; repeated measures on {problem.subjects[0]}"
-        if self.dropped:
-            lines.append(describe_dropped(self.dropped))
-        return "\n".join(lines + design_faults(problem))
-
     def _stored(self) -> Stored:
         from phenokit.rrpp.stored import restore_linear_model, store_linear_model
 
         return store_linear_model(self), restore_linear_model
-
-    def _heading(self) -> str:
-        fit = f"R² {self.r2:.4g}; rank {self.rank}; {self.df_residual} residual degrees of freedom"
-        return f"{self._title('Linear model')}\n{fit}"
-
-    def _summary(self) -> pd.DataFrame:
-        return self.coef.iloc[:, :6]
-
-
-def design_faults(problem: Problem) -> list[str]:
-    """Empty cells and aliased columns, other than those that nesting always gives."""
-    design, subjects = problem.design, problem.subject_factor
-    if problem.fit.rank == len(design.positions(design.terms)):
-        return []
-    nested = nested_terms(design)
-    faults = [
-        f"Empty cells in {term}: {listing([':'.join(cell) for cell in cells])}"
-        for term, cells in design.empty_cells().items()
-        if design.term(term) not in nested
-    ]
-    crossed = [
-        term
-        for term in design.terms
-        if not (design.is_nested(term) or term in nested)
-        and (not subjects or problem.varies_within(term, subjects))
-    ]
-    aliased = np.setdiff1d(design.positions(crossed), problem.fit.kept)
-    if aliased.size:
-        names = listing([design.columns[column] for column in aliased])
-        faults.append(f"Columns left out as aliased with earlier ones: {names}")
-    return faults

@@ -31,7 +31,7 @@ class FittedTree:
     @classmethod
     def of(cls, problem: Problem) -> FittedTree | None:
         covariance = problem.whitening
-        if type(covariance) is not TipCovariance or covariance.transform is None:
+        if type(covariance) is not TipCovariance or covariance.process.is_brownian:
             return None
         return cls(covariance, canonical_order(problem.ids, problem.n))
 
@@ -52,10 +52,31 @@ class FittedTree:
         return replace(solution, basis=basis, residuals=rotated(solution.residuals))
 
     @cached_property
+    def _share(self) -> float | None:
+        """An estimated λ or, for an estimated error at the tips, the λ that it amounts to."""
+        process, fitted = self.covariance.process, self.covariance
+        if process.model == "lambda" and process.estimates_transform:
+            return process.parameters[0]
+        if not process.estimates_error:
+            return None
+        depths = _core.tree_depths((fitted.parents, fitted.lengths))[fitted.nodes]
+        total = float(np.mean(depths * fitted.scales**2))
+        return max(1 - process.error / process.rate / total, 1e-12)
+
+    @cached_property
     def _slope(self) -> Floats:
         """G, where the covariance of the whitened rows is I + (λ − its estimate) G."""
         fitted = self.covariance
-        shared = _core.TreeCovariance(fitted.tree._branches, fitted.nodes, fitted.scales).matrix()
+        share, process = self._share, fitted.process
+        assert share is not None
+        if process.model == "lambda":
+            whole = replace(process, transform=None, estimates_error=False, error=0.0)
+            lengths = replace(whole, known_errors=None).branches()[0]
+        else:
+            lengths = fitted.lengths / share
+        shared = _core.TreeCovariance(
+            (fitted.parents, lengths), fitted.nodes, fitted.scales
+        ).matrix()
         np.fill_diagonal(shared, 0)
         return fitted.apply(np.ascontiguousarray(fitted.apply(shared).T))
 
@@ -71,10 +92,9 @@ class FittedTree:
 
         `effects` are rows in the solution's coordinates, and `variables` their effective number.
         """
-        factors, transform = np.ones((draws + 1, len(effects))), self.covariance.transform
+        factors = np.ones((draws + 1, len(effects)))
         n, df = len(self.order), solution.df_residual
-        assert transform is not None
-        if transform.model != "lambda" or not transform.estimated or n > MOST_SPECIES:
+        if self._share is None or n > MOST_SPECIES:
             return factors
         slope = self._slope
         across = _core.matmul(solution.basis, slope)
@@ -82,7 +102,7 @@ class FittedTree:
         of_residuals = (np.trace(slope) - np.trace(within)) / df
         squares = np.sum(slope**2) - 2 * np.sum(across**2) + np.sum(within**2)
         information = variables * (squares - df * of_residuals**2) / 2
-        steps = _plausible_steps(transform.value or 0.0, max(information, 1e-6) ** -0.5)
+        steps = _plausible_steps(self._share, max(information, 1e-6) ** -0.5)
         own = [
             np.sum(_core.matmul(rows, within) * rows) / (np.sum(rows**2) or 1) for rows in effects
         ]

@@ -7,7 +7,7 @@ import numpy as np
 from phenokit.data import Dimensions, Floats, dimensions
 from phenokit.errors import InputError, whole_number
 from phenokit.rrpp.problem import Problem
-from phenokit.structure import IDENTITY
+from phenokit.structure import IDENTITY, TipCovariance, effective_variables
 
 
 def leading(found: Dimensions, most: int, count: int | None = None) -> Dimensions:
@@ -75,5 +75,10 @@ def likelihood(problem: Problem, common: Dimensions | None = None) -> Likelihood
         )
     log_det = np.log(own.squares / n).sum() + own.log_scale + (common.log_scale if common else 0)
     loglik = -(n * q * (np.log(2 * np.pi) + 1) + q * problem.whitening.log_det + n * log_det) / 2
+    covariance = problem.whitening
+    if isinstance(covariance, TipCovariance) and covariance.process.known_errors is not None:
+        # Known errors cannot grow with the rate, so the overall scale is not free to fit.
+        excess = problem.solution.rss / residuals.size / covariance.process.rate
+        loglik -= n * effective_variables(residuals) * (excess - 1 - np.log(excess)) / 2
     covariances = q * (q + 1) // 2 + problem.whitening.estimated
     return Likelihood(float(loglik), q * problem.solution.rank + covariances)

@@ -1,7 +1,10 @@
 """`lm`: from a formula and data to a fit."""
 
+from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -16,9 +19,10 @@ from phenokit.data import (
     refuse_row_numbers,
     split_square,
 )
-from phenokit.errors import InputError, warn
+from phenokit.errors import InputError, check_choice, warn
 from phenokit.formula import (
     Call,
+    Design,
     Formula,
     ModelFrame,
     Name,
@@ -28,12 +32,41 @@ from phenokit.formula import (
     model_frame,
     parse_formula,
 )
-from phenokit.rrpp.fit import LinearModel, design_faults
-from phenokit.rrpp.phylogenetic import named_by_tips, tree_whitening
+from phenokit.rrpp.estimates import model_faults
+from phenokit.rrpp.fit import LinearModel
+from phenokit.rrpp.imputed import IMPUTATIONS, imputations
+from phenokit.rrpp.phylogenetic import (
+    asked_process,
+    named_by_tips,
+    painted_tree,
+    tree_whitening,
+    weights_column,
+    with_optima,
+)
+from phenokit.rrpp.pooled import PooledLinearModel
 from phenokit.rrpp.problem import Problem
 from phenokit.shape import Unaligned, with_superimposed
-from phenokit.structure import IDENTITY, Covariance, DenseWhitening, Penalty, Weights, Whitening
-from phenokit.tree import LAMBDA, TransformSpec, Tree, check_has_tree, tree_settings
+from phenokit.structure import (
+    IDENTITY,
+    Covariance,
+    DenseWhitening,
+    Penalty,
+    Process,
+    Weights,
+    Whitening,
+)
+from phenokit.tree import (
+    LAMBDA,
+    PaintedTree,
+    TransformSpec,
+    Tree,
+    as_transform,
+    check_has_tree,
+    check_sample,
+    is_default,
+    is_sample,
+    tree_settings,
+)
 
 
 def _with_subjects(formula: Formula, subjects: Any) -> tuple[Formula, Term]:
@@ -99,18 +132,147 @@ def _check_testable(problem: Problem, response: Floats) -> None:
         raise InputError("the response's squares overflow or vanish; change its units")
 
 
+def _fit(
+    formula: str,
+    data: Any,
+    *,
+    process: Process | None,
+    by_default: bool,
+    errors: Any,
+    cov: Any,
+    weights: Any,
+    subjects: str | None,
+    correction: Correction | None,
+    unaligned: Unaligned,
+) -> LinearModel:
+    """One fit. `errors` are known ones at the tips; `by_default` is as in `tree_whitening`."""
+    given, data = data, _named_rows(data, process, subjects)
+    parsed = parse_formula(formula, dot_columns(data))
+    subject_term = None
+    if subjects is not None:
+        parsed, subject_term = _with_subjects(parsed, subjects)
+    if not parsed.terms and not parsed.intercept:
+        raise InputError(f"{formula!r} has neither terms nor an intercept; use ~ 1 for the mean")
+    weights = None if weights is None else data.variable(weights, "weights")
+    errors = None if errors is None else data.variable(errors, "tip_error")
+    data = with_superimposed(data, given, parsed.columns, unaligned)
+    also = [] if weights is None else [weights]
+    frame, response = model_frame(parsed, data, also, correction=correction)
+    if correction is not None and frame.response.distances is None:
+        raise InputError("correction= is for a response that is a distance matrix; leave it out")
+    if len(parsed.responses) == 1 and frame.response.labels:
+        refuse_row_numbers(response, frame.response.labels)
+    response = frame.less_offset(response)
+    # The fit looks up groups and blocks later, when the user's arrays may have changed.
+    responses = {name for node in parsed.responses for name in columns_used(node)}
+    frame = replace(frame, data=frame.data.snapshot(sparing=responses))
+    whitening, settings = _whitening(frame, cov, weights), tree_settings(None, None)
+    if process is not None:
+        covariance = tree_whitening(process, by_default, errors, data, frame, response, subjects)
+        whitening, process = covariance, covariance.process
+        settings = tree_settings(process.tree, process.transform) | process.settings
+        if process.optima_differ:
+            data = weights_column(process, process.weights()[covariance.tips], frame.data)
+            design = Design.of(with_optima(frame.design.formula), data)
+            frame = replace(frame, data=data, design=design)
+    problem = Problem.of(frame, response, whitening, subject_term)
+    _check_testable(problem, response)
+    if faults := model_faults(problem):
+        warn(". ".join(faults))
+    named = {"formula": formula, "method": whitening.method, "subjects": subjects}
+    return LinearModel(problem, settings=named | settings)
+
+
+def _named_rows(data: Any, process: Process | None, subjects: str | None) -> Dataset:
+    if process is None or subjects is not None:
+        return as_dataset(data)
+    return named_by_tips(data, process.tree)
+
+
+def _trees(tree: Any, regimes: Any) -> list[Any]:
+    """The tree of each fit, painted if there are regimes."""
+    trees = check_sample(tree) if is_sample(tree) else [tree]
+    if regimes is None:
+        return list(trees)
+    maps = check_sample(regimes, "map") if is_sample(regimes) else [regimes]
+    if is_sample(tree) and len(trees) != len(maps):
+        raise InputError(
+            f"there are {len(trees)} trees, but regimes for {len(maps)}; paint each tree, and give "
+            "those alone as regimes="
+        )
+    return [painted_tree(trees[i % len(trees)], painted) for i, painted in enumerate(maps)]
+
+
+def _imputed(
+    formula: str, data: Any, processes: list[Process], subjects: str | None
+) -> list[dict[str, Any]]:
+    """The data and the process of each fit. A sample's trees share the imputations."""
+    data, count = _named_rows(data, processes[0], subjects), -(-IMPUTATIONS // len(processes))
+    parsed = parse_formula(formula, dot_columns(data))
+    return [
+        {"data": filled, "process": process}
+        for seed, process in enumerate(processes)
+        for filled in imputations(parsed, data, process, subjects, count, seed)
+    ]
+
+
+class _Options(TypedDict, total=False):
+    transform: TransformSpec
+    tip_error: Any
+    by_regime: Literal["rates", "optima", "both"] | None
+    root: Literal["fixed", "stationary"]
+    reml: bool
+    penalised: bool
+    cov: Any
+    weights: Any
+    subjects: str | None
+    correction: Correction | None
+    unaligned: Unaligned
+
+
+@overload
 def lm(
     formula: str,
     data: Any,
     *,
     tree: Tree | None = None,
+    regimes: PaintedTree | None = None,
+    missing: Literal["drop"] = "drop",
+    **options: Unpack[_Options],
+) -> LinearModel: ...
+
+
+@overload
+def lm(
+    formula: str,
+    data: Any,
+    *,
+    tree: Tree | Sequence[Tree] | None = None,
+    regimes: PaintedTree | Sequence[PaintedTree] | None = None,
+    missing: Literal["drop", "impute"] = "drop",
+    **options: Unpack[_Options],
+) -> LinearModel | PooledLinearModel: ...
+
+
+def lm(
+    formula: str,
+    data: Any,
+    *,
+    tree: Tree | Sequence[Tree] | None = None,
     transform: TransformSpec = LAMBDA,
+    tip_error: Any = False,
+    regimes: PaintedTree | Sequence[PaintedTree] | None = None,
+    by_regime: Literal["rates", "optima", "both"] | None = None,
+    root: Literal["fixed", "stationary"] = "fixed",
+    reml: bool = True,
+    penalised: bool = False,
+    missing: Literal["drop", "impute"] = "drop",
     cov: Any = None,
     weights: Any = None,
     subjects: str | None = None,
     correction: Correction | None = None,
     unaligned: Unaligned = "refuse",
-) -> LinearModel:
+) -> LinearModel | PooledLinearModel:
     """Fit a linear model to any number of response variables.
 
     Parameters
@@ -120,13 +282,32 @@ def lm(
         `+`, a matrix, coordinates or a distance matrix.
     data : Dataset, Alignment, pandas or polars frame, or dict of arrays
         Rows that lack a value are dropped, with a warning.
-    tree : Tree, optional
+    tree : Tree or list of Tree, optional
         Fit by phylogenetic least squares. Tips are matched to the rows' ids, or to a column that
         names them. With several individuals a species, name that column as `subjects`.
+        A sample of trees gives a `PooledLinearModel`.
     transform : {"lambda", "brownian", "ou", "eb", "kappa", "delta"} or (str, float)
         The model of evolution on the tree, as in `Tree.transform`. A name estimates its parameter
         by REML, and a pair such as `("lambda", 0.5)` fixes it. `"brownian"` takes the tree as it
         is, as R does; a little error at the tips then makes P far too small.
+    tip_error : bool, str or array
+        Error in the species' values: a column of standard errors, or True to estimate one variance.
+        True takes the place of the default λ, which is the same parameter.
+    regimes : PaintedTree or list of them, optional
+        States along the branches; `tree` may then be left out. Many maps are pooled as trees are.
+    by_regime : {"rates", "optima", "both"}, optional
+        What differs among them: by default the optima under `transform="ou"`, and else the rates.
+        Optima join the model as the term `regime`.
+    root : {"fixed", "stationary"}
+        Under Ornstein-Uhlenbeck, whether the root is at its optimum, or drawn from equilibrium.
+    reml : bool
+        False estimates the model of evolution by maximum likelihood, as phylolm and OUwie do.
+    penalised : bool
+        Estimate it by the leave-one-out likelihood of a shrunk covariance, which allows for
+        correlations among any number of variables. They should share their units.
+    missing : {"drop", "impute"}
+        With a tree, "impute" keeps the rows that lack some of the response. It draws those cells
+        20 times under the model, and gives a `PooledLinearModel`.
     cov : array or frame of shape (n, n), optional
         The covariance among the rows, up to a factor. A labelled one is matched by name.
     weights : str or array, optional
@@ -146,38 +327,52 @@ def lm(
     >>> lm("mass ~ sex", data).anova().table.loc["sex", ["df", "ss", "f"]].round(6).tolist()
     [1.0, 54.0, 54.0]
     """
-    given = data
-    data = as_dataset(data) if tree is None or subjects is not None else named_by_tips(data, tree)
-    check_has_tree(transform, tree)
-    if tree is not None and (cov is not None or weights is not None):
-        raise InputError("give tree, cov or weights, but only one; see tree.covariance()")
+    check_choice("missing", missing, ("drop", "impute"))
+    estimates_error = isinstance(tip_error, bool | np.bool_) and bool(tip_error)
+    errors = None if isinstance(tip_error, bool | np.bool_) else tip_error
+    has_errors, imputes = estimates_error or errors is not None, missing == "impute"
     if cov is not None and weights is not None:
         raise InputError("give cov or weights, not both; weights are a diagonal cov of 1 / weights")
-    parsed = parse_formula(formula, dot_columns(data))
-    subject_term = None
-    if subjects is not None:
-        parsed, subject_term = _with_subjects(parsed, subjects)
-    if not parsed.terms and not parsed.intercept:
-        raise InputError(f"{formula!r} has neither terms nor an intercept; use ~ 1 for the mean")
-    weights = None if weights is None else data.variable(weights, "weights")
-    data = with_superimposed(data, given, parsed.columns, unaligned)
-    also = [] if weights is None else [weights]
-    frame, response = model_frame(parsed, data, also, correction=correction)
-    if correction is not None and frame.response.distances is None:
-        raise InputError("correction= is for a response that is a distance matrix; leave it out")
-    if len(parsed.responses) == 1 and frame.response.labels:
-        refuse_row_numbers(response, frame.response.labels)
-    response = frame.less_offset(response)
-    # The fit looks up groups and blocks later, when the user's arrays may have changed.
-    responses = {name for node in parsed.responses for name in columns_used(node)}
-    frame = replace(frame, data=frame.data.snapshot(sparing=responses))
-    whitening = _whitening(frame, cov, weights)
-    if tree is not None:
-        whitening = tree_whitening(tree, transform, data, frame, response, subjects)
-    problem = Problem.of(frame, response, whitening, subject_term)
-    _check_testable(problem, response)
-    if faults := design_faults(problem):
-        warn(". ".join(faults))
-    settings = {"formula": formula, "method": problem.whitening.method, "subjects": subjects}
-    settings |= tree_settings(tree, getattr(whitening, "transform", None))
-    return LinearModel(problem, settings=settings)
+    if by_regime is not None and regimes is None:
+        raise InputError("by_regime= needs regimes=, a painted tree")
+    options = {"by_default": is_default(transform), "errors": errors, "cov": cov}
+    options |= {"weights": weights, "subjects": subjects, "correction": correction}
+    fit = partial(_fit, formula, unaligned=unaligned, **options)
+    if tree is None and regimes is None:
+        check_has_tree(transform, None)
+        asked = {"tip_error": has_errors, "root": root != "fixed", "reml": not reml}
+        for name, is_set in (asked | {"penalised": penalised, "missing": imputes}).items():
+            if is_set:
+                other = ", or use .manova(penalised=True)" * (name == "penalised")
+                raise InputError(f"{name}= concerns evolution on a tree; pass tree= too{other}")
+        return fit(data=data, process=None)
+
+    if cov is not None or weights is not None:
+        raise InputError("give tree, cov or weights, but only one; see tree.covariance()")
+    if has_errors and subjects is not None:
+        raise InputError("the individuals already show each species' error; leave out tip_error=")
+    if regimes is not None and by_regime is None:
+        pulled = (found := as_transform(transform)) is not None and found.model == "ou"
+        by_regime = "optima" if pulled or root == "stationary" else "rates"
+    model = (transform, estimates_error, by_regime, root, bool(reml), bool(penalised))
+    processes = [asked_process(one, *model) for one in _trees(tree, regimes)]
+    if not (is_sample(tree) or is_sample(regimes) or imputes):
+        return fit(data=data, process=processes[0])
+
+    # Each question fits the variants again, when the user's data may have changed.
+    data, fit = deepcopy((data, fit))
+    variants = [{"data": data, "process": process} for process in processes]
+    noun = "tree" if is_sample(tree) else "map" if regimes is not None else "imputation"
+    if imputes:
+        if has_errors or regimes is not None or root != "fixed":
+            raise InputError('missing="impute" takes no tip_error, regimes or root; leave one out')
+        variants, noun = _imputed(formula, data, processes, subjects), "imputation"
+    first = fit(**variants[0])
+    shared = {"method": None, "transform": processes[0].model or "brownian"}
+    return PooledLinearModel(
+        _fit=fit,
+        _variants=tuple(variants),
+        _first=first,
+        _noun=noun,
+        settings={**first.settings, **shared, "pooled": noun, "variants": len(variants)},
+    )

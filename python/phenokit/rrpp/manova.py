@@ -8,12 +8,13 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Floats, Indices
-from phenokit.errors import check_choice
+from phenokit.errors import InputError, check_choice
 from phenokit.formula import TYPE_NAMES, coded_for, term_label
 from phenokit.resample import Permutations, effect_sizes, p_values, resampled
 from phenokit.rrpp.anova import TermTests, untested_terms, warn_of_untestable
 from phenokit.rrpp.hypotheses import Hypothesis, hypotheses, term_tests
 from phenokit.rrpp.likelihood import components
+from phenokit.rrpp.penalised import Penalty, penalised_draws
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import OUTSIDE, Solution
 from phenokit.rrpp.strata import (
@@ -152,6 +153,7 @@ def manova(
     permutations: Permutations,
     statistic: str,
     count: int | None,
+    penalised: bool | None,
     error: Mapping[str, str] | None,
     classical: bool,
 ) -> TermTests:
@@ -159,6 +161,12 @@ def manova(
 
     statistic = str(statistic).lower().replace("_", "-")
     check_choice("statistic", statistic, STATISTICS)
+    process = getattr(problem.whitening, "process", None)
+    if penalised is None:
+        penalised = count is None and process is not None and process.penalised
+    if penalised and count is not None:
+        raise InputError("a penalised MANOVA uses all the variables; leave out components=")
+    penalty = Penalty.of(problem, classical) if penalised else None
     problem = problem.whitened_for(permutations)
     tests, design = term_tests(problem, type, permutations, error), coded_for(problem.design, type)
     df = [hypothesis.df for hypothesis in hypotheses(problem, tests, type)]
@@ -172,7 +180,12 @@ def manova(
     whole = (design.positions([]), design.positions(design.terms, intercept=False))
     runs.append((rows if movable else None, whole))
 
-    reduced = partial(in_components, problem, count=count, classical=classical)
+    reduced: Callable[[Solution], Solution] = (
+        penalty.reduced
+        if penalty
+        else partial(in_components, problem, count=count, classical=classical)
+    )
+    drawn = partial(penalised_draws, penalty) if penalty else multivariate_draws
     of_rows = reduced(problem.solution)
     values, methods = np.full((permutations.n + 1, len(runs)), np.nan), [""] * len(runs)
     tested_df, used = [], []
@@ -183,10 +196,10 @@ def manova(
         else:
             solution = reduced(stratum.solution)
         stratum = replace(stratum, solution=solution)
-        used.append(solution.effects.shape[1])
+        used.append(penalty.variables if penalty else solution.effects.shape[1])
         tested_df.append(stratum.hypothesis(*model).df)
         if tested_df[-1]:
-            own, methods[i] = multivariate_draws(stratum, model, statistic, classical)
+            own, methods[i] = drawn(stratum, model, statistic, classical)
             values[: len(own), i] = own
     untested = untested_terms(tests, df, values[-1])
     null = np.exp(-values) if statistic == "wilks" else values
@@ -200,9 +213,10 @@ def manova(
     labels = pd.Index([*(term_label(test.term) for test in tests), "Full model"], name="term")
     settings = {"type": type, "statistic": statistic, "components": count, "error": error}
     settings |= {"formula": design.formula.text, **permutations.settings}
-    settings["equal_variance"] = classical
+    settings |= {"equal_variance": classical, "penalised": bool(penalised)}
     name, method = STATISTICS[statistic], describe_test(settings, zip(labels, methods, strict=True))
-    lines = [heading, f"{name}, type {TYPE_NAMES[type]}", method, *describe_strata(tests, untested)]
+    kind = f"{name}, type {TYPE_NAMES[type]}" + ", with a penalised covariance" * bool(penalised)
+    lines = [heading, kind, method, *describe_strata(tests, untested)]
     lines += describe_partly_held(problem, tests, permutations, design)
     table = pd.DataFrame(columns, labels)
     return TermTests(table, null, name, "\n".join(lines), settings=settings)

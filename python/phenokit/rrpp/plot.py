@@ -225,3 +225,25 @@ def plot_diagnostics(problem: Problem, kind: str, ax: Axes | None) -> Axes:
     solution, names = problem.solution, problem.frame.index()
     fitted = problem.fitted() + problem.frame.offset
     return plot_residuals(solution.residuals, fitted, solution.leverage, names, kind, ax)
+
+
+def plot_limits(table: pd.DataFrame, ax: Axes | None) -> Axes:
+    """Estimates with their intervals. One without a limit runs to the edge."""
+    ax, rows = axes(ax), np.arange(len(table))
+    limits = table[["estimate", "lower", "upper"]].to_numpy()
+    edge = 1.1 * limits[np.isfinite(limits)].max()
+    ax.hlines(rows, limits[:, 1], limits[:, 2].clip(max=edge), color=MAIN)
+    ax.plot(limits[:, 0], rows, "o", color=MAIN)
+    ax.set_yticks(rows, [literal(name) for name in table.index])
+    ax.set(xlabel="Variance", xlim=(0, edge), ylim=(len(rows) - 0.5, -0.5))
+    return ax
+
+
+def plot_profile(values: Floats, falls: Floats, limit: float, name: str, ax: Axes | None) -> Axes:
+    ax = axes(ax)
+    ax.plot(values, falls, color=MAIN)
+    ax.plot(values[falls.argmax()], falls.max(), "o", color=ACCENT)
+    ax.axhline(limit, color=MUTED, linestyle="--")
+    ax.set(xlabel=name, ylabel="Profile log likelihood, less its greatest")
+    ax.set_ylim(3 * limit, -0.15 * limit)
+    return ax

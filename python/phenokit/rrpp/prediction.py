@@ -92,7 +92,7 @@ class Prediction(Result):
         return self.table
 
 
-def _new_data(new: Any) -> Dataset:
+def new_data(new: Any) -> Dataset:
     if isinstance(new, Mapping):
         rows = max((len(values) for values in new.values() if np.ndim(values)), default=1)
         new = {name: values if np.ndim(values) else [values] * rows for name, values in new.items()}
@@ -116,7 +116,7 @@ def predict(
 
     problem, design = problem.whitened_for(permutations), problem.design
     solution, response = problem.solution, problem.frame.response
-    data = problem.frame.data if new is None else _new_data(new)
+    data = problem.frame.data if new is None else new_data(new)
     if len(data) == 0:
         raise InputError("there are no new rows to predict")
     index = problem.frame.index() if new is None else pd.Index(data.ids or range(len(data)))

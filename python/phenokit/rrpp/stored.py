@@ -20,6 +20,7 @@ from phenokit.formula import (
 from phenokit.result import Entries, Record, provenance
 from phenokit.rrpp.fit import LinearModel
 from phenokit.rrpp.lm import _check_testable, _with_subjects
+from phenokit.rrpp.phylogenetic import REGIME, with_optima
 from phenokit.rrpp.problem import Problem
 from phenokit.structure import restore_whitening, store_whitening
 
@@ -69,6 +70,7 @@ def store_linear_model(fit: LinearModel) -> Entries:
         "kind": "linear model",
         "formula": fit.formula,
         "subjects": fit.settings["subjects"],
+        "optima": fit.settings.get("by_regime") in ("optima", "both") or None,
         **store_frame(problem.frame),
         "covariance": store_whitening(problem.whitening),
         "coefficients": fit.coef.to_numpy(),
@@ -78,14 +80,16 @@ def store_linear_model(fit: LinearModel) -> Entries:
 
 def restore_linear_model(record: Record) -> LinearModel:
     subjects = record.maybe(record.text, "subjects")
+    optima = record.maybe(record.flag, "optima")
     term: Term | None = None
 
     def parse(data: Dataset) -> Formula:
         nonlocal term
-        formula = parse_formula(record.text("formula"), dot_columns(data))
+        columns = [name for name in dot_columns(data) if not (optima and name == REGIME)]
+        formula = parse_formula(record.text("formula"), columns)
         if subjects is not None:
             formula, term = _with_subjects(formula, subjects)
-        return formula
+        return with_optima(formula) if optima else formula
 
     frame, response = restore_frame(record, parse)
     response = frame.less_offset(response)

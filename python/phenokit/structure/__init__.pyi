@@ -1,3 +1,4 @@
+from .gaps import GappedFit as GappedFit
 from .individuals import Individuals as Individuals
 from .known import Structure as Structure
 from .known import as_structure as as_structure
@@ -14,13 +15,20 @@ from .matrices import read_square as read_square
 from .pedigree import MAX_LINES as MAX_LINES
 from .pedigree import Pedigree as Pedigree
 from .pedigree import relationship_frame as relationship_frame
+from .process import BY_REGIME as BY_REGIME
+from .process import Process as Process
 from .stored import restore_known as restore_known
 from .stored import restore_whitening as restore_whitening
 from .stored import store_known as store_known
 from .stored import store_whitening as store_whitening
 from .tips import TipCovariance as TipCovariance
 from .tips import one_row_a_tip as one_row_a_tip
+from .transforms import Likelihood as Likelihood
+from .transforms import Maximum as Maximum
+from .transforms import effective_variables as effective_variables
 from .transforms import fit_transform as fit_transform
+from .transforms import maximise as maximise
+from .transforms import too_little_left as too_little_left
 from .whitening import IDENTITY as IDENTITY
 from .whitening import DenseWhitening as DenseWhitening
 from .whitening import Weights as Weights

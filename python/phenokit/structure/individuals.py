@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from phenokit import _core, linalg
 from phenokit.data import Floats, Indices
+from phenokit.structure.process import Process
 from phenokit.structure.tips import TipCovariance
 from phenokit.structure.whitening import DenseWhitening, Whitening
-from phenokit.tree import Tree
 
 DELTA = 0.001
 
@@ -28,20 +27,19 @@ class Individuals(TipCovariance):
     dense_root: Whitening | None = None
 
     @classmethod
-    def of(cls, tree: Tree, tips: Indices, transform: Any = None) -> Individuals:
+    def of_process(cls, process: Process, tips: Indices) -> Individuals:
         """That of rows which are individuals of these tips."""
-        species = TipCovariance.of(tree, np.arange(len(tree)), transform)
+        species = TipCovariance.of_process(process, np.arange(len(process.tree)))
         decay = DELTA * np.sqrt(np.bincount(tips))[tips]
         nodes = species.nodes[tips]
         depths = _core.tree_depths((species.parents, species.lengths))[nodes]
         return cls(
-            tree,
+            process,
             tips,
             np.append(species.parents, nodes),
             np.append(species.lengths, depths * np.expm1(2 * decay)),
             len(species.parents) + np.arange(len(tips)),
             species.scales[tips] * np.exp(-decay),
-            transform=species.transform,
             species=species,
         )
 

@@ -10,9 +10,19 @@ from phenokit.result import Entries, Record
 from phenokit.structure.individuals import Individuals
 from phenokit.structure.matrices import Covariance, Penalty, kind_of
 from phenokit.structure.pedigree import Pedigree
+from phenokit.structure.process import BY_REGIME, Process
 from phenokit.structure.tips import TipCovariance
 from phenokit.structure.whitening import IDENTITY, DenseWhitening, Weights, Whitening
-from phenokit.tree import Tree, restore_transform, restore_tree, store_transform, store_tree
+from phenokit.tree import (
+    PaintedTree,
+    Tree,
+    restore_transform,
+    restore_tree,
+    store_transform,
+    store_tree,
+)
+
+PROCESS_FLAGS = ("stationary", "estimates_error", "reml", "penalised", "pull_is_confounded")
 
 
 def store_known(given: Any) -> Entries:
@@ -49,6 +59,58 @@ def restore_known(record: Record) -> Any:
     return marked._of(levels, matrix, record.text("description"))
 
 
+def _store_process(process: Process) -> Entries | None:
+    """What a model of evolution has beyond its transform, if anything."""
+    usual = process.settings == Process(process.tree).settings
+    if usual and not process.pull_is_confounded:
+        return None
+    regimes = None
+    if process.by_regime:
+        tree = process.painted
+        regimes = {
+            "kind": process.by_regime,
+            "states": tree.states,
+            "root": int(tree.node_states[0]),
+        }
+        regimes |= dict(zip(("nodes", "codes", "lengths"), tree._segments, strict=True))
+    return {name: getattr(process, name) for name in PROCESS_FLAGS} | {
+        "known_errors": process.known_errors,
+        "rates": np.array(process.rates),
+        "error": process.error,
+        "shrinkage": process.shrinkage,
+        "regimes": regimes,
+    }
+
+
+def _restore_paint(record: Record, tree: Tree) -> PaintedTree:
+    states = record.texts("states")
+    nodes = record.indices("nodes", None, below=len(tree.parents), least=1)
+    codes = record.indices("codes", len(nodes), below=len(states))
+    lengths, root = record.floats("lengths", len(nodes)), record.whole("root", 0, len(states) - 1)
+    record.require((np.diff(nodes) >= 0).all(), "nodes", "ascend")
+    PaintedTree.from_segments(tree, nodes, codes, lengths)  # Refuses paint that does not fit.
+    return PaintedTree._over(tree, states, root, nodes, codes, lengths)
+
+
+def _restore_process(record: Record, process: Process) -> Process:
+    if "regimes" in record:
+        regimes = record.part("regimes")
+        tree = _restore_paint(regimes, process.tree)
+        process = replace(process, tree=tree, by_regime=regimes.kind(BY_REGIME))
+    count = len(process.painted.states) if process.rates_differ else 1
+    known = record.maybe(record.floats, "known_errors", len(process.tree))
+    record.require(known is None or (known >= 0).all(), "known_errors", "not be negative")
+    flags: dict[str, Any] = {name: record.flag(name) for name in PROCESS_FLAGS}
+    return replace(
+        process,
+        known_errors=known,
+        rates=tuple(record.floats("rates", count, positive=True).tolist()),
+        error=record.number("error", 0),
+        shrinkage=record.maybe(record.number, "shrinkage", 0),
+        **flags,
+    )
+
+
 def store_whitening(whitening: Whitening) -> Entries:
     if isinstance(whitening, TipCovariance):
         return {
@@ -56,6 +118,7 @@ def store_whitening(whitening: Whitening) -> Entries:
             "tree": store_tree(whitening.tree),
             "tips": whitening.tips,
             "transform": store_transform(whitening.transform),
+            "process": _store_process(whitening.process),
         }
     if isinstance(whitening, DenseWhitening):
         return {"kind": "matrix", "matrix": whitening.matrix, "order": whitening.order}
@@ -77,5 +140,7 @@ def restore_whitening(record: Record, rows: int) -> Whitening:
     tree = restore_tree(record.part("tree"))
     tips = record.indices("tips", rows, below=len(tree), unique=kind == "tree")
     record.require(len(np.unique(tips)) == len(tree), "tips", "name every tip")
-    transform = record.optional("transform", restore_transform)
-    return (TipCovariance if kind == "tree" else Individuals).of(tree, tips, transform)
+    process = Process(tree, record.optional("transform", restore_transform))
+    if "process" in record:
+        process = _restore_process(record.part("process"), process)
+    return (TipCovariance if kind == "tree" else Individuals).of_process(process, tips)

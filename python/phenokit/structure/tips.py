@@ -11,6 +11,7 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError, listing
+from phenokit.structure.process import Process
 from phenokit.structure.whitening import DenseWhitening, Whitening
 from phenokit.tree import (
     MAX_DENSE_TIPS,
@@ -18,7 +19,6 @@ from phenokit.tree import (
     Tree,
     as_transform,
     check_tree,
-    describe_transform,
 )
 
 
@@ -38,37 +38,51 @@ def one_row_a_tip(tree: Tree, ids: Sequence[Any] | None) -> Indices:
 class TipCovariance(Whitening):
     """The covariance when row `i` is node `nodes[i]`, with its spread times `scales[i]`."""
 
-    tree: Tree
-    """As it was before the transform."""
+    process: Process
     tips: Indices
     """Each row's species."""
     parents: Indices
     lengths: Floats
     nodes: Indices
     scales: Floats
-    transform: Transform | None = None
     keeps_cells = False
 
     @classmethod
     def of(cls, tree: Tree, tips: Indices, transform: Any = None) -> TipCovariance:
         """That of rows which are these tips, once each."""
-        transform = as_transform(transform)
-        lengths, scales = tree.transformed_lengths(transform)
-        tree.check_invertible(lengths)
-        nodes = tree.tip_nodes[tips]
-        return TipCovariance(tree, tips, tree.parents, lengths, nodes, scales[tips], transform)
+        return cls.of_process(Process(tree, as_transform(transform)), tips)
 
-    def under(self, transform: Transform | None) -> TipCovariance:
-        """That of the same rows under another transform."""
-        return self.of(self.tree, self.tips, transform)
+    @classmethod
+    def of_process(cls, process: Process, tips: Indices) -> TipCovariance:
+        """The same for a whole model of evolution, at a mean rate of 1."""
+        tree = process.tree
+        parents, nodes = tree.parents, tree.tip_nodes[tips]
+        lengths, scales = tree.transformed_lengths(process.transform)
+        if not process.is_plain:
+            lengths, scales = process.branches()
+        tree.check_invertible(lengths)
+        if process.stationary:
+            # The root's own variance is a branch from a new root.
+            parents, lengths = np.append([0, 0], parents[1:] + 1), np.append(np.nan, lengths)
+            nodes = nodes + 1
+        return TipCovariance(process, tips, parents, lengths, nodes, scales[tips])
 
     @property
-    def estimated(self) -> bool:  # type: ignore[override]
-        return self.transform is not None and self.transform.estimated
+    def tree(self) -> Tree:
+        """As it was before the transform."""
+        return self.process.tree
+
+    @property
+    def transform(self) -> Transform | None:
+        return self.process.transform
+
+    @property
+    def estimated(self) -> int:  # type: ignore[override]
+        return self.process.estimated
 
     @property
     def method(self) -> str:  # type: ignore[override]
-        return f"phylogenetic least squares ({describe_transform(self.transform)})"
+        return f"phylogenetic least squares ({self.process.describe()})"
 
     @property
     def core(self) -> _core.TreeCovariance:

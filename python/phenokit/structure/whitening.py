@@ -34,8 +34,8 @@ class Whitening:
     method = "ordinary least squares"
     keeps_cells = True
     """Whether each whitened row depends on its own row alone."""
-    estimated = False
-    """Whether a parameter of C was estimated from the data."""
+    estimated = 0
+    """How many parameters of C were estimated from the data."""
 
     def apply(self, x: Floats) -> Floats:
         """W x. The result may be `x` itself."""

@@ -7,6 +7,9 @@ from .plot import BRANCH as BRANCH
 from .plot import elbows as elbows
 from .plot import name_tips as name_tips
 from .plot import node_places as node_places
+from .samples import check_sample as check_sample
+from .samples import is_sample as is_sample
+from .samples import pools_trees as pools_trees
 from .stored import restore_transform as restore_transform
 from .stored import restore_tree as restore_tree
 from .stored import store_transform as store_transform

@@ -15,17 +15,18 @@ TransformSpec = str | tuple[str, float] | None
 
 class _Parameter(NamedTuple):
     name: str
+    symbol: str
     low: float
     high: float
     rule: str
 
 
 MODELS = {
-    "lambda": _Parameter("Pagel's λ", 0, 1, "a number from 0 to 1"),
-    "ou": _Parameter("Ornstein-Uhlenbeck α", 0, np.inf, "a number that is not negative"),
-    "eb": _Parameter("early-burst rate", -np.inf, np.inf, "a finite number"),
-    "kappa": _Parameter("Pagel's κ", 0, 10, "a number from 0 to 10"),
-    "delta": _Parameter("Pagel's δ", 0.001, 100, "a number from 0.001 to 100"),
+    "lambda": _Parameter("Pagel's λ", "lambda", 0, 1, "a number from 0 to 1"),
+    "ou": _Parameter("Ornstein-Uhlenbeck α", "alpha", 0, np.inf, "a number that is not negative"),
+    "eb": _Parameter("early-burst rate", "r", -np.inf, np.inf, "a finite number"),
+    "kappa": _Parameter("Pagel's κ", "kappa", 0, 10, "a number from 0 to 10"),
+    "delta": _Parameter("Pagel's δ", "delta", 0.001, 100, "a number from 0.001 to 100"),
 }
 TRANSFORMS = ("brownian", *MODELS)
 # Beyond this exponent, squares of the scale factors overflow.
@@ -75,7 +76,7 @@ def as_transform(spec: Any) -> Transform | None:
         return None
     if value is None:
         return Transform(model, None)
-    name, low, high, rule = MODELS[model]
+    name, _, low, high, rule = MODELS[model]
     if not (isinstance(value, Real) and low <= float(value) <= high and np.isfinite(float(value))):
         raise InputError(f"{name} must be {rule}; got {value!r}")
     return Transform(model, float(value))

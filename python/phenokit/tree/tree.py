@@ -487,5 +487,8 @@ class Tree(Result):
 def check_tree(tree: object) -> Tree:
     """Refuse what is not a tree."""
     if not isinstance(tree, Tree):
-        raise InputError(f"tree must be a Tree, as read_tree gives; got {type(tree).__name__}")
+        remedy = ". For a sample of trees, see over_trees" * isinstance(tree, list | tuple)
+        raise InputError(
+            f"tree must be a Tree, as read_tree gives; got {type(tree).__name__}{remedy}"
+        )
     return tree

@@ -18,6 +18,7 @@ mod network;
 mod optimize;
 mod ordination;
 mod posterior;
+mod process;
 mod resample;
 mod rrpp;
 mod runtime;
@@ -50,6 +51,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     shape::register(module)?;
     ordination::register(module)?;
     tree::register(module)?;
+    process::register(module)?;
     gaussian::register(module)?;
     evolution::register(module)?;
     posterior::register(module)?;

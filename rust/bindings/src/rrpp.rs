@@ -1,4 +1,4 @@
-use numpy::{IntoPyArray, PyArray3, PyReadonlyArray2, PyReadwriteArray2};
+use numpy::{IntoPyArray, PyArray3, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray2};
 use phenokit_core::rrpp;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -100,6 +100,23 @@ fn manova<'py>(
     })
 }
 
+#[pyfunction]
+fn penalised_manova<'py>(
+    term: PyReadonlyArray2<'py, f64>,
+    factors: PyReadonlyArray2<'py, f64>,
+    added: usize,
+    diagonal: PyReadonlyArray1<'py, f64>,
+    stretch: f64,
+    schedule: &Schedule,
+) -> PyResult<Matrix<'py>> {
+    let (py, term) = (term.py(), term.as_array());
+    let (factors, diagonal) = (factors.as_array(), diagonal.as_array());
+    let precision = rrpp::RowPrecision { factors, added, diagonal, stretch };
+    schedule.run(py, |schedule, draws, control| {
+        rrpp::penalised_manova(term, precision, schedule, draws, control)
+    })
+}
+
 /// Not an argument of `manova`, whose arguments are the key of its draws in a checkpoint.
 #[pyfunction]
 fn studentised_manova<'py>(
@@ -177,6 +194,7 @@ fn refit<'py>(
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(manova, module)?)?;
+    module.add_function(wrap_pyfunction!(penalised_manova, module)?)?;
     module.add_function(wrap_pyfunction!(studentised_manova, module)?)?;
     module.add_function(wrap_pyfunction!(explained, module)?)?;
     module.add_function(wrap_pyfunction!(refit, module)?)?;

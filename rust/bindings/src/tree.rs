@@ -1,6 +1,6 @@
 use ndarray::ArrayViewMut2;
 use numpy::{IntoPyArray, PyArray1, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
-use phenokit_core::tree::{self, Covariance, Likelihood, Model, Segment, Tree};
+use phenokit_core::tree::{self, Covariance, Model, Segment, Tree};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyTuple;
@@ -169,20 +169,6 @@ fn transform_tree<'py>(
     Ok((PyArray1::from_slice(py, tree.lengths()), scales.into_pyarray(py)))
 }
 
-#[pyfunction]
-fn estimate_transform<'py>(
-    branches: BorrowedBranches<'py>,
-    name: &str,
-    design: PyReadonlyArray2<'py, f64>,
-    response: PyReadonlyArray2<'py, f64>,
-    likelihood: (bool, bool),
-) -> PyResult<f64> {
-    let (py, tree) = (design.py(), from_branches(&branches)?);
-    let (design, response) = (design.as_array(), response.as_array());
-    let likelihood = Likelihood { covarying: likelihood.0, restricted: likelihood.1 };
-    run(py, |control| evolution_model(name).estimate(&tree, design, response, likelihood, control))
-}
-
 #[pyclass(frozen, module = "phenokit._core")]
 pub struct TreeCovariance(pub Covariance, Py<PyTuple>);
 
@@ -267,7 +253,6 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(prune_tree, module)?)?;
     module.add_function(wrap_pyfunction!(root_tree, module)?)?;
     module.add_function(wrap_pyfunction!(transform_tree, module)?)?;
-    module.add_function(wrap_pyfunction!(estimate_transform, module)?)?;
     module.add_function(wrap_pyfunction!(simulate_tree, module)?)?;
     module.add_function(wrap_pyfunction!(simulate_brownian, module)?)
 }

@@ -1,5 +1,6 @@
 //! Null distributions of phylogenetic signal and of evolutionary rates.
 
+pub mod continuous;
 mod rates;
 mod signal;
 

@@ -24,7 +24,7 @@ pub use read::{Entry, read};
 pub use rooting::Place;
 pub use simmap::Segment;
 pub use simulate::{balanced, brownian, ladder, pure_birth};
-pub use transform::{Likelihood, Model};
+pub use transform::Model;
 
 use crate::{Error, Result};
 

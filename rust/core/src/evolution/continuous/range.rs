@@ -1,0 +1,115 @@
+//! Where a transform's parameter is sought, and on what scale its likelihood is smooth.
+
+use crate::Result;
+use crate::tree::Model;
+
+/// The weakest pull, on a tree of height 1, where optima or an equilibrium need one.
+const LEAST_PULL: f64 = 1e-3;
+
+#[derive(Debug, Clone)]
+pub(super) struct Range {
+    model: Option<Model>,
+    /// How far beyond 1 a λ would leave some tip without a branch. The likelihood bends there.
+    margin: f64,
+    /// The tree's height, if the parameter is a rate.
+    pub unit: f64,
+    /// Where a search starts, in rising order. The ends are its bounds.
+    pub grid: Vec<f64>,
+}
+
+impl Range {
+    pub fn new(model: Option<Model>, height: f64, margin: f64, needs_pull: bool) -> Self {
+        let least = if needs_pull { LEAST_PULL } else { 0.0 };
+        let (grid, unit): (&[f64], f64) = match model {
+            None => (&[0.0], 1.0),
+            Some(Model::Lambda) => (&[0.0, 0.1, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99, 1.0], 1.0),
+            Some(Model::OrnsteinUhlenbeck) => {
+                (&[least, 0.25, 1.0, 2.0, 4.0, 8.0, 16.0, 40.0, 100.0, 250.0], height)
+            }
+            Some(Model::EarlyBurst) => (&[-12.0, -8.0, -5.0, -3.0, -2.0, -1.0, -0.4, 0.0], height),
+            Some(Model::Kappa) => (&[0.0, 0.2, 0.4, 0.6, 0.8, 1.0], 1.0),
+            Some(Model::Delta) => (&[0.01, 0.1, 0.3, 0.6, 1.0, 1.5, 2.0, 3.0], 1.0),
+        };
+        Self { model, margin, unit, grid: grid.iter().map(|value| value / unit).collect() }
+    }
+
+    /// The value that is nearest to Brownian motion.
+    pub fn neutral(&self) -> f64 {
+        match self.model {
+            Some(Model::Lambda | Model::Kappa | Model::Delta) => 1.0,
+            _ => self.grid[0].max(0.0),
+        }
+    }
+
+    pub fn ends(&self) -> (f64, f64) {
+        (self.grid[0], self.grid[self.grid.len() - 1])
+    }
+
+    /// The coordinates of the ends.
+    pub fn bounds(&self) -> (f64, f64) {
+        (self.coordinate(self.ends().0), self.coordinate(self.ends().1))
+    }
+
+    pub fn coordinate(&self, value: f64) -> f64 {
+        match self.model {
+            Some(Model::Lambda) => -(self.margin + (1.0 - value)).ln(),
+            Some(Model::OrnsteinUhlenbeck) => (value * self.unit).ln_1p(),
+            Some(Model::Delta) => value.ln(),
+            _ => value * self.unit,
+        }
+    }
+
+    /// The value at a coordinate; at a bound, exactly that end.
+    pub fn value(&self, coordinate: f64) -> f64 {
+        match self.model {
+            _ if coordinate == self.bounds().0 => self.ends().0,
+            _ if coordinate == self.bounds().1 => self.ends().1,
+            Some(Model::Lambda) => 1.0 - ((-coordinate).exp() - self.margin),
+            Some(Model::OrnsteinUhlenbeck) => coordinate.exp_m1() / self.unit,
+            Some(Model::Delta) => coordinate.exp(),
+            _ => coordinate / self.unit,
+        }
+    }
+}
+
+/// Where a profile deviance, which is 0 at `from`, first `rises` to `height` on the way to `end`.
+/// That is `end` itself if it never does.
+///
+/// # Errors
+/// Those of `rise`.
+pub(super) fn crossing(
+    mut rise: impl FnMut(f64) -> Result<f64>,
+    (from, end): (f64, f64),
+    height: f64,
+) -> Result<f64> {
+    // The root of a deviance is nearly linear.
+    let mut excess = |x: f64| rise(x).map(|rise| (rise.max(0.0) / height).sqrt().min(10.0) - 1.0);
+    let (mut inside, mut step) = ((from, -1.0), 0.2f64);
+    let mut outside = loop {
+        if inside.0 == end {
+            return Ok(end);
+        }
+        let x = if step < (end - from).abs() { from + step.copysign(end - from) } else { end };
+        let point = (x, excess(x)?);
+        if point.1 >= 0.0 {
+            break point;
+        }
+        (inside, step) = (point, step * (1.2 / (1.0 + point.1)).clamp(1.5, 4.0));
+    };
+    // False position, with the Illinois rule for an end that stays.
+    let (mut x, mut was_inside) = (outside.0, None);
+    for _ in 0..40 {
+        x = (inside.0 * outside.1 - outside.0 * inside.1) / (outside.1 - inside.1);
+        let value = excess(x)?;
+        if value.abs() < 1e-4 {
+            break;
+        }
+        let (moved, kept) =
+            if value < 0.0 { (&mut inside, &mut outside) } else { (&mut outside, &mut inside) };
+        *moved = (x, value);
+        if was_inside.replace(value < 0.0) == Some(value < 0.0) {
+            kept.1 /= 2.0;
+        }
+    }
+    Ok(x)
+}
