@@ -234,6 +234,9 @@ CASES = {
     "lm.tree": lambda s: pk.lm("shape ~ x", s.data, tree=s.tree).anova(**s.test),
     "lmm": _mixed,
     "lmm.anova": lambda s: _mixed(s).anova(),
+    "lmm.residual": lambda s: pk.lmm(
+        "t0 ~ x", s.table, residual=pk.matern(["t1", "t2"], nugget=True)
+    ),
     "lmm.shapes": _mixed_shapes,
     "lmm.shapes.anova": lambda s: _mixed_shapes(s).anova(**s.test),
     "measurement_error": lambda s: pk.measurement_error(
@@ -263,6 +266,8 @@ CASES = {
 }
 # These return no result: a file, a figure, a plain array or a setting.
 WITHOUT_RESULTS = {
+    "ar1",
+    "matern",
     "bending_energy",
     "crps",
     "decorrelate",

@@ -167,3 +167,6 @@ from .tree.tree import Tree as Tree
 
 __version__: str
 __all__: list[str]
+from .structure import Correlation as Correlation
+from .structure import ar1 as ar1
+from .structure import matern as matern

@@ -475,6 +475,17 @@ class Structure:
     def precision(self) -> list[tuple[int, int, float]]: ...
     def evolution(self, parameters: list[float]) -> tuple[float | None, float]: ...
 
+def correlation_product(
+    structure: Structure, parameters: list[float], kind: str, x: _Floats
+) -> tuple[_Floats, float]: ...
+def krige(
+    structure: Structure,
+    parameters: list[float],
+    groups: list[list[int]],
+    members: Any,
+    new: _Floats,
+) -> tuple[_Floats, _Floats]: ...
+
 class GaussianFits:
     theta: _Floats
     traces: list[list[float]]
@@ -580,7 +591,7 @@ class NullModel:
 # mixed
 
 class RandomEffects:
-    def __init__(self, rows: int, groupings: list[Any]) -> None: ...
+    def __init__(self, rows: int, groupings: list[Any], residual: Any) -> None: ...
     def starts(self) -> list[int]: ...
     def gather(self, y: _Floats) -> _Floats: ...
     def fit(

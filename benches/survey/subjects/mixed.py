@@ -9,6 +9,7 @@ import numpy as np
 import phenokit as pk
 
 from benches import mixed
+from benches.correlated import NLME_FIELD, NLME_SERIES, field, fit_field, fit_series, series
 from benches.mixed import CROSSED, lme4, one
 from benches.survey.method import Method
 from benches.survey.subjects.regression import DHARMA
@@ -109,6 +110,8 @@ METHODS = [
         2e-3,
         order=3,
     ),
+    Method("ar1", "n / 20 series", (200, 2000), series, fit_series, {"nlme": NLME_SERIES}),
+    Method("matern", "n sites", (50, 200), field, fit_field, {"nlme": NLME_FIELD}, order=3),
     Method("lmm.tree", "n species × 3", (50, 2000), _species, _on_tree),
     _asking(
         "anova",

@@ -74,8 +74,7 @@ class Estimation:
 
     @classmethod
     def of(cls, model: Model, layout: Layout, matrix: Matrix, variables: Variables) -> Estimation:
-        mixed = bool(model.structure.groupings)
-        if not (layout.width or mixed):
+        if not (layout.width or model.is_mixed):
             raise InputError("the formula has no term to estimate; add a smooth")
         if model.family.quasi and DISPERSION in model.designs:
             raise InputError(

@@ -36,6 +36,7 @@ from phenokit.model import (
     Diagnosis,
     LaplaceVariances,
     MixedLikelihood,
+    Names,
     Scale,
     Specification,
     Table,
@@ -176,7 +177,7 @@ class AdditiveModel(AdditiveSummary):
         import pandas as pd
 
         check_choice("scale", scale, ("response", "link"))
-        predictor = self._predictor.choosing(True, (), unconditional)
+        predictor = replace(self._predictor.choosing(True, (), unconditional), kriges=False)
         points, estimation = self._points(predictor, new, offset), self._estimation
         n = whole_number("n", n, 1, MAX_SIMULATIONS)
         values = len(points.index) + estimation.layout.width + len(estimation.solution.modes)
@@ -201,6 +202,8 @@ class AdditiveModel(AdditiveSummary):
         """
         draws, residuals = as_permutations(permutations), self.residuals
         own = residuals["deviance" if np.isfinite(self.deviance) else "pearson"].to_numpy()
+        if (given := self._estimation.conditional) and given.structure.residual:
+            own = given.residual_product("whiten", own[:, None].copy())[:, 0]
         heading = f"{self._title('Basis sizes')}\n{describe_permutations(draws.settings)}"
         return Table(
             basis_table(self._estimation, own, draws), heading, type(self), settings=draws.settings
@@ -213,9 +216,16 @@ class AdditiveModel(AdditiveSummary):
         design = replace(frame.design, variables=smoothed | dict(frame.design.variables))
         return replace(frame, design=design)
 
-    def diagnose(self, *, simulations: int | None = None, seed: int = 0) -> Diagnosis:
+    def diagnose(
+        self,
+        *,
+        along: Names = None,
+        within: Names = None,
+        simulations: int | None = None,
+        seed: int = 0,
+    ) -> Diagnosis:
         """Check the model by its quantile residuals, as for `glm`, and check its basis sizes."""
-        found = super().diagnose(simulations=simulations, seed=seed)
+        found = super().diagnose(along=along, within=within, simulations=simulations, seed=seed)
         verdict, sizes = found.verdict, self.check_basis(Permutations(199, seed=seed)).table
         if small := sizes.index[sizes["raise_k"]].tolist():
             verdict += (

@@ -10,6 +10,7 @@ from phenokit.additive.recipe import field_levels, tip_variable
 from phenokit.errors import InputError, check_choice
 from phenokit.formula import parse_formula
 from phenokit.model import Specification, known_covariances
+from phenokit.structure import Correlation
 from phenokit.tree import TransformSpec, Tree, check_tree
 
 
@@ -32,6 +33,7 @@ def gam(
     offset: Any = None,
     cov: Any = None,
     transform: TransformSpec = None,
+    residual: Correlation | None = None,
     like_r: bool = False,
 ) -> AdditiveModel:
     """Fit a generalised additive model, whose smooths can follow a phylogeny.
@@ -63,6 +65,8 @@ def gam(
         As in `glm`.
     cov, transform
         As in `lmm`, for terms such as `(1 | species)`.
+    residual : Correlation, optional
+        As in `glmm`.
     like_r : bool
         Give mgcv's tests and bands, which take the smoothness as known. The estimates are the same.
 
@@ -79,10 +83,23 @@ def gam(
         if not isinstance(given, Mapping | None):
             raise InputError(f'{name} must be a dict by variable, as in {name}={{"x": ...}}')
     specification, data = Specification(
-        formula, family, link, dispersion, dispersion_link, zero_inflation, hurdle
+        formula,
+        family,
+        link,
+        dispersion,
+        dispersion_link,
+        zero_inflation,
+        hurdle,
+        cov=cov,
+        residual=residual,
     ).on(data, weights, offset)
     parsed = parse_formula(formula, data.keys(), random=True, smooths=True)
-    used = {*parsed.columns, specification.weights, specification.offset}
+    used = {
+        *parsed.columns,
+        specification.weights,
+        specification.offset,
+        *specification.correlated_columns,
+    }
     data = data.snapshot(sparing=set(data) - used)
     fields = {str(name): as_field(given, str(name)) for name, given in (penalties or {}).items()}
     if tree is not None:

@@ -149,7 +149,7 @@ class AdditivePredictor(FamilyPredictor):
             estimation.model.frame, y, estimates, estimation.family.link, estimation=estimation
         )
 
-    def choosing(self, random: Random, exclude: Sequence[str], unconditional: bool) -> Self:
+    def _with_terms(self, random: Random, exclude: Sequence[str], unconditional: bool) -> Self:
         parts, structure = self.estimation.layout.parts, self.estimation.model.structure
         own = [g.name for g in structure]
         groupings = [*own, *dict.fromkeys(x.grouping for x in parts if x.grouping)]

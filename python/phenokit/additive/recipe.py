@@ -54,7 +54,7 @@ def estimate(given: Specification, data: Dataset, *, as_random: bool = False) ->
     _check_repeated(specs, model)
     columns = model.likelihood.columns[MEAN]
     layout, matrix = lay_out(
-        columns, design.intercept, specs, variables, given.select, bool(design.formula.random)
+        columns, design.intercept, specs, variables, given.select, model.is_mixed
     )
     counts = Counter(part.name for part in layout.parts)
     if repeated := [name for name, count in counts.items() if count > 1]:

@@ -76,7 +76,7 @@ def with_smooths(model: Model, layout: Layout, matrix: Matrix) -> Likelihood:
     """The model's likelihood, with the smooths' columns and penalties."""
     return replace(
         model.likelihood.with_columns(MEAN, matrix.columns),
-        penalties=None if model.structure.groupings and not layout.smooths else layout.penalties,
+        penalties=None if model.is_mixed and not layout.smooths else layout.penalties,
         restricted=model.specification.restricted,
         scale_power=_scale_power(model),
     )
@@ -178,7 +178,7 @@ def sparse_maximum(
     """
     fixed, parts = model.likelihood, layout.parts
     outside = sum(len(x.columns) for x in parts if x.smooth.storage != "forest")
-    plain = not (model.structure.groupings or model.family.quasi) and fixed.columns[MEAN].width
+    plain = not (model.is_mixed or model.family.quasi) and fixed.columns[MEAN].width
     if not (plain and outside > DENSE_EFFECTS and all(map(_is_random_intercept, parts))):
         return None
     parametric, structure = _as_mixed(model, layout, variables)

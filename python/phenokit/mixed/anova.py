@@ -242,7 +242,7 @@ def permutation_anova(
         raise InputError(
             'ss="smoother" needs one Λ for all variables: the pooled or the surrogate estimator'
         )
-    problem = problem.fixed()
+    problem = problem.fixed().whitened()
     estimate = replace(estimate, theta=estimate.theta[:, : problem.structure.entries])
     as_in_r = ss == "smoother" and permutations.like_r
     analysis = Analysis(problem, estimate, type, Permutations(0) if as_in_r else permutations)

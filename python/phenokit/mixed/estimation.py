@@ -18,9 +18,12 @@ from phenokit.model import (
     Likelihood,
     MixedLikelihood,
     Model,
+    RandomStructure,
     Satterthwaite,
     intercept,
 )
+
+STEP = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,22 +42,31 @@ class Estimation:
         return self.problem.solution.rank
 
     @cached_property
+    def _structure(self) -> RandomStructure:
+        """The model of the dispersion is not part of this, but of the rows' weights."""
+        own = self.problem.structure
+        return own.with_residual(own.residual and own.residual.correlated())
+
+    @cached_property
     def model(self) -> Model:
         problem, frame = self.problem, self.problem.frame
         name, y = problem.specification.weights, problem.linear.observed()[:, 0].copy()
         responses = Responses(y, problem.unit * problem.root_weights**2) if name else Responses(y)
         mean = Columns.of(frame.design, frame.design.offset(frame.data))
-        columns = {MEAN: mean, DISPERSION: intercept(problem.n)}
+        designs, columns = {MEAN: frame.design}, {MEAN: mean, DISPERSION: intercept(problem.n)}
+        if (residual := problem.structure.residual) and (side := residual.design):
+            designs[DISPERSION], columns[DISPERSION] = side, Columns.of(side, np.zeros(1))
         fixed = Likelihood.of(Family("gaussian", "identity"), responses, columns)
         likelihood = MixedLikelihood(
-            fixed.family, problem.n, responses, fixed.columns, problem.structure, self.variance**0.5
+            fixed.family, problem.n, responses, fixed.columns, self._structure, self.variance**0.5
         )
-        return Model(problem.specification, problem.data, frame, {MEAN: frame.design}, likelihood)
+        return Model(problem.specification, problem.data, frame, designs, likelihood)
 
     @cached_property
     def conditional(self) -> Conditional:
-        structure, weights = self.problem.structure, self.problem.root_weights**2 / self.variance
-        theta = structure.scaled(self.estimate.theta[0], self.variance**0.5)
+        structure, problem = self._structure, self.problem
+        weights = (problem.root_weights / problem.scales) ** 2 / self.variance
+        theta = structure.scaled(self.estimate.theta[0, : len(structure.start)], self.variance**0.5)
         return Conditional(structure, theta, self.estimate.random[0], weights)
 
     @cached_property
@@ -64,7 +76,9 @@ class Estimation:
 
     @cached_property
     def sensitivity(self) -> Floats:
-        moves = linalg.product(self.problem.solution.basis.T, self._root)
+        moves = (
+            linalg.product(self.problem.solution.basis.T, self._root) / self.problem.scales[:, None]
+        )
         return -self.conditional.predicted(moves / self.variance**0.5).T
 
     @cached_property
@@ -73,6 +87,8 @@ class Estimation:
         fixed = self.estimate.fixed[0] @ problem.solution.basis / problem.root_weights
         mean = fixed + likelihood.columns[MEAN].offset + given.fitted.apply(given.modes[None])[:, 0]
         spread = np.log(self.variance * problem.unit) / 2
+        if DISPERSION in self.model.designs:
+            spread = spread + np.log(problem.scales)
         return Rows.of(likelihood.family, mean, spread, responses=likelihood.responses)
 
     @property
@@ -84,18 +100,48 @@ class Estimation:
         return self.problem.leverage(self.estimate)
 
     @cached_property
-    def uncertainty(self) -> Satterthwaite:
+    def _derivatives(self) -> tuple[Floats, Floats]:
+        """The deviance's Hessian in `theta`, and the slopes of the coordinates' covariance."""
         problem, solution = self.problem, self.problem.solution
-        [(hessian, slopes)] = problem.core.sensitivities(
-            solution.basis, solution.residuals, problem.reml, self.estimate.theta.tolist()
-        )
+        arrays = solution.basis, solution.residuals
+        return problem.core.sensitivities(*arrays, problem.reml, self.estimate.theta.tolist())[0]
+
+    @cached_property
+    def uncertainty(self) -> Satterthwaite:
         covariance = self.estimate.covariances[0] * self.variance
-        return Satterthwaite.of(covariance, hessian, slopes, problem.divisor)
+        return Satterthwaite.of(covariance, *self._derivatives, self.problem.divisor)
+
+    @cached_property
+    def _dispersion(self) -> Estimates:
+        """The coefficients of the log SD, whose level is the best one at each `theta`."""
+        problem, theta, residual = (
+            self.problem,
+            self.estimate.theta[0],
+            self.problem.structure.residual,
+        )
+        assert residual
+        assert residual.design
+        root = linalg.positive_root(2 * linalg.pinv(self._derivatives[0], 1e-10))
+        levels = np.zeros(len(theta))
+        for i in np.flatnonzero(root.any(axis=1)):
+            moved = problem.estimate(
+                start=theta + STEP * (np.arange(len(theta)) == i), method="fixed"
+            )
+            levels[i] = np.log(moved.variances[0] / self.variance) / (2 * STEP)
+        changes = levels @ root + residual.spread.T @ root[len(theta) - len(residual.spread) :]
+        level = np.full(problem.n, (2 * problem.divisor) ** -0.5)
+        found = residual.coefficients(
+            np.column_stack([self.rows.predictors[DISPERSION], level, changes])
+        )
+        null = [[(int(i), 1.0)] for i in np.flatnonzero(~found.any(axis=1))]
+        return Estimates(residual.design.columns, found[:, 0], found[:, 1:], null=null)
 
     def _df(self, rows: Floats) -> Floats:
         return self.uncertainty.df(linalg.product(rows, self.problem.to_coefficients))
 
     def part(self, slot: int) -> Estimates:
+        if slot == DISPERSION and slot in self.model.designs:
+            return self._dispersion
         if slot != MEAN:
             return Estimates((), np.zeros(0), np.zeros((0, self.edf)))
         solution, turn, null = self.problem.solution, self.problem.to_coefficients, []

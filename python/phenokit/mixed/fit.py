@@ -17,6 +17,7 @@ from phenokit.model import (
     NewData,
     Random,
     by_grouping,
+    correlation_table,
     correlations_of,
     describe_terms,
     lower_factor,
@@ -114,9 +115,15 @@ class MixedFit(Saveable, Result):
         matrices = [correlations_of(matrix) for matrix in self._covariances]
         return by_grouping(self._problem.structure, matrices)
 
+    @property
+    def correlation_parameters(self) -> pd.DataFrame:
+        """The `estimate` of each parameter of an `ar1` or a `matern`: the correlation at one unit
+        of time, the range in the units of the coordinates, and the nugget's share of variance."""
+        return correlation_table(self._problem.structure, self._estimate.theta[0])
+
     def _relative_cholesky(self) -> Floats:
         """One row for each set of variables."""
-        structure, parts = self._problem.structure, []
+        structure, parts = self._problem.structure, [self._estimate.theta[:, :0]]
         for g, factor in zip(structure, structure.factors(self._estimate.theta), strict=True):
             raw = g.transform @ factor / np.sqrt(g.scale * self._problem.unit)
             raw[..., : len(g.effects)] = lower_factor(raw[..., : len(g.effects)])
@@ -145,7 +152,7 @@ class MixedFit(Saveable, Result):
         effects = estimate.fixed[:, first:]
         fixed = np.sum(_core.matmul(effects, spread[first:, first:]) * effects)
         random = estimate.set_variances @ mean_variances(problem.structure, estimate.theta)
-        residual = estimate.variances.sum() * np.mean(problem.root_weights**-2)
+        residual = estimate.variances.sum() * np.mean((problem.scales / problem.root_weights) ** 2)
         return share_table(
             [g.name for g in problem.structure], np.array([fixed, *random, residual])
         )
@@ -158,11 +165,13 @@ class MixedFit(Saveable, Result):
     def _used(self, random: Random) -> list[int]:
         return self._problem.structure.chosen(random)
 
-    def _new_data(self, new: Any, used: Sequence[int]) -> NewData:
+    def _new_data(self, new: Any, used: Sequence[int], kriges: bool = False) -> NewData:
         frame = self._problem.frame
         if new is None:
             return NewData(frame.data, np.arange(self.n_observations), frame.index())
-        return self._problem.structure.new_data(new, frame.design.formula.predictor_columns, used)
+        return self._problem.structure.new_data(
+            new, frame.design.formula.predictor_columns, used, kriges
+        )
 
     def _values(self, data: Dataset, used: Sequence[int]) -> Floats:
         """The predictions for some rows, with the effects of some groupings."""
@@ -186,7 +195,7 @@ class MixedFit(Saveable, Result):
     def _plot_residuals(self, kind: str, ax: Axes | None) -> Axes:
         from phenokit.plot import plot_residuals
 
-        residuals = self._residuals() * self._problem.root_weights[:, None]
+        residuals = self._residuals() * (self._problem.root_weights / self._problem.scales)[:, None]
         names, leverage = self._problem.frame.index(), self._problem.leverage(self._estimate)
         return plot_residuals(residuals, self._fitted(), leverage, names, kind, ax)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -27,6 +27,7 @@ from phenokit.model import (
     Specification,
     Table,
     Variances,
+    bounded_limits,
     critical_value,
     known_covariances,
     r_squared,
@@ -35,6 +36,7 @@ from phenokit.model import (
 from phenokit.regression import GeneralizedLinearModel
 from phenokit.resample import check_confidence
 from phenokit.result import Stored
+from phenokit.structure import Correlation
 from phenokit.tree import TransformSpec, Tree
 
 if TYPE_CHECKING:
@@ -127,7 +129,7 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
         values = Bootstrap.of(replicates, seed, "replicates").run(estimation, [refit])[1]
         values[:, estimation.estimates.aliased] = np.nan
         covariances = (self._structure.at(x).covariances(x) for x in values[:, count:])
-        spreads = np.sqrt([np.concatenate(list(map(np.diag, x))) for x in covariances])
+        spreads = np.sqrt([np.concatenate([[], *map(np.diag, x)]) for x in covariances])
         names = [f"sd({effect} | {group})" for group, effect in self.variances.index]
         fixed, columns = values[:, :count], list(self._model.names[:count])
         if categories := self._model.family.categories:
@@ -203,8 +205,24 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
         lower = 0 if zero else profiler.limit(each, position, -1, critical)
         return np.array([lower, profiler.limit(each, position, 1, critical)])
 
+    def _correlation_limits(self, confidence: float) -> dict[str, list[Any]]:
+        estimation, first, rows = self._for_variances, self._likelihood.fixed.width, {}
+        excess, estimates = estimation.profile(), estimation.estimates
+        for group, points, places in self._structure.correlated:
+            for i, (name, (_, bounds)) in enumerate(
+                zip(points.names, points.parameters, strict=True)
+            ):
+                at = first + places[i]
+                se = float(np.linalg.norm(estimates.root[at]))
+                own = partial(lambda at, x: excess({at: x}), at)
+                ends = bounded_limits(own, estimates.values[at], se, bounds, confidence)
+                estimate = points.reported(i, self._conditional.theta[places[i]])
+                rows[f"{name} | {group}"] = [estimate, *points.reported_limits(i, ends), "profile"]
+        return rows
+
     def variance_intervals(self, confidence: float = 0.95) -> pd.DataFrame:
-        """`estimate lower upper method` for the SD of each random effect.
+        """`estimate lower upper method` for the SD of each random effect, and for each of
+        `correlation_parameters`.
 
         An effect that is correlated with others gets Wald limits on the log scale. The others get
         profile limits. With few groups, both come from the restricted likelihood.
@@ -229,6 +247,7 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
                     limits = sd * np.exp(critical * se * np.array([-1, 1]))
                 rows[name] = [next(reported), *limits, "wald"]
             start += len(down)
+        rows |= self._correlation_limits(confidence)
         columns = ["estimate", "lower", "upper", "method"]
         return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("term")
 
@@ -272,7 +291,7 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
 
         @cache
         def without(fewer: RandomStructure) -> Estimation:
-            simpler = replace(full, structure=fewer) if fewer.groupings else full.fixed
+            simpler = replace(full, structure=fewer) if len(fewer.start) else full.fixed
             return Estimation(replace(self._model, likelihood=simpler), simpler.maximise(), [])
 
         def simulated_p(fewer: RandomStructure, ratio: float) -> float:
@@ -321,6 +340,7 @@ def glmm(
     cov: Any = None,
     tree: Tree | None = None,
     transform: TransformSpec = None,
+    residual: Correlation | None = None,
     quadrature: int = 1,
     like_r: bool = False,
 ) -> GeneralizedMixedModel:
@@ -335,6 +355,9 @@ def glmm(
         take random effects too.
     cov, tree, transform
         As in `lmm`: a kinship or a tree among a grouping's levels, and its model of evolution.
+    residual : Correlation, optional
+        From `ar1` or `matern`. For a Gaussian it is as in `lmm`. Any other family gets a latent
+        effect for each row, on the scale of the link. The formula then needs no random term.
     quadrature : int
         Nodes of adaptive Gauss-Hermite quadrature for each effect of a lone grouping. One is
         Laplace's approximation; take 15 or so where a level has only a few binary responses.
@@ -355,6 +378,7 @@ def glmm(
         given,
         cov=known_covariances(cov, tree),
         transform=transform,
+        residual=residual,
         nodes=whole_number("quadrature", quadrature, 1, MAX_NODES),
         like_r=bool(like_r),
     )

@@ -12,7 +12,7 @@ from phenokit.data import Floats
 from phenokit.formula import adjusted_for, term_label
 from phenokit.mixed.parts import parts_of
 from phenokit.mixed.problem import Problem
-from phenokit.model import RandomStructure, Satterthwaite
+from phenokit.model import RESIDUAL, RandomStructure, Satterthwaite
 from phenokit.rrpp import Hypothesis
 
 if TYPE_CHECKING:
@@ -89,6 +89,11 @@ def _without_each_part(structure: RandomStructure) -> Iterator[tuple[str, Random
         if not (part.is_intercept and np.repeat(own.sizes, own.sizes)[part.columns[0]] > 1):
             kept = (g.without(part.columns) if g is own else g for g in structure)
             yield part.label, replace(structure, groupings=tuple(g for g in kept if g))
+    if (residual := structure.residual) and residual.points:
+        yield (
+            f"{RESIDUAL} ({residual.points.given.kind})",
+            structure.with_residual(residual.independent()),
+        )
 
 
 def random_ratio_tests(
@@ -98,10 +103,21 @@ def random_ratio_tests(
     simulated_p: Callable[[RandomStructure, float], float] | None = None,
 ) -> pd.DataFrame:
     """`refitted` gives the greatest log-likelihood of the model with another structure."""
+    from scipy.special import chdtrc
+
     rows = {}
     for label, fewer in _without_each_part(structure):
         reduced = refitted(fewer)
         df, gain = len(structure.start) - len(fewer.start), max(2 * (loglik - reduced), 0)
-        p = simulated_p(fewer, gain) if simulated_p else _boundary_p(gain, df)
+        # A correlation that may be negative is not on a boundary at zero.
+        points = structure.residual and structure.residual.points
+        signed = fewer.entries == structure.entries and points and all(points.whole or [False])
+        p = (
+            simulated_p(fewer, gain)
+            if simulated_p
+            else chdtrc(df, gain)
+            if signed
+            else _boundary_p(gain, df)
+        )
         rows[label] = [df, reduced, gain, p]
     return _table(rows, ["df", "loglik", "statistic", "p"])

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from phenokit.errors import check_choice, warn, whole_number
+from phenokit.errors import InputError, check_choice, warn, whole_number
 from phenokit.formula import dot_columns, parse_formula
 from phenokit.mixed.estimators import ESTIMATORS, estimate_many
 from phenokit.mixed.many import MultivariateMixedModel
@@ -11,6 +11,7 @@ from phenokit.mixed.single import MixedModel
 from phenokit.model import Specification, known_covariances
 from phenokit.rrpp import design_faults
 from phenokit.shape import Unaligned, with_superimposed
+from phenokit.structure import Correlation
 from phenokit.tree import TransformSpec, Tree
 
 
@@ -23,6 +24,8 @@ def lmm(
     cov: Any = None,
     tree: Tree | None = None,
     transform: TransformSpec = None,
+    residual: Correlation | None = None,
+    dispersion: str | None = None,
     estimator: Literal["pooled", "components", "separate", "surrogate"] = "pooled",
     components: int | None = None,
     method: Literal["newton", "em"] = "newton",
@@ -44,12 +47,18 @@ def lmm(
         The precision of each row's residual: a column's name, or the values.
     cov : mapping, optional
         A known covariance among a grouping's levels, as `{"animal": kinship}`: a tree or a
-        labelled matrix, matched by name. With one grouping, it may be given by itself.
+        labelled matrix, matched by name; or an `ar1` or a `matern`, whose parameters are estimated.
+        With one grouping, it may be given by itself.
     tree : Tree, optional
         Another name for `cov`.
     transform : str or pair, optional
         The model of evolution on the tree: Brownian motion by default; "lambda", "ou", "eb",
         "kappa" or "delta" to estimate that parameter; or a pair such as `("ou", 0.5)` to fix it.
+    residual : Correlation, optional
+        Correlation among the residuals in time or space, from `ar1` or `matern`. With this or
+        `dispersion`, the formula needs no random term.
+    dispersion : str, optional
+        A formula for the log of the residual SD, such as `"~ sex"` or `"~ log(size)"`.
     estimator : {"pooled", "components", "separate", "surrogate"}
         For many responses, what shares one ratio of random to residual variation: all variables;
         each leading principal component, and then the rest; no two variables; or all, as estimated
@@ -78,19 +87,26 @@ def lmm(
     if components is not None:
         components = whole_number("components", components, 1, 10**9)
     specification, rows = Specification(
-        formula, cov=known_covariances(cov, tree), transform=transform, restricted=bool(reml)
+        formula,
+        cov=known_covariances(cov, tree),
+        transform=transform,
+        restricted=bool(reml),
+        residual=residual,
+        dispersion=dispersion or None,
     ).on(data, weights)
     columns = parse_formula(formula, dot_columns(rows), random=True).columns
     problem = Problem.of(specification, with_superimposed(rows, data, columns, unaligned))
     if faults := design_faults(problem.linear):
         warn(". ".join(faults))
-    settings = {"formula": formula, "reml": bool(reml), "method": method}
+    settings = problem.settings | {"method": method}
     if len(problem.frame.response.columns) == 1:
         return MixedModel._of(problem, settings | {"estimator": estimator})
-    if len(problem.structure.start) > problem.structure.entries:
+    if problem.structure.residual and estimator != "pooled":
+        raise InputError('all variables share residual= and dispersion=; use estimator="pooled"')
+    if problem.structure.has_parameters:
         # All variables share the tree's transform, whatever else they share.
         problem = problem.fitted()[0].fixed()
     estimate = estimate_many(problem, estimator, components, method)
     check_estimate(problem, estimate)
     settings |= {"estimator": estimator, "components": components}
-    return MultivariateMixedModel(problem, estimate, settings=settings)
+    return MultivariateMixedModel(problem.at(estimate.theta[0]), estimate, settings=settings)

@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats
+from phenokit.data import Dataset, Floats
 from phenokit.errors import InputError, check_choice, unknown
 from phenokit.formula import as_type
 from phenokit.mixed.anova import permutation_anova
 from phenokit.mixed.estimators import ESTIMATORS
 from phenokit.mixed.fit import MixedFit
 from phenokit.mixed.single import MixedModel
-from phenokit.model import Linear, Random, Satterthwaite, effect_index
+from phenokit.model import (
+    Diagnosis,
+    Linear,
+    Names,
+    Random,
+    Satterthwaite,
+    correlation_advice,
+    dependences,
+    diagnose_many,
+    effect_index,
+    grouping_columns,
+    own_directions,
+)
 from phenokit.resample import Permutations, as_permutations
 from phenokit.rrpp import Anova
 
@@ -168,6 +181,14 @@ class MultivariateMixedModel(MixedFit):
         """The response less `fitted`."""
         return self._table(self._residuals(), self._problem.frame.index())
 
+    def _kriged(self, data: Dataset) -> Floats:
+        problem, own = self._problem, self._problem.structure.residual
+        assert own
+        roots, scales = problem.root_weights / own.scales, own.scales_of(data)
+        scales = scales / np.exp(np.log(problem.root_weights).mean())
+        weights = own.kriged(data).weights
+        return np.asarray(scales[:, None] * (weights @ (self._residuals() * roots[:, None])))
+
     def predict(self, new: Any = None, *, random: Random = True) -> pd.DataFrame:
         """Predict new rows, or else the fitted ones.
 
@@ -177,11 +198,16 @@ class MultivariateMixedModel(MixedFit):
             A row that lacks a predictor gives NaN. An unseen level gets random effects of zero.
         random : bool, str or list of str
             The groupings whose effects to add. With False, the population's mean is predicted.
+            With True, new rows are also forecast or kriged from any correlated residuals.
         """
+        residual = self._problem.structure.residual
+        kriges = bool(new is not None and random is True and residual and residual.points)
         used = self._used(random)
-        points = self._new_data(new, used)
+        points = self._new_data(new, used, kriges)
         values = np.full((len(points.index), len(self._variables)), np.nan)
         values[points.complete] = self._values(points.data, used)
+        if kriges:
+            values[points.complete] += self._kriged(points.data)
         return self._table(values, points.index)
 
     def predict_shapes(self, new: Any = None, *, random: Random = True) -> Floats:
@@ -216,6 +242,30 @@ class MultivariateMixedModel(MixedFit):
         return permutation_anova(
             self._problem, self._estimate, self.settings, title, as_type(type), draws, ss
         )
+
+    def diagnose(self, *, along: Names = None, within: Names = None) -> Diagnosis:
+        """Check whether residuals that are close in time or space are alike, in all variables at
+        once. Any `residual=` is taken out of them.
+
+        Parameters
+        ----------
+        along : str or list of str, optional
+            A column of times, or columns of coordinates, along which to look for correlation. By
+            default, the model's own covariates within its groups.
+        within : str or list of str, optional
+            The columns that name each series or field.
+        """
+        problem, given = self._problem, self._problem.specification.residual
+        frame, residuals = problem.frame, self._residuals() * problem.root_weights[:, None]
+        if own := problem.structure.residual:
+            residuals = own.product("whiten", residuals / own.scales[:, None])
+        directions = own_directions(frame.data, frame.design, problem.structure, given)
+        centred = [x.within for x in directions if x.within]
+        if given and given.blocks not in grouping_columns(problem.structure):
+            centred = [x for x in centred if x != given.blocks]
+        found = dependences(frame.data, residuals, directions, along, within, centred)
+        advise = partial(correlation_advice, fitted=given, gaussian=True)
+        return diagnose_many(residuals, frame, found, self._title("Diagnosis"), advise)
 
     def plot(
         self, ax: Axes | None = None, *, kind: Literal["residuals", "qq", "variances"] = "residuals"

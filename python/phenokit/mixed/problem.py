@@ -11,15 +11,24 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Dataset, Floats
-from phenokit.errors import ConvergenceWarning, InputError, warn
+from phenokit.errors import ConvergenceWarning, InputError, listing, warn
 from phenokit.formula import Design, ModelFrame, Response, dot_columns, model_frame, parse_formula
-from phenokit.model import RandomStructure, Specification, check_separable, mean_variances
+from phenokit.model import (
+    RandomStructure,
+    Residual,
+    ResidualWhitening,
+    Specification,
+    check_separable,
+    mean_variances,
+    side_formula,
+)
 from phenokit.rrpp import Problem as LeastSquares
 from phenokit.rrpp import Solution
 from phenokit.structure import IDENTITY, Weights
 
 # The core stops a level's variance at ten times this multiple of what its residuals add.
 NO_RESIDUALS = 1e11
+VANISHING_SD = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +88,14 @@ class Problem:
             data=data,
         ).having(learnt or {})
         given = [] if name is None else [data.variable(name, "weights")]
-        frame, response = model_frame(formula, data, given)
-        structure = RandomStructure.of(frame, specification.cov, specification.transform)
+        text = specification.dispersion
+        side = side_formula("dispersion", text, formula, data, False) if text else None
+        others = [*specification.correlated_columns, *(side.columns if side else ())]
+        frame, response = model_frame(formula, data, [*given, *map(data.array, others)])
+        design = Design.of(side, frame.data) if side else None
+        residual = Residual.of(specification.residual, frame.data, design)
+        known = specification.cov, specification.transform
+        structure = RandomStructure.of(frame, *known, residual=residual)
         structure = weighted = structure.beside_noise(not given)
         unit, whitening = 1.0, IDENTITY
         if given:
@@ -95,6 +110,13 @@ class Problem:
     @property
     def reml(self) -> bool:
         return self.specification.restricted
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a result records."""
+        given = self.specification
+        own = {"dispersion": given.dispersion, "residual": given.residual and repr(given.residual)}
+        return {"formula": given.formula, "reml": self.reml} | {k: x for k, x in own.items() if x}
 
     def by(self, *, reml: bool) -> Problem:
         return replace(self, specification=replace(self.specification, restricted=reml))
@@ -111,8 +133,29 @@ class Problem:
         return replace(self, structure=self.structure.at(theta), weighted=self.weighted.at(theta))
 
     def fixed(self) -> Problem:
-        """With those held."""
+        """With those of the groupings held."""
         return replace(self, structure=self.structure.fixed(), weighted=self.weighted.fixed())
+
+    def whitened(self) -> Problem:
+        """With rows whose residuals are independent and alike, at the estimates."""
+        if not (residual := self.structure.residual):
+            return self
+        points, whitening, groupings = (
+            residual.points,
+            ResidualWhitening(residual, self.linear.whitening),
+            [],
+        )
+        for g in self.structure:
+            if points and not points.blocks.determines(g.factor):
+                raise InputError(
+                    f"rows of different levels of {g.name} have correlated residuals, so neither "
+                    f"they nor those levels can be permuted; make {g.name} a fixed term or part "
+                    "of within=, or use the F tests of one response"
+                )
+            groupings.append(replace(g, values=whitening.apply(g.values)))
+        weighted = RandomStructure(self.n, tuple(groupings))
+        structure, linear = self.structure.with_residual(None), self.linear.under(whitening)
+        return replace(self, linear=linear, structure=structure, weighted=weighted)
 
     def fitted(self, method: str = "newton") -> tuple[Problem, Estimate]:
         estimate = self.completed(self.estimate(method=method))
@@ -146,6 +189,11 @@ class Problem:
     @property
     def root_weights(self) -> Floats:
         return self.linear.whitening.apply(np.ones((self.n, 1)))[:, 0]
+
+    @property
+    def scales(self) -> Floats:
+        """What `dispersion=` multiplies each row's residual SD by."""
+        return self.structure.residual.scales if self.structure.residual else np.ones(self.n)
 
     @cached_property
     def to_coefficients(self) -> Floats:
@@ -207,7 +255,8 @@ class Problem:
         theta, covariance = estimate.theta[main], estimate.covariances[main]
         core, basis = self.core, self.solution.basis
         apart = core.residuals(basis[:0], theta.tolist(), basis.T)
-        fixed = (_core.matmul(apart, covariance) * apart).sum(axis=1)
+        left = self.structure.residual.times(apart) if self.structure.residual else apart
+        fixed = (_core.matmul(left, covariance) * apart).sum(axis=1)
         return np.minimum(core.conditional_variances(theta.tolist())[1] + fixed, 1)
 
     def check_identifiable(self) -> None:
@@ -234,7 +283,9 @@ class Problem:
                     "random effects, so they cannot be told from the residuals; remove a slope"
                 )
             grouping.check_unsaturated(solution.basis)
-        check_separable(self.weighted.groupings, solution.basis, np.ones((self.n, 1)))
+        residual = self.structure.residual
+        noise = residual.variance_directions if residual else np.ones((self.n, 1))
+        check_separable(self.weighted.groupings, solution.basis, noise)
 
 
 def check_estimate(problem: Problem, estimate: Estimate) -> None:
@@ -249,6 +300,12 @@ def check_estimate(problem: Problem, estimate: Estimate) -> None:
                     "model fits exactly. Use one row for each level, and lm"
                 )
             warn(f"in {exact.sum()} of the fits, {fault}; see .structures")
+    if (spread := problem.at(estimate.theta[0]).scales).min() < VANISHING_SD * spread.max():
+        rows = problem.frame.index()[spread < VANISHING_SD * spread.max()].tolist()
+        warn(
+            f"dispersion= leaves next to no residual variance in the rows {listing(rows)}, which "
+            "the other terms fit exactly; merge their group with another"
+        )
     if failed := estimate.converged.count(False):
         sets = len(estimate.converged)
         warn(

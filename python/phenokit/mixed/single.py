@@ -12,7 +12,7 @@ import numpy as np
 
 from phenokit.data import Dataset, Floats
 from phenokit.errors import InputError, check_choice
-from phenokit.family import MEAN
+from phenokit.family import DISPERSION, MEAN
 from phenokit.formula import TYPE_NAMES, as_type
 from phenokit.mixed.anova import permutation_anova
 from phenokit.mixed.estimation import Estimation
@@ -59,8 +59,7 @@ class MixedModel(MixedFit, RandomTerms, Fitted):
         problem = Problem.of(specification, data)
         if len(problem.frame.response.columns) > 1:
             raise InputError("the formula has many responses; fit this variable by itself")
-        settings = {"formula": specification.formula, "reml": specification.restricted}
-        return cls._of(problem, settings | {"method": "newton", "estimator": "pooled"})
+        return cls._of(problem, problem.settings | {"method": "newton", "estimator": "pooled"})
 
     @cached_property
     def _estimation(self) -> Estimation:
@@ -77,8 +76,13 @@ class MixedModel(MixedFit, RandomTerms, Fitted):
 
     @property
     def sigma(self) -> float:
-        """The SD of a residual of weight one."""
+        """The SD of a residual of weight one; with `dispersion=`, the rows' geometric mean."""
         return float(np.sqrt(self._residual_variance))
+
+    @property
+    def dispersion_coef(self) -> pd.DataFrame:
+        """`coef` for the log of the residual SD, if the fit has `dispersion=`."""
+        return self._estimation.part(DISPERSION).table()
 
     @property
     def relative_cholesky(self) -> pd.Series:
@@ -152,7 +156,8 @@ class MixedModel(MixedFit, RandomTerms, Fitted):
         ).reshape(-1, 2)
 
     def variance_intervals(self, confidence: float = 0.95) -> pd.DataFrame:
-        """`estimate lower upper` for each SD and correlation, by profiling the fit's likelihood."""
+        """`estimate lower upper` for each SD and correlation, and each of
+        `correlation_parameters`, by profiling the fit's likelihood."""
         import pandas as pd
 
         structure, covariances = self._problem.structure, self._covariances
@@ -173,6 +178,13 @@ class MixedModel(MixedFit, RandomTerms, Fitted):
             own = structure.groupings[g]
             label = f"cor({own.effects[i]}, {own.effects[j]} | {own.name})"
             rows[label] = np.array([correlations_of(covariances[g])[i, j], *ends])
+        for group, points, places in structure.correlated:
+            wanted = map(quantities.parameter, places, (x.bounds for x in points.parameters))
+            for i, ends in enumerate(self._limits(list(wanted), confidence)):
+                estimate = points.reported(i, self._theta[places[i]])
+                rows[f"{points.names[i]} | {group}"] = np.append(
+                    estimate, points.reported_limits(i, ends)
+                )
         return pd.DataFrame.from_dict(
             rows, "index", columns=["estimate", "lower", "upper"]
         ).rename_axis("term")

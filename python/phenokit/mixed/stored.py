@@ -21,6 +21,7 @@ from phenokit.model import (
     checked_frame,
     count_effects,
     effect_covariances,
+    reported_correlations,
     restore_estimation,
     restore_problem,
     store_estimation,
@@ -56,6 +57,8 @@ def _residual_lengths(fit: MixedFit) -> Floats:
 def store_mixed_model(fit: MixedFit) -> Entries:
     problem, estimate = fit._problem, fit._estimate
     designs = [problem.design, *(x for g in problem.structure for x in g.designs)]
+    residual = problem.structure.residual
+    designs += [residual.design] if residual and residual.design else []
     sets = zip(estimate.traces, estimate.converged, strict=True)
     return {
         "kind": "linear mixed model",
@@ -72,6 +75,7 @@ def store_mixed_model(fit: MixedFit) -> Entries:
             "ends": np.array(estimate.ends),
             "theta": estimate.theta,
             "effect_covariances": effect_covariances(problem.structure, estimate.theta),
+            "correlations": reported_correlations(problem.structure, estimate.theta[0]),
             "relative_covariances": estimate.covariances,
             "sets": [{"deviances": np.array(x), "converged": done} for x, done in sets],
         },

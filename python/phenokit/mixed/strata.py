@@ -159,7 +159,7 @@ class Units:
             (np.eye(rank, len(basis)), []) for rank in ranks
         ]
         sums = resampled(
-            _core.RandomEffects(rows, []).permuted,
+            _core.RandomEffects(rows, [], None).permuted,
             basis,
             whitened(y),
             None,

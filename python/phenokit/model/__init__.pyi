@@ -1,12 +1,13 @@
+from .advice import correlation_advice as correlation_advice
 from .bootstrap import Bootstrap as Bootstrap
 from .bootstrap import Refit as Refit
 from .comparison import check_comparable as check_comparable
 from .comparison import telling_apart as telling_apart
-from .components import RESIDUAL as RESIDUAL
 from .components import Quantities as Quantities
 from .components import Quantity as Quantity
 from .components import by_grouping as by_grouping
 from .components import by_level as by_level
+from .components import correlation_table as correlation_table
 from .components import correlations_of as correlations_of
 from .components import describe_terms as describe_terms
 from .components import effect_index as effect_index
@@ -16,6 +17,10 @@ from .components import share_table as share_table
 from .components import variance_table as variance_table
 from .contrasts import RATIOS as RATIOS
 from .contrasts import holm as holm
+from .dependence import Names as Names
+from .dependence import dependences as dependences
+from .dependence import grouping_columns as grouping_columns
+from .dependence import own_directions as own_directions
 from .derived import Derives as Derives
 from .derived import Named as Named
 from .derived import Profiled as Profiled
@@ -25,6 +30,7 @@ from .derived import Vocabulary as Vocabulary
 from .deviance import comparisons as comparisons
 from .deviance import deviance_table as deviance_table
 from .diagnosis import Diagnosis as Diagnosis
+from .diagnosis import diagnose_many as diagnose_many
 from .effects import Effects as Effects
 from .effects import Table as Table
 from .effects import as_names as as_names
@@ -66,7 +72,11 @@ from .predictor import through_link as through_link
 from .predictor import warn_of_undetermined as warn_of_undetermined
 from .profiles import Profiler as Profiler
 from .profiles import Profiles as Profiles
+from .profiles import bounded_limits as bounded_limits
 from .random_terms import RandomTerms as RandomTerms
+from .residual import RESIDUAL as RESIDUAL
+from .residual import Residual as Residual
+from .residual import ResidualWhitening as ResidualWhitening
 from .satterthwaite import Satterthwaite as Satterthwaite
 from .scoring import Scores as Scores
 from .scoring import Scoring as Scoring
@@ -77,6 +87,7 @@ from .specification import GIVEN_OFFSET as GIVEN_OFFSET
 from .specification import Model as Model
 from .specification import Specification as Specification
 from .specification import known_covariances as known_covariances
+from .specification import side_formula as side_formula
 from .specification import specify as specify
 from .stored import AGREEMENT as AGREEMENT
 from .stored import ROUNDING as ROUNDING
@@ -86,6 +97,7 @@ from .stored import check_groupings as check_groupings
 from .stored import checked_frame as checked_frame
 from .stored import count_effects as count_effects
 from .stored import effect_covariances as effect_covariances
+from .stored import reported_correlations as reported_correlations
 from .stored import restore_estimation as restore_estimation
 from .stored import restore_model as restore_model
 from .stored import restore_problem as restore_problem

@@ -8,8 +8,10 @@ import numpy as np
 from phenokit.errors import listing
 from phenokit.family import DISPERSION, MEAN, ZERO, Family, Rows, Zeros, apply_link, as_family
 from phenokit.formula import Columns, Design, Name, as_written
+from phenokit.model.dependence import Dependence
 from phenokit.model.likelihood import Likelihood, intercept
 from phenokit.model.specification import Model
+from phenokit.structure import Correlation
 
 OVERALL = "the fitted values"
 MAX_TRIAL_ROWS = 20_000
@@ -109,6 +111,20 @@ def _outliers(family: Family, check: Check) -> str:
     return f"{rows} further out than the {family.title} family allows"
 
 
+def correlation_advice(
+    found: Dependence, fitted: Correlation | None, gaussian: bool, call: str = ""
+) -> str:
+    """For a model whose `residual=` is `fitted`, and that another `call` may have to replace."""
+    remedy = found.remedy(gaussian)
+    if fitted and set(fitted.axes) == set(remedy.axes) and remedy.blocks in ((), fitted.blocks):
+        if fitted.nugget:
+            return (
+                f"{found.describe()}: try more predictors, or a smooth of {fitted.axes[0]} in gam."
+            )
+        remedy = replace(fitted, nugget=True)
+    return f"{found.describe()}: try {call}residual={remedy!r}."
+
+
 @dataclass(frozen=True)
 class Adviser:
     """Remedies that the function which made a fit will accept."""
@@ -134,7 +150,7 @@ class Adviser:
 
     @property
     def _may_be_quasi(self) -> bool:
-        return self.family.zeros == "plain" and not self.model.structure.groupings
+        return self.family.zeros == "plain" and not self.model.is_mixed
 
     def _rival(self, rival: Family, name_link: bool = False) -> str:
         family, renamed = self.family, rival.name != self.family.name
@@ -161,7 +177,7 @@ class Adviser:
         labels = self.design.variables if against == OVERALL else [against]
         if not (added := [x for x in map(self._written, labels) if x not in present]):
             return None
-        return self._call(f'dispersion="~ {" + ".join(present + added)}"')
+        return f'dispersion="~ {" + ".join(present + added)}"'
 
     def _underdispersion(self) -> str:
         family = self.family
@@ -194,7 +210,7 @@ class Adviser:
             if not check.above:
                 return f"The data are underdispersed, with {amount}", self._underdispersion()
             also = f", and {zeros.detail}" if zeros and zeros.above else ""
-            fixed = not (self.model.smoothed or self.model.structure.groupings)
+            fixed = not (self.model.smoothed or self.model.is_mixed)
             remedies = [self._dispersion(OVERALL), "more predictors"]
             remedies.append("a random effect" + " in glmm" * fixed)
             return f"The data are overdispersed, with {amount}{also}", ", or ".join(
@@ -225,7 +241,29 @@ class Adviser:
         smooth = f"s({name})" + " in gam" * (not self.model.smoothed)
         return f"poly({name}, 2) or {smooth} in place of {name}, or {link}"
 
+    def _correlation(self, found: Dependence) -> str:
+        model, family, call = self.model, self.family, ""
+        if not (model.is_mixed or model.smoothed):
+            call = "glmm with "
+        if family.quasi:
+            other = "beta_binomial" if family.traits.support == "trials" else "nbinom1"
+            call += f"{switching(model, other)} and "
+        return correlation_advice(found, model.specification.residual, family.is_normal, call)
+
     def verdict(self, rows: Rows, failed: dict[str, Check]) -> str:
+        others = {name: check for name, check in failed.items() if name != "autocorrelation"}
+        if len(others) == len(failed):
+            return self._verdict(rows, failed)
+        found: Dependence = failed["autocorrelation"].detail
+        if not others:
+            return self._correlation(found)
+        # Along one series, a wrong form of the mean looks like correlation too.
+        if "curvature" in others and found.is_serial and not found.along.blocks:
+            return f"{self._verdict(rows, others)} {self._correlation(found)}"
+        cause = f"{self._correlation(found)} That alone can make other checks fail."
+        return f"{cause} {self._verdict(rows, others)}"
+
+    def _verdict(self, rows: Rows, failed: dict[str, Check]) -> str:
         family = self.family
         if not failed:
             return f"No check finds fault with the {family.title} model."

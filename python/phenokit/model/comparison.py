@@ -16,7 +16,7 @@ BINOMIAL = ("binomial", "beta_binomial")
 def telling_apart(fits: Sequence[Any]) -> list[str]:
     """Each fit's formula, with whichever of its family's settings differ among the fits."""
     names = [fit.formula for fit in fits]
-    for key in ("family", "link", "dispersion", "zero_inflation", "hurdle"):
+    for key in ("family", "link", "dispersion", "zero_inflation", "hurdle", "residual"):
         values = [getattr(fit, "settings", {}).get(key) for fit in fits]
         if len(set(values)) > 1 and (key != "link" or len(set(names)) < len(names)):
             prefix = "" if key in ("family", "link") else f"{key} "

@@ -11,19 +11,18 @@ import numpy as np
 from phenokit import linalg
 from phenokit.data import Floats
 from phenokit.model.grouping import Grouping
+from phenokit.model.residual import RESIDUAL
 from phenokit.model.terms import RandomStructure
 
 if TYPE_CHECKING:
     import pandas as pd
-
-RESIDUAL = "Residual"
 
 
 def effect_index(structure: RandomStructure, *, residual: bool = True) -> pd.MultiIndex:
     import pandas as pd
 
     pairs = [(g.name, effect) for g in structure for effect in g.effects]
-    columns = list(zip(*pairs, *[(RESIDUAL, "")] * residual, strict=True))
+    columns = list(zip(*pairs, *[(RESIDUAL, "")] * residual, strict=True)) or [(), ()]
     # `from_tuples` would take half as long as a small fit.
     levels = [sorted(set(column)) for column in columns]
     codes = [list(map(own.index, column)) for own, column in zip(levels, columns, strict=True)]
@@ -85,7 +84,21 @@ def describe_terms(structure: RandomStructure, covariances: list[Floats]) -> lis
         if g.loads:
             line += f"; {len(g.loads)} common factor{'s' * (len(g.loads) > 1)}"
         lines.append(line)
-    return lines
+    return lines + (structure.residual.describe() if structure.residual else [])
+
+
+def correlation_table(structure: RandomStructure, theta: Floats) -> pd.DataFrame:
+    """The `estimate` of each parameter of each correlation in time or space."""
+    import pandas as pd
+
+    rows = [
+        (group, name, float(points.reported(i, theta[places[i]])))
+        for group, points, places in structure.correlated
+        for i, name in enumerate(points.names)
+    ]
+    return pd.DataFrame(rows, columns=["group", "parameter", "estimate"]).set_index(
+        ["group", "parameter"]
+    )
 
 
 def principal_loadings(grouping: Grouping, factor: Floats) -> Floats:
@@ -97,7 +110,8 @@ def principal_loadings(grouping: Grouping, factor: Floats) -> Floats:
 
 def mean_variances(structure: RandomStructure, theta: Floats) -> Floats:
     """What each grouping adds to the variance of an average row, relative to the residual."""
-    return np.stack([np.square(x).sum(axis=(-1, -2)) for x in structure.factors(theta)], axis=-1)
+    each = [np.square(x).sum(axis=(-1, -2)) for x in structure.factors(theta)]
+    return np.stack(each, axis=-1) if each else theta[..., :0]
 
 
 def share_table(groupings: list[str], variances: Floats) -> pd.DataFrame:
@@ -169,6 +183,14 @@ class Quantities:
         share = self._at_estimate(forms[grouping]) / self._at_estimate(total)
         scale = (1 - share) * (share + levels / self.structure.rows) / np.sqrt(4 * levels)
         return Quantity(np.stack([forms[grouping], total, total]), False, (0, 1), scale)
+
+    def parameter(self, position: int, bounds: tuple[float, float]) -> Quantity:
+        """An entry of `theta` itself."""
+        form = np.zeros(self.one.shape)
+        form[position, -1] = form[-1, position] = 0.5
+        return Quantity(
+            np.stack([form, self.one, self.one]), False, bounds, self.structure.rows**-0.5
+        )
 
     def correlated_pairs(self) -> list[tuple[int, int, int]]:
         return [

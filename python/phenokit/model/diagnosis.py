@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from phenokit import _core, linalg
 from phenokit.data import Floats, Indices, canonical_order
-from phenokit.errors import InputError, whole_number
+from phenokit.errors import InputError, check_choice, whole_number
 from phenokit.family import MEAN, Family, Responses, Rows, generator
 from phenokit.formula import ModelFrame
 from phenokit.model.advice import OVERALL, Adviser, Check
 from phenokit.model.contrasts import holm
+from phenokit.model.dependence import Dependence
 from phenokit.result import Result
 from phenokit.runtime import distribute, printable
 
@@ -24,12 +26,12 @@ if TYPE_CHECKING:
 
 LEVEL = 0.05
 LEAST_SIMULATIONS, MAX_SIMULATIONS = 299, 1_000_000
-"""With fewer, no simulated P could pass the adjustment for six tests."""
+"""With fewer, no simulated P could pass the adjustment for seven tests."""
 MANY_ROWS = 50_000
 MAX_REPEATED_ROWS = 10_000_000
 SMALLEST_TAIL = 1e-15
 
-Kind = Literal["qq", "residuals", "leverage", "variance"]
+Kind = Literal["qq", "residuals", "leverage", "variance", "autocorrelation", "variogram"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +45,7 @@ class Diagnosis(Result):
     residuals : DataFrame
         For each row: `fitted`, the `quantile` residual, which is uniform if the model is right,
         its `normal` score, the range `cdf_below` to `cdf_at` that it was drawn from, `leverage`,
-        and whether it is an `outlier`.
+        and whether it is an `outlier`. With many responses, the residual's `length` alone.
     verdict : str
         What is wrong, and which model to try.
 
@@ -56,8 +58,9 @@ class Diagnosis(Result):
     table: pd.DataFrame
     residuals: pd.DataFrame
     verdict: str
-    _rows: Rows
+    _rows: Rows | None
     _title: str
+    _dependences: tuple[Dependence, ...]
 
     @property
     def problems(self) -> tuple[str, ...]:
@@ -68,20 +71,50 @@ class Diagnosis(Result):
     def ok(self) -> bool:
         return not self.problems
 
-    def plot(self, ax: Axes | None = None, *, kind: Kind = "qq") -> Axes:
-        """Draw the residuals as a QQ plot, against the fit or against leverage; or draw the
-        variance against the mean."""
-        from phenokit.model.plot_diagnosis import plot_diagnosis
+    def _dependence(self, serial: bool) -> Dependence:
+        if not (own := [x for x in self._dependences if x.is_serial == serial]):
+            example = '"year", within="site"' if serial else '["east", "north"]'
+            raise InputError(f"name the columns to look along, as in diagnose(along={example})")
+        return own[0]
 
-        return plot_diagnosis(self.residuals, self._rows, kind, ax)
+    def autocorrelation(self) -> pd.DataFrame:
+        """The residuals' `correlation`, its `se` if they are independent, and the count of `pairs`,
+        at each lag in steps along the time that shows most of it."""
+        return self._dependence(True).table
+
+    def variogram(self) -> pd.DataFrame:
+        """The residuals' `semivariance`, as a share of their variance, and the count of `pairs`, in
+        bins of distance."""
+        return self._dependence(False).table
+
+    @property
+    def _kinds(self) -> list[Kind]:
+        own: list[Kind] = ["qq", "residuals", "leverage", "variance"] if self._rows else []
+        shown = not self._rows or "autocorrelation" in self.problems or self.settings["along"]
+        for found in self._dependences[:1] if shown else ():
+            own.append("autocorrelation" if found.is_serial else "variogram")
+        return own
+
+    def plot(self, ax: Axes | None = None, *, kind: Kind | None = None) -> Axes:
+        """Draw the residuals as a QQ plot (by default), against the fit or against leverage; the
+        variance against the mean; or the autocorrelation or the variogram."""
+        from phenokit.model.plot_diagnosis import plot_dependence, plot_diagnosis
+
+        kind = kind or self._kinds[0]
+        if self._rows and kind not in ("autocorrelation", "variogram"):
+            return plot_diagnosis(self.residuals, self._rows, kind, ax)
+        check_choice("kind", kind, ("autocorrelation", "variogram"))
+        return plot_dependence(self._dependence(kind == "autocorrelation"), ax)
 
     def figure(self) -> Figure:
-        """All four plots."""
+        """The first four plots, and that of any correlation which was found or asked about."""
         import matplotlib.pyplot as plt
 
-        figure, panels = plt.subplots(2, 2, figsize=(9, 7.5), layout="constrained")
-        kinds: tuple[Kind, ...] = ("qq", "residuals", "leverage", "variance")
-        for ax, kind in zip(panels.flat, kinds, strict=True):
+        kinds = self._kinds
+        rows, columns = (len(kinds) + 1) // 2, min(len(kinds), 2)
+        figure = plt.figure(figsize=(4.5 * columns, 3.75 * rows), layout="constrained")
+        for place, kind in enumerate(kinds, 1):
+            ax = figure.add_subplot(rows, columns, place)
             self.plot(ax, kind=kind).spines[["top", "right"]].set_visible(False)
         return figure
 
@@ -223,6 +256,49 @@ def _pattern(values: Floats, against: dict[str, Floats], degree: int) -> Check |
     return Check(correlation, min(1.0, p * len(tests)), correlation > 0, name)
 
 
+def _strongest(found: list[Dependence]) -> Check | None:
+    """With Bonferroni's allowance for the choice. Negative correlation does not count: fitting
+    makes some, and it leaves tests on the safe side."""
+    from scipy.special import ndtr
+
+    if not (found and (test := found[0].test)):
+        return None
+    return Check(test[0], min(1.0, len(found) * ndtr(-test[1])), True, found[0])
+
+
+def _tabled(checks: dict[str, Check | None]) -> tuple[pd.DataFrame, dict[str, Check]]:
+    """The table of the checks that apply, and those that fail."""
+    import pandas as pd
+
+    done = {name: check for name, check in checks.items() if check is not None}
+    table = pd.DataFrame(
+        [(x.statistic, x.p) for x in done.values()], pd.Index(done, name="test"), ["statistic", "p"]
+    )
+    table["p_adjusted"] = holm(table["p"].to_numpy())
+    return table, {name: done[name] for name in table.index[table["p_adjusted"] <= LEVEL]}
+
+
+def diagnose_many(
+    residuals: Floats,
+    frame: ModelFrame,
+    found: list[Dependence],
+    title: str,
+    advise: Callable[[Dependence], str],
+) -> Diagnosis:
+    """The check of many responses, whose residuals have these dependences."""
+    import pandas as pd
+
+    if not found:
+        raise InputError(
+            'the model has no covariate to look along; name one, as in diagnose(along="year", '
+            'within="site") or diagnose(along=["east", "north"])'
+        )
+    table, failed = _tabled({"autocorrelation": _strongest(found)})
+    verdict = advise(found[0]) if failed else "No check finds correlation among the residuals."
+    lengths = pd.DataFrame({"length": np.linalg.norm(residuals, axis=1)}, frame.index())
+    return Diagnosis(table, lengths, verdict, None, title, tuple(found), settings={})
+
+
 def _counted_rows(rows: Rows, frame: ModelFrame) -> Indices:
     """The rows that count, in an order that depends on their ids alone, each once per frequency."""
     order = canonical_order(frame.data.ids, rows.count)
@@ -240,7 +316,9 @@ def diagnose(
     df: float,
     title: str,
     adviser: Adviser,
+    dependent: Callable[[Indices, Floats], list[Dependence]],
     *,
+    along: Any = None,
     scale: float = 1.0,
     simulations: int | None = None,
     seed: int = 0,
@@ -248,7 +326,7 @@ def diagnose(
     """Check the fitted distributions of a frame's rows.
 
     `df` is the degrees of freedom that fitting the means has used, and `scale` a
-    quasi-likelihood's dispersion.
+    quasi-likelihood's dispersion. `dependent` takes some rows and their residuals.
     """
     import pandas as pd
     from scipy.special import ndtri
@@ -284,13 +362,9 @@ def diagnose(
         _pattern(normal, against, 2),
         _pattern(np.abs(normal), against, 1),
     )
-    done = {name: check for name, check in checks.items() if check is not None}
-    table = pd.DataFrame(
-        [(x.statistic, x.p) for x in done.values()], pd.Index(done, name="test"), ["statistic", "p"]
-    )
-    table["p_adjusted"] = holm(table["p"].to_numpy())
-    failed = {name: done[name] for name in table.index[table["p_adjusted"] <= LEVEL]}
     own, first = np.unique(chosen, return_index=True)
+    found = dependent(own, normal[first, None])
+    table, failed = _tabled(checks | {"autocorrelation": _strongest(found)})
     columns = {
         "fitted": rows.mean,
         "quantile": quantiles,
@@ -302,6 +376,5 @@ def diagnose(
     }
     residuals = pd.DataFrame({name: values[first] for name, values in columns.items()}, index[own])
     verdict = adviser.verdict(rows, failed)
-    return Diagnosis(
-        table, residuals, verdict, rows, title, settings={"simulations": simulations, "seed": seed}
-    )
+    settings = {"simulations": simulations, "seed": seed, "along": along}
+    return Diagnosis(table, residuals, verdict, rows, title, tuple(found), settings=settings)

@@ -17,7 +17,7 @@ from phenokit.family import DISPERSION, MEAN, Family, Responses, Rows, invert_li
 from phenokit.formula import Columns, unexpected_aliases
 from phenokit.model.estimates import Estimates
 from phenokit.model.few_groups import FewGroups
-from phenokit.model.laplace import Conditional
+from phenokit.model.laplace import Conditional, MixedLikelihood
 from phenokit.model.likelihood import Likelihood, Solution, intercept
 from phenokit.model.limits import Limit, edge_notes, find_limits
 from phenokit.model.separation import Separation
@@ -248,7 +248,7 @@ class Estimation:
         the dispersion, and with it the mean's errors, is too low."""
         model, responses = self.model, self.likelihood.responses
         width, estimated = len(self.likelihood.spans[MEAN]), self.likelihood.spans[DISPERSION]
-        if model.specification.like_r or model.structure.groupings or model.scaled:
+        if model.specification.like_r or model.is_mixed or model.scaled:
             return None
         used = responses.used & ((responses.y > 0) | (model.family.zeros != "hurdle"))
         rows = max(float(used.sum()), float((responses.weight * used).sum()))
@@ -259,7 +259,9 @@ class Estimation:
         self, solution: Solution, held: Sequence[int] | Indices = (), slot: int = MEAN
     ) -> FewGroups | None:
         """For one predictor, in a fit without some columns; None for large-sample inference."""
-        grouped = self.model.structure.within(slot) and not self.model.specification.like_r
+        structure = self.model.structure
+        correlated = slot == MEAN and structure.correlated
+        grouped = (correlated or structure.within(slot)) and not self.model.specification.like_r
         if not (grouped or self.few_rows):
             return None
         span, lacking = self.likelihood.spans[slot], [*held, *(x[-1][0] for x in solution.null)]
@@ -267,6 +269,10 @@ class Estimation:
             return None
         if self.few_rows:
             return FewGroups.of_rows(self.few_rows, kept, len(span))
+        if correlated and solution is not self.solution:
+            assert isinstance(self.likelihood, MixedLikelihood)
+            free = ~np.isin(np.arange(self.likelihood.width), held)
+            solution = self.likelihood.climb_with_covariance(solution.coefficients, free)
         columns = self._mean_columns if slot == MEAN else self.design_matrix(slot)
         return FewGroups.of(self.likelihood, solution, columns, kept, slot=slot)
 

@@ -11,7 +11,7 @@ dispersion are each treated likewise, with their own random effects.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ from phenokit.model.terms import SINGULAR, Combinations
 FEW_LEVELS, LEVELS_A_COLUMN, MOST_EFFECTS = 100, 25, 1500
 """With more levels than both of the first allow, a grouping's adjustment is slight, and its count
 of levels stands in for its information."""
+STEP = 1e-4
 
 
 class _Stratum(NamedTuple):
@@ -122,6 +123,11 @@ class FewGroups:
         else:
             apart = given.apart(rooted := linalg.product(columns, root) * roots[:, None])
 
+        if slot == MEAN and given.structure.correlated:
+            each = _observed_slopes(likelihood, solution, given, rooted, apart)
+            bias = np.tensordot(np.einsum("aii->a", each), each, 1)
+            return cls(0, root, each, bias, linalg.positive_root(bias))
+
         def scores() -> Floats:
             return likelihood.at(solution).score()[slot] * likelihood.responses.weight
 
@@ -197,6 +203,38 @@ class FewGroups:
         if np.isinf(error):
             return float(chdtri(count, 1 - confidence))
         return float(size * np.log1p(fdtri(count, error, confidence) * count / error))
+
+
+def _observed_slopes(
+    likelihood: Likelihood, solution: Solution, given: Conditional, rooted: Floats, apart: Floats
+) -> Floats:
+    """`FewGroups.slopes` from the observed information, for covariances that are not linear in
+    their parameters. A Gaussian's dispersion counts among those."""
+    first, noise = likelihood.width - len(given.theta), likelihood.spans[DISPERSION]
+    noise = noise if likelihood.family.is_normal else noise[:0]
+    rows = np.nan_to_num(solution.root[[*noise, *range(first, likelihood.width)]])
+    lengths = np.linalg.norm(rows, axis=1).clip(1e-300)[:, None]
+    root = lengths * linalg.positive_root(linalg.product(rows / lengths, (rows / lengths).T) / 2)
+    sizes = given.structure.units(float(np.median(given.weights)) ** -0.5)
+    spread, before = (
+        likelihood.columns[DISPERSION].matrix()[:, : len(noise)],
+        linalg.product(rooted.T, apart),
+    )
+    slopes = [np.zeros(before.shape)]
+    for direction in root.T[root.any(axis=0)]:
+        log_sd, change = np.asarray(spread @ direction[: len(noise)]), direction[len(noise) :]
+        step = STEP / max(np.abs(log_sd).max(), np.abs(change / sizes).max(), 1)
+        theta, scales = given.theta + step * change, np.exp(-step * log_sd)[:, None]
+        if len(noise):
+            moved = replace(given, theta=theta, information=given.weights * scales[:, 0] ** 2)
+            after = moved.apart(rooted * scales) * scales
+        else:
+            after = given.weighted.core.residuals(rooted.T[:0], theta.tolist(), rooted)
+        slopes.append((before - linalg.product(rooted.T, after)) / step)
+    found = np.array(slopes)
+    # Where the likelihood is flat the expansion fails, and one degree of freedom is left.
+    largest = np.square(found).sum(axis=(0, 1)).max()
+    return (found + found.mT) / (2 * max(np.sqrt(largest), 1))
 
 
 def _strata(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -15,6 +15,7 @@ from phenokit.errors import ConvergenceWarning, InputError, check_choice, check_
 from phenokit.family import MEAN, Responses, generator
 from phenokit.formula import ModelFrame
 from phenokit.model.advice import Adviser
+from phenokit.model.dependence import Names, dependences, own_directions
 from phenokit.model.diagnosis import Diagnosis, centred_draw, diagnose
 from phenokit.model.effects import Effects, as_names
 from phenokit.model.estimation import Estimated
@@ -56,7 +57,7 @@ class Fitted(Effects, Saveable, Result):
     """
 
     _takes_family: ClassVar[bool] = False
-    """Whether the function that made it has `family=` and `dispersion=`."""
+    """Whether the function that made it has `family=`."""
 
     if TYPE_CHECKING:
 
@@ -205,7 +206,8 @@ class Fitted(Effects, Saveable, Result):
             Give the frame `fit se lower upper`, with a confidence interval for the mean.
         random : bool, str or list of str
             The groupings whose effects to add, those of `re` and `fs` smooths included. With
-            False, a group whose effects are zero is predicted.
+            False, a group whose effects are zero is predicted. With `residual=`, new rows are
+            also forecast or kriged from the fitted residuals, which go by the name "Residual".
         exclude : str or list of str, optional
             Smooths or groupings to leave out. `new` need not have their columns.
         scale : {"response", "link"}
@@ -229,6 +231,7 @@ class Fitted(Effects, Saveable, Result):
         check_choice("interval", interval, ("confidence", "prediction"))
         limits = bool(se) or interval == "prediction"
         predictor = self._predictor.choosing(random, as_names(exclude), unconditional and limits)
+        predictor = replace(predictor, kriges=False) if new is None else predictor
         points = self._points(predictor, new, offset)
         if part == "probabilities":
             check_choice("the scale of probabilities", scale, ("response",))
@@ -260,14 +263,26 @@ class Fitted(Effects, Saveable, Result):
         """The frame whose numeric variables the residuals are checked against."""
         return self._model.frame
 
-    def diagnose(self, *, simulations: int | None = None, seed: int = 0) -> Diagnosis:
+    def diagnose(
+        self,
+        *,
+        along: Names = None,
+        within: Names = None,
+        simulations: int | None = None,
+        seed: int = 0,
+    ) -> Diagnosis:
         """Check the model by its quantile residuals, and say what to try if it fails.
 
         Residuals about predicted random effects are too small, and correlated. These are about one
-        draw of the effects given the data, and are neither.
+        draw of the effects given the data, and are neither. Any `residual=` is taken out of them.
 
         Parameters
         ----------
+        along : str or list of str, optional
+            A column of times, or columns of coordinates, along which to look for correlation. By
+            default, the model's own covariates within its groups.
+        within : str or list of str, optional
+            The columns that name each series or field.
         simulations : int, optional
             Data sets drawn for the tests of dispersion and zeros: 999, or 299 above 50,000 rows.
         seed : int
@@ -284,6 +299,18 @@ class Fitted(Effects, Saveable, Result):
                 errors = own.fitted.apply(own.errors(1, order, rng))[:, 0]
                 drawn = centred_draw(fitted + errors, fitted, np.sqrt(own.weights))
                 rows = rows.with_predictor(slot, drawn).within_range()
+            if given.structure.residual:
+                sd = np.sqrt(rows.variance)
+                left = given.residual_product(
+                    "whiten", ((rows.responses.y - rows.mean) / sd)[:, None]
+                )
+                rows = replace(
+                    rows, responses=replace(rows.responses, y=rows.mean + sd * left[:, 0])
+                )
+        model = self._model
+        directions = own_directions(
+            model.frame.data, model.frame.design, model.structure, model.specification.residual
+        )
         return diagnose(
             rows,
             self._diagnosed,
@@ -291,6 +318,8 @@ class Fitted(Effects, Saveable, Result):
             0 if given else estimation.edf,
             self._title("Diagnosis"),
             Adviser(self._model, self._diagnosed.design, self._takes_family),
+            lambda used, x: dependences(model.frame.data[used], x, directions, along, within),
+            along=along,
             scale=estimation.scale,
             simulations=simulations,
             seed=seed,

@@ -22,12 +22,14 @@ from phenokit.formula import (
     Coded,
     Design,
     Evaluator,
+    Name,
     RandomTerm,
     columns_used,
+    parse_formula,
     term_label,
 )
 from phenokit.model.groups import group_positions
-from phenokit.structure import Structure, as_structure
+from phenokit.structure import CorrelatedLevels, Correlation, Points, Structure, as_structure
 from phenokit.tree import TransformSpec
 
 MAX_CORRELATED, MAX_EFFECTS = 30, 50
@@ -67,6 +69,8 @@ class Grouping:
 
     @property
     def name(self) -> str:
+        if not self.term.by:
+            return str(self.kernel)
         return PREFIXES[self.slot] + self.term.group + f" ({self.kernel})" * bool(self.kernel)
 
     @property
@@ -194,7 +198,13 @@ class Grouping:
 
     def locate(self, data: Dataset) -> Indices:
         """The node of each new row, or -1 where its level is unseen."""
+        if not self.term.by:
+            return np.full(len(data), -1)
         factor = grouping_factor(self.term, data)
+        if isinstance(self.known, CorrelatedLevels):
+            # A level that is not found is placed by its coordinates, so its spelling cannot matter.
+            known = {label: i for i, label in enumerate(self.labels)}
+            return np.array([known.get(label, -1) for label in factor.labels])[factor.codes]
         found = np.array(group_positions(factor, self.labels), np.int64)
         return np.where(found < len(self.labels), found, -1)[factor.codes]
 
@@ -213,7 +223,8 @@ def _standardising(raw: Floats, sizes: Sequence[int]) -> Floats:
 
 
 def grouping_factor(term: RandomTerm, data: Dataset, *, fitting: bool = False) -> Factor:
-    factors = []
+    """Without any column, each row is a level."""
+    factors = [] if term.by else [Factor(np.arange(len(data)), tuple(range(len(data))))]
     for node in term.by:
         value = Evaluator(data, {})(node)
         if np.isscalar(value):
@@ -301,7 +312,11 @@ def read_grouping(
         sizes += [len(design.columns)] if term.correlated else [1] * len(design.columns)
     raw = np.hstack([design.matrix() for design in designs])
     _check_effects(name, effects, raw, factor, sizes)
-    known = None if cov is None else as_structure(cov, factor.levels, name, evolution)
+    known: Structure | None = None
+    if isinstance(cov, Correlation):
+        known = CorrelatedLevels.of(cov, factor, name, data)
+    elif cov is not None:
+        known = as_structure(cov, factor.levels, name, evolution)
     transform = _standardising(raw, sizes)
     values = _core.matmul(raw, transform)
     return Grouping(
@@ -317,6 +332,18 @@ def read_grouping(
         slot,
         loads=loads,
     )
+
+
+def latent_groupings(given: Correlation, data: Dataset) -> list[Grouping]:
+    """`residual=` outside the Gaussian: an effect for each point, and any nugget for each row."""
+    if given.kind == "ar1":
+        Points.of(given, data)
+    points = RandomTerm(parse_formula("~ 1"), tuple(map(Name, given.columns)), True)
+    parts = [(points, given, given.kind), (replace(points, by=()), None, "nugget")]
+    return [
+        replace(read_grouping([term], data, cov, None), kernel=name)
+        for term, cov, name in parts[: 1 + given.nugget]
+    ]
 
 
 def overlap(first: Grouping, second: Grouping) -> bool:

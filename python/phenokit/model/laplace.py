@@ -57,6 +57,8 @@ def _check_identifiable(fixed: Likelihood, structure: RandomStructure) -> None:
         if slot == MEAN and noisy[MEAN] and not binary:
             spread = _dense(fixed.columns[DISPERSION])
             noise = _core.span((spread / fixed.responses.size[:, None].clip(1e-300)).T)[0].T
+        if (residual := structure.residual) and not residual.variance_directions.size:
+            noise = noise[:, :0]
         check_separable(own, _core.span(_dense(fixed.columns[slot]).T)[0], noise)
 
 
@@ -122,8 +124,13 @@ class MixedLikelihood(Likelihood):
             for g in self.structure
             for i, j in zip(*g.free, strict=True)
         ]
-        own = (g for g in self.structure if g.known for _ in g.known.core.start)
-        return entries + [f"transform({g.name})" for g in own]
+        own = [
+            f"transform({g.name})" for g in self.structure if g.known for _ in g.known.core.start
+        ]
+        names = entries + own + [""] * (len(self.structure.start) - len(entries + own))
+        for group, points, places in self.structure.correlated:
+            names[places.start : places.stop] = (f"{x} | {group}" for x in points.names)
+        return names
 
     def climb(
         self, start: Floats, free: Mask, *, restart: bool = False, expected: bool = False
@@ -212,7 +219,9 @@ class MixedLikelihood(Likelihood):
         give it to the random effects."""
         family, count, mean = self.family, self.fixed.width, self.spans[MEAN]
         plain = family.is_normal and self.columns[DISPERSION].width == 1
-        if (plain and self.structure.slots == [MEAN]) or not self._is_doubtful(found):
+        if (plain and self.structure.slots == [MEAN]) or self.structure.residual:
+            return
+        if not self._is_doubtful(found):
             return
         if count > len(mean) and not family.categories:
             alone = self._rough(apart := family.zeros == "hurdle")
@@ -298,6 +307,10 @@ class Conditional:
         some fixed columns, given as rows."""
         weighted, theta = self.structure.weighted(roots := np.sqrt(weights)), self.theta.tolist()
         basis = _core.span(columns * roots)[0]
+        if weighted.residual:
+            given = replace(self, information=weights)
+            apart = given.apart(basis.T)
+            return given.hat(apart, linalg.inverse(linalg.product(basis, apart)))
         z = weighted.on(None, self.theta, weighted.within(MEAN))[0]
         return np.minimum(weighted.core.prediction_variances(basis, theta, basis.T, z), 1)
 
@@ -305,10 +318,12 @@ class Conditional:
     def _common_root(self) -> float | None:
         """Of the weight, if all rows share it. The fit's own factorisations then serve again."""
         is_common = self.structure.slots == [MEAN] and np.ptp(self.weights) == 0
-        return float(np.sqrt(self.weights[0])) if is_common else None
+        return (
+            float(np.sqrt(self.weights[0])) if is_common and not self.structure.residual else None
+        )
 
     def apart(self, columns: Floats) -> Floats:
-        """What the effects leave of some weighted columns."""
+        """V⁻¹ times some weighted columns: with independent residuals, what the effects leave."""
         if self._common_root and columns.shape[1]:
             return columns - self._common_root * self.fitted.apply(self.predicted(columns))
         return self.weighted.core.residuals(self._no_columns, self.theta.tolist(), columns)
@@ -317,7 +332,13 @@ class Conditional:
         """The diagonal of the hat matrix beside fixed columns, from what is `apart` of those and
         from their coefficients' covariance."""
         own = self.weighted.core.conditional_variances(self.theta.tolist())[1]
-        return np.asarray(own + (linalg.product(apart, covariance) * apart).sum(axis=1))
+        left = self.residual_product("correlation", apart)
+        return np.asarray(own + (linalg.product(left, covariance) * apart).sum(axis=1))
+
+    def residual_product(self, kind: str, columns: Floats) -> Floats:
+        """Of some weighted columns with the residuals' correlation, as `Points.product`."""
+        own = self.structure.residual
+        return own.product(kind, columns) if own else columns
 
     def information_on(self, z: Combinations) -> Floats:
         """ZᵀV⁻¹Z for some combinations of the effects, where V is the working covariance."""
@@ -337,6 +358,9 @@ class Conditional:
         """
         noise = np.empty((self.structure.rows, count))
         noise[order] = rng.standard_normal(noise.shape)
-        effects = self.structure.draw(self.theta, count, rng)
+        effects, noise = (
+            self.structure.draw(self.theta, count, rng),
+            self.residual_product("colour", noise),
+        )
         simulated = np.sqrt(self.weights)[:, None] * self.fitted.apply(effects) + noise
         return effects - self.predicted(simulated)

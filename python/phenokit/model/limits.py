@@ -241,7 +241,7 @@ def _explain(model: Model, slot: int, flat: Mask, direction: Direction, predicto
         )
         if not high and (y % 1 == 0).all():
             other = switching(model, "nbinom1")
-        elif not high and not model.structure.groupings:
+        elif not high and not model.is_mixed:
             other = switching(model, "quasipoisson")
         return f"The power is at its limit of {1 + high}; use {other}"
     return f"The estimates of {names} are infinite{where}; simplify the model"

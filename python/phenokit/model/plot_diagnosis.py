@@ -10,6 +10,7 @@ from scipy.special import betaincinv, ndtri
 from phenokit.data import Floats
 from phenokit.errors import check_choice
 from phenokit.family import Rows
+from phenokit.model.dependence import Dependence
 from phenokit.plot import ACCENT, MAIN, MUTED, PALETTE, axes, name_most_unusual, scatter
 
 QUARTILES = (0.25, 0.5, 0.75)
@@ -91,9 +92,46 @@ def _variance(rows: Rows, ax: Axes) -> None:
     ax.set(xlabel="Fitted mean", ylabel="Mean squared residual", ylim=(0, None))
 
 
+def plot_dependence(found: Dependence, ax: Axes | None) -> Axes:
+    ax, table, along = axes(ax), found.table, found.along
+    where = ", ".join(along.axes) + f", within {':'.join(along.blocks)}" * bool(along.blocks)
+    if found.is_serial:
+        band = (
+            1.96
+            * np.square(table["se"] * np.sqrt(table["pairs"])).min() ** 0.5
+            / np.sqrt(table["pairs"])
+        )
+        edges = np.append(table.index - 0.5, len(table) + 0.5)
+        ax.stairs(
+            band,
+            edges,
+            baseline=-band,
+            fill=True,
+            color=MUTED,
+            alpha=0.25,
+            label="95% if independent",
+        )
+        ax.axhline(0, color=MUTED, linewidth=1)
+        ax.vlines(table.index, 0, table["correlation"], color=MAIN)
+        ax.plot(table.index, table["correlation"], "o", color=MAIN)
+        ax.locator_params(axis="x", integer=True)
+        labels = f"Lag, in steps along {where}", "Autocorrelation of the residuals"
+    else:
+        ax.axhline(1, color=MUTED, linewidth=1, linestyle="--", label="If independent")
+        ax.plot(table.index, table["semivariance"], "o-", color=MAIN)
+        ax.set(xlim=(0, None), ylim=(0, 1.1 * max(table["semivariance"].max(), 1)))
+        labels = f"Distance in {where}", "Semivariance / variance of the residuals"
+    ax.set_xlabel(labels[0], parse_math=False)
+    ax.set_ylabel(labels[1])
+    ax.legend(
+        frameon=False, fontsize="small", loc="upper right" if found.is_serial else "lower right"
+    )
+    return ax
+
+
 def plot_diagnosis(residuals: pd.DataFrame, rows: Rows, kind: str, ax: Axes | None) -> Axes:
     plots = {"qq": _qq, "residuals": _against_fit, "leverage": _against_leverage}
-    check_choice("kind", kind, (*plots, "variance"))
+    check_choice("kind", kind, (*plots, "variance", "autocorrelation", "variogram"))
     ax = axes(ax)
     if kind == "variance":
         _variance(rows, ax)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
 from phenokit import linalg
-from phenokit.data import Floats, as_dataset
+from phenokit.data import Floats, as_dataset, as_floats
 from phenokit.errors import InputError, check_choice, unknown
 from phenokit.family import (
     DISPERSION,
@@ -25,9 +26,11 @@ from phenokit.family import (
 from phenokit.formula import Design, ModelFrame
 from phenokit.model.estimates import Linear
 from phenokit.model.estimation import Estimated, Estimation
+from phenokit.model.kriging import Kriging
 from phenokit.model.ordinal import mean_score, weighted_probability
 from phenokit.model.points import NewData, Points
 from phenokit.model.predictor import Predictor, Scale, through_link, warn_of_undetermined
+from phenokit.model.residual import RESIDUAL
 from phenokit.model.separation import Separation
 from phenokit.model.specification import GIVEN_OFFSET
 from phenokit.model.terms import Combinations, Random
@@ -44,6 +47,8 @@ class FamilyPredictor(Predictor):
 
     estimation: Estimated = field(kw_only=True)
     used: Sequence[int] = field(default=(), kw_only=True)
+    kriges: bool = field(default=False, kw_only=True)
+    """Whether new rows get what correlated residuals tell of their own."""
 
     @classmethod
     def of(cls, estimation: Estimated) -> Self:
@@ -53,6 +58,18 @@ class FamilyPredictor(Predictor):
 
     def choosing(self, random: Random, exclude: Sequence[str], unconditional: bool) -> Self:
         """With the terms and the uncertainty that `predict` was asked for."""
+        if not self.estimation.model.structure.residual:
+            return self._with_terms(random, exclude, unconditional)
+        named = [random] if isinstance(random, str) else random
+        kriges = RESIDUAL not in exclude and (
+            RESIDUAL in named if isinstance(named, list | tuple) else named
+        )
+        if isinstance(named, list | tuple):
+            random = [name for name in named if name != RESIDUAL]
+        terms = self._with_terms(random, [x for x in exclude if x != RESIDUAL], unconditional)
+        return replace(terms, kriges=bool(kriges))
+
+    def _with_terms(self, random: Random, exclude: Sequence[str], unconditional: bool) -> Self:
         structure = self.estimation.model.structure
         names = [name for g in structure for name in (g.name, g.term.group)]
         for name in (x for x in exclude if x not in names):
@@ -61,9 +78,29 @@ class FamilyPredictor(Predictor):
         return replace(self, used=[g for g in structure.chosen(random) if g not in dropped])
 
     def new_data(self, new: Any) -> NewData:
-        if new is None or not self.used:
+        if new is None or not (self.used or self.kriges):
             return super().new_data(new)
-        return self.estimation.model.structure.new_data(new, self.columns, self.used)
+        return self.estimation.model.structure.new_data(new, self.columns, self.used, self.kriges)
+
+    @cached_property
+    def _krigings(self) -> dict[Points, Kriging]:
+        return {}
+
+    def kriging(self, points: Points) -> Kriging:
+        """Of the residuals, in the units of the response."""
+        if points not in self._krigings:
+            given, name = self.estimation.conditional, self.estimation.model.specification.weights
+            assert given
+            assert given.structure.residual
+            assert isinstance(points, NewData)
+            data, size = points.data, np.exp(np.log(self.estimation.rows.responses.size).mean())
+            if name and name in data:
+                size = np.where((sizes := as_floats(data.array(name), "weights")) > 0, sizes, size)
+            sd = np.sqrt(self.distributions(points, np.zeros(len(data))).variance / size)
+            weights, variances, nuggets = given.structure.residual.kriged(data)
+            weights = (weights * sd[:, None] * np.sqrt(given.weights)).tocsr()
+            self._krigings[points] = Kriging(weights, variances * sd**2, nuggets)
+        return self._krigings[points]
 
     @property
     def designs(self) -> list[Design]:
@@ -116,9 +153,14 @@ class FamilyPredictor(Predictor):
         self, points: Points, slopes: Floats | int, rooted: Floats, variance: Floats
     ) -> tuple[Floats, Floats]:
         """Errors along the covariance's root and a remaining variance, with the effects' added."""
-        if not ((given := self.estimation.conditional) and self.used):
+        if not ((given := self.estimation.conditional) and (self.used or self.kriges)):
             return rooted, variance
         z, unseen = self._random(points, slopes)
+        if self.kriges:
+            # The residuals have the errors of the fitted values, with the opposite sign.
+            weights, variances, _ = self.kriging(points)
+            rooted = rooted - weights @ self._fixed_errors(super().new_data(None))[0]
+            z, unseen = z.less(weights, given.fitted, len(given.modes)), unseen + variances
         rooted = rooted + z.apply(self._sensitivity.T)
         return rooted, variance + unseen + given.variances(z)
 
@@ -138,7 +180,12 @@ class FamilyPredictor(Predictor):
 
     def location(self, points: Points) -> Floats:
         """The mean's predictor."""
-        return self._fixed_location(points) + self._effects(points, MEAN)
+        location = self._fixed_location(points) + self._effects(points, MEAN)
+        if self.kriges:
+            location = location + self.kriging(points).weights @ (
+                self.y - self.estimation.rows.mean
+            )
+        return location
 
     @property
     def _sensitivity(self) -> Floats:
@@ -187,11 +234,16 @@ class FamilyPredictor(Predictor):
         return separation.mend(linear, rows, held_se)
 
     def _wald_linear(self, points: Points) -> Linear:
-        if not self.used:
+        if not (self.used or self.kriges):
             return self._fixed_linear(points)
         location, (rooted, variance) = self.location(points), self._errors(points)
         se = np.sqrt(variance + np.einsum("ij,ij->i", rooted, rooted))
-        return Linear(location, np.where(np.isnan(location), np.nan, se), self._df(points))
+        df = self._df(points)
+        if self.estimation.model.structure.correlated:
+            # Only the coefficients' share of the error rests on their few degrees of freedom.
+            share = 1 - variance / np.maximum(se**2, 1e-300)
+            df = 1 / (share**2 / df + (1 - share) ** 2 / len(self.y))
+        return Linear(location, np.where(np.isnan(location), np.nan, se), df)
 
     def left_out(self, points: NewData) -> Floats | float:
         """The variance that the random effects which are not predicted add to a new response."""

@@ -171,6 +171,7 @@ def of_responses(
     sides = predictor.side_spreads(points, new=True)
     if family.is_normal and not sides:
         noise = given.with_predictor(MEAN, 0.0).variance
+        noise = noise * predictor.kriging(points).nuggets if predictor.kriges else noise
         return _normal(y, replace(linear, se=np.sqrt(linear.se**2 + noise)), confidence)
     out, tails = np.full((6, len(y)), np.nan), [(1 - confidence) / 2, (1 + confidence) / 2]
     order = canonical_order(points.data.ids, len(y))

@@ -209,3 +209,31 @@ class Profiles(ABC):
         table = pd.DataFrame(values, columns=[*names, "loglik", "deviance"])
         estimate = pd.Series(profiler.estimates.each().estimate[positions], names)
         return Profile(table, estimate, cutoff, settings={"confidence": confidence})
+
+
+def bounded_limits(
+    excess: Callable[[float], float],
+    estimate: float,
+    se: float,
+    bounds: tuple[float, float],
+    confidence: float,
+) -> Floats:
+    """Profile limits of a parameter whose scale is near one, which may be its `bounds`."""
+    from scipy.optimize import brentq
+
+    critical, limits = float(critical_value(np.inf, confidence)), np.array(bounds)
+
+    @cache
+    def beyond(x: float) -> float:
+        loss = 0.0 if x == estimate else np.nan_to_num(excess(x), nan=1e6, posinf=1e6)
+        return float(np.sqrt(max(loss, 0)) - critical)
+
+    for side, bound in enumerate(bounds):
+        inside, step = estimate, critical * (min(se, 0.5) if se > 0 else 0.05)
+        while inside != bound:
+            outside = float(np.clip(estimate + (2 * side - 1) * step, *bounds))
+            if beyond(outside) > 0:
+                limits[side] = brentq(beyond, inside, outside, xtol=1e-4 * step)
+                break
+            inside, step = outside, 2 * step
+    return limits

@@ -12,6 +12,7 @@ from phenokit.data import Floats
 from phenokit.model.components import (
     by_grouping,
     by_level,
+    correlation_table,
     correlations_of,
     describe_terms,
     principal_loadings,
@@ -78,6 +79,12 @@ class RandomTerms(Derives):
     def correlations(self) -> dict[str, pd.DataFrame]:
         matrices = list(map(correlations_of, self._covariances))
         return by_grouping(self._conditional.structure, matrices)
+
+    @property
+    def correlation_parameters(self) -> pd.DataFrame:
+        """The `estimate` of each parameter of an `ar1` or a `matern`: the correlation at one unit
+        of time, the range in the units of the coordinates, and the nugget's share of variance."""
+        return correlation_table(self._conditional.structure, self._conditional.theta)
 
     @property
     def random_effects(self) -> dict[str, pd.DataFrame]:

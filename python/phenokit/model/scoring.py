@@ -119,7 +119,10 @@ class Scoring:
         """The rows that have all that a score needs."""
         formula, weights = model.frame.design.formula, model.specification.weights
         names = [*formula.predictor_columns, self.truth] if self.truth else formula.columns
-        missing = np.zeros(len(data), bool)
+        names, missing = (
+            [*names, *model.specification.correlated_columns],
+            np.zeros(len(data), bool),
+        )
         for name in names:
             missing |= is_missing(data.array(name))
         if weights and not self.truth:

@@ -23,6 +23,14 @@ def drawn_responses(
 ) -> Floats:
     """One simulation a row, for the rows in that order."""
     rows, given = estimation.rows, estimation.conditional
+    if given and given.structure.residual:
+        noise = np.empty((rows.count, n))
+        noise[order] = generator(seed, "residuals").standard_normal((n, rows.count)).T
+        values = rows.mean + given.residual_product("colour", noise).T * np.sqrt(rows.variance)
+        if not conditional:
+            effects = given.structure.draw(given.theta, n, generator(seed, "effects"))
+            values += given.fitted.apply(effects - given.modes).T
+        return values[:, order]
     if conditional or given is None:
         return rows.take(order).simulate(n, seed)
     effects = given.structure.draw(given.theta, n, generator(seed, "effects"))
@@ -52,7 +60,7 @@ def simulated_responses(
         )
     n = whole_number("n", n, 1, MAX_SIMULATIONS)
     # As they are drawn and in the order of the rows; and the same for any random effects.
-    copies = 4 if model.structure.groupings else 2
+    copies = 4 if model.is_mixed else 2
     check_memory(f"{n:,} simulations", copies, n, model.likelihood.rows, remedy="lower n")
     order = canonical_order(frame.data.ids, model.likelihood.rows)
     values = drawn_responses(estimation, order, n, check_seed(seed), conditional)

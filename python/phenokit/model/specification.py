@@ -41,8 +41,9 @@ from phenokit.model.grouping import PREFIXES
 from phenokit.model.laplace import MixedLikelihood
 from phenokit.model.likelihood import Likelihood, intercept, unit_dispersion
 from phenokit.model.ordinal import categories_of, ranked_outcomes
+from phenokit.model.residual import Residual
 from phenokit.model.terms import RandomStructure
-from phenokit.structure import Penalty
+from phenokit.structure import Correlation, Penalty, as_correlation, correlated_columns
 from phenokit.tree import TransformSpec, Tree
 
 GIVEN_OFFSET, GIVEN_WEIGHTS = "(offset)", "(weights)"
@@ -82,6 +83,15 @@ class Specification:
     """Of adaptive quadrature over each random effect."""
     like_r: bool = False
     """Whether inference takes the variances as known, as R's packages do."""
+    residual: Correlation | None = None
+
+    def __post_init__(self) -> None:
+        as_correlation(self.residual)
+
+    @property
+    def correlated_columns(self) -> list[str]:
+        """The times, coordinates and series that its correlations read."""
+        return correlated_columns(self.residual) + correlated_columns(self.cov)
 
     def on(self, data: Any, weights: Any, offset: Any = None) -> tuple[Specification, Dataset]:
         """With the user's weights and offset, which become columns if they are arrays."""
@@ -118,6 +128,11 @@ class Model:
     """Whether it is fitted as an additive model. Its smooths' columns are not in `likelihood`."""
 
     @property
+    def is_mixed(self) -> bool:
+        """Whether it has random terms, or correlated residuals."""
+        return isinstance(self.likelihood, MixedLikelihood)
+
+    @property
     def structure(self) -> RandomStructure:
         if isinstance(self.likelihood, MixedLikelihood):
             return self.likelihood.structure
@@ -128,6 +143,8 @@ class Model:
         """What a result records."""
         names = ("formula", "dispersion", "dispersion_link", "zero_inflation", "hurdle")
         given = {name: getattr(self.specification, name) for name in names}
+        if residual := self.specification.residual:
+            given["residual"] = repr(residual)
         return given | {"family": self.family.name, "link": self.family.link}
 
     @property
@@ -148,7 +165,9 @@ class Model:
             exponential
             and simple
             and family.zeros == "plain"
-            and not (self.frame.design.formula.random or self.smoothed)
+            and not (
+                self.frame.design.formula.random or self.smoothed or self.specification.residual
+            )
         )
 
     @property
@@ -196,7 +215,15 @@ class Model:
         )
 
 
-def _side_formula(argument: str, text: Any, mean: Formula, data: Dataset, random: bool) -> Formula:
+def _check_formula(argument: str, given: Any) -> None:
+    if not isinstance(given, str | bool | None):
+        raise InputError(
+            f'{argument} must be a formula, such as "~ 1" or "~ x"; got {type(given).__name__}'
+        )
+
+
+def side_formula(argument: str, text: Any, mean: Formula, data: Dataset, random: bool) -> Formula:
+    _check_formula(argument, text)
     text = "~ 1" if text is True else text
     text = text if "~" in text else f"~ {text}"
     formula = parse_formula(text, mean.predictor_columns, random=True, smooths=True, data=data)
@@ -215,10 +242,7 @@ def _family(options: Specification) -> Family:
     dispersion, dispersion_link = options.dispersion, options.dispersion_link
     inflation, hurdle = options.zero_inflation, options.hurdle
     for argument in ("dispersion", "zero_inflation", "hurdle"):
-        if not isinstance(given := getattr(options, argument), str | bool | None):
-            raise InputError(
-                f'{argument} must be a formula, such as "~ 1" or "~ x"; got {type(given).__name__}'
-            )
+        _check_formula(argument, getattr(options, argument))
     family = as_family(options.family, options.link)
     check_choice("dispersion_link", dispersion_link, ("log", "identity"))
     if family.name == "ordinal" and (dispersion or inflation or hurdle):
@@ -289,6 +313,8 @@ def _check_informative(family: Family, responses: Responses, label: str, dispers
 
 def _most_nodes(structure: RandomStructure, grid: int = MAX_GRID) -> int:
     """For each effect. Only the levels of one factor can be integrated over one by one."""
+    if structure.residual:
+        return 1
     first = structure.groupings[0].factor
     if any(
         g.known or g.loads or not np.array_equal(g.factor.codes, first.codes) for g in structure
@@ -329,7 +355,8 @@ def specify(
         raise InputError(f"{formula!r} has neither terms nor an intercept; use ~ 1 for the mean")
     if offset is not None:
         mean = replace(mean, offsets=(*mean.offsets, Name(offset)))
-    if family.quasi and (random or mean.random):
+    mixed = bool(random or mean.random or specification.residual)
+    if family.quasi and mixed:
         raise InputError(
             "random effects need a likelihood, which a quasi-likelihood is not; "
             + (
@@ -341,9 +368,9 @@ def specify(
         )
     formulas, weights = {}, None
     if dispersion:
-        formulas[DISPERSION] = _side_formula("dispersion", dispersion, mean, data, random)
+        formulas[DISPERSION] = side_formula("dispersion", dispersion, mean, data, random)
     if zeros := zero_inflation or specification.hurdle:
-        formulas[ZERO] = _side_formula(
+        formulas[ZERO] = side_formula(
             "zero_inflation" if zero_inflation else "hurdle", zeros, mean, data, random
         )
     if family.traits.support == "trials":
@@ -351,6 +378,7 @@ def specify(
     elif family.name == "ordinal":
         mean, data, labels = ranked_outcomes(mean, data)
     also = [data.array(name) for side in formulas.values() for name in side.columns]
+    also += map(data.array, specification.correlated_columns)
     if specification.weights is not None:
         also.append(weights := data.variable(specification.weights, "weights"))
     frame, values = model_frame(mean, data, also, sparse=True, predicting=smooths)
@@ -366,7 +394,7 @@ def specify(
         None if weights is None else weights[frame.kept],
         label,
         frame.index,
-        not (random or mean.random),
+        not mixed,
     )
     if family.name == "ordinal":
         family = replace(family, categories=categories_of(responses, labels, label))
@@ -379,8 +407,9 @@ def specify(
     likelihood = Likelihood.of(family, responses, columns).with_responses(responses)
     model = Model(specification, given, frame, designs, likelihood, smooths)
     likelihood = _with_constants(model)
-    if random or mean.random:
-        structure = RandomStructure.of(frame, specification.cov, specification.transform, formulas)
+    if mixed:
+        known = specification.cov, specification.transform
+        structure = RandomStructure.of(frame, *known, formulas, _residual(model))
         _check_quadrature(structure, specification.nodes)
         likelihood = replace(
             MixedLikelihood.around(likelihood, structure), nodes=specification.nodes
@@ -388,6 +417,17 @@ def specify(
     elif specification.cov is not None or specification.transform is not None:
         raise InputError("cov= and transform= belong to a random term, such as (1 | species)")
     return replace(model, likelihood=likelihood)
+
+
+def _residual(model: Model) -> Residual | Correlation | None:
+    """A Gaussian's own residuals are correlated. Any other model gets latent effects."""
+    family, given = model.family, model.specification.residual
+    sides = (x.formula.random for slot, x in model.designs.items() if slot != MEAN)
+    if not given or not family.is_normal or family.linear_dispersion or any(sides):
+        return given
+    if not model.likelihood.responses.used.all():
+        raise InputError("with residual=, weights must be positive; drop the rows that have none")
+    return Residual.of(given, model.frame.data)
 
 
 def _with_constants(model: Model) -> Likelihood:

@@ -99,6 +99,7 @@ def _restore_knots(record: Record) -> dict[str, Any]:
 
 STRUCTURED: dict[str, tuple[Callable[[Any], Entries | None], Callable[[Record], Any]]] = {
     "cov": (store_known, restore_known),
+    "residual": (store_known, restore_known),
     "penalties": (store_known, restore_known),
     "transform": (_store_evolution, _restore_evolution),
     "knots": (_store_knots, _restore_knots),
@@ -141,7 +142,10 @@ def store_problem(
     specification: Specification, data: Dataset, frame: ModelFrame, designs: Iterable[Design]
 ) -> Entries:
     """The specification, and all the given rows in the columns that the designs use."""
-    names, learnt = {specification.weights or ""}, dict[str, Any]()
+    names, learnt = (
+        {specification.weights or "", *specification.correlated_columns},
+        dict[str, Any](),
+    )
     for design in designs:
         names.update(design.formula.columns)
         learnt |= design.learnt
@@ -241,8 +245,22 @@ def effect_covariances(structure: RandomStructure, theta: Floats) -> list[Entrie
     return [{"values": x} for x in structure.covariances(theta)]
 
 
+def reported_correlations(structure: RandomStructure, theta: Floats) -> Floats | None:
+    """The parameters of any correlations, and then each row's relative residual SD."""
+    own = [
+        x.reported(i, theta[at])
+        for _, x, places in structure.correlated
+        for i, at in enumerate(places)
+    ]
+    residual = structure.residual
+    found = np.append(own, residual.scales if residual and residual.design else [])
+    return found if len(found) else None
+
+
 def check_effect_covariances(record: Record, structure: RandomStructure, theta: Floats) -> None:
     """That `theta` still means the variances that it meant."""
+    if (found := reported_correlations(structure, theta.ravel())) is not None:
+        check_agrees(record, "correlations", found, AGREEMENT * np.abs(found))
     if "effect_covariances" in record:
         parts = record.parts("effect_covariances", len(structure.groupings))
         for part, found in zip(parts, structure.covariances(theta), strict=True):
@@ -306,6 +324,7 @@ def store_solution(likelihood: Likelihood, solution: Solution) -> Entries:
         "edge": np.array(solution.edge, np.int64) if solution.edge else None,
         "groupings": given and store_groupings(given.structure),
         "effect_covariances": given and effect_covariances(given.structure, given.theta),
+        "correlations": given and reported_correlations(given.structure, given.theta),
     }
     return (
         entries
@@ -333,7 +352,10 @@ def restore_solution(
 ) -> Solution:
     """The estimates, which must give the stored predictors on this likelihood's columns."""
     width, rows, penalties = likelihood.width, likelihood.rows, likelihood.penalties
-    mixed, count = bool(structure.groupings), len(penalties.diagonal) if penalties else 0
+    mixed, count = (
+        bool(structure.groupings or structure.residual),
+        len(penalties.diagonal) if penalties else 0,
+    )
     by_forest = penalties is not None and not mixed
 
     def array(name: str, *shape: int | None, needed: bool = True, finite: bool = True) -> Floats:

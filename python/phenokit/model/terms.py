@@ -23,11 +23,21 @@ from phenokit.model.grouping import (
     Grouping,
     check_distinct,
     grouping_factor,
+    latent_groupings,
     overlap,
     read_grouping,
 )
+from phenokit.model.kriging import krige
 from phenokit.model.points import NewData
-from phenokit.structure import Structure, kernels_of, known_by_name
+from phenokit.model.residual import RESIDUAL, Residual
+from phenokit.structure import (
+    CorrelatedLevels,
+    Correlation,
+    Points,
+    Structure,
+    kernels_of,
+    known_by_name,
+)
 from phenokit.tree import Transform, TransformSpec, Tree, as_pair, as_transform
 
 SINGULAR = 1e-4
@@ -71,6 +81,11 @@ class Combinations:
         """One row a combination, from one row a vector of effects."""
         return np.asarray(self._matrix(vectors.shape[1]) @ vectors.T)
 
+    def less(self, weights: Any, others: Combinations, effects: int) -> Combinations:
+        """Each less a sparse weighted sum of `others`."""
+        left = (self._matrix(effects) - weights @ others._matrix(effects)).tocsr()
+        return Combinations(left.indptr.astype(np.int64), left.indices.astype(np.int64), left.data)
+
     def gather(self, columns: Floats) -> Floats:
         """The transpose's product: one row an effect, up to the last that is used."""
         return np.asarray(self._matrix(self.effects.max() + 1).T @ columns)
@@ -82,6 +97,7 @@ class RandomStructure:
 
     rows: int
     groupings: tuple[Grouping, ...]
+    residual: Residual | None = None
 
     @classmethod
     def of(
@@ -90,15 +106,18 @@ class RandomStructure:
         cov: Any = None,
         transform: TransformSpec = None,
         sides: Mapping[int, Formula] | None = None,
+        residual: Residual | Correlation | None = None,
     ) -> RandomStructure:
         """`cov` maps groupings to their covariances. `transform` is the trees'. `sides`
-        has the formulas of the predictors other than the mean."""
+        has the formulas of the predictors other than the mean. A `Correlation` is made latent."""
         formulas = {MEAN: frame.design.formula, **(sides or {})}
         terms: dict[tuple[int, frozenset[str]], list[RandomTerm]] = {}
         for slot, formula in formulas.items():
             for term in formula.random:
                 terms.setdefault((slot, frozenset(map(str, term.by))), []).append(term)
-        if not terms:
+        if not terms and cov is not None and residual:
+            raise InputError("cov= belongs to a random term, such as (1 | species)")
+        if not (terms or residual):
             raise InputError(
                 f"{formulas[MEAN].text!r} has no random effect; add one such as (1 | group), "
                 "or use lm or glm"
@@ -113,24 +132,52 @@ class RandomStructure:
             for (slot, _), x in terms.items()
             for kernel, given in kernels.get(x[0].group, {None: None}).items()
         ]
+        if isinstance(residual, Correlation):
+            groupings, residual = groupings + latent_groupings(residual, frame.data), None
+        elif residual:
+            residual.check_separable([g.factor for g in groupings if not g.known])
         for i, grouping in enumerate(groupings):
             for earlier in groupings[:i]:
                 check_distinct(earlier, grouping)
-        return cls(len(frame.data), tuple(groupings))
+        return cls(len(frame.data), tuple(groupings), residual)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"rows": self.rows, "groupings": self.groupings}
+        return {"rows": self.rows, "groupings": self.groupings, "residual": self.residual}
 
     def __iter__(self) -> Iterator[Grouping]:
         return iter(self.groupings)
 
     @cached_property
     def core(self) -> _core.RandomEffects:
-        return _core.RandomEffects(self.rows, list(self.groupings))
+        return _core.RandomEffects(
+            self.rows, list(self.groupings), self.residual and self.residual.core
+        )
 
     @cached_property
     def _parameters(self) -> list[list[float]]:
-        return [g.known.core.start if g.known else [] for g in self]
+        """The starts of each grouping's structure, and then the residuals'."""
+        own = [g.known.core.start if g.known else [] for g in self]
+        return [*own, self.residual.start if self.residual else []]
+
+    @property
+    def has_parameters(self) -> bool:
+        """Whether any grouping's structure has."""
+        return any(self._parameters[:-1])
+
+    @property
+    def correlated(self) -> list[tuple[str, Points, range]]:
+        """Each correlation in time or space: its name, and where its parameters lie in `theta`."""
+        firsts = np.cumsum([self.entries, *map(len, self._parameters)]).tolist()
+        sources = [(g.name, g.known and g.known.source) for g in self]
+        sources.append((RESIDUAL, self.residual and self.residual.points))
+        return [
+            (name, points, range(first, first + len(points.parameters)))
+            for (name, points), first in zip(sources, firsts, strict=False)
+            if isinstance(points, Points)
+        ]
+
+    def with_residual(self, residual: Residual | None) -> RandomStructure:
+        return self if residual is self.residual else replace(self, residual=residual)
 
     @property
     def diagonal(self) -> Any:
@@ -176,13 +223,15 @@ class RandomStructure:
         if len(theta) == self.entries:
             return self
         parts = np.split(theta[self.entries :], np.cumsum([len(x) for x in self._parameters])[:-1])
-        return self._with_known(
-            [g.known and g.known.at(x) for g, x in zip(self, parts, strict=True)]
-        )
+        known = [g.known and g.known.at(x) for g, x in zip(self, parts[:-1], strict=True)]
+        moved = self._with_known(known).with_residual(self.residual and self.residual.at(parts[-1]))
+        if "core" in vars(self):
+            vars(moved)["core"] = self.core
+        return moved
 
     def fixed(self) -> RandomStructure:
-        """With those parameters held, so that `theta` has the entries of Λ alone."""
-        if not any(self._parameters):
+        """With the groupings' parameters held, so that `theta` lacks them."""
+        if not self.has_parameters:
             return self
         return self._with_known([g.known and g.known.fixed() for g in self])
 
@@ -215,7 +264,8 @@ class RandomStructure:
 
     def find(self, name: str | None) -> int:
         """The position of the grouping of that name; by default, of the first."""
-        names = [grouping.name for grouping in self]
+        if not (names := [grouping.name for grouping in self]):
+            raise InputError("the model has no random term such as (1 | group)")
         if name is not None and name not in names:
             raise unknown("grouping", name, names)
         return 0 if name is None else names.index(name)
@@ -225,10 +275,16 @@ class RandomStructure:
         names = [g.name for g in self] + [g.term.group for g in self]
         return sorted({i % len(self.groupings) for i in chosen_groupings(random, names)})
 
-    def new_data(self, new: Any, fixed: Sequence[str], used: Sequence[int]) -> NewData:
-        """The rows that have the `fixed` columns, and those of some groupings."""
+    def new_data(
+        self, new: Any, fixed: Sequence[str], used: Sequence[int], kriges: bool = False
+    ) -> NewData:
+        """The rows that have the `fixed` columns, those of some groupings, and those by which the
+        residuals are kriged."""
+        names = [*fixed, *(x for g in used for x in self.groupings[g].columns)]
+        if kriges and self.residual and self.residual.points:
+            names += self.residual.points.given.columns
         try:
-            return NewData.of(new, [*fixed, *(x for g in used for x in self.groupings[g].columns)])
+            return NewData.of(new, names)
         except InputError as error:
             # A fault of the fixed columns has another remedy.
             NewData.of(new, fixed)
@@ -320,7 +376,16 @@ class RandomStructure:
             seen = np.flatnonzero(nodes >= 0)
             which = np.repeat(seen, values.shape[1])
             entries.append((which, self.numbers(g, nodes[seen]).ravel(), values[seen].ravel()))
-            unseen[nodes < 0] += np.square(values[nodes < 0] @ factors[g]).sum(axis=1)
+            new, left = np.flatnonzero(nodes < 0), np.ones(1)
+            if data is not None and len(new) and isinstance(own.known, CorrelatedLevels):
+                kriged, left, _ = krige(own.known.source, own.known.parameters, data[new])
+                row, node, weight = new[(kriged := kriged.tocoo()).row], kriged.col, kriged.data
+                numbers, which = (
+                    self.numbers(g, node.astype(np.int64)),
+                    np.repeat(row, values.shape[1]),
+                )
+                entries.append((which, numbers.ravel(), (values[row] * weight[:, None]).ravel()))
+            unseen[new] += left * np.square(values[new] @ factors[g]).sum(axis=1)
         which, effects, weights = map(np.concatenate, zip(*entries, strict=True))
         return Combinations.of(which, effects, weights, rows), unseen
 
@@ -364,7 +429,11 @@ class RandomStructure:
         for g, factor in zip(self, self.factors(theta), strict=True):
             if len(new := np.flatnonzero(g.locate(data) < 0)):
                 levels = grouping_factor(g.term, data)[new]
-                for loadings in (g.values_of(data)[new] @ factor).T:
+                values = g.values_of(data)[new]
+                if isinstance(g.known, CorrelatedLevels):
+                    left = krige(g.known.source, g.known.parameters, data[new]).variances
+                    values = values * np.sqrt(left)[:, None]
+                for loadings in (values @ factor).T:
                     draws = rng.standard_normal((len(levels.levels), count))
                     total[new] += loadings[:, None] * draws[levels.codes]
         return total

@@ -230,7 +230,7 @@ def compare_models(
         raise InputError("penalised= compares fits from lm alone; leave it out")
     else:
         regressions = [fit._model for fit in models.values() if isinstance(fit, Fitted)]
-        marginal = any(model.structure.groupings for model in regressions)
+        marginal = any(model.is_mixed for model in regressions)
         rows = _reported_criteria(models, marginal)
         # Restricted likelihoods of different fixed effects are of different data.
         if marginal and any(model.specification.restricted for model in regressions):

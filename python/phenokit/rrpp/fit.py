@@ -33,6 +33,8 @@ from phenokit.tree import published_tables_note
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from phenokit.model import Diagnosis, Names
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearModel(Saveable, LinearEstimates):
@@ -314,6 +316,12 @@ class LinearModel(Saveable, LinearEstimates):
         title, draws = self._titled("Allometry", permutations)
         classical = is_classical(equal_variance, draws)
         return allometry(self._problem, title, size, groups, draws, classical)
+
+    def diagnose(self, *, along: Names = None, within: Names = None) -> Diagnosis:
+        """Check for correlation in time or space, as `MultivariateMixedModel.diagnose` does."""
+        from phenokit.rrpp.diagnosis import diagnose
+
+        return diagnose(self._problem, along, within, self._title("Diagnosis"))
 
     def _null(self, null: LinearModel | str | None) -> str | Formula | None:
         if not isinstance(null, LinearModel):

@@ -1,9 +1,15 @@
+from .correlation import Correlation as Correlation
+from .correlation import ar1 as ar1
+from .correlation import as_correlation as as_correlation
+from .correlation import matern as matern
 from .gaps import GappedFit as GappedFit
 from .individuals import Individuals as Individuals
 from .known import Structure as Structure
 from .known import as_structure as as_structure
+from .known import correlated_columns as correlated_columns
 from .known import kernels_of as kernels_of
 from .known import known_by_name as known_by_name
+from .levels import CorrelatedLevels as CorrelatedLevels
 from .matrices import SINGLE_ROUNDING as SINGLE_ROUNDING
 from .matrices import Covariance as Covariance
 from .matrices import Penalty as Penalty
@@ -15,6 +21,11 @@ from .matrices import read_square as read_square
 from .pedigree import MAX_LINES as MAX_LINES
 from .pedigree import Pedigree as Pedigree
 from .pedigree import relationship_frame as relationship_frame
+from .points import MOST_EXACT as MOST_EXACT
+from .points import Points as Points
+from .points import coordinates_of as coordinates_of
+from .points import crossed as crossed
+from .points import nugget_share as nugget_share
 from .process import BY_REGIME as BY_REGIME
 from .process import Process as Process
 from .stored import restore_known as restore_known

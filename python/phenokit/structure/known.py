@@ -12,6 +12,7 @@ import numpy as np
 from phenokit import _core, linalg
 from phenokit.data import Floats, Indices, id_text, is_frame, match_ids
 from phenokit.errors import InputError, listing, unknown
+from phenokit.structure.correlation import Correlation
 from phenokit.structure.matrices import (
     LabelledMatrix,
     as_covariance,
@@ -37,7 +38,8 @@ class Structure:
     labels: tuple[str, ...]
     observed: Indices
     """The position among `labels` of each of the data's levels."""
-    source: Tree | Pedigree | Floats
+    source: Any
+    """A tree, a pedigree or the matrix."""
     scale: float
     core: _core.Structure
     transform: Transform | None = None
@@ -154,15 +156,26 @@ def as_structure(given: Any, levels: Sequence[Any], name: str, transform: Any = 
 
 def kernels_of(given: Any, name: str) -> dict[str | None, Any]:
     """A grouping's covariances by their names. One by itself has none."""
+    if isinstance(given, Correlation) and given.nugget:
+        return {given.kind: given, "nugget": None}
     if not isinstance(given, Mapping):
         return {None: given}
-    kinds = (Tree, Pedigree, LabelledMatrix, type(None))
+    if any(isinstance(x, Correlation) and x.nugget for x in given.values()):
+        raise InputError(f'among the kernels of {name}, give a nugget as "nugget": None')
+    kinds = (Tree, Pedigree, LabelledMatrix, Correlation, type(None))
     if not given or not all(is_frame(x) or isinstance(x, kinds) for x in given.values()):
         raise InputError(
             f'the kernels of {name} must be labelled matrices, as in {{"additive": A, '
             '"dominance": D}; for a table of parents, pass pk.Pedigree(table)'
         )
     return {str(kernel): x for kernel, x in given.items()}
+
+
+def correlated_columns(given: Any) -> list[str]:
+    """Those that any correlations in a `cov=` or a `residual=` read."""
+    if isinstance(given, Mapping):
+        return [name for x in given.values() for name in correlated_columns(x)]
+    return list(given.columns) if isinstance(given, Correlation) else []
 
 
 def known_by_name(cov: Any, names: Sequence[str]) -> dict[str, Any]:

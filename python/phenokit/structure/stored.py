@@ -1,12 +1,13 @@
 """Covariances among a model's rows, or among levels, in a saved fit."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from phenokit.result import Entries, Record
+from phenokit.structure.correlation import Correlation
 from phenokit.structure.individuals import Individuals
 from phenokit.structure.matrices import Covariance, Penalty, kind_of
 from phenokit.structure.pedigree import Pedigree
@@ -26,9 +27,11 @@ PROCESS_FLAGS = ("stationary", "estimates_error", "reml", "penalised", "pull_is_
 
 
 def store_known(given: Any) -> Entries:
-    """A tree, a pedigree, a labelled matrix, or a mapping of those by name."""
+    """A tree, a pedigree, a labelled matrix, a correlation, or a mapping of those by name."""
     if given is None:
         return {"kind": "independent"}
+    if isinstance(given, Correlation):
+        return asdict(given) | {"smoothness": float(given.smoothness), "nugget": bool(given.nugget)}
     if isinstance(given, Pedigree):
         return {"kind": "pedigree", "levels": given.ids, "parents": given.parents}
     if isinstance(given, Tree):
@@ -43,7 +46,21 @@ def store_known(given: Any) -> Entries:
 
 
 def restore_known(record: Record) -> Any:
-    kind = record.kind(("tree", "covariance", "precision", "by name", "pedigree", "independent"))
+    given = ("tree", "covariance", "precision", "by name", "pedigree", "independent")
+    kind: Any = record.kind((*given, "ar1", "matern"))
+    if kind not in given:
+        order: Any = record.kind(("spread", "given"), "order")
+        return Correlation(
+            kind,
+            record.texts("axes"),
+            record.texts("within"),
+            record.value("smoothness", float, "be a number"),
+            record.flag("nugget"),
+            record.maybe(record.text, "by"),
+            record.flag("geographic"),
+            record.maybe(record.whole, "neighbours"),
+            order,
+        )
     if kind == "independent":
         return None
     if kind == "tree":

@@ -15,6 +15,8 @@ use crate::structure::Structure;
 type Floats1<'py> = PyReadonlyArray1<'py, f64>;
 type Floats2<'py> = PyReadonlyArray2<'py, f64>;
 type Indices<'py> = PyReadonlyArray1<'py, i64>;
+/// Any correlation, and the columns of the log SD as rows.
+type Residual<'py> = (Option<PyRef<'py, Structure>>, Floats2<'py>);
 type Stack<'py> = Bound<'py, PyArray3<f64>>;
 
 /// `phenokit.model.terms.Grouping`.
@@ -103,9 +105,17 @@ impl RandomEffects {
     #[new]
     #[pyo3(signature = (*arguments))]
     fn new(py: Python<'_>, arguments: Bound<'_, PyTuple>) -> PyResult<Self> {
-        let (rows, groupings): (usize, Vec<Grouping<'_>>) = arguments.extract()?;
+        let (rows, groupings, residual): (usize, Vec<Grouping<'_>>, Option<Residual<'_>>) =
+            arguments.extract()?;
+        let residual = residual.map(|(correlation, spread)| gaussian::Residual {
+            correlation: correlation.and_then(|it| it.correlation.clone()),
+            spread: spread.as_array().to_owned(),
+        });
         let groupings = groupings.iter().map(Grouping::to_core).collect();
-        let effects = run(py, |_| model::RandomEffects::new(rows, groupings))?;
+        let effects = run(py, |_| {
+            let effects = model::RandomEffects::new(rows, groupings)?;
+            residual.into_iter().try_fold(effects, model::RandomEffects::with_residual)
+        })?;
         Ok(Self(effects, arguments.unbind()))
     }
 
@@ -265,7 +275,7 @@ impl RandomEffects {
     }
 
     /// Given `β`: each grouping's blocks, level by level, and the variance of each combination in
-    /// `z`, or else of each row's random part. `weights` has a row for each pair of predictors.
+    /// `z`, or else each row's leverage on it. `weights` has a row for each pair of predictors.
     #[pyo3(signature = (theta, weights=None, z=None))]
     fn conditional_variances<'py>(
         &self,
@@ -281,7 +291,7 @@ impl RandomEffects {
             let given = model::Conditional::new(effects, &theta, weights.as_deref(), control)?;
             let variances = match &z {
                 Some(z) => given.variances(z, control)?,
-                None => effects.row_variances(&given.covariance).swap_remove(0),
+                None => given.leverages(control)?,
             };
             Ok((given.covariance, variances))
         })?;

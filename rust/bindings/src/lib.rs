@@ -3,6 +3,7 @@
 use pyo3::prelude::*;
 
 mod additive;
+mod correlation;
 mod covariation;
 mod discriminant;
 mod evolution;
@@ -37,6 +38,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     forest::register(module)?;
     additive::register(module)?;
     io::register(module)?;
+    correlation::register(module)?;
     covariation::register(module)?;
     discriminant::register(module)?;
     linalg::register(module)?;

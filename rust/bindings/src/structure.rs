@@ -2,10 +2,12 @@ use std::sync::Arc;
 
 use numpy::{IntoPyArray, PyReadonlyArray2};
 use phenokit_core::linalg;
+use phenokit_core::structure::correlation::Correlation;
 use phenokit_core::structure::{self, Dense, Evolution, Pedigree, Phylogeny, whiten};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
+use crate::correlation::Points;
 use crate::linalg::Matrix;
 use crate::runtime::{owned, run, translate};
 use crate::tree::{BorrowedBranches, evolution_model, from_branches};
@@ -17,7 +19,7 @@ pub fn known_parents(parents: &Parents<'_>) -> Vec<[Option<usize>; 2]> {
     parents.as_array().outer_iter().map(|row| [0, 1].map(|k| row[k].try_into().ok())).collect()
 }
 
-/// A covariance among levels: from a matrix; from a pedigree's parents, inbreeding and scale; or
+/// A covariance among levels: from a matrix; from points in time or space; from a pedigree's parents, inbreeding and scale; or
 /// from a tree's branches, observed tips, model of
 /// evolution and that model's parameter.
 #[pyclass(frozen, module = "phenokit._core")]
@@ -25,12 +27,14 @@ pub struct Structure {
     pub core: Arc<dyn structure::Structure>,
     phylogeny: Option<Arc<Phylogeny>>,
     pedigree: Option<Arc<Pedigree>>,
+    pub correlation: Option<Arc<Correlation>>,
     arguments: Py<PyTuple>,
 }
 
 #[derive(FromPyObject)]
 enum Source<'py> {
     Matrix((PyReadonlyArray2<'py, f64>,)),
+    Points((Points<'py>,)),
     Pedigree(Parents<'py>, Vec<f64>, f64),
     Tree(BorrowedBranches<'py>, Vec<usize>, Option<String>, Option<f64>),
 }
@@ -40,9 +44,12 @@ impl Structure {
     #[new]
     #[pyo3(signature = (*arguments))]
     fn new(arguments: Bound<'_, PyTuple>) -> PyResult<Self> {
-        let (mut phylogeny, mut pedigree) = (None, None);
+        let (mut phylogeny, mut pedigree, mut correlation) = (None, None, None);
         let core: Arc<dyn structure::Structure> = match arguments.extract()? {
             Source::Matrix((matrix,)) => Arc::new(Dense::new(owned(&matrix)?)),
+            Source::Points((points,)) => {
+                Arc::<Correlation>::clone(correlation.insert(Arc::new(points.to_core()?)))
+            }
             Source::Pedigree(parents, inbreeding, scale) => {
                 let made = Pedigree::new(known_parents(&parents), &inbreeding, scale);
                 Arc::<Pedigree>::clone(pedigree.insert(Arc::new(made.map_err(translate)?)))
@@ -57,7 +64,7 @@ impl Structure {
                 Arc::<Phylogeny>::clone(phylogeny.insert(Arc::new(tree.map_err(translate)?)))
             }
         };
-        Ok(Self { core, phylogeny, pedigree, arguments: arguments.unbind() })
+        Ok(Self { core, phylogeny, pedigree, correlation, arguments: arguments.unbind() })
     }
 
     fn __getnewargs__(&self) -> &Py<PyTuple> {

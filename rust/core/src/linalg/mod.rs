@@ -7,6 +7,7 @@ pub(crate) mod aligned;
 pub(crate) mod band;
 mod eigen;
 mod factor;
+pub(crate) mod in_place;
 mod orthonormal;
 mod product;
 mod reflector;

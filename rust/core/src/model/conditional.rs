@@ -3,18 +3,21 @@
 use rayon::prelude::*;
 
 use super::RandomEffects;
-use super::gaussian::Combinations;
+use super::gaussian::{Combinations, Covariance};
 use super::solver::pair_of;
 use super::solver::sparse::penalised::{Moments, Penalised};
 use super::term::Lambda;
 use crate::runtime::Control;
 use crate::{Error, Result};
 
+const OUTSIDE: Error = Error::NoConvergence("search for the random effects");
+
 /// The Gaussian that Laplace's approximation takes the effects for.
 pub struct Conditional<'a> {
     effects: &'a RandomEffects,
     lambda: Lambda,
     penalised: Penalised<'a>,
+    residual: Option<Covariance<'a>>,
     /// `ΛA⁻¹Λᵀ`, wherever two effects share a row.
     pub covariance: Moments,
 }
@@ -40,8 +43,17 @@ impl<'a> Conditional<'a> {
         }
         let (mut penalised, lambda) = (Penalised::new(effects, control)?, effects.lambda(theta));
         penalised.set_structures(theta)?;
-        if !penalised.factorize(&effects.cross_products(weights), &lambda, control)? {
-            return Err(Error::NoConvergence("search for the random effects"));
+        let at = |_| {
+            Covariance::at(effects, theta, weights.map(|it| &it[0][..]), false, control)?
+                .ok_or(OUTSIDE)
+        };
+        let residual = effects.residual.as_ref().map(at).transpose()?;
+        let cross = match &residual {
+            Some(residual) => residual.cross_products(control)?,
+            None => effects.cross_products(weights),
+        };
+        if !penalised.factorize(&cross, &lambda, control)? {
+            return Err(OUTSIDE);
         }
         let mut inverse = Moments::default();
         penalised.invert(&mut inverse, control)?;
@@ -50,6 +62,18 @@ impl<'a> Conditional<'a> {
             covariance: effects.scale_moments(&lambda, &inverse),
             lambda,
             penalised,
+            residual,
+        })
+    }
+
+    /// How much each row's random part follows its own response, for weights of one.
+    ///
+    /// # Errors
+    /// Cancellation.
+    pub fn leverages(&self, control: &Control) -> Result<Vec<f64>> {
+        Ok(match &self.residual {
+            Some(residual) => residual.of_effects(&self.covariance, false, control)?.rows,
+            None => self.effects.row_variances(&self.covariance).swap_remove(0),
         })
     }
 

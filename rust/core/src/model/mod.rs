@@ -8,6 +8,7 @@
 //! | --- | --- | --- |
 //! | Fixed terms alone | Arrow | The mode |
 //! | Random terms, and Gaussian noise | Sparse; spectral for one dense term; dense for few cells | Average information |
+//! | Gaussian noise that is correlated | Sparse, on whitened cross-products | Average information |
 //! | Random terms otherwise, with any smooths | Sparse | Quasi-Newton |
 //! | Smooths alone | Forest | Newton, with the exact Hessian |
 //!

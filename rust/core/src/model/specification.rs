@@ -201,6 +201,9 @@ pub fn fit(model: &Model<'_>, start: &Start, control: &Control) -> Result<Fit> {
     match (model.random, model.penalties) {
         (None, None) => arrow::fit(model, start, control),
         (None, Some(penalties)) => smoothing::fit(model, penalties, start, control),
+        (Some(random), _) if random.residual.is_some() => {
+            gaussian::fit_joint(model, random, start, control)
+        }
         (Some(random), _) if gaussian::serves(model, random, start) => {
             gaussian::fit_model(model, random, start, control)
         }

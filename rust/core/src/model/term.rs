@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
+use super::gaussian::{Links, Residual};
 use super::solver::dense::Cells;
 use super::solver::sparse::lanes::{LANES, by_size, keep_lanes, times};
 use super::solver::sparse::penalised::Layout;
@@ -97,12 +98,14 @@ pub(crate) struct Pair {
     pub size: (usize, usize),
     /// The first row and column of each block.
     pub corners: Vec<[u32; 2]>,
-    /// The block that each row of the data adds to.
+    /// Whether it has each level with itself, in their order.
+    pub is_diagonal: bool,
+    /// The block that each row of the data adds to; none for those that [`Links`] add.
     pub of_row: Vec<u32>,
 }
 
 /// Vectors of effects have one [`RandomEffects::range`] for each term, level by level.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct RandomEffects {
     rows: usize,
     terms: Vec<Term>,
@@ -111,9 +114,11 @@ pub struct RandomEffects {
     pub(crate) blocks: Vec<Range<usize>>,
     /// The term, row and column of each free entry of `Λ`.
     pub(crate) free: Vec<(usize, usize, usize)>,
-    /// The term of each structure's parameter.
+    /// The term of each structure's parameter. The residuals count as a last term.
     pub(crate) structured: Vec<(usize, Parameter)>,
     pub(crate) pairs: Vec<Pair>,
+    pub(crate) residual: Option<Residual>,
+    pub(crate) links: Links,
     /// Each solver's analysis is made when it is first needed.
     pub(crate) layout: OnceLock<Layout>,
     rotation: OnceLock<Option<Box<Rotation>>>,
@@ -152,23 +157,28 @@ impl RandomEffects {
         }
         let used = |&slot: &usize| slot == MEAN || terms.iter().any(|term| term.slot == slot);
         let slots = (0..SLOTS).filter(used).collect();
-        let (layout, rotation, cells) = Default::default();
-        Ok(Self {
-            rows,
-            terms,
-            slots,
-            ranges,
-            blocks,
-            free,
-            structured,
-            pairs,
-            layout,
-            rotation,
-            cells,
-        })
+        Ok(Self { rows, terms, slots, ranges, blocks, free, structured, pairs, ..Self::default() })
     }
 
-    /// With each row multiplied by a number.
+    /// The same terms of a Gaussian model whose residuals are correlated or unequal.
+    ///
+    /// # Errors
+    /// It has other rows, or links too many effects.
+    pub fn with_residual(self, residual: Residual) -> Result<Self> {
+        if !residual.is_valid(self.rows) || self.residual.is_some() {
+            return Err(Error::Input("the residuals' structure does not match the rows".into()));
+        }
+        let mut effects =
+            Self { layout: OnceLock::new(), rotation: None.into(), cells: None.into(), ..self };
+        let last = effects.terms.len();
+        effects.structured.extend(residual.parameters().into_iter().map(|it| (last, it)));
+        if let Some(correlation) = &residual.correlation {
+            effects.links = Links::new(&mut effects, correlation)?;
+        }
+        Ok(Self { residual: Some(residual), ..effects })
+    }
+
+    /// With each row multiplied by a number, and without any [`Residual`].
     pub(crate) fn weighted(&self, roots: &[f64]) -> Self {
         let mut terms = self.terms.clone();
         for term in &mut terms {
@@ -190,6 +200,11 @@ impl RandomEffects {
     /// The dense solver's analysis, if that is the quicker one for Gaussian noise.
     pub(crate) fn cells(&self) -> Option<&Cells> {
         self.cells.get_or_init(|| Cells::new(self)).as_ref()
+    }
+
+    /// Whether a Gaussian model's solver needs its rows, and not just their cross-products.
+    pub(crate) fn needs_rows(&self) -> bool {
+        self.residual.is_some() || self.cells().is_some()
     }
 
     /// The predictors that hold random effects; the mean's always leads them.
@@ -441,6 +456,10 @@ pub(crate) fn runs(term: &Term) -> impl Iterator<Item = Range<usize>> + '_ {
 }
 
 impl Pair {
+    pub fn links_levels_of(&self, term: usize) -> bool {
+        (self.row, self.column) == (term, term) && !self.is_diagonal && !self.corners.is_empty()
+    }
+
     pub fn entries(&self) -> impl Iterator<Item = (usize, usize)> + '_ {
         let (rows, columns) = self.size;
         self.corners.iter().flat_map(move |&[i, j]| {
@@ -472,5 +491,5 @@ fn pair(terms: &[Term], ranges: &[Range<usize>], row: usize, column: usize) -> P
             of_row[data_row as usize] = met[other].1;
         }
     }
-    Pair { row, column, size, corners, of_row }
+    Pair { row, column, size, corners, is_diagonal: row == column, of_row }
 }

@@ -3,6 +3,7 @@
 //! A new kind implements [`Structure`], and then works in every model. A term without one has
 //! independent levels.
 
+pub mod correlation;
 mod dense;
 mod pedigree;
 mod phylogeny;

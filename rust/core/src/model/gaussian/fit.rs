@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::profile::{Profile, Profiled, System, row, row_mut};
 use super::{Gaussian, ResponseSums};
 use crate::linalg::small::add_scaled;
-use crate::model::SINGULAR;
+use crate::model::{RandomEffects, SINGULAR};
 use crate::optimize::{Minimum, Search, accelerate, minimize};
 use crate::runtime::{Control, memory};
 use crate::{Error, Result};
@@ -49,19 +49,24 @@ pub struct Sensitivity {
     pub slopes: Array3<f64>,
 }
 
+/// The minimum, with what has all but reached the boundary put on it.
+pub(super) fn settled(
+    effects: &RandomEffects,
+    minimum: &Minimum,
+    deviance: impl FnOnce(&[f64]) -> Result<f64>,
+) -> Result<Vec<f64>> {
+    let theta = effects.canonical(&minimum.x);
+    let mut zeroed = theta.clone();
+    let entries = zeroed.iter_mut().take(effects.free.len());
+    entries.filter(|x| x.abs() < SINGULAR).for_each(|x| *x = 0.0);
+    let is_level = effects.is_singular(&theta) && deviance(&zeroed)? <= minimum.value + 1e-9;
+    Ok(if is_level { zeroed } else { theta })
+}
+
 impl Profile<'_> {
-    fn search(&mut self, start: &[f64], method: Method, control: &Control) -> Result<Minimum> {
+    /// EM until `θ` has about the right size. Gives the deviance before each step, too.
+    pub fn warm_up(&mut self, start: &[f64]) -> Result<(Vec<f64>, Vec<f64>)> {
         let (mut theta, mut trace) = (start.to_vec(), Vec::new());
-        match method {
-            Method::Em if self.system.model.effects.structured.is_empty() => {
-                return accelerate(|x| self.em_step(x), start, 1e-10, 5000, control);
-            }
-            Method::Fixed => {
-                let value = self.deviance(start)?;
-                return Ok(Minimum { x: theta, value, trace: vec![value], converged: true });
-            }
-            _ => {}
-        }
         for _ in 0..30 {
             let (deviance, next) = self.em_step(&theta)?;
             let far = theta.iter().zip(&next).any(|(a, b)| (a - b).abs() > 0.1 + 0.2 * a.abs());
@@ -71,7 +76,26 @@ impl Profile<'_> {
                 break;
             }
         }
-        let bounds = &self.system.model.bounds;
+        Ok((theta, trace))
+    }
+
+    fn search(&mut self, start: &[f64], method: Method, control: &Control) -> Result<Minimum> {
+        match method {
+            Method::Em if self.system.model.effects.structured.is_empty() => {
+                return accelerate(|x| self.em_step(x), start, 1e-10, 5000, control);
+            }
+            Method::Fixed => {
+                let value = self.deviance(start)?;
+                return Ok(Minimum {
+                    x: start.to_vec(),
+                    value,
+                    trace: vec![value],
+                    converged: true,
+                });
+            }
+            _ => {}
+        }
+        let ((theta, trace), bounds) = (self.warm_up(start)?, &self.system.model.bounds);
         let search = Search { bounds, tolerance: 1e-12, ..Search::default() };
         let mut minimum = minimize(self, &theta, &search, control)?;
         minimum.trace.splice(..0, trace);
@@ -79,7 +103,7 @@ impl Profile<'_> {
     }
 
     /// Where the searches start.
-    fn starts(&mut self, start: &[f64], method: Method) -> Result<Vec<Vec<f64>>> {
+    pub fn starts(&mut self, start: &[f64], method: Method) -> Result<Vec<Vec<f64>>> {
         let (effects, mut starts) = (self.system.model.effects, vec![start.to_vec()]);
         if method == Method::Fixed {
             return Ok(starts);
@@ -90,21 +114,6 @@ impl Profile<'_> {
             starts = effects.principal_starts(start, &predicted)?;
         }
         Ok(starts.iter().flat_map(|start| effects.alternatives(start)).collect())
-    }
-
-    /// Put on the boundary what has all but reached it, and solve there.
-    fn settle(&mut self, minimum: &Minimum) -> Result<(Vec<f64>, f64)> {
-        let theta = self.system.model.effects.canonical(&minimum.x);
-        let mut zeroed = theta.clone();
-        let entries = zeroed.iter_mut().take(self.system.model.effects.free.len());
-        entries.filter(|x| x.abs() < SINGULAR).for_each(|x| *x = 0.0);
-        if self.system.model.effects.is_singular(&theta) {
-            let deviance = self.deviance(&zeroed)?;
-            if deviance <= minimum.value + 1e-9 {
-                return Ok((zeroed, deviance));
-            }
-        }
-        Ok((theta.clone(), self.deviance(&theta)?))
     }
 }
 
@@ -145,6 +154,9 @@ impl Gaussian<'_> {
         method: Method,
         control: &Control,
     ) -> Result<GaussianFit> {
+        if let Some(model) = self.correlated(responses.rows.as_ref().map(|y| y.view()), control) {
+            return self.fit_correlated(&model, responses, start, method);
+        }
         let (count, total) = (responses.squares.len(), responses.squares.sum());
         if total > 0.0
             && (method == Method::Fixed || (method == Method::Newton && count == 1))
@@ -165,7 +177,8 @@ impl Gaussian<'_> {
                 let found = profile.search(other, method, control)?;
                 minimum = if found.value < minimum.value - 1e-6 { found } else { minimum };
             }
-            let (theta, deviance) = profile.settle(&minimum)?;
+            let theta = settled(self.effects, &minimum, |theta| profile.deviance(theta))?;
+            let deviance = profile.deviance(&theta)?;
             if !deviance.is_finite() {
                 return Err(Error::NoConvergence("mixed model"));
             }

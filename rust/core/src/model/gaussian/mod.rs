@@ -3,12 +3,16 @@
 //! `β` and the residual variance are profiled out, so here `θ` is relative to the residual standard
 //! deviation. Many responses can share it.
 
+mod correlated;
 mod direct;
 mod fit;
 mod intervals;
+mod joint;
 mod permuted;
 mod products;
 mod profile;
+mod residual;
+mod search;
 
 use ndarray::{Array1, Array2, Axis, aview1, concatenate, s};
 
@@ -27,6 +31,10 @@ pub use intervals::Quantity;
 pub use permuted::{Permuted, Smoother};
 pub use products::Combinations;
 pub use profile::{Gaussian, ResponseSums};
+pub use residual::Residual;
+
+pub(super) use joint::fit_joint;
+pub(super) use residual::{Covariance, Links};
 
 pub(super) fn serves(model: &Model<'_>, random: &RandomEffects, start: &Start) -> bool {
     model.is_least_squares()

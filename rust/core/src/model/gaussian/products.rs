@@ -4,6 +4,7 @@ use ndarray::{Array2, ArrayView2};
 use rayon::prelude::*;
 
 use super::Gaussian;
+use super::correlated::{Depth, OUTSIDE, Prior};
 use super::profile::{System, check_rows, row};
 use crate::linalg::dot;
 use crate::linalg::small::add_scaled;
@@ -62,7 +63,8 @@ impl System<'_> {
 }
 
 impl Gaussian<'_> {
-    /// `(PY)ᵀ`: the residuals of the penalised fit. `basis` is the one that the model was made from.
+    /// `(PY)ᵀ`: if they are independent and alike, the residuals of the penalised fit.
+    /// `basis` is the one that the model was made from.
     ///
     /// # Errors
     /// Cancellation, other rows than the model's, or a `theta` at which it does not exist.
@@ -76,6 +78,9 @@ impl Gaussian<'_> {
         check_rows(self.effects, y.nrows())?;
         if let Some(mut direct) = self.direct(None, control) {
             return direct.residuals(theta, y);
+        }
+        if let Some(model) = self.correlated(Some(y), control) {
+            return Ok(model.projected(theta)?.reversed_axes());
         }
         let system = System::at(self, theta, control)?;
         let turned = matmul(system.root.view(), basis);
@@ -105,6 +110,10 @@ impl Gaussian<'_> {
         combinations: &Combinations,
         control: &Control,
     ) -> Result<Array2<f64>> {
+        if let Some(model) = self.correlated(None, control) {
+            let reduced = model.reduced(theta, &Prior::default(), Depth::Value)?.ok_or(OUTSIDE)?;
+            return reduced.model.information(theta, combinations, control);
+        }
         let (system, size) = (System::at(self, theta, control)?, self.effects.size());
         let count = combinations.count(size)?;
         let mut out = Array2::zeros((count, count));
@@ -136,6 +145,11 @@ impl Gaussian<'_> {
             && let Some(mut direct) = self.direct(None, control)
         {
             return direct.prediction_variances(theta, x, z);
+        }
+        if let Some(model) = self.correlated(None, control) {
+            let reduced = model.reduced(theta, &Prior::default(), Depth::Value)?.ok_or(OUTSIDE)?;
+            let turned = matmul(x, reduced.turn.t());
+            return reduced.model.prediction_variances(theta, turned.view(), z, control);
         }
         let mut system = System::at(self, theta, control)?;
         system.penalised.invert(&mut Moments::default(), control)?;

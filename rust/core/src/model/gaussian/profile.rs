@@ -9,6 +9,7 @@ use ndarray::{Array1, Array2, ArrayView2, s};
 use rayon::prelude::*;
 
 use super::direct::Direct;
+use super::search::Followed;
 use crate::linalg::dot;
 use crate::linalg::small::add_scaled;
 use crate::linalg::{cholesky, sum_of_squares};
@@ -29,10 +30,11 @@ pub struct Gaussian<'a> {
     pub(crate) cross: CrossProducts,
     /// `XᵀZ`.
     pub(crate) fixed: Array2<f64>,
-    /// `Xᵀ` itself, for the dense solver.
-    basis: Option<Array2<f64>>,
-    rows: usize,
-    reml: bool,
+    /// `Xᵀ` itself, for a solver that needs the rows.
+    pub(super) basis: Option<Array2<f64>>,
+    pub(super) rows: usize,
+    /// So many of the first fixed effects are integrated out: all under REML.
+    pub(super) integrated: usize,
     /// Beyond these, rounding hides the residuals.
     pub(crate) bounds: Vec<(f64, f64)>,
 }
@@ -43,7 +45,7 @@ pub struct ResponseSums {
     /// `YᵀZ`.
     pub sums: Array2<f64>,
     pub squares: Array1<f64>,
-    /// `Y` itself, for the dense solver.
+    /// `Y` itself, for a solver that needs the rows.
     pub(super) rows: Option<Array2<f64>>,
 }
 
@@ -60,7 +62,7 @@ impl ResponseSums {
             }),
         };
         let (sums, squares) = rayon::join(|| effects.gather_columns(residuals), squares);
-        Ok(Self { sums, squares, rows: effects.cells().map(|_| residuals.to_owned()) })
+        Ok(Self { sums, squares, rows: effects.needs_rows().then(|| residuals.to_owned()) })
     }
 
     pub fn select(&self, columns: Range<usize>) -> Self {
@@ -88,8 +90,9 @@ impl<'a> Gaussian<'a> {
         let rows = effects.rows();
         let each = |term: &Term| (rows as f64 / term.levels as f64).max(1.0);
         let bounds = effects.bounds(|term| (LARGEST_RATIO / each(term)).sqrt());
-        let basis = effects.cells().map(|_| basis.to_owned());
-        Ok(Self { effects, cross, fixed, basis, rows, reml, bounds })
+        let integrated = if reml { basis.nrows() } else { 0 };
+        let basis = effects.needs_rows().then(|| basis.to_owned());
+        Ok(Self { effects, cross, fixed, basis, rows, integrated, bounds })
     }
 
     /// The model of some responses, or of none, in the dense solver if that serves it.
@@ -100,7 +103,13 @@ impl<'a> Gaussian<'a> {
     ) -> Option<Direct<'b>> {
         let (basis, none) = (self.basis.as_ref()?.view(), Array2::zeros((self.rows, 0)));
         let y = responses.map_or(Some(&none), |it| it.rows.as_ref())?.view();
-        Some(Direct::new((self.effects, self.effects.cells()?), basis, y, self.reml, control))
+        Some(Direct::new(
+            (self.effects, self.effects.cells()?),
+            basis,
+            y,
+            self.integrated > 0,
+            control,
+        ))
     }
 
     /// The likelihood, by the solver that suits it.
@@ -109,6 +118,9 @@ impl<'a> Gaussian<'a> {
         responses: &'b ResponseSums,
         control: &'b Control,
     ) -> Result<Box<dyn Profiled + 'b>> {
+        if let Some(model) = self.correlated(responses.rows.as_ref().map(|y| y.view()), control) {
+            return Ok(Box::new(Followed { model, last: None }));
+        }
         Ok(match self.direct(Some(responses), control) {
             Some(direct) => Box::new(direct),
             None => Box::new(Profile::new(self, responses, control)?),
@@ -150,7 +162,7 @@ impl<'a> Gaussian<'a> {
 
     /// What the penalised sum of squares is divided by.
     pub(crate) fn divisor(&self) -> f64 {
-        self.rows as f64 - if self.reml { self.fixed.nrows() as f64 } else { 0.0 }
+        self.rows as f64 - self.integrated as f64
     }
 }
 
@@ -204,7 +216,7 @@ impl<'a> System<'a> {
 
     /// Whether the factorisations exist at `theta`.
     pub fn update(&mut self, theta: &[f64], control: &Control) -> Result<bool> {
-        let Gaussian { effects, cross, fixed, reml, .. } = self.model;
+        let Gaussian { effects, cross, fixed, integrated, .. } = self.model;
         if theta == self.theta && self.log_det.is_finite() {
             return Ok(true);
         }
@@ -230,7 +242,7 @@ impl<'a> System<'a> {
             if length.is_nan() || length <= 0.0 {
                 return Ok(false);
             }
-            log_det += if *reml { length.ln() } else { 0.0 };
+            log_det += if j < *integrated { length.ln() } else { 0.0 };
             row_mut(&mut self.sums, j).copy_from_slice(row(fixed, j));
             row_mut(&mut self.root, j).fill(0.0);
             self.root[[j, j]] = 1.0;
@@ -355,8 +367,7 @@ impl<'a> Profile<'a> {
         self.system.penalised.invert(&mut self.moments, self.control)?;
         let System { sums, solved, lambda, .. } = &self.system;
         let scale = 1.0 / (variance * self.solutions.len() as f64);
-        let fixed = (0..sums.nrows()).filter(|_| model.reml);
-        let fixed = fixed.map(|j| (1.0, row(sums, j), row(solved, j)));
+        let fixed = (0..model.integrated).map(|j| (1.0, row(sums, j), row(solved, j)));
         let responses = self.solutions.iter().map(|y| (scale, &y.sums[..], &y.u[..]));
         self.gradient.clear();
         self.gradient.resize(lambda.0.len(), 0.0);
@@ -413,7 +424,7 @@ impl<'a> Profile<'a> {
     }
 
     /// `Λ⁻¹`, laid out like `Λ`.
-    fn inverse_lambda(&self) -> Lambda {
+    pub fn inverse_lambda(&self) -> Lambda {
         let (effects, lambda) = (self.effects(), &self.system.lambda.0);
         let mut inverse = vec![0.0; lambda.len()];
         for &(g, i, j) in &effects.free {
@@ -424,11 +435,11 @@ impl<'a> Profile<'a> {
         Lambda(inverse)
     }
 
-    /// For one response, `wᵢᵀZᵀPZwⱼ` for all `i` and `j`, then `wᵢᵀZᵀPy` in a last row. `Zwᵢ` is the
-    /// derivative of `V` in `θᵢ`, times `Py`.
-    fn information(&self, solution: &Solution, inverse: &Lambda) -> Array2<f64> {
-        let (effects, System { model, lambda, .. }) = (self.effects(), &self.system);
-        let count = effects.parameters();
+    /// For one response and each entry of `Λ`, a row `wᵢ`. `Zwᵢ` is the derivative of `V` in `θᵢ`,
+    /// times `Py`.
+    pub fn directions(&self, solution: &Solution, inverse: &Lambda) -> Array2<f64> {
+        let (effects, lambda) = (self.effects(), &self.system.lambda);
+        let count = effects.free.len();
         let mut unscaled = solution.u.clone();
         effects.scale_transposed(inverse, &mut unscaled);
         let mut directions = Array2::zeros((count, effects.size()));
@@ -445,6 +456,23 @@ impl<'a> Profile<'a> {
                 }
             });
         }
+        directions
+    }
+
+    /// What the curvature of `ΛΛᵀ` in two of its entries adds to the Hessian.
+    pub fn bend(&self, i: usize, j: usize, inverse: &Lambda) -> f64 {
+        let effects = self.effects();
+        let ((g, a, column), (other, b, other_column)) = (effects.free[i], effects.free[j]);
+        let (at, (a, b)) = (|i, j| effects.place((g, i, j)), (a.max(b), a.min(b)));
+        let shared = (g, column) == (other, other_column);
+        let columns = b..if shared { effects.terms()[g].width() } else { b };
+        columns.map(|c| self.gradient[at(a, c)] * inverse.0[at(c, b)]).sum()
+    }
+
+    /// For one response, `wᵢᵀZᵀPZwⱼ` for all `i` and `j`, then `wᵢᵀZᵀPy` in a last row.
+    fn information(&self, solution: &Solution, inverse: &Lambda) -> Array2<f64> {
+        let (effects, System { model, lambda, .. }) = (self.effects(), &self.system);
+        let (count, directions) = (effects.parameters(), self.directions(solution, inverse));
         let mut out = Array2::zeros((count + 1, count));
         let mut b = solution.u.clone();
         effects.scale(lambda, &mut b);
@@ -465,7 +493,7 @@ impl<'a> Profile<'a> {
     }
 }
 
-/// What either solver knows of the likelihood, at the last `θ` at which it existed.
+/// What any solver knows of the likelihood, at the last `θ` at which it existed.
 pub(super) trait Profiled: Send {
     fn exists_at(&mut self, theta: &[f64]) -> Result<bool>;
     /// As [`Profile::gradient`].
@@ -504,12 +532,7 @@ impl Objective for Profile<'_> {
         let (squares, divisor) = (self.squares(), self.system.model.divisor());
         Some(Array2::from_shape_fn((count, count), |(i, j)| {
             let profiled = total[[i, j]] - total[[count, i]] * total[[count, j]] / squares;
-            let ((g, a, column), (other, b, other_column)) = (effects.free[i], effects.free[j]);
-            let (at, (a, b)) = (|i, j| effects.place((g, i, j)), (a.max(b), a.min(b)));
-            let shared = (g, column) == (other, other_column);
-            let columns = b..if shared { effects.terms()[g].width() } else { b };
-            let bend: f64 = columns.map(|c| self.gradient[at(a, c)] * inverse.0[at(c, b)]).sum();
-            divisor / squares * profiled + bend
+            divisor / squares * profiled + self.bend(i, j, &inverse)
         }))
     }
 }

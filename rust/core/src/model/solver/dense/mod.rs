@@ -10,8 +10,8 @@ use std::ops::Range;
 
 use ndarray::{Array2, ArrayView1, ArrayView2, s};
 
-use super::sparse::pattern::{factorize_dense, invert_dense, on_tail};
 use crate::Result;
+use crate::linalg::in_place::{factorize_dense, invert_dense, stoppably};
 use crate::linalg::small::{self, add_scaled};
 use crate::linalg::{add_product, dot, matmul};
 use crate::model::RandomEffects;
@@ -57,11 +57,11 @@ fn invert(block: &mut [f64], size: usize, control: &Control) -> Result<Option<f6
             small::log_determinant(lower, size)
         }));
     }
-    if !on_tail(block, size, factorize_dense, control)? {
+    if !stoppably(block, size, factorize_dense, control)? {
         return Ok(None);
     }
     let log_det = small::log_determinant(block, size);
-    on_tail(block, size, invert_dense, control)?;
+    stoppably(block, size, invert_dense, control)?;
     mirror(block, size);
     Ok(Some(log_det))
 }

@@ -6,21 +6,17 @@
 
 use std::ops::Range;
 
-use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::linalg::cholesky::llt;
-use faer::{MatMut, MatRef, Par};
 use ndarray::{ArrayView2, ArrayViewMut2, Axis};
 
 use super::lanes::{combination, keep_lanes, subtract_multiples, times};
+use crate::linalg::in_place::{factorize_dense, invert_dense, stoppably};
 use crate::linalg::small::add_scaled;
 use crate::linalg::{add_lower_gram, add_product};
-use crate::runtime::{Control, abandonable, vectorised};
+use crate::runtime::{Control, vectorised};
 use crate::{Error, Result};
 
 const MAX_TAIL: usize = 15_000;
 const MAX_HEAD_ENTRIES: usize = 200_000_000;
-/// A larger tail takes long enough to need watching for cancellation.
-const QUICK_TAIL: usize = 1000;
 /// A border is quicker dense than sparse once it fills one place in this many.
 const DENSE_BORDER: usize = 5;
 
@@ -190,7 +186,7 @@ impl Pattern {
             self.eliminate_border(values, control)?;
         }
         let [_, _, tail, _] = self.parts_mut(values);
-        if !on_tail(tail, self.tail, factorize_dense, control)? {
+        if !stoppably(tail, self.tail, factorize_dense, control)? {
             return Ok(None);
         }
         let dense: f64 = tail.iter().step_by(self.tail + 1).map(|pivot| pivot.ln()).sum();
@@ -319,7 +315,7 @@ impl Pattern {
         let [own_diagonal, _, own_tail, _] = self.parts_mut(out);
         own_diagonal.copy_from_slice(diagonal);
         own_tail.copy_from_slice(tail);
-        on_tail(own_tail, self.tail, invert_dense, control)?;
+        stoppably(own_tail, self.tail, invert_dense, control)?;
         if self.border > 0 {
             self.invert_border(factor, out, control)?;
         }
@@ -352,43 +348,4 @@ fn matrix(values: &[f64], rows: usize) -> ArrayView2<'_, f64> {
 
 fn matrix_mut(values: &mut [f64], rows: usize) -> ArrayViewMut2<'_, f64> {
     ArrayViewMut2::from_shape((rows, values.len() / rows), values).expect("whole rows")
-}
-
-pub(crate) fn on_tail(
-    tail: &mut [f64],
-    size: usize,
-    step: fn(&mut [f64], usize) -> bool,
-    control: &Control,
-) -> Result<bool> {
-    if size <= QUICK_TAIL {
-        return Ok(size == 0 || step(tail, size));
-    }
-    let mut owned = tail.to_vec();
-    let (done, owned) = abandonable(move || (step(&mut owned, size), owned));
-    control.check()?;
-    tail.copy_from_slice(&owned);
-    Ok(done)
-}
-
-pub(crate) fn factorize_dense(tail: &mut [f64], size: usize) -> bool {
-    let scratch = llt::factor::cholesky_in_place_scratch::<f64>(size, Par::Seq, Default::default());
-    llt::factor::cholesky_in_place(
-        MatMut::from_column_major_slice_mut(tail, size, size),
-        Default::default(),
-        Par::Seq,
-        MemStack::new(&mut MemBuffer::new(scratch)),
-        Default::default(),
-    )
-    .is_ok()
-}
-
-pub(crate) fn invert_dense(tail: &mut [f64], size: usize) -> bool {
-    let factor = tail.to_vec();
-    llt::inverse::inverse(
-        MatMut::from_column_major_slice_mut(tail, size, size),
-        MatRef::from_column_major_slice(&factor, size, size),
-        Par::Seq,
-        MemStack::new(&mut MemBuffer::new(llt::inverse::inverse_scratch::<f64>(size, Par::Seq))),
-    );
-    true
 }

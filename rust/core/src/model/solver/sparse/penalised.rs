@@ -17,11 +17,11 @@ use crate::structure::Precision;
 
 /// `ZᵀWZ`, by the blocks that are not zero.
 #[derive(Debug, Clone, Default)]
-pub struct CrossProducts(Vec<Vec<f64>>);
+pub struct CrossProducts(pub(crate) Vec<Vec<f64>>);
 
 /// Second moments of `u`, such as `A⁻¹ + uuᵀ`, on the blocks where `ZᵀZ` is not zero.
 #[derive(Debug, Clone, Default)]
-pub struct Moments(Vec<Vec<f64>>);
+pub struct Moments(pub(crate) Vec<Vec<f64>>);
 
 impl RandomEffects {
     fn slots_of(&self, pair: &Pair) -> usize {
@@ -65,7 +65,7 @@ impl RandomEffects {
     pub(crate) fn multiply(&self, cross: &CrossProducts, x: &[f64]) -> Vec<f64> {
         let mut out = vec![0.0; x.len()];
         for (pair, cross) in self.pairs.iter().zip(&cross.0) {
-            by_size!(pair.size, |m, k| if pair.row == pair.column {
+            by_size!(pair.size, |m, k| if pair.is_diagonal {
                 let range = self.range(pair.row);
                 let levels = out[range.clone()].chunks_exact_mut(m).zip(x[range].chunks_exact(k));
                 for ((out, x), block) in levels.zip(cross.chunks_exact(m * k)) {
@@ -99,7 +99,7 @@ impl RandomEffects {
     /// Add `scale · uuᵀ` to `moments`.
     pub(crate) fn add_outer(&self, moments: &mut Moments, scale: f64, u: &[f64]) {
         for (pair, blocks) in self.pairs.iter().zip(&mut moments.0) {
-            by_size!(pair.size, |m, k| if pair.row == pair.column {
+            by_size!(pair.size, |m, k| if pair.is_diagonal {
                 let levels = u[self.range(pair.row)].chunks_exact(k);
                 for (u, block) in levels.zip(blocks.chunks_exact_mut(m * k)) {
                     (0..m).for_each(|a| add_scaled(&mut block[a * k..][..k], scale * u[a], u));
@@ -141,7 +141,10 @@ impl RandomEffects {
                 let (c, s) = (index / (m * k), index % (m * k));
                 let i = self.place((pair.row, c / k, s / k));
                 let j = self.place((pair.column, c % k, s % k));
-                (form[[i, j]], form[[j, i]]) = (sum, sum);
+                form[[i, j]] += sum;
+                if !pair.is_diagonal {
+                    form[[j, i]] += sum;
+                }
             }
         }
         form
@@ -275,7 +278,8 @@ impl Layout {
         let is_ordered = structures.all(|it| it.is_ordered());
         let ranks = (!is_ordered).then(|| minimum_degree(below(&None))).transpose()?;
         let first = effects.pairs.first().map(|pair| pair.column);
-        let sparse = first.filter(|&g| is_ordered && precisions[g].is_none());
+        let is_linked = |g| effects.pairs.iter().any(|it| it.links_levels_of(g));
+        let sparse = first.filter(|&g| is_ordered && precisions[g].is_none() && !is_linked(g));
         let sparse = sparse.map_or(0, |g| effects.range(g).end);
         let pattern = Pattern::new(below(&ranks), sparse, control)?;
         let place = |(i, j)| {
@@ -449,7 +453,9 @@ impl<'a> Penalised<'a> {
         let entry = |i, j| pattern.find(rank(ranks, i), rank(ranks, j)).map(|at| self.inverse[at]);
         let products =
             x.iter().flat_map(|&(i, a)| x.iter().map(move |&(j, b)| Some(a * b * entry(i, j)?)));
-        products.sum::<Option<f64>>().unwrap_or_else(|| {
+        // Looking up an entry costs about as much as twenty steps of a solve.
+        let is_short = 20 * x.len().pow(2) < pattern.values().max(20_000);
+        is_short.then(|| products.sum::<Option<f64>>()).flatten().unwrap_or_else(|| {
             let mut solved = vec![0.0; self.effects.size()];
             x.iter().for_each(|&(i, value)| solved[i] += value);
             self.solve(&mut solved);
@@ -460,11 +466,16 @@ impl<'a> Penalised<'a> {
     /// Set `moments` to `A⁻¹`, at about twice the cost of factorising.
     pub fn invert(&mut self, moments: &mut Moments, control: &Control) -> Result<()> {
         self.layout.pattern.invert(&self.factor, &mut self.inverse, control)?;
+        self.read_inverse(moments);
+        Ok(())
+    }
+
+    /// The same, once [`Penalised::invert`] has been called.
+    pub fn read_inverse(&self, moments: &mut Moments) {
         moments.0.resize(self.effects.pairs.len(), Vec::new());
         for (places, blocks) in self.layout.products.iter().zip(&mut moments.0) {
             blocks.clear();
             blocks.extend(places.iter().map(|&at| self.inverse[at as usize]));
         }
-        Ok(())
     }
 }
