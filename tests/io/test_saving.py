@@ -130,8 +130,7 @@ def test_files_of_earlier_releases_give_their_numbers(name):
     found = answers(fit, expected["new"])
     assert found.keys() == expected[name].keys()
     # Sliding and the variational scores stop at a tolerance. Degrees of freedom come from finite
-    # differences, whose rounding depends on the processor. The GBLUP has no residual variance, so
-    # its errors show the floor that one solver puts under a singular kinship.
+    # differences, whose rounding depends on the processor.
     loose = {"gpa-sliding": 1e-5, "genda": 1e-5, "gblup": 1e-4, "lmm-kinship": 1e-4}
     tolerance = loose.get(name, 1e-6 if name.startswith(("lmm", "gam", "gblup")) else 1e-9)
     for key, numbers in expected[name].items():

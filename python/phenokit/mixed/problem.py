@@ -257,7 +257,7 @@ class Problem:
         apart = core.residuals(basis[:0], theta.tolist(), basis.T)
         left = self.structure.residual.times(apart) if self.structure.residual else apart
         fixed = (_core.matmul(left, covariance) * apart).sum(axis=1)
-        return np.minimum(core.conditional_variances(theta.tolist())[1] + fixed, 1)
+        return np.asarray(core.conditional_variances(theta.tolist())[1] + fixed)
 
     def check_identifiable(self) -> None:
         solution = self.solution

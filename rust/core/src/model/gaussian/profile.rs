@@ -101,7 +101,10 @@ impl<'a> Gaussian<'a> {
         responses: Option<&ResponseSums>,
         control: &'b Control,
     ) -> Option<Direct<'b>> {
-        let (basis, none) = (self.basis.as_ref()?.view(), Array2::zeros((self.rows, 0)));
+        // Products without `X` go with the sparse solver's conditional variances, and must share
+        // the floor that it puts under a singular kinship.
+        let basis = self.basis.as_ref().filter(|basis| basis.nrows() > 0)?.view();
+        let none = Array2::zeros((self.rows, 0));
         let y = responses.map_or(Some(&none), |it| it.rows.as_ref())?.view();
         Some(Direct::new(
             (self.effects, self.effects.cells()?),
