@@ -234,6 +234,7 @@ SCENARIOS: dict[str, Any] = {
     "the same with digitising error": Shapes(noise=0.3),
     "the same with ρ from 0.9 to 0": Shapes(rho=(0.9, 0.0), noise=0.3),
     "20 variables in 1 series of 12": Shapes(1, (0.5, 0.5)),
+    "20 variables in 4 series of 12, with ρ from 0.9 to 0": Shapes(4, (0.9, 0.0), 0.3),
     "10 Gaussian series of 15": Check("one"),
     "10 series of 15 counts": Check("counts"),
     "8 variables in 10 series of 15": Check("many"),

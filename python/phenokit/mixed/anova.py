@@ -14,6 +14,7 @@ from phenokit import _core, linalg
 from phenokit.data import Factor, Floats
 from phenokit.errors import InputError, check_choice, listing, warn
 from phenokit.formula import TYPE_NAMES, Term, adjusted_for, contains, term_label
+from phenokit.mixed.flips import flipped_scores, flips_series
 from phenokit.mixed.parts import Part, as_fixed, is_nested, parts_of, without
 from phenokit.mixed.problem import Estimate, Problem
 from phenokit.mixed.smoother import smoother_sums
@@ -45,6 +46,9 @@ class Analysis:
     def __init__(
         self, problem: Problem, estimate: Estimate, type: int, permutations: Permutations
     ) -> None:
+        residual = problem.structure.residual
+        self.correlated = problem if residual and residual.points else None
+        problem = problem.whitened()
         self.problem, self.estimate, self.type = problem, estimate, type
         self.permutations, self.y = permutations, problem.centred()
         self.structure, self.columns = problem.weighted, problem.columns(type)
@@ -145,6 +149,8 @@ class Analysis:
         small, large = Submodel(test.full[: test.reduced], parts), Submodel(test.full, parts)
         if stratum is None:
             large = self.whole if len(test.full) == len(self.whole.fixed) else large
+            if self.correlated:
+                return self.flipped_line(term, reduced, *self.gain(small, large))
             sums = self.permute_rows(small, large, self.whole, self.finest(parts))
             return Line(term_label(term), *self.gain(small, large), sums)
         if test.df == 0:
@@ -164,6 +170,19 @@ class Analysis:
         each = [units.test(theta, *arguments, y) for theta, y in self.sets(small.fixed)]
         sums = reduce(add, [x for x in each if x]) if all(each) else None
         return Line(term_label(term), *self.gain(small, large), sums, stratum)
+
+    def flipped_line(self, term: Term, reduced: Sequence[Term], df: int, ss: float) -> Line:
+        """Its draws are scaled to start at the observed F."""
+        assert self.correlated
+        (residuals, rank), positions = self.fitted(self.whole), self.problem.design.positions
+        if not df or rank == self.problem.n:
+            return Line(term_label(term), df, ss, None)
+        columns = self.correlated.columns(self.type)
+        test = Hypothesis.of(columns, positions(reduced), positions([term], intercept=False))
+        draws = flipped_scores(self.correlated, test, self.permutations)
+        error = np.full(len(draws), sum_of_squares(residuals))
+        sums = Sums(ss * draws / max(draws[0], 1e-300), error, df, self.problem.n - rank)
+        return Line(term_label(term), df, ss, sums)
 
     def sets(self, null: Floats) -> list[tuple[Floats, Floats]]:
         """Each set of variables that shares a `theta`, with that `theta`.
@@ -193,6 +212,8 @@ class Analysis:
             return self.unreplicated_line(part)
         large = whole if len(large.parts) == len(whole.parts) else large
         df, ss = self.gain(small, large)
+        if self.correlated:
+            return Line(part.label, df, ss, None)
         if nested := [x for x in finer if x.source == part.source]:
             stratum, columns = min(nested, key=self.levels), self.levels(part) * len(part.columns)
             if min(3 * columns, self.levels(stratum)) > MAX_UNITS:
@@ -242,10 +263,13 @@ def permutation_anova(
         raise InputError(
             'ss="smoother" needs one Λ for all variables: the pooled or the surrogate estimator'
         )
-    problem = problem.fixed().whitened()
+    problem = problem.fixed()
+    if ss == "smoother" and problem.structure.residual:
+        raise InputError('ss="smoother" is for residuals that are independent and alike')
     estimate = replace(estimate, theta=estimate.theta[:, : problem.structure.entries])
     as_in_r = ss == "smoother" and permutations.like_r
     analysis = Analysis(problem, estimate, type, Permutations(0) if as_in_r else permutations)
+    problem = analysis.problem
     lines = [
         *map(analysis.fixed_line, problem.design.terms),
         *map(analysis.random_line, analysis.parts),
@@ -257,6 +281,10 @@ def permutation_anova(
     )
     tests, shown = [x.sums for x in lines], [x.sums for x in lines]
     notes = [_describe(x, x.sums, x.among, problem) for x in lines if x.sums and x.among]
+    tested = lines[: len(problem.design.terms)] if analysis.correlated else lines
+    if analysis.correlated and (flipped := [x.label for x in tested if x.sums and not x.among]):
+        units = "whole series or fields" if flips_series(analysis.correlated) else "whitened rows"
+        notes.append(f"Tested by flipping the signs of {units}: {', '.join(flipped)}")
     if ss == "smoother":
         draws = permutations if as_in_r else Permutations(0)
         smoothed = smoother_sums(problem, analysis.theta, type, draws, df)
@@ -269,7 +297,7 @@ def permutation_anova(
                     f"{listing(liberal)} the replicates are "
                     "whole levels of a grouping, so its P cannot be trusted"
                 )
-    if untested := [line.label for line, test in zip(lines, tests, strict=True) if not test]:
+    if untested := [line.label for line, test in zip(tested, tests, strict=False) if not test]:
         warn(
             f"{listing(untested)} cannot be tested: other terms already hold its effects, "
             "or its units are too few or too many"
