@@ -152,11 +152,13 @@ def by_moments(estimation: Estimation, part: Part, edf: float) -> Test:
 
 def is_tested_by_ratio(estimation: Estimation, part: Part) -> bool:
     """Wood's test takes the balance of several penalties as given. Estimated, it aims the test at
-    the noise, unless the unpenalised main effects of a `te` or `t2` steady it."""
-    term = part.smooth.spec.term
-    several = len(part.penalties) > 1 and all(value < 0 for value in term.given)
-    unsteady = not len(part.flat) or term.kind in ("ti", "sz")
-    return several and unsteady and not estimation.model.specification.like_r
+    the noise, unless the unpenalised main effects of a `te` or `t2` steady it. It also takes
+    a correlation in time or space as given, though a curve can stand in for that."""
+    term, model = part.smooth.spec.term, estimation.model
+    estimated = bool(part.penalties) and all(value < 0 for value in term.given)
+    unsteady = len(part.penalties) > 1 and (not len(part.flat) or term.kind in ("ti", "sz"))
+    rivalled = bool(model.structure.correlated)
+    return estimated and (unsteady or rivalled) and not model.specification.like_r
 
 
 def _refitted(estimation: Estimation, part: Part) -> Estimation:
@@ -176,6 +178,8 @@ def _wald(estimation: Estimation, own: Indices) -> float:
     from scipy.special import chdtri, fdtrc
 
     values, df = estimation.coefficients[own], max(estimation.df, 1)
+    if estimation.model.structure.correlated and (few := estimation.few_groups):
+        df = few.of_functions(np.eye(estimation.layout.width)[own]).min()
     total = values @ linalg.solve(estimation.posterior.columns(own)[own], values)
     total /= max(estimation.scale, 1e-300)
     if np.isfinite(df):

@@ -111,10 +111,10 @@ class AdditiveSummary(RandomTerms, FamilySummary):
     def smooths(self) -> pd.DataFrame:
         """`edf ref_df statistic p` of each smooth.
 
-        The statistic is Wald's: F if the scale is estimated, and otherwise χ². For `ti`, `sz` and
-        a smooth that several penalties cover entirely, it is twice the log ratio of the marginal
-        likelihoods with and without the penalised part, plus the χ² of any unpenalised
-        coefficients; `ref_df` then counts those and the penalties.
+        The statistic is Wald's: F if the scale is estimated, and otherwise χ². For `ti`, `sz`, a
+        smooth that several penalties cover entirely, and any smooth beside an `ar1` or a `matern`,
+        it is twice the log ratio of the marginal likelihoods with and without the penalised part,
+        plus the χ² of any unpenalised coefficients; `ref_df` then counts those and the penalties.
         """
         return self._smooths
 

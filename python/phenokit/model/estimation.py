@@ -269,11 +269,13 @@ class Estimation:
             return None
         if self.few_rows:
             return FewGroups.of_rows(self.few_rows, kept, len(span))
-        if correlated and solution is not self.solution:
+        columns = self._mean_columns if slot == MEAN else self.design_matrix(slot)
+        if correlated:
             assert isinstance(self.likelihood, MixedLikelihood)
             free = ~np.isin(np.arange(self.likelihood.width), held)
-            solution = self.likelihood.climb_with_covariance(solution.coefficients, free)
-        columns = self._mean_columns if slot == MEAN else self.design_matrix(slot)
+            if solution is not self.solution:
+                solution = self.likelihood.climb_with_covariance(solution.coefficients, free)
+            return FewGroups.of_correlated(self.likelihood, solution, columns, kept)
         return FewGroups.of(self.likelihood, solution, columns, kept, slot=slot)
 
     @cached_property

@@ -20,7 +20,8 @@ import numpy as np
 from phenokit import linalg
 from phenokit.data import Floats, Indices
 from phenokit.family import DISPERSION, MEAN
-from phenokit.model.laplace import Conditional
+from phenokit.formula import Columns
+from phenokit.model.laplace import Conditional, MixedLikelihood
 from phenokit.model.likelihood import Likelihood, Solution
 from phenokit.model.satterthwaite import Satterthwaite
 from phenokit.model.terms import SINGULAR, Combinations
@@ -29,6 +30,8 @@ FEW_LEVELS, LEVELS_A_COLUMN, MOST_EFFECTS = 100, 25, 1500
 """With more levels than both of the first allow, a grouping's adjustment is slight, and its count
 of levels stands in for its information."""
 STEP = 1e-4
+ONE_STEP = 0.05
+"""Up to this relative bias of a variance, one step reaches the restricted estimates."""
 
 
 class _Stratum(NamedTuple):
@@ -154,6 +157,30 @@ class FewGroups:
         lacking = combined([y + x.scores for x, y in zip(strata, used, strict=True)])
         parts = np.concatenate(slopes), combined(used), linalg.positive_root(lacking)
         return cls(likelihood.spans[slot].start, root, *parts)
+
+    @classmethod
+    def of_correlated(
+        cls, likelihood: MixedLikelihood, solution: Solution, columns: Floats, kept: Indices
+    ) -> FewGroups:
+        """Maximum likelihood underestimates the correlation of a short series or a small field by
+        more than one step makes up, so the restricted likelihood is then maximised in full."""
+        few = cls.of(likelihood, solution, columns, kept)
+        if likelihood.restricted or linalg.eigvalsh(few.bias)[-1] < ONE_STEP:
+            return few
+        mean, own = likelihood.columns[MEAN], columns[:, kept]
+        dense = [(j, np.ascontiguousarray(x)) for j, x in enumerate(own.T)]
+        fewer = likelihood.with_columns(MEAN, Columns(mean.rows, len(kept), dense, [], mean.offset))
+        fewer = replace(fewer, restricted=True)
+        assert isinstance(fewer, MixedLikelihood)
+        start = np.append(solution.coefficients[kept], solution.coefficients[mean.width :])
+        found = fewer.climb_with_covariance(start, np.ones(len(start), bool))
+        if not found.converged:
+            return few
+        restricted = cls.of(fewer, found, own, np.arange(len(kept)))
+        root, turn = np.zeros(few.root.shape), linalg.solve(restricted.root, few.root[kept])
+        root[kept], unit, smaller = restricted.root, np.eye(len(kept)), linalg.product(turn, turn.T)
+        bias, lacking = linalg.inverse(smaller) - unit, linalg.positive_root(unit - smaller)
+        return cls(0, root, restricted.slopes, bias, lacking)
 
     @classmethod
     def of_rows(cls, rows: float, kept: Indices, width: int) -> FewGroups:
