@@ -1,10 +1,12 @@
 """Animal models: on a pedigree, beside gremlin with the inverse from nadiv; and on a dense kinship,
-beside the one eigendecomposition that the quickest peers make."""
+beside the one eigendecomposition that the quickest peers make. Several kernels and traits, and
+lines in environments."""
 
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import phenokit as pk
 
 from benches.genomics import reml, trial
@@ -57,6 +59,73 @@ def by_eigenvectors(inputs: Inputs) -> Any:
     return fitted(share)[1] * np.array([[share, 1 - share]])
 
 
+def breeding_values(inputs: Inputs) -> Any:
+    ids = np.arange(len(inputs["sire"])) + 1
+    pedigree = pk.Pedigree({"id": ids, "sire": inputs["sire"], "dam": inputs["dam"]})
+    data = {name: inputs[name] for name in ("animal", "mother", "x", "y")}
+    fit = pk.gblup("y ~ x + (1 | mother)", data, pedigree, id="animal")
+    return np.column_stack([fit.breeding_values, fit.reliability])
+
+
+def panel(lines: int, traits: int, records: int) -> Inputs:
+    """Additive, dominance and epistatic kernels, and records with an effect from each."""
+    rng = np.random.default_rng(1)
+    counts = rng.binomial(2, rng.beta(2, 2, (lines // 10, 500)).repeat(10, axis=0))
+    a, d = ((x - x.mean(axis=0)) @ (x - x.mean(axis=0)).T for x in (counts, counts == 1))
+    kernels = {"A": a, "D": d, "E": a * a}
+    kernels = {k: x / np.diag(x).mean() + 1e-4 * np.eye(lines) for k, x in kernels.items()}
+    own = sum(np.linalg.cholesky(x) @ rng.normal(0, 0.8, (lines, traits)) for x in kernels.values())
+    line = np.arange(lines).repeat(records)
+    return kernels | {"line": line + 1, "y": rng.normal(own[line])}
+
+
+def _labelled(inputs: Inputs, name: str) -> pd.DataFrame:
+    ids = pd.Index(np.arange(len(inputs[name])) + 1, name="id")
+    return pd.DataFrame(inputs[name], ids, ids, copy=False)
+
+
+def three_kernels(inputs: Inputs) -> Any:
+    cov = {"line": {name: _labelled(inputs, name) for name in "ADE"}}
+    data = {"y": inputs["y"][:, 0], "line": inputs["line"]}
+    return pk.lmm("y ~ (1 | line)", data, cov=cov).variances["variance"]
+
+
+def three_traits(inputs: Inputs) -> Any:
+    data = {"y": inputs["y"], "id": inputs["line"]}
+    return np.diag(pk.gblup("y ~ 1", data, _labelled(inputs, "A")).residual_covariance)
+
+
+def trials(lines: int, environments: int) -> Inputs:
+    """Two plots in each of 70% of the cells."""
+    rng = np.random.default_rng(1)
+    loadings = np.array([rng.uniform(0.7, 1.3, environments), np.linspace(-0.8, 0.8, environments)])
+    own = rng.normal(rng.normal(size=(lines, 2)) @ loadings, 0.5)
+    line, env = (x.repeat(2) for x in np.nonzero(rng.random(own.shape) < 0.7))
+    return {"line": line.astype(str), "env": env.astype(str), "y": rng.normal(own[line, env], 0.7)}
+
+
+def two_factors(inputs: Inputs) -> Any:
+    return [pk.lmm("y ~ 0 + env + fa(0 + env | line, 2)", dict(inputs)).loglik]
+
+
+GASTON = R(
+    """fit <- lmm.aireml(c(y), K = list(A, D, E), verbose = FALSE)
+    c(fit$tau, fit$sigma2)""",
+    packages=("gaston",),
+)
+SOMMER = R(
+    """fit <- mmer(cbind(a, b, c) ~ 1, ~ vsr(id, Gu = A, Gtc = unsm(3)) + vsr(pe, Gtc = unsm(3)),
+    ~ vsr(units, Gtc = unsm(3)), d, verbose = FALSE)
+    diag(fit$sigma[[3]])""",
+    """dimnames(A) <- list(seq_len(nrow(A)), seq_len(nrow(A)))
+    d <- data.frame(a = y[, 1], b = y[, 2], c = y[, 3], id = factor(line), pe = factor(line))""",
+    ("sommer",),
+)
+GLMMTMB = R(
+    """c(logLik(glmmTMB(y ~ 0 + env + rr(0 + env | line, d = 2) + diag(0 + env | line),
+    data.frame(y, env, line), REML = TRUE)))""",
+    packages=("glmmTMB",),
+)
 GREMLIN = R(
     """fit <- gremlin(y ~ x, random = ~ animal + pe + mother, data = d, v = 0,
     ginverse = list(animal = makeAinv(ped)$Ainv))
@@ -77,6 +146,31 @@ WORKLOADS = [
         1e-3,
     ),
     Workload("pedigree-200000", partial(herd, 200_000, 400), animal_model),
+    Workload("pedigree-200000-gblup", partial(herd, 200_000, 400), breeding_values),
+    Workload(
+        "kernels-three",
+        partial(panel, 1000, 1, 1),
+        three_kernels,
+        {"gaston": GASTON},
+        {"gaston": 1.5},
+        1e-2,
+    ),
+    Workload(
+        "kernels-traits",
+        partial(panel, 200, 3, 2),
+        three_traits,
+        {"sommer": SOMMER},
+        {"sommer": 500},
+        1e-2,
+    ),
+    Workload(
+        "environments-fa",
+        partial(trials, 300, 12),
+        two_factors,
+        {"glmmTMB": GLMMTMB},
+        {"glmmTMB": 60},
+        1e-6,
+    ),
     Workload(
         "gblup-5000", partial(trial, 5000, 1), reml, {"eigh": by_eigenvectors}, {"eigh": 3}, 1e-5
     ),

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -142,6 +143,31 @@ def test_lines_in_environments_are_the_mixed_model_with_the_kinship(tmp_path):
     assert len(fit.cross_validate(2, by="line", within="env").table) == 7
     fit.save(tmp_path / "fit.pk")
     assert_allclose(pk.load(tmp_path / "fit.pk").predict(cells), fit.predict(cells))
+
+
+@pytest.mark.parametrize("spatial", [False, True])
+def test_each_environment_has_its_own_residuals(spatial, tmp_path):
+    data, kinship, _ = trial(related=True, environments=3, lines=30)
+    data["y"] += (data["env"] == "E2") * np.random.default_rng(0).normal(0, 2, len(data))
+    data["plot"] = data.sample(frac=1, random_state=0).groupby("env").cumcount().astype(float)
+    data.loc[0, "plot"] = np.nan if spatial else data.loc[0, "plot"]
+    formula = "y ~ env + (1 | line) + diag(0 + env | line)"
+    noise = {"dispersion": "~ env", "residual": pk.ar1("plot", "env") if spatial else None}
+
+    with pytest.warns(pk.DataWarning) if spatial else nullcontext():
+        fit = pk.gblup(formula, data, kinship, id="line", permanent=False, **noise)
+    mixed = pk.lmm(formula, data.dropna(), cov={"line": kinship}, **noise)
+
+    assert_allclose(fit.loglik, mixed.loglik)
+    assert_allclose(fit.dispersion_coef, mixed.dispersion_coef, 1e-3)
+    assert_allclose(fit.variances["residual"], mixed.sigma**2, 1e-4)
+    row = fit.parameters.loc["residual_covariance[y,y]"]
+    assert_allclose(row[["lower", "upper"]], mixed.variance_intervals().loc["sigma"][1:] ** 2, 0.05)
+    assert (fit.breeding_value_se > 0).all()
+    fit.save(tmp_path / "fit.pk")
+    assert_allclose(pk.load(tmp_path / "fit.pk").predict(), fit.predict())
+    with pytest.raises(pk.InputError, match="for one trait"):
+        pk.gblup("y + x ~ env", data, kinship, id="line", **noise)
 
 
 def test_several_traits_in_environments_with_several_kernels():

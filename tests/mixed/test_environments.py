@@ -50,6 +50,7 @@ def test_fit_and_untested_cells_follow_the_definition(terms, related, weighted, 
     data, kinship, truth = trial(related=related)
     data = data.assign(w=1 + data.index % 3) if weighted else data
     options = {"cov": {"line": kinship}} if related else {}
+    options["like_r"] = True
     fit = pk.lmm(f"y ~ 0 + env + x + {terms}", data, weights="w" if weighted else None, **options)
     cells = truth.stack().rename_axis(["line", "env"]).reset_index(name="truth").assign(x=0.0)
 
@@ -120,6 +121,55 @@ def test_counts_recover_the_genetic_correlations():
     assert (additive.factor_loadings["line"]["factor1"] > 0.2).all()
     limits = fit.variance_intervals()
     assert ((limits["lower"] < limits["estimate"]) & (limits["estimate"] < limits["upper"])).all()
+
+
+def test_balanced_interactions_get_hotellings_test():
+    data = trial(6, lines=16, environments=4, empty=0)[0]
+    data["allele"] = data["line"] < "L007"
+    # Larger effects keep the estimate off the boundary.
+    data["y"] += np.random.default_rng(0).normal(0, 2, 64).repeat(2)
+    means = data.pivot_table("y", "line", "env").diff(axis=1).to_numpy()[:, 1:]
+    groups = means[:7], means[7:]
+    within = sum((x - x.mean(axis=0)).T @ (x - x.mean(axis=0)) for x in groups)
+    between = groups[0].mean(axis=0) - groups[1].mean(axis=0)
+    f = 7 * 9 / 16 * between @ np.linalg.solve(within, between) * 12 / 3
+
+    table = pk.lmm("y ~ env * allele + us(0 + env | line)", data).anova().table
+
+    assert_allclose(table.loc["env:allele", ["f", "df_error"]], [f, 12], 1e-3)
+
+
+def test_errors_of_untested_cells_allow_for_the_estimated_covariance():
+    data, _, truth = trial(lines=25)
+    cells = truth.stack().rename_axis(["line", "env"]).reset_index(name="truth").assign(x=0.0)
+
+    ours, theirs = (pk.lmm(FA, data, like_r=x).predict(cells, se=True) for x in (False, True))
+
+    assert_allclose(ours["fit"], theirs["fit"])
+    assert (ours["se"] > theirs["se"]).all()
+    assert 1.03 < (ours["se"] / theirs["se"]).mean() < 1.3
+
+
+def test_matches_asreml_on_the_lupins():
+    path = shared("reference", "extensions", "structures_published.json")
+    case = json.loads(path.read_text())["vsn_lupin3"]
+    data, expected = pd.DataFrame(case["table"]), case["asreml"]
+    data = data.assign(check=np.select([data["gen"] > 336, data["gen"] < 7], [0, data["gen"]], 7))
+    data["test"] = np.where(data["check"] == 7, data["gen"], 0)
+    data["row3"] = (data["site"] == "S3") * 1.0
+    # At the third site, each column is a series by itself.
+    data["strip"] = np.where(data["site"] == "S3", data["col"], 0)
+    data["across"] = np.where(data["site"] == "S3", 0, data["col"])
+    shared_terms = "site + site:factor(check) + diag(0 + site | col) + (0 + row3 | row)"
+    field = pk.ar1(["across", "row"], within="strip", by="site")
+
+    formula = f"`yield` ~ {shared_terms} + (1 | test)"
+    fit = pk.lmm(formula, data, residual=field, dispersion="~ site")
+
+    first = expected["first_model"]
+    assert_allclose(
+        fit.variances["variance"][:-1], [*first["column"], first["row_S3"], first["test"]], 5e-3
+    )
 
 
 def test_cells_are_left_out_within_environments():

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from phenokit import _core
+from phenokit.genomics.kernels import Kernels
 from phenokit.genomics.problem import Problem
 from phenokit.genomics.records import Records
 from phenokit.genomics.reml import Gblup, maximise, parameter_table
@@ -14,6 +15,7 @@ from phenokit.genomics.specification import AnimalModel
 from phenokit.genomics.stacked import Stacked
 from phenokit.genomics.univariate import UnivariateGblup, needs_sparse_solver
 from phenokit.resample import check_confidence
+from phenokit.structure import Correlation
 
 
 def fit_records(records: Records, confidence: float, like_r: bool) -> Gblup:
@@ -60,6 +62,8 @@ def gblup(
     id: str | None = None,
     permanent: bool | None = None,
     cov: Any = None,
+    residual: Correlation | None = None,
+    dispersion: str | None = None,
     confidence: float = 0.95,
     like_r: bool = False,
 ) -> Gblup:
@@ -85,6 +89,11 @@ def gblup(
         or genes that the kinship misses. By default they do wherever a trait is repeated.
     cov : mapping, optional
         Known covariances of the formula's other groupings, as `{"dam": pedigree}`.
+    residual : Correlation, optional
+        For one trait: correlation among the plots, as `ar1(["column", "row"], by="site")`.
+    dispersion : str, optional
+        For one trait: a formula for the log of the residual SD, such as `"~ env"`. The residual
+        variance that is reported is then the records' geometric mean.
     confidence : float
         The level of the intervals.
     like_r : bool
@@ -109,5 +118,6 @@ def gblup(
     check_confidence(confidence)
     if like_r and permanent is None and not isinstance(kinship, Mapping):
         permanent = False
-    records = Records.read(formula, data, kinship, id, permanent, cov)
+    noise = Kernels(residual=residual, dispersion=dispersion or None)
+    records = Records.read(formula, data, kinship, id, permanent, cov, noise)
     return fit_records(records, confidence, like_r)

@@ -16,7 +16,13 @@ from phenokit.genomics.lines import Matching
 from phenokit.genomics.parameters import PARTS
 from phenokit.genomics.terms import Component
 from phenokit.model import Grouping
-from phenokit.structure import as_covariance, known_by_name, relationship_frame
+from phenokit.structure import (
+    Correlation,
+    as_covariance,
+    correlated_columns,
+    known_by_name,
+    relationship_frame,
+)
 from phenokit.tree import Tree
 
 
@@ -59,11 +65,33 @@ class Kernels:
     """The lines' further covariances, with None for independence."""
     cov: Mapping[str, Any] = field(default_factory=dict)
     """Those of the formula's other groupings."""
+    residual: Correlation | None = None
+    dispersion: str | None = None
 
-    @classmethod
-    def of(
-        cls, of_lines: Mapping[str, Any], cov: Any, formula: Formula, matching: Matching
+    def __post_init__(self) -> None:
+        if not isinstance(self.dispersion, str | None):
+            raise InputError(
+                f'dispersion must be a formula, such as "~ env"; got {self.dispersion!r}'
+            )
+        if not isinstance(self.residual, Correlation | None):
+            raise InputError(
+                f"residual must come from ar1 or matern; got {type(self.residual).__name__}"
+            )
+
+    def __bool__(self) -> bool:
+        return bool(self.of_lines or self.cov or self.residual or self.dispersion)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that the model of the residuals reads."""
+        text = self.dispersion or "1"
+        side = parse_formula(text if "~" in text else f"~ {text}", random=True)
+        return [*correlated_columns(self.residual), *side.columns]
+
+    def matched(
+        self, of_lines: Mapping[str, Any], cov: Any, formula: Formula, matching: Matching
     ) -> Kernels:
+        """With the user's covariances."""
         groups = list(dict.fromkeys(term.group for term in formula.random))
         if cov is not None and not set(groups) - {matching.column}:
             raise InputError("cov= belongs to a random term beside the lines', such as (1 | dam)")
@@ -77,10 +105,13 @@ class Kernels:
                 raise InputError(
                     f"the model already has something called {name!r}; rename that kernel"
                 )
+        if correlated_columns(cov):
+            raise InputError(
+                "gblup takes ar1 and matern only as residual=; use lmm for one in cov="
+            )
         known = known_by_name(cov, [x for x in groups if x != matching.column])
-        return cls(
-            {k: _labelled(k, x, matching) for k, x in of_lines.items()}, _without_trees(known)
-        )
+        labelled = {name: _labelled(name, x, matching) for name, x in of_lines.items()}
+        return replace(self, of_lines=labelled, cov=_without_trees(known))
 
     def components(self, lines: Indices) -> list[Component]:
         """One for all the effects of each of the lines' kernels."""

@@ -155,10 +155,11 @@ class Records:
         column: str | None,
         permanent: bool | None,
         cov: Any = None,
+        noise: Kernels | None = None,
         *,
         sparse: bool = True,
     ) -> Records:
-        """Unless `sparse`, a pedigree becomes a matrix however large it is."""
+        """Unless `sparse`, a pedigree becomes a matrix. `noise` has the residuals' model."""
         check_choice("permanent", permanent, (None, True, False))
         first, others = split_kernels(relationships)
         data, kinship = as_dataset(table), Kinship.of(first, sparse=sparse)
@@ -177,7 +178,7 @@ class Records:
             permanent = not any(terms) or independent[0] == "permanent"
             if permanent:
                 del others[independent[0]]
-        kernels = Kernels.of(others, cov, formula, matching)
+        kernels = (noise or Kernels()).matched(others, cov, formula, matching)
         records = cls.of(formula, data.snapshot(()), matching, values, traits, permanent, kernels)
         if records.frame.dropped:
             warn(describe_dropped(records.frame.dropped))
@@ -195,7 +196,13 @@ class Records:
         kernels: Kernels,
     ) -> Records:
         recorded = ~np.isnan(values).all(axis=1)
-        lost = recorded & incomplete_rows(formula.right_side, data)
+        if len(traits) > 1 and (kernels.residual or kernels.dispersion):
+            raise InputError(
+                "residual= and dispersion= are for one trait; fit each by itself, or stack them in "
+                'one column and write "y ~ trait + us(0 + trait | line)"'
+            )
+        needed = [*formula.right_side, *map(Name, kernels.columns)]
+        lost = recorded & incomplete_rows(needed, data)
         labels = matching.labels if matching.has_ids else None
         dropped = tuple(
             labels[matching.lines[row]] if labels else row for row in np.flatnonzero(lost).tolist()
@@ -292,8 +299,7 @@ class Records:
     def needs_engine(self) -> bool:
         """Whether the spectral solver, and so the sampler, knows no such model."""
         has_slopes = len(self.traits) > 1 and any(len(x.effects) > 1 for x in self.further)
-        related = self.kinship.pedigree, self.kernels.of_lines, self.kernels.cov, self.genetic
-        return has_slopes or any(related)
+        return has_slopes or any((self.kinship.pedigree, self.kernels, self.genetic))
 
     def check_can_sample(self) -> None:
         if self.kernels.of_lines or self.genetic:

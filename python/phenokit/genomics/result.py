@@ -389,6 +389,10 @@ class GenomicModel(Derives, Saveable, Result):
             )
         for own in records.further:
             counts += f"\n{own.name} is random, with {own.grouping.nodes} levels"
+        if records.kernels.residual:
+            counts += f"\nThe residuals are correlated, by {records.kernels.residual!r}"
+        if records.kernels.dispersion:
+            counts += "\nThe residual variance is the records' geometric mean; see dispersion_coef"
         if self._shares_differ:
             counts += (
                 f"\nThe kinship's mean diagonal is {self._layout.diagonal:.3g}: genetic_share "

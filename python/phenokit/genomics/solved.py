@@ -18,7 +18,7 @@ from phenokit.genomics.stacked import Stacked
 from phenokit.mixed import Estimate, check_estimate
 from phenokit.model import SINGULAR, Combinations
 
-FLAT = 1e-11
+FLAT, STEP = 1e-11, 1e-5
 PAIRS = 8
 """The most pairs of plausible covariances at which the breeding values are predicted again."""
 WELL_KNOWN = 0.1
@@ -113,13 +113,30 @@ class Solved:
     def _left(self) -> Floats:
         return self._apart(self.stacked.residuals)[:, 0]
 
+    def _noise_times(self, vector: Floats, step: Floats | float = 0.0) -> Floats:
+        """The residuals' relative covariance, after a step of its parameters, times a vector."""
+        if not (own := self.stacked.structure.at(self.theta).residual):
+            return vector
+        return own.at(self._within_bounds(own.values + step)).times(vector[:, None])[:, 0]
+
+    def _within_bounds(self, last: Floats) -> Floats:
+        """For the parameters that end `theta`."""
+        bounds = np.array(self.stacked.structure.core.bounds())
+        return np.clip(last, *bounds[len(bounds) - len(last) :].T)
+
+    def _of_noise(self, vector: Floats) -> list[Floats]:
+        """That covariance's derivatives in σ² and in σ² times each parameter, times a vector."""
+        steps = STEP * np.eye(len(self.theta) - self.stacked.structure.entries)
+        changes = (self._noise_times(vector, x) - self._noise_times(vector, -x) for x in steps)
+        return [self._noise_times(vector), *(x / (2 * STEP) for x in changes)]
+
     @cached_property
     def _information(self) -> tuple[Floats, Floats]:
         """The average information along those directions, and what they move of the parts."""
         stacked, left = self.stacked, self._left
         pairs = zip(stacked.structure, self._directions, strict=True)
         working = [g.covariance_times(left, x) for g, x in pairs]
-        columns = np.column_stack(working + [left] * (stacked.count == 1))
+        columns = np.column_stack(working + (self._of_noise(left) if stacked.count == 1 else []))
         products = linalg.product(columns.T, self._apart(columns))
         *steps, others = self._steps(np.eye(len(products)))
         halves = (a * x[:, None] @ b.T for (a, b), x in zip(self._directions, steps, strict=True))
@@ -221,7 +238,7 @@ class Solved:
         return total * stacked.units * stacked.multiplier
 
     def _moved(self, step: Floats) -> tuple[Floats, float]:
-        """`theta` and the residual variance after a step, which ends where a variance is zero."""
+        """`theta` and the residual variance after a step, reflected at a variance of zero."""
         structure, (*steps, others), factors = self.stacked.structure, self._steps(step), []
         for g, factor, (a, b), x in zip(
             structure, self._factors, self._directions, steps, strict=True
@@ -229,13 +246,16 @@ class Solved:
             (rows, columns), size, moved = np.array(g.free), len(factor), factor.copy()
             half, loads = a * (x * (columns < size)) @ b.T, columns >= size
             own = factor[:, :size]
-            moved[:, :size] = linalg.positive_root(own @ own.T + half + half.T)
+            values, axes = linalg.eigh(own @ own.T + half + half.T)
+            moved[:, :size] = axes * np.sqrt(np.abs(values))
             moved[rows[loads], columns[loads]] += x[loads] / np.sqrt(self.variance)
             factors.append(moved)
         least = LEAST_RESIDUAL * sum(np.square(x).sum() for x in factors)
-        variance = max(self.variance + others[:1].sum(), least)
+        variance = max(abs(self.variance + others[:1].sum()), least)
         entries = structure.theta(factors) / np.sqrt(variance)
-        return np.append(entries, self.theta[len(entries) :]), variance
+        return np.append(
+            entries, self._within_bounds(self.theta[len(entries) :] + others[1:] / self.variance)
+        ), variance
 
     def prediction_errors(self, known: Floats) -> Floats:
         """The breeding values' root mean squared errors, from those at known variances.
@@ -284,7 +304,7 @@ class Solved:
         """The covariance that a unit of one variance gives to the cells, times a vector."""
         (g, run, scale), stacked = self._parts[part], self.stacked
         if g is None:
-            return vector
+            return self._noise_times(vector)
         own = stacked.structure.groupings[g]
         effects = np.eye(len(own.effects))[:, trait :: stacked.count][:, run]
         size = 2 * effects.shape[1] * (stacked.units[trait] * stacked.multiplier) ** 2 / scale

@@ -28,6 +28,7 @@ class AnimalModel:
     """The user's formula, with any `(1 | genetic)`, `(1 | permanent)` and further kernels added."""
 
     records: Records
+    like_r: bool = False
 
     def _unused(self, name: str) -> str:
         return self._unused(f"{name}_") if name in self.records.data else name
@@ -75,7 +76,15 @@ class AnimalModel:
             names = pd.Index(matching.names, name="id")
             kinship = pd.DataFrame(matching.kinship.matrix, names, names, copy=False)
         cov = {self.genetic: kinship, **records.kernels.of_lines, **records.kernels.cov}
-        return Specification(text, cov=cov, restricted=True)
+        residual, dispersion = records.kernels.residual, records.kernels.dispersion
+        return Specification(
+            text,
+            cov=cov,
+            restricted=True,
+            residual=residual,
+            dispersion=dispersion,
+            like_r=self.like_r,
+        )
 
     def problem(self, rows: Indices | None = None) -> MixedProblem:
         """Of all the records, or of some rows. Haphazard values stand in for several traits."""
@@ -91,7 +100,7 @@ class AnimalModel:
 
     def fitted(self, theta: Floats) -> MixedModel:
         problem = self.problem()
-        settings = {"formula": self.specification.formula, "reml": True, "method": "newton"}
+        settings = problem.settings | {"method": "newton"}
         estimate = problem.completed(problem.estimate(start=theta, method="fixed"))
         return MixedModel(problem.at(theta), estimate, settings=settings)
 

@@ -28,7 +28,9 @@ def _store_records(records: Records) -> Entries:
     lower = kinship.matrix[np.tri(len(kinship.matrix), dtype=bool)]
     return {
         "formula": records.formula.text,
-        "data": store_dataset(records.data, records.formula.columns),
+        "data": store_dataset(
+            records.data, list(dict.fromkeys(records.formula.columns + records.kernels.columns))
+        ),
         "learnt": store_learnt(records.frame.design.learnt),
         "design_columns": records.frame.design.columns,
         "kinship": {
@@ -44,6 +46,8 @@ def _store_records(records: Records) -> Entries:
         "rows_had_ids": matching.has_ids,
         "permanent": records.permanent,
         "kernels": store_known(records.kernels.of_lines) if records.kernels.of_lines else None,
+        "residual": records.kernels.residual and store_known(records.kernels.residual),
+        "dispersion": records.kernels.dispersion,
         "cov": store_known(records.kernels.cov) if records.kernels.cov else None,
     }
 
@@ -75,7 +79,8 @@ def _restore_records(record: Record) -> Records:
     record.require(len(set(matching.names)) == len(kinship), "kinship", "not repeat a line")
     known = [record.optional(name, restore_known) or {} for name in ("kernels", "cov")]
     record.require(all(isinstance(x, dict) for x in known), "kernels", "be by name, as cov is")
-    given = record.flag("permanent"), Kernels(*known)
+    noise = record.optional("residual", restore_known), record.maybe(record.text, "dispersion")
+    given = record.flag("permanent"), Kernels(known[0], known[1], *noise)
     records = Records.of(formula, data, matching, values, traits, *given)
     same = record.texts("design_columns") == records.frame.design.columns
     record.require(same, "design_columns", "be those that the formula gives")

@@ -63,7 +63,7 @@ class UnivariateGblup(Gblup, RandomTerms, Fitted):
 
     @cached_property
     def _mixed(self) -> MixedModel:
-        fit = AnimalModel(self._records).fitted(self._theta)
+        fit = AnimalModel(self._records, self.settings["like_r"]).fitted(self._theta)
         return replace(fit, _estimate=replace(fit._estimate, converged=[self.converged]))
 
     @property
@@ -114,6 +114,11 @@ class UnivariateGblup(Gblup, RandomTerms, Fitted):
     def residuals(self) -> pd.Series:
         """The response less `fitted`."""
         return self._mixed.residuals
+
+    @property
+    def dispersion_coef(self) -> pd.DataFrame:
+        """`coef` for the log of the residual SD, if the fit has `dispersion=`."""
+        return self._mixed.dispersion_coef
 
     def confint(self, confidence: float = 0.95, *, variances: bool = True) -> pd.DataFrame:
         """`lower` and `upper`: Satterthwaite's t intervals for the fixed effects and then, with

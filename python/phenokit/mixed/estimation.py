@@ -11,6 +11,7 @@ from phenokit import linalg
 from phenokit.data import Floats
 from phenokit.family import DISPERSION, MEAN, Family, Responses, Rows
 from phenokit.formula import Columns
+from phenokit.mixed.kenward_roger import KenwardRoger, added_errors, needs_correction
 from phenokit.mixed.problem import Estimate, Problem
 from phenokit.model import (
     Conditional,
@@ -75,11 +76,20 @@ class Estimation:
         return linalg.cholesky(self.estimate.covariances[0] * self.variance)
 
     @cached_property
+    def _added(self) -> tuple[Floats, Floats]:
+        """Further columns of that root, and how the effects move with them."""
+        if needs_correction(self.problem):
+            return added_errors(self.problem, self.estimate.theta[0], self._derivatives[0])
+        return np.zeros((self.edf, 0)), np.zeros((self.estimate.random.size, 0))
+
+    @cached_property
     def sensitivity(self) -> Floats:
         moves = (
             linalg.product(self.problem.solution.basis.T, self._root) / self.problem.scales[:, None]
         )
-        return -self.conditional.predicted(moves / self.variance**0.5).T
+        return np.hstack(
+            [-self.conditional.predicted(moves / self.variance**0.5).T, self._added[1]]
+        )
 
     @cached_property
     def rows(self) -> Rows:
@@ -109,7 +119,10 @@ class Estimation:
     @cached_property
     def uncertainty(self) -> Satterthwaite:
         covariance = self.estimate.covariances[0] * self.variance
-        return Satterthwaite.of(covariance, *self._derivatives, self.problem.divisor)
+        own = Satterthwaite.of(covariance, *self._derivatives, self.problem.divisor)
+        if needs_correction(self.problem):
+            return KenwardRoger(own.covariance, own.slopes, own.divisor, self._added[0])
+        return own
 
     @cached_property
     def _dispersion(self) -> Estimates:
@@ -150,5 +163,6 @@ class Estimation:
             sizes = np.abs(made_of) * np.linalg.norm(solution.columns, axis=1)
             used = np.flatnonzero(sizes > 1e-9 * sizes.max()).tolist()
             null.append([*((i, -float(made_of[i])) for i in used), (column, 1.0)])
-        values, root = turn @ self.estimate.fixed[0], linalg.product(turn, self._root)
+        values, root = turn @ self.estimate.fixed[0], np.hstack([self._root, self._added[0]])
+        root = linalg.product(turn, root)
         return Estimates(self.problem.design.columns, values, root, self._df, null=null)

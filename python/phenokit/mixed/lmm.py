@@ -30,6 +30,7 @@ def lmm(
     components: int | None = None,
     method: Literal["newton", "em"] = "newton",
     unaligned: Unaligned = "refuse",
+    like_r: bool = False,
 ) -> MixedModel | MultivariateMixedModel:
     """Fit a linear mixed model to one response, or to many.
 
@@ -70,6 +71,9 @@ def lmm(
         A few steps of EM and then Newton's, or accelerated EM alone. Both reach the same optimum.
     unaligned : {"refuse", "align", "keep"}
         What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
+    like_r : bool
+        Keep lmerTest's errors and tests beside a term such as `(0 + env | line)`, where Kenward and
+        Roger's correction is the default.
 
     Returns
     -------
@@ -81,6 +85,7 @@ def lmm(
     >>> lmm("mass ~ 1 + (1 | nest)", data).variances["variance"].round(6).tolist()
     [15.0, 2.0]
     """
+    check_choice("like_r", like_r, (True, False))
     check_choice("reml", reml, (True, False))
     check_choice("estimator", estimator, ESTIMATORS)
     check_choice("method", method, ("newton", "em"))
@@ -91,6 +96,7 @@ def lmm(
         cov=known_covariances(cov, tree),
         transform=transform,
         restricted=bool(reml),
+        like_r=bool(like_r),
         residual=residual,
         dispersion=dispersion or None,
     ).on(data, weights)

@@ -17,6 +17,7 @@ from phenokit.formula import TYPE_NAMES, as_type
 from phenokit.mixed.anova import permutation_anova
 from phenokit.mixed.estimation import Estimation
 from phenokit.mixed.fit import MixedFit
+from phenokit.mixed.kenward_roger import needs_correction
 from phenokit.mixed.likelihood_tests import f_tests, fixed_ratio_tests, random_ratio_tests
 from phenokit.mixed.problem import Problem, check_estimate
 from phenokit.model import (
@@ -251,6 +252,7 @@ class MixedModel(MixedFit, RandomTerms, Fitted):
             own, fixed = self._estimation, self._estimate.fixed[0]
             table = f_tests(self._problem, number, fixed, own.uncertainty, own.variance)
             method = "F tests, with Satterthwaite's degrees of freedom"
+            method = "F tests, by Kenward and Roger" if needs_correction(self._problem) else method
         else:
             table, method = (
                 fixed_ratio_tests(self._problem, number),

@@ -23,14 +23,19 @@ class Satterthwaite:
     divisor: float
     """The degrees of freedom of a scale that multiplies the covariance; infinite without one."""
 
-    @classmethod
-    def of(cls, covariance: Floats, hessian: Floats, slopes: Floats, divisor: int) -> Satterthwaite:
+    @staticmethod
+    def directions(hessian: Floats) -> Floats:
+        """Those combinations, one a column."""
         spread = np.sqrt(np.abs(np.diagonal(hessian, axis1=-2, axis2=-1)).clip(1e-300))
         values, axes = linalg.eigh(hessian / spread[..., None, :] / spread[..., None])
         # On the boundary, some directions of theta change nothing.
         lengths = np.where(values > 1e-6, values, np.inf) ** -0.5
-        directions = axes * lengths[..., None, :] / spread[..., None]
-        return cls(covariance, np.einsum("...ab,...aij->b...ij", directions, slopes), divisor)
+        return np.asarray(axes * lengths[..., None, :] / spread[..., None])
+
+    @classmethod
+    def of(cls, covariance: Floats, hessian: Floats, slopes: Floats, divisor: int) -> Satterthwaite:
+        slopes = np.einsum("...ab,...aij->b...ij", cls.directions(hessian), slopes)
+        return cls(covariance, slopes, divisor)
 
     def df(self, rows: Floats) -> Floats:
         variances, slopes = (
