@@ -138,6 +138,9 @@ def test_lines_in_environments_are_the_mixed_model_with_the_kinship(tmp_path):
     assert_allclose(fit.breeding_values, mixed.random_effects["line"] @ shares, 1e-5)
     assert_allclose(fit.variances["genetic"], np.diag(mixed.covariances["line"]) @ shares, 1e-5)
     assert_allclose(fit.factor_loadings["line"], mixed.factor_loadings["line"], 1e-4, 1e-6)
+    other = pk.gblup(formula, data.assign(y=data["y"] * 1e8), kinship / 1e4, id="line")
+    rows = (x.parameters.loc["genetic_share[y]"] for x in (other, pk.gblup(formula, data, kinship)))
+    assert_allclose(*rows, 1e-3)
     assert 0 < fit.reliability["L000"] < fit.reliability.drop("L000").min()
     assert fit.cross_validate(3).table["predictive_ability"].item() > 0.2
     assert len(fit.cross_validate(2, by="line", within="env").table) == 7

@@ -119,7 +119,7 @@ def test_counts_recover_the_genetic_correlations():
     assert fit.converged
     assert np.abs(fit.correlations["line"].to_numpy() - truth.corr().to_numpy()).mean() < 0.1
     assert (additive.factor_loadings["line"]["factor1"] > 0.2).all()
-    limits = fit.variance_intervals()
+    limits = pd.concat([fit.variance_intervals(), fit.repeatability()])
     assert ((limits["lower"] < limits["estimate"]) & (limits["estimate"] < limits["upper"])).all()
 
 

@@ -301,23 +301,24 @@ class Solved:
         return self.stacked.model.records.parameters.diagonal - shared
 
     def _times(self, part: int, trait: int, vector: Floats) -> Floats:
-        """The covariance that a unit of one variance gives to the cells, times a vector."""
-        (g, run, scale), stacked = self._parts[part], self.stacked
+        """The cells' covariance, where one part adds 1 to a record's variance, times a vector."""
+        (g, run, _), stacked = self._parts[part], self.stacked
         if g is None:
             return self._noise_times(vector)
         own = stacked.structure.groupings[g]
         effects = np.eye(len(own.effects))[:, trait :: stacked.count][:, run]
-        size = 2 * effects.shape[1] * (stacked.units[trait] * stacked.multiplier) ** 2 / scale
+        size = 2 * effects.shape[1] * (stacked.units[trait] * stacked.multiplier) ** 2
         return np.asarray(own.covariance_times(vector, (effects, effects)).sum(axis=1) / size)
 
     def strata(self) -> Iterator[list[tuple[float, list[float]]]]:
         """For each trait, those of a balanced design whose likelihood has the same second and third
         derivatives in the variances: their degrees of freedom, and each part's weight in them."""
         traits, parts = range(self.stacked.count), range(len(self._parts))
+        scales = np.array([scale for *_, scale in self._parts])
         working = np.column_stack([self._times(k, a, self._left) for a in traits for k in parts])
         pairs = (np.split(x, len(traits), axis=1) for x in (working, self._apart(working)))
         for a, (columns, apart) in enumerate(zip(*pairs, strict=True)):
-            variances = self.covariances[:, a, a]
+            variances = self.covariances[:, a, a] * scales
             # Any mixture of the parts serves, if its share differs among the strata.
             mixed = [sum(self._times(k, a, x) / (k - 0.5) for k in parts) for x in apart.T]
             second = linalg.product(columns.T, apart) * (variances.sum() / self.variance) ** 2
@@ -328,5 +329,5 @@ class Solved:
             weights = (axes * values**0.5 @ turn).T
             weights = (weights * np.sign(weights @ variances)[:, None]).clip(0)
             totals = (weights @ variances / variances.sum()).clip(1e-3 * weights.max(axis=1) + FLAT)
-            counts, weights = 2 * totals**2, weights / totals[:, None]
+            counts, weights = 2 * totals**2, weights * scales / totals[:, None]
             yield list(zip(counts.tolist(), weights.tolist(), strict=True))

@@ -73,4 +73,4 @@ class LatentScale:
         margin = critical_value(np.inf, confidence) * np.linalg.norm(slopes)
         with np.errstate(divide="ignore", over="ignore"):
             own_margins = np.log(reached / odds) if position is not None else 0.0
-            return 1 / (1 + np.exp(np.hypot(own_margins, margin) * [1, -1]) / odds)
+            return 1 / (1 + np.exp(np.hypot(own_margins, margin) * np.array([1, -1])) / odds)
