@@ -129,6 +129,11 @@ class Study:
         return {"permutations": self.draws}
 
 
+def _covariances(s):
+    table = pd.DataFrame({name: s.columns[name] for name in TRAITS})
+    return [table[:21].cov(), table[21:42].cov()]
+
+
 def _normal(s):
     y = s.array(s.columns["y"])
     return pk.mle(lambda mean, sd: -np.log(sd) - ((y - mean) / sd) ** 2 / 2, {"mean": 0, "sd": 1})
@@ -168,6 +173,7 @@ CASES = {
     "between_group_pca": lambda s: pk.between_group_pca(s.aligned, s.groups),
     "bookstein": lambda s: pk.bookstein(s.landmarks, baseline=[0, 4]),
     "bootstrap_network": lambda s: pk.bootstrap_network(s.traits, replicates=s.draws),
+    "compare_covariances": lambda s: pk.compare_covariances(_covariances(s), df=20, draws=99),
     "compare_effects": _compared_effects,
     "compare_models": lambda s: pk.compare_models(pk.lm("shape ~ group", s.data), s.fit, **s.test),
     "concatenate": lambda s: pk.concatenate([s.landmarks[s.ids[9:]], s.landmarks[s.ids[:9]]]),
@@ -179,6 +185,7 @@ CASES = {
     "efa": lambda s: pk.efa(s.traits, 2),
     "eigenvalue_variance": lambda s: pk.eigenvalue_variance(s.traits),
     "estimate_missing": lambda s: pk.estimate_missing(pk.flip_mirrored(s.damaged)),
+    "evolvability": lambda s: pk.evolvability(_covariances(s)[0], {"t0": 1}, df=20, draws=99),
     "evolutionary_rates": lambda s: pk.evolutionary_rates(
         s.aligned, s.tree, groups=s.groups, **s.test
     ),
@@ -192,6 +199,7 @@ CASES = {
     "gam.diagnose": lambda s: _additive(s).diagnose(),
     "gblup": lambda s: pk.gblup("t0 + t1 ~ x", s.table, s.kinship),
     "gblup.cross_validate": lambda s: pk.gblup("t0 ~ x", s.table, s.kinship).cross_validate(3),
+    "gblup.shapes": lambda s: pk.gblup("shape ~ x", s.data, id="group"),
     "gblup.random": lambda s: pk.gblup("t0 ~ x + (1 | site)", s.table, s.kinship),
     "geometric_null": lambda s: pk.geometric_null(s.aligned),
     "glm": _counts,

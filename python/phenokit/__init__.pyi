@@ -53,11 +53,16 @@ from .evolution.trait_models import trait_models as trait_models
 from .genomics.accuracy import CrossValidation as CrossValidation
 from .genomics.bayesian import BayesianGblup as BayesianGblup
 from .genomics.bayesian import bayesian_gblup as bayesian_gblup
+from .genomics.comparison import CovarianceComparison as CovarianceComparison
+from .genomics.comparison import compare_covariances as compare_covariances
 from .genomics.decorrelation import decorrelate as decorrelate
+from .genomics.evolvability import Evolvability as Evolvability
+from .genomics.evolvability import evolvability as evolvability
 from .genomics.gblup import gblup as gblup
 from .genomics.relationship import genomic_relationship as genomic_relationship
 from .genomics.reml import Gblup as Gblup
 from .genomics.univariate import UnivariateGblup as UnivariateGblup
+from .genomics.wide import WideGblup as WideGblup
 from .io.indices import read_links as read_links
 from .io.indices import read_sliders as read_sliders
 from .io.landmarks import read_landmarks as read_landmarks

@@ -73,6 +73,16 @@ def predicted_values(n: int) -> Inputs:
     return {"G": kinship, "u": fit.breeding_values.to_numpy(), "fit": fit}
 
 
+def many_traits(n: int) -> Inputs:
+    rng, line = np.random.default_rng(1), np.arange(n) // 5
+    return {"y": rng.normal(rng.normal(size=(n, 100))[line]), "line": line}
+
+
+def covariances(n: int) -> Inputs:
+    a, b = map(np.cov, np.random.default_rng(1).normal(size=(2, n, 10 * n + 1)).cumsum(axis=1))
+    return {"a": a, "b": b, "df": 10 * n}
+
+
 def inverse_root(inputs: Inputs) -> Any:
     values, vectors = np.linalg.eigh(inputs["G"])
     return vectors[:, 1:] @ ((inputs["u"].T @ vectors)[:, 1:] / np.sqrt(values[1:])).T
@@ -168,6 +178,30 @@ METHODS = [
         {"NumPy": inverse_root},
         order=3,
         one_call=True,
+    ),
+    Method(
+        "gblup.wide",
+        "n records × 100, 5 a line",
+        (100, 300),
+        many_traits,
+        lambda inputs: pk.gblup("y ~ 1", inputs, id="line").variances,
+        order=3,
+    ),
+    Method(
+        "evolvability",
+        "n traits, with limits",
+        (4, 10),
+        covariances,
+        lambda inputs: pk.evolvability(inputs["a"], df=inputs["df"]).table,
+        order=2,
+    ),
+    Method(
+        "compare_covariances",
+        "n traits, with limits",
+        (4, 6),
+        covariances,
+        lambda inputs: pk.compare_covariances(inputs["a"], inputs["b"], df=inputs["df"]).table,
+        order=3,
     ),
     Method(
         "bayesian_gblup",

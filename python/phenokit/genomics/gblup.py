@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from phenokit import _core
+from phenokit.errors import InputError
 from phenokit.genomics.kernels import Kernels
+from phenokit.genomics.lines import unrelated_lines
 from phenokit.genomics.problem import Problem
-from phenokit.genomics.records import Records
+from phenokit.genomics.records import Records, WideResponseError
 from phenokit.genomics.reml import Gblup, maximise, parameter_table
 from phenokit.genomics.solved import Solved
 from phenokit.genomics.specification import AnimalModel
 from phenokit.genomics.stacked import Stacked
 from phenokit.genomics.univariate import UnivariateGblup, needs_sparse_solver
+from phenokit.genomics.wide import WideGblup
 from phenokit.resample import check_confidence
 from phenokit.structure import Correlation
 
@@ -57,7 +60,7 @@ def fit_records(records: Records, confidence: float, like_r: bool) -> Gblup:
 def gblup(
     formula: str,
     data: Any,
-    kinship: Any,
+    kinship: Any = None,
     *,
     id: str | None = None,
     permanent: bool | None = None,
@@ -66,7 +69,7 @@ def gblup(
     dispersion: str | None = None,
     confidence: float = 0.95,
     like_r: bool = False,
-) -> Gblup:
+) -> Gblup | WideGblup:
     """Predict breeding values from records and relationships, with variances by REML.
 
     Parameters
@@ -81,7 +84,8 @@ def gblup(
     kinship : frame, array, Pedigree or dict
         From `genomic_relationship`, or a `Pedigree`. It may be singular. Its labels are
         matched to the records' ids, and every one of its lines gets a prediction. Of several, as
-        in `{"additive": A, "dominance": D}`, the first gives the breeding values.
+        in `{"additive": A, "dominance": D}`, the first gives the breeding values. Without
+        any, the lines are unrelated, and need several records each.
     id : str, optional
         The column that names each record's line. By default, the index or the column `id`.
     permanent : bool, optional
@@ -102,8 +106,10 @@ def gblup(
 
     Returns
     -------
-    Gblup
-        For one trait a `UnivariateGblup`, which answers all that other regressions do.
+    Gblup or WideGblup
+        For one trait a `UnivariateGblup`, which answers all that other regressions do. Aligned
+        landmarks, or more traits than 30 or than the records, are fitted by moments, and give a
+        `WideGblup`.
 
     Examples
     --------
@@ -119,5 +125,18 @@ def gblup(
     if like_r and permanent is None and not isinstance(kinship, Mapping):
         permanent = False
     noise = Kernels(residual=residual, dispersion=dispersion or None)
-    records = Records.read(formula, data, kinship, id, permanent, cov, noise)
+    if kinship is None:
+        (kinship, id), permanent = unrelated_lines(data, id), permanent or False
+
+    def read(text: str, table: Any) -> Records:
+        return Records.read(text, table, kinship, id, permanent, cov, noise)
+
+    try:
+        records = read(formula, data)
+    except WideResponseError as wide:
+        from phenokit.genomics.wide_fit import fit_wide
+
+        if residual or dispersion:
+            raise InputError("residual= and dispersion= are for one trait; for shapes, use lmm") from None
+        return fit_wide(wide, formula, data, read, confidence)
     return fit_records(records, confidence, like_r)

@@ -8,11 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Dataset, Factor, Ids, Indices, as_ids, id_column, id_text
+from phenokit.data import (
+    Dataset,
+    Factor,
+    Ids,
+    Indices,
+    as_dataset,
+    as_ids,
+    canonical_order,
+    id_column,
+    id_text,
+)
 from phenokit.errors import InputError, listing, warn
 from phenokit.formula import is_missing
 from phenokit.genomics.kinship import Kinship
 from phenokit.model import group_positions
+from phenokit.runtime import check_memory
 
 
 def _column_of_lines(data: Dataset, known: set[str], used: list[str]) -> str | None:
@@ -57,6 +68,29 @@ def _lines(kinship: Kinship, ids: Ids | None, recorded: Any) -> Indices:
     lines = np.full(len(ids), -1)
     lines[rows] = kinship.lines_of(tuple(ids[row] for row in rows.tolist()), len(rows), "data")
     return lines
+
+
+def unrelated_lines(table: Any, column: str | None) -> tuple[Any, str | None]:
+    """The kinship of lines that have no relatives, and any column that names them."""
+    import pandas as pd
+
+    data = as_dataset(table)
+    column = column or next((name for name in data if name.casefold() == "id"), None)
+    ids = np.fromiter(
+        (data.own_ids or ()) if column is None else as_ids(data.array(column)), object
+    )
+    named = ids[~np.broadcast_to(is_missing(ids), len(ids))]
+    lines = tuple(dict.fromkeys(named))
+    index = pd.Index(
+        [lines[i] for i in canonical_order(lines, len(lines))], name="id", tupleize_cols=False
+    )
+    if len(index) == len(named):
+        raise InputError(
+            "without a kinship, lines need several records each; name their column in id=, or "
+            "pass a kinship or a Pedigree"
+        )
+    check_memory("the lines' relationships", 4, len(index), len(index), remedy="use lmm")
+    return pd.DataFrame(np.eye(len(index)), index, index), column
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,7 @@ from phenokit.data import (
     check_finite,
     check_not_singular,
     column_labels,
+    named_coordinates,
 )
 from phenokit.errors import InputError, check_choice, listing, warn
 from phenokit.formula import (
@@ -50,6 +51,32 @@ MAX_RECORDS = 20_000
 DOT = re.compile(r"(?<![\w.])\.(?![\w.])")
 
 
+class WideResponseError(InputError):
+    """Shapes, or more traits than a likelihood can take. `gblup` then fits them by moments."""
+
+    def __init__(
+        self, formula: Formula, values: Floats, names: tuple[str, ...], shape: tuple[int, ...]
+    ) -> None:
+        super().__init__(
+            f"these {len(names)} traits are more than the records can determine, or than the limit "
+            f"of {MAX_TRAITS}; use gblup, or reduce them first, with pca, efa or cfa"
+        )
+        self.formula, self.values, self.names, self.shape = formula, values, names, shape
+
+
+def _is_wide(values: Floats, is_shape: bool) -> bool:
+    size = values.shape[1]
+    if size <= 3 or size > MAX_TRAITS:
+        return size > MAX_TRAITS
+    complete = values[~np.isnan(values).any(axis=1)]
+    if len(complete) < 4:
+        return False
+    if size >= np.any(~np.isnan(values), axis=1).sum():
+        return True
+    # Superimposition leaves coordinates dependent.
+    return is_shape and bool(linalg.rank(complete - complete.mean(axis=0), 1e-4) < size)
+
+
 def responses_of(formula: Formula, data: Dataset) -> tuple[Floats, tuple[str, ...]]:
     """One column a trait, with NaN where it was not recorded."""
     if not formula.responses:
@@ -71,12 +98,10 @@ def responses_of(formula: Formula, data: Dataset) -> tuple[Floats, tuple[str, ..
         names += [str(node)] if values.ndim == 1 else [x if alone else f"{node}[{x}]" for x in own]
         blocks.append(np.full((len(data), len(own)), np.nan))
         blocks[-1][seen] = values.reshape(-1, len(own))
-    if len(names) > MAX_TRAITS:
-        raise InputError(
-            f"there are {len(names)} traits, and the limit is {MAX_TRAITS}; "
-            "reduce them to factors first, with efa or cfa"
-        )
-    return np.hstack(blocks), tuple(names)
+    shape, values = values.shape[1:] if alone else (len(names),), np.hstack(blocks)
+    if _is_wide(values, len(shape) == 2 or named_coordinates(names) is not None):
+        raise WideResponseError(formula, values, tuple(names), shape)
+    return values, tuple(names)
 
 
 def fixed_columns(formula: Formula) -> list[str]:

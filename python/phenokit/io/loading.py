@@ -51,6 +51,10 @@ def _restore(record: Record) -> Any:
             from phenokit.genomics import restore_gblup
 
             return restore_gblup(record)
+        case "wide gblup":
+            from phenokit.genomics import restore_wide_gblup
+
+            return restore_wide_gblup(record)
         case "network":
             from phenokit.network import restore_network
 
