@@ -113,13 +113,31 @@ def phylogenetic(rng: np.random.Generator) -> Covered:
     return covers(fit, {"lambda": 0.6})
 
 
+def serial(sites: int, years: int, rng: np.random.Generator) -> Covered:
+    site, year = np.divmod(np.arange(sites * years), years)
+    root = np.linalg.cholesky(0.7 ** np.abs(np.arange(years) - np.arange(years)[:, None]))
+    data = {"y": (rng.normal(size=(sites, years)) @ root.T).ravel(), "site": site, "year": year}
+    fit = pk.lmm("y ~ year", data, residual=pk.ar1("year", within="site"))
+    return covers(fit, {"correlation(year)": 0.7, "Residual": 1})
+
+
+def spatial(rng: np.random.Generator) -> Covered:
+    east, north = np.random.default_rng(1).random((2, 60))
+    distances = np.hypot(east - east[:, None], north - north[:, None])
+    y = np.linalg.cholesky(np.exp(-distances / 0.15)) @ rng.normal(size=60)
+    data = {"y": y, "east": east, "north": north}
+    return covers(pk.lmm("y ~ 1", data, residual=pk.matern(["east", "north"])), {"range": 0.15})
+
+
 TRIALS = {
     "`lmm`, 4 groups, variance 1": (partial(one_way, 4, 1), SETS),
     "`lmm`, 8 groups, variance 0.02": (partial(one_way, 8, 0.02), SETS),
     "`lmm`, 5 sites of 6 families": (nested, SETS),
     "`lmm`, 8 groups, correlation 0.5": (partial(slopes, 8, 0.5), SETS),
     "`lmm`, 15 groups, correlation 0.95": (partial(slopes, 15, 0.95), SETS),
-    "`lmm`, λ of 0.6 among 50 species": (phylogenetic, SLOW_SETS),
+    "`lmm`, λ 0.6 among 50 species": (phylogenetic, SLOW_SETS),
+    "`lmm`, AR(1) of 0.7 in 40 years": (partial(serial, 1, 40), SLOW_SETS),
+    "`lmm`, a field of 60 sites": (spatial, SLOW_SETS),
     "`lmm`, pedigree of 300, h² 0.05": (partial(animal_model, 0.05, 0), SETS),
     "`lmm`, pedigree of 300, h² 0.4": (partial(animal_model, 0.4, 0), SETS),
     "`lmm`, pedigree of 300, h² 0.3, maternal 0.2": (partial(animal_model, 0.3, 0.2), SLOW_SETS),

@@ -6,6 +6,7 @@ import pytest
 from breeding import population
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
+from scipy.signal import lfilter
 from scipy.stats import chi2
 
 CUTOFF = chi2.ppf(0.95, 1)
@@ -165,9 +166,47 @@ def test_a_trees_parameter():
     species, values = np.repeat(tree.tips, 3), tree.simulate(1, seed=2).iloc[:, 0]
     y = rng.normal(values[species] / values.std() + rng.normal(0, 0.6, 30).repeat(3), 0.5)
     fit = pk.lmm("y ~ 1 + (1 | s)", {"y": y, "s": species}, cov={"s": tree}, transform="lambda")
-    found = fit.derive(["lambda(s)", "s"])
+    found = fit.derive(["lambda", "s"])
     assert_allclose(found["estimate"], [fit.transform[1], fit.variances["variance"].iloc[0]])
     assert 0 <= found["lower"].iloc[0] < fit.transform[1] < found["upper"].iloc[0] <= 1
+
+
+@pytest.fixture(scope="module")
+def series():
+    rng, (site, year) = np.random.default_rng(1), np.divmod(np.arange(100), 20)
+    noise = lfilter([1], [1, -0.6], rng.normal(size=(5, 20))).ravel() * (1 + (site > 2))
+    arm = np.where(site > 2, "B", "A")
+    return {
+        "y": noise,
+        "site": site,
+        "year": year,
+        "arm": arm,
+        "count": rng.poisson(np.exp(1 + noise / 3)),
+    }
+
+
+def test_the_parameters_of_correlated_and_unequal_residuals(series):
+    options = {"residual": pk.ar1("year", within="site"), "dispersion": "~ arm"}
+    wanted = ["correlation(year)", "dispersion(armB)", "sd(B | Residual) / sd(A | Residual)"]
+    fit = pk.lmm("y ~ arm", series, **options)
+    found = fit.derive(wanted)
+    # The correction for 100 rows raises the cutoff by a ninth.
+    plain = fit.variance_intervals(chi2.cdf(CUTOFF / 0.9, 1)).loc["correlation(year) | Residual"]
+    assert_allclose(found.iloc[0].drop("se"), plain, atol=1e-4)
+    assert_allclose(found.iloc[1, :2], fit.dispersion_coef.loc["armB"].iloc[:2], rtol=1e-3)
+    assert_allclose(np.log(found.iloc[2].drop("se")), found.iloc[1].drop("se"), atol=5e-3)
+    for method in (pk.glmm, pk.gam):
+        other = method("y ~ arm", series, **options).derive(wanted[:2])
+        assert_allclose(other[LIMITS], found[LIMITS][:2], atol=1e-3)
+
+
+def test_a_latent_series_and_a_range_without_end(series):
+    fit = pk.glmm("count ~ 1", series, "poisson", residual=pk.ar1("year", within="site"))
+    estimate, _, lower, upper = fit.derive("correlation(year)").iloc[0]
+    assert -1 < lower < estimate == fit.correlation_parameters["estimate"].item() < upper < 1
+    walk = {"y": series["y"][:20].cumsum(), "x": series["year"][:20]}
+    field = pk.lmm("y ~ 1", walk, residual=pk.matern("x")).derive("(range | Residual)").iloc[0]
+    assert 0 < field["lower"] < field["upper"] == np.inf
 
 
 @pytest.mark.filterwarnings("ignore::phenokit.ConvergenceWarning")

@@ -29,6 +29,7 @@ from phenokit.errors import (
     warn,
     whole_number,
 )
+from phenokit.family import DISPERSION
 from phenokit.formula import TYPE_NAMES, ModelFrame, as_type
 from phenokit.model import (
     GIVEN_OFFSET,
@@ -93,7 +94,9 @@ class AdditiveModel(AdditiveSummary):
         estimated = (free for _, free in given_lambdas(own.layout, own.variables))
         lambdas = list(zip(own.solution.lambdas.tolist(), estimated, strict=True))
         likelihood = replace(own.likelihood, restricted=True)
-        return LaplaceVariances(likelihood, own.solution, lambdas).model()
+        return LaplaceVariances(
+            likelihood, own.solution, own.model.designs.get(DISPERSION), lambdas
+        ).model()
 
     def _marginal(self) -> tuple[float, float]:
         estimation, model = self._estimation, self._model

@@ -223,7 +223,7 @@ class _ExpressionParser(_Parser):
 
     def atom(self) -> Node:
         node = super().atom()
-        if isinstance(node, Name) and self.take("["):
+        if self.take("["):
             return Name(f"{node}[{','.join(map(str, children(self.call('[', ']'))))}]")
         return node
 

@@ -137,6 +137,8 @@ def gblup(
         from phenokit.genomics.wide_fit import fit_wide
 
         if residual or dispersion:
-            raise InputError("residual= and dispersion= are for one trait; for shapes, use lmm") from None
+            raise InputError(
+                "residual= and dispersion= are for one trait; for shapes, use lmm"
+            ) from None
         return fit_wide(wide, formula, data, read, confidence)
     return fit_records(records, confidence, like_r)

@@ -30,7 +30,6 @@ from phenokit.model import (
     Specification,
     Table,
     Variances,
-    term_components,
 )
 from phenokit.resample import Permutations
 
@@ -88,12 +87,12 @@ class UnivariateGblup(Gblup, RandomTerms, Fitted):
             return super()._variance_model()
         mixed, words = self._mixed, vocabulary(self._records)
         solved = self._solved or Solved.of(Stacked.of(self._records), self._theta)
-        structure = mixed._problem.structure
-        words.extend(mixed._variance_model().words, len(self._layout.parts))
+        structure, (others, own) = mixed._problem.structure, mixed._components()
+        words.extend(others, len(self._layout.parts))
 
         def components(theta: Floats, residual: Floats) -> Floats:
             parts = solved.reported([x @ x.mT for x in structure.factors(theta)], residual)
-            return np.column_stack([parts[..., 0, 0], term_components(structure, theta), residual])
+            return np.column_stack([parts[..., 0, 0], own(theta, residual)])
 
         return Variances(words, lambda _: mixed._profiled(components))
 

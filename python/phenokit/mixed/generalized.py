@@ -11,7 +11,7 @@ import numpy as np
 
 from phenokit.data import Floats
 from phenokit.errors import check_choice, whole_number
-from phenokit.family import MEAN
+from phenokit.family import DISPERSION, MEAN
 from phenokit.formula import as_type
 from phenokit.mixed.latent_scale import LatentScale
 from phenokit.mixed.likelihood_tests import random_ratio_tests
@@ -157,7 +157,8 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
         # Where the restricted likelihood was not fitted, its working model's stands in.
         slots = (x for x in whole.few_groups if x != MEAN or restricted is whole)
         added = [whole.restriction(x) for x in slots if np.trace(whole.few_groups[x].bias) > SLIGHT]
-        return LaplaceVariances(restricted.likelihood, whole.solution, restrictions=added).model()
+        given = restricted.likelihood, whole.solution, self._model.designs.get(DISPERSION)
+        return LaplaceVariances(*given, restrictions=added).model()
 
     def _spread_profile(self, position: int) -> tuple[Callable[[float], float], float]:
         """The deviance that holding an entry of Λ loses, and where that is zero. Where the

@@ -30,6 +30,8 @@ from phenokit.model import (
     Specification,
     Table,
     Variances,
+    Vocabulary,
+    add_dispersion,
     correlations_of,
     gaussian_profiled,
     mean_variances,
@@ -139,13 +141,24 @@ class MixedModel(MixedFit, RandomTerms, Fitted):
             lambda theta, sd: components(theta, sd**2 * problem.unit),
         )
 
+    def _components(self) -> tuple[Vocabulary, Callable[[Floats, Floats], Floats]]:
+        """Their names, and their function for `_profiled`."""
+        structure, residual = self._problem.structure, self._problem.structure.residual
+        words, weights = term_vocabulary(self._model.likelihood, structure), np.zeros((1, 0))
+        if residual and residual.design:
+            add_dispersion(words, residual.design, of_sd=True)
+            weights = residual.coefficients(
+                np.vstack([residual.spread, np.ones(self._problem.n)]).T
+            ).T
+
+        def components(theta: Floats, variance: Floats) -> Floats:
+            logs = np.column_stack([theta, np.log(variance.clip(1e-300)) / 2])[:, -len(weights) :]
+            return np.column_stack([term_components(structure, theta), variance, logs @ weights])
+
+        return words, components
+
     def _variance_model(self) -> Variances:
-        structure = self._problem.structure
-
-        def components(theta: Floats, residual: Floats) -> Floats:
-            return np.column_stack([term_components(structure, theta), residual])
-
-        words = term_vocabulary(self._model.likelihood, structure)
+        words, components = self._components()
         return Variances(words, lambda _: self._profiled(components))
 
     def _limits(self, quantities: list[Quantity], confidence: float) -> Floats:

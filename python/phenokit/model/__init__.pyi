@@ -116,6 +116,7 @@ from .terms import RandomStructure as RandomStructure
 from .terms import chosen_groupings as chosen_groupings
 from .terms import lower_factor as lower_factor
 from .variance_models import LaplaceVariances as LaplaceVariances
+from .variance_models import add_dispersion as add_dispersion
 from .variance_models import gaussian_profiled as gaussian_profiled
 from .variance_models import latent_noise as latent_noise
 from .variance_models import parameter_units as parameter_units

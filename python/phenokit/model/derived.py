@@ -42,14 +42,20 @@ class Vocabulary:
     """Enough of them to show what there is."""
     df: dict[str, float] = field(default_factory=dict)
     """Of each grouping's covariance."""
+    count: int = 0
+    """Of the components, where more may follow."""
 
     def add(self, spellings: Sequence[str], named: Named, *, shown: bool = False) -> None:
         free = [x for x in spellings if x not in self.names]
         self.names |= dict.fromkeys(free, named)
         self.shown += free[:shown]
 
-    def add_number(self, spellings: Sequence[str], position: int) -> None:
-        self.add(spellings, Named(lambda x: x[..., position]), shown=True)
+    def add_parameter(self, spellings: Sequence[str], position: int, levels: int) -> None:
+        """One of a structure among so many levels. Its deviance at the truth averages about
+        1 + 1 / √levels, by simulation."""
+        self.df[spellings[-1]] = levels**0.5 / 3
+        used = frozenset([(spellings[-1], "")])
+        self.add(spellings, Named(lambda x: x[..., position], used), shown=True)
 
     def add_covariance(
         self, groups: Sequence[str], effects: Sequence[str], positions: Indices, df: float
@@ -105,7 +111,7 @@ class Vocabulary:
             group for group, _ in set().union(*(self.names[x].effects for x in expression.names))
         ]
         shares = [
-            (k - 1 / 2 if k > 1 else 1 / 3) / max(self.df[group], 1)
+            (k - 1 / 2 if k > 1 else 1 / 3) / max(self.df[group], 0.5)
             for group, k in Counter(used).items()
         ]
         return 1 / max(1 - max(shares, default=0), 1 / MAX_BARTLETT)

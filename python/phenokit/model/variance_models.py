@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -12,17 +14,19 @@ from phenokit import _core
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
 from phenokit.family import DISPERSION, MEAN, Family, Responses, Rows
-from phenokit.model.components import RESIDUAL, mean_variances
-from phenokit.model.derived import Profiled, Variances, Vocabulary
+from phenokit.formula import Design
+from phenokit.model.components import mean_variances
+from phenokit.model.derived import Named, Profiled, Variances, Vocabulary
 from phenokit.model.few_groups import FEW_LEVELS
 from phenokit.model.laplace import Conditional, MixedLikelihood
 from phenokit.model.likelihood import Likelihood, Mask, Solution
+from phenokit.model.residual import RESIDUAL
 from phenokit.model.terms import RandomStructure
 from phenokit.model.variance_profile import TINY, Surface
 
 THRESHOLD_NOISE = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
 """The variance of the latent noise that decides one trial."""
-STEP = 1e-5
+STEP = 1e-4
 
 
 def _has_threshold(family: Family) -> bool:
@@ -43,21 +47,28 @@ def latent_noise(likelihood: Likelihood, predictors: Sequence[Floats], random: f
     return float((rows.variance / rows.mean_slopes()[MEAN] ** 2).mean())
 
 
-def _structured(structure: RandomStructure) -> list[tuple[int, str]]:
-    """The position of the grouping, and the name, of each parameter of a structure."""
-    return [(g, x) for g, own in enumerate(structure) if own.known for x in own.known.estimates]
+def _endless(structure: RandomStructure) -> list[int]:
+    return [i for *_, places in structure.correlated for i in places]
 
 
 def term_components(structure: RandomStructure, theta: Floats) -> Floats:
-    """The groupings' matrices and then their structures' parameters, for a stack of `theta`."""
-    if theta.shape[1] == structure.entries:
-        return np.hstack([x.reshape(len(theta), -1) for x in structure.covariances(theta)])
-    rows = []
-    for own in theta:
-        at = structure.at(own)
-        numbers = [x for g in at if g.known for x in g.known.estimates.values()]
-        rows.append(np.concatenate([*(x.ravel() for x in at.covariances(own)), numbers]))
-    return np.array(rows)
+    """For a stack of `theta`: the groupings' matrices, the trees' parameters, and then those of
+    the correlations in time and space."""
+    if any(g.known.estimates for g in structure if g.known):
+        # A tree's parameter changes its scale.
+        each = [(structure.at(own), own) for own in theta]
+        trees = [[x for g in at if g.known for x in g.known.estimates.values()] for at, _ in each]
+        matrices = list(map(np.array, zip(*(at.covariances(own) for at, own in each), strict=True)))
+    else:
+        trees, matrices = [[]] * len(theta), structure.covariances(theta)
+    others = [
+        (points.reported if np.isfinite(theta).all() else points.reported_limits)(
+            i, theta[:, place]
+        )
+        for _, points, places in structure.correlated
+        for i, place in enumerate(places)
+    ]
+    return np.column_stack([*(x.reshape(len(theta), -1) for x in matrices), trees, *others])
 
 
 def term_vocabulary(likelihood: Likelihood, structure: RandomStructure) -> Vocabulary:
@@ -72,14 +83,48 @@ def term_vocabulary(likelihood: Likelihood, structure: RandomStructure) -> Vocab
             df -= sum(map(g.factor.determines, matrices[g.slot].T))
         words.add_covariance([g.name], g.effects, first + np.arange(size**2).reshape(size, -1), df)
         first += size**2
-    names = [name for _, name in _structured(structure)]
-    for position, (i, name) in enumerate(_structured(structure), first):
-        spellings = [f"{name}({structure.groupings[i].name})", *[name] * (names.count(name) == 1)]
-        words.add_number(spellings, position)
+    parameters = [
+        (x, g.name, len(g.factor.levels)) for g in structure if g.known for x in g.known.estimates
+    ]
+    parameters += [
+        (x, group, len(own.order)) for group, own, _ in structure.correlated for x in own.names
+    ]
+    names = [name for name, *_ in parameters]
+    for position, (name, group, levels) in enumerate(parameters, first):
+        words.add_parameter(
+            [name] * (names.count(name) == 1) + [f"({name} | {group})", f"{name} | {group}"],
+            position,
+            levels,
+        )
     df = likelihood.rows - likelihood.columns[MEAN].width
     words.add_covariance([RESIDUAL, RESIDUAL.lower()], [""], np.array([[first + len(names)]]), df)
     words.add(["sigma"], words.names[f"sd({RESIDUAL})"])
+    words.count = first + len(names) + 1
     return words
+
+
+def add_dispersion(words: Vocabulary, design: Design, *, of_sd: bool) -> None:
+    """Its coefficients are the next components. If they are those `of_sd`, on the log scale and by
+    one factor, each level has a residual variance."""
+    own, used = slice(words.count, words.count + len(design.columns)), frozenset([(RESIDUAL, "")])
+
+    def linear(weights: Floats, function: Callable[[Any], Any], x: Any) -> Any:
+        return function(x[..., own] @ weights)
+
+    for name, row in zip(design.columns, np.eye(len(design.columns)), strict=True):
+        words.add(
+            [f"dispersion({name})"], Named(partial(linear, row, np.positive), used), shown=True
+        )
+    factors, matrix = list(design.factors.values()), design.matrix()
+    if not (of_sd and len(factors) == 1 and all(map(factors[0].determines, matrix.T))):
+        return
+    for level, row, count in zip(
+        factors[0].labels, factors[0].first_rows, factors[0].counts, strict=True
+    ):
+        words.df[inside := f"{level} | {RESIDUAL}"] = count - 1
+        for name, power in ("var", 2), ("sd", 1):
+            named = Named(partial(linear, power * matrix[row], np.exp), used | {(inside, "")})
+            words.add([f"{name}({inside})"], named, shown=power == 2)
 
 
 def parameter_units(structure: RandomStructure, theta: Floats, noise: Floats) -> Floats:
@@ -140,7 +185,7 @@ def gaussian_profiled(
     reported = np.append(absolute, sd * (sd > TINY * unit))[None]
     return Profiled(
         components(reported[:, :-1], reported[:, -1])[0],
-        Surface(point / units, bounds, entries, scaled),
+        Surface(point / units, bounds, entries, scaled, _endless(structure)),
         lambda x: components((x * units)[:, :-1], x[:, -1] * unit),
     )
 
@@ -157,6 +202,7 @@ class LaplaceVariances:
     """The one to profile, which may be the restricted form of the fit's."""
     solution: Solution
     """The fit's own."""
+    dispersion: Design | None
     lambdas: Sequence[tuple[float, bool]] = ()
     restrictions: Sequence[Callable[[Floats], float]] = ()
     """What to add to the deviance, as a function of `theta`."""
@@ -182,38 +228,50 @@ class LaplaceVariances:
         return float(np.nan_to_num(np.linalg.norm(average @ root[: columns.width])))
 
     def model(self) -> Variances:
-        return Variances(term_vocabulary(self.likelihood, self._given.structure), self._profiled)
+        words, family = (
+            term_vocabulary(self.likelihood, self._given.structure),
+            self.likelihood.family,
+        )
+        if self.dispersion:
+            add_dispersion(
+                words, self.dispersion, of_sd=family.is_normal and not family.linear_dispersion
+            )
+        return Variances(words, self._profiled)
 
-    def _refitted(self, start: Floats, free: Mask) -> _core.ModelFit:
+    def _refitted(
+        self, start: Floats, free: Mask, lambdas: list[tuple[float, bool]]
+    ) -> _core.ModelFit:
         flags = {"restart": False, "expected": False, "covariance": False}
-        own, lambdas = self.likelihood, list(self.lambdas)
+        own = self.likelihood
         return _core.fit_model(own, start, free, lambdas=lambdas, unit=own.unit, **flags)
 
-    def _deviance(self, theta: Floats, held: Indices, values: Floats) -> tuple[float, Floats]:
-        """With its slopes in `theta`, and in the `held` coefficients."""
-        structure, first = self.likelihood.structure, self.likelihood.fixed.width
-        start = np.append(self.solution.coefficients[:first], theta)
-        free = np.arange(len(start)) < first
+    def _deviance(self, held: Indices, values: Floats, steps: Floats) -> tuple[float, Floats]:
+        """With its slopes in the `held` parameters: `theta`, and then some coefficients."""
+        structure, start = self.likelihood.structure, self.solution.coefficients.copy()
+        free, theta = np.ones(len(start), bool), values[: len(structure.start)]
         start[held], free[held] = values, False
         free[[vector[-1][0] for vector in self.solution.null]] = False
+
+        def slope(k: int) -> float:
+            moved, lambdas = np.tile(fit.coefficients, (2, 1)), [(x, False) for x in fit.lambdas]
+            moved[:, held] = values
+            moved[:, held[k]] = np.clip(values[k] + steps[k] * np.array([-1, 1]), *bounds[k])
+            below, above = (self._refitted(x, free, lambdas).loglik for x in moved)
+            return float((above - below) / np.ptp(moved[:, held[k]]))
+
+        bounds = structure.core.bounds() + [(-np.inf, np.inf)] * len(held)
         try:
-            fit = self._refitted(start, free)
-            beside = (
-                np.where(np.arange(len(start)) == i, start[i] + STEP, fit.coefficients)
-                for i in held
-            )
-            others = [(self._refitted(x, free).loglik - fit.loglik) / STEP for x in beside]
+            fit = self._refitted(start, free, list(self.lambdas))
+            # Not every solver gives those in theta.
+            slopes = -2 * np.append(fit.slopes, list(map(slope, range(len(fit.slopes), len(held)))))
         except InputError:
-            return np.inf, np.zeros(len(theta) + len(held))
-        value, slopes = -2 * fit.loglik, -2 * np.append(fit.slopes, others)
-        slopes[: structure.entries] *= _signs(structure, theta)
-        steps = STEP * np.eye(len(theta))
-        for added in self.restrictions:
-            slopes[: len(theta)] += [
-                (added(theta + x) - added(theta - x)) / (2 * STEP) for x in steps
-            ]
-            value += added(theta)
-        return value, slopes
+            return np.inf, np.zeros(len(held))
+        if len(fit.slopes):
+            slopes[: structure.entries] *= _signs(structure, theta)
+        for added, k in product(self.restrictions, range(len(theta))):
+            step = steps[k] * np.eye(len(theta))[k]
+            slopes[k] += (added(theta + step) - added(theta - step)) / (2 * steps[k])
+        return sum(added(theta) for added in self.restrictions) - 2 * fit.loglik, slopes
 
     def _profiled(self, wanted: set[str]) -> Profiled:
         likelihood, theta, structure = self.likelihood, self._given.theta, self._given.structure
@@ -239,9 +297,11 @@ class LaplaceVariances:
         others, fixed = slice(count, count + len(held)), self._fixed_predictors
         fixed = [fixed[MEAN].mean(keepdims=True), *fixed[1:]]
 
+        places = np.append(likelihood.fixed.width + np.arange(count), held)
+
         def deviance(x: Floats) -> tuple[float, Floats]:
             point, shift = origin + units * x, x[others.stop :]
-            value, slopes = self._deviance(point[:count], held, point[others])
+            value, slopes = self._deviance(places, point[: others.stop], STEP * units)
             return value + float(shift @ shift), np.append(slopes * units[: others.stop], 2 * shift)
 
         def noise(change: Floats) -> float:
@@ -253,9 +313,13 @@ class LaplaceVariances:
 
         def components(x: Floats) -> Floats:
             own = list(map(noise, x * units)) if noisy else np.zeros(len(x))
-            return np.column_stack([term_components(structure, (x * units)[:, :count]), own])
+            coefficients = np.tile(self.solution.coefficients, (len(x), 1))
+            coefficients[:, held] += (x * units)[:, others]
+            terms = term_components(structure, (x * units)[:, :count])
+            return np.column_stack([terms, own, coefficients[:, likelihood.spans[DISPERSION]]])
 
         start = np.append(theta, np.zeros(len(units) - count)) / units
         bounds = np.array(structure.core.bounds() + [(-np.inf, np.inf)] * (len(units) - count))
-        surface = Surface(start, bounds, np.arange(len(units)) < structure.entries, deviance)
+        entries = np.arange(len(units)) < structure.entries
+        surface = Surface(start, bounds, entries, deviance, _endless(structure))
         return Profiled(components(start[None])[0], surface, components)

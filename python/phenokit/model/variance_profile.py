@@ -7,7 +7,7 @@ Newton's method on the root of the deviance then gives the next target.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -43,6 +43,8 @@ class Surface:
     entries: Mask
     """Those that are entries of a Cholesky factor, whose slopes vanish where they do."""
     deviance: Smooth
+    endless: Sequence[int] = ()
+    """The parameters whose bounds stand in for infinity."""
 
     def clipped(self, x: Floats) -> Floats:
         return np.clip(x, *self.bounds.T)
@@ -179,12 +181,16 @@ class Derived:
         return 2 * float(np.linalg.norm(np.where(least > 0, least, changes.max(axis=0))))
 
     def _edge(self, x: Floats, side: int, critical: float) -> float:
-        """With the tiny entries at zero, if the data allow that; and else NaN."""
-        if not self.surface.tiny(x).any():
+        """With what has all but reached an end put there, if the data allow that; and else NaN."""
+        surface, snapped = self.surface, self._snapped(x)
+        ends = snapped.copy()
+        for i in surface.endless:
+            low, high = surface.bounds[i]
+            ends[i] = -np.inf if x[i] < low + TINY else np.inf if x[i] > high - TINY else x[i]
+        if np.isfinite(ends).all() and not surface.tiny(x).any():
             return np.nan
-        snapped = self._snapped(x)
-        rise = self.surface.deviance(self.surface.clipped(snapped))[0] - self.surface.minimum[1]
-        return side * float(self.values(snapped[None])[0]) if rise < critical**2 else np.nan
+        rise = surface.deviance(surface.clipped(snapped))[0] - surface.minimum[1]
+        return side * float(self.values(ends[None])[0]) if rise < critical**2 else np.nan
 
     def limit(self, side: int, critical: float) -> float:
         """Where the root of the deviance's rise reaches `critical`, or else the range ends."""
