@@ -304,3 +304,9 @@ def test_a_decimal_comma_is_not_taken_for_a_separator(save):
     }
     with pytest.raises(pk.InputError, match="header has 2 cells, but the rows have 3"):
         pk.read_table(save("id,mass\na,1,5\nb,2,5\n"))
+
+
+def test_columns_named_after_their_states_keep_their_header(tmp_path):
+    rows = [f"{'abcdefghijkl'[i]},{'xy'[i % 2]},{'uv'[i // 6]},fruit,grass,fish" for i in range(12)]
+    (tmp_path / "diets.csv").write_text("\n".join(["tip,clade,age,fruit,grass,fish", *rows]))
+    assert pk.read_table(tmp_path / "diets.csv", id="tip").shape == (12, 5)

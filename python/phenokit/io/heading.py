@@ -118,6 +118,10 @@ def _role(top: Row, below: Sequence[Row]) -> _Role:
         unlike = any(
             all(map(_DIGITS.search, cells)) > bool(_DIGITS.search(x)) for x, cells in textual
         )
+        # A column may be named after its state, but a record is not new to several sets of states.
+        unlike |= (
+            sum(x not in cells and 5 * len(set(cells)) <= len(cells) for x, cells in textual) > 1
+        )
         return _Role.RECORD if 2 * alike >= len(textual) > 0 and not unlike else _Role.WORDS
     if alike:
         return _Role.RECORD
