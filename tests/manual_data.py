@@ -167,6 +167,7 @@ PARTICULARS = {
     "figures": _figures,
     "mixed-models": _with_species,
     "phylogenetics": _phylogenetics,
+    "shifts": _phylogenetics,
 }
 PAGES = {
     *PARTICULARS,

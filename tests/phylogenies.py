@@ -1,10 +1,12 @@
 """Awkward trees, and slow definitions to hold the tree algorithms to."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import phenokit as pk
 from numpy.testing import assert_allclose
-from reference import morphometrics
+from reference import morphometrics, shared
 
 # Fossils, polytomies, a single-child node, a sampled ancestor, zero-length branches, a root edge.
 AWKWARD = "((a:1,b:0.5,(c:2)x:1):1,((d:0,e:1.5):0.7,(f:1,g:0.2):0):2,h:0.3,(i:1,j:1,k:1,l:3):1):5;"
@@ -65,3 +67,18 @@ def assert_same_test(result, expected, rtol=1e-7):
     assert_allclose(result.null[:6], [expected["observed"], *expected["random"]], rtol)
     assert_allclose(result.z, expected["Z"], atol=1e-3)
     assert_allclose(result.p, expected["P"])
+
+
+def extension_cases(name="evolution"):
+    """The data and the peers' results of the shared models of evolution."""
+    both = json.loads(shared("reference", "extensions", f"{name}.json").read_text("utf-8"))
+    return both["data"], both["cases"]
+
+
+def tree_and_traits(entry):
+    return pk.Tree.from_newick(entry["tree"]), pd.DataFrame(entry["Y"], entry["tips"])
+
+
+def clade_of(tree, size):
+    """The first node whose clade is nearest to this size."""
+    return int(min(tree.ancestor_nodes, key=lambda node: abs(len(tree.clade(node)) - size)))

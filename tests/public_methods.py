@@ -155,6 +155,12 @@ def _mixed_shapes(s):
     return pk.lmm("shape ~ group + (1 | site)", s.data)
 
 
+def _shifted(s):
+    y = s.tree.simulate(2, transform=("ou", 2)).loc[s.ids]
+    y.loc[list(s.tree.clade(2))] += 4
+    return pk.optimum_shifts(s.frame({name: y[name].to_numpy() for name in y}, 4), s.tree)
+
+
 def _compared_effects(s):
     first = pk.modularity(s.aligned, MODULES, **s.test)
     return pk.compare_effects(a=first, b=pk.modularity(s.aligned, [0, 1] * 4, **s.test))
@@ -173,6 +179,7 @@ CASES = {
     "between_group_pca": lambda s: pk.between_group_pca(s.aligned, s.groups),
     "bookstein": lambda s: pk.bookstein(s.landmarks, baseline=[0, 4]),
     "bootstrap_network": lambda s: pk.bootstrap_network(s.traits, replicates=s.draws),
+    "branch_rates": lambda s: pk.branch_rates(s.aligned, s.tree, **s.test),
     "compare_covariances": lambda s: pk.compare_covariances(_covariances(s), df=20, draws=99),
     "compare_effects": _compared_effects,
     "compare_models": lambda s: pk.compare_models(pk.lm("shape ~ group", s.data), s.fit, **s.test),
@@ -180,8 +187,12 @@ CASES = {
     "consensus_network": lambda s: pk.consensus_network(s.traits, replicates=s.draws),
     "bayesian_cfa": lambda s: pk.bayesian_cfa(FACTORS, s.traits, warmup=500 + s.draws),
     "cfa": lambda s: pk.cfa(FACTORS, s.traits),
+    "convergence": lambda s: pk.convergence(s.aligned, s.tree, s.ids[::12], **s.test),
     "correlation_map": lambda s: pk.correlation_map(s.traits),
     "cva": lambda s: pk.cva(s.aligned, s.groups),
+    "cva.tree": lambda s: pk.cva(s.traits, s.groups, tree=s.tree),
+    "disparity": lambda s: pk.disparity(s.aligned, s.groups, **s.test),
+    "disparity_through_time": lambda s: pk.disparity_through_time(s.traits, s.tree, **s.test),
     "efa": lambda s: pk.efa(s.traits, 2),
     "eigenvalue_variance": lambda s: pk.eigenvalue_variance(s.traits),
     "estimate_missing": lambda s: pk.estimate_missing(pk.flip_mirrored(s.damaged)),
@@ -189,6 +200,7 @@ CASES = {
     "evolutionary_rates": lambda s: pk.evolutionary_rates(
         s.aligned, s.tree, groups=s.groups, **s.test
     ),
+    "fit_discrete": lambda s: pk.fit_discrete(s.groups, s.tree),
     "fit_network": lambda s: pk.fit_network([("t0", "t1"), ("t2", "t1")], s.traits),
     "fix_angle": lambda s: pk.fix_angle(s.landmarks, joint=0, arms=(2, 6), moving=[6, 7]),
     "flip_mirrored": lambda s: pk.flip_mirrored(s.damaged),
@@ -255,6 +267,7 @@ CASES = {
     "module_eigenanalysis": lambda s: pk.module_eigenanalysis(s.aligned, MODULES),
     "module_map": lambda s: pk.module_map(s.aligned, MODULES),
     "neighbour_graph": lambda s: pk.neighbour_graph(PAIRS),
+    "optimum_shifts": _shifted,
     "outliers": lambda s: pk.outliers(s.landmarks),
     "parallel_analysis": lambda s: pk.parallel_analysis(s.traits),
     "partial_warps": lambda s: pk.partial_warps(s.aligned),

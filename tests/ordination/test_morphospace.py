@@ -65,7 +65,8 @@ def test_the_shape_at_the_end_of_an_axis_is_the_extreme_one(study):
     drawn = next(c.get_offsets() for c in ax.collections if len(c.get_offsets()) == 8)
     shape = result.extremes("PC1")[0]
 
-    assert drawn[:, 0].max() < result.scores["PC1"].min()
+    assert drawn[:, 0].max() < 0
+    assert drawn[:, 1].max() < result.scores["PC2"].min()
     assert_allclose((drawn - drawn.mean(axis=0)) / np.ptp(drawn[:, 0]), shape / np.ptp(shape[:, 0]))
     low, high = result.plot_axis("PC1", kind="wireframe")
     assert_allclose(low.collections[-1].get_offsets(), shape)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import (
     Factor,
     Floats,
@@ -24,6 +24,17 @@ from phenokit.ordination.result import Ordination
 from phenokit.ordination.space import Space, observe, specimen_index
 from phenokit.runtime import check_memory
 from phenokit.shape import Unaligned, superimposed
+from phenokit.structure import TipCovariance, fit_transform, one_row_a_tip
+from phenokit.tree import (
+    LAMBDA,
+    TransformSpec,
+    Tree,
+    as_transform,
+    check_has_tree,
+    check_tree,
+    indexed_by_species,
+    tree_settings,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -155,6 +166,9 @@ class GroupOrdination(Ordination):
         lines = [super()._heading()]
         if self.settings.get("components"):
             lines.append(f"Fitted to {self.settings['components']} principal components")
+        if self.settings.get("tree"):
+            transform = as_transform(self.settings["transform"])
+            lines.append(f"On a tree, under {transform or 'Brownian motion'}")
         lines.append(
             f"Leaving one out, {self.accuracy:.1%} are classified rightly into {count} groups "
             f"(balanced {self.balanced_accuracy:.1%}, chance {1 / count:.1%})"
@@ -180,9 +194,28 @@ def _as_groups(groups: Any, data: Observations) -> Factor:
     return factor
 
 
-def _ordinate(x: Any, groups: Any, canonical: bool, components: int | None) -> GroupOrdination:
+def _on_tree(
+    tree: Tree, transform: Any, data: Observations, groups: Factor, scores: Floats
+) -> TipCovariance:
+    """The species' covariance within groups, scaled to a mean variance of 1."""
+    tips, design = one_row_a_tip(tree, data.ids), np.eye(len(groups.levels))[groups.codes]
+    covariance = TipCovariance.of(tree, tips, fit_transform(transform, tree, tips, scores, design))
+    depths = _core.tree_depths((covariance.parents, covariance.lengths))[covariance.nodes]
+    return replace(covariance, lengths=covariance.lengths / np.mean(depths * covariance.scales**2))
+
+
+def _ordinate(
+    x: Any,
+    groups: Any,
+    canonical: bool,
+    components: int | None,
+    tree: Tree | None = None,
+    transform: Any = None,
+) -> GroupOrdination:
+    name, groups = getattr(groups, "name", None), following_rows(x, groups)
+    x = x if tree is None else indexed_by_species(x, check_tree(tree).tips)
     data = observe(x)
-    factor = _as_groups(following_rows(x, groups), data)
+    factor = _as_groups(groups, data)
     center, deviations = centered(data)
     # Distances between means keep the variables' units, which canonical variates must not feel.
     real = dimensions(data.values, deviations, data.names, one_unit=not canonical)
@@ -202,8 +235,18 @@ def _ordinate(x: Any, groups: Any, canonical: bool, components: int | None) -> G
             )
     real = real[:kept]
     reduced, basis = real.scores, real.projection
+    settings: dict[str, Any] = {"components": kept} if canonical else {}
+    covariance, means = None, factor.means(reduced)
+    if tree is not None:
+        related = _on_tree(tree, transform, data, factor, reduced)
+        covariance, design = related.core, related.apply(np.eye(len(means))[factor.codes])
+        whitened = related.apply(reduced)
+        root = linalg.lstsq(design.sum(axis=1, keepdims=True), whitened)[0]
+        center, reduced = center + real.patterns @ root, reduced - root
+        means = linalg.lstsq(design, whitened) - root
+        settings |= tree_settings(tree, related.transform)
     weights, between, held_out, distances = _core.group_axes(
-        reduced, factor.codes.tolist(), canonical
+        reduced, factor.codes.tolist(), canonical, covariance
     )
     signs = _core.leading_signs(real.axes @ weights)
     weights, held_out = weights * signs, held_out * signs
@@ -212,13 +255,16 @@ def _ordinate(x: Any, groups: Any, canonical: bool, components: int | None) -> G
     if canonical:
         # Canonical axes are oblique: shapes follow the regression of the data on the scores.
         covariances = real.squares[:, np.newaxis] * weights
+        if covariance is not None:
+            whitened = covariance.whiten(reduced)
+            covariances = linalg.product(whitened.T, linalg.product(whitened, weights))
         patterns = real.patterns @ (covariances / (covariances * weights).sum(axis=0))
     return GroupOrdination(
         method="Canonical variates" if canonical else "Between-group principal components",
         ids=data.ids,
         total_variance=float(between.sum() / (n - 1)),
         cross_validated=few,
-        settings={"components": kept} if canonical else {},
+        settings=settings,
         _prefix="CV" if canonical else "bgPC",
         _space=Space.of(x, data, center),
         _scores=held_out if few else fitted,
@@ -226,16 +272,22 @@ def _ordinate(x: Any, groups: Any, canonical: bool, components: int | None) -> G
         _axes=axes,
         _patterns=patterns,
         _groups=factor,
-        _groups_name=getattr(groups, "name", None),
+        _groups_name=name,
         _fitted_scores=fitted,
-        _means=factor.means(fitted),
+        _means=factor.means(fitted) if tree is None else linalg.product(means, weights),
         _cv_scores=held_out,
         _cv_distances=distances,
     )
 
 
 def cva(
-    x: Any, groups: Any, *, components: int | None = None, unaligned: Unaligned = "refuse"
+    x: Any,
+    groups: Any,
+    *,
+    tree: Tree | None = None,
+    transform: TransformSpec = LAMBDA,
+    components: int | None = None,
+    unaligned: Unaligned = "refuse",
 ) -> GroupOrdination:
     """Find the canonical variates: the axes that best part groups, for the variation within them.
 
@@ -245,6 +297,11 @@ def cva(
         One row a specimen.
     groups : one label a specimen
         Matched by id.
+    tree : Tree, optional
+        The rows are its species. The means and the covariance within groups are then those of
+        generalised least squares, so that a clade of near copies does not count many times.
+    transform : str or (str, float)
+        The model of evolution, as in `lm`.
     components : int, optional
         How many leading principal components of `x` to use. By default all, up to half the
         number of specimens. Traits are standardised first, so that their units do not matter;
@@ -258,7 +315,8 @@ def cva(
         Fitted scores have unit pooled variance within groups. A specimen is classified by its
         Mahalanobis distance, with all groups equally likely beforehand.
     """
-    return _ordinate(superimposed(x, unaligned), groups, True, components)
+    check_has_tree(transform, tree)
+    return _ordinate(superimposed(x, unaligned), groups, True, components, tree, transform)
 
 
 def between_group_pca(x: Any, groups: Any, *, unaligned: Unaligned = "refuse") -> GroupOrdination:

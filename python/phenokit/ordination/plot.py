@@ -38,8 +38,8 @@ if TYPE_CHECKING:
 
 COVERAGE = 0.95
 BACKDROP_COLUMNS = 6
-# The width of a shape at the end of an axis, as a share of the range of the scores.
-END_WIDTH = 0.3
+# The most that a shape at the end of an axis takes of the range of the scores.
+END_SHARE = 0.2
 
 
 def morphospace(
@@ -83,9 +83,9 @@ def morphospace(
     if shapes:
         layers = _shapes(ordination, chosen, shapes, links, Scene(layers).bounds()) + layers
     if labels is True:
-        layers.append(Text(scores, ids or range(len(scores))))
+        layers.append(Text(scores, ids or range(len(scores)), apart=True))
     elif labels is not False and labels is not None:
-        layers.append(Text(scores, in_order_of(ids, len(scores), labels, "labels")))
+        layers.append(Text(scores, in_order_of(ids, len(scores), labels, "labels"), apart=True))
     return Scene(layers, **frame)
 
 
@@ -134,14 +134,21 @@ def _shapes(
             drawn = wireframe(shape - middle, links, "#BBBBBB")
             layers += shrunk(drawn, 0.75 * cell / extent.max(), place)
         return layers
-    scale = END_WIDTH * span.max() / extent.max()
-    for axis, component in enumerate(chosen):
-        for end, shape in enumerate(ordination.extremes(component)):
-            place = np.zeros(2)
-            clearance = 0.06 * span.max() + 0.65 * scale * extent[axis]
-            place[axis] = bounds[end, axis] + (clearance if end else -clearance)
-            pair = space.center - middle, shape - middle
-            layers += shrunk(difference_layers(*pair, kind, links, 12, "#333333"), scale, place)
+    drawings = [
+        difference_layers(space.center - middle, shape - middle, kind, links, 12, "#333333")
+        for component in chosen
+        for shape in ordination.extremes(component)
+    ]
+    low, high = Scene([layer for drawing in drawings for layer in drawing]).bounds()[:, :2]
+    scale = (END_SHARE * np.maximum(span, 0.6 * span[::-1]) / (high - low).clip(1e-300)).min()
+    half = scale * (high - low) / 2
+    # The shapes lie in a strip along each axis, which takes half the room of one at every side.
+    for number, drawing in enumerate(drawings):
+        axis, end = divmod(number, 2)
+        place = bounds[0] - half - 0.02 * span.max()
+        inset = min(half[axis], max(span[axis] / 2 - 1.05 * half[axis], 0))
+        place[axis] = bounds[end, axis] + (-inset if end else inset)
+        layers += shrunk(drawing, scale, place - scale * (low + high) / 2)
     return layers
 
 

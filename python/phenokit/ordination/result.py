@@ -147,11 +147,11 @@ class Ordination(Saveable, Result):
         enclose : {"hull", "ellipse"}, optional
             Draw each group's convex hull, or the ellipse that holds 95% of a normal population.
         shapes : {"grid", "wireframe", "vectors", "backdrop"}, optional
-            Draw the shapes at the ends of both axes in that style, or a lattice of them behind.
+            Draw the extreme shapes along both axes in that style, or a lattice of them behind.
         links : array_like of shape (n_links, 2), optional
             The landmarks to join in those shapes. By default, the links and curves of the data.
         labels : bool or one text a specimen
-            True writes the ids.
+            True writes the ids. Labels that cannot avoid the others are left out, with a warning.
         interactive : bool
             Return a plotly figure instead of matplotlib axes.
         """

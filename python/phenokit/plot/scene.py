@@ -88,10 +88,11 @@ class Surface:
 
 @dataclass(frozen=True, eq=False)
 class Text:
-    """Users' words beside points."""
+    """Users' words beside points. In a flat, static figure they can be kept `apart`."""
 
     coords: Floats
     words: Sequence[Any]
+    apart: bool = False
 
 
 Layer = Points | Lines | Arrows | Region | Surface | Text

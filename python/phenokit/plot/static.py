@@ -15,6 +15,7 @@ from mpl_toolkits.mplot3d.art3d import Line3DCollection, Poly3DCollection
 
 from phenokit.data import Floats
 from phenokit.errors import InputError
+from phenokit.plot.labels import FEW, write_apart
 from phenokit.plot.scene import Arrows, Layer, Lines, Points, Region, Scale, Scene, Surface, Text
 from phenokit.plot.style import axes, literal
 
@@ -29,7 +30,10 @@ def draw(scene: Scene, ax: Axes | None, bounds: Floats | None = None) -> Axes:
     if ax is not None and (not isinstance(ax, Axes) or (ax.name == "3d") != spatial):
         wanted = "axes made with projection='3d'" if spatial else "flat matplotlib axes"
         raise InputError(f"this figure has {scene.dimensions} dimensions, so ax must be {wanted}")
-    ax = axes(ax, projection="3d" if spatial else None)
+    crowded = any(isinstance(x, Text) and x.apart and len(x.words) > FEW for x in scene.layers)
+    is_new, ax = ax is None, axes(ax, projection="3d" if spatial else None)
+    if is_new and crowded:
+        ax.figure.set_size_inches(11, 8)  # type: ignore[union-attr]
     if spatial:
         # Depth is sorted by whole layers, which would hide landmarks behind their mesh at random.
         ax.computed_zorder = False  # type: ignore[attr-defined]
@@ -46,6 +50,10 @@ def draw(scene: Scene, ax: Axes | None, bounds: Floats | None = None) -> Axes:
             # Unclipped arrows report a vast extent, which breaks the layout and a tight save.
             collection.set_in_layout(False)
     _legend(scene, ax)
+    for layer in scene.layers:
+        if isinstance(layer, Text) and layer.apart and not spatial:
+            points = [x.coords for x in scene.layers if isinstance(x, Points)]
+            write_apart(layer, np.concatenate(points), ax)
     return ax
 
 
@@ -156,7 +164,7 @@ def _draw_layer(layer: Layer, ax: Any, spatial: bool) -> None:
             ax.add_patch(Polygon(coords, facecolor=to_rgba(color, 0.13), edgecolor=color, lw=0.8))
         case Surface():
             _draw_surface(layer, ax)
-        case Text(coords, words):
+        case Text(coords, words, apart) if spatial or not apart:
             style = {"size": 8, "path_effects": [withStroke(linewidth=1.8, foreground="white")]}
             for point, word in zip(coords, words, strict=True):
                 if spatial:

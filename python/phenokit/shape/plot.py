@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from phenokit.data import Floats, as_floats, split_ids
+from phenokit.data import Floats, as_floats, match_ids, split_ids
 from phenokit.errors import InputError, check_choice
 from phenokit.plot import (
     MAIN,
@@ -42,6 +42,7 @@ def plot_shapes(
     ax: Axes | None = None,
     *,
     color: Any = None,
+    values: Any = None,
     links: Any = None,
     labels: Any = False,
     mesh: Any = None,
@@ -56,6 +57,9 @@ def plot_shapes(
     ax : matplotlib axes, optional
     color : one value a specimen, or the name of a colour, optional
         Groups or numbers, matched by id.
+    values : one number a landmark, or "variance", optional
+        Draw the mean shape alone, with its landmarks coloured by these, such as their rates. A
+        series is matched by the landmarks' labels or positions.
     links : array_like of shape (n_links, 2), optional
         The landmarks to join. By default, the links and curves that `x` carries.
     labels : bool or one text a landmark
@@ -65,20 +69,18 @@ def plot_shapes(
     interactive : bool
         Return a plotly figure instead of matplotlib axes.
     """
-    values, ids = split_ids(x, "x")
-    coords = as_floats(values, "x")
+    given, ids = split_ids(x, "x")
+    coords = as_floats(given, "x")
     coords = coords[np.newaxis] if coords.ndim == 2 else coords
     if coords.ndim != 3 or coords.shape[2] not in (2, 3) or not np.isfinite(coords).any():
-        raise InputError(
-            f"x must hold landmarks in 2 or 3 dimensions; got shape {np.shape(values)}"
-        )
+        raise InputError(f"x must hold landmarks in 2 or 3 dimensions; got shape {np.shape(given)}")
     n, landmarks, _ = coords.shape
     links = as_links(drawn_links(x) if links is None else links, landmarks)
     present: Any = np.isfinite(coords).all(axis=2)
     mean = np.ma.masked_invalid(coords).mean(axis=0).filled(np.nan)
     layers: list[Layer] = [] if mesh is None else [_surface(mesh, coords.shape[2])]
     groups = color_groups(MUTED if color is None and n > 1 else color, ids, n)
-    for group in groups if n > 1 else ():
+    for group in groups if n > 1 and values is None else ():
         rows, points = np.nonzero(present[group.rows])
         paint, specimens = group.color, group.rows[rows]
         if isinstance(paint, Scale):
@@ -87,7 +89,12 @@ def plot_shapes(
         size = 0.55 * dot_size(landmarks)
         layers.append(Points(coords[specimens, points], paint, size, 0.6, "o", group.label, names))
     own = groups[0].color
-    layers += wireframe(mean, links, own if n == 1 and isinstance(own, str) else INK)
+    if values is None:
+        layers += wireframe(mean, links, own if n == 1 and isinstance(own, str) else INK)
+    else:
+        scale = _landmark_scale(values, coords, getattr(x, "labels", None))
+        layers += wireframe(mean, links, MUTED)[:-1]
+        layers.append(Points(mean, scale, 1.8 * dot_size(landmarks), names=range(landmarks)))
     if labels is not False and labels is not None:
         words = (getattr(x, "labels", None) or range(landmarks)) if labels is True else list(labels)
         if len(words) != landmarks:
@@ -95,6 +102,28 @@ def plot_shapes(
         seen = np.flatnonzero(present.any(axis=0))
         layers.append(Text(mean[seen], [words[point] for point in seen]))
     return Scene(layers, legend_title=variable_name(color)).draw(ax, interactive)
+
+
+def _landmark_scale(values: Any, coords: Floats, labels: Sequence[str] | None) -> Scale:
+    count = coords.shape[1]
+    if isinstance(values, str):
+        check_choice("values", values, ["variance"])
+        if len(coords) < 2:
+            raise InputError("values='variance' needs several superimposed specimens")
+        variances = np.ma.masked_invalid(coords).var(axis=0, ddof=1).sum(axis=1)
+        return Scale(variances.filled(0), "Variance")
+    plain, ids = split_ids(values, "values")
+    if ids is not None and (labels or all(isinstance(x, Integral) for x in ids)):
+        own = (
+            range(count) if labels is None or all(isinstance(x, Integral) for x in ids) else labels
+        )
+        plain = plain[match_ids(list(own), ids, ("the landmarks", "values"), remedy="")]
+    elif ids is not None:
+        raise InputError("values is indexed by names, but the landmarks have none; pass an array")
+    numbers = as_floats(plain, "values")
+    if numbers.shape != (count,) or not np.isfinite(numbers).all():
+        raise InputError(f"values needs one finite number for each of the {count} landmarks")
+    return Scale(numbers, variable_name(values) or "")
 
 
 def plot_difference(

@@ -1,4 +1,5 @@
 from .contrasts import clade_contrasts as clade_contrasts
+from .covariance import MAX_DENSE_TIPS as MAX_DENSE_TIPS
 from .names import indexed_by_species as indexed_by_species
 from .names import species_column as species_column
 from .painted import PaintedTree as PaintedTree
@@ -26,6 +27,5 @@ from .transforms import describe_transform as describe_transform
 from .transforms import is_default as is_default
 from .transforms import published_tables_note as published_tables_note
 from .transforms import tree_settings as tree_settings
-from .tree import MAX_DENSE_TIPS as MAX_DENSE_TIPS
 from .tree import Tree as Tree
 from .tree import check_tree as check_tree

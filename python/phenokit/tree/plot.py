@@ -1,6 +1,5 @@
 """Trees, with the root on the left."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +7,9 @@ from matplotlib.axes import Axes
 
 from phenokit import _core
 from phenokit.data import Floats
-from phenokit.plot import Layer, Lines, Scene, color_groups, literal, variable_name
+from phenokit.plot import literal
 from phenokit.tree.tree import Tree
 
-MAX_LABELS = 120
-INCHES_PER_TIP = 0.15
 BRANCH = "#333333"
 
 
@@ -28,31 +25,6 @@ def elbows(tree: Tree, places: Floats) -> Floats:
     """Each branch as a path of three points."""
     starts, ends = places[tree.parents[1:]], places[1:]
     return np.stack([starts, np.column_stack([starts[:, 0], ends[:, 1]]), ends], axis=1)
-
-
-def plot_tree(tree: Tree, ax: Axes | None, color: Any, labels: bool | None) -> Axes:
-    """The figure of `Tree.plot`."""
-    dated = bool((tree.lengths[1:] >= 0).all())
-    places = node_places(tree, dated)
-    width = 1.0 if len(tree) <= MAX_LABELS else 0.4
-    layers: list[Layer] = [Lines(elbows(tree, places), BRANCH, width)]
-    tips = places[tree.tip_nodes]
-    if color is not None:
-        groups = color_groups(color, tree.tips, len(tree))
-        layers += [replace(group.points(tips, tree.tips), alpha=1) for group in groups]
-    names = ["Distance from the root" if dated else "", ""]
-    drawn: Axes = Scene(layers, names, variable_name(color), equal_scales=False).draw(ax)
-    drawn.set(yticks=[], ylim=(len(tree) - 0.3, -0.7))
-    drawn.spines[["left", "top", "right"]].set_visible(False)
-    if not dated:
-        drawn.set_xticks([])
-        drawn.spines["bottom"].set_visible(False)
-    if len(tree) <= MAX_LABELS if labels is None else labels:
-        if ax is None:
-            drawn.figure.set_figheight(min(max(3, 0.8 + INCHES_PER_TIP * len(tree)), 200))  # type: ignore[union-attr]
-        room = drawn.bbox.height * 72 / drawn.figure.dpi / len(tree)
-        name_tips(drawn, tree.tips, tips, float(np.clip(0.9 * room, 3, 9)))
-    return drawn
 
 
 def name_tips(ax: Axes, names: tuple[str, ...], places: Floats, size: float) -> None:

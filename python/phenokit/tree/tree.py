@@ -26,6 +26,7 @@ from phenokit.data import (
 )
 from phenokit.errors import InputError, listing, whole_number
 from phenokit.result import Result
+from phenokit.tree.covariance import check_invertible, dense
 from phenokit.tree.matching import match_species, required_ids
 from phenokit.tree.rooting import UNROOTED, rooted, rooting_mark
 from phenokit.tree.traits import brownian
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
 
     from phenokit.tree.painted import PaintedTree
 
-MAX_DENSE_TIPS = 20_000
 # Files round their branch lengths, so the tips of a dated tree differ by about this share.
 ULTRAMETRIC = 1e-5
 
@@ -376,36 +376,7 @@ class Tree(Result):
 
     def check_invertible(self, lengths: Floats) -> None:
         """Name the tips that make the covariance singular, given these branch lengths."""
-        anchors = _core.tree_anchors((self.parents, lengths))[self.tip_nodes]
-        counts = np.bincount(anchors)
-        if counts[0] == 0 and counts.max() == 1:
-            return
-        anchor = 0 if counts[0] else counts.argmax()
-        tips = [self.tips[i] for i in np.flatnonzero(anchors == anchor)]
-        others = np.count_nonzero(counts[anchors] > 1) - len(tips)
-        raise InputError(
-            f"the tree has {listing(tips)} at zero distance from "
-            f"{'the root' if anchor == 0 else 'each other'}"
-            f"{f' (and {others} more such tips)' if others > 0 else ''}, so its covariance is "
-            "singular; drop such tips with tree.drop, or correct their branch lengths"
-        )
-
-    def _dense(self, transform: Any, inverse: bool) -> pd.DataFrame:
-        import pandas as pd
-
-        if len(self) > MAX_DENSE_TIPS:
-            raise InputError(
-                f"a matrix is made for up to {MAX_DENSE_TIPS:,} tips, not {len(self):,}; "
-                "pass the tree itself to the analysis, which needs none"
-            )
-        lengths, scales = self.transformed_lengths(transform)
-        operator = _core.TreeCovariance((self.parents, lengths), self.tip_nodes, scales)
-        if inverse:
-            self.check_invertible(lengths)
-        matrix = operator.precision() if inverse else operator.matrix()
-        frame = pd.DataFrame(matrix, self._index.view(), self._index.view(), copy=False)
-        frame.attrs["matrix"] = "precision" if inverse else "covariance"
-        return frame
+        check_invertible(self, lengths)
 
     @cached_property
     def _index(self) -> pd.Index:
@@ -418,11 +389,11 @@ class Tree(Result):
 
         With a `transform` such as `("ou", 0.2)`, the covariance of that model at rate 1.
         """
-        return self._dense(transform, inverse=False)
+        return dense(self, transform, inverse=False)
 
     def precision(self, transform: TransformSpec = None) -> pd.DataFrame:
         """The inverse of `covariance`."""
-        return self._dense(transform, inverse=True)
+        return dense(self, transform, inverse=True)
 
     def simulate(
         self,
@@ -455,20 +426,37 @@ class Tree(Result):
         return pd.DataFrame(values, self._index.rename("id"), names, copy=False)
 
     def plot(
-        self, ax: Axes | None = None, *, color: Any = None, labels: bool | None = None
+        self,
+        ax: Axes | None = None,
+        *,
+        color: Any = None,
+        labels: bool | None = None,
+        layout: str = "rectangle",
+        ages: bool | None = None,
+        branches: Any = None,
+        log: bool = False,
+        pies: Any = None,
+        marks: Mapping[int, str] | None = None,
     ) -> Axes:
-        """Draw the tree.
+        """Draw the tree. A painted one shows its states, unless `branches=False`.
 
         Parameters
         ----------
         color : series or dict, optional
             A group or a number for each tip, by name.
         labels : bool, optional
-            Whether to name the tips. By default, if there are at most 120.
+            Whether to name the tips. By default, if there are at most 120, or 300 in a fan.
+        layout : {"rectangle", "fan"}
+        ages : bool, optional
+            Whether the axis counts back from the latest tip. By default, if all tips are level.
+        branches, log : one number a node, and bool
+            Colour the branches by these, perhaps on a logarithmic scale.
+        pies, marks : frame and dict, by node
+            Shares to draw as pies, one column a state; and short texts.
         """
-        from phenokit.tree.plot import plot_tree
+        from phenokit.tree.drawing import plot_tree
 
-        return plot_tree(self, ax, color, labels)
+        return plot_tree(self, ax, color, labels, layout, ages, branches, log, pies, marks)
 
     def _heading(self) -> str:
         if (self.lengths[1:] >= 0).all() and np.isfinite(self.lengths[1:]).all():

@@ -4,6 +4,7 @@ use pyo3::prelude::*;
 
 use crate::linalg::{Matrix, Vector};
 use crate::runtime::run;
+use crate::tree::TreeCovariance;
 
 #[pyfunction]
 fn center<'py>(
@@ -39,10 +40,13 @@ fn group_axes<'py>(
     data: PyReadonlyArray2<'py, f64>,
     groups: Vec<usize>,
     mahalanobis: bool,
+    covariance: Option<&TreeCovariance>,
 ) -> PyResult<(Matrix<'py>, Vector<'py>, Matrix<'py>, Matrix<'py>)> {
     let data = data.as_array();
     let metric = if mahalanobis { Metric::Mahalanobis } else { Metric::Euclidean };
-    let found = run(py, |control| ordination::group_axes(data, &groups, metric, control))?;
+    let covariance = covariance.map(|x| &x.0);
+    let found =
+        run(py, |control| ordination::group_axes(data, &groups, metric, covariance, control))?;
     Ok((
         found.axes.into_pyarray(py),
         found.squares.into_pyarray(py),

@@ -8,6 +8,6 @@ mod scalar;
 
 pub use fixed_point::accelerate;
 pub use newton::{Minimum, Objective, Search, hessian, minimize};
-pub use scalar::minimize_scalar;
+pub use scalar::{crossing, minimize_scalar};
 
 pub(crate) use crate::linalg::small::solve_positive;

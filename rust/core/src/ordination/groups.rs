@@ -2,8 +2,9 @@ use ndarray::parallel::prelude::*;
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis};
 
 use super::principal_axes;
-use crate::linalg::{matmul, symmetric_eigen};
+use crate::linalg::{cholesky, matmul, positive_inverse, symmetric_eigen};
 use crate::runtime::Control;
+use crate::tree::Covariance;
 use crate::{Error, Result};
 
 /// How differences between groups are measured.
@@ -28,9 +29,47 @@ pub struct GroupAxes {
     pub held_out_distances: Array2<f64>,
 }
 
-/// Ordinate the means of groups, weighted by their sizes.
+/// The groups' means by generalised least squares, where `P` gives weighted residuals.
+struct Related {
+    means: Array2<f64>,
+    /// `L`, where `L Lᵀ` is the precision of the means.
+    root: Array2<f64>,
+    whitened: Array2<f64>,
+    /// `PY`, the diagonal of `P`, and how far each row of `PY` moves each mean when it is left out.
+    pulls: Array2<f64>,
+    precisions: Array1<f64>,
+    moves: Array2<f64>,
+}
+
+impl Related {
+    fn new(
+        data: ArrayView2<'_, f64>,
+        groups: &[usize],
+        count: usize,
+        covariance: &Covariance,
+    ) -> Result<Self> {
+        let design =
+            Array2::from_shape_fn((groups.len(), count), |(i, g)| f64::from(groups[i] == g));
+        let (solved, diagonal) = covariance.solve(design.view())?;
+        let precision = matmul(design.t(), solved.view());
+        let weights = matmul(solved.view(), positive_inverse(precision.view())?.view());
+        let means = matmul(weights.t(), data);
+        let residuals = &data - &means.select(Axis(0), groups);
+        let precisions = diagonal - (&weights * &solved).sum_axis(Axis(1));
+        Ok(Self {
+            root: cholesky(precision.view())?,
+            whitened: covariance.whiten(residuals.view())?,
+            pulls: covariance.solve(residuals.view())?.0,
+            moves: weights / precisions.view().insert_axis(Axis(1)),
+            precisions,
+            means,
+        })
+    }
+}
+
+/// Ordinate the means of groups, weighted by their sizes or, on a tree, by their precision.
 ///
-/// `data` are centred, and `groups` count from 0.
+/// `data` are centred, on a tree at its root, and `groups` count from 0.
 ///
 /// # Errors
 /// A group has fewer than two members, the means coincide, or a Mahalanobis metric is singular.
@@ -38,6 +77,7 @@ pub fn group_axes(
     data: ArrayView2<'_, f64>,
     groups: &[usize],
     metric: Metric,
+    covariance: Option<&Covariance>,
     control: &Control,
 ) -> Result<GroupAxes> {
     let mut sizes = Array1::<f64>::zeros(groups.iter().max().map_or(0, |last| last + 1));
@@ -50,7 +90,14 @@ pub fn group_axes(
         return Err(Error::Input("each specimen needs a group, and each group two".into()));
     }
     means /= &sizes.view().insert_axis(Axis(1));
-    let mut residuals = &data - &means.select(Axis(0), groups);
+    let related = covariance.map(|x| Related::new(data, groups, sizes.len(), x)).transpose()?;
+    let mut residuals = match &related {
+        Some(related) => {
+            means.assign(&related.means);
+            related.whitened.clone()
+        }
+        None => &data - &means.select(Axis(0), groups),
+    };
     let freedom = (groups.len() - sizes.len()) as f64;
     let mut whitening = None;
     if metric == Metric::Mahalanobis {
@@ -68,14 +115,23 @@ pub fn group_axes(
         whitening = Some(map);
     }
     let roots = sizes.mapv(f64::sqrt).insert_axis(Axis(1));
-    let between = principal_axes((&means * &roots).view(), control)?;
+    let weighted =
+        related.as_ref().map_or_else(|| &means * &roots, |x| matmul(x.root.t(), means.view()));
+    let between = principal_axes(weighted.view(), control)?;
     let scatter = residuals.fold(0.0, |sum, x| sum + x * x);
     if between.squares.sum() <= 1e-24 * scatter {
         return Err(Error::Input("the groups have the same mean, so no axis parts them".into()));
     }
     let lengths = between.squares.mapv(f64::sqrt);
+    let units = &between.scores / &lengths;
+    let mapped = |rows: ArrayView2<'_, f64>| {
+        whitening.as_ref().map_or(rows.to_owned(), |map| matmul(rows, map.view()))
+    };
+    let on_tree = related.as_ref().map(|x| (x, mapped(x.pulls.view()), mapped(data)));
     let fit = Fit {
-        contrasts: &between.scores / &lengths * &roots,
+        contrasts: related
+            .as_ref()
+            .map_or_else(|| &units * &roots, |x| matmul(x.root.view(), units.view())),
         directions: &between.axes * &lengths,
         squares: between.squares.view(),
         means,
@@ -90,7 +146,14 @@ pub fn group_axes(
         |(i, (mut scores, mut distances))| {
             control.check()?;
             control.advance(1);
-            let fold = Fold::new(&fit, residuals.row(i), groups[i]);
+            let fold = match &on_tree {
+                Some((related, pulls, specimens)) => {
+                    let (moves, weight) =
+                        (related.moves.row(i).to_owned(), related.precisions[i].recip());
+                    Fold::new(&fit, specimens.row(i).to_owned(), pulls.row(i), weight, moves, 1.0)
+                }
+                None => Fold::independent(&fit, residuals.row(i), groups[i]),
+            };
             distances.assign(&fold.distances());
             fold.scores().map(|held_out| scores.assign(&held_out))
         },
@@ -112,45 +175,67 @@ struct Fit<'a> {
     freedom: Option<f64>,
 }
 
-/// The fit without one specimen. Its group's mean and the metric each change by rank one, so
+/// The fit without one specimen. The means and the metric each change by rank one, so
 /// nothing is refitted: the metric becomes `shrink (I + stretch residual residualᵀ)`.
 struct Fold<'a> {
     fit: &'a Fit<'a>,
     residual: ArrayView1<'a, f64>,
     specimen: Array1<f64>,
-    group: usize,
+    /// Each mean loses this multiple of the residual.
+    moves: Array1<f64>,
+    /// How much further the specimen is from the centre of the others.
+    further: f64,
     stretch: f64,
     shrink: f64,
 }
 
 impl<'a> Fold<'a> {
-    fn new(fit: &'a Fit<'a>, residual: ArrayView1<'a, f64>, group: usize) -> Self {
-        let weight = fit.sizes[group] / (fit.sizes[group] - 1.0);
+    fn independent(fit: &'a Fit<'a>, residual: ArrayView1<'a, f64>, group: usize) -> Self {
+        let (size, n, mut moves) =
+            (fit.sizes[group], fit.sizes.sum(), Array1::zeros(fit.sizes.len()));
+        moves[group] = (size - 1.0).recip();
+        Self::new(
+            fit,
+            &residual + &fit.means.row(group),
+            residual,
+            size / (size - 1.0),
+            moves,
+            n / (n - 1.0),
+        )
+    }
+
+    fn new(
+        fit: &'a Fit<'a>,
+        specimen: Array1<f64>,
+        residual: ArrayView1<'a, f64>,
+        weight: f64,
+        moves: Array1<f64>,
+        further: f64,
+    ) -> Self {
         let (stretch, shrink) = fit.freedom.map_or((0.0, 1.0), |freedom| {
             // Nothing remains when this specimen alone varies in some direction.
             let remaining = (freedom - weight * residual.dot(&residual)).max(1e-8 * freedom);
             (weight / remaining, (freedom - 1.0) / freedom)
         });
-        let specimen = &residual + &fit.means.row(group);
-        Self { fit, residual, specimen, group, stretch, shrink }
+        Self { fit, residual, specimen, moves, further, stretch, shrink }
     }
 
     fn distances(&self) -> Array1<f64> {
-        let size = self.fit.sizes[self.group];
-        let distance = |(group, mean): (usize, ArrayView1<'_, f64>)| {
-            let gap = &self.specimen - &mean;
-            let further = if group == self.group { size / (size - 1.0) } else { 1.0 };
-            let squares = gap.dot(&gap) + self.stretch * gap.dot(&self.residual).powi(2);
-            self.shrink * further * further * squares
+        let distance = |(mean, &moved): (ArrayView1<'_, f64>, &f64)| {
+            let mut gap = &self.specimen - &mean;
+            if moved != 0.0 {
+                gap.scaled_add(moved, &self.residual);
+            }
+            self.shrink * (gap.dot(&gap) + self.stretch * gap.dot(&self.residual).powi(2))
         };
-        self.fit.means.outer_iter().enumerate().map(distance).collect()
+        self.fit.means.outer_iter().zip(&self.moves).map(distance).collect()
     }
 
     /// The fold's axes are the orthonormal set nearest to the same contrasts of its own means,
     /// which keeps their order and signs comparable from fold to fold.
     fn scores(&self) -> Result<Array1<f64>> {
         let Self { fit, residual, specimen, stretch, .. } = self;
-        let moved = &fit.contrasts.row(self.group) / (fit.sizes[self.group] - 1.0);
+        let moved = self.moves.dot(&fit.contrasts);
         let (before, length) = (residual.dot(&fit.directions), residual.dot(residual));
         let after = &before - &(&moved * length);
         let products = Array2::from_shape_fn((moved.len(), moved.len()), |(a, b)| {
@@ -162,8 +247,7 @@ impl<'a> Fold<'a> {
         let eigen = symmetric_eigen(products.view())?;
         let floor = 1e-14 * eigen.values[0].max(fit.squares[0]);
         let inverse_roots = eigen.values.mapv(|x| if x > floor { x.sqrt().recip() } else { 0.0 });
-        let n = fit.sizes.sum();
-        let recentred = self.shrink.sqrt() * n / (n - 1.0);
+        let recentred = self.shrink.sqrt() * self.further;
         Ok(eigen.vectors.dot(&(along.dot(&eigen.vectors) * inverse_roots)) * recentred)
     }
 }

@@ -2,8 +2,8 @@
 
 use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut2, Axis, CowArray, Ix2, Zip};
 
-use super::Tree;
 use super::sweep::{Place, Route, Weights};
+use super::{Pruning, Root, Tree};
 use crate::linalg::gram;
 use crate::{Error, Result};
 
@@ -168,6 +168,27 @@ impl Covariance {
         self.check_rows(out.view())?;
         self.route.matrix(&self.product_weights(), &self.scales.to_vec(), out);
         Ok(())
+    }
+
+    /// `C⁻¹ values`, and the diagonal of `C⁻¹`.
+    ///
+    /// # Errors
+    /// `C` is singular, or the number of rows is wrong.
+    pub fn solve(&self, values: ArrayView2<'_, f64>) -> Result<(Array2<f64>, Array1<f64>)> {
+        self.check_inverse(values)?;
+        let (pruning, width) =
+            (Pruning::new(&self.tree, self.tree.lengths.clone()), values.ncols());
+        let mut means = vec![0.0; self.tree.nodes() * width];
+        for ((row, tip), scale) in values.rows().into_iter().zip(&self.tips).zip(&self.scales) {
+            means[tip * width..].iter_mut().zip(row).for_each(|(to, from)| *to = from / scale);
+        }
+        let (mut slopes, precisions) = (means.clone(), pruning.precisions(Root::Zero));
+        pruning.rise(&mut means, &mut slopes, width);
+        pruning.fall(Root::Zero, &mut means, &mut slopes, width);
+        let solved = |(i, j): (usize, usize)| slopes[self.tips[i] * width + j] / self.scales[i];
+        let diagonal =
+            self.tips.iter().zip(&self.scales).map(|(&tip, scale)| precisions[tip] / scale.powi(2));
+        Ok((Array2::from_shape_fn(values.dim(), solved), diagonal.collect()))
     }
 
     /// Write `C⁻¹` to the square `out`.

@@ -9,9 +9,8 @@ use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 use rayon::prelude::*;
 
 use super::process::{Parameters, Process};
-use super::range::crossing;
 use super::search::least;
-use crate::optimize::minimize_scalar;
+use crate::optimize::{crossing, minimize_scalar};
 use crate::runtime::Control;
 use crate::{Error, Result};
 

@@ -10,10 +10,10 @@ use rayon::prelude::*;
 
 use super::messages::{Covariances, Messages, Predictions, Records};
 use super::process::{Parameters, Process};
-use super::range::{Range, crossing};
+use super::range::Range;
 use super::search::least;
 use crate::linalg::{cholesky, gram, matmul};
-use crate::optimize::{Objective, Search, hessian, minimize};
+use crate::optimize::{Objective, Search, crossing, hessian, minimize};
 use crate::posterior::Stream;
 use crate::runtime::{Control, memory};
 use crate::tree::Model;

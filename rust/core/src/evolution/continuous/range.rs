@@ -1,6 +1,5 @@
 //! Where a transform's parameter is sought, and on what scale its likelihood is smooth.
 
-use crate::Result;
 use crate::tree::Model;
 
 /// The weakest pull, on a tree of height 1, where optima or an equilibrium need one.
@@ -70,46 +69,4 @@ impl Range {
             _ => coordinate / self.unit,
         }
     }
-}
-
-/// Where a profile deviance, which is 0 at `from`, first `rises` to `height` on the way to `end`.
-/// That is `end` itself if it never does.
-///
-/// # Errors
-/// Those of `rise`.
-pub(super) fn crossing(
-    mut rise: impl FnMut(f64) -> Result<f64>,
-    (from, end): (f64, f64),
-    height: f64,
-) -> Result<f64> {
-    // The root of a deviance is nearly linear.
-    let mut excess = |x: f64| rise(x).map(|rise| (rise.max(0.0) / height).sqrt().min(10.0) - 1.0);
-    let (mut inside, mut step) = ((from, -1.0), 0.2f64);
-    let mut outside = loop {
-        if inside.0 == end {
-            return Ok(end);
-        }
-        let x = if step < (end - from).abs() { from + step.copysign(end - from) } else { end };
-        let point = (x, excess(x)?);
-        if point.1 >= 0.0 {
-            break point;
-        }
-        (inside, step) = (point, step * (1.2 / (1.0 + point.1)).clamp(1.5, 4.0));
-    };
-    // False position, with the Illinois rule for an end that stays.
-    let (mut x, mut was_inside) = (outside.0, None);
-    for _ in 0..40 {
-        x = (inside.0 * outside.1 - outside.0 * inside.1) / (outside.1 - inside.1);
-        let value = excess(x)?;
-        if value.abs() < 1e-4 {
-            break;
-        }
-        let (moved, kept) =
-            if value < 0.0 { (&mut inside, &mut outside) } else { (&mut outside, &mut inside) };
-        *moved = (x, value);
-        if was_inside.replace(value < 0.0) == Some(value < 0.0) {
-            kept.1 /= 2.0;
-        }
-    }
-    Ok(x)
 }

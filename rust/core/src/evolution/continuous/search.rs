@@ -5,9 +5,9 @@ use rayon::prelude::*;
 
 use super::likelihood::{Criterion, Restriction, Score};
 use super::process::{Parameters, Process, Stretched, TipError};
-use super::range::{Range, crossing};
+use super::range::Range;
 use crate::linalg::orthonormalize;
-use crate::optimize::{Objective, Search, minimize, minimize_scalar};
+use crate::optimize::{Objective, Search, crossing, minimize, minimize_scalar};
 use crate::runtime::Control;
 use crate::tree::Model;
 use crate::{Error, Result};
