@@ -9,7 +9,7 @@ def trial(seed=0, lines=40, environments=6, replicates=2, empty=0.25, related=Fa
     """Records with two common factors, the lines' kinship, and their true effects."""
     rng, ids = np.random.default_rng(seed), [f"L{i:03}" for i in range(lines)]
     names = [f"E{j}" for j in range(environments)]
-    markers = rng.binomial(2, 0.4, (lines, lines))
+    markers = rng.binomial(2, 0.4, (lines, min(lines, 150)))
     kinship = pk.genomic_relationship(markers, ids=ids) + 0.01 * np.eye(lines)
     loadings = np.array([rng.uniform(0.7, 1.3, environments), np.linspace(-0.8, 0.8, environments)])
     effects = rng.normal(size=(lines, 2)) @ loadings + rng.normal(0, 0.5, (lines, environments))

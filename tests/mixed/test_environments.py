@@ -211,6 +211,17 @@ def test_bad_terms_are_explained(term, message):
         pk.lmm(f"y ~ env + {term}", trial()[0])
 
 
+def test_a_large_trial_is_judged_by_all_its_rows():
+    data = trial(lines=2200, environments=3, replicates=1, empty=0)[0]
+    formula = "y ~ env + diag(0 + env | line)"
+
+    with pytest.raises(pk.InputError, match="cannot be told apart"):
+        pk.lmm(formula, data)
+    assert pk.lmm(
+        formula, pd.concat([data, data[-90:].assign(y=data["y"][-90:] + data["x"][-90:])])
+    ).converged
+
+
 def inseparable():
     (data, kinship, _), once = trial(), trial(replicates=1)[0]
     one = np.eye(len(kinship))

@@ -8,10 +8,12 @@ with a few haphazard vectors, which need no matrix among the rows.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from phenokit import linalg
+from phenokit import _core, linalg
 from phenokit.data import Floats
 from phenokit.errors import InputError, listing
 from phenokit.formula import INTERCEPT
@@ -19,6 +21,7 @@ from phenokit.model.grouping import Grouping
 
 DEPENDENT = 1e-11
 """Of the least eigenvalue, among products of length one."""
+FIRST_ROWS = 1500
 RESIDUAL = "the residual variance"
 
 
@@ -78,10 +81,18 @@ def check_separable(
     groupings = [g for g in groupings if g.known is None or g.known.multiplies]
     if not groupings:
         return
+    if len(noise) > 4 * FIRST_ROWS and not (others or any(g.known for g in groupings)):
+        # What some rows separate, all do.
+        rows = slice(FIRST_ROWS)
+        some = [replace(g, factor=g.factor[rows], values=g.values[rows]) for g in groupings]
+        with suppress(InputError):
+            return check_separable(some, _core.span(basis[:, rows])[0], noise[rows])
     others, rng = others or {}, np.random.default_rng(0)
     directions = [g.directions(rng.normal(size=(len(g.effects), g.width))) for g in groupings]
     products, lengths = np.zeros(1), np.zeros(1)
-    for _ in range(3 + max(len(g.effects) // (len(g.factor.levels) - 1) for g in groupings) * 2):
+    for _ in range(
+        3 + max(len(g.effects) // max(len(g.factor.levels) - 1, 1) for g in groupings) * 2
+    ):
         probe = rng.random(len(noise)) - 0.5
         probe -= linalg.product(linalg.product(probe[None], basis.T), basis)[0]
         own = [g.covariance_times(probe, x) for g, x in zip(groupings, directions, strict=True)]
@@ -89,7 +100,7 @@ def check_separable(
         columns = np.column_stack([*own, *further, noise * probe[:, None]])
         whole, along = linalg.product(columns.T, columns), linalg.product(basis, columns)
         products, lengths = products + whole - along.T @ along, lengths + np.diag(whole)
-        sizes = np.sqrt(np.maximum(lengths, 1e-18 * np.max(lengths)))
+        sizes = np.sqrt(np.maximum(lengths, 1e-18 * np.max(lengths) + 1e-300))
         values, axes = linalg.eigh(products / sizes / sizes[:, None])
         if values[0] > DEPENDENT:
             return
