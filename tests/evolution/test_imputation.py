@@ -96,6 +96,7 @@ def test_lm_imputes_the_cells_of_individuals():
     [
         (lambda x: x.assign(trait2=1.0), "'trait2' is constant"),
         (lambda x: x.assign(trait2=np.nan), "'trait2' is constant, or known in too few"),
+        (lambda x: x.assign(trait3=x["trait1"] + x["trait2"]), "singular|sum of others"),
         (lambda x: x.rename({"s3": "s3x"}), "s3x"),
         (lambda x: pd.concat([x] * 5, axis=1, ignore_index=True), "up to 1. variables"),
     ],

@@ -237,6 +237,15 @@ def test_a_saved_fit_keeps_its_model_of_evolution(options, tmp_path):
         pd.testing.assert_frame_equal(ask(loaded), ask(fit))
 
 
+def test_optima_are_neither_groups_nor_a_term_s_effects():
+    tree = TREE.paint({"in": TREE.clade(1)}, background="out")
+    data, options = {"y": TREE.simulate(2), "state": tree.tip_states}, {"regimes": tree}
+    with pytest.raises(pk.InputError, match="already tells the regimes apart"):
+        pk.lm("y ~ state", data, transform="ou", **options)
+    with pytest.raises(pk.InputError, match="weights of the optima"):
+        pk.lm("y ~ 1", data, transform=("ou", 1), **options).pairwise("regime")
+
+
 def inner_regime():
     nodes = np.arange(1, len(TREE.parents))
     states = np.where(nodes == TREE.ancestor_nodes[3], "extinct", np.where(nodes % 2, "a", "b"))

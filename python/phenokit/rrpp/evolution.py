@@ -181,10 +181,16 @@ def _parameters(process: Process, lower: Any, upper: Any) -> dict[str, list[floa
     if process.transform is not None:
         found = list(values) if process.estimates_transform else [values[0], np.nan, np.nan]
         rows[MODELS[process.transform.model].symbol] = found
-    unbounded = process.model == "ou" and values[2] >= _core.process_range(process.core)[1]
-    unbounded &= process.estimates_transform
+    unbounded = False
     if process.model == "ou":
-        rows["alpha"][2] = np.inf if unbounded else rows["alpha"][2]
+        if process.estimates_transform:
+            # The ends of the search stand for no pull at all, and for an infinite one.
+            weakest, strongest = _core.process_range(process.core)
+            unbounded = process.pull_is_confounded or values[2] >= strongest
+            rows["alpha"][1:] = (
+                values[1] * (values[1] > weakest),
+                np.inf if unbounded else values[2],
+            )
         with np.errstate(divide="ignore"):
             rows["half-life"] = list(np.log(2) / np.array(rows["alpha"])[[0, 2, 1]])
     names = [f"rate[{x}]" for x in process.painted.states] if process.rates_differ else ["rate"]

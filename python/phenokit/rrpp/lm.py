@@ -44,7 +44,7 @@ from phenokit.rrpp.phylogenetic import (
     with_optima,
 )
 from phenokit.rrpp.pooled import PooledLinearModel
-from phenokit.rrpp.problem import Problem
+from phenokit.rrpp.problem import REGIME, Problem
 from phenokit.shape import Unaligned, with_superimposed
 from phenokit.structure import (
     IDENTITY,
@@ -132,6 +132,14 @@ def _check_testable(problem: Problem, response: Floats) -> None:
         raise InputError("the response's squares overflow or vanish; change its units")
 
 
+def _check_optima(problem: Problem) -> None:
+    if not np.isin(problem.design.span((REGIME,)), problem.fit.kept).all():
+        raise InputError(
+            f"a term of {problem.design.formula.text!r} already tells the regimes apart, so their "
+            "optima cannot be estimated; remove it"
+        )
+
+
 def _fit(
     formula: str,
     data: Any,
@@ -177,6 +185,8 @@ def _fit(
             frame = replace(frame, data=data, design=design)
     problem = Problem.of(frame, response, whitening, subject_term)
     _check_testable(problem, response)
+    if process is not None and process.optima_differ and subjects is None:
+        _check_optima(problem)
     if faults := model_faults(problem):
         warn(". ".join(faults))
     named = {"formula": formula, "method": whitening.method, "subjects": subjects}

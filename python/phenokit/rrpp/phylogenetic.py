@@ -23,6 +23,7 @@ from phenokit.data import (
 from phenokit.errors import InputError, check_choice, listing, warn
 from phenokit.formula import Design, Formula, ModelFrame, Name, Term
 from phenokit.rrpp.absorbed import columns_of
+from phenokit.rrpp.problem import REGIME
 from phenokit.structure import (
     BY_REGIME,
     Individuals,
@@ -41,9 +42,6 @@ from phenokit.tree import (
     is_default,
     species_column,
 )
-
-# The term, and the column, that hold the weights of the regimes' optima.
-REGIME = "regime"
 
 
 def named_by_tips(given: Any, tree: Tree) -> Dataset:

@@ -20,6 +20,9 @@ from phenokit.rrpp.absorbed import Absorbed
 from phenokit.rrpp.solution import OUTSIDE, Solution
 from phenokit.structure import IDENTITY, Whitening
 
+# The term, and the column, that hold the weights of the regimes' optima.
+REGIME = "regime"
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -172,6 +175,12 @@ class Problem:
             for name in groups[1:]:
                 crossed = crossed.cross(self.factor(name, role, modelled=modelled))
             return crossed
+        process = getattr(self.whitening, "process", None)
+        if process and process.optima_differ and isinstance(groups, str) and groups == REGIME:
+            raise InputError(
+                f"{REGIME!r} holds the weights of the optima, not groups; compare optima with "
+                "test_coefficients or evolution().optima, or give regimes.tip_states as groups"
+            )
         if modelled and isinstance(groups, str) and self._is_covariate(groups):
             raise InputError(
                 f"{groups!r} is a number in {self.design.formula.text!r}, so its values have no "

@@ -20,8 +20,8 @@ from phenokit.formula import (
 from phenokit.result import Entries, Record, provenance
 from phenokit.rrpp.fit import LinearModel
 from phenokit.rrpp.lm import _check_testable, _with_subjects
-from phenokit.rrpp.phylogenetic import REGIME, with_optima
-from phenokit.rrpp.problem import Problem
+from phenokit.rrpp.phylogenetic import with_optima
+from phenokit.rrpp.problem import REGIME, Problem
 from phenokit.structure import restore_whitening, store_whitening
 
 # Fitted values may differ by this share of the response's range, on another processor or release.

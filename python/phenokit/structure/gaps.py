@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, Indices
+from phenokit.data import Floats, Indices, check_not_singular
 from phenokit.errors import InputError, NotPositiveDefiniteError, listing, warn
 from phenokit.structure.process import CoreProcess, Process
 from phenokit.tree import Transform
@@ -84,6 +84,9 @@ class GappedFit:
         records = Records(process.core, tips[order], standard, design, within, process.reml)
         try:
             value, roots, deviance, converged = _core.fit_gaps(records)
+            if not converged:
+                both = np.hstack(roots[: 1 + (within is not None)])
+                check_not_singular(_core.matmul(both, both.T), names)
         except NotPositiveDefiniteError:
             raise InputError(
                 f"the known cells do not determine the model of {listing(names)}: a variable is a "

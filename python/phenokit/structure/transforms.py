@@ -104,8 +104,7 @@ def maximise(process: Process, likelihood: Likelihood) -> Maximum:
     try:
         (value, error, rates), score, converged, rise = _core.fit_process(process.core, likelihood)
     except InputError:
-        if not process.has_errors:
-            process.tree.check_invertible(process.tree.lengths)
+        process.tree.check_invertible(process.tree.lengths)
         raise
     deviance, counted, dispersion, shrinkage = score
     transform = process.transform

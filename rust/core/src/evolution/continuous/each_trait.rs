@@ -16,7 +16,7 @@ use crate::{Error, Result};
 
 const POINTS: usize = 48;
 /// Where the interpolated deviance errs by more, the exact one is searched.
-const ACCURACY: f64 = 1e-5;
+const ACCURACY: f64 = 1e-4;
 
 /// For each trait (column), the deviance, the rate and the root (rows).
 fn scores(process: &Process, value: f64, traits: ArrayView2<'_, f64>, reml: bool) -> Array2<f64> {
@@ -119,7 +119,12 @@ pub fn fit_each_trait(
             }
         }
         let rise = |x: f64| Ok(if accurate { smooth(x) } else { exact(x)[0] } - found[0]);
-        let limits = [crossing(rise, (x, low), height)?, crossing(rise, (x, high), height)?];
+        // A plateau at an end may lie beyond a ridge.
+        let limit = |end: f64, at_end: f64| match at_end - found[0] < height {
+            true => Ok(end),
+            false => crossing(rise, (x, end), height),
+        };
+        let limits = [limit(low, values[0])?, limit(high, values[POINTS + 1])?];
         fit.slice_mut(s![..3]).assign(&found);
         [fit[3], fit[4], fit[5]] = [x, limits[0], limits[1]].map(|x| range.value(x));
         Ok(())

@@ -101,8 +101,9 @@ impl Process {
         }
         let (depths, height) = (tree.depths(), tree.height());
         let spare = |&tip: &usize| tree.lengths()[tip] / depths[tree.parents()[tip]];
-        let margin = tips.iter().map(spare).fold(0.1, f64::min).max(1e-6);
-        let range = Range::new(model, height, margin, regimes.optima || stationary);
+        let above = tips.iter().map(spare).fold(0.1, f64::min).max(1e-6);
+        let margins = (1.0 / tips.len() as f64, above);
+        let range = Range::new(model, height, margins, regimes.optima || stationary);
         Ok(Self { tree, tips, height, model, error, regimes, depths, shares, stationary, range })
     }
 

@@ -8,8 +8,8 @@ const LEAST_PULL: f64 = 1e-3;
 #[derive(Debug, Clone)]
 pub(super) struct Range {
     model: Option<Model>,
-    /// How far beyond 1 a λ would leave some tip without a branch. The likelihood bends there.
-    margin: f64,
+    /// How far below 0 and above 1 a λ may make the covariance singular. The likelihood bends there.
+    margins: (f64, f64),
     /// The tree's height, if the parameter is a rate.
     pub unit: f64,
     /// Where a search starts, in rising order. The ends are its bounds.
@@ -17,7 +17,7 @@ pub(super) struct Range {
 }
 
 impl Range {
-    pub fn new(model: Option<Model>, height: f64, margin: f64, needs_pull: bool) -> Self {
+    pub fn new(model: Option<Model>, height: f64, margins: (f64, f64), needs_pull: bool) -> Self {
         let least = if needs_pull { LEAST_PULL } else { 0.0 };
         let (grid, unit): (&[f64], f64) = match model {
             None => (&[0.0], 1.0),
@@ -29,7 +29,7 @@ impl Range {
             Some(Model::Kappa) => (&[0.0, 0.2, 0.4, 0.6, 0.8, 1.0], 1.0),
             Some(Model::Delta) => (&[0.01, 0.1, 0.3, 0.6, 1.0, 1.5, 2.0, 3.0], 1.0),
         };
-        Self { model, margin, unit, grid: grid.iter().map(|value| value / unit).collect() }
+        Self { model, margins, unit, grid: grid.iter().map(|value| value / unit).collect() }
     }
 
     /// The value that is nearest to Brownian motion.
@@ -51,7 +51,9 @@ impl Range {
 
     pub fn coordinate(&self, value: f64) -> f64 {
         match self.model {
-            Some(Model::Lambda) => -(self.margin + (1.0 - value)).ln(),
+            Some(Model::Lambda) => {
+                ((self.margins.0 + value) / (self.margins.1 + (1.0 - value))).ln()
+            }
             Some(Model::OrnsteinUhlenbeck) => (value * self.unit).ln_1p(),
             Some(Model::Delta) => value.ln(),
             _ => value * self.unit,
@@ -63,7 +65,10 @@ impl Range {
         match self.model {
             _ if coordinate == self.bounds().0 => self.ends().0,
             _ if coordinate == self.bounds().1 => self.ends().1,
-            Some(Model::Lambda) => 1.0 - ((-coordinate).exp() - self.margin),
+            Some(Model::Lambda) => {
+                let (below, above) = self.margins;
+                ((1.0 + below + above) / (1.0 + (-coordinate).exp()) - below).clamp(0.0, 1.0)
+            }
             Some(Model::OrnsteinUhlenbeck) => coordinate.exp_m1() / self.unit,
             Some(Model::Delta) => coordinate.exp(),
             _ => coordinate / self.unit,
