@@ -74,6 +74,17 @@ def test_optima_rates_and_known_errors_with_fossils_maximise_the_dense_likelihoo
     assert fit.anova(permutations=99).table.loc["regime", ["df", "p"]].tolist() == [2, 0.01]
 
 
+@pytest.mark.parametrize("strength", [3, 30, 100, 250])
+def test_a_strong_pull_on_fossils_loses_no_digits(strength):
+    y = FOSSILS.simulate(transform=("ou", 1)).iloc[:, 0]
+    model = {"transform": ("ou", strength / FOSSILS.height), "reml": False}
+    expected = slow_loglik(y, np.ones((40, 1)), FOSSILS.covariance(model["transform"]).to_numpy())
+    fit = pk.lm("y ~ 1", {"y": y}, tree=FOSSILS, **model)
+    each = pk.trait_models(y, FOSSILS, [model["transform"]], reml=False).table["loglik"].item()
+    gapped = pk.phylo_impute(y, FOSSILS, **model).loglik
+    assert_allclose([fit.evolution().loglik, fit.loglik, each, gapped], expected)
+
+
 def test_limits_are_where_the_dense_profile_falls_by_half_of_t_squared():
     y = FOSSILS.simulate(seed=2).iloc[:, 0] + np.random.default_rng(0).normal(0, 0.8, 40)
     table = pk.lm("y ~ 1", {"y": y}, tree=FOSSILS, tip_error=True, reml=False).evolution().table

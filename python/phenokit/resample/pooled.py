@@ -108,7 +108,7 @@ def variance_among(values: Floats) -> Floats:
 def _pooled_columns(each: dict[str, Floats], confidence: float) -> dict[str, Floats]:
     pooled = {name: values.mean(axis=0) for name, values in each.items()}
     main = next((name for name in ("estimate", "statistic", "f") if name in each), None)
-    if "z" in each:
+    if "z" in each and "p" in each:
         pooled["z"] = pooled["z"] / np.sqrt(1 + variance_among(each["z"]))
     if main is None:
         return pooled

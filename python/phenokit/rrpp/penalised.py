@@ -102,7 +102,12 @@ def _observed_roots(solution: Solution, test: Hypothesis, penalty: Penalty) -> F
 
 
 def _null_draws(
-    solution: Solution, test: Hypothesis, penalty: Penalty, held: Floats, schedule: _core.Schedule
+    solution: Solution,
+    test: Hypothesis,
+    penalty: Penalty,
+    held: Floats,
+    permuted: bool,
+    schedule: _core.Schedule,
 ) -> Floats:
     """All four statistics in each draw, with a ridge that the null model's residuals choose.
 
@@ -131,7 +136,9 @@ def _null_draws(
         # The term, made orthogonal to the null model under these weights, does not see the filling.
         term = term - _core.matmul(_core.matmul(term, filling), _core.solve_lower(lower, null.T))
     # A draw spreads over all rows the noise that the data have in the residual ones alone.
-    stretch = (n - max(held.sum(), min(len(others), 1))) / (n - leverage.sum())
+    # Permutations, unlike flips, leave the mean where it is.
+    spread = n - max(held.sum(), min(len(others), permuted))
+    stretch = spread / (n - leverage.sum())
     factors = np.hstack([white, null, filling])
     arguments = (term, factors, len(others), diagonal, stretch, schedule)
     return resampled(_core.penalised_manova, *arguments)
@@ -161,7 +168,7 @@ def penalised_draws(
     ) -> Floats:
         # A solution that has grown has the blocks in its own basis.
         own = held * (solution.rank == inner.solution.rank)
-        values = _null_draws(solution, tests[0], penalty, own, schedule)
+        values = _null_draws(solution, tests[0], penalty, own, schedule is inner.schedule, schedule)
         return np.asarray(root_of(values[:, [list(PARTS).index(statistic)]] / count))
 
     if classical:

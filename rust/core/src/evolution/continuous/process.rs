@@ -253,12 +253,12 @@ impl Process {
                 continue;
             }
             let total = own + others;
-            let (share, scale) = (others / total, total.sqrt().recip());
+            let (share, kept, scale) = (others / total, own / total, total.sqrt().recip());
             let both = values.get_disjoint_mut([first..first + width, row..row + width]);
             let [mean, other] = both.expect("clades have rows of their own");
             for (mean, other) in mean.iter_mut().zip(other) {
-                let difference = *other - *mean;
-                (*mean, *other) = (*mean + share * difference, scale * difference);
+                // Under a strong pull, early tips are far smaller than a difference could keep.
+                (*mean, *other) = (kept * *mean + share * *other, scale * (*other - *mean));
             }
             clades[parents[node]].1 = share * own;
             determinant.times(total);
