@@ -54,12 +54,9 @@ def _clade(tree: pk.Tree, share: float = 1 / 3) -> tuple[str, ...]:
     return min(map(tree.clade, tree.ancestor_nodes), key=lambda x: abs(len(x) - share * len(tree)))
 
 
-def _manovas(fit: Any, draws: pk.Permutations, effect: bool) -> dict[str, float]:
-    ways = {"`manova(penalised=True)`": True} | ({"components": False} if effect else {})
-    return {
-        name: fit.manova(permutations=draws, penalised=way).table.loc["group", "p"]
-        for name, way in ways.items()
-    }
+def _penalised(fit: Any, draws: pk.Permutations) -> dict[str, float]:
+    table = fit.manova(permutations=draws, penalised=True).table
+    return {"`manova(penalised=True)`": table.loc["group", "p"]}
 
 
 def manova(
@@ -80,7 +77,7 @@ def manova(
     x = rng.normal(size=(n, max(covariates, 1)))
     y += x @ rng.normal(size=(x.shape[1], p)) * (covariates > 0)
     fit = pk.lm("y ~ x + group" if covariates else "y ~ group", {"y": y, "x": x, "group": group})
-    return _manovas(fit, draws, effect)
+    return _penalised(fit, draws)
 
 
 def manova_on_tree(
@@ -91,7 +88,7 @@ def manova_on_tree(
     group = np.isin(tree.tips, _clade(tree)) if of_clade else _evolved(rng, tree, 1)[:, 0]
     group = group > np.median(group) if not of_clade else group
     y += effect * np.outer(group, rng.normal(size=p)) * (0.6 if of_clade else 0.25)
-    return _manovas(_fit("y ~ group", tree, {"y": y, "group": group}), draws, effect)
+    return _penalised(_fit("y ~ group", tree, {"y": y, "group": group}), draws)
 
 
 def with_error(rng: np.random.Generator, effect: bool, draws: pk.Permutations) -> dict[str, float]:
@@ -159,17 +156,12 @@ def imputed(rng: np.random.Generator, effect: bool, draws: pk.Permutations) -> d
     x = _evolved(rng, tree, 1, ("lambda", 0.8))
     y = _evolved(rng, tree, 4, ("lambda", 0.8)) @ _mixing(rng, 4, 1) + effect * 0.25 * x
     columns, few = {"y": _with_gaps(rng, y), "x": x}, pk.Permutations(59, seed=draws.seed)
-    ways = {'`missing="impute"`': "impute"} | ({"dropped": "drop"} if effect else {})
-    return {
-        name: _fit("y ~ x", tree, columns, missing=way).anova(permutations=few).table.loc["x", "p"]
-        for name, way in ways.items()
-    }
+    table = _fit("y ~ x", tree, columns, missing="impute").anova(permutations=few).table
+    return {'`missing="impute"`': table.loc["x", "p"]}
 
 
-def sampled_trees(
-    rng: np.random.Generator, effect: bool, draws: pk.Permutations
-) -> dict[str, float]:
-    """The truth and the sample are draws about one tree, with jittered lengths and swapped tips."""
+def _uncertain(rng: np.random.Generator, count: int) -> list[pk.Tree]:
+    """Draws about one tree, with jittered lengths and swapped neighbours; the first is true."""
     centre = _tree(rng, 40)
 
     def drawn() -> pk.Tree:
@@ -179,11 +171,25 @@ def sampled_trees(
             dict(zip(tips, names, strict=True))
         )
 
-    truth, trees = drawn(), [drawn() for _ in range(8)]
-    x, y = _evolved(rng, truth, 1), _evolved(rng, truth, 4)
+    return [drawn() for _ in range(count + 1)]
+
+
+def covarying(p: int, effect: bool, rng: np.random.Generator) -> list[bool]:
+    truth, *trees = _uncertain(rng, 5)
+    x, y = (truth.simulate(p, seed=_seed(rng)) for _ in range(2))
+    found = pk.pls(x, y + effect * x, tree=trees, permutations=99)
+    return [found.table["p"].iloc[0] <= 0.05, found.each["p"].iloc[0] <= 0.05]
+
+
+def sampled_trees(
+    rng: np.random.Generator, effect: bool, draws: pk.Permutations, p: int = 4
+) -> dict[str, float]:
+    truth, *trees = _uncertain(rng, 8)
+    x, y = _evolved(rng, truth, 1), _evolved(rng, truth, p)
     fit = _fit("y ~ x", truth, {"y": y + effect * 0.3 * x, "x": x}, tree=trees)
     few = pk.Permutations(99, seed=draws.seed)
-    return {"`anova`, pooled over 8 trees": fit.anova(permutations=few).table.loc["x", "p"]}
+    found = fit.anova(permutations=few)
+    return {"`anova`, pooled over 8 trees": found.table.loc["x", "p"]}
 
 
 def chosen(truth: str, p: int, decay: float, rng: np.random.Generator) -> bool:
@@ -277,6 +283,20 @@ def extra() -> str:
         for p, decay in CHOICES
     ]
     coverage = [[x, _rates(replicate(partial(covered, x), x, COVERAGE_SETS))] for x in INTERVALS]
+    blocks = [
+        [
+            name,
+            *(
+                f"{x:.0%}"
+                for x in np.mean(replicate(partial(covarying, *case), name, sets), axis=0)
+            ),
+        ]
+        for name, case, sets in [
+            ("Independent, 3 + 3 variables, 100 sets", (3, False), 100),
+            ("Independent, 15 + 15 variables, 100 sets", (15, False), 100),
+            ("Correlated by 0.7, 3 + 3 variables, 25 sets", (3, True), 25),
+        ]
+    ]
     header = ["Variables", "Eigenvalues", "No tree", "Brownian", "λ = 0.5", "α = 3", "r = −3"]
     return "\n\n".join(
         [
@@ -287,6 +307,9 @@ def extra() -> str:
             "### Intervals",
             f"How often a 95% interval holds the truth, in {COVERAGE_SETS} sets of 60 species.",
             markdown_table(["Scenario", "Coverage"], coverage),
+            "### Covariation on an uncertain tree",
+            "How often `pls` gives P ≤ 0.05 for 40 species, when no tree at hand is the true one.",
+            markdown_table(["Blocks", "Pooled over 5 trees", "On one of them"], blocks),
         ]
     )
 
@@ -295,7 +318,8 @@ SECTION = Section(
     "Models of evolution",
     """
 Trees are pure-birth trees of height 1. The variables are correlated, with eigenvalues that fall as
-1/j. The MANOVA has 100 of them unless a row says otherwise.
+1/j. The MANOVA has 100 of them unless a row says otherwise. An uncertain tree is a sample with
+jittered lengths and swapped neighbours, of which the truth is one more draw.
 """,
     [
         Study("20 v 20", manova),
@@ -322,6 +346,7 @@ Trees are pure-birth trees of height 1. The variables are correlated, with eigen
         Study("60 species, α = 3, 50 traits", partial(optima, p=50)),
         Study("50 species, 4 traits, a quarter of the cells missing", imputed),
         Study("40 species, 4 traits, an uncertain tree", sampled_trees),
+        Study("40 species, 50 traits, an uncertain tree", partial(sampled_trees, p=50)),
     ],
     extra,
 )

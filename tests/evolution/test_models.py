@@ -5,7 +5,7 @@ import pandas as pd
 import phenokit as pk
 import pytest
 from numpy.testing import assert_allclose
-from phylogenies import ragged_tree, shuffled, slow_covariance
+from phylogenies import gls_residuals, ragged_tree, shuffled, slow_covariance
 from scipy import optimize, stats
 
 TREE, FOSSILS = pk.simulate_tree(40, seed=3), ragged_tree(40)
@@ -78,7 +78,10 @@ def test_optima_rates_and_known_errors_with_fossils_maximise_the_dense_likelihoo
 def test_a_strong_pull_on_fossils_loses_no_digits(strength):
     y = FOSSILS.simulate(transform=("ou", 1)).iloc[:, 0]
     model = {"transform": ("ou", strength / FOSSILS.height), "reml": False}
-    expected = slow_loglik(y, np.ones((40, 1)), FOSSILS.covariance(model["transform"]).to_numpy())
+    covariance = FOSSILS.covariance(model["transform"]).to_numpy()
+    left = gls_residuals(covariance, y.to_numpy())
+    rate = left @ np.linalg.solve(covariance, left) / 40
+    expected = slow_loglik(y, np.ones((40, 1)), rate * covariance)
     fit = pk.lm("y ~ 1", {"y": y}, tree=FOSSILS, **model)
     each = pk.trait_models(y, FOSSILS, [model["transform"]], reml=False).table["loglik"].item()
     gapped = pk.phylo_impute(y, FOSSILS, **model).loglik

@@ -16,7 +16,7 @@ DATA = {"y": TRAITS, "x": TREES[0].simulate(seed=1).iloc[:, 0]}
 FEW = {"permutations": 19}
 
 
-def test_coefficients_follow_rubin_s_rules_and_p_is_the_mean():
+def test_coefficients_follow_rubin_s_rules():
     pooled = pk.lm("y ~ x", DATA, tree=TREES)
     fits = [pk.lm("y ~ x", DATA, tree=tree) for tree in TREES]
     each = np.array([fit.evolution().coefficients for fit in fits])
@@ -27,7 +27,6 @@ def test_coefficients_follow_rubin_s_rules_and_p_is_the_mean():
     assert (table["upper"] - table["lower"] >= np.mean(each[..., 3] - each[..., 2], axis=0)).all()
     for test in ("anova", "manova", "test_coefficients"):
         found, p = getattr(pooled, test)(**FEW), [getattr(x, test)(**FEW).table["p"] for x in fits]
-        assert_allclose(found.table["p"], np.mean(p, axis=0))
         assert_allclose(found.each.loc[2, "p"], p[2])
     limits = pooled.evolution().table.loc["lambda"]
     assert 0 <= limits["lower"] < limits["estimate"] < limits["upper"] <= 1
@@ -37,6 +36,38 @@ def test_copies_of_one_tree_add_no_uncertainty():
     single = pk.lm("y ~ x", DATA, tree=TREES[0]).evolution().table
     pooled = pk.lm("y ~ x", DATA, tree=TREES[:1] * 3).evolution().table
     assert_allclose(pooled[single.columns], single)
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda fit: fit.anova(3, **FEW),
+        lambda fit: fit.manova(statistic="wilks", **FEW),
+        lambda fit: fit.manova(penalised=True, **FEW),
+        lambda fit: fit.test_coefficients(**FEW),
+        lambda fit: fit.pairwise("g", **FEW),
+        lambda fit: fit.pairwise("g", statistic="variance", **FEW),
+    ],
+)
+def test_copies_of_one_tree_have_its_p(ask):
+    data = DATA | {"g": np.resize(list("abc"), 20)}
+    single, pooled = (ask(pk.lm("y ~ x + g", data, tree=x)) for x in (TREES[0], TREES[:1] * 2))
+    assert_allclose(pooled.table["p"], single.table["p"])
+
+
+def test_what_wrong_trees_add_to_many_variables_is_no_effect():
+    truth, rng, p = pk.simulate_tree(30), np.random.default_rng(0), []
+    for seed in range(12):
+        orders = [np.argsort(np.arange(30) + rng.normal(0, 1.5, 30)) for _ in range(7)]
+        own, *trees = (
+            truth.rename(dict(zip(truth.tips, np.array(truth.tips)[x], strict=True)))
+            for x in orders
+        )
+        data = {"y": own.simulate(60, seed=seed), "x": own.simulate(seed=99 + seed).iloc[:, 0]}
+        found = pk.lm("y ~ x", data, tree=trees).anova(permutations=99)
+        p.append([found.table.loc["x", "p"], found.each["p"].mean()])
+    pooled, mean = np.mean(p, axis=0)
+    assert mean < 0.3 < pooled
 
 
 @pytest.mark.parametrize(
@@ -51,8 +82,10 @@ def test_copies_of_one_tree_add_no_uncertainty():
 )
 def test_other_tests_pool_alike_under_any_executor(method):
     pooled, each = method(TREES), [method(tree) for tree in TREES]
-    expected = np.mean([[x.statistic, x.p] for x in each], axis=0)
-    assert_allclose(pooled.table[["statistic", "p"]].iloc[0], expected)
+    statistic, p = np.mean([[x.statistic, x.p] for x in each], axis=0)
+    assert_allclose(pooled.table["statistic"].iloc[0], statistic)
+    assert pooled.table["p"].iloc[0] >= p - 1e-12
+    assert_allclose(method(TREES[:1] * 2).table["p"].iloc[0], each[0].p)
     with ThreadPoolExecutor(2) as executor, pk.options(executor=executor):
         pd.testing.assert_frame_equal(method(TREES).table, pooled.table)
 
@@ -82,6 +115,8 @@ def test_maps_are_averaged_by_the_names_of_their_regimes():
     options = {"transform": ("ou", 1), "by_regime": "both"}
     pooled = pk.lm("y ~ 1", DATA, regimes=maps, **options)
     each = [pk.lm("y ~ 1", DATA, regimes=x, **options).evolution() for x in maps]
+    optima = pooled.optima().table["estimate"]
+    assert_allclose(pooled.coef, [optima["in"], optima["out"] - optima["in"]])
     for found, name in ((pooled.evolution(), "table"), (pooled.optima(), "optima")):
         mean = sum(getattr(x, name)["estimate"] for x in each) / 2
         assert_allclose(found.table["estimate"], mean[found.table.index])

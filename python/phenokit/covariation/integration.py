@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from phenokit.covariation.parts import common_alignment
 from phenokit.covariation.result import CovariationTest, ModuleTest
 from phenokit.covariation.sample import Sample, as_modules, of_order_one
 from phenokit.covariation.scores import Scored, unmeasured
+from phenokit.covariation.uncertain_tree import allowing_for_wrong_trees
 from phenokit.data import (
     Factor,
     Floats,
@@ -27,7 +30,7 @@ from phenokit.data import (
 )
 from phenokit.errors import InputError, check_choice, unknown
 from phenokit.ordination import Ordination
-from phenokit.resample import Permutations, as_permutations, effect_sizes, resampled
+from phenokit.resample import Permutations, Pooled, as_permutations, effect_sizes, resampled
 from phenokit.shape import Unaligned, superimposed
 from phenokit.structure import fit_transform, one_row_a_tip
 from phenokit.tree import LAMBDA, TransformSpec, check_has_tree, clade_contrasts, pools_trees
@@ -53,6 +56,9 @@ class PartialLeastSquares(PairedAxes, CovariationTest):
     def se(self) -> float:
         """The standard error of `z` from one sample of specimens to another."""
         return _z_error(list(self._blocks), self.null)
+
+    def _revised_for_trees(self, pooled: Pooled, trees: Sequence[Tree]) -> Pooled:
+        return _for_wrong_trees(list(self._blocks), pooled, trees)
 
     def _heading(self) -> str:
         return (
@@ -81,6 +87,10 @@ class Integration(ModuleTest):
         """The standard error of `z` from one sample of specimens to another."""
         codes = range(len(self._modules.levels))
         return _z_error([self._sample.part(self._units(code)) for code in codes], self.null)
+
+    def _revised_for_trees(self, pooled: Pooled, trees: Sequence[Tree]) -> Pooled:
+        codes = range(len(self._modules.levels))
+        return _for_wrong_trees([self._sample.part(self._units(x)) for x in codes], pooled, trees)
 
     def axes(self, *pair: Any) -> PairedAxes:
         """The axes of two modules, given by their labels; by default, of the first two."""
@@ -154,6 +164,15 @@ def _independent(blocks: list[Sample], permutations: Permutations) -> Floats:
     pairs = Factor(np.tile(np.arange(n - 1), 2), tuple(range(n - 1)))
     schedule = replace(permutations, blocks=pairs).schedule(2 * (n - 1))
     return resampled(_core.permuted_correlations, matrices, True, schedule)
+
+
+def _for_wrong_trees(blocks: list[Sample], pooled: Pooled, trees: Sequence[Tree]) -> Pooled:
+    if blocks[0].tree is None:
+        return pooled
+    transform = blocks[0].transform
+    model: Any = transform.model if transform is not None and transform.estimated else transform
+    test = partial(integration, transform=model)
+    return allowing_for_wrong_trees(test, blocks, pooled, trees)
 
 
 def _z_error(blocks: list[Sample], null: Floats) -> float:

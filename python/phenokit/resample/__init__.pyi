@@ -17,6 +17,7 @@ from .letters import letter_display as letter_display
 from .plot import plot_nulls as plot_nulls
 from .pooled import Pooled as Pooled
 from .pooled import pool as pool
+from .pooled import pooled_from as pooled_from
 from .pooled import under_each as under_each
 from .pooled import variance_among as variance_among
 from .significance import NullTest as NullTest

@@ -29,7 +29,8 @@ class Pooled(Result):
     table : DataFrame
         The means, with the uncertainty among the variants added. `se`, `lower` and `upper` widen by
         Rubin's rules. `p` is the mean P, which is that against the mixture of their nulls, and `z`
-        shrinks to match. `among_sd` is the SD of the estimate or statistic among the variants.
+        shrinks to match; the tests of `lm` instead take the effects' spread out of the statistic.
+        `among_sd` is the SD of the estimate or statistic among the variants.
     each : DataFrame
         Every variant's own table.
 
@@ -167,18 +168,29 @@ def pool(
 
     `confidence` is that of any limits in them. The heading is by default the first result's.
     """
-    import pandas as pd
-
     found = analysis(variants[0])
     first = _as_table(found)
     measure = partial(_like, analysis, first.index, first.columns)
     values = under_each(measure, variants, noun, first.to_numpy(np.float64))
+    pooled = pooled_from(found, values, noun, confidence, heading)
+    # Some tests err alike under every wrong tree, and know how to allow for that.
+    revise = getattr(found, "_revised_for_trees", None) if noun == "tree" else None
+    return pooled if revise is None else revise(pooled, variants)
+
+
+def pooled_from(
+    found: Any, values: Floats, noun: str, confidence: float = 0.95, heading: str | None = None
+) -> Pooled:
+    """As `pool`, from what the first variant gave and the values of every variant's table."""
+    import pandas as pd
+
+    first, count = _as_table(found), len(values)
     columns = tuple(map(str, first.columns))
     with np.errstate(invalid="ignore"):
         each = dict(zip(columns, np.moveaxis(values, 2, 0), strict=True))
         table = pd.DataFrame(_pooled_columns(each, confidence), first.index)
     settings = dict(found.settings) if isinstance(found, Result) else {}
-    lines = [f"Pooled over {len(variants)} {noun}{'s' * (len(variants) > 1)}"]
+    lines = [f"Pooled over {count} {noun}{'s' * (count > 1)}"]
     if heading is not None:
         lines.insert(0, heading)
     elif isinstance(found, Result):
@@ -191,5 +203,5 @@ def pool(
         _columns=columns,
         _noun=noun,
         _description="\n".join(lines),
-        settings=settings | {"pooled": noun, "variants": len(variants)},
+        settings=settings | {"pooled": noun, "variants": count},
     )

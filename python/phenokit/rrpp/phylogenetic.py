@@ -223,7 +223,7 @@ def tree_whitening(
     if process.by_regime:
         _check_regimes(process.painted, process.optima_differ)
     if process.optima_differ and not frame.design.intercept:
-        raise InputError("with optima, the intercept is that of the root's regime; keep it")
+        raise InputError("with optima, the intercept is the first regime's; keep it")
     if process.estimated or known is not None or process.penalised:
         model = AmongSpecies.of(frame.design, response, tips, means=subjects is not None)
         if (likelihood := model.likelihood(process)) is not None:
@@ -239,10 +239,14 @@ def tree_whitening(
 
 
 def weights_column(process: Process, weights: Floats, data: Dataset) -> Dataset:
-    """The data with the weights of all optima but the root's, given those of each row."""
-    states, root = process.painted.states, process.painted.node_states[0]
-    data = data.assign(**{REGIME: np.delete(weights, root, axis=1)})
-    data._column_names[REGIME] = states[:root] + states[root + 1 :]
+    """The data with the weights of all optima but the first by name, given those of each row.
+
+    Maps differ in their roots and in the order of their states, but then share their coefficients.
+    """
+    states = process.painted.states
+    others = tuple(sorted(states)[1:])
+    data = data.assign(**{REGIME: weights[:, [states.index(x) for x in others]]})
+    data._column_names[REGIME] = others
     return data
 
 

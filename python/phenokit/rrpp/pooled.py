@@ -13,6 +13,7 @@ from phenokit.resample import Pooled, check_confidence, pool
 from phenokit.result import Result
 from phenokit.rrpp.evolution import among_species, coefficient_tables
 from phenokit.rrpp.fit import LinearModel
+from phenokit.rrpp.pooled_tests import pooled_test
 from phenokit.tree import MODELS
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ class PooledLinearModel(Result):
 
     def pool(self, question: Callable[[LinearModel], Any], *, confidence: float = 0.95) -> Pooled:
         """Pool any function of a fit that gives a number, a series, a frame or a result with a
-        table. `confidence` is that of any limits in it."""
+        table. `confidence` is that of any limits in it. For tests, prefer the methods below."""
         return self._pooled(question, None, confidence)
 
     def _pooled(self, question: Any, title: str | None, confidence: float = 0.95) -> Pooled:
@@ -105,21 +106,25 @@ class PooledLinearModel(Result):
             raise InputError('this fit has no optima; give regimes= and transform="ou" to lm')
         return self._pooled(partial(_optima, confidence), "Optima", confidence)
 
+    def _tested(self, name: str, args: Any, kwargs: Any) -> Pooled:
+        answer, test = partial(_answer, self._fit), methodcaller(name, *args, **kwargs)
+        return pooled_test(answer, self._variants, self._noun, self._first, name, test)
+
     def anova(self, *args: Any, **kwargs: Any) -> Pooled:
         """`LinearModel.anova`, with the same arguments."""
-        return self.pool(methodcaller("anova", *args, **kwargs))
+        return self._tested("anova", args, kwargs)
 
     def manova(self, *args: Any, **kwargs: Any) -> Pooled:
         """`LinearModel.manova`, with the same arguments."""
-        return self.pool(methodcaller("manova", *args, **kwargs))
+        return self._tested("manova", args, kwargs)
 
     def test_coefficients(self, *args: Any, **kwargs: Any) -> Pooled:
         """`LinearModel.test_coefficients`, with the same arguments."""
-        return self.pool(methodcaller("test_coefficients", *args, **kwargs))
+        return self._tested("test_coefficients", args, kwargs)
 
     def pairwise(self, *args: Any, **kwargs: Any) -> Pooled:
         """`LinearModel.pairwise`, with the same arguments."""
-        return self.pool(methodcaller("pairwise", *args, **kwargs))
+        return self._tested("pairwise", args, kwargs)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the transform's parameter and R² in each variant."""

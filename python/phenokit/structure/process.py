@@ -148,7 +148,7 @@ class Process:
             what = "optima and rates" if self.by_regime == "both" else self.by_regime
             parts.append(f"{what} of {len(self.painted.states)} regimes")
         if self.optima_differ:
-            parts[-1] += f", from {self.painted.states[self.painted.node_states[0]]!r} at the root"
+            parts[-1] += f", beside {min(self.painted.states)!r}"
         return "; ".join(parts + ["penalised likelihood"] * self.penalised)
 
     @property
