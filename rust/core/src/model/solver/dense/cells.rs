@@ -107,8 +107,8 @@ impl Cells {
     pub fn new(effects: &RandomEffects) -> Option<Self> {
         let terms = effects.terms();
         let is_known = |term: &Term| term.structure.is_none() || term.dense().is_some();
-        if !(effects.slots() == [MEAN] && terms.iter().all(is_known))
-            || !terms.iter().any(|term| term.dense().is_some() || is_interaction(term))
+        let may_gain = |term: &Term| term.dense().is_some() || is_interaction(term);
+        if !(effects.slots() == [MEAN] && terms.iter().all(is_known) && terms.iter().any(may_gain))
         {
             return None;
         }
