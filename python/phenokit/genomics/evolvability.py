@@ -19,7 +19,7 @@ from phenokit.genomics.records import MAX_TRAITS
 from phenokit.genomics.reml import FOR_NETWORKS
 from phenokit.genomics.result import COLUMNS
 from phenokit.genomics.variables import Variables
-from phenokit.model import as_names
+from phenokit.model import as_names, critical_value
 from phenokit.resample import check_confidence
 from phenokit.result import Result
 
@@ -204,6 +204,17 @@ def _by_draws(each: Floats, centre: Floats, confidence: float) -> Floats:
     return np.stack([each.std(axis=0, ddof=1), lower, upper], axis=-1)
 
 
+def _around(errors: Floats, estimates: Floats, each: Floats, confidence: float) -> Floats:
+    """The same for REML's evolvability and respondability, whose draws may be normal ones made
+    semidefinite. Those lie too high, and lack a variance's skew."""
+    se, lower, upper = np.moveaxis(errors, -1, 0)
+    median = np.median(each, axis=0)
+    margin = critical_value(np.inf, confidence) * se
+    skewed = estimates + margin + margin**2 / (4 * np.maximum(estimates, median))
+    lower = (lower - (median - estimates).clip(0)).clip(0)
+    return np.stack([se, lower, np.maximum(upper, skewed)], axis=-1)
+
+
 def _posterior(moments: Moments) -> Floats:
     """Draws of G by the sampler of `bayesian_gblup`, from contrasts with these mean squares."""
     size, counts = len(moments.between), [round(df) for df in moments.df]
@@ -361,7 +372,10 @@ def evolvability(
         each = _statistics(own.draws, betas, dimensions, like_r)
         centre = _statistics(own.draws.mean(axis=0)[None], betas, dimensions, like_r)[0]
         errors = _by_draws(each, centre, confidence)
-        estimates = each.mean(axis=0) if own.is_bayesian else estimates
+        if own.is_bayesian:
+            estimates = each.mean(axis=0)
+        else:
+            errors[:, :2] = _around(errors[:, :2], estimates[:, :2], each[..., :2], confidence)
     elif own.moments:
         errors = _by_moments(own, betas, confidence, draws, seed)
         if components is not None:

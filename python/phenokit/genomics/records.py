@@ -63,6 +63,9 @@ class WideResponseError(InputError):
         )
         self.formula, self.values, self.names, self.shape = formula, values, names, shape
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InputError, self.args
+
 
 def _is_wide(values: Floats, is_shape: bool) -> bool:
     size = values.shape[1]
