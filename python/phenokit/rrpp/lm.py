@@ -48,6 +48,7 @@ from phenokit.rrpp.problem import REGIME, Problem
 from phenokit.shape import Unaligned, with_superimposed
 from phenokit.structure import (
     IDENTITY,
+    Correlation,
     Covariance,
     DenseWhitening,
     Penalty,
@@ -109,6 +110,8 @@ def _whitening(frame: ModelFrame, cov: Any, weights: Any) -> Whitening:
         return Weights.checked(weights[frame.kept], frame.data.ids)
     if cov is None:
         return IDENTITY
+    if isinstance(cov, Correlation):
+        raise InputError(f"to estimate that correlation, use lmm with residual={cov!r}")
     if isinstance(cov, Penalty):
         raise InputError("cov is a Penalty, which is a precision; pass the inverse of its .matrix")
     cov = cov.matrix if isinstance(cov, Covariance) else cov

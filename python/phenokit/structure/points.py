@@ -240,7 +240,7 @@ class Points:
             return nugget_share(value)
         if self.given.kind == "matern":
             return np.exp(value) * self.units[0]
-        step = np.tanh(value) if self.whole[own] else np.exp(-np.exp(-value))
+        step = self._at_one_step(own, value)
         return np.sign(step) * np.abs(step) ** (1 / self.units[own])
 
     def reported_limits(self, parameter: int, limits: Floats) -> Floats:
@@ -253,7 +253,7 @@ class Points:
         return np.asarray(found.clip(0, 1) if self.names[parameter][:6] == "nugget" else found)
 
     def describe(self, parameters: Floats) -> str:
-        given, values = self.given, map(self.reported, range(len(parameters)), parameters)
+        given = self.given
         text = " × ".join(f"AR(1) along {x}" for x in given.axes)
         if given.kind == "matern":
             text = f"Matérn field over {', '.join(given.axes)}, of smoothness {given.smoothness:g}"
@@ -262,8 +262,19 @@ class Points:
         if self.method == "nearest":
             count = given.neighbours or NEIGHBOURS[self.latent]
             text += f", approximated from {count} nearest neighbours"
-        pairs = zip(self.names, values, strict=True)
-        return f"{text}; " + ", ".join(f"{name} {value:.4g}" for name, value in pairs)
+        return f"{text}; " + ", ".join(map(self._describe, range(len(parameters)), parameters))
+
+    def _describe(self, parameter: int, value: float) -> str:
+        reported, own = self.reported(parameter, value), parameter % len(self.each)
+        text, is_nugget = f"{self.names[parameter]} {reported:.4g}", own == len(self.units)
+        if self.given.kind == "ar1" and not is_nugget and abs(self.units[own] - 1) > 1e-6:
+            text += f" ({self._at_one_step(own, value):.4g} at the usual gap of {self.units[own]:.4g})"
+        if not is_nugget and value > self.each[own].bounds[1] - 0.01:
+            text += " (the greatest allowed: the process wanders, and has no mean to estimate)"
+        return text
+
+    def _at_one_step(self, axis: int, value: Any) -> Any:
+        return np.tanh(value) if self.whole[axis] else np.exp(-np.exp(-value))
 
     def count_lags(self) -> int:
         """How many distinct separations the pairs of points have, or else enough."""
