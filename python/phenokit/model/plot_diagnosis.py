@@ -96,11 +96,8 @@ def plot_dependence(found: Dependence, ax: Axes | None) -> Axes:
     ax, table, along = axes(ax), found.table, found.along
     where = ", ".join(along.axes) + f", within {':'.join(along.blocks)}" * bool(along.blocks)
     if found.is_serial:
-        band = (
-            1.96
-            * np.square(table["se"] * np.sqrt(table["pairs"])).min() ** 0.5
-            / np.sqrt(table["pairs"])
-        )
+        # Where there is correlation, it inflates the products' spread at short lags.
+        band = 1.96 * (table["se"] * np.sqrt(table["pairs"])).min() / np.sqrt(table["pairs"])
         edges = np.append(table.index - 0.5, len(table) + 0.5)
         ax.stairs(
             band,

@@ -6,7 +6,8 @@ use std::ops::Range;
 use ndarray::{Array1, Array2, Array3, Axis};
 use rayon::prelude::*;
 
-use super::profile::{Profile, Profiled, System, row, row_mut};
+use super::profile::{Profile, Profiled, row, row_mut};
+use super::system::System;
 use super::{Gaussian, ResponseSums};
 use crate::linalg::small::add_scaled;
 use crate::model::{RandomEffects, SINGULAR};

@@ -13,6 +13,7 @@ mod products;
 mod profile;
 mod residual;
 mod search;
+mod system;
 
 use ndarray::{Array1, Array2, Axis, aview1, concatenate, s};
 

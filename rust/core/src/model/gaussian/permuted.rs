@@ -6,7 +6,8 @@ use ndarray::{Array2, ArrayView2, ArrayViewMut2, s};
 use rand_chacha::rand_core::Rng;
 
 use super::Gaussian;
-use super::profile::{System, check_rows, row};
+use super::profile::{check_rows, row};
+use super::system::System;
 use crate::linalg::dot;
 use crate::linalg::small::add_scaled;
 use crate::linalg::{matmul, product_into, sum_of_squares};

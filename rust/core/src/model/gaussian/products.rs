@@ -5,7 +5,8 @@ use rayon::prelude::*;
 
 use super::Gaussian;
 use super::correlated::{Depth, OUTSIDE, Prior};
-use super::profile::{System, check_rows, row};
+use super::profile::{check_rows, row};
+use super::system::System;
 use crate::linalg::dot;
 use crate::linalg::small::add_scaled;
 use crate::model::solver::sparse::penalised::Moments;

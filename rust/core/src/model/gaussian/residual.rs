@@ -320,8 +320,8 @@ impl<'a> Covariance<'a> {
         }
         if !whole || self.spread.nrows() > 0 {
             self.scale(&mut n, -1);
-            let rows = |x: &'_ Array2<f64>| x.as_slice().expect("it is row-major").to_vec();
-            let (width, n, right) = (n.ncols(), rows(&n), rows(&right));
+            let width = n.ncols();
+            let [n, right] = [&n, &right].map(|x| x.as_slice().expect("it is row-major"));
             let pairs = n.chunks_exact(width).zip(right.chunks_exact(width));
             slopes.rows.iter_mut().zip(pairs).for_each(|(sum, (a, b))| *sum += dot(a, b));
         }

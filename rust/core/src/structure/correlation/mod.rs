@@ -8,6 +8,7 @@ mod kernel;
 mod neighbours;
 mod series;
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -401,11 +402,20 @@ impl Factor<'_> {
         self.by_piece(x, |_, root, x| products.iter().for_each(|&it| root.apply(it, x, width)));
     }
 
-    /// `∂R x`, if the factor was made with slopes.
+    /// `∂R x` for a row-major `x`, if the factor was made with slopes.
     pub fn change(&self, parameter: usize, x: &Array2<f64>) -> Array2<f64> {
         let (each, width, mut out) = (self.correlation.each(), x.ncols(), x.clone());
+        let flat = x.as_slice().expect("it is row-major");
+        let rows = |piece: &Piece| &flat[piece.points.start * width..piece.points.end * width];
         self.by_piece(&mut out, |piece, root, out| match piece.section == parameter / each {
-            true => root.change(parameter % each, &out.to_vec(), width, out),
+            true => {
+                let own = if self.correlation.is_sorted {
+                    Cow::from(rows(piece))
+                } else {
+                    out.to_vec().into()
+                };
+                root.change(parameter % each, &own, width, out);
+            }
             false => out.fill(0.0),
         });
         out

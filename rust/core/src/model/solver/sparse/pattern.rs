@@ -11,7 +11,7 @@ use ndarray::{ArrayView2, ArrayViewMut2, Axis};
 use super::lanes::{combination, keep_lanes, subtract_multiples, times};
 use crate::linalg::in_place::{factorize_dense, invert_dense, stoppably};
 use crate::linalg::small::add_scaled;
-use crate::linalg::{add_lower_gram, add_product};
+use crate::linalg::{add_lower_gram, add_product, dot, lower_gram_into};
 use crate::runtime::{Control, vectorised};
 use crate::{Error, Result};
 
@@ -19,6 +19,10 @@ const MAX_TAIL: usize = 15_000;
 const MAX_HEAD_ENTRIES: usize = 200_000_000;
 /// A border is quicker dense than sparse once it fills one place in this many.
 const DENSE_BORDER: usize = 5;
+/// A supernode is a run of columns with the same rows below it. With so many of those, it is worked
+/// on as one dense block, of at most so many columns.
+const SUPERNODE_ROWS: usize = 12;
+const SUPERNODE_COLUMNS: usize = 64;
 
 /// Where a symmetric matrix keeps its lower triangle: the head's diagonal, the rest of the head's
 /// columns, the square tail by column, and any dense border by row.
@@ -151,10 +155,57 @@ impl Pattern {
         if j < self.head { j } else { self.tail_start() + (j - self.head) * (self.tail + 1) }
     }
 
+    /// Whether column `j` and the next belong to one supernode.
+    fn continues(&self, j: usize) -> bool {
+        let own = self.entries(j);
+        own.len() > SUPERNODE_ROWS
+            && self.rows[own.start] as usize == j + 1
+            && j + 1 < self.head
+            && self.entries(j + 1).len() + 1 == own.len()
+    }
+
+    /// Eliminates column `j` from the `later` ones of its supernode. Its other entries, over the
+    /// root of its pivot, are added to `panel`.
+    fn eliminate_within(&self, values: &mut [f64], j: usize, later: usize, panel: &mut Vec<f64>) {
+        let [diagonal, entries, ..] = self.parts_mut(values);
+        let (own, mut rest) = entries[self.starts[j]..].split_at_mut(self.entries(j).len());
+        let (inverse, root) = (diagonal[j], diagonal[j].sqrt());
+        vectorised(
+            #[inline(always)]
+            || {
+                for a in 0..later {
+                    let next = rest.split_off_mut(..own.len() - a - 1).expect("the next column");
+                    diagonal[j + a + 1] -= inverse * own[a] * own[a];
+                    add_scaled(next, -inverse * own[a], &own[a + 1..]);
+                }
+                panel.extend(own[later..].iter().map(|value| value * root));
+                own.iter_mut().for_each(|value| *value *= inverse);
+            },
+        );
+    }
+
+    /// Takes what a supernode explains from the `rows` below it. `panel` has a row for each column.
+    fn eliminate_panel(
+        &self,
+        values: &mut [f64],
+        rows: &[u32],
+        panel: &[f64],
+        products: &mut Vec<f64>,
+    ) {
+        products.resize(rows.len().pow(2), 0.0);
+        let lower = matrix_mut(products, rows.len()).reversed_axes();
+        lower_gram_into(lower, matrix(panel, panel.len() / rows.len()).t());
+        for ((a, &row), own) in rows.iter().enumerate().zip(products.chunks_exact(rows.len())) {
+            values[self.diagonal(row as usize)] -= own[a];
+            self.walk(row as usize, &rows[a + 1..], |b, at| values[at] -= own[a + 1 + b]);
+        }
+    }
+
     /// Factorise in place, with the head's diagonal left inverted. Gives the log-determinant, or
     /// nothing if the matrix is not positive definite.
     pub fn factorize(&self, values: &mut [f64], control: &Control) -> Result<Option<f64>> {
         let (mut log_det, mut product, mut column) = (0.0, 1.0f64, Vec::new());
+        let (mut panel, mut products, mut last) = (Vec::new(), Vec::new(), 0);
         for j in 0..self.head {
             let pivot = values[j];
             if !(pivot > 0.0 && pivot < 1e100) {
@@ -171,6 +222,17 @@ impl Pattern {
             }
             control.check()?;
             let rows = &self.rows[entries];
+            if panel.is_empty() {
+                last = j + (j..).take(SUPERNODE_COLUMNS).take_while(|&k| self.continues(k)).count();
+            }
+            if last > j || !panel.is_empty() {
+                self.eliminate_within(values, j, last - j, &mut panel);
+                if j == last {
+                    self.eliminate_panel(values, rows, &panel, &mut products);
+                    panel.clear();
+                }
+                continue;
+            }
             column.clear();
             column.extend(values[start..start + rows.len()].iter().copied());
             for (a, &row) in rows.iter().enumerate() {
@@ -307,6 +369,36 @@ impl Pattern {
         Ok(())
     }
 
+    /// [`Pattern::invert`] for the columns of one supernode, on a dense copy of what they need.
+    #[inline(always)]
+    fn invert_supernode(
+        &self,
+        factor: &[f64],
+        out: &mut [f64],
+        columns: Range<usize>,
+        dense: &mut Vec<f64>,
+    ) {
+        let (rows, width) = (&self.rows[self.entries(columns.end - 1)], columns.len());
+        let size = width + rows.len();
+        dense.resize(size * size, 0.0);
+        for (a, &row) in (width..).zip(rows) {
+            dense[a * size + a] = out[self.diagonal(row as usize)];
+            self.walk(row as usize, &rows[a + 1 - width..], |b, at| {
+                (dense[a * size + a + 1 + b], dense[(a + 1 + b) * size + a]) = (out[at], out[at]);
+            });
+        }
+        for (a, j) in columns.enumerate().rev() {
+            let places = self.head + self.starts[j]..self.head + self.starts[j + 1];
+            let multipliers = &factor[places.clone()];
+            for (b, at) in (a + 1..).zip(places.clone()) {
+                out[at] = -out[at] - dot(&dense[b * size + a + 1..], multipliers);
+                (dense[a * size + b], dense[b * size + a]) = (out[at], out[at]);
+            }
+            out[j] -= dot(&out[places], multipliers);
+            dense[a * size + a] = out[j];
+        }
+    }
+
     /// The entries of `A⁻¹` that the pattern has, from the factor of `A` (Takahashi's recurrence).
     pub fn invert(&self, factor: &[f64], out: &mut Vec<f64>, control: &Control) -> Result<()> {
         let [diagonal, _, tail, _] = self.parts(factor);
@@ -319,9 +411,20 @@ impl Pattern {
         if self.border > 0 {
             self.invert_border(factor, out, control)?;
         }
-        let mut column = Vec::new();
+        let (mut column, mut dense, mut done) = (Vec::new(), Vec::new(), usize::MAX);
         for j in self.linked().rev().filter(|&j| !self.entries(j).is_empty()) {
             control.check()?;
+            if j >= done {
+                continue;
+            }
+            done = j - (0..j).rev().take_while(|&k| self.continues(k)).count();
+            if done < j {
+                vectorised(
+                    #[inline(always)]
+                    || self.invert_supernode(factor, out, done..j + 1, &mut dense),
+                );
+                continue;
+            }
             let (rows, start) = (&self.rows[self.entries(j)], self.head + self.starts[j]);
             let multipliers = &factor[start..start + rows.len()];
             column.clear();
