@@ -255,7 +255,7 @@ CASES = {
     "lmm": _mixed,
     "lmm.anova": lambda s: _mixed(s).anova(),
     "lmm.residual": lambda s: pk.lmm(
-        "t0 ~ x", s.table, residual=pk.matern(["t1", "t2"], nugget=True)
+        "y ~ t0", s.table, residual=pk.matern("x", 1.5, True, within="site")
     ),
     "lmm.shapes": _mixed_shapes,
     "lmm.shapes.anova": lambda s: _mixed_shapes(s).anova(**s.test),

@@ -78,6 +78,13 @@ REGRESSIONS = {
         penalties={"year": pk.random_walk(range(13))},
         tree=_tree,
     ),
+    "lmm-series": _regression(
+        pk.lmm, "y ~ x", residual=pk.ar1("year", "animal"), dispersion="~ session"
+    ),
+    "glmm-field": _regression(pk.glmm, "count ~ x", "poisson", residual=pk.matern(["t1", "t2"])),
+    "gam-field": _regression(
+        pk.gam, "y ~ s(x, k=4)", residual=pk.matern(["t1", "t2"], nugget=True)
+    ),
     "gam-random": _regression(pk.gam, 'y ~ s(x, session, bs="sz", k=3) + (1 | site)'),
 }
 TERMS = "y ~ poly(x, 2) + scale(t0) + ns(t1, 2) + C(session, sum)"

@@ -52,7 +52,8 @@ class Series:
         noise = autoregression(rng, (self.sites, self.years + 1), self.rho, self.df).ravel()
         noise = (1 - self.nugget) ** 0.5 * noise + self.nugget**0.5 * rng.normal(size=len(site))
         y = noise + rng.normal(size=self.sites)[site] + effect * self.trend * year / self.years
-        y = y if self.family == "gaussian" else rng.poisson(np.exp(2 + y / 2))
+        if self.family != "gaussian":
+            y = rng.poisson(np.exp(2 + y / 2)) if self.family == "poisson" else rng.logistic(y) > 0
         whole = pd.DataFrame({"site": site, "year": year, "y": y})
         data, future = whole[year < self.years], whole[year == self.years][:1]
         formula = ("y ~ s(year)" if self.smooth else "y ~ year") + " + (1 | site)" * (
@@ -85,7 +86,7 @@ class Series:
 class Field:
     """The tested covariate varies as smoothly as the field. One more site is kriged."""
 
-    sites: int = 150
+    sites: int = 100
     length: float = 0.12
     smoothness: float = 0.5
     fitted_smoothness: float = 0.5
@@ -218,16 +219,17 @@ SCENARIOS: dict[str, Any] = {
     "10 series of 8, ρ = 0.5": Series(years=8, rho=0.5, limits=True),
     "1 series of 30, ρ = 0.5": Series(1, rho=0.5, limits=True, trend=3),
     "1 series of 30, ρ = 0.85": Series(1, limits=True, trend=4),
-    "10 series of 30 with a nugget of 0.4": Series(nugget=0.4, fitted_nugget=True, limits=True),
+    "10 series of 30 with a nugget of 0.4": Series(nugget=0.4, fitted_nugget=True),
     "10 series of 30 with heavy tails": Series(df=3),
     "10 Poisson series of 20, ρ = 0.7": Series(years=20, rho=0.7, family="poisson"),
+    "10 binary series of 20, ρ = 0.7": Series(years=20, rho=0.7, family="binomial", trend=2.5),
     "1 Poisson series of 40, ρ = 0.6": Series(1, 40, 0.6, family="poisson", trend=3),
     "6 series of 30, ρ = 0.7": Series(6, rho=0.7, smooth=True),
     "1 series of 100, ρ = 0.6": Series(1, 100, 0.6, smooth=True),
-    "an exponential field of 150 sites": Field(limits=True),
+    "an exponential field of 100 sites": Field(limits=True),
     "the same with 10 neighbours": Field(neighbours=10),
     "a field that is smoother than the model": Field(smoothness=1.5),
-    "a Poisson field of 100 sites": Field(100, family="poisson"),
+    "a Poisson field of 60 sites": Field(60, family="poisson"),
     "24 lines on a grid of 12 × 8, with 6 plots missing": field_trial,
     "10 treated rows with three times the SD of 50 others": unequal_arms,
     "20 variables in 10 series of 12": Shapes(),

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import phenokit as pk
 import pytest
-from correlated import autoregression, field, series
+from correlated import autoregression, field, series, trial
 from numpy.testing import assert_allclose
 
 
@@ -68,6 +68,15 @@ def test_a_field_is_found_by_its_names_or_where_the_user_looks():
         checks.autocorrelation()
     with pytest.raises(pk.InputError, match="within= needs"):
         fit.diagnose(within="observer")
+
+
+def test_each_field_of_a_trial_and_a_categorical_year_are_looked_along():
+    data = trial(0, 14, 12)
+    for along in (None, ["column", "row"]):
+        checks = pk.lmm("y ~ place + x + row + column + (1 | line)", data).diagnose(along=along)
+        assert advised(checks) == pk.ar1(["column", "row"], "place", nugget=True)
+    data = series(1, years=25, rho=0.8).astype({"year": "category"})
+    assert advised(pk.lmm("y ~ x + year + (1 | site)", data).diagnose()) == pk.ar1("year", "site")
 
 
 def test_the_autocorrelation_is_that_of_the_residuals():

@@ -62,9 +62,10 @@ def test_counts_get_laplaces_approximation_and_are_kriged(data, given, tmp_path)
     found = fit.predict(new, se=True, scale="link")
     assert_allclose(found["fit"], level + across @ (y - np.exp(mean + modes)), atol=1e-3)
     noisy = whole + np.diag(np.exp(-mean - modes))
-    left = variance + sum(nugget) - (np.linalg.solve(noisy, across.T).T * across).sum(axis=1)
+    left = variance - (np.linalg.solve(noisy, across.T).T * across).sum(axis=1)
     assert (found["se"] ** 2 > left - 1e-5).all()
     assert_allclose(found["se"] ** 2, left, rtol=0.5)
+    assert_allclose(fit.predict(new, exclude="Residual", scale="link"), level)
     fit.save(tmp_path / "fit")
     pd.testing.assert_frame_equal(
         pk.load(tmp_path / "fit").predict(new, se=True, scale="link"), found

@@ -323,6 +323,17 @@ def test_a_long_series_is_forecast_from_its_end():
             "observer a fixed",
         ),
         (lambda d: pk.glmm("count ~ x", d, "poisson", residual=YEARS, quadrature=5), "quadrature"),
+        (
+            lambda d: pk.lmm(
+                "y ~ x", d[(d.site != "s0") | (d.year == 2000)], residual=pk.ar1("year", by="site")
+            ),
+            "site 's0' has no two",
+        ),
+        (
+            lambda d: pk.glmm("count ~ x", d[d.year < 2002], "poisson", residual=NOISY),
+            "from the nugget",
+        ),
+        (lambda d: pk.lm("y ~ x", d, cov=YEARS), "use lmm with residual="),
         (lambda d: pk.matern(XY, 1), "smoothness"),
         (lambda d: pk.ar1("year", "year"), "both a coordinate and a group"),
         (lambda d: pk.ar1("row") * pk.matern(XY), "only ar1"),
@@ -332,6 +343,51 @@ def test_a_long_series_is_forecast_from_its_end():
 def test_faults_are_named(call, message):
     with pytest.raises(pk.InputError, match=message):
         call(series(0))
+
+
+def test_new_times_are_read_as_the_fitted_ones_were():
+    data = series(2, rho=-0.7)
+    visits = [f"v{year}" for year in range(2000, 2014)]
+    labelled = data.assign(year=pd.Categorical("v" + data["year"].astype(str), visits, True))
+    plain, ranked = (pk.lmm("y ~ 1", x, residual=YEARS) for x in (data, labelled))
+    expected = plain.predict({"site": "s1", "year": [2011, 2013]})
+    for times in (["v2011", "v2013"], pd.Categorical(["v2011", "v2013"], ordered=True)):
+        assert_allclose(ranked.predict({"site": "s1", "year": times}), expected)
+    dated = pk.lmm(
+        "y ~ 1", data.assign(year=pd.to_datetime(data["year"], format="%Y")), residual=YEARS
+    )
+    for fit, time, message in (
+        (ranked, "v9", "v9"),
+        (dated, 2020, "held dates"),
+        (plain, 2008.5, "negative"),
+    ):
+        with pytest.raises(pk.InputError, match=message):
+            fit.predict({"site": "s1", "year": time})
+
+
+def test_a_random_walk_is_announced_and_a_second_peak_is_found():
+    with pytest.warns(pk.DataWarning, match="random walk"):
+        fit = pk.lmm(
+            "y ~ x + (1 | site) + (1 | year)", series(39, 8, 10, 0), cov={"year": pk.ar1("year")}
+        )
+    assert "random walk" in repr(fit)
+    data = series(9, 5, 12, rho=0.9, nugget=0.6)
+    given = NOISY, pk.matern("year", within="site", nugget=True)
+    signed, positive = (pk.lmm("noise ~ x", data, residual=x).loglik for x in given)
+    assert signed > positive - 1e-5
+
+
+def test_many_responses_are_forecast_as_one_is(tmp_path):
+    data = series(3, years=20).eval("y = y + 2 * sin(year / 3)").eval("z = 2 * y")
+    new = {"x": 0, "site": "s1", "year": [2020, 2021], "w": [0.5, 2], "arm": "a"}
+    for options in (
+        {"cov": {"year": pk.ar1("year")}},
+        {"residual": YEARS, "weights": "w", "dispersion": "~ arm"},
+    ):
+        one, both = (pk.lmm(f"{y} ~ x + (1 | year)", data, **options) for y in ("y", "y + z"))
+        both.save(tmp_path / "fit")
+        assert_allclose(pk.load(tmp_path / "fit").predict(new)["y"], one.predict(new), atol=1e-4)
+        assert_allclose(both.correlation_parameters, one.correlation_parameters, atol=1e-4)
 
 
 def test_rows_without_a_time_are_dropped_and_a_description_is_its_own_call():

@@ -86,4 +86,6 @@ def fit_notes(estimation: Estimation) -> list[str]:
             f"The smoothing parameters did not converge in {estimation.solution.iterations} "
             "iterations; lower k, or simplify the model"
         )
+    if given := estimation.conditional:
+        notes += given.structure.correlation_notes(given.theta)
     return notes + edge_notes(estimation.model, estimation.solution)

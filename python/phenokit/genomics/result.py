@@ -372,6 +372,10 @@ class GenomicModel(Derives, Saveable, Result):
         tables = [self._frame("genetic_correlation", own) for own in ("estimate", "lower", "upper")]
         return genomics.plot_correlations(tables, level, ax)
 
+    @property
+    def _residual_lines(self) -> list[str]:
+        return [f"The residuals are correlated, by {self._records.kernels.residual!r}"]
+
     def _describe(self, method: str, *notes: str) -> str:
         records = self._records
         lines, recorded = len(records.kinship), len(set(records.lines.tolist()))
@@ -390,7 +394,7 @@ class GenomicModel(Derives, Saveable, Result):
         for own in records.further:
             counts += f"\n{own.name} is random, with {own.grouping.nodes} levels"
         if records.kernels.residual:
-            counts += f"\nThe residuals are correlated, by {records.kernels.residual!r}"
+            counts += "".join(f"\n{line}" for line in self._residual_lines)
         if records.kernels.dispersion:
             counts += "\nThe residual variance is the records' geometric mean; see dispersion_coef"
         if self._shares_differ:

@@ -69,6 +69,12 @@ class UnivariateGblup(Gblup, RandomTerms, Fitted):
     def _estimation(self) -> Estimated:
         return self._mixed._estimation
 
+    @property
+    def _residual_lines(self) -> list[str]:
+        structure, theta = self._conditional.structure, self._conditional.theta
+        assert structure.residual
+        return structure.residual.describe() + structure.correlation_notes(theta)
+
     def _title(self, analysis: str) -> str:
         return self._describe(analysis, "The fit did not converge" * (not self.converged))
 

@@ -257,6 +257,7 @@ class MixedFit(Saveable, Result):
     def _describe_variances(self) -> list[str]:
         lines = describe_terms(self._problem.structure, self._covariances)
         lines.append(f"Residual SD {self._residual_variance**0.5:.4g}")
+        lines += self._problem.structure.correlation_notes(self._estimate.theta[0])
         singular = self._problem.structure.is_singular(self._estimate.theta)
         if singular.any():
             which = (

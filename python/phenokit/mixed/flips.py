@@ -14,6 +14,7 @@ import numpy as np
 
 from phenokit import _core, linalg
 from phenokit.data import Floats
+from phenokit.errors import InputError
 from phenokit.mixed.parts import as_fixed, parts_of
 from phenokit.mixed.problem import Problem
 from phenokit.model import ResidualWhitening
@@ -70,13 +71,15 @@ def flipped_scores(problem: Problem, test: Hypothesis, permutations: Permutation
     )
     tested, y = basis_of(left, tested), _core.principal_axes(y)[0] if y.shape[1] > len(y) else y
     if not by_series and plain.groupings:
-        z = plain.on(None, plain.start, range(len(plain.groupings)))[0]
-        z = z.apply(np.eye(z.effects.max() + 1))
+        design = plain.on(None, plain.start, range(len(plain.groupings)))[0]
+        z = design.apply(np.eye(design.effects.max() + 1))
         nuisance = np.hstack([nuisance, basis_of(z, z)])
     # The points' own order, unlike the rows', is the same however the data are sorted.
     order, ends = own.points.order, own.points.ends
     firsts = np.append(0, ends[:-1]) if by_series else np.arange(problem.n)
-    schedule = replace(permutations, blocks=None).schedule(len(firsts))
+    if permutations.blocks is not None:
+        raise InputError("with residual=, signs are flipped and no row moves; leave out blocks")
+    schedule = permutations.schedule(len(firsts))
 
     def squares(columns: Floats) -> Floats:
         each = (np.add.reduceat((a[:, None] * columns)[order], firsts) for a in tested.T)

@@ -107,9 +107,12 @@ def lmm(
     settings = problem.settings | {"method": method}
     if len(problem.frame.response.columns) == 1:
         return MixedModel._of(problem, settings | {"estimator": estimator})
-    if problem.structure.residual and estimator != "pooled":
-        raise InputError('all variables share residual= and dispersion=; use estimator="pooled"')
-    if problem.structure.has_parameters:
+    if problem.structure.residual or problem.structure.correlated:
+        if estimator != "pooled":
+            raise InputError(
+                'all variables share any ar1, matern or dispersion=; use estimator="pooled"'
+            )
+    elif problem.structure.has_parameters:
         # All variables share the tree's transform, whatever else they share.
         problem = problem.fitted()[0].fixed()
     estimate = estimate_many(problem, estimator, components, method)

@@ -29,6 +29,7 @@ from phenokit.model import (
     effect_index,
     grouping_columns,
     own_directions,
+    precisions_of,
 )
 from phenokit.resample import Permutations, as_permutations
 from phenokit.rrpp import Anova
@@ -185,7 +186,10 @@ class MultivariateMixedModel(MixedFit):
         problem, own = self._problem, self._problem.structure.residual
         assert own
         roots, scales = problem.root_weights / own.scales, own.scales_of(data)
-        scales = scales / np.exp(np.log(problem.root_weights).mean())
+        sizes = precisions_of(
+            data, problem.specification.weights, problem.root_weights**2 * problem.unit
+        )
+        scales = scales * np.sqrt(problem.unit / sizes)
         weights = own.kriged(data).weights
         return np.asarray(scales[:, None] * (weights @ (self._residuals() * roots[:, None])))
 
@@ -264,7 +268,8 @@ class MultivariateMixedModel(MixedFit):
         if given and given.blocks not in grouping_columns(problem.structure):
             centred = [x for x in centred if x != given.blocks]
         found = dependences(frame.data, residuals, directions, along, within, centred)
-        advise = partial(correlation_advice, fitted=given, gaussian=True)
+        call = 'estimator="pooled" and ' * (self.estimator != "pooled")
+        advise = partial(correlation_advice, fitted=given, gaussian=True, call=call)
         return diagnose_many(residuals, frame, found, self._title("Diagnosis"), advise)
 
     def plot(

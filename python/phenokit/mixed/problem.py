@@ -306,6 +306,8 @@ def check_estimate(problem: Problem, estimate: Estimate) -> None:
             f"dispersion= leaves next to no residual variance in the rows {listing(rows)}, which "
             "the other terms fit exactly; merge their group with another"
         )
+    for note in problem.structure.correlation_notes(estimate.theta[0]):
+        warn(note)
     if failed := estimate.converged.count(False):
         sets = len(estimate.converged)
         warn(

@@ -50,6 +50,7 @@ from .grouping import Grouping as Grouping
 from .groups import CROSS as CROSS
 from .groups import group_positions as group_positions
 from .identifiability import check_separable as check_separable
+from .kriging import precisions_of as precisions_of
 from .laplace import MAX_COEFFICIENTS as MAX_COEFFICIENTS
 from .laplace import Conditional as Conditional
 from .laplace import MixedLikelihood as MixedLikelihood

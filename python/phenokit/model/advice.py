@@ -248,7 +248,10 @@ class Adviser:
         if family.quasi:
             other = "beta_binomial" if family.traits.support == "trials" else "nbinom1"
             call += f"{switching(model, other)} and "
-        return correlation_advice(found, model.specification.residual, family.is_normal, call)
+        advice = correlation_advice(found, model.specification.residual, family.is_normal, call)
+        advice += " Leave out quadrature=." * (model.specification.nodes > 1)
+        unweighted = family.is_normal and not model.likelihood.responses.used.all()
+        return advice + " Drop the rows without a weight first." * unweighted
 
     def verdict(self, rows: Rows, failed: dict[str, Check]) -> str:
         others = {name: check for name, check in failed.items() if name != "autocorrelation"}

@@ -131,10 +131,17 @@ class Dependence:
         )
         return groups.mean().assign(pairs=groups.size()).set_index("distance")
 
+    @property
+    def _fills_a_grid(self) -> bool:
+        cells = np.prod([len(np.unique(x)) for x in self.points.T], dtype=float)
+        return bool(cells <= 2 * np.bincount(self.blocks).max())
+
     def remedy(self, gaussian: bool) -> Correlation:
         """A structure that takes these rows."""
         if self.is_serial and not self.replicated:
             return self.along
+        if not self.replicated and (self.points % 1 == 0).all() and self._fills_a_grid:
+            return replace(self.along, kind="ar1", nugget=gaussian)
         return replace(self.along, kind="matern", nugget=gaussian)
 
     def describe(self) -> str:
@@ -150,6 +157,8 @@ class Dependence:
 
 def _is_number(data: Dataset, name: str) -> bool:
     values = data.quantity(name)
+    if hasattr(values, "categories"):
+        return bool(values.ordered or values.categories.dtype.kind in "iuf")
     return isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iuf"
 
 
@@ -188,7 +197,8 @@ def own_directions(
     found = [ar1(time, group) for time, group in pairs if time not in group]
     for patterns in MAPS:
         axes = [next(filter(x.fullmatch, covariates + numbers), "") for x in patterns]
-        found += [Correlation("matern", tuple(axes))] if all(axes) else []
+        apart = [x for x in [*groups, ()] if all(axes) and not set(x) & set(axes)]
+        found += [Correlation("matern", tuple(axes), x) for x in apart]
     if residual:
         kind: Any = "ar1" if len(residual.axes) == 1 else "matern"
         found.append(
@@ -203,7 +213,7 @@ def dependences(
     own: list[Correlation],
     along: Names,
     within: Names,
-    centred: Sequence[Sequence[str]] = (),
+    centred: Sequence[tuple[str, ...]] = (),
 ) -> list[Dependence]:
     """Those that can be tested, the strongest first: along the user's columns, or else the model's
     `own`. `centred` names the groups whose means the residuals have lost."""
@@ -212,14 +222,16 @@ def dependences(
     wanted = own
     if along is not None:
         named = ar1(along, within)
-        wanted = [named if len(named.axes) == 1 else matern(along, within=within)]
-        if within is None and len(named.axes) == 1:
-            groups = dict.fromkeys([*(x.within for x in own), *map(tuple, centred)])
-            wanted += [ar1(along, x) for x in groups if x and named.axes[0] not in x]
+        named = named if len(named.axes) == 1 else matern(along, within=within)
+        groups = dict.fromkeys([*(x.within for x in own), *centred] if within is None else [])
+        wanted = [
+            named,
+            *(replace(named, within=x) for x in groups if x and not set(x) & set(named.axes)),
+        ]
     found = []
     for x in wanted:
         curved = x.kind == "ar1" and any(x.axes == y.axes for y in own)
-        lost = x.within in map(tuple, centred)
+        lost = x.within in centred
         found.append(Dependence.of(x, data, residuals, curved=curved, centred=lost))
     if along is not None and not any(x.test for x in found):
         raise InputError(f"fewer than {FEWEST_PAIRS} pairs of rows are neighbours along {along}")

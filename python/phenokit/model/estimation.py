@@ -442,6 +442,9 @@ class Estimation:
                 )
             )
         notes += edge_notes(self.model, self.solution)
+        notes += (
+            given.structure.correlation_notes(given.theta) if (given := self.conditional) else []
+        )
         aliased = set(self.estimates.aliased)
         for slot, design in self.model.designs.items() if aliased else ():
             span = self.likelihood.spans[slot]

@@ -231,7 +231,7 @@ class Fitted(Effects, Saveable, Result):
         check_choice("interval", interval, ("confidence", "prediction"))
         limits = bool(se) or interval == "prediction"
         predictor = self._predictor.choosing(random, as_names(exclude), unconditional and limits)
-        predictor = replace(predictor, kriges=False) if new is None else predictor
+        predictor = predictor.on_rows(new=new is not None)
         points = self._points(predictor, new, offset)
         if part == "probabilities":
             check_choice("the scale of probabilities", scale, ("response",))

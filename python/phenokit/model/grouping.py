@@ -29,7 +29,7 @@ from phenokit.formula import (
     term_label,
 )
 from phenokit.model.groups import group_positions
-from phenokit.structure import CorrelatedLevels, Correlation, Points, Structure, as_structure
+from phenokit.structure import CorrelatedLevels, Correlation, Structure, as_structure
 from phenokit.tree import TransformSpec
 
 MAX_CORRELATED, MAX_EFFECTS = 30, 50
@@ -336,8 +336,6 @@ def read_grouping(
 
 def latent_groupings(given: Correlation, data: Dataset) -> list[Grouping]:
     """`residual=` outside the Gaussian: an effect for each point, and any nugget for each row."""
-    if given.kind == "ar1":
-        Points.of(given, data)
     points = RandomTerm(parse_formula("~ 1"), tuple(map(Name, given.columns)), True)
     parts = [(points, given, given.kind), (replace(points, by=()), None, "nugget")]
     return [

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Dataset, Factor, Floats, Indices
+from phenokit.data import Dataset, Factor, Floats, Indices, as_floats
 from phenokit.errors import InputError, listing
 from phenokit.model.groups import group_positions
 from phenokit.runtime import check_memory
-from phenokit.structure import MOST_EXACT, Points, coordinates_of, crossed, nugget_share
+from phenokit.structure import MOST_EXACT, Points, crossed, nugget_share
 
 NEAREST = 60
 """In a field that is too large to use whole."""
@@ -81,9 +81,16 @@ def krige(points: Points, parameters: Floats, data: Dataset) -> Kriging:
     nuggets = nugget_share(each[sections, -1] * points.nugget)
     blocks, variances = _positions(crossed(given.blocks, data), points.blocks), 1 - nuggets
     new, order = (
-        points.placed(coordinates_of(given, data), blocks),
+        points.placed(data, blocks),
         np.argsort(blocks, kind="stable"),
     )
+    for axis in np.flatnonzero(points.whole):
+        if ((new[:, axis] % 1 != 0) & (each[sections, axis] < 0) & (blocks >= 0)).any():
+            raise InputError(
+                f"the correlation along {given.axes[axis]} is negative, and has no meaning "
+                f"between its steps of {points.units[axis]:.4g}; predict at those, or pass "
+                "random=False"
+            )
     groups = [
         (rows[own], near)
         for rows in np.split(order, np.flatnonzero(np.diff(blocks[order])) + 1)
@@ -105,3 +112,10 @@ def krige(points: Points, parameters: Floats, data: Dataset) -> Kriging:
     used = np.abs(weights) > NEGLIGIBLE / 1000
     where = np.repeat(rows, np.repeat(sizes, counts))[used], columns[used]
     return Kriging(csr_array((weights[used], where), shape), variances, nuggets)
+
+
+def precisions_of(data: Dataset, column: str | None, fitted: Floats) -> Floats:
+    """The weights of new rows; where they have none, the geometric mean of the `fitted` ones."""
+    usual = np.full(len(data), np.exp(np.log(fitted).mean()))
+    given = as_floats(data.array(column), "weights") if column and column in data else usual
+    return np.where(given > 0, given, usual)

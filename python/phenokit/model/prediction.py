@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 
 from phenokit import linalg
-from phenokit.data import Floats, as_dataset, as_floats
+from phenokit.data import Floats, as_dataset
 from phenokit.errors import InputError, check_choice, unknown
 from phenokit.family import (
     DISPERSION,
@@ -26,7 +26,7 @@ from phenokit.family import (
 from phenokit.formula import Design, ModelFrame
 from phenokit.model.estimates import Linear
 from phenokit.model.estimation import Estimated, Estimation
-from phenokit.model.kriging import Kriging
+from phenokit.model.kriging import Kriging, precisions_of
 from phenokit.model.ordinal import mean_score, weighted_probability
 from phenokit.model.points import NewData, Points
 from phenokit.model.predictor import Predictor, Scale, through_link, warn_of_undetermined
@@ -58,20 +58,32 @@ class FamilyPredictor(Predictor):
 
     def choosing(self, random: Random, exclude: Sequence[str], unconditional: bool) -> Self:
         """With the terms and the uncertainty that `predict` was asked for."""
-        if not self.estimation.model.structure.residual:
+        model = self.estimation.model
+        if not (given := model.specification.residual):
             return self._with_terms(random, exclude, unconditional)
+        latent = [] if model.structure.residual else list(model.structure)[-1 - given.nugget :]
+
+        def spelt(names: Sequence[str]) -> list[str]:
+            return [y for x in names for y in ([g.name for g in latent] if x == RESIDUAL else [x])]
+
         named = [random] if isinstance(random, str) else random
         kriges = RESIDUAL not in exclude and (
             RESIDUAL in named if isinstance(named, list | tuple) else named
         )
         if isinstance(named, list | tuple):
-            random = [name for name in named if name != RESIDUAL]
-        terms = self._with_terms(random, [x for x in exclude if x != RESIDUAL], unconditional)
-        return replace(terms, kriges=bool(kriges))
+            random = spelt(named)
+        terms = self._with_terms(random, spelt(exclude), unconditional)
+        return replace(terms, kriges=bool(kriges) and not latent)
+
+    def on_rows(self, *, new: bool) -> Self:
+        """Only new rows are kriged, and only fitted rows have a nugget of their own."""
+        groupings = self.estimation.model.structure.groupings
+        used = [g for g in self.used if groupings[g].term.by or not new]
+        return replace(self, used=used, kriges=self.kriges and new)
 
     def _with_terms(self, random: Random, exclude: Sequence[str], unconditional: bool) -> Self:
         structure = self.estimation.model.structure
-        names = [name for g in structure for name in (g.name, g.term.group)]
+        names = [name for g in structure for name in (g.name, g.term.group) if name]
         for name in (x for x in exclude if x not in names):
             raise unknown("smooth or grouping", name, names)
         dropped = structure.chosen(list(exclude))
@@ -93,9 +105,8 @@ class FamilyPredictor(Predictor):
             assert given
             assert given.structure.residual
             assert isinstance(points, NewData)
-            data, size = points.data, np.exp(np.log(self.estimation.rows.responses.size).mean())
-            if name and name in data:
-                size = np.where((sizes := as_floats(data.array(name), "weights")) > 0, sizes, size)
+            data = points.data
+            size = precisions_of(data, name, self.estimation.rows.responses.size)
             sd = np.sqrt(self.distributions(points, np.zeros(len(data))).variance / size)
             weights, variances, nuggets = given.structure.residual.kriged(data)
             weights = (weights * sd[:, None] * np.sqrt(given.weights)).tocsr()

@@ -132,10 +132,16 @@ class RandomStructure:
             for (slot, _), x in terms.items()
             for kernel, given in kernels.get(x[0].group, {None: None}).items()
         ]
+        latent = None
         if isinstance(residual, Correlation):
-            groupings, residual = groupings + latent_groupings(residual, frame.data), None
-        elif residual:
+            latent, residual = (
+                residual,
+                Residual.of(residual, frame.data) if residual.kind == "ar1" else None,
+            )
+        if residual:
             residual.check_separable([g.factor for g in groupings if not g.known])
+        if latent:
+            groupings, residual = groupings + latent_groupings(latent, frame.data), None
         for i, grouping in enumerate(groupings):
             for earlier in groupings[:i]:
                 check_distinct(earlier, grouping)
@@ -174,6 +180,11 @@ class RandomStructure:
             (name, points, range(first, first + len(points.parameters)))
             for (name, points), first in zip(sources, firsts, strict=False)
             if isinstance(points, Points)
+        ]
+
+    def correlation_notes(self, theta: Floats) -> list[str]:
+        return [
+            note for _, points, places in self.correlated for note in points.notes(theta[places])
         ]
 
     def with_residual(self, residual: Residual | None) -> RandomStructure:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import pairwise
@@ -10,7 +11,18 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Dataset, Factor, Floats, Indices, as_factor, as_floats, id_text
+from phenokit.data import (
+    Dataset,
+    Factor,
+    Floats,
+    Indices,
+    as_factor,
+    as_floats,
+    id_text,
+    id_texts,
+    is_date,
+    match_ids,
+)
 from phenokit.errors import InputError
 from phenokit.structure.conditioning import (
     Sets,
@@ -29,6 +41,9 @@ MOST_SITES = 15_000
 """Of a latent field, whose factor fills in faster than its sites grow."""
 EVEN_GAPS = 4
 """Times count as evenly spaced if the usual gap is at most so many steps."""
+WANDERING, FEW_BLOCKS, FEW_POINTS = 0.8, 4, 250
+"""A correlation from end to end that few series cannot determine; and so few points can give
+the likelihood several peaks."""
 STRONGEST = 6.0
 """atanh of the largest correlation at one step."""
 
@@ -43,25 +58,49 @@ class Parameter(NamedTuple):
     bounds: tuple[float, float]
 
 
-def coordinates_of(given: Correlation, data: Dataset) -> Floats:
-    """One row for each of the data's, in the units in which distances are measured."""
-    columns = []
-    for name in given.axes:
-        values = data.quantity(name)
-        if hasattr(values, "categories"):
-            numeric = values.categories.dtype.kind in "iuf"
-            if not (numeric or values.ordered):
-                raise InputError(f"{name!r} has categories in no order; give numbers or dates")
-            values = np.asarray(values, float) if numeric else values.codes
-        columns.append(as_floats(values, repr(name)).reshape(len(data), -1))
-        if not np.isfinite(columns[-1]).all():
-            raise InputError(f"{name!r} is missing or infinite in some rows; drop those")
-        if given.kind == "ar1" and columns[-1].shape[1] > 1:
-            raise InputError(f"{name!r} must be one column")
-    points = np.hstack(columns)
+Scale = Literal["numbers", "dates"] | tuple[str, ...]
+"""What a column holds. Ordered categories count from the first of these labels."""
+
+
+def scale_of(name: str, data: Dataset) -> Scale:
+    values = data.array(name)
+    if not hasattr(values, "categories"):
+        is_text = values.dtype.kind in "OUT" and is_date(str(values.flat[0]))
+        return "dates" if values.dtype.kind == "M" or is_text else "numbers"
+    if values.categories.dtype.kind in "iuf":
+        return "numbers"
+    if not values.ordered:
+        raise InputError(f"{name!r} has categories in no order; give numbers or dates")
+    return tuple(id_texts(values.categories))
+
+
+def _axis(name: str, data: Dataset, scale: Scale) -> Floats:
+    if data.array(name).ndim > 1:
+        raise InputError(f"{name!r} must be one column; list the coordinates one by one")
+    if isinstance(scale, tuple):
+        given = as_factor(data.array(name), repr(name)).complete(repr(name), data.ids)
+        remedy = "Give the fit a categorical that has the later times too."
+        ranks = match_ids(given.labels, scale, (repr(name), "the fitted categories"), remedy=remedy)
+        return ranks[given.codes].astype(float)
+    if scale != scale_of(name, data):
+        raise InputError(f"{name!r} held {scale} in the fit, and must do so here too")
+    values = data.quantity(name)
+    values = as_floats(
+        np.asarray(values, float) if hasattr(values, "categories") else values, repr(name)
+    )
+    if not np.isfinite(values).all():
+        raise InputError(f"{name!r} is missing or infinite in some rows; drop those")
+    return values
+
+
+def coordinates_of(given: Correlation, data: Dataset, scales: Sequence[Scale] = ()) -> Floats:
+    """One row for each of the data's, in the units in which distances are measured. New data take
+    the `scales` of the fitted ones."""
+    scales = scales or [scale_of(name, data) for name in given.axes]
+    points = np.column_stack([_axis(x, data, y) for x, y in zip(given.axes, scales, strict=True)])
     if not given.geographic:
         return points
-    if points.shape[1] != 2 or np.abs(points[:, 1]).max() > 90 or np.abs(points).max() > 360:
+    if np.abs(points[:, 1]).max() > 90 or np.abs(points).max() > 360:
         raise InputError(f"{given!r} needs longitude and then latitude, in degrees")
     east, north = np.radians(points.T)
     sphere = [np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)]
@@ -119,6 +158,7 @@ class Points:
 
     given: Correlation
     latent: bool
+    scales: list[Scale]
     coordinates: Floats
     """From each block's `origins`, in `units`."""
     order: Indices
@@ -155,9 +195,16 @@ class Points:
         each += [Parameter([6.0], (0.0, 16.0))] * given.nugget
         each = [x._replace(starts=x.starts[:1]) if latent else x for x in each]
         by = crossed((given.by,) if given.by else (), data)[order[firsts]]
+        if len(alone := np.flatnonzero(np.bincount(by.codes, blocks.counts - 1) == 0)):
+            raise InputError(
+                f"{given.by} {by.labels[alone[0]]!r} has no two rows of one series or field, so "
+                "its correlation cannot be estimated; drop it, or use within= in place of by="
+            )
         points = _snapped(raw / units, whole)
         parts = order, ends, blocks, origins, units, whole, by, each
-        return cls(given, latent, points, *parts)._conditioned()
+        return cls(
+            given, latent, [scale_of(x, data) for x in given.axes], points, *parts
+        )._conditioned()
 
     def _conditioned(self) -> Points:
         given, points, sizes = self.given, self.coordinates, self.blocks.counts
@@ -220,9 +267,28 @@ class Points:
         multiplied by the `"correlation"`."""
         return _core.correlation_product(self.core, parameters.tolist(), kind, x)[0]
 
-    def placed(self, points: Floats, blocks: Indices) -> Floats:
-        """New `coordinates`, from those of the data."""
+    def placed(self, data: Dataset, blocks: Indices) -> Floats:
+        """The `coordinates` of new rows, which are in these blocks."""
+        points = coordinates_of(self.given, data, self.scales)
         return _snapped((points - self.origins[blocks]) / self.units, self.whole)
+
+    def notes(self, parameters: Floats) -> list[str]:
+        """Where a process hardly changes over the data, its variance is that of an unseen mean."""
+        notes, spans = [], np.ptp(self.coordinates, axis=0)
+        for section, own in enumerate(parameters.reshape(-1, len(self.each))):
+            far = [np.exp(-np.exp(-own[0]))]
+            if self.given.kind == "ar1":
+                far = [self._at_one_step(i, own[i]).clip(0) ** x for i, x in enumerate(spans)]
+            few = np.count_nonzero(self.sections == section) < FEW_BLOCKS
+            # Among many blocks, a steady process beside a nugget is just their random intercept.
+            is_alone = not self.nugget or nugget_share(own[-1]) < 0.01
+            if (min(far) > WANDERING) if few else (min(far) > 0.999 and is_alone):
+                notes = [
+                    f"The correlation along {', '.join(self.given.axes)} hardly falls over the "
+                    "data, as in a random walk. Its variance, the intercept, marginal means and "
+                    "shares of variance are then undetermined; slopes and predictions are not"
+                ]
+        return notes
 
     @property
     def names(self) -> list[str]:
@@ -268,9 +334,9 @@ class Points:
         reported, own = self.reported(parameter, value), parameter % len(self.each)
         text, is_nugget = f"{self.names[parameter]} {reported:.4g}", own == len(self.units)
         if self.given.kind == "ar1" and not is_nugget and abs(self.units[own] - 1) > 1e-6:
-            text += f" ({self._at_one_step(own, value):.4g} at the usual gap of {self.units[own]:.4g})"
-        if not is_nugget and value > self.each[own].bounds[1] - 0.01:
-            text += " (the greatest allowed: the process wanders, and has no mean to estimate)"
+            text += (
+                f" ({self._at_one_step(own, value):.4g} at the usual gap of {self.units[own]:.4g})"
+            )
         return text
 
     def _at_one_step(self, axis: int, value: Any) -> Any:
@@ -301,7 +367,8 @@ def _autoregressive(given: Correlation, points: Floats, blocks: Indices) -> Scal
         whole.append(even)
         if even:
             # Beside a nugget, nothing leads the search across a correlation of zero.
-            each.append(Parameter([0.7, -0.7][: 1 + given.nugget], (-STRONGEST, STRONGEST)))
+            starts = [0.7, -0.7, 1.8][: 1 + given.nugget * (1 + (len(times) <= FEW_POINTS))]
+            each.append(Parameter(starts, (-STRONGEST, STRONGEST)))
         else:
             shortest, longest = max(least / 20, 1e-5), 1000 * times.max() / unit
             each.append(Parameter([0.3, -1.5, 2.0], (np.log(shortest), np.log(longest))))
@@ -316,5 +383,5 @@ def _isotropic(given: Correlation, points: Floats, blocks: Indices) -> Scaled:
         )
     dimensions = 2 if given.geographic else points.shape[1]
     near, far = -np.log(np.bincount(blocks).max()) / dimensions - 0.3, np.log(0.3)
-    starts = [(near + far) / 2, near, far]
+    starts = [(near + far) / 2, near, far] + [near - 1] * (len(points) <= FEW_POINTS)
     return np.array([extent]), [], [Parameter(starts, (near - 9, np.log(30)))]

@@ -15,6 +15,8 @@ use crate::runtime::Control;
 
 /// Once a step gains less, the search does better to learn the curvature from its own steps.
 const SHORT_STEP: f64 = 0.3;
+/// So few rows can give the likelihood several peaks, and are searched from every start.
+const FEW_ROWS: usize = 250;
 
 /// A deviance with its gradient and, if that was asked for, its curvature.
 pub(super) type Expansion = (f64, Vec<f64>, Option<Array2<f64>>);
@@ -82,7 +84,11 @@ impl Correlated<'_> {
                     found.1.push((theta, profile.variance()));
                 }
             }
-            best = if found.0 < best.0 { found } else { best };
+            if self.effects.rows() <= FEW_ROWS {
+                best.1.extend(found.1);
+            } else if found.0 < best.0 {
+                best = found;
+            }
         }
         Ok(best.1)
     }
