@@ -165,6 +165,14 @@ NOISY = Traits("20 traits, correlation 0.9, 20% error", correlation=0.9, error=0
 FOSSILS = Traits("20 traits, fossil tips", fossils=True)
 FEW = Traits("5 traits", 5)
 PULLED = Traits("5 traits, OU with α = 3", 5, transform=("ou", 3))
+PULLS = [
+    PULLED,
+    FEW,
+    Traits("5 traits, correlation 0.9, 20% error", 5, 0.9, 0.2),
+    Traits("5 traits, fossil tips", 5, fossils=True),
+    Traits("100 traits", 100),
+]
+UNEVEN_PULL = Traits("5 traits, branch rates that vary twofold", 5, spread=0.7)
 
 SECTION = Section(
     "Shifts, convergence and disparity",
@@ -181,8 +189,8 @@ fast, or whose optimum moves by three SDs; an early burst of rate −4; or four 
             for x in (PLAIN, FEW, WIDE, NOISY, FOSSILS, UNEVEN)
         ),
         Study(PULLED.name, partial(rate_shift, PULLED), valid=False),
-        *(Study(x.name, partial(optimum_shift, x)) for x in (PULLED, FEW, NOISY, FOSSILS, WIDE)),
-        Study(UNEVEN.name, partial(optimum_shift, UNEVEN), valid=False),
+        *(Study(x.name, partial(optimum_shift, x)) for x in PULLS),
+        Study(UNEVEN_PULL.name, partial(optimum_shift, UNEVEN_PULL), valid=False),
         *(Study(x.name, partial(spread, x)) for x in (PLAIN, NOISY, WIDE, FOSSILS)),
     ],
     coverage,

@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import phenokit as pk
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from phylogenies import awkward_tree, extension_cases, shuffled
@@ -81,6 +82,15 @@ def test_a_frame_sets_which_changes_share_a_rate():
     assert fit.ancestors.iloc[0].tolist() == [0, 1, 0]
     indicators = pd.get_dummies(character(tree))
     assert pk.fit_discrete(indicators, tree, ordered, root={"b": 1}).loglik == fit.loglik
+
+
+@pytest.mark.parametrize("column", ["id", "species"])
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_a_table_may_name_its_species_in_a_column(frame, column):
+    tree = pk.simulate_tree(20, seed=2)
+    states = shuffled(character(tree))
+    table = frame({column: states.index.tolist(), "diet": states.tolist()})
+    assert pk.fit_discrete(table, tree).loglik == pk.fit_discrete(states, tree).loglik
 
 
 def test_a_deep_tree_does_not_underflow():

@@ -36,11 +36,14 @@ ALIKE, RARE = 0.8, 2
 def tip_likelihoods(states: Any, tree: Tree) -> tuple[tuple[str, ...], Floats]:
     """The states' names, and each tip's likelihood under each, in the tree's order."""
     if is_frame(states):
-        states = indexed_by_species(states, tree.tips)
-        if not is_pandas(states):
-            import pandas as pd
+        import pandas as pd
 
-            states = pd.DataFrame(columns_of(states))
+        states = indexed_by_species(states, tree.tips)
+        columns = columns_of(states)
+        if keys := [name for name in columns if name.casefold() == "id"]:
+            states = pd.DataFrame(columns).set_index(keys[0])
+        elif not is_pandas(states):
+            states = pd.DataFrame(columns)
         if states.shape[1] == 1:
             states = states.iloc[:, 0]
         elif any(dtype.kind not in "biuf" for dtype in states.dtypes):

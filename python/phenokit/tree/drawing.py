@@ -33,7 +33,7 @@ from phenokit.tree.plot import BRANCH, name_tips, node_places
 from phenokit.tree.tree import Tree
 
 MAX_LABELS = {"rectangle": 120, "fan": 300}
-INCHES_PER_TIP, FAN_INCHES = 0.15, 8.5
+INCHES_PER_TIP, FAN_INCHES, LEGEND_INCHES = 0.15, 8.5, 1.5
 # The angle that a fan leaves free for its axis, and the points along each of its arcs.
 GAP, ARC = np.radians(14), 24
 MORE_COLORS = (
@@ -109,6 +109,8 @@ def plot_tree(
     if pies is not None:
         states = _draw_pies(drawn, canvas, pies, states, room)
     _add_legend(drawn, states)
+    if ax is None and states:
+        figure.set_figwidth(figure.get_figwidth() + LEGEND_INCHES)
     drawn.set(yticks=[])
     drawn.spines[["left", "top", "right"]].set_visible(False)
     size = float(np.clip(0.9 * room, 3, 9))
@@ -222,6 +224,8 @@ def _draw_pies(
         facecolors=state_colors(len(states))[[states.index(names[j]) for j in columns]],
         linewidths=0,
         zorder=3,
+        clip_on=False,
+        in_layout=False,
     )
     ax.add_collection(collection, autolim=False)
     return states
