@@ -139,7 +139,11 @@ def _disparity_limits(rows: int, variances: Any, rng: np.random.Generator) -> li
     return [limits["lower"] <= sum(variances) <= limits["upper"]]
 
 
-def coverage(sets: int = 300) -> str:
+def _any_optimum(traits: Traits, rng: np.random.Generator) -> list[float]:
+    return [1 - p for p in optimum_shift(traits, rng, False, None).values()]
+
+
+def further_tables(sets: int = 200) -> str:
     def mean(name: str, function: Any, *arguments: Any) -> np.ndarray:
         return np.nanmean(replicate(partial(function, *arguments), name, sets), axis=0)
 
@@ -155,7 +159,9 @@ def coverage(sets: int = 300) -> str:
             share = mean(f"{count} {name}", _disparity_limits, count, variances)[0]
             rows.append(["`disparity`", f"{count} rows, {name}", f"{share:.1%}"])
     table = markdown_table(["Limits of", "Scenario", "Coverage"], rows)
-    return f"Limits of 95%, in {sets} data sets each:\n\n{table}"
+    false = [[x.name, f"{mean(x.name, _any_optimum, x)[0]:.1%}"] for x in HARD_PULLS]
+    harder = markdown_table(["`optimum_shifts`", "False positives"], false)
+    return f"In {sets} data sets each, with limits of 95%:\n\n{harder}\n\n{table}"
 
 
 PLAIN = Traits("20 traits")
@@ -165,14 +171,12 @@ NOISY = Traits("20 traits, correlation 0.9, 20% error", correlation=0.9, error=0
 FOSSILS = Traits("20 traits, fossil tips", fossils=True)
 FEW = Traits("5 traits", 5)
 PULLED = Traits("5 traits, OU with α = 3", 5, transform=("ou", 3))
-PULLS = [
-    PULLED,
-    FEW,
+PULLS = [PULLED, FEW, Traits("5 traits, fossil tips", 5, fossils=True)]
+HARD_PULLS = [
     Traits("5 traits, correlation 0.9, 20% error", 5, 0.9, 0.2),
-    Traits("5 traits, fossil tips", 5, fossils=True),
     Traits("100 traits", 100),
+    Traits("5 traits, branch rates that vary twofold (assumptions broken)", 5, spread=0.7),
 ]
-UNEVEN_PULL = Traits("5 traits, branch rates that vary twofold", 5, spread=0.7)
 
 SECTION = Section(
     "Shifts, convergence and disparity",
@@ -190,8 +194,7 @@ fast, or whose optimum moves by three SDs; an early burst of rate −4; or four 
         ),
         Study(PULLED.name, partial(rate_shift, PULLED), valid=False),
         *(Study(x.name, partial(optimum_shift, x)) for x in PULLS),
-        Study(UNEVEN_PULL.name, partial(optimum_shift, UNEVEN_PULL), valid=False),
         *(Study(x.name, partial(spread, x)) for x in (PLAIN, NOISY, WIDE, FOSSILS)),
     ],
-    coverage,
+    further_tables,
 )

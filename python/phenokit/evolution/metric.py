@@ -28,7 +28,7 @@ def long_contrasts_first(branches: tuple[Indices, Floats], values: Floats) -> Fl
     return contrasts[squares > 1e-20 * squares.max()]
 
 
-def evened(contrasts: Floats, values: Floats) -> tuple[Floats, Floats]:
+def evened(contrasts: Floats, values: Floats, enough: float = ENOUGH) -> tuple[Floats, Floats]:
     """Both arrays, with the leading axes of evolution scaled down towards the others.
 
     Correlated variables repeat one another, and a few axes would decide everything. Whitening fully
@@ -48,12 +48,12 @@ def evened(contrasts: Floats, values: Floats) -> tuple[Floats, Floats]:
         turn = linalg.eigh(product(scores.T, scores * scales[:, None] ** 2))[1]
         axes, scores = product(axes, turn), product(scores, turn)
         parts = np.column_stack([scores**2, (totals - _squares(scores)).clip(0)])
-        weights = _capped(parts * scales[:, None] ** 2)
+        weights = _capped(parts * scales[:, None] ** 2, enough)
     shrinking = axes.T * (1 - np.sqrt(weights))[:, None]
     return contrasts - product(scores, shrinking), values - product(values, axes, shrinking)
 
 
-def _capped(parts: Floats) -> Floats:
+def _capped(parts: Floats, enough: float) -> Floats:
     """The axes' weights, from the contrasts' squares along each and, last, along all others."""
     variances, (long, short) = parts.mean(axis=0), np.array_split(parts, 2)
     # Error shows in the short contrasts, and evolution in all.
@@ -63,7 +63,7 @@ def _capped(parts: Floats) -> Floats:
     weights = np.minimum(caps[:, None] / own, 1)
     noise = ((weights * own) ** 2).sum(axis=1) + rest * min(rest, own.min())
     worth = ((weights * evolved[:-1]).sum(axis=1) + evolved[-1]) ** 2 / noise
-    return weights[np.minimum(worth, ENOUGH).argmax()]
+    return weights[np.minimum(worth, enough).argmax()]
 
 
 def effective_dimensions(contrasts: Floats) -> float:

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 MOST_SHIFTS = 50
 # All dimensions are searched while each has this many species; else so many leading components.
 SPECIES_PER_DIMENSION, COMPONENTS = 5, 10
+# Only dominant axes are scaled down first: further ones, chosen on the plain tree, fake shifts.
+EVENED = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -279,7 +281,7 @@ def optimum_shifts(
 def _leading(search: OptimumSearch, species: Species, values: Floats, count: int) -> Floats:
     """Scores on the principal axes of contrasts under the model without shifts. Chosen so, they
     leave the test of a shift its null distribution (Läuter 1996); ordinary components would not."""
-    values = evened(long_contrasts_first(search.branches, values), values)[1]
+    values = evened(long_contrasts_first(search.branches, values), values, EVENED)[1]
     tree, fit = species.tree, search.fit(values, [], START, covarying=False)
     lengths, scales = _core.transform_tree(search.branches, "ou", fit.alpha[0])
     lengths[tree.tip_nodes] += fit.error * np.array(search.noise)[tree.tip_nodes] / scales**2
