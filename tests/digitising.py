@@ -2,7 +2,7 @@
 
 import numpy as np
 import phenokit as pk
-from phenokit.shape.mesh import Mesh
+from phenokit.geometry import Mesh
 from reference import morphometrics
 from scipy.spatial import ConvexHull
 from scipy.stats import special_ortho_group

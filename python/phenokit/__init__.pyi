@@ -75,6 +75,8 @@ from .genomics.relationship import genomic_relationship as genomic_relationship
 from .genomics.reml import Gblup as Gblup
 from .genomics.univariate import UnivariateGblup as UnivariateGblup
 from .genomics.wide import WideGblup as WideGblup
+from .geometry.mesh import Mesh as Mesh
+from .geometry.mesh import SurfacePoints as SurfacePoints
 from .io.indices import read_links as read_links
 from .io.indices import read_sliders as read_sliders
 from .io.landmarks import read_landmarks as read_landmarks
@@ -156,7 +158,6 @@ from .shape.alignment import Alignment as Alignment
 from .shape.concatenation import concatenate as concatenate
 from .shape.curves import sliders_along as sliders_along
 from .shape.landmarks import Landmarks as Landmarks
-from .shape.mesh import Mesh as Mesh
 from .shape.missing import estimate_missing as estimate_missing
 from .shape.plot import plot_difference as plot_difference
 from .shape.plot import plot_shapes as plot_shapes

@@ -1,6 +1,7 @@
 from .arrays import Floats as Floats
 from .arrays import Indices as Indices
 from .arrays import as_floats as as_floats
+from .arrays import as_indices as as_indices
 from .arrays import check_finite as check_finite
 from .coordinates import columns_of_landmarks as columns_of_landmarks
 from .coordinates import coordinate_columns as coordinate_columns

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from phenokit.errors import InputError
+from phenokit.errors import InputError, listing
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
@@ -41,3 +41,28 @@ def check_finite(values: Floats, name: str, ids: Sequence[Any] | None = None) ->
         place += f", column {where[1]}"
     problem = "missing (NaN)" if np.isnan(values[where]) else "infinite"
     raise InputError(f"{name}: {place} is {problem}; {remedy}")
+
+
+def as_indices(
+    values: Any, name: str, width: int | None, n: int, kind: str = "landmark"
+) -> Indices:
+    """Positions among `n` items, as a flat list or in rows of `width`."""
+    whole = type(values) is np.ndarray and values.dtype.kind in "iu"
+    numbers = values if whole else as_floats(values, name)
+    row = () if width is None else (width,)
+    if numbers.size == 0:
+        numbers = numbers.reshape(0, *row)
+    if numbers.ndim == 0 or numbers.shape[1:] != row:
+        form = {None: "a flat list", 2: "pairs"}.get(width, f"rows of {width}")
+        raise InputError(f"{name} must be {form} of {kind} positions; got shape {numbers.shape}")
+    wrong = (numbers < 0) | (numbers >= n)
+    if not whole:
+        wrong |= numbers != np.floor(numbers)
+    if wrong.any():
+        found = [int(x) if x % 1 == 0 else x for x in np.unique(numbers[wrong]).tolist()]
+        hint = ", so subtract 1 from any that count from 1" if found == [n] else ""
+        raise InputError(
+            f"{name}: {kind} {listing(found)} is out of range; "
+            f"positions are whole numbers from 0 to {n - 1}{hint}"
+        )
+    return numbers.astype(np.int64, order="C")

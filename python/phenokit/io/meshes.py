@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, Indices
-from phenokit.errors import InputError, check_choice
+from phenokit.data import Floats, Indices, as_indices
+from phenokit.errors import InputError, check_choice, warn
+from phenokit.geometry import Mesh
 from phenokit.io.files import PathLike, as_path, naming_file, read_bytes
 from phenokit.io.slicer import in_ras
 from phenokit.io.units import unit_name
-from phenokit.shape import MILLIMETRES, Mesh
+from phenokit.shape import MILLIMETRES
 
 _HEAD = 10_000
 _PLY_END = re.compile(rb"[\r\n][ \t]*end_header[ \t]*(?:\r?\n|\r)")
@@ -89,6 +90,22 @@ def _millimetres_per_unit(head: bytes) -> float:
     return factor
 
 
+def _defined(vertices: Floats, faces: Indices, name: str) -> Mesh:
+    """The mesh without its undefined vertices, and without the faces that touch them."""
+    kept = np.isfinite(vertices).all(axis=1)
+    if kept.all():
+        return Mesh(vertices, faces)
+    faces = as_indices(faces, "faces", 3, len(vertices), "vertex")
+    whole = kept[faces].all(axis=1)
+    if not whole.any():
+        raise InputError("every triangle has a vertex that is not a number; export the mesh again")
+    warn(
+        f"{name}: dropped {(~kept).sum()} of {len(kept)} vertices, which are not finite, and the "
+        f"{(~whole).sum()} triangles at them; the vertices after number {kept.argmin()} move up",
+    )
+    return Mesh(vertices[kept], (np.cumsum(kept) - 1)[faces[whole]])
+
+
 def read_mesh(path: PathLike, *, frame: str = "RAS", scale: bool = True) -> Mesh:
     """Read a PLY, STL or OBJ mesh. The first two need the `3d` extra, but no display.
 
@@ -117,4 +134,4 @@ def read_mesh(path: PathLike, *, frame: str = "RAS", scale: bool = True) -> Mesh
         stated = re.search(rb"SPACE=(RAS|LPS)", content[:_HEAD])
         if stated and stated[1].decode() != frame:
             vertices = in_ras(vertices, "LPS")
-        return Mesh(vertices, faces)
+        return _defined(vertices, faces, as_path(path).name)

@@ -2,7 +2,6 @@ from .alignment import LOST_SIZE as LOST_SIZE
 from .alignment import Alignment as Alignment
 from .alignment import is_aligned as is_aligned
 from .concatenation import concatenate as concatenate
-from .connections import as_indices as as_indices
 from .connections import check_sliders as check_sliders
 from .inputs import as_specimens as as_specimens
 from .inputs import at_coords as at_coords
@@ -12,7 +11,6 @@ from .landmarks import MILLIMETRES as MILLIMETRES
 from .landmarks import Landmarks as Landmarks
 from .landmarks import centroid_sizes as centroid_sizes
 from .links import drawn_links as drawn_links
-from .mesh import Mesh as Mesh
 from .mirrored import Mirrored as Mirrored
 from .mirrored import check_mirrored as check_mirrored
 from .mirrored import flipped as flipped

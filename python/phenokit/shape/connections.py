@@ -5,37 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Indices, as_floats
+from phenokit.data import Indices, as_indices
 from phenokit.errors import InputError, listing
 
 # The number of landmarks in a row; None for a flat list.
 WIDTHS = {"sliders": 3, "surfaces": None, "links": 2, "polygons": 3, "pairs": 2}
 CONNECTIONS = ("curves", *WIDTHS)
-
-
-def as_indices(
-    values: Any, name: str, width: int | None, n: int, kind: str = "landmark"
-) -> Indices:
-    """Positions among `n` items, as a flat list or in rows of `width`."""
-    whole = type(values) is np.ndarray and values.dtype.kind in "iu"
-    numbers = values if whole else as_floats(values, name)
-    row = () if width is None else (width,)
-    if numbers.size == 0:
-        numbers = numbers.reshape(0, *row)
-    if numbers.ndim == 0 or numbers.shape[1:] != row:
-        form = {None: "a flat list", 2: "pairs"}.get(width, f"rows of {width}")
-        raise InputError(f"{name} must be {form} of {kind} positions; got shape {numbers.shape}")
-    wrong = (numbers < 0) | (numbers >= n)
-    if not whole:
-        wrong |= numbers != np.floor(numbers)
-    if wrong.any():
-        found = [int(x) if x % 1 == 0 else x for x in np.unique(numbers[wrong]).tolist()]
-        hint = ", so subtract 1 from any that count from 1" if found == [n] else ""
-        raise InputError(
-            f"{name}: {kind} {listing(found)} is out of range; "
-            f"positions are whole numbers from 0 to {n - 1}{hint}"
-        )
-    return numbers.astype(np.int64, order="C")
 
 
 def check_sliders(sliders: Indices, base: int = 0) -> None:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, Indices
+from phenokit.data import Floats, Indices, as_indices
 from phenokit.errors import InputError
-from phenokit.shape.connections import WIDTHS, as_indices, check_sliders, renumbered
+from phenokit.shape.connections import WIDTHS, check_sliders, renumbered
 from phenokit.shape.records import Records
 
 if TYPE_CHECKING:

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, check_finite, estimates_in, marked, positions
+from phenokit.data import Floats, as_indices, check_finite, estimates_in, marked, positions
 from phenokit.errors import InputError, check_choice, listing, naming_specimens, warn
-from phenokit.shape.connections import as_indices
 from phenokit.shape.inputs import as_specimens, in_form_of, named
 
 METHODS = ("spline", "tps", "regression", "mirror")

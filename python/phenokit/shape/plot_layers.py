@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Floats, Indices
+from phenokit.data import Floats, Indices, as_indices
 from phenokit.plot import ACCENT, MAIN, MUTED, Arrows, Layer, Lines, Points
-from phenokit.shape.connections import as_indices
 from phenokit.shape.spline import warp
 
 GRID = "#B0B0B0"

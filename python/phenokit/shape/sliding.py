@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Floats, Indices, as_floats, match_ids
+from phenokit.data import Floats, Indices, as_floats, as_indices, match_ids
 from phenokit.errors import InputError
-from phenokit.shape.connections import as_indices
-from phenokit.shape.mesh import Mesh
+from phenokit.geometry import as_mesh
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,9 +81,7 @@ def _triangles(entry: Any, dimensions: int) -> tuple[Floats, Indices] | None:
         return None
     if dimensions != 3:
         raise InputError("meshes need 3D landmarks; in 2D, give outlines")
-    if not hasattr(entry, "faces"):
-        raise InputError(f"meshes must hold meshes, as from read_mesh; got {type(entry).__name__}")
-    mesh = entry if isinstance(entry, Mesh) else Mesh(entry.vertices, entry.faces)
+    mesh = as_mesh(entry, "each of meshes")
     return mesh.vertices, mesh.faces
 
 

@@ -11,9 +11,9 @@ import numpy as np
 from phenokit import _core, linalg
 from phenokit.data import Floats, Ids, as_floats, check_finite
 from phenokit.errors import InputError
+from phenokit.geometry import Mesh
 from phenokit.result import Result
 from phenokit.shape.alignment import Alignment
-from phenokit.shape.mesh import Mesh
 from phenokit.shape.mirrored import Mirrored
 from phenokit.shape.procrustes import gpa
 

@@ -12,6 +12,7 @@ mod family;
 mod forest;
 mod gaussian;
 mod genomics;
+mod geometry;
 mod io;
 mod latent;
 mod linalg;
@@ -53,6 +54,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     spectral::register(module)?;
     network::register(module)?;
     structure::register(module)?;
+    geometry::register(module)?;
     shape::register(module)?;
     ordination::register(module)?;
     tree::register(module)?;

@@ -4,11 +4,12 @@ use numpy::{
 };
 use phenokit_core::shape::{
     self, Carrier, Cause, Covariance, Criterion, Gauge, GpaOptions, SlideOptions, Sliders, Spline,
-    Structure, Superimposition, TriangleMesh, Weights,
+    Structure, Superimposition, Weights,
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
+use crate::geometry::{MeshArrays, view};
 use crate::linalg::{Matrix, Vector};
 use crate::runtime::run;
 
@@ -173,8 +174,6 @@ impl Sliding {
     }
 }
 
-type MeshArrays<'py> = (PyReadonlyArray2<'py, f64>, PyReadonlyArray2<'py, i64>);
-
 #[pyfunction]
 fn slide<'py>(
     py: Python<'py>,
@@ -186,9 +185,7 @@ fn slide<'py>(
     let (coords, reference) = (coords.as_array(), reference.as_array());
     let carriers = carriers.iter().map(|(outlines, mesh)| Carrier {
         outlines: outlines.iter().map(|outline| outline.as_array()).collect(),
-        mesh: mesh
-            .as_ref()
-            .map(|(v, f)| TriangleMesh { vertices: v.as_array(), faces: f.as_array() }),
+        mesh: mesh.as_ref().map(view),
     });
     let carriers: Vec<_> = carriers.collect();
     let slid = run(py, |control| {

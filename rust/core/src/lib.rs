@@ -22,6 +22,7 @@ mod error;
 pub mod evolution;
 pub mod family;
 pub mod genomics;
+pub mod geometry;
 pub mod io;
 pub mod latent;
 pub mod linalg;

@@ -7,8 +7,8 @@ use ndarray::{Array1, Array2, Array3, ArrayView2, ArrayView3};
 use rayon::prelude::*;
 
 use super::planar::{add_turned, inner, load, products, store};
-use super::point::{IDENTITY, Turn, cross, dot};
 use super::rotation::{agreement, best_reflection, best_turn, compose, singular_frames};
+use crate::geometry::point::{IDENTITY, Turn, cross, dot};
 use crate::linalg::small::normalize;
 use crate::runtime::{Control, vectorised};
 use crate::{Error, Result};

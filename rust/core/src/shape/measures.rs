@@ -4,7 +4,7 @@ use ndarray::parallel::prelude::*;
 use ndarray::{Array2, ArrayView3};
 
 use super::gpa::BLOCK;
-use super::point::{distance, points};
+use crate::geometry::point::{distance, points};
 use crate::runtime::Control;
 use crate::{Error, Result};
 

@@ -6,9 +6,9 @@ use ndarray::parallel::prelude::*;
 use ndarray::{Array2, Array3, ArrayView2, ArrayView3, ArrayViewMut2, Axis, NewAxis, s};
 
 use super::gpa::{GpaOptions, check_dimensions, gpa};
-use super::point::{Point, as_matrix, plus, point, points, scaled, squared_distance};
 use super::rotation::{Similarity, best_reflection, standardize};
 use super::spline::{Spline, check_reference};
+use crate::geometry::point::{Point, as_matrix, plus, point, points, scaled, squared_distance};
 use crate::linalg::{matmul, sum_of_squares, svd};
 use crate::ordination::{Components, center, principal_axes};
 use crate::runtime::Control;

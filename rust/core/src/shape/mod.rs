@@ -7,7 +7,6 @@ mod medians;
 mod missing;
 mod outliers;
 mod planar;
-mod point;
 mod polyline;
 mod resistant;
 mod rotation;
@@ -23,8 +22,6 @@ pub use outliers::{Cause, Screening, screen};
 pub use polyline::{Polyline, resample_polylines};
 pub use resistant::{ResistantFit, resistant_fit, resistant_gpa};
 pub use rotation::{fit_rotation, standardize};
-pub use slide::{
-    Carrier, Criterion, Passes, Slid, SlideOptions, Sliders, TriangleMesh, slide, tangent_passes,
-};
+pub use slide::{Carrier, Criterion, Passes, Slid, SlideOptions, Sliders, slide, tangent_passes};
 pub use spline::{Spline, bending_energy_matrix};
 pub use weighted::{Covariance, Gauge, Structure, WeightedFit, Weights, weighted_gpa};

@@ -7,11 +7,11 @@ use rayon::prelude::*;
 
 use super::gpa::{GpaOptions, align_to, gpa};
 use super::medians::{median, median_shape, quantile};
-use super::point::{
-    Point, Turn, as_matrix, cross_products, dot, minus, plus, points, squared_distance,
-};
 use super::rotation::{Similarity, agreement, best_turn, standardize};
 use crate::Result;
+use crate::geometry::point::{
+    Point, Turn, as_matrix, cross_products, dot, minus, plus, points, squared_distance,
+};
 use crate::runtime::Control;
 
 /// Squared displacement, over the landmark's median one, from which it is astray.

@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use super::point::{Point, Turn};
+use crate::geometry::point::{Point, Turn};
 use crate::linalg::small::normalize;
 
 const LANES: usize = 8;

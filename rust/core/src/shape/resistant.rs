@@ -7,8 +7,10 @@ use rayon::prelude::*;
 
 use super::gpa::check_dimensions;
 use super::medians::{LANES, Lanes, Network, defined_if, finite_median, median, median_shape};
-use super::point::{Point, Turn, as_matrix, cross, dot, minus, plus, points, scaled, turned};
 use super::rotation::{about_axis, in_frame};
+use crate::geometry::point::{
+    Point, Turn, as_matrix, cross, dot, minus, plus, points, scaled, turned,
+};
 use crate::linalg::sum_of_squares;
 use crate::runtime::{Control, vectorised};
 use crate::{Error, Result};

@@ -4,11 +4,11 @@ use std::array::from_fn;
 
 use ndarray::{Array2, ArrayView2, Axis};
 
-use super::point::{
+use crate::Result;
+use crate::geometry::point::{
     IDENTITY, Point, Turn, centroid, cross, cross_products, dot, minus, perpendicular, plus,
     turned, unit,
 };
-use crate::Result;
 use crate::linalg::{as_faer, matmul, sum_of_squares, svd};
 
 pub(super) fn compose(a: &Turn, b: &Turn) -> Turn {

@@ -5,8 +5,8 @@ use std::array::from_fn;
 use ndarray::parallel::prelude::*;
 use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
-use super::point::{Point, coincident_pairs, dot, plus, point, points, squared_distance};
 use super::rotation::{fit_rotation, standardize};
+use crate::geometry::point::{Point, coincident_pairs, dot, plus, point, points, squared_distance};
 use crate::linalg::{add_product, matmul, positive_inverse, solve, svd};
 use crate::runtime::{Control, vectorised};
 use crate::{Error, Result};

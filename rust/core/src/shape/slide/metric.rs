@@ -11,8 +11,8 @@ use pulp::{Arch, Simd, WithSimd};
 
 use super::Criterion;
 use crate::Result;
+use crate::geometry::point::{IDENTITY, Point, cross, dot, perpendicular, plus, scaled, unit};
 use crate::runtime::Control;
-use crate::shape::point::{IDENTITY, Point, cross, dot, perpendicular, plus, scaled, unit};
 use crate::shape::spline::{Bending, invert, too_close};
 
 /// The weight of Procrustes distance beside bending energy `B`, in units of `1 / tr B⁺`.

@@ -5,7 +5,6 @@
 //! the points, they could all creep together to where specimens happen to differ least.
 
 mod descent;
-mod mesh;
 mod metric;
 mod passes;
 mod patch;
@@ -17,9 +16,9 @@ use ndarray::parallel::prelude::*;
 use ndarray::{Array3, ArrayView2, ArrayView3};
 
 use super::gpa::check_dimensions;
+use crate::geometry::TriangleMesh;
 use crate::runtime::Control;
 use crate::{Error, Result};
-pub use mesh::TriangleMesh;
 pub use passes::{Passes, tangent_passes};
 pub use sliders::Sliders;
 use specimen::{Specimen, Template};

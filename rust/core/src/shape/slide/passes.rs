@@ -10,14 +10,14 @@ use super::metric::{Direction, Restricted, apply, gather, normals, spread};
 use super::patch::local_axes;
 use super::sliders::{Role, Sliders};
 use super::{Criterion, SlideOptions};
+use crate::geometry::point::{
+    IDENTITY, Neighbours, Point, as_matrix, centroid, cross_products, distance, dot, minus, plus,
+    points, scaled, turned, unit,
+};
 use crate::linalg::{from_faer, matmul, svd};
 use crate::runtime::Control;
 use crate::shape::gpa::{GpaOptions, check_dimensions, principal_axes, project};
 use crate::shape::planar::inner;
-use crate::shape::point::{
-    IDENTITY, Neighbours, Point, as_matrix, centroid, cross_products, distance, dot, minus, plus,
-    points, scaled, turned, unit,
-};
 use crate::shape::rotation::{best_turn, standardize};
 use crate::shape::spline::Bending;
 use crate::{Error, Result};

@@ -4,8 +4,8 @@ use std::array::from_fn;
 
 use ndarray::{Array2, s};
 
+use crate::geometry::point::{Point, Turn, centroid, cross_products, distance, dot, minus, plus};
 use crate::linalg::solve;
-use crate::shape::point::{Point, Turn, centroid, cross_products, distance, dot, minus, plus};
 use crate::shape::rotation::singular_frames;
 
 /// Landmarks that a patch is fitted to, its own included.

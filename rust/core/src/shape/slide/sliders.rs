@@ -1,6 +1,6 @@
 //! Which landmarks slide, and the curves that they form.
 
-use crate::shape::point::{Point, coincident_pairs};
+use crate::geometry::point::{Point, coincident_pairs};
 use crate::{Error, Result};
 
 /// Consecutive points of a curve.

@@ -2,19 +2,19 @@
 
 use ndarray::{ArrayView2, ArrayViewMut2};
 
-use super::mesh::Surface;
 use super::metric::{Direction, Metric, Solver, gather};
 use super::patch::{Patch, SUPPORT, spacing};
 use super::sliders::{Chain, Sliders};
 use super::track::{Track, chord_lengths};
 use super::{Carrier, Criterion};
 use crate::Result;
-use crate::runtime::Control;
-use crate::shape::planar::inner;
-use crate::shape::point::{
+use crate::geometry::point::{
     Neighbours, Point, centroid, cross, cross_products, dot, minus, perpendicular, plus, point,
     points, scaled, turned, unit,
 };
+use crate::geometry::{Surface, Triangles};
+use crate::runtime::Control;
+use crate::shape::planar::inner;
 use crate::shape::rotation::{best_turn, standardize};
 
 /// A gap along a curve resists once it falls to this share of its length in the reference.
@@ -125,7 +125,12 @@ impl<'a> Specimen<'a> {
             }
             outlines.push(vertices);
         }
-        let mesh = carrier.mesh.map(|mesh| Surface::new(mesh, local)).transpose()?;
+        let mesh = carrier.mesh.map(|mesh| {
+            let mut triangles = Triangles::new(mesh)?;
+            triangles.vertices.iter_mut().for_each(|x| *x = local(*x));
+            Surface::new(triangles)
+        });
+        let mesh = mesh.transpose().map_err(|error| error.to_string())?;
 
         let (mut tracks, mut patches, mut spacings) = (Vec::new(), Vec::new(), Vec::new());
         let (mut places, mut tangents) = (Vec::new(), Vec::new());
@@ -159,7 +164,7 @@ impl<'a> Specimen<'a> {
         };
         if let Some(mesh) = &mesh {
             for &(j, _) in &tangents[on_outlines..] {
-                too_far("mesh", j, mesh.nearest(points[j]).squared_distance.sqrt())?;
+                too_far("mesh", j, mesh.closest(points[j]).distance)?;
             }
         }
         let specimen = Self { template, centre, size, tracks, patches, mesh, spacings };
@@ -182,7 +187,7 @@ impl<'a> Specimen<'a> {
             for &j in &chain.landmarks[chain.sliding()] {
                 let (mut at, mut tangent) = track.at(to.places[i], BLUR * self.spacings[i]);
                 if let Some(mesh) = self.mesh.as_ref().filter(|_| track.is_smooth()) {
-                    let foot = mesh.nearest(at);
+                    let foot = mesh.closest(at);
                     (at, tangent) =
                         (foot.point, plus(tangent, -dot(tangent, foot.normal), foot.normal));
                 }
@@ -195,7 +200,7 @@ impl<'a> Specimen<'a> {
             (to.points[j], [to.tangents[i].1, to.tangents[i + 1].1]) = match &self.mesh {
                 None => self.patches[rank].at(to.places[i], to.places[i + 1]),
                 Some(mesh) => {
-                    let foot = mesh.nearest(plus(
+                    let foot = mesh.closest(plus(
                         plus(from.points[j], step[i], first),
                         step[i + 1],
                         second,

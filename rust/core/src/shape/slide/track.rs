@@ -1,7 +1,7 @@
 //! The curve that a chain of points slides along, in one specimen.
 
 use super::sliders::Chain;
-use crate::shape::point::{
+use crate::geometry::point::{
     COINCIDENT, Point, distance, dot, minus, plus, scaled, share_of_segment, squared_distance, unit,
 };
 

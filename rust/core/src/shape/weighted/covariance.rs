@@ -4,8 +4,8 @@ use std::array::from_fn;
 
 use ndarray::{Array1, Array2, Array3, ArrayView2, Axis, Zip, s};
 
+use crate::geometry::point::{IDENTITY, inverse_transpose};
 use crate::linalg::{matmul, positive_inverse};
-use crate::shape::point::{IDENTITY, inverse_transpose};
 use crate::{Error, Result};
 
 /// For `p` landmarks in `k` dimensions.

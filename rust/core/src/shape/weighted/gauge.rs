@@ -7,11 +7,11 @@ use rayon::prelude::*;
 
 use super::moments::Moments;
 use super::{Covariance, Rows, put_by_axis};
+use crate::geometry::point::{IDENTITY, Point, Turn, cross, dot, inverse_transpose, point, turned};
 use crate::linalg::{cholesky, gram, matmul, solve, solve_lower, symmetric_eigenvalues};
 use crate::runtime::{Control, vectorised};
 use crate::shape::gpa::{BLOCK, check_dimensions};
 use crate::shape::planar::{add_turned, inner, inners, products};
-use crate::shape::point::{IDENTITY, Point, Turn, cross, dot, inverse_transpose, point, turned};
 use crate::shape::rotation::{about_axis, agreement, best_turn, compose};
 use crate::{Error, Result};
 

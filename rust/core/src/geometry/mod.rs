@@ -1,0 +1,12 @@
+//! Points and triangle meshes: closest points, rays and normals.
+
+mod hierarchy;
+pub mod point;
+mod queries;
+mod surface;
+mod triangles;
+
+pub use hierarchy::Hierarchy;
+pub use queries::{Hits, cast_rays, closest_points};
+pub use surface::{Hit, Search, Surface};
+pub use triangles::{TriangleMesh, Triangles};
