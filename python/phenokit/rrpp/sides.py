@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from phenokit import _core, linalg
-from phenokit.data import Factor, Floats, Indices, canonical_order
+from phenokit.data import Factor, Floats, Indices, as_indices, canonical_order
 from phenokit.errors import InputError, listing, naming_specimens, warn
 from phenokit.shape import (
     Alignment,
     Landmarks,
-    as_indices,
     at_coords,
     check_mirrored,
     flipped,
