@@ -150,14 +150,31 @@ def _with_species(rng, known):
     }
 
 
-def _phylogenetics(rng, known):
-    ids = known["aligned"].ids
-    pk.write_landmarks(outlines(rng, 11, ids), "species.tps")
-    individuals = specimens(rng, ids).iloc[np.repeat(np.arange(N), 3)]
-    columns = {"diet": individuals["diet"].array, "sex": np.resize(["F", "M"], 3 * N)}
-    shape = pk.gpa(outlines(rng, 11, range(3 * N))).coords
-    individuals = columns | {"species": np.repeat(ids, 3), "shape": shape}
-    return {"individuals": individuals, "table": known["table"].set_index("id")}
+def _phylogenetics(*_):
+    """Sixty species, whose shapes depend on size and diet, and evolve fast in one clade."""
+    rng = np.random.default_rng(1)
+    tree = pk.simulate_tree(60, seed=3).rename(lambda tip: f"sp{tip[1:]}")
+    node = min(tree.ancestor_nodes, key=lambda node: abs(len(tree.clade(node)) - 14))
+    speeds = np.where(tree.paint({"fast": tree.clade(node)}).node_states, 5, 1)
+    drift = tree.with_lengths(tree.lengths * speeds).simulate(24).to_numpy().reshape(60, 12, 2)
+    growth, appetite = tree.simulate(2, seed=1).to_numpy().T
+    eats_seeds = appetite > np.median(appetite)
+    effects = np.outer(growth, rng.normal(size=24)) + np.outer(eats_seeds, rng.normal(size=24))
+    coords = (
+        outlines(rng, 12, [0], noise=0).coords + 0.03 * drift + 0.01 * effects.reshape(-1, 12, 2)
+    )
+    coords = rng.normal(coords, 0.005) * np.exp(growth / 4)[:, None, None]
+    traits = {
+        "species": np.array(tree.tips),
+        "diet": np.where(eats_seeds, "seeds", "leaves"),
+        "habitat": np.where(np.isin(tree.tips, tree.clade(node)), "cave", "surface"),
+    }
+    pk.write_tree(tree, "species.nwk")
+    pk.write_landmarks(pk.Landmarks(coords, tree.tips), "species.tps")
+    pd.DataFrame(traits).to_csv("traits.csv", index=False)
+    shapes = pk.gpa(rng.normal(np.repeat(coords, 3, axis=0), 0.01)).coords
+    individuals = {name: np.repeat(column, 3) for name, column in traits.items()}
+    return {"individuals": individuals | {"sex": np.resize(["F", "M"], 180), "shape": shapes}}
 
 
 PARTICULARS = {
@@ -168,6 +185,7 @@ PARTICULARS = {
     "mixed-models": _with_species,
     "phylogenetics": _phylogenetics,
     "shifts": _phylogenetics,
+    "trees": _phylogenetics,
 }
 PAGES = {
     *PARTICULARS,

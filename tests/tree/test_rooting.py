@@ -134,7 +134,11 @@ def test_the_midpoint_of_a_dated_tree_is_its_root():
 
 def test_bad_outgroups_are_explained():
     tree = pk.Tree.from_newick(ROUND)
-    for tips, message in [(["a", "c"], "no branch parts"), (tree.tips, "leave"), (["A"], "'A'")]:
+    for tips, message in [
+        (["a", "c"], "no branch separates"),
+        (tree.tips, "leave"),
+        (["A"], "'A'"),
+    ]:
         with pytest.raises(pk.InputError, match=message):
             tree.root_by_outgroup(tips)
     bare = pk.Tree.from_newick("((a,b),c,d);")

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-# If all branches together add less than so many tips' error, there are no rates to compare.
+# Rates mean little if the whole tree adds less variance than this multiple of a tip's error.
 LEAST_EVOLVED = 3
 
 
@@ -36,15 +36,16 @@ class BranchRates(Result):
     ----------
     tree : Tree
     rates : ndarray
-        The rate of each node's branch, in the order of `tree.lengths`. The root has its regime's.
+        The rate of each node's branch, in the order of `tree.lengths`. The root has the background
+        rate. A regime is a clade that shifted, or the background.
     overall : float
         Their mean, weighted by length.
     tip_error : float
         The variance of the error in a variable of a species, on average.
     spread : float
-        The SD of the branches' log rates about their regime's.
+        The SD of the branches' log rates about the rates of their regimes.
     dimensions : float
-        The number of independent variables that the data are worth.
+        The effective number of independent variables.
 
     References
     ----------
@@ -231,8 +232,8 @@ def branch_rates(
 ) -> BranchRates:
     """Estimate the rate of evolution on every branch, and find the clades whose rate shifted.
 
-    A branch's rate is its regime's, times a factor of its own that is shrunk towards 1. Regimes are
-    added while a permutation test, over all clades at once, finds one.
+    A branch's rate is the rate of its regime (a clade that shifted, or the background), times a
+    factor of its own that is shrunk towards 1. All variables share that factor.
 
     Parameters
     ----------
@@ -240,10 +241,11 @@ def branch_rates(
         One row a species, matched to the tips by id. With more variables than a quarter of the
         species, they must share their units.
     tree : Tree or list of them
-        Fossil tips are welcome.
+        Tips may differ in age. A list gives a `Pooled` table of the rate on each species' own
+        branch, with the share of the trees in which it lies in a `shifted` clade.
     tip_error : bool or series
         Whether to estimate error at the tips, which would otherwise pass for fast evolution on
-        short branches. Standard errors by species say how it is shared among them.
+        short branches. A series of standard errors gives its relative size in each species.
     min_tips : int
         The smallest clade that may shift. Single branches show in `rates`.
     max_shifts : int
@@ -253,6 +255,24 @@ def branch_rates(
         With 0, no shifts are sought.
     unaligned : {"refuse", "align", "keep"}
         What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
+
+    Notes
+    -----
+    The method is phenokit's own, and is checked by simulation. It has three steps.
+
+    1. Correlated variables repeat each other, so the leading axes of evolution are scaled down
+       until the effective number of variables is 60, or until more scaling would magnify error.
+       The axes come from contrasts scaled to unit length, so no rate affects them.
+    2. The regimes' rates and the error at the tips are fitted by REML, with a slight penalty that
+       keeps a rate from vanishing beneath the error. All clades of `min_tips` or more are scanned
+       for contrasts that are larger or smaller than the rest of their regime's. The greatest
+       statistic is tested by permuting the contrasts, allowing for the branches that they share.
+       A significant shift is placed by likelihood, and the scan repeats.
+    3. Each branch's factor has a lognormal prior of mean 1 and estimated spread, mixed with a 1%
+       chance of a far wider one. Its posterior is computed with the other branches at their means.
+       A short branch carries little information, and stays near its regime's rate.
+
+    Confidence limits take the shifts that were found as known.
     """
     species = Species.of(superimposed(x, unaligned), tree, least=5)
     check_confidence(confidence)

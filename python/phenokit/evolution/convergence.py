@@ -38,9 +38,12 @@ MEASURES = ("C1", "C2", "C3", "C4", "Ct1", "Ct2", "Ct3", "Ct4")
 class Convergence(Result):
     """Measures of convergence, averaged over pairs of species, with their tests.
 
-    C2 is the greatest distance between two lineages, less that between their tips. C1 divides it
-    by that greatest distance, C3 by the change along both lineages, and C4 by all change in their
-    clade. The Ct forms compare the lineages only at equal times, and are negative for divergence.
+    Let D be the distance between two tips, and M the greatest distance between any nodes of their
+    two lineages. C2 is M − D. C1 divides that by M, C3 by the change along both lineages, and C4 by
+    the change along all branches of their clade. These can be high for mere outliers.
+
+    Ct1 to Ct4 measure M between each ancestor and the other lineage at the same time, and are
+    negative for divergence. Sister species have none, and a fossil's lineage ends at its age.
 
     References
     ----------
@@ -144,12 +147,14 @@ def convergence(
     x : Alignment, frame or series
         One row a species, matched to the tips by id. Variables must share their units.
     tree : Tree or list of them
-        Fossil tips are welcome.
+        Tips may differ in age.
     tips : names, or lists of names
         The species, chosen without a look at `x`. With a list for each independent origin, only
         pairs from different origins count, and every two origins count alike.
     transform : str or (str, float)
-        The model of the null, as in `lm`. Ancestors are always the Brownian estimates.
+        The model under which histories are simulated, as in `disparity_through_time`. `"brownian"`
+        is convevol's, and `"ou"` asks whether a single optimum explains the pattern. Ancestors are
+        always the Brownian estimates.
     permutations : int or Permutations
         The number of simulated histories. With `like_r`, C4 is convevol's, which divides by the
         distances between all nodes of the clade.

@@ -178,11 +178,16 @@ def fit_discrete(
 ) -> DiscreteFit:
     """Fit the rates at which a discrete character changes, and estimate its ancestral states.
 
+    The Markov (Mk) model is fitted by maximum likelihood, from several starting values.
+
     Parameters
     ----------
     states : series, dict or frame
-        One state a species, matched to the tips by id. A missing value or `"?"` is unknown. For
-        uncertain or polymorphic species, give a frame with one column of probabilities a state.
+        One state a species, matched to the tips by id. A missing value, `"?"` or `"-"` is unknown.
+        For uncertain species, give a frame with one column of probabilities a state; a polymorphic
+        species has 1 in each of its states. States that differ only in case or spaces are refused,
+        and a rare state that is nearly spelt like another gives a warning, unless the series is
+        categorical.
     tree : Tree or list of them
     model : {"er", "sym", "ard"} or frame
         One rate, one for each pair of states, or one for each direction. In a frame from row to
@@ -190,7 +195,7 @@ def fit_discrete(
     root : {"equal", "fitzjohn"} or dict
         The states' probabilities at the root: equal, in proportion to their likelihoods, or given.
     rates : frame, optional
-        Take this matrix, from row to column, and estimate nothing.
+        Fix the rates at this matrix, from row to column, instead of estimating them.
 
     Examples
     --------

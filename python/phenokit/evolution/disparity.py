@@ -111,6 +111,12 @@ def disparity(
         The number of bootstrap samples, and of subsamples.
     unaligned : {"refuse", "align", "keep"}
         What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
+
+    Notes
+    -----
+    A bootstrap sample never pairs a row with its own copy, which with many variables would put the
+    whole interval below the estimate. The sum of ranges has no limits: compare its `rarefied`
+    values. Rarefaction draws subsamples without replacement, at up to 30 sizes.
     """
     import pandas as pd
 

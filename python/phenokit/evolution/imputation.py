@@ -201,8 +201,12 @@ def phylo_impute(
 ) -> Imputation:
     """Estimate every species' traits from records with missing cells or several individuals.
 
-    The traits evolve together along the tree, so each gap borrows from relatives and from the
-    other traits. To test a model on such data, use `lm(..., missing="impute")`.
+    The traits' evolutionary covariance is fitted to the known cells, so each gap borrows from
+    relatives and from the other traits. Whether a cell is missing must not depend on its own value.
+
+    To test a model on such data, use `lm(..., missing="impute")`. That draws the gaps under the
+    model itself, with its predictors and any `subjects`, and pools the fits. It still drops rows
+    that lack a predictor, or all of the response.
 
     Parameters
     ----------

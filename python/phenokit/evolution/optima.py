@@ -37,7 +37,8 @@ EVENED = 10
 class OptimumShifts(Result):
     """The clades that evolve towards optima of their own, under Ornstein-Uhlenbeck.
 
-    Other sets of shifts can part the tips into the same `groups`, and then fit just as well.
+    Other sets of shifts can divide the tips into the same `groups`, and then fit just as well. The
+    set with the fewest tips is shown.
 
     Attributes
     ----------
@@ -47,7 +48,8 @@ class OptimumShifts(Result):
     alpha_limits : tuple of float
         By profile likelihood, given the shifts. They may be 0 and infinite.
     loglik : float
-        With covarying variables; but if they are too many or collinear, with independent ones.
+        The variables covary freely, unless they are too many or collinear: then they count as
+        independent.
 
     References
     ----------
@@ -202,12 +204,13 @@ def optimum_shifts(
     x : Alignment, frame or series
         One row a species, matched to the tips by id.
     tree : Tree or list of them
-        Fossil tips are welcome.
+        Tips may differ in age. A list gives a `Pooled` table, with the share of the trees in which
+        each species lies in a `shifted` clade.
     tip_error : bool or series
         Whether to estimate error at the tips, which would otherwise pass for a strong pull or for
-        shifts. Standard errors by species say how it is shared among them.
+        shifts. A series of standard errors gives its relative size in each species.
     n_shifts : int, optional
-        Find the best so many, without a test.
+        Find the best set of this many shifts, without a test.
     max_shifts : int, optional
         By default a quarter of the species, up to 50.
     min_tips : int
@@ -219,6 +222,16 @@ def optimum_shifts(
         The coverage of α's limits, and the chance of finding no shift where there is none.
     unaligned : {"refuse", "align", "keep"}
         What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
+
+    Notes
+    -----
+    Shifts are added and swapped by likelihood, with α and the error refitted each time. Each must
+    pass Wilks' test with a Bonferroni correction for the number of branches. It must pass again
+    with a separate α and error for each direction, because a mixture of noisy and Brownian traits
+    would otherwise turn clades into shifts.
+
+    The model has one rate, so a branch that merely evolved fast can pass for a shift, most often at
+    a single tip. If `branch_rates(...).spread` is large, raise `min_tips` to 3 or more.
     """
     species = Species.of(superimposed(x, unaligned), tree, least=8)
     check_confidence(confidence)

@@ -158,8 +158,9 @@ def evolutionary_rates(
 ) -> EvolutionaryRates:
     """Compare net rates of evolution among groups of species, or among modules.
 
-    A rate is the mean square of the residuals from the root, whitened by the symmetric root of the
-    transformed tree's covariance (Adams 2014; Denton and Adams 2015).
+    A rate is the variance that a unit of branch length adds to the average variable. It is the mean
+    square of C^(−1/2)R, where R holds the residuals from the root and C is the covariance of the
+    transformed tree (Adams 2014; Denton and Adams 2015). Under λ it includes any error at the tips.
 
     Parameters
     ----------
@@ -173,14 +174,22 @@ def evolutionary_rates(
     transform : str or (str, float)
         The model of evolution, as in `lm`. Its parameter is estimated from all variables.
     null : {"permutation", "simulation"}, optional
-        By default, permutation for groups and simulation for modules. Whitened species are
-        permuted among groups, or each species' rates among the modules. Simulation is of that
-        model, with equal rates and the variables' observed correlations. Where λ is estimated,
-        groups are tested under Ornstein-Uhlenbeck too, and the larger P is kept.
+        By default, permutation for groups and simulation for modules.
     permutations : int or Permutations
         The number of draws, of either kind.
     unaligned : {"refuse", "align", "keep"}
         What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
+
+    Notes
+    -----
+    Permutation shuffles the whitened species among the groups, allowing for each one's leverage on
+    the root; or it shuffles each species' own rates among the modules. Simulation evolves traits on
+    the transformed tree, with equal rates and the variables' observed correlations. For groups it
+    is conservative with many variables, because the observed correlations are then overstated.
+
+    A pull towards an optimum makes a young clade look fast under any λ. So when λ is estimated,
+    groups are also tested under an estimated Ornstein-Uhlenbeck model, and the larger P is
+    reported, for the whole test and for each pair. The rates shown are those under λ.
     """
     x = superimposed(x, unaligned)
     if (groups is None) == (modules is None):
@@ -213,9 +222,11 @@ def evolutionary_rates(
     else:
         sums = _module_sums(species, whitened, factor, null, permutations)
     rates = sums / factor.counts * (len(factor) / whitened.size)
-    still = [factor.labels[i] for i in np.flatnonzero(rates[0] <= 1e-20 * rates[0].max())]
-    if still:
-        raise InputError(f"nothing changes in {listing(still)}, so there is no ratio; leave it out")
+    constant = [factor.labels[i] for i in np.flatnonzero(rates[0] <= 1e-20 * rates[0].max())]
+    if constant:
+        raise InputError(
+            f"nothing changes in {listing(constant)}, so there is no ratio of rates; leave it out"
+        )
     rival = None
     estimates_lambda = fitted is not None and fitted.estimated and fitted.model == "lambda"
     if modules is None and estimates_lambda and permutations.n and not permutations.like_r:

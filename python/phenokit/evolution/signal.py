@@ -46,7 +46,7 @@ class _SignalTest(NullTest):
 
     @cached_property
     def se(self) -> float:
-        """The standard error of `z`, from data that evolve on the tree as these seem to have.
+        """The standard error of `z`, from data simulated on the tree with the estimated λ.
 
         Z has a standard error of 1 only without signal. With signal it varies more, since a few
         deep branches carry much of it.
@@ -187,6 +187,10 @@ class SignalEigen(Result):
 class PhyloSignal(_SignalTest):
     """Multivariate K, which is near 1 under Brownian motion and smaller with less signal.
 
+    With C the tree's covariance and R the residuals from the GLS mean, `statistic` is
+    tr(RᵀR)/tr(RᵀC⁻¹R), divided by its expectation under Brownian motion. The test shuffles species
+    among the tips, so its null hypothesis is no signal, not K = 1.
+
     References
     ----------
     Adams, D. C. (2014). A generalized K statistic for estimating phylogenetic signal from shape and
@@ -228,7 +232,8 @@ class PhyloSignal(_SignalTest):
         lambda_ : float, optional
             Pagel's λ, by default that of maximum likelihood.
         components : int, optional
-            How many components to use. By default all, but at most half as many as species.
+            How many components to use. By default all, but at most half as many as species: with
+            as many dimensions as species, every permutation has the same likelihood.
         axes : {"principal", "aligned"}
             The kind of components. geomorph takes aligned ones, but choosing some of those
             favours signal, so P is then too small.

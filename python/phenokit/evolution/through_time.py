@@ -43,7 +43,7 @@ SIMULTANEOUS = 1e-9
 class DisparityThroughTime(Result):
     """The mean disparity of the clades alive at each time, as a share of the whole tree's.
 
-    A curve below the null's means that clades parted the morphospace early.
+    A curve below the null's means that clades divided the morphospace early.
 
     Attributes
     ----------
@@ -51,7 +51,7 @@ class DisparityThroughTime(Result):
         One row before the root's split and one after each: `time` as a share of the height, `age`,
         `disparity`, the null's `expected` median, and its global envelope `lower upper`.
     p : float
-        The test of the whole curve, which leaves the envelope somewhere if P is small.
+        The global envelope test of the whole curve, by extreme rank length.
     mdi, mdi_p : float
         The area between the curve and the null's median, and its two-sided P.
 
@@ -122,6 +122,13 @@ def disparity_through_time(
         The number of simulated histories.
     unaligned : {"refuse", "align", "keep"}
         What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
+
+    Notes
+    -----
+    Histories are simulated by shuffling the standardised contrasts, drawing their signs at random,
+    and rebuilding the tips. That needs no covariance matrix, so there may be more variables than
+    species. Error makes up more of the minor axes than of the leading ones. So if λ is estimated
+    below 1, components 1, 2 to 4, 5 to 12 and the rest each get their own λ.
     """
     import pandas as pd
 

@@ -9,16 +9,38 @@ from phenokit.tree import Tree, check_tree, parse_trees
 
 
 def read_tree(path: PathLike, which: int | str | None = None) -> Tree:
-    """Read a Newick or NEXUS file, whatever its extension.
-
-    A SIMMAP tree, of version 1.0 or 1.5, becomes a `PaintedTree`.
-    Names are kept as written, underscores included. Branch lengths are never invented.
+    """Read a tree from a Newick, NEXUS or SIMMAP file, whatever its extension.
 
     Parameters
     ----------
     path : path
     which : int or str, optional
         The tree's position from 0, or its name. Needed if the file holds several.
+
+    Notes
+    -----
+    **Syntax.** Nested comments, BEAST and Mesquite annotations, `TRANSLATE` tables, quoted names,
+    unquoted names with spaces, polytomies, nodes with one child and branches of length 0 are all
+    accepted, at any depth. An error gives the line and column. Underscores stay underscores, and a
+    label after `)` belongs to an ancestor.
+
+    In NEXUS, a tip may be a key of `TRANSLATE`, a taxon's name or a taxon's number, in any letter
+    case. The taxa are those of the `TAXA` or `DATA` block that `LINK TAXA` names. Numbers that
+    could refer to several blocks are an error.
+
+    **Branch lengths** are never invented. A tree with missing or negative lengths can be pruned and
+    drawn, but not analysed. Tips at zero distance from each other or from the root make the
+    Brownian covariance singular: an analysis names them and stops, unless it estimates λ below 1.
+
+    **Rooting.** The tree counts as unrooted if the file marks it `[&U]` or calls it a `utree`. So
+    does an unmarked tree in the form that RAxML and IQ-TREE write: three branches at the base, no
+    other polytomy, no branch above the base, tips whose depths differ by over 1%, and lengths with
+    more than two decimals. Any other tree is rooted as it is written.
+
+    **SIMMAP** 1.0 (`a:{sea,1:land,2}`, from phytools and RevBayes) and 1.5
+    (`a:[&map={sea,1,land}]3`) give a `PaintedTree`. The format lists a branch's states from the
+    child back to the parent. A file is read the other way if only then every branch starts in its
+    parent's state.
     """
     if isinstance(path, str) and path.lstrip().startswith("(") and path.rstrip().endswith(";"):
         raise InputError("read_tree takes the path of a file; for text, use Tree.from_newick")
@@ -74,7 +96,7 @@ def _nexus_text(trees: list[Tree]) -> str:
 
 
 def write_tree(tree: Tree | Sequence[Tree], path: PathLike, format: str | None = None) -> None:
-    """Write a tree, with every digit of its branch lengths. A painted one is written as SIMMAP.
+    """Write a tree, with every digit of its branch lengths. A painted tree becomes SIMMAP 1.0.
 
     Parameters
     ----------

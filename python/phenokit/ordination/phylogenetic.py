@@ -33,6 +33,11 @@ COLUMNS_AT_ONCE = 256
 class TreeOrdination(Ordination):
     """An ordination of species, whose figure is a phylomorphospace.
 
+    Scores are always in the units of the data, and still carry the phylogeny. With `gls=True` they
+    are centred on the root, and the axes are those of the evolutionary rate matrix RᵀC⁻¹R/(n − 1),
+    for the tree's covariance C and the residuals R. With `align=True` the axes are those that
+    covary most with C; with both, they are those of the whitened data that do.
+
     The variances of aligned components are their squared covariances with the phylogeny, rescaled
     to sum to the total variance.
 

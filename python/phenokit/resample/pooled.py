@@ -34,6 +34,18 @@ class Pooled(Result):
     each : DataFrame
         Every variant's own table.
 
+    Notes
+    -----
+    The trees must have the same tips. Each is analysed with the same draws, through any executor or
+    checkpoint. Let B be the variance of an estimate among m variants. `se` is the square root of
+    the mean variance plus (1 + 1/m)B. Each confidence limit widens likewise, but not beyond the
+    farthest variant's. `z` is the mean Z over √(1 + (1 + 1/m)B), where B is that of Z.
+
+    A wrong tree makes independent blocks covary, under every tree of a sample alike. So `pls` and
+    `integration` also simulate 30 null data sets, each evolved on one tree and tested on others,
+    and keep that P if it is the larger. With large blocks and a very uncertain tree, this removes
+    most of the excess of false positives, but not all.
+
     References
     ----------
     Nakagawa, S. and de Villemereuil, P. (2019). A general method for simultaneously accounting for

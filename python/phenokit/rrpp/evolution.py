@@ -57,6 +57,69 @@ class EvolutionModel(Result):
     shrinkage : float or None
         The penalty γ, from 0 for the sample's covariance to 1 for independent variables.
 
+    Notes
+    -----
+    **Estimation.** One parameter serves all variables. On a tree of height T, the search covers 0
+    to 1 for λ and κ, 0 to 250/T for α, −12/T to 0 for an early burst, and 0.01 to 3 for δ. `lm`
+    estimates it from its own residuals, and other methods from the deviations about the root; `pls`
+    first scales its blocks to the same total variance. With fewer than two residual degrees of
+    freedom, the default is Brownian motion. A result's `transform` can be passed on as
+    `transform=`. Time and memory are linear in the number of tips.
+
+    **Many variables.** Variables covary freely while their dimensions number at most half the
+    residual degrees of freedom. Beyond that they count as independent with a common variance, which
+    gives consistent estimates whatever their true covariance. With `penalised=True` their
+    covariance is (1 − γ)S + γtI, for the sample covariance S and its mean variance t. Each contrast
+    is then scored under the covariance of all the others, and γ is chosen with the tree's
+    parameters. That takes time cubic in the lesser of tips and variables, and at a polytomy the
+    contrasts follow the order of the children.
+
+    Both approaches count correlated variables too often, so their deviances vary more than χ² does.
+    The *dispersion* c measures by how much: it is the variance of the contrasts' squared lengths
+    over twice their mean. Intervals, tests of rates and `compare_models` all allow for it.
+
+    **Intervals.** The limits in `table` are where the profile deviance has risen by ct², for the
+    quantile t of Student's distribution. Those of coefficients take the model of evolution as
+    known. Under a strong pull only the ratio of the rate to 2α can be estimated. If the strongest
+    pull fits as well at the 5% level, `lm` warns, and α and the rate have no upper limit. It also
+    names optima whose α is near 0, because they describe trends.
+
+    **Comparing models.** When `compare_models` uses the penalised likelihood, it estimates each
+    model of evolution again under it. Traits are standardised, unless `equal_variance=True`; shapes
+    are not. The fits may differ in their terms too. Each coefficient counts as one parameter, and
+    each parameter of evolution as c log(np)/2 for n species and p variables, with the best model's
+    c. That is BIC's cost; at AIC's, a needless parameter wins too often. `aic` is
+    2(`parameters` − `loglik`), and `weight` is proportional to exp(−`delta_aic`/2c).
+
+    **Tests of terms.** Sums of squares, F and coefficients are those at the estimated transform.
+    Unless `equal_variance=True` or `subjects` is given, the tests allow for two imperfections:
+
+    - If the model is wrong, whitened relatives still covary. So the signs of the contrasts between
+      sister clades are flipped too, and the larger P is kept. This needs an effect that rests on
+      about five contrasts or more, and no blocks.
+    - The variance of an effect among deep clades depends on λ, which is only an estimate. So each
+      draw takes a λ from the normal approximation to its likelihood, and is scaled up by the
+      effect's variance under it. This applies up to 1,000 species, also to an estimated
+      `tip_error`, but not to a fixed λ.
+
+    **Several individuals a species.** With `subjects`, the sums of squares are those of extended
+    PGLS (Adams and Collyer 2024), and the transform is estimated from the species' means. Two
+    individuals of species s and t have the covariance C[s, t] exp(−δ√n[s] − δ√n[t]), with
+    δ = 0.001, but the tests do not rely on δ. A term that is constant within species is tested on
+    their means, whitened by the tree at its REML rate plus each mean's sampling error. The test of
+    the species themselves permutes individuals freely. It asks whether species differ more than
+    the tree predicts, so P is often 1; to ask whether they differ at all, fit without the tree.
+
+    **Error at the tips** adds its variance to each tip's own. With several variables it has the
+    same correlations as their evolution, and its standard error is the root mean square over the
+    variables. It cannot be combined with `subjects`, whose individuals show the error themselves.
+
+    **Regimes** each need a tip with data. A regime's rate multiplies the whole rate matrix. Rates
+    are fitted beside λ by default, and the variance that λ moves to the tips belongs to no regime,
+    so error does not pass for a fast regime of short branches. Optima share one α, and the root is
+    at its regime's optimum. In `coef`, the intercept is the optimum of the first regime by name,
+    and the others are differences from it. `predict({"regime": [...]})` gives the optima's shapes.
+
     References
     ----------
     Hansen, T. F. (1997). Stabilizing selection and the comparative analysis of adaptation.

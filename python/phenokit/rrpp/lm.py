@@ -298,7 +298,7 @@ def lm(
     tree : Tree or list of Tree, optional
         Fit by phylogenetic least squares. Tips are matched to the rows' ids, or to a column that
         names them. With several individuals a species, name that column as `subjects`.
-        A sample of trees gives a `PooledLinearModel`.
+        A sample of trees gives a `PooledLinearModel`. `EvolutionModel` describes the methods.
     transform : {"lambda", "brownian", "ou", "eb", "kappa", "delta"} or (str, float)
         The model of evolution on the tree, as in `Tree.transform`. A name estimates its parameter
         by REML, and a pair such as `("lambda", 0.5)` fixes it. `"brownian"` takes the tree as it

@@ -54,6 +54,14 @@ class PooledLinearModel(Result):
 
     Each question is put to the fit of every variant, and gives a `Pooled` table.
 
+    Notes
+    -----
+    A wrong tree or an imputation lengthens a multivariate effect in every variant, so the mean P
+    would be too small. The tests therefore use Rubin's rule for several degrees of freedom. Let b
+    be the variance of a term's effect among the m variants, over its variance within them. The mean
+    statistic, as a multiple of its null mean, is reduced by b and divided by 1 + b(m + 1)/(m − 1).
+    P and Z compare that with each variant's draws.
+
     References
     ----------
     Nakagawa, S. and de Villemereuil, P. (2019). A general method for simultaneously accounting for

@@ -52,6 +52,6 @@ def match_species(tree: Tree, data: Any) -> tuple[Tree, Any]:
         "rows": [texts[row] for row in np.flatnonzero(tips < 0).tolist()],
     }
     if notes := [f"{len(v)} {kind} ({listing(v)})" for kind, v in lost.items() if v]:
-        warn(f"left out for want of a match: {' and '.join(notes)}")
+        warn(f"left out because they have no match: {' and '.join(notes)}")
     source = as_dataset(data) if isinstance(data, Mapping) else data
     return respelt._joining(kept), getattr(source, "iloc", source)[rows]

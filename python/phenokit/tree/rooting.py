@@ -60,7 +60,7 @@ def rooted(tree: Tree, outgroup: Indices | None) -> tuple[tuple[Indices, Floats]
     if found is None:
         names = listing(np.array(tree.tips)[outgroup].tolist())
         raise InputError(
-            f"no branch parts the outgroup ({names}) from all other tips; name all tips on one "
+            f"no branch separates the outgroup ({names}) from all other tips; name all tips on one "
             "side of a branch, or a single one"
         )
     branches, same = found

@@ -49,7 +49,8 @@ class Tree(Result):
     Attributes
     ----------
     parents : ndarray
-        Each node's parent. The root is node 0, and each clade follows its own root.
+        Each node's parent. Nodes are numbered in the order in which the Newick text opens them
+        (preorder), so the root is node 0.
     lengths : ndarray
         The length of the branch to each node, or NaN if it has none.
     labels : tuple of str
@@ -237,7 +238,7 @@ class Tree(Result):
             raise InputError(UNROOTED)
 
     def root_by_outgroup(self, tips: Any) -> Tree:
-        """The tree rooted halfway along the branch that parts some tips from all others.
+        """The tree rooted halfway along the branch that separates some tips from the rest.
 
         Distances between tips stay as they are. An ancestor whose clade changes loses its label.
         """
@@ -347,16 +348,24 @@ class Tree(Result):
         )
 
     def transform(self, model: str, value: float) -> Tree:
-        """The tree on which Brownian motion has the covariance of another model.
+        """Rescale the branches, so that Brownian motion has the covariance of another model.
 
         Parameters
         ----------
         model : {"lambda", "ou", "eb", "kappa", "delta"}
-            Pagel's λ multiplies the covariances between tips. Ornstein-Uhlenbeck pulls traits
-            towards the root's state with strength α. Under an early burst, the rate at time t is
-            exp(value × t), so a burst has a negative value. Pagel's κ raises each branch length
-            to a power, and his δ each node's depth.
         value : float
+            The model's parameter. For two tips that share the time s and are a distance d apart,
+            on a tree of height T:
+
+            - Pagel's λ, from 0 to 1: their covariance is λs, and variances do not change.
+            - Ornstein-Uhlenbeck α ≥ 0, from a fixed root: exp(−αd)(1 − exp(−2αs))/2α. If tips
+              differ in age, no tree has this covariance: pass `transform=("ou", α)` to a test,
+              `covariance` or `simulate`, which are exact on any tree.
+            - Early burst r, which is negative for a rate that slows: (exp(rs) − 1)/r.
+            - Pagel's κ, from 0 to 10: branch lengths are raised to the power κ, but 0 stays 0.
+            - Pagel's δ, from 0.001 to 100: T(s/T)^δ.
+
+            Brownian motion is α = r = 0, and λ = κ = δ = 1.
         """
         transform = as_transform((model, value))
         if transform is not None and transform.model == "ou" and not self.is_ultrametric:
@@ -387,7 +396,8 @@ class Tree(Result):
     def covariance(self, transform: TransformSpec = None) -> pd.DataFrame:
         """The distance from the root to each pair's common ancestor, labelled by tip.
 
-        With a `transform` such as `("ou", 0.2)`, the covariance of that model at rate 1.
+        With a `transform` such as `("ou", 0.2)`, the covariance of that model at rate 1. The tree
+        may have up to 20,000 tips.
         """
         return dense(self, transform, inverse=False)
 
@@ -448,7 +458,7 @@ class Tree(Result):
             Whether to name the tips. By default, if there are at most 120, or 300 in a fan.
         layout : {"rectangle", "fan"}
         ages : bool, optional
-            Whether the axis counts back from the latest tip. By default, if all tips are level.
+            Whether the axis counts back from the latest tip. By default, if it is ultrametric.
         branches, log : one number a node, and bool
             Colour the branches by these, perhaps on a logarithmic scale.
         pies, marks : frame and dict, by node
