@@ -97,11 +97,32 @@ def write_text(name, text):
         file.write(text)
 
 
+def _skulls(*_):
+    """Three species that differ in shape, and a fossil of each."""
+    rng = np.random.default_rng(2)
+    ids, species = [f"skull_{number}" for number in range(N)], np.arange(N) % 3
+    means = outlines(rng, 12, [0], noise=0).coords + rng.normal(0, 0.03, (3, 12, 2))
+    age = rng.uniform(1, 5, N)
+    coords = rng.normal(means[species], 0.03) * age[:, None, None] ** 0.3
+    pk.write_landmarks(pk.Landmarks(coords, ids), "skulls.tps")
+    fossils = pk.Landmarks(rng.normal(means, 0.03), [f"fossil_{number}" for number in range(3)])
+    pk.write_landmarks(fossils, "fossils.tps")
+    table = {"id": ids, "species": np.array(["a", "b", "c"])[species], "age": age}
+    table |= {"sex": np.resize(["F", "M"], N), "mass": rng.lognormal(1 + age / 4, 0.1)}
+    pd.DataFrame(table).to_csv("specimens.csv", index=False)
+    return {}
+
+
+def _tables(*_):
+    rows = ["007;12,5;25.3.2021", "008;14,25;26.3.2021", "009;NA;26.3.2021", "Total;26,75;"]
+    write_text("fish.csv", "\n".join(["Lake survey", "tag;length;caught", *rows]))
+    return {}
+
+
 def _files(rng, known):
     write_text("sliders.nts", "1 2 3 0\n1 2 3\n2 3 4\n")
     write_text("links.nts", "1 2 2 0\n1 2\n2 3\n")
-    write_text("pairs.csv", "left,right\n2,12\n3,11\n")
-    return {}
+    return _skulls()
 
 
 def _landmarks(rng, known):
@@ -179,6 +200,8 @@ def _phylogenetics(*_):
 
 PARTICULARS = {
     "files": _files,
+    "tables": _tables,
+    **dict.fromkeys(("data", "formulas", "ordination", "saving"), _skulls),
     "landmarks": _landmarks,
     "superimposition": _superimposition,
     "figures": _figures,

@@ -15,7 +15,30 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """The input cannot be analysed. The message names the place and the remedy."""
+    """The input cannot be analysed. The message names the place and the remedy.
+
+    Notes
+    -----
+    These hopeless requests are refused before the work starts. A small model of the first three
+    kinds is fitted, and the fit says what is wrong with it.
+
+    - More terms than rows, as from thirteen crossed factors on 500 rows.
+    - No residual degrees of freedom, as from an id in an interaction. The saturated model of a
+      complete contingency table is allowed.
+    - Twice as many coefficients as rows, where the estimable ones use up 70% of the rows. A nested
+      factor counts only for its occupied cells.
+    - Smooths with over 1,000 coefficients and over twice as many as rows. Random effects and fields
+      do not count.
+    - Over 500,000 pairs of groups in a permutation test, or 100,000 in `contrasts`.
+    - A formula of over 1,000,000 characters, 30 levels of nesting or 10,000 terms; or a design for
+      `lm` of over 20,000 columns or 10⁹ entries.
+
+    A request that cannot fit in memory raises an error that is both this and a `MemoryError`. The
+    limit is the least of the machine's memory, its control group's and that of `ulimit -v`. If
+    memory runs out later, the error is a plain `MemoryError`. The call's memory is then freed,
+    except after a failed allocation inside the core's threads, when it stays taken until Python
+    ends. After Ctrl-C, one thread may finish a large factorisation in the background.
+    """
 
 
 class SpecimenError(InputError):

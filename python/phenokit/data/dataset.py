@@ -41,7 +41,28 @@ class Dataset:
     ids : sequence, optional
         One id a row. By default, those of the first variable that has any.
     withheld : mapping, optional
-        Variables that must not be used, each with the reason that its user is given.
+        Variables that must not be used, each with the reason that the error will give.
+
+    Notes
+    -----
+    Select rows by a mask, positions, a slice or a list of ids. `data[name]` is a variable. Arrays
+    may have any layout and real type, categories keep their order, and long integers their digits.
+
+    These rules for ids hold throughout phenokit. A pandas frame or series has its index as ids,
+    unless that only counts the rows. Then, as for a polars or Arrow frame or a dict, they are a
+    column `id` that tells all rows apart. A covariance or distance matrix has the labels of its
+    frame. A plain array or list has none, and is taken in the order of the rows.
+
+    Text equals only the same text, so `01` is not `1`. The number 1 matches the text `1`, and also
+    `01` if no other id could be meant. Likewise 1.1 matches `1.10`, but is refused where both `1.1`
+    and `1.10` occur.
+
+    A column taken from a frame leaves the frame's `id` column behind, and beside landmarks counts
+    as a plain array. In a model's data, and as the groups of an analysis of a pandas frame, it
+    follows the frame's row numbers, so sorting either one does no harm.
+
+    A model drops each row that lacks a value it uses, from `cov`, `weights` and any blocks too.
+    Infinite values are an error.
 
     Examples
     --------

@@ -14,7 +14,7 @@ Correction = Literal["cailliez", "lingoes"]
 CORRECTIONS = (None, "cailliez", "lingoes")
 # An eigenvalue below this share of the largest is lost in the arithmetic.
 NEGLIGIBLE = 1e-12
-# Distances with a larger relative error than this are taken to the letter.
+# Distances that seem rounded by more than this share are taken as exact.
 COARSEST = 1e-5
 
 

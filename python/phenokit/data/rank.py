@@ -17,8 +17,8 @@ SINGULAR = 1e-10
 NEGLIGIBLE = 1e-7
 # The error of single and of double precision, as a share of a value.
 SINGLE, DOUBLE = 2.0**-24, 1e-14
-# Data may have passed through single precision and show no trace of it. That is assumed, up to an
-# error of this share of their SD.
+# Data may have been stored in single precision without any sign of it, so that much rounding error
+# is always assumed, up to this share of their SD.
 UNSEEN = 1e-4
 # Steps are rounding when below one of these shares of the SD and of the values' size. Coarser ones
 # are the data themselves, as in counts and scores.
@@ -93,7 +93,7 @@ def _grid_steps(values: Floats) -> Floats:
         while (left := np.flatnonzero(rest > tolerance)).size:
             a, b = steps[left], rest[left]
             steps[left], rest[left] = b, np.abs(a - b * np.rint(a / b))
-        # Dividing a gap afresh sheds the error that the remainders gathered.
+        # Recompute the step from one gap, since Euclid's algorithm accumulates rounding error.
         known = gap > 0
         steps[known] = gap[known] / np.rint(gap[known] / steps[known])
     return steps
@@ -200,7 +200,7 @@ def dimensions(
         spreads, varies = np.full(p, np.sqrt(np.mean(spreads**2))), np.ones(p, bool)
         scales = np.ones(p)
     else:
-        # Standardising would make a trait of the rounding error in a constant.
+        # Standardising a constant column would inflate its rounding error into a trait.
         varies = spreads > 10 * FINE_BESIDE_SIZE * sizes
         if (doubted := np.flatnonzero(~varies)).size:
             errors = rounding_error(matrix[:, doubted], spreads[doubted])

@@ -152,7 +152,7 @@ def recognise_distances(value: Any, name: str) -> Any:
     try:
         values, ids = split_square(value, name)
     except InputError:
-        # Labels that differ between rows and columns, as R makes X1 of 1, leave the positions.
+        # If row and column labels differ, as when R renames 1 to X1, match them by position.
         try:
             values, ids = _numbers(value), index_ids(value)
         except (InputError, ValueError):

@@ -67,7 +67,7 @@ def in_order_of(ids: Sequence[Any] | None, n: int, values: Any, name: str) -> An
         if has_row_numbers(values) and not set(map(id_text, ids)) <= set(map(id_text, own_ids)):
             remedy = f"Index {name} by id, or pass a plain array in the specimens' order."
         rows = match_ids(ids, own_ids, ("the specimens", name), remedy=remedy)
-        # Among spare row numbers, the ids 1, 2, 3 of a file would each find their neighbour's row.
+        # Matched to row numbers that count from 0, the ids 1, 2, 3 would each get the wrong row.
         numbered = has_row_numbers(values) and own_ids == index_ids(values)
         if numbered and len(set(rows)) < len(plain) and any(isinstance(x, str) for x in ids):
             raise InputError(

@@ -238,8 +238,9 @@ def _check_estimates(rates: Floats, names: tuple[str, ...], tree: Tree, converge
     changes = rates.sum(axis=1) * tree.lengths[1:].mean()
     if fast := [names[state] for state in np.flatnonzero(changes > SATURATED)]:
         warn(
-            f"the fitted rates leave {listing(fast)} many times on a typical branch, so the tree "
-            "says little about those rates, or about ancestors in those states; see .intervals()"
+            f"at the fitted rates, lineages leave {listing(fast)} many times on a typical branch, "
+            "so the tree says little about those rates, or about ancestors in those states; see "
+            ".intervals()"
         )
     elif not converged:
         warn("the search for the rates did not converge; try a simpler model", ConvergenceWarning)

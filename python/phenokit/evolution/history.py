@@ -16,7 +16,7 @@ from phenokit.tree import Transform, Tree, as_transform
 
 # Beyond this many species, reducing wide data costs more than it saves.
 MOST_REDUCED = 1000
-# The components at which a null starts a block with a λ of its own.
+# Null histories split the components at these positions, and estimate a λ for each block.
 BLOCKS = (1, 4, 12)
 
 Model = tuple[tuple[Indices, Floats], list[float], int]

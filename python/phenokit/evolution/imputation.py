@@ -116,7 +116,7 @@ class Imputation(Result):
     def _covariance_of_factors(self) -> Floats:
         hessian = _core.gaps_hessian(self._fit.records, self._fit.estimates)
         values, vectors = linalg.eigh(hessian)
-        # A direction in which the likelihood is level leaves its parameters without limits.
+        # A direction in which the likelihood is flat leaves its parameters without limits.
         return _core.matmul(vectors * (2 / values.clip(1e-9)), vectors.T)
 
     def _slopes(self) -> list[Floats]:

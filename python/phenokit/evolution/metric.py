@@ -6,7 +6,7 @@ from phenokit import _core, linalg
 from phenokit.data import Floats, Indices
 from phenokit.linalg import product
 
-# Leading directions are scaled down until the data are worth this many independent variables.
+# Leading directions are scaled down until the effective number of variables reaches this.
 ENOUGH = 60
 MOST_AXES, ROUNDS = 24, 6
 # No direction is scaled to less than this share of its variance.

@@ -27,9 +27,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_SHIFTS = 50
-# All dimensions are searched while each has this many species; else so many leading components.
+# With fewer species than this for each dimension, only the leading components are searched.
 SPECIES_PER_DIMENSION, COMPONENTS = 5, 10
-# Only dominant axes are scaled down first: further ones, chosen on the plain tree, fake shifts.
+# Only dominant axes are scaled down first: scaling minor ones would create false shifts.
 EVENED = 10
 
 

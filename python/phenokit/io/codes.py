@@ -11,7 +11,7 @@ CERTAIN = (
     *(-999, -9999, -99999, -999999, -998, -9998, 9999, 99999, 999999),
     *(-999.9, -999.99, -999.999, -9999.9, -9999.99, -9999.999, 999.999, 9999.9, 9999.99, 9999.999),
 )
-# A measured point may, so the other points must show that it is out of place.
+# These could be real coordinates, so the point must also be out of place among the others.
 DOUBTFUL = (999, 99, -99, -9, -1, 0)
 
 SAMPLED = 40
@@ -58,7 +58,7 @@ def _is_code(coords: Floats, at_code: np.ndarray, usable: np.ndarray, code: floa
     for row, landmark in np.argwhere(at_code)[:: at_code.sum() // SAMPLED + 1]:
         verdict = _misfits(coords, usable, row, landmark)
         others = coords[row, _spaced(np.flatnonzero(usable[row]))]
-        # One specimen alone cannot show that its origin is no landmark.
+        # With one specimen, a point at the origin may be a real landmark.
         if verdict is None and code != 0 and _is_far(coords[row, landmark], others):
             verdict = True
         verdicts += [] if verdict is None else [verdict]

@@ -16,7 +16,7 @@ from phenokit.io.spellings import is_missing_number, is_number
 
 _SEPARATORS = "\t;,| "
 _SAMPLE_ROWS = 50
-# Of a wide table, a few rows show the separator.
+# For a wide table, a few rows are enough to detect the separator.
 _WIDE_SAMPLE_ROWS, _WIDE_SAMPLE_BYTES = 10, 1 << 20
 _DECLARED = re.compile(rb'"?sep=([^\r\n][\x80-\xbf]*)"?[^\r\n]*+(?=[\r\n])')
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)?")
@@ -132,7 +132,7 @@ def _separator(text: bytes, decimal: str | None) -> str:
     after_quoted = {(match[1] or match[2]).decode() for match in matches if match}
     merits = {mark: merit(mark) for mark in marks}
     if b"," in lines[0] and merits[","][0] and merits[","][1] >= 1:
-        # Commas part every line alike, so a mark that the first line lacks is text.
+        # Commas split every line alike, so a mark that the first line lacks is just text.
         marks = [mark for mark in marks if mark.encode() in lines[0]]
     best = max(marks, key=merits.__getitem__)
     return best if merits[best][0] else ","

@@ -15,7 +15,7 @@ LANDMARK = ("landmark", "lm", "lmk", "ldk", "point", "pt", "marker")
 
 _GAP = r"[\s._:-]"
 _UNIT = re.compile(r"(?<!\s)\s*+[(\[]\w{1,6}[)\]]$")
-# The spellings of one coordinate, and whether a column that fits one must have its fellows.
+# The spellings of one coordinate, and whether a matching column needs the other axes too.
 _SPELLINGS = [
     (re.compile(pattern, re.IGNORECASE | re.DOTALL), strict)
     for pattern, strict in (
@@ -27,7 +27,7 @@ _SPELLINGS = [
         (r"(?P<axis>[xyz])(?P<label>.+)", False),
     )
 ]
-# The coordinates of a place: their system anywhere in a name, or one of these words alone.
+# Geographic coordinates: a coordinate system anywhere in a name, or one of these words alone.
 _PLACE = re.compile(
     r"(.*[\W_])?(utm|gps|gis|wgs|epsg|etrs|osgb|bng|lambert|mercator|lonlat|latlong?)"
     r"(\d.*|[\W_].*)?"

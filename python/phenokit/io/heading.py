@@ -33,7 +33,7 @@ class _Role(Enum):
 
     NAMES = auto()
     RECORD = auto()
-    # Words above words, which are names by custom.
+    # Text above text is a header, by convention.
     WORDS = auto()
     # Numbers above numbers.
     EITHER = auto()
@@ -80,7 +80,7 @@ def _role_of_numbers(top: Row, columns: list[list[str]], labelled: bool) -> _Rol
         abs(x - np.median(own)) > 2 * np.ptp(own) for x, own in zip(values, below, strict=True)
     ]
     apart, whole = 2 * sum(outside) > len(top), not (values % 1).any()
-    # Whole numbers are no measurements of a column that has fractions throughout.
+    # A whole number above a column of fractions is a name, not a measurement.
     apart |= whole and len(top) > 1 and all((own % 1).all() for own in below)
     if not len(steps) or not ((steps > 0).all() or (steps < 0).all()):
         return _Role.RECORD if not labelled else _Role.NAMES if whole else _Role.EITHER

@@ -188,7 +188,7 @@ def read_landmarks(
     format : str, optional
         One of `tps nts morphologika table fcsv slicer stereomorph pts ckpt pp amira`.
     n_dims : {2, 3}, optional
-        Needed where a file leaves it open: NTS without `DIM=`, or MorphoJ's raw coordinates.
+        Needed if the file does not say: NTS without `DIM=`, or MorphoJ's raw coordinates.
     id_column : str, optional
         The column or field that names the specimens. `"image"` takes a TPS file's image names.
     landmark_column : str, optional
@@ -213,6 +213,75 @@ def read_landmarks(
     Returns
     -------
     Landmarks
+        A missing landmark is NaN in all its coordinates. What the file says about each specimen is
+        in `table`, and formulas can use it.
+
+    Notes
+    -----
+    Text may be UTF-8, UTF-16 or Windows-1252, with any line ending, and gzipped if the name ends in
+    `.gz`. Every declared count is checked, and an error gives the file, line and specimen.
+
+    ============ ========================= ======================== =============================
+    Format       Source                    Read as missing          Also kept
+    ============ ========================= ======================== =============================
+    tps          tpsDig, 2D and 3D         NA; -1 -1 if no other    Curves, outlines, scale,
+                                           value is negative        image, comment, other keys
+    nts          NTSYS, Landmark Editor    The header's code        Labels
+    morphologika Morphologika              NA, 9999                 Labels, groups, wireframe,
+                                                                    polygons
+    table        MorphoJ, text, workbooks  Empty cells, NA          Classifiers, centroid size
+    fcsv, slicer Slicer's .fcsv, .mrk.json Any status but placed    Labels, curves, frame, units
+    stereomorph  StereoMorph               NA, absent names         Labels, curves, scale, units
+    pts          Landmark Editor           9999                     Labels, curves
+    ckpt         Checkpoint                Flag M, deleted rows     Labels, units
+    pp           MeshLab                   active="0"               Labels
+    amira        Amira, Avizo (ASCII)      nan                      Units; each set is a specimen
+    ============ ========================= ======================== =============================
+
+    **Codes for missing points** are recognised in every format, with a warning. −999, −9999, 9999,
+    −999.9 and the like always count, even in one coordinate if it lies far beyond all others. A
+    point that is all 999, 99, −99, −9, −1 or 0 is missing if it is out of place beside the same
+    landmark in four or more other specimens; except for 0, also if it lies five diameters from its
+    own specimen.
+
+    **Scale and units.** If only some specimens have a scale, or files state different units,
+    `size_problem` names the specimens, and analyses refuse `size`. Units are in `table["units"]`,
+    and `in_units` converts them. They come from Slicer (mm by default), Avizo, Checkpoint,
+    StereoMorph, or a header such as `x1 (cm)`. The markups of one file are converted to the unit of
+    its first list of points. Procrustes coordinates take their size from a column such as
+    `Centroid Size` or `Log Centroid Size`, and without one have no `size`. StereoMorph's scaled
+    coordinates are preferred; where a set also needs some in pixels, which are their mirror image,
+    those are flipped to match.
+
+    **Ids** are text, so `01` is not `1`. A TPS specimen is named by `ID=`, or else by the name on
+    its `LM=` line, or else by its image. Without any, specimens are numbered from 1. Repeated ids
+    give a warning, and are never merged or joined on. If `ID=` is a counter and a table names the
+    images, with or without folder and extension, `join` matches those. It refuses if the counter
+    and the images point at different rows.
+
+    **Several files.** A folder's other files are skipped, with a warning if they are text. Amira
+    files of one marker each make one specimen, named by their folder. Landmarks are matched in
+    order if their labels are the same, or are counters such as `skull7-1`. They are matched by
+    label, with a warning, if the names are reordered or some are absent; StereoMorph's always are,
+    without one. If some names differ and the rest are in place, they are matched in order, with a
+    warning. Anything else is an error.
+
+    **Frames.** A `.mrk.json` that states no frame is in LPS; so is a `.fcsv` from Slicer 4.11 on,
+    and an earlier one is in RAS. Other formats are read unchanged. Points from Landmark Editor,
+    Avizo, MeshLab and Checkpoint are in the frame of their mesh.
+
+    **Tables** of coordinates may have these layouts:
+
+    - Wide: `x1, y1`, `LM1x`, `1.X` or `nasion_x`, in any order; MorphoJ's `RawCoord1` or
+      `ProcCoord1`; or, once you give `n_dims`, `V1, V2` or no header, read as x, y, x, y.
+    - Long: `x, y, z`, with columns such as `specimen` and `landmark`.
+    - One specimen: `x, y, z`, Slicer's `l, p, s`, or two or three columns without a header.
+    - Transposed: the wide names down the first column, or `X.name, Y.name` or `X1.name, X2.name`
+      for each specimen.
+
+    Geographic coordinates are not landmarks. They are recognised by a name such as `utm_x`, `gps_x`
+    or `site_x`, or by lying ten diameters from the specimens. A named pair that is near the
+    specimens but does not move with them is an error, until `labels` lists the landmarks.
     """
     check_choice("format", format, [None, *FORMATS])
     reading = Reading(

@@ -65,7 +65,7 @@ def _restore(record: Record) -> Any:
 def load(path: PathLike) -> Any:
     """Read a fit that its `save` wrote, in this release or an earlier one.
 
-    Nothing in the file is run.
+    Nothing in the file is run: it holds no pickle, code or class name.
 
     Returns
     -------
@@ -75,7 +75,26 @@ def load(path: PathLike) -> Any:
     Raises
     ------
     InputError
-        If the file is not a saved fit, is damaged or edited, or needs a later release.
+        If the file is not a saved fit, is damaged or edited, or needs a later release. Checksums
+        catch accidents, but do not prove who wrote a file. The stored estimates must also reproduce
+        the stored fitted values, levels and names.
+
+    Notes
+    -----
+    A loaded fit has all the members of the original, except a classifier's `set_output`. With the
+    same release and processor it gives identical numbers, and elsewhere they agree to rounding. Its
+    `version` is the release that fitted it.
+
+    A model keeps the ids, the columns that it uses and any tree or kinship; all but `lm` keep their
+    incomplete rows too. An alignment keeps its specimens and their table, an ordination its scores,
+    and `MultiDA` the values of its leading features. Other columns are left out, so give a loaded
+    `lm` the values of any other grouping, and not its name.
+
+    A regression's predictions, errors, intervals and marginal means come from the stored estimates.
+    Methods that need further fits, such as `cross_validate`, make them from the stored rows.
+
+    A file may have 100,000 members, a manifest and a list of checksums of 100 MB each, and 40
+    levels of nesting. Unpacked, it must fit in memory and in 100 times its own size.
     """
     from phenokit.result import read_fit
 

@@ -70,7 +70,7 @@ def read_matrix(text: str) -> Matrix:
         check_count(line, rows if kind else 0, len(labels or within), "labels")
         return values, labels or within
 
-    # Blanks or commas part the labels; but some hold commas, and those of Landmark Editor, which
+    # Blanks or commas split the labels; but some hold commas, and those of Landmark Editor, which
     # have a line each, hold spaces. The declared counts leave one reading.
     errors = []
     for commas_part_values, pattern in product((False, True), (_LABEL, _WORD, _LINE)):

@@ -44,7 +44,7 @@ _STATISTICS: dict[str, Callable[[Floats], list[Any]]] = {
     "range": lambda x: [np.ptp(x)],
     "count": lambda x: [len(x)],
 }
-# For each, the labels that hardly name anything else, and those that may.
+# For each statistic, its unambiguous labels, and those that could also name a specimen.
 _LABELS = {
     "sum": (
         "total totals subtotal subtotals sum summe gesamt zwischensumme totale totaal totalt somme",
@@ -85,7 +85,7 @@ class _Label:
     text: str
     column: int
     statistics: tuple[str, ...]
-    # It has a word that hardly names anything else; it has no other words.
+    # Whether the label has an unambiguous word, and whether it has no other words.
     plain: bool
     alone: bool
 

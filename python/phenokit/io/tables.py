@@ -147,9 +147,10 @@ def read_table(
     id : str or int, optional
         The column that becomes the index. An unnamed first column is called `id`.
     sheet : str or int, optional
-        The sheet of a workbook; by default the first that holds a table.
+        The sheet of a workbook; by default the first visible one that holds a table, with a warning
+        if there are more.
     decimal : {".", ","}, optional
-        The decimal mark, needed only where numbers such as `1,234` leave it open.
+        The decimal mark, needed only where numbers such as `1,234` are ambiguous.
     missing : list, optional
         The codes for a missing value, besides an empty cell. By default `NA` and its like.
     header : {0, 1, 2} or list of str, optional
@@ -157,8 +158,10 @@ def read_table(
         columns are `column1`, `column2` and so on.
     encoding : str, optional
         Of text that is not in UTF-8, UTF-16 or Windows-1252; such as `"cp1250"` or `"shift_jis"`.
+        Other code pages can be mistaken for Windows-1252, so name them.
     separator : str, optional
-        The character between cells. A space stands for any run of blanks.
+        The character between cells. A space stands for any run of blanks. By default, a comma,
+        semicolon, tab, bar or run of spaces.
     skip : int
         The number of lines above the table, if they do not look like titles.
     quotes : bool, optional
@@ -167,13 +170,64 @@ def read_table(
         "drop" also leaves out rows such as `Total` whose numbers do not fit the other rows.
         "keep" takes every row as a record.
     dates : {"dmy", "mdy", "ymd"}, optional
-        The order of day, month and year, where dates such as `01/02/2024` leave it open.
+        The order of day, month and year, where dates such as `01/02/2024` are ambiguous. Years of
+        two digits are then read as 1969 to 2068.
     text : list, optional
-        Columns that stay text, whatever they spell.
+        Columns to keep as text, even if they look like numbers or dates.
 
     Returns
     -------
     pandas.DataFrame
+
+    Notes
+    -----
+    **Rows.** Titles, comments, empty rows, a row of units, a repeated header and footnotes are left
+    out. A comment has words after its `#` and no cell that is a number, so a header or an id that
+    starts with `#` is kept. A row with too few or too many cells is an error, as are stray
+    quotation marks that would join rows. A mark inside a cell, as in `5" long`, is text.
+
+    **Headers.** Of two header rows, one is used if it tells the columns apart; otherwise both are
+    joined, as in `Skull_length`. A first row of numbers is a header if they run like years or
+    wavelengths, a record if they resemble the rows below, and otherwise an error. An unnamed first
+    column, as R writes it, is called `id`, or `row` if it counts rows that have other names.
+
+    **Summary rows** are totals, means, standard deviations and errors, variances, CVs, medians,
+    minima, maxima and counts, at the foot, between blocks or above their rows. They are left out,
+    with a warning, if their numbers are that statistic of a block, a group or the whole table:
+
+    - A row labelled `Total`, `Sum`, `Mean`, `Summe`, `Moyenne` or the like is an error if its
+      numbers do not fit.
+    - A row labelled `North total`, `SD`, `n` or `Max` may be a specimen. It is kept if its numbers
+      do not fit, or if so few digits agree that it may be chance. Among numbered ids, the last
+      three labels count as `Total` does.
+    - An unlabelled row among labelled ones is left out if it is the sum or the mean, or a summary
+      that follows those.
+    - One of the last rows with any other label is left out if it is the sum or the mean to about
+      five digits. Otherwise it is kept, but below a summary it is an error.
+    - A table with a column `df` keeps its total, as does one whose rows are all statistics.
+
+    **Numbers** may have decimal commas, and commas, points, spaces or apostrophes between
+    thousands. `2,5` among `1.5` and `3.5` is 2.5. `1,204` among `0.512` and `1.498` is an error:
+    `decimal=","` reads it as 1.204, and nothing reads it as 1204. `12%` is 0.12.
+
+    **Codes stay text**: `007`, numbers of over 15 digits, and in the `id` column `1.10` and `1E5`.
+    So does a column that has both `1.1` and `1.10` as counting or repeated values, or that has
+    `1.10` and a name such as `plot`, `tag` or `specimen`. A column with `1.05` or `-1.1` holds
+    measurements. A word among numbers, or `F` beside `f`, gives text and a warning with the line.
+
+    **Dates** such as `2021-03-25`, `25/03/2021`, `25.3.2021` and `25 Mar 2021` may have a time, and
+    times with a zone are converted to UTC. If no day exceeds 12, or years have two digits, the
+    column stays text until you give `dates`, and a formula refuses it.
+
+    **Missing values** are `NA`, `#DIV/0!` and their like. `NA` is kept as an id and, with a
+    warning, among two-letter codes. A ditto mark takes the value above, with a warning.
+
+    **Workbooks.** A stored number is that number, whatever `decimal` says, and an error is missing.
+    A whole number formatted as `007` is that text in XLSX; in XLS and ODS it is 7, which still
+    matches the id `007`. A merged range gives its value to every cell, except across a title or
+    heading. A formula gives its stored result. In XLSX, one that was never calculated is an error,
+    unless `missing=["#UNCALCULATED"]`. A compressed file may expand 200 times, and a sheet may span
+    50 million cells.
     """
     missing = [missing] if isinstance(missing, str | int | float) else missing
     text = [text] if isinstance(text, str | int) else text

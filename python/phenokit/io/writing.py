@@ -86,6 +86,33 @@ def write_landmarks(landmarks: Any, path: Any, format: str | None = None) -> Non
     format : {"tps", "nts", "morphologika", "morphoj", "slicer", "wide", "long"}, optional
         By default, as the extension says: `.tps`, `.nts` or `.dta`, `.mrk.json`, and for a wide
         table `.csv`, `.tsv` or `.xlsx`.
+
+    Notes
+    -----
+    An alignment's centroid sizes are written in every format, and `read_landmarks` restores them.
+    Besides ids and coordinates, the formats keep:
+
+    - `tps`: curves, also of unequal lengths; scale, image and comment.
+    - `nts`: nothing more. Spaces and commas in ids become underscores.
+    - `morphologika`: classifiers, links and polygons.
+    - `morphoj`: nothing more, so aligned shapes are scaled to their centroid sizes. Save the
+      classifiers with `write_table(landmarks.table, path)`.
+    - `slicer` (3D only): labels, curves and units, converted to mm unless they are µm.
+    - `wide` and `long`: labels and classifiers.
+
+    Slicer's files are written in LPS. Points in RAS, or with no known frame, are turned into it.
+    Points in the frame of their mesh are unchanged, since Slicer takes a plain mesh to be in LPS.
+
+    After writing a folder, its `.mrk.json` files are exactly these specimens; files of other kinds
+    are never touched. The hidden file `.phenokit.json` records what was written. Another markup is
+    removed, with a warning, only if an earlier write made it, it is unchanged and writable, and the
+    two writes share a specimen. Otherwise `InputError` is raised and nothing changes. To add a
+    specimen, write it to its own file in the folder. An id that Windows reserves, such as `COM1` or
+    `Aux`, gets an underscore in front, with a warning.
+
+    A replaced file keeps its permissions, and a symbolic link is written through. A write-protected
+    file is refused, even for root. On Windows, so is a reserved name such as `aux.csv`, and a file
+    that another program keeps open for over five seconds.
     """
     if isinstance(landmarks, str | os.PathLike):
         landmarks, path = path, landmarks

@@ -33,6 +33,7 @@ NO_VARIABLES = "principal coordinates come from distances, and have no variables
 class PrincipalCoordinates(Ordination):
     """Points whose distances are as near as can be to those given.
 
+    Gower's matrix −½JD²J is decomposed as it is, so Euclidean distances give principal components.
     The components are the axes with positive eigenvalues. `total_variance` is that of the
     distances, to which negative eigenvalues contribute, so the proportions can add up to over 1.
     There are no variables, and so no loadings or shapes.
@@ -44,7 +45,7 @@ class PrincipalCoordinates(Ordination):
     negative_share : float
         The negative eigenvalues' share in the sum of the sizes of all; 0 for Euclidean distances.
     constant : float
-        That of the additive correction, or 0.
+        The constant of Cailliez's or Lingoes' correction, or 0 without one.
 
     References
     ----------

@@ -39,15 +39,21 @@ from phenokit.tree import (
 if TYPE_CHECKING:
     import pandas as pd
 
-# With fewer, fitted scores show mostly the separation that the fit itself invents.
+# With fewer specimens for each dimension, the separation in fitted scores is mostly overfitting.
 SPECIMENS_PER_DIMENSION = 2
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class GroupOrdination(Ordination):
-    """An ordination of group means, with each specimen also placed and classified without itself.
+    """An ordination of group means, with leave-one-out scores and classification.
 
-    `variance` is the variance between groups along each axis.
+    `variance` is the variance between groups along each axis. For `cva`, `shape_at` follows the
+    regression of shape on the scores; for `between_group_pca`, it follows the axes.
+
+    The superimposition and the principal components never see the groups, and are not repeated for
+    each specimen that is left out. The axes of each refit are rotated to match those of the whole
+    sample. Leaving a specimen out moves its own group's mean away from it, so accuracy on pure
+    noise tends to fall below chance.
 
     Attributes
     ----------
@@ -217,7 +223,7 @@ def _ordinate(
     data = observe(x)
     factor = _as_groups(groups, data)
     center, deviations = centered(data)
-    # Distances between means keep the variables' units, which canonical variates must not feel.
+    # Between-group PCA keeps the variables' units; canonical variates must not depend on them.
     real = dimensions(data.values, deviations, data.names, one_unit=not canonical)
     n, kept = real.scores.shape
     if not kept:
@@ -289,7 +295,7 @@ def cva(
     components: int | None = None,
     unaligned: Unaligned = "refuse",
 ) -> GroupOrdination:
-    """Find the canonical variates: the axes that best part groups, for the variation within them.
+    """Find the canonical variates, which best separate groups relative to the variation within.
 
     Parameters
     ----------
@@ -300,6 +306,8 @@ def cva(
     tree : Tree, optional
         The rows are its species. The means and the covariance within groups are then those of
         generalised least squares, so that a clade of near copies does not count many times.
+        Leaving a species out refits both exactly, at the same λ. It is then classified by its
+        distance to the means, without its place on the tree, as `predict` does.
     transform : str or (str, float)
         The model of evolution, as in `lm`.
     components : int, optional
@@ -313,7 +321,17 @@ def cva(
     -------
     GroupOrdination
         Fitted scores have unit pooled variance within groups. A specimen is classified by its
-        Mahalanobis distance, with all groups equally likely beforehand.
+        Mahalanobis distance, with equal prior probabilities.
+
+    Notes
+    -----
+    Like `manova`, Mahalanobis distances and likelihoods, this works in the dimensions that the data
+    really have, so rounding error is not mistaken for one. Each column's precision is read from its
+    values: their common step, or up to seven significant digits. Single precision is assumed in any
+    case, up to 1e-4 of the SD. A component must exceed 1.5 times the largest that such errors would
+    make, and 1e-7 of the first. Steps over 2% of the SD, as in counts, are taken as exact.
+
+    For the leading components of traits in their own units, pass `pca(x, components=k).scores`.
     """
     check_has_tree(transform, tree)
     return _ordinate(superimposed(x, unaligned), groups, True, components, tree, transform)

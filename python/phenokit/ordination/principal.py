@@ -94,7 +94,8 @@ def pca(
         The root of the tree's covariance behind whitened scores and aligned GLS components.
         geomorph uses Cholesky's, which depends on the order of the rows.
     correction : {"cailliez", "lingoes"}, optional
-        An additive correction that makes distances Euclidean: to them, or to their squares.
+        Make distances Euclidean by adding the smallest constant c that does so: Cailliez's adds c
+        to each distance, and Lingoes' adds 2c to each squared distance.
     unaligned : {"refuse", "align", "keep"}
         What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
 
@@ -102,6 +103,12 @@ def pca(
     -------
     Ordination
         The largest loading of each component is positive.
+
+    Notes
+    -----
+    A column of row numbers is refused, here and in `cva` and the response of `lm`: one called
+    `Unnamed: 0`, or one that counts the rows from 0 or 1, if there are 30 or more or it has a name
+    such as `X` or `index`. So is one triangle of a distance matrix with nothing in the other.
 
     Examples
     --------

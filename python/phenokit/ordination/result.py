@@ -100,6 +100,12 @@ class Ordination(Saveable, Result):
 
         Columns of a frame are matched by name. If the ordination is of an alignment, specimens
         that are not yet in its frame are first superimposed on it.
+
+        Where one side is landmarks and the other a frame, names such as `x0`, `X1`, `1.X` or
+        `nose_x` say which landmark and axis a column holds, in any order. Landmarks are matched by
+        label if the two sides share any, and otherwise by number or position. Names that match only
+        in part are an error. Arrays, and names such as `V1`, go by position. `Alignment.transform`
+        and the classifiers follow the same rules.
         """
         deviations, ids = self._space.deviations(new)
         return self._by_specimen(_core.matmul(deviations, self._axes), ids)

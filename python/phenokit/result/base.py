@@ -40,6 +40,10 @@ class Result(ABC):
 
     A subclass is a `@dataclass(frozen=True, eq=False, repr=False)` with `_heading` and `_summary`.
     Its arrays are read-only, and its public frames and dicts are handed out as copies.
+    It can be pickled to send to another process; to keep a fit across releases, use `save`.
+
+    If the output's encoding lacks a character, as redirected output on Windows may, a printed
+    result spells it out, as in `chi2` for χ². `python -X utf8` lets every character through.
 
     Attributes
     ----------

@@ -12,8 +12,10 @@ class Saveable:
     def save(self, path: PathLike) -> None:
         """Write the fit to a file, which `phenokit.load` reads in this release and later ones.
 
-        The file is a ZIP of JSON and arrays, without code. It holds the ids and the data that the
-        fit uses. An existing file is replaced only once the new one is whole.
+        The file is a ZIP of JSON and arrays, without code, and may have any name. The fit is first
+        restored from what was written, so one that would not load is refused while you still have
+        the data. So is a fit whose arrays you have changed in place. Only then is an existing file
+        replaced. `load` lists the data that the file contains.
         """
         from phenokit.result.container import write_fit
 

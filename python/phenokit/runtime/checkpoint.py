@@ -1,4 +1,4 @@
-"""The file that keeps the finished rows of runs. `docs/clusters.md` describes its format."""
+"""The file that keeps the finished rows of runs. `options` describes its format."""
 
 import json
 import os
@@ -34,7 +34,7 @@ REMEDY = "give another path, or delete the file to start afresh"
 def _repeats(task: Task, rows: NDArray[Any]) -> bool:
     """Whether the task gives these rows, to within rounding. The first and last stand for all."""
     count = len(rows)
-    # Whole numbers, such as a network's edges, can agree by chance, so none of them is spared.
+    # Whole numbers, such as a network's edges, can agree by chance, so all are recomputed.
     whole = not np.nan_to_num(np.modf(rows[-1:])[0]).any()
     for start, stop in [(0, 1), (1 if whole else max(1, count - 1), count)]:
         if start < stop <= count:

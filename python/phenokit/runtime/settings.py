@@ -89,6 +89,38 @@ def options(
     checkpoint : path, optional
         A file that keeps the permutations, bootstraps and chains of the block as they finish.
         Running the block again resumes from it. A file from other data or settings is refused.
+
+    Notes
+    -----
+    **Executors.** A run is cut into pieces of about a second, or longer if preparing the data is
+    slow. Every worker needs the same version of phenokit. Results are identical to a single
+    machine's if all processors have the same instruction set, and otherwise agree to rounding. With
+    `like_r=True` each worker reads through R's whole random stream, which limits the gain.
+
+    - A Dask client sends the data to each worker once, and reruns the pieces of a worker that dies.
+      The run waits while there is no worker, and uses those that join later. It queues only two
+      pieces a worker, so `adapt()` would not grow the cluster. One worker a node saves memory.
+    - A `ProcessPoolExecutor` gets the data through a private temporary file, and raises its own
+      error if a worker dies. The script needs the usual `if __name__ == "__main__":`.
+    - A `ThreadPoolExecutor` shares the data, and runs two pieces at once, each on all cores.
+    - Any other executor's workers read that file if they can, and otherwise ask for the data. After
+      Ctrl-C they finish the pieces that they have begun on other machines.
+
+    **Checkpoints.** The file is replaced atomically as pieces finish, in at most 5% of the time,
+    and stays when the block ends. A chain is kept once it is whole. If another program locks the
+    file, the run goes on and writes later; it warns if the lock outlasts the block by five seconds.
+
+    Each run is recognised by a fingerprint of its starting numbers, seed, blocks and count; the
+    threads and the executor may differ. A new run is added after all those in the file. One that
+    comes before them raises `InputError`, as may a calling machine that rounds differently. A run
+    from another release resumes once its first and last draws (for a network, all replicates) have
+    been recomputed and agree to six digits. Give each block, and each Python thread, its own file.
+    A file that is refused or damaged is never changed.
+
+    The file is an uncompressed ZIP, which `numpy.load` opens, without pickles or data. Its
+    `manifest.json` has `format` (`"phenokit-checkpoint"`), `version` (1), `phenokit` (the release
+    that began it) and `runs`: each run's hexadecimal SHA-256 fingerprint with its full number of
+    rows. `FINGERPRINT.npy` has the run's finished rows, one a draw or chain, from 0 without gaps.
     """
     settings = current()
     if threads is not None:
