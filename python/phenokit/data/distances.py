@@ -14,7 +14,7 @@ Correction = Literal["cailliez", "lingoes"]
 CORRECTIONS = (None, "cailliez", "lingoes")
 # An eigenvalue below this share of the largest is lost in the arithmetic.
 NEGLIGIBLE = 1e-12
-# Distances that seem rounded by more than this share are taken as exact.
+# The largest rounding error that is allowed for, as a share of a typical distance.
 COARSEST = 1e-5
 
 
