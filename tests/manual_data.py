@@ -5,7 +5,6 @@ import pandas as pd
 import phenokit as pk
 
 N = 48
-MEASURED = ["nasion", "bregma", "lambda", *(f"point{number}" for number in range(3, 12))]
 
 
 def outlines(rng, points, ids, dimensions=2, noise=0.01):
@@ -50,7 +49,7 @@ def prepare(page):
     ids = [f"skull_{number}" for number in range(N - 1)] + ["s17"]
     tree = pk.simulate_tree(N, seed=1)
     tree = tree.rename(dict(zip(tree.tips, ids, strict=True)))
-    points = {"landmarks": 15, "superimposition": 46}.get(page, 12)
+    points = 46 if page == "superimposition" else 12
     landmarks = outlines(rng, points, ids, 3 if page == "superimposition" else 2)
     table = specimens(rng, ids)
     for name in ("skulls", "jaws", "species", "fossils"):
@@ -133,7 +132,7 @@ def _landmarks(rng, known):
         return f"LM=3\n{fixed}CURVES=2\nPOINTS=8\n{first}POINTS=8\n{second}ID={name}\n"
 
     write_text("teeth.tps", "".join(map(record, "abcdef")))
-    return {"landmarks": known["landmarks"].replace(labels=[*MEASURED, "a", "b", "c"])}
+    return _skulls()
 
 
 def _ellipsoid(points):
@@ -149,17 +148,19 @@ def _superimposition(rng, known):
     coords = sphere + rng.normal(0, 0.01, (8, 46, 3))
     landmarks = pk.Landmarks(coords, list("abcdefgh"), surfaces=range(16, 46))
     meshes = dict(zip(landmarks.ids, map(_ellipsoid, coords), strict=True))
-    return {"landmarks": landmarks, "meshes": meshes}
+    return _skulls() | {"landmarks": landmarks, "meshes": meshes}
 
 
-def _figures(rng, known):
-    import trimesh
-
-    landmarks = outlines(rng, 12, known["aligned"].ids, 3)
-    mesh = _ellipsoid(landmarks[["skull_12"]].coords[0])
-    trimesh.Trimesh(mesh.vertices, mesh.faces).export("skull_12.ply")
-    aligned = pk.gpa(landmarks.replace(links=[[0, 1], [1, 2]]))
-    return {"landmarks": landmarks, "aligned": aligned, "components": pk.pca(aligned)}
+def _cleaning(*_):
+    """Jaws of which one is mirrored, one lacks a landmark, and two have a digitising error."""
+    ids = [f"jaw_{number}" for number in range(N)]
+    coords = outlines(np.random.default_rng(3), 12, ids).coords.copy()
+    coords[3, :, 0] = 40 - coords[3, :, 0]
+    coords[5, 2] = np.nan
+    coords[17, [6, 7]] = coords[17, [7, 6]]
+    coords[30, 9] += 0.5
+    pk.write_landmarks(pk.Landmarks(coords, ids), "jaws.tps")
+    return {}
 
 
 def _with_species(rng, known):
@@ -204,7 +205,7 @@ PARTICULARS = {
     **dict.fromkeys(("data", "formulas", "ordination", "saving"), _skulls),
     "landmarks": _landmarks,
     "superimposition": _superimposition,
-    "figures": _figures,
+    "cleaning": _cleaning,
     "mixed-models": _with_species,
     "phylogenetics": _phylogenetics,
     "shifts": _phylogenetics,

@@ -149,15 +149,17 @@ class Ordination(Saveable, Result):
             Matched by id. Labels, and whole numbers of up to eight values, are groups; other
             numbers get a colour scale.
         components : sequence, optional
-            One, two or three components. By default, the first two.
+            One, two or three components. By default, the first two. One gives a strip a group.
         enclose : {"hull", "ellipse"}, optional
             Draw each group's convex hull, or the ellipse that holds 95% of a normal population.
         shapes : {"grid", "wireframe", "vectors", "backdrop"}, optional
             Draw the extreme shapes along both axes in that style, or a lattice of them behind.
+            3D shapes show their first two dimensions.
         links : array_like of shape (n_links, 2), optional
             The landmarks to join in those shapes. By default, the links and curves of the data.
         labels : bool or one text a specimen
             True writes the ids. Labels that cannot avoid the others are left out, with a warning.
+            The outermost specimens come first, and larger axes hold more labels.
         interactive : bool
             Return a plotly figure instead of matplotlib axes.
         """

@@ -28,7 +28,7 @@ def image_stem(path: str) -> str:
 
 
 def _rows_by(names: Sequence[Any], keys: Sequence[Any]) -> Indices | None:
-    # The second test spares the search for near misses, which nobody would read.
+    # The second test avoids a search for near misses that would never be shown.
     first = id_text(names[0]).lstrip("0")
     if len(set(names)) < len(names) or all(id_text(key).lstrip("0") != first for key in keys):
         return None
@@ -77,7 +77,7 @@ def with_fields(data: Dataset, fields: Mapping[str, Any]) -> Dataset:
 def join_specimens(data: Dataset, fields: Mapping[str, Any], table: Any, on: str | None) -> Dataset:
     """`data` with the columns of `table`, and then with the remaining fields of its own file."""
     images, ids = fields.get("image"), data.ids
-    # Ids that were asked for by name have left `stored_id` behind, and are not second-guessed.
+    # A `stored_id` column means that the user chose the ids, so they are trusted.
     if (
         ids is not None
         and images is not None

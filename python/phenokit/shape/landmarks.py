@@ -66,7 +66,11 @@ class Landmarks(Specimens, Result):
     """The coordinates of specimens, with their ids and what connects their landmarks.
 
     `landmarks[specimens]` and `landmarks[specimens, landmarks]` select and reorder, by positions,
-    slices, names or boolean masks. All positions count from 0.
+    slices, names or boolean masks. All positions count from 0. If a slider's neighbour is dropped,
+    it takes the next point along its curve, or becomes fixed if there is none.
+
+    If specimens differ in their numbers of points, `ragged` is true. Select specimens, or use
+    `drop_empty`, `without_curves` or `resample_curves`, to get one array.
 
     Parameters
     ----------
@@ -408,7 +412,8 @@ class Landmarks(Specimens, Result):
         Parameters
         ----------
         closed : bool or sequence of bool, optional
-            Whether the curves are loops, all of whose points slide. By default, as the file says.
+            Whether the curves are loops, whose points all slide unless the first is a fixed
+            landmark. By default, TPS outlines and Slicer's closed curves are.
         """
         return with_sliders(self, closed)
 

@@ -58,6 +58,16 @@ def estimate_missing(
     -------
     Landmarks or ndarray
         In the form of `x`. It remembers the estimates, so that `disparity` can leave them out.
+        That memory survives selection, superimposition, joins and pickling, but not files, frames
+        or arithmetic on the array.
+
+    Notes
+    -----
+    The spline needs 3 landmarks in each specimen, or 4 in 3D. If no specimen is complete, it warps
+    the mean of the fragments. Regression also needs 4 complete specimens. It is a ridge regression,
+    with all specimens superimposed by the landmarks that are present, and the penalty chosen by
+    leave-one-out error. Mirroring uses each specimen's own plane of symmetry, and can restore a
+    whole side.
 
     Examples
     --------
@@ -85,7 +95,7 @@ def estimate_missing(
     if rows.size:
         raise InputError(
             f"specimen {named(x, rows[:1])}, landmark {landmarks[0]} ({rows.size} in all) cannot "
-            "be mirrored, for want of a partner or of a plane of symmetry; use "
+            "be mirrored, as it has no partner or no a plane of symmetry; use "
             "method=['mirror', 'spline']"
         )
     estimated, earlier = np.isnan(x.coords).any(axis=2), estimates_in(x.coords)

@@ -55,8 +55,10 @@ def plot_shapes(
     x : Alignment, Landmarks or array_like
         Of shape `(specimens, landmarks, dimensions)` or `(landmarks, dimensions)`.
     ax : matplotlib axes, optional
+        For 3D landmarks, they must be made with `projection="3d"`; `ax.view_init` rotates them.
     color : one value a specimen, or the name of a colour, optional
-        Groups or numbers, matched by id.
+        Groups or numbers, matched by id. A missing value is grey. Groups get both a marker and one
+        of Okabe and Ito's colours, and beyond 54 groups there is no legend.
     values : one number a landmark, or "variance", optional
         Draw the mean shape alone, with its landmarks coloured by these, such as their rates. A
         series is matched by the landmarks' labels or positions.

@@ -78,7 +78,7 @@ class _Superimposition:
                 coords, _, reference, _, converged, _ = self._fit(details["slid_coords"])
                 details["converged"] &= converged
         details |= {"sliders": None, "surfaces": None} if sliding is None else sliding.connections
-        # Landmarks that have slid before were digitised before that.
+        # If these landmarks have slid before, keep their original digitised positions.
         details["_origin"] = getattr(x, "_origin", None) or (
             sliding and Origin.of(x.coords, sliding)
         )
@@ -145,7 +145,8 @@ def gpa(
 ) -> Alignment:
     """Remove position, size and orientation from landmarks, and slide any semilandmarks.
 
-    The order of the specimens changes nothing.
+    Specimens are rotated onto their mean until it moves by less than 1e-12. Their order does not
+    affect the result.
 
     Parameters
     ----------
@@ -162,14 +163,17 @@ def gpa(
         in the frame of its landmarks. Without them, both are interpolated from the landmarks.
     mirrored : {"refuse", "flip", "keep"}
         What to do with specimens that are clearly mirror images of the majority. `"flip"` reflects
-        them, and says which in the column `flipped` of the result's `table`.
+        them, and says which in the column `flipped` of the result's `table`. Outlines and meshes
+        cannot be flipped.
     principal_axes : bool
-        Turn the mean to its principal axes. Otherwise it lies as the specimens do on average.
+        Rotate the mean to its principal axes, pointing as the specimens do on average. Otherwise it
+        keeps that average orientation.
     project : bool
-        Project onto the space tangent at the mean.
+        Project onto the space tangent at the mean. Otherwise each specimen has exactly unit size.
     like_r : bool
         Reproduce geomorph's `gpagen`: orient by the first specimen, and slide by nine passes along
-        tangents, which do not converge.
+        tangents, renewing the mean after each, which does not converge. Its `ProcD=TRUE` is
+        `criterion="procrustes"`, and its `max.iter=m` is `max_iterations=max(m - 1, 1)`.
     max_iterations : int, optional
         By default 10,000, or 9 passes of sliding with `like_r`.
     tolerance : float, optional
@@ -184,7 +188,29 @@ def gpa(
     ------
     InputError
         If a coordinate is missing, a specimen has no size or is mirrored, a slider is out of range,
-        landmarks that slide coincide, or they lie far from their outline or mesh.
+        landmarks that slide coincide, or they lie further from their outline or mesh than a tenth
+        of the specimen's root-mean-square radius.
+
+    Notes
+    -----
+    **What sliding minimises.** Let M be the mean before sliding, Y a specimen that is superimposed
+    on it, and E = Y − M. The Procrustes criterion is ‖E‖². Bending energy is tr(EᵀBE) + ε‖E‖², for
+    M's bending-energy matrix B. Affine changes cost no bending energy, so the small term with
+    ε = 1/(2 tr B⁺) decides among them. B needs distinct landmarks, at most 10,000, and memory that
+    grows with their square. The slid specimens are then superimposed again.
+
+    M stays fixed, because a mean that is renewed lets all specimens creep along their curves
+    without end. Every step lowers the objective, towards a local minimum: on rough curves, another
+    sample's M can lead to a neighbouring one. At a corner of an outline or mesh, no step may help.
+    That counts as convergence only if the step would have moved each point by under a quarter of
+    its spacing; otherwise a warning names the specimen.
+
+    **What points slide on.** A curve point follows a smooth curve through the specimen's own
+    points, or the nearest of its `outlines`. Without those, `meshes` keeps the curve on the mesh. A
+    gap between points resists shrinking below a quarter of its share of the curve in M, and cannot
+    close. A surface point moves freely on the mesh. Without one, it moves on a quadratic patch that
+    is fitted to the twelve nearest landmarks, and is flat where their curvature could be noise. It
+    meets resistance one landmark spacing away, and cannot reach two.
 
     Examples
     --------

@@ -115,6 +115,14 @@ def outliers(x: Any) -> Outliers:
     ----------
     x : Landmarks, Alignment or array_like of shape (specimens, landmarks, 2 or 3)
         At least three specimens. Screen them before sliding, which hides errors.
+
+    Notes
+    -----
+    A specimen is flagged if its distance passes the upper quartile by 1.5 interquartile ranges, or
+    if one error explains it. Two landmarks are `swapped` if both are far from their places, and
+    exchanging them removes most of that error. A landmark is `astray` if, with the specimen fitted
+    by all the others, it is about 7 times as far from its place as usual, and stands out from the
+    rest. Half those distances suffice in a specimen that passes the threshold anyway.
     """
     x = as_specimens(x)
     if len(x.coords) < 3:
@@ -131,6 +139,9 @@ def outliers(x: Any) -> Outliers:
 
 def flip_mirrored(x: Any, specimens: Any = None) -> Any:
     """Reflect the specimens that are mirror images of the majority, each about its own centre.
+
+    A specimen counts as mirrored if its reflection is over three times nearer the mean, in squared
+    distance. If both sides are equally common, that of the first specimen is kept.
 
     Parameters
     ----------

@@ -188,7 +188,9 @@ def _uniform_axes(centred: Floats) -> Floats:
 
 
 def partial_warps(x: Any, *, mirrored: Mirrored = "refuse") -> PartialWarps:
-    """Split shape variation into a uniform part and ever more local bendings (Bookstein 1989).
+    """Split shape variation into a uniform part and increasingly local warps (Bookstein 1989).
+
+    The scores and the uniform part together hold all the variation.
 
     Parameters
     ----------

@@ -36,8 +36,9 @@ ONWARD, DIRECT = 0.8, 1 / 3
 def is_unaligned(coords: Floats, *, digitised: bool) -> bool:
     """Whether specimens differ far more in position and orientation than in shape.
 
-    Size does not count, since form is analysed with it. `digitised` says that these are known to be
-    landmarks.
+    Up to 64 evenly spaced specimens are compared, by the thresholds above. Size does not count, so
+    coordinates of form pass, as do those with a fixed baseline. `digitised` says that these are
+    known to be landmarks.
     """
     n, p, k = coords.shape
     if n < 2 or k not in (2, 3) or p <= k:

@@ -159,7 +159,9 @@ def weighted_gpa(
         - "separable", a pair of `(p, p)` and `(k, k)`: that, times one among dimensions.
         - "full", `(pk, pk)`, in the order x0, y0, x1, y1, ...
 
-        Dimensions are those of the result. A given covariance may be singular.
+        Dimensions are those of the result; for the axes as digitised, pass `principal_axes=False`.
+        A series, dict or frame is matched to the landmarks' labels. A matrix may have 4,000 rows.
+        A singular one gains a millionth of its median variance in every direction.
     principal_axes : bool
         Orient the result as `gpa` does with this setting.
     max_iterations : int
@@ -176,6 +178,27 @@ def weighted_gpa(
     ------
     InputError
         As `gpa`; or if `covariance` has another shape, or is not a covariance.
+
+    Notes
+    -----
+    **The fit.** Let W be the inverse covariance, and let the columns of N be the translations, the
+    mean m and its small rotations. Each specimen y is moved, scaled and rotated until
+    NᵀW(y − m) = 0. That is generalised least squares: exactly if W is the same in all directions,
+    and otherwise to first order. The deviation is then shortened as by the projection of `gpa`.
+    `size` is still centroid size.
+
+    **The estimate** is phenokit's own, and is checked by simulation. The fit removes 4 dimensions
+    in 2D and 7 in 3D, mostly from the landmarks with most weight, so weights taken from residuals
+    alone would run away until one variance is zero. The estimate therefore maximises the restricted
+    likelihood (REML), which allows for what was removed. It is shrunk towards a simpler covariance:
+    "variances" towards their harmonic mean; "directions", "landmarks" and "separable" towards the
+    variances; and "full" towards the directions. That target counts as 2 specimens plus 1% of the
+    sample, with p/k more for a matrix among landmarks and pk more for "full".
+
+    Shapes cannot show how they covary with position, size and orientation. So an estimated "full"
+    covariance aligns exactly as "directions" does, and only a given one can do better. Differences
+    between groups count as variation. The weights ignore the groups, so permutation tests keep
+    their level.
 
     Examples
     --------
@@ -209,6 +232,13 @@ def resistant_gpa(
     -------
     WeightedAlignment
         The median shape has unit size. The specimens are not projected.
+
+    Notes
+    -----
+    The medians are of ratios of distances, and of the angles of pairs (2D) or the rotations of
+    triangles (3D). A landmark has at most 100 partners in pairs and 20 in triangles, evenly spaced
+    in the landmarks' order. The median shape has converged when it moves by less than 5% of its
+    standard error. This fit is not linear, so the null models use the weights of `weighted_gpa`.
     """
     rounds = whole_number("max_iterations", max_iterations, 1, 10**6)
     start = _ordinary(x, principal_axes, sliding)

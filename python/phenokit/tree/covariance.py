@@ -41,7 +41,7 @@ def dense(tree: Tree, transform: Any, inverse: bool) -> pd.DataFrame:
     if len(tree) > MAX_DENSE_TIPS:
         raise InputError(
             f"a matrix is made for up to {MAX_DENSE_TIPS:,} tips, not {len(tree):,}; "
-            "pass the tree ittree to the analysis, which needs none"
+            "pass the tree itself to the analysis, which needs none"
         )
     lengths, scales = tree.transformed_lengths(transform)
     operator = _core.TreeCovariance((tree.parents, lengths), tree.tip_nodes, scales)
