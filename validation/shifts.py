@@ -39,6 +39,8 @@ class Traits:
     spread: float = 0
     """The SD of the branches' own log rates."""
     fossils: bool = False
+    decay: float = 1
+    """Each trait's SD over the last one's, before the error."""
 
     def tree(self, rng: np.random.Generator) -> tuple[pk.Tree, int]:
         tree, node = tree_with_clade(rng)
@@ -54,6 +56,7 @@ class Traits:
         true = tree.with_lengths(model.lengths * rates * own)
         y = true.simulate(self.count + 1, seed=_seed(rng)).to_numpy()
         y = np.sqrt(self.correlation) * y[:, :1] + np.sqrt(1 - self.correlation) * y[:, 1:]
+        y *= self.decay ** np.arange(self.count)
         variance = 1 / (2 * self.transform[1]) if self.transform else 1
         return pd.DataFrame(y + rng.normal(0, np.sqrt(self.error * variance), y.shape), tree.tips)
 
@@ -175,6 +178,8 @@ PULLS = [PULLED, FEW, Traits("5 traits, fossil tips", 5, fossils=True)]
 HARD_PULLS = [
     Traits("5 traits, correlation 0.9, 20% error", 5, 0.9, 0.2),
     Traits("100 traits", 100),
+    Traits("30 axes of falling variance, a little error", 30, 0, 1e-4, decay=0.75),
+    Traits("30 axes of falling variance, of which error fills 20", 30, 0, 3e-3, decay=0.75),
     Traits("5 traits, branch rates that vary twofold (assumptions broken)", 5, spread=0.7),
 ]
 

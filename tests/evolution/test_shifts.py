@@ -246,3 +246,25 @@ def test_one_trait_fits_at_least_as_well_as_oushifts():
     assert found.loglik > dense_optima(tree, y[[0]], nodes, case["alpha"], 0)[0] - 1e-6
     assert set(found.clades) == set(map(frozenset, case["clades"]))
     assert_allclose(found.alpha, case["alpha"], rtol=1e-3)
+
+
+def falling_variances(seed, count=30):
+    """As the principal components of shapes: error, alike in all, fills the minor ones."""
+    y = TREE.simulate(count, seed=seed) * 0.75 ** np.arange(count)
+    return y + np.random.default_rng(seed).normal(0, 0.03, y.shape)
+
+
+@pytest.mark.filterwarnings("ignore:α cannot be told")
+def test_error_in_the_minor_axes_adds_no_shifts_of_the_optimum():
+    moved = 2 * np.isin(TREE.tips, list(CLADE))[:, None] * 0.75 ** np.arange(30)
+    found = [pk.optimum_shifts(falling_variances(seed) + moved, TREE).clades for seed in range(6)]
+    assert all(CLADE in clades for clades in found)
+    assert sum(map(len, found)) <= 8
+
+
+def test_canonical_scores_separate_evolution_from_error():
+    tree = pk.simulate_tree(600, seed=1)
+    parts = np.c_[tree.simulate(1), np.random.default_rng(1).normal(size=600)]
+    tips = (tree.parents, tree.lengths / tree.height), parts @ [[1, 2], [3, -1]], []
+    correlations = np.corrcoef(pk._core.canonical_scores(tips), parts, rowvar=False)[:2, 2:]
+    assert np.abs(correlations.diagonal()).min() > 0.98

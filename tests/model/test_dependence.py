@@ -8,6 +8,7 @@ import phenokit as pk
 import pytest
 from correlated import autoregression, field, series, trial
 from numpy.testing import assert_allclose
+from phenokit.mixed.flips import _stretches
 
 
 def advised(checks):
@@ -98,6 +99,12 @@ def test_independent_residuals_seldom_fail_even_if_unequal():
         )
 
     assert np.mean([p(seed) <= 0.05 for seed in range(60)]) < 0.1
+
+
+def test_few_series_are_cut_into_stretches_that_stay_within_them():
+    assert list(_stretches(np.array([12, 24, 36, 48]))) == list(range(0, 48, 6))
+    assert list(_stretches(np.array([1, 4]))) == [0, 1, 2, 3]
+    assert len(_stretches(np.array([10_000]))) == 100
 
 
 def test_many_responses_are_checked_together_and_tested_after_whitening():

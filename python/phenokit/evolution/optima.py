@@ -31,6 +31,9 @@ MOST_SHIFTS = 50
 SPECIES_PER_DIMENSION, COMPONENTS = 5, 10
 # Only dominant axes are scaled down first: scaling minor ones would create false shifts.
 EVENED = 10
+# Components are chosen as if error added this much to a tip's variance. Where it fills the minor
+# axes, close relatives would otherwise choose them, and then look shifted along them.
+LEAST_ERROR = 0.2
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -297,7 +300,8 @@ def _leading(search: OptimumSearch, species: Species, values: Floats, count: int
     values = evened(long_contrasts_first(search.branches, values), values, EVENED)[1]
     tree, fit = species.tree, search.fit(values, [], START, covarying=False)
     lengths, scales = _core.transform_tree(search.branches, "ou", fit.alpha[0])
-    lengths[tree.tip_nodes] += fit.error * np.array(search.noise)[tree.tip_nodes] / scales**2
+    error = max(fit.error, LEAST_ERROR * -np.expm1(-2 * fit.alpha[0]) / (2 * fit.alpha[0]))
+    lengths[tree.tip_nodes] += error * np.array(search.noise)[tree.tip_nodes] / scales**2
     residuals = (values - fit.coefficients) / scales[:, None]
     contrasts = _core.tree_contrasts(((tree.parents, lengths), residuals, search.noise))[0]
     return linalg.product(values, _core.principal_axes(contrasts, count)[1])

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from phenokit import _core, linalg
 from phenokit.data import Floats, Indices
-from phenokit.evolution.metric import long_contrasts_first
 
 # log α on a tree of height 1, and the error's parameter.
 START = [0.5, 1.0]
@@ -74,31 +72,22 @@ class OptimumSearch:
     def _confirmed(
         self, scores: Floats, nodes: list[int], start: list[float], prices: Floats
     ) -> list[int]:
-        """The shifts that remain when each direction has its own α and error.
+        """The shifts that forward selection keeps when each direction has its own α and error.
 
-        With one α for all, directions that are mostly error make the clades of those that evolve
-        slowly look like shifts. The axes here are uncorrelated among both tips and contrasts.
+        With one α and error for all, directions that are mostly error make close relatives, and
+        clades that evolve slowly, look like shifts. Each shift is tested at the parameters fitted
+        without it. Refitting would let a shift between sister species, who alone show a small
+        error, gain by setting that error to 0.
         """
-        contrasts = long_contrasts_first(self.branches, scores)
-        axes = linalg.eigh(linalg.product(contrasts.T, contrasts))[1]
-        columns = linalg.product(scores, axes).T[..., None]
-
-        fits = [self.fit(column, nodes, start) for column in columns]
-        evidence = sum(
-            x.coefficients[1:, 0] ** 2 / x.unscaled.diagonal()[1:] / x.squares for x in fits
-        )
-        ranked = np.array(nodes)[np.argsort(-evidence, kind="stable")].tolist()
-
-        @cache
-        def criterion(count: int) -> float:
-            kept = sorted(ranked[:count])
-            own = fits if kept == nodes else [self.fit(x, kept, start) for x in columns]
-            return sum(fit.deviance for fit in own) + float(prices[:count].sum())
-
-        count = min([0, len(nodes)], key=criterion)
-        step = max(len(nodes) // 2, 1)
-        while step:
-            near = [x for x in (count, count - step, count + step) if 0 <= x <= len(nodes)]
-            best = min(near, key=criterion)
-            count, step = best, step // 2 if best == count else step
-        return sorted(ranked[:count])
+        fit = self.fit(scores, nodes, start)
+        evidence = np.square(fit.coefficients[1:]).sum(axis=1) / fit.unscaled.diagonal()[1:]
+        waiting = np.array(nodes)[np.argsort(-evidence, kind="stable")].tolist()
+        columns = _core.canonical_scores((self.branches, scores, self.noise))
+        tips, kept, failures = (self.branches, columns, self.noise), list[int](), 0
+        # One that fails is tried again after any other has passed, as shifts can hide each other.
+        while failures < len(waiting):
+            node = waiting.pop(0)
+            passes = _core.shift_gain(tips, kept, node, start) > prices[len(kept)]
+            (kept if passes else waiting).append(node)
+            failures = 0 if passes else failures + 1
+        return sorted(kept)

@@ -283,7 +283,9 @@ def permutation_anova(
     notes = [_describe(x, x.sums, x.among, problem) for x in lines if x.sums and x.among]
     tested = lines[: len(problem.design.terms)] if analysis.correlated else lines
     if analysis.correlated and (flipped := [x.label for x in tested if x.sums and not x.among]):
-        units = "whole series or fields" if flips_series(analysis.correlated) else "whitened rows"
+        units = (
+            "whole series or fields" if flips_series(analysis.correlated) else "whitened stretches"
+        )
         notes.append(f"Tested by flipping the signs of {units}: {', '.join(flipped)}")
     if ss == "smoother":
         draws = permutations if as_in_r else Permutations(0)

@@ -9,11 +9,12 @@ the correlation within them.
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from phenokit import _core, linalg
-from phenokit.data import Floats
+from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
 from phenokit.mixed.parts import as_fixed, parts_of
 from phenokit.mixed.problem import Problem
@@ -24,12 +25,25 @@ from phenokit.structure import IDENTITY
 
 FEWEST_SERIES = 7
 """Six have only 32 distinct patterns of signs."""
+FEWEST_STRETCHES = 8
 
 
 def flips_series(problem: Problem) -> bool:
-    """Whether there are enough of them; if not, single rows are flipped."""
+    """Whether there are enough of them; if not, stretches of them are flipped."""
     own = problem.structure.residual
     return bool(own and own.points and len(own.points.ends) >= FEWEST_SERIES)
+
+
+def _stretches(ends: Indices) -> Indices:
+    """Where the units start, when few series are cut into about √n of them.
+
+    Variables differ in their correlation, so one whitening leaves some. Within a stretch that does
+    no harm.
+    """
+    sizes = np.diff(ends, prepend=0)
+    counts = np.ceil(max(FEWEST_STRETCHES, np.sqrt(ends[-1])) * sizes / ends[-1]).astype(int)
+    cuts = map(partial(np.linspace, endpoint=False, dtype=np.int64), ends - sizes, ends, counts)
+    return np.unique(np.concatenate(list(cuts)))
 
 
 def _squares(scores: Floats, schedule: _core.Schedule) -> Floats:
@@ -76,7 +90,7 @@ def flipped_scores(problem: Problem, test: Hypothesis, permutations: Permutation
         nuisance = np.hstack([nuisance, basis_of(z, z)])
     # The points' own order, unlike the rows', is the same however the data are sorted.
     order, ends = own.points.order, own.points.ends
-    firsts = np.append(0, ends[:-1]) if by_series else np.arange(problem.n)
+    firsts = np.append(0, ends[:-1]) if by_series else _stretches(ends)
     if permutations.blocks is not None:
         raise InputError("with residual=, signs are flipped and no row moves; leave out blocks")
     schedule = permutations.schedule(len(firsts))

@@ -94,9 +94,30 @@ fn fit_optima<'py>(
     Ok((x.x, x.alpha, x.error, x.deviance, coefficients, unscaled, x.squares.into_pyarray(py)))
 }
 
+#[pyfunction]
+fn canonical_scores<'py>(tips: Tips<'py>) -> PyResult<Matrix<'py>> {
+    let (py, tree, values) = (tips.1.py(), from_branches(&tips.0)?, tips.1.as_array());
+    Ok(run(py, |_| shifts::canonical_scores(&tree, values))?.into_pyarray(py))
+}
+
+/// What one more shift gains, summed over variables that each have their own α and error.
+#[pyfunction]
+fn shift_gain(tips: Tips<'_>, shifts: Vec<usize>, node: usize, start: [f64; 2]) -> PyResult<f64> {
+    let (branches, values, noise) = tips;
+    let (py, tree, values) = (values.py(), from_branches(&branches)?, values.as_array());
+    run(py, |control| {
+        let columns = values.axis_chunks_iter(ndarray::Axis(1), 1);
+        columns
+            .map(|y| Optima::new(&tree, y, &noise, true).gain(&shifts, node, start, control))
+            .sum()
+    })
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(tree_contrasts, module)?)?;
     module.add_function(wrap_pyfunction!(branch_rates, module)?)?;
     module.add_function(wrap_pyfunction!(optimum_shifts, module)?)?;
+    module.add_function(wrap_pyfunction!(canonical_scores, module)?)?;
+    module.add_function(wrap_pyfunction!(shift_gain, module)?)?;
     module.add_function(wrap_pyfunction!(fit_optima, module)?)
 }

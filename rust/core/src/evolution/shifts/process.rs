@@ -170,6 +170,26 @@ impl<'a> Optima<'a> {
         Ok(([found.x[0], found.x[1]], found.value * p))
     }
 
+    /// The fall in deviance when `node` joins `shifts`, with α and the error fitted without it.
+    ///
+    /// # Errors
+    /// Cancellation.
+    pub fn gain(
+        &self,
+        shifts: &[usize],
+        node: usize,
+        start: [f64; 2],
+        control: &Control,
+    ) -> Result<f64> {
+        // A pull and an error mimic each other, so there may be a peak for each.
+        let errors = (0..=MOST_ERROR as u8).map(|x| f64::from(x).min(self.bounds()[1].1));
+        let grid = errors.flat_map(|error| [-2.0, 1.0, start[0]].map(|pull| [pull, error]));
+        let tried = grid.map(|x| (x, self.deviance(shifts, x)));
+        let start = tried.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(start, |best| best.0);
+        let (x, deviance) = self.optimum(shifts, start, control)?;
+        Ok(deviance - self.deviance(&[shifts, &[node]].concat(), x))
+    }
+
     /// Everything about one set of shifts. α's limits are where the profile deviance rises by `rise`.
     ///
     /// # Errors
