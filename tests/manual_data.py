@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import phenokit as pk
+from manual_models import STUDIES
 
 N = 48
 
@@ -200,6 +201,7 @@ def _phylogenetics(*_):
 
 
 PARTICULARS = {
+    **STUDIES,
     "files": _files,
     "tables": _tables,
     **dict.fromkeys(("data", "formulas", "ordination", "saving"), _skulls),

@@ -241,7 +241,7 @@ class Beyond:
             variances = np.maximum(np.square(root).sum(axis=1, keepdims=True), 1e-200)
             own = {name: values[rows] for name, values in variables.items()}
             levels, across, along, rest = self._across(number, own, len(rows), precisions)
-            # A tensor's other penalties hold a new step as they do the margin's own functions.
+            # A tensor's other penalties shrink the added variation as they do the margin's basis.
             size = np.square(extension.values).sum(axis=1).mean()
             across = across / np.sqrt(along / variances + rest / size)
             found.append(Steps(rows, levels, root / np.sqrt(variances), across))

@@ -401,7 +401,7 @@ class Estimation:
             return self._hat
         weights = leverage_weights(self.rows, self.solution)
         weights *= self.scale if self.conditional is None else 1
-        # The same fit, with those in place of its information.
+        # A copy of the fit that uses these weights in place of the observed information.
         twin = replace(self)
         if self.conditional:
             vars(twin)["conditional"] = self.conditional.alone(MEAN, weights)

@@ -59,6 +59,37 @@ if TYPE_CHECKING:
 class AdditiveModel(AdditiveSummary):
     """A fitted generalised additive model, from `gam`.
 
+    Notes
+    -----
+    **Bands.** Predictions, samples, scores, marginal means, contrasts and figures share one
+    distribution, while `coef` and `vcov` are at the estimated smoothness. Unless the fit has
+    `like_r=True`, three things are added to the posterior of the coefficients:
+
+    - The uncertainty of the smoothness. Each poorly determined λ in turn is integrated over its
+      REML likelihood, under a prior that is flat in a small standard deviation. An effect that is
+      estimated as none therefore still widens the band. A well-determined λ enters to first order.
+    - Variation that the basis lacks. A basis keeps only a few patterns of the process that its
+      penalty describes. The rest is added beyond the ends of a spline of one variable, to its slope
+      there too, and at the unobserved levels of an `mrf` of reduced rank, also within tensors.
+    - The small number of levels. In a tensor or `fs` with G observed levels, an unobserved level
+      has the variance of a t distribution on G − 1 degrees of freedom.
+
+    A group that `re` or `fs` has not seen is predicted with the variance among groups. Beside
+    `(1 | g)`, or an `re`, `fs` or `mrf` of up to 100 levels, the parametric terms, bands, means and
+    contrasts have Satterthwaite's degrees of freedom.
+
+    **Marginal means.** The effects of `re`, `fs` and a tensor with an `re` margin are zero, unless
+    `by` or `at` names their groups. An `mrf` is averaged over the fitted groups, and so are curves
+    or slopes with no shared term beside them, such as an `fs` without `s(x)`. The limits are then
+    for those groups, and not for their population.
+
+    Two columns that are one-to-one move together if one is a copy of the other, if both are
+    factors, or if one is a number that only rises or only falls along three or more ordered values
+    of the other. Any other number, such as a trait of each species, is held at its mean. A factor
+    that is not named is averaged over its fitted values, with the columns that are tied to it. A
+    value that the data lack is an error, unless the other column is a plain copy. To set both
+    columns, give both in `at`; lists of the same length are paired.
+
     References
     ----------
     Wood, S. N. (2011). Fast stable restricted maximum likelihood and marginal likelihood estimation
@@ -100,7 +131,7 @@ class AdditiveModel(AdditiveSummary):
 
     def _marginal(self) -> tuple[float, float]:
         estimation, model = self._estimation, self._model
-        # Centred effects would not pay for their mean, as those of `(1 | species)` do.
+        # Drop the sum-to-zero constraint, so that the likelihood is that of `(1 | species)`.
         centred = any(x.spec.is_known_covariance for x in estimation.layout.smooths)
         if model.specification.restricted or centred:
             specification = replace(model.specification, restricted=False)
@@ -196,6 +227,8 @@ class AdditiveModel(AdditiveSummary):
     def check_basis(self, permutations: int | Permutations = 999) -> Table:
         """Whether each smooth's `k` is large enough.
 
+        `raise_k` needs a smooth to use over 60% of its basis.
+
         Returns
         -------
         Table
@@ -285,6 +318,9 @@ class AdditiveModel(AdditiveSummary):
 
         Random effects of other factors, such as sites, are at zero. Other predictors are at their
         mean or their commonest level, which the figure names.
+
+        Above 15 species, the tree continues from one column of panels to the next. The species may
+        also come from a term such as `(1 | species)`.
 
         Parameters
         ----------

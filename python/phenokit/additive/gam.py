@@ -70,6 +70,77 @@ def gam(
     like_r : bool
         Give mgcv's tests and bands, which take the smoothness as known. The estimates are the same.
 
+    Notes
+    -----
+    **Bases**, with their default `k`:
+
+    - `tp` (the default; 10, or 30 for two variables): a thin-plate regression spline. Several
+      variables must share their units. `ts` penalises its straight part too, so the term can
+      vanish.
+    - `cr` (10): a natural cubic spline, with knots at quantiles of the distinct values. `ps` (10):
+      B-splines with a penalty on differences. `cc` and `cp` are their cyclic forms, which join the
+      smallest value to the largest unless `knots` gives the ends.
+    - `gp` (12, or 33 for two variables): a Gaussian process, beside a linear trend.
+    - `re` (all levels): random intercepts, or with `s(x, site, bs="re")` random slopes.
+    - `fs` (10): a curve for each level, with a common smoothness.
+    - `sz` (10): each level's departure from `s(x)`, with its own smoothness. The departures sum to
+      zero at every x, and include the factor's main effect.
+    - `mrf` (all levels): a Markov random field. With a smaller `k`, it keeps its smoothest
+      patterns.
+
+    `te` is a tensor product with a smoothness for each margin, and `ti` the same without main
+    effects. `t2` has a smoothness for each product of the margins' curved and straight parts. Their
+    margins are `cr` with `k=5` by default.
+
+    **Options of a smooth:**
+
+    - `k`: the size of the basis, or `"full"` for all levels or distinct values.
+    - `by`: a number multiplies the smooth. A factor gives a smooth for each level, and should be a
+      term too. The first level of an ordered factor gets none.
+    - `m`: the order of a `tp` or `ts` penalty. For `ps` and `cp`, the degree less one and the order
+      of differences. For `gp`, `[correlation, range, power]`, where the correlation is 1
+      (spherical), 2 (power exponential), or 3, 4 or 5 (Matérn with κ of 1.5, 2.5 or 3.5), and
+      negative for no trend. The default is 3, with the largest distance in the data as its range,
+      which is not estimated.
+    - `sp`: fixed smoothing parameters, with -1 for those to estimate. `fx=True`: no penalty.
+    - `d`: the number of variables in each margin of a tensor.
+    - `xt`: the basis of the curves of `fs` or `sz`, such as `"cr"`.
+
+    In `re`, `fs` and `sz`, the groups are the variables that are not numbers or dates, or else the
+    last variable. Groups and levels of `by` that are blank, or differ only in the spaces round
+    them, are refused, and so is a column of fractions with some text in it. `C(x)` makes a factor
+    of any column as it is.
+
+    Each smooth sums to zero over the fitted rows, except `re`, `fs`, `sz`, a tensor with an `re`
+    margin, and a smooth with a numeric `by`. Where terms overlap, as in `s(x) + te(x, z)`, the
+    earlier keeps the straight part that they share. Splines continue as straight lines beyond the
+    data.
+
+    **Penalties.** An `mrf` takes its variable as a factor. A column of text that has a penalty, or
+    that names the tips of `tree`, needs no `bs`. Fractions match their levels up to rounding,
+    including that of 32-bit floats. A level that the penalty lacks is an error. If the tips have
+    underscores where the data have spaces, use `tree.rename`, because `tree.match` would also drop
+    the tips that have no rows. A tree means Brownian motion; for other models, use
+    `tree.transform`. Tips at zero distance share one effect, and a tip at the root has none. A
+    matrix must be symmetric and positive semidefinite.
+
+    **The search.** Newton's method, with exact first and second derivatives, minimises the Laplace
+    approximation to the negative log marginal likelihood. Where the data barely tell a curve from a
+    straight line, each can be a local optimum. So each smoothing parameter in turn is then moved
+    over its range, and the search restarts from any dip. That finds most lower optima, but cannot
+    prove one global. On 1,008 simulated models of 60 to 400 rows in six families, the criterion was
+    never 0.01 above mgcv's, and was that much below it in 65.
+
+    **Size.** The levels of one tree at full rank, or of one `re` or `fs` factor, cost time and
+    memory in proportion to their number, for all the terms on that factor. Pass the tree itself to
+    get this: as a matrix, at reduced rank or with `by`, its coefficients join the others, whose
+    cost grows with the cube of their number. There may be 12,000 of those others, and their number
+    times the first factor's coefficients may be 200 million. A model whose only smooths are random
+    intercepts is fitted as a mixed model, and pays the cubic cost only for its errors and tests.
+    Terms such as `(1 | g)` are sparse, so any number of them can be large, beside at most 1,000
+    other coefficients. A thin-plate spline has at most 2,000 knots: evenly spaced quantiles in one
+    dimension, and a fixed sample in more.
+
     Examples
     --------
     >>> import numpy as np

@@ -55,7 +55,7 @@ def null_deviance(estimation: Estimation) -> float:
     ):
         null = Likelihood.of(estimation.family, rows.responses, columns | {MEAN: level})
         start = apply_link(estimation.family.link, rows.mean.mean()) - offset.mean()
-        offset = null.climb(start, np.ones(1, bool), restart=True).predictors[MEAN]
+        offset = null.local_maximum(start, np.ones(1, bool), restart=True).predictors[MEAN]
     return rows.total(rows.with_predictor(MEAN, offset).deviance())
 
 

@@ -260,7 +260,7 @@ def plot_smooth(
     if estimation.freedoms[number, 0] < NO_EFFECT and not (
         surface or part.smooth.spec.term.multipliers
     ):
-        # On a scale of its own, what is left of the smooth would look like an effect.
+        # Widen the axis, or a smooth that has shrunk to nothing would look like an effect.
         reach = float(np.median(np.abs(_partial_residuals(estimation, part)[rows])))
         low, high = ax.get_ylim()
         ax.set_ylim(min(low, -reach), max(high, reach))

@@ -29,7 +29,7 @@ from phenokit.formula import Coded, Evaluator
 from phenokit.model import Model, Specification, specify
 from phenokit.tree import Tree
 
-# A fit takes the cube of their number in time, so beyond this the rows must be able to use them.
+# Time is cubic in the coefficients, so above this number their count is checked against the rows.
 QUICK_COEFFICIENTS = 1000
 
 

@@ -189,7 +189,7 @@ def sparse_maximum(
         return None
     mixed = replace(mixed, restricted=likelihood.restricted, scale_power=likelihood.scale_power)
     start = np.append(fixed.maximise().coefficients, mixed.theta_start)
-    found = mixed.climb(start, np.ones(mixed.width, bool))
+    found = mixed.local_maximum(start, np.ones(mixed.width, bool))
     if not found.converged or found.null or found.edge:
         return None
     own, others, theta = np.split(found.coefficients, [len(layout.centres), fixed.width])

@@ -71,14 +71,20 @@ class AdditiveSummary(RandomTerms, FamilySummary):
 
     @property
     def null_deviance(self) -> float:
+        """The deviance of the null model.
+
+        That is the mean if the parametric terms span a constant, as in `y ~ habitat - 1`.
+        """
         return self._estimation.null_deviance
 
     @property
     def deviance_explained(self) -> float:
+        """The share of the null deviance that the model explains, as in mgcv's summary."""
         return 1 - self.deviance / self.null_deviance if self.null_deviance else np.nan
 
     @property
     def r2_adjusted(self) -> float:
+        """The adjusted R², as in mgcv's summary."""
         rows = self._estimation.rows
         given, used = rows.responses, rows.responses.used
         weights, y = np.broadcast_to(given.size * given.weight, rows.count)[used], given.y[used]
@@ -109,12 +115,20 @@ class AdditiveSummary(RandomTerms, FamilySummary):
 
     @property
     def smooths(self) -> pd.DataFrame:
-        """`edf ref_df statistic p` of each smooth.
+        """The test of each smooth: `edf ref_df statistic p`.
 
-        The statistic is Wald's: F if the scale is estimated, and otherwise χ². For `ti`, `sz`, a
-        smooth that several penalties cover entirely, and any smooth beside an `ar1` or a `matern`,
-        it is twice the log ratio of the marginal likelihoods with and without the penalised part,
-        plus the χ² of any unpenalised coefficients; `ref_df` then counts those and the penalties.
+        A smooth with one penalty or a fixed `sp`, and a `te` or `t2` with an unpenalised part, gets
+        Wood's (2013) Wald test, as in mgcv. Its statistic is F if the scale is estimated, and
+        otherwise χ², and `ref_df` is its rank. For a fully penalised smooth of over 1,000
+        coefficients, P comes from matching two moments.
+
+        A likelihood ratio tests `ti`, `sz`, a smooth that several penalties cover entirely (`fs`, a
+        tensor on a tree or on `re`, any smooth under `select=True`), and any smooth beside an `ar1`
+        or a `matern`. The statistic is twice the log ratio of the marginal likelihoods with and
+        without the penalised part, plus the χ² of any unpenalised coefficients. `ref_df` counts
+        those and the penalties. P comes from a binomial mixture of χ² distributions, in which each
+        penalty counts half of the time. Each such test takes one more fit, when this table is first
+        read.
         """
         return self._smooths
 

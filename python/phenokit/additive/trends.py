@@ -52,6 +52,8 @@ def simulate_trends(
     shared, heritable : (float, float)
         The standard deviation and the length scale of the squared-exponential processes.
     seed : int
+        Its random numbers are its own, so traits from `tree.simulate` with the same seed are
+        unrelated to the trends.
 
     Returns
     -------

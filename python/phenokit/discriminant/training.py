@@ -13,7 +13,7 @@ from phenokit.data import Floats, Indices
 from phenokit.discriminant import variational
 from phenokit.discriminant.encoding import Encoding
 from phenokit.discriminant.solution import Component
-from phenokit.discriminant.variational import Model, Outset
+from phenokit.discriminant.variational import Model, StartingValues
 from phenokit.errors import ConvergenceWarning, warn
 
 # A class of fewer rows has no correlations of its own, so its reported fit is pooled too.
@@ -165,9 +165,9 @@ class Training:
 
     def _fitted(self, sample: Sample, weak: bool, with_errors: bool) -> Component:
         model, values = sample.model, sample.values
-        outset = Outset(model, values, sample.codes, sample.weights)
-        problem = outset.problem(model.latent, 1.0 if weak else self.shrinkage)
-        start = outset.start(problem)
+        initial = StartingValues(model, values, sample.codes, sample.weights)
+        problem = initial.problem(model.latent, 1.0 if weak else self.shrinkage)
+        start = initial.start(problem)
         if weak:
             problem = variational.with_weak_priors(problem)
         found = variational.maximise(problem, start, self.tolerance, self.max_cycles)

@@ -94,7 +94,7 @@ def working_values(model: Model, values: Floats) -> Floats:
     return working
 
 
-class Outset:
+class StartingValues:
     """What the data suggest before any fit, for any number of latent variables."""
 
     def __init__(self, model: Model, values: Floats, codes: Indices, weights: Floats) -> None:
@@ -241,7 +241,7 @@ def standard_errors(problem: Problem, estimates: Estimates, anchors: list[int]) 
     return np.sqrt(np.column_stack([np.where(free, variances, np.nan), np.maximum(effects, 0)]))
 
 
-def _folds(working: Floats, codes: Indices) -> list[tuple[Outset, Floats]]:
+def _folds(working: Floats, codes: Indices) -> list[tuple[StartingValues, Floats]]:
     """Residuals to fit and to hold out, dealt in an order that does not depend on the rows'."""
     residuals = working - class_means(working, codes)[codes]
     spread = np.sqrt(np.nansum(residuals**2, axis=0) / len(working))
@@ -256,10 +256,10 @@ def _folds(working: Floats, codes: Indices) -> list[tuple[Outset, Floats]]:
         means[present] = class_means(working[~held], own)
         residuals = np.nan_to_num(working - means[codes])
         model, n = Model(working.shape[1], (), 1, 0), len(own)
-        outset = Outset(model, residuals[~held], np.zeros(n, int), np.ones(n))
+        initial = StartingValues(model, residuals[~held], np.zeros(n, int), np.ones(n))
         # A column that is constant in this fold would otherwise decide the score alone.
-        outset.dispersions = outset.variances = np.maximum(outset.variances, 0.5)
-        folds.append((outset, residuals[held]))
+        initial.dispersions = initial.variances = np.maximum(initial.variances, 0.5)
+        folds.append((initial, residuals[held]))
     return folds
 
 
@@ -290,9 +290,9 @@ def size_for_correlations(model: Model, values: Floats, codes: Indices) -> int:
     size, df = model.latent + (model.row_effect is not None), n - model.classes - 2
     if p <= size + 1 or df < 1:
         return model.latent
-    outset = Outset(Model(p, (), 1, 0), working, np.zeros(n, int), np.ones(n))
-    problem = outset.problem(size, 1.0)
-    found = maximise(with_weak_priors(problem), outset.start(problem), 1e-3, 50)
+    initial = StartingValues(Model(p, (), 1, 0), working, np.zeros(n, int), np.ones(n))
+    problem = initial.problem(size, 1.0)
+    found = maximise(with_weak_priors(problem), initial.start(problem), 1e-3, 50)
     loadings = found.loadings
     loadings = loadings / np.sqrt((loadings**2).sum(axis=1) + np.exp(-found.table[:, -1]))[:, None]
     limit = -ndtri(0.05 / (p * min(p - 1, COLUMNS_AT_ONCE))) / np.sqrt(df)
@@ -317,9 +317,11 @@ def choose_size(model: Model, values: Floats, codes: Indices) -> int:
     best = 0
     for size in (size for size in SIZES if folds and size <= most):
         scores[size] = 0.0
-        for outset, held in folds:
-            problem = outset.problem(size, 1.0)
-            scores[size] += maximise(problem, outset.start(problem), 1e-3, 1).rows(held, 0)[0].sum()
+        for initial, held in folds:
+            problem = initial.problem(size, 1.0)
+            scores[size] += (
+                maximise(problem, initial.start(problem), 1e-3, 1).rows(held, 0)[0].sum()
+            )
         best = max(scores, key=scores.__getitem__)
         if size >= max(2 * best, best + 3):
             break

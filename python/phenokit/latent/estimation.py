@@ -52,7 +52,7 @@ def maximise(
     floors = np.full(working.n_parameters, -np.inf)
     floors[working.parameter[working.free & working.is_variance & bounded]] = 0.0
 
-    def climb(entries: Floats) -> Maximum:
+    def local_maximum(entries: Floats) -> Maximum:
         start = made_regular(working, entries).tolist()
         found, deviance, converged = sample.fit(working.layout, start, floors.tolist())
         held = working.free & (found <= floors)[working.parameter]
@@ -67,11 +67,11 @@ def maximise(
             abs(given[model.variances(FACTOR)[list(markers)]]).clip(1e-4) ** -0.5
         )
         first, rivals = given * model.multipliers(np.ones(len(model.traits)), scales), []
-    best = climb(first)
+    best = local_maximum(first)
     for k, rival in rivals:
         trial = loadings.copy()
         trial[model.loadings_of(k)] = rival[model.loadings_of(k)]
-        if (found := climb(entries_from(working, trial, correlation))).beats(best):
+        if (found := local_maximum(entries_from(working, trial, correlation))).beats(best):
             best, loadings = found, trial
     rng = None
     for _ in range(RESTARTS):
@@ -79,7 +79,7 @@ def maximise(
             break
         rng = rng or np.random.default_rng(0)
         shaken = loadings * rng.uniform(0.2, 1, len(loadings)) + rng.normal(0, 0.2, len(loadings))
-        if (found := climb(entries_from(working, shaken, correlation))).beats(best):
+        if (found := local_maximum(entries_from(working, shaken, correlation))).beats(best):
             best = found
 
     scales = np.ones(len(model.factors))

@@ -104,9 +104,10 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
         bootstrap: int | None = None,
         seed: int = 0,
     ) -> pd.DataFrame:
-        """Confidence intervals as for `glm`, `lower` and `upper`, that allow for few groups.
+        """Confidence limits, `lower` and `upper`, as for `glm` but allowing for few groups.
 
-        With `bootstrap`, that many simulated responses say how far the profile may fall.
+        With `bootstrap`, the cutoff of the profile comes from that many simulated responses.
+        Bootstraps run on any executor or checkpoint that `options` sets.
         """
         if not (draws := _bootstrap(bootstrap, seed)):
             return super().confint(confidence, method=method, terms=terms)
@@ -146,7 +147,7 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
         if few and plain and np.trace(few.bias) > SLIGHT:
             likelihood = replace(self._likelihood, restricted=True)
             start, free = estimation.solution.coefficients, np.ones(likelihood.width, bool)
-            if (solution := likelihood.climb_with_covariance(start, free)).converged:
+            if (solution := likelihood.local_maximum_with_covariance(start, free)).converged:
                 model = replace(self._model, likelihood=likelihood)
                 return Estimation(model, solution, [])
         return estimation
@@ -154,7 +155,7 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
     def _variance_model(self) -> Variances:
         whole, restricted = self._estimation, self._for_variances
         assert isinstance(restricted.likelihood, MixedLikelihood)
-        # Where the restricted likelihood was not fitted, its working model's stands in.
+        # Without a REML fit, use the REML correction of the working linear model.
         slots = (x for x in whole.few_groups if x != MEAN or restricted is whole)
         added = [whole.restriction(x) for x in slots if np.trace(whole.few_groups[x].bias) > SLIGHT]
         given = restricted.likelihood, whole.solution, self._model.designs.get(DISPERSION)
@@ -262,7 +263,13 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
 
     @property
     def r2(self) -> pd.Series:
-        """The `marginal` R², of the fixed effects, and the `conditional`, with the random ones."""
+        """The `marginal` R², of the fixed effects, and the `conditional`, with the random ones.
+
+        Both are on the scale of the link (Nakagawa, Johnson and Schielzeth 2017). The residual
+        variance is π²/3, 1 or π²/6 for one trial under the logit, probit or cloglog link. Under a
+        log link it is log(1 + variance / mean²) at the mean response, zeros included. Otherwise it
+        comes from the delta method.
+        """
         return r_squared(self.variance_explained)
 
     def repeatability(self, confidence: float = 0.95) -> pd.DataFrame:
@@ -360,11 +367,34 @@ def glmm(
         From `ar1` or `matern`. For a Gaussian it is as in `lmm`. Any other family gets a latent
         effect for each row, on the scale of the link. The formula then needs no random term.
     quadrature : int
-        Nodes of adaptive Gauss-Hermite quadrature for each effect of a lone grouping. One is
-        Laplace's approximation; take 15 or so where a level has only a few binary responses.
+        The number of nodes of adaptive Gauss-Hermite quadrature, for a model with one grouping. One
+        node is the Laplace approximation. Use about 15 where a level has only a few binary
+        responses. The limits are 100 nodes an effect, and 10,000 a level.
     like_r : bool
         Take the variances as known, with the z and χ² tests of glmmTMB and lme4, in place of t and
         F tests that count the groups.
+
+    Notes
+    -----
+    **Few groups.** Tests, limits and contrasts use t and F, with degrees of freedom that count the
+    groups behind each term. Standard errors allow for the downward bias of variances under maximum
+    likelihood; the estimates are unchanged. For G equal groups and k columns that are constant
+    within them, this multiplies the standard error by √(G / (G − k)), and uses t on G − k degrees
+    of freedom. In general, it is one step of Fisher scoring on the restricted likelihood of the
+    working linear model, with Satterthwaite's degrees of freedom from its expected information. A
+    likelihood ratio for q coefficients is converted to F by equating it with G log(1 + qF / df).
+    Terms of the zeros or the dispersion count the groups of their own formula.
+
+    **Random effects on the zeros or the dispersion** are independent of those on the mean. Their
+    groupings are named as in `zero: site` and `dispersion: site`, and they are predicted, simulated
+    and tested like the others. `parameters` is then for a level whose effect is zero. A factor
+    cannot be both fixed and random in one formula.
+
+    **The search.** A likelihood can have several peaks, so a small or doubtful fit is searched from
+    up to three starts. With extra zeros or a random dispersion, the Laplace approximation is
+    unbounded where a level's curvature vanishes. If no search then finds a peak, a model with one
+    grouping is fitted by quadrature, and says so when printed. With several groupings there is a
+    warning. The model may have 1,000 fixed coefficients.
 
     Examples
     --------

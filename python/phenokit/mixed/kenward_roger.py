@@ -33,7 +33,7 @@ def added_errors(problem: Problem, theta: Floats, hessian: Floats) -> tuple[Floa
     here, limit = problem.estimate(start=theta, method="fixed"), 1 + np.abs(theta).max()
     changes = [np.zeros(here.fixed.size + here.random.size)]
     for direction in (x * np.sqrt(2) for x in Satterthwaite.directions(hessian).T if x.any()):
-        # Where the likelihood is all but level, a slope says nothing of so long a step.
+        # Cap the step: where the likelihood is nearly flat, a linear approximation fails.
         step = direction * min(1, limit / np.abs(direction).max())
         there = problem.estimate(start=theta + STEP * step, method="fixed")
         changes.append(np.append(there.fixed - here.fixed, there.random - here.random))
@@ -58,7 +58,7 @@ class KenwardRoger(Satterthwaite):
         b, g = (a1 + 6 * a2) / (2 * q), ((q + 1) * a1 - (q + 4) * a2) / ((q + 2) * a2)
         c1, c2, c3 = np.array([g, q - g, q + 2 - g]) * b / (3 * q + 2 * (1 - g))
         if q == 1 or max(a2 / q, c2, c3) >= 1:
-            # With so few levels, the statistic has no such moments.
+            # With so few levels, the moments that Kenward and Roger match do not exist.
             return f, float(min(self.df(whitened).min(), 4 if q > 1 else np.inf))
         mean = 1 / (1 - a2 / q)
         excess = (1 + c1) / ((1 - c2) ** 2 * (1 - c3) * mean**2) - 1

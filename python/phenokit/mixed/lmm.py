@@ -47,9 +47,11 @@ def lmm(
     weights : str or array, optional
         The precision of each row's residual: a column's name, or the values.
     cov : mapping, optional
-        A known covariance among a grouping's levels, as `{"animal": kinship}`: a tree or a
-        labelled matrix, matched by name; or an `ar1` or a `matern`, whose parameters are estimated.
-        With one grouping, it may be given by itself.
+        A known covariance among a grouping's levels, as `{"animal": kinship}`. It is a tree, a
+        `Pedigree` or a labelled matrix, matched by name; or an `ar1` or a `matern`, whose
+        parameters are estimated. With one grouping, it may be given by itself. A dict of several,
+        as in `{"animal": {"additive": A, "own": None}}`, gives each its own variance and effects,
+        under a name such as `animal (additive)`. None stands for independent levels.
     tree : Tree, optional
         Another name for `cov`.
     transform : str or pair, optional
@@ -59,12 +61,16 @@ def lmm(
         Correlation among the residuals in time or space, from `ar1` or `matern`. With this or
         `dispersion`, the formula needs no random term.
     dispersion : str, optional
-        A formula for the log of the residual SD, such as `"~ sex"` or `"~ log(size)"`.
+        A formula for the log of the residual SD, such as `"~ sex"` or `"~ log(size)"`. The
+        residuals then have the covariance D R D, for their SDs D and any correlation R.
+        `predict(part="dispersion")` gives the SDs, and `sigma` their geometric mean.
     estimator : {"pooled", "components", "separate", "surrogate"}
-        For many responses, what shares one ratio of random to residual variation: all variables;
-        each leading principal component, and then the rest; no two variables; or all, as estimated
-        from the one direction in which the fixed effects explain most. Only "separate" depends on
-        how the responses are rotated.
+        For many responses, which variables share Λ, the size of the random effects relative to the
+        residuals. With "pooled", all do. With "components", each leading principal component of the
+        least-squares residuals has its own, and the rest share one. With "separate", each variable
+        has its own, as if fitted alone. "surrogate" is RRPP's `lmm.rrpp`: one Λ, from the direction
+        in which the fixed effects explain most. Only "separate" depends on how the responses are
+        rotated.
     components : int, optional
         How many leading components get their own structure; 10 by default.
     method : {"newton", "em"}
@@ -78,6 +84,52 @@ def lmm(
     Returns
     -------
     MixedModel or MultivariateMixedModel
+
+    Notes
+    -----
+    **Random terms.** Numbers in a grouping are labels. Blank labels, and labels that differ only in
+    spaces, are refused unless the grouping is written `C(g)`. `(0 + x | g)` is a slope without an
+    intercept. `diag(0 + env | g)`, `fa(0 + env | g, k)` and `us(0 + env | g)` give each level an
+    effect in each environment; `factor_loadings` describes `fa`.
+
+    **Terms that cannot be estimated** are errors that name them: a grouping with one level, or with
+    one row a level and no `cov`; a slope that never varies within a level; a factor that is both
+    fixed and random; or two groupings that divide the rows alike. More generally, a model is
+    refused if different values of its variances give the same distribution once the fixed effects
+    are removed. Examples are a kernel that is a sum of others, and the covariance of two
+    environments that share no line. A tree is assumed to differ from every other covariance.
+
+    **Trees and matrices.** The reported variance multiplies the matrix as given; for a tree it is
+    the rate per unit of branch length. Levels without rows get predicted effects too. A tree is
+    never turned into a matrix. A singular matrix has its eigenvalues raised to 1e-7 of the mean
+    variance. A frame is a covariance unless `Penalty` marks it as a precision, which must be
+    invertible.
+
+    With `transform`, the limits of the tree's SD are those at the estimated parameter. Pagel's λ
+    describes each tip's own share of the variance, so it is held at 1 if another term does that
+    already: the residual of a Gaussian model with one row a tip, or an independent effect of the
+    same species.
+
+    **Kenward and Roger's correction.** A term with a factor of three or more levels, such as
+    `(0 + env | line)`, has many parameters, whose errors matter with a few dozen lines. F tests are
+    then Kenward and Roger's, and the standard errors of coefficients and predictions include the
+    error from estimating the variances. The first use of either costs three more evaluations of the
+    likelihood for each parameter.
+
+    **Choosing an estimator.** In simulation, all four held their level. Pooling had the least
+    error, or nearly, of those that do not depend on rotation, and far more power between subjects
+    than "components" when the variables shared one Λ. "components" and "separate" have more power
+    when Λ differs greatly and the effect lies partly in directions where subjects vary little.
+
+    **The search.** Cross-products are formed once, and each step factorises them. Nested designs
+    stay sparse, and crossed levels that mostly meet are treated as dense blocks. A few steps of
+    parameter-expanded EM are followed by Newton steps on the average information; `method="em"`
+    uses EM alone, accelerated by squared extrapolation. No step lowers the likelihood. Slopes are
+    standardised internally, so their units and origin do not affect the search.
+
+    **Size.** A grouping can have 30 correlated effects a level, or 50 in `fa` and `diag`. Outside
+    the largest grouping, 15,000 effects can be crossed with each other. Time grows with the cube of
+    that number, and of the size of a kinship matrix.
 
     Examples
     --------
@@ -110,7 +162,7 @@ def lmm(
     if problem.structure.residual or problem.structure.correlated:
         if estimator != "pooled":
             raise InputError(
-                'all variables share any ar1, matern or dispersion=; use estimator="pooled"'
+                'ar1, matern and dispersion= need one fit for all variables; use estimator="pooled"'
             )
     elif problem.structure.has_parameters:
         # All variables share the tree's transform, whatever else they share.

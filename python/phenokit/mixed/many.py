@@ -112,7 +112,10 @@ class MultivariateMixedModel(MixedFit):
 
     @property
     def relative_cholesky(self) -> pd.DataFrame:
-        """Λ, by column, with one row for each set of variables that shares it."""
+        """Λ, by column, with one row for each set of variables that shares it.
+
+        Λ is the lower Cholesky factor of the random effects' covariance over the residual variance.
+        """
         import pandas as pd
 
         return pd.DataFrame(self._relative_cholesky(), self._set_names(), self._parameter_names())
@@ -241,6 +244,31 @@ class MultivariateMixedModel(MixedFit):
             With "strata", the table has least-squares sums of squares, and each F is against its
             own error. With "smoother", the default for the surrogate estimator, it has those of
             RRPP's `lmm.rrpp`. P and Z are the same for both, unless `like_r` asks for RRPP's null.
+
+        Notes
+        -----
+        - A term that varies among subjects is tested by permuting whole subjects, weighted by their
+          precision. Its F is against the variation among them.
+        - A term with a random slope is tested by permuting the subjects' slopes, which also get
+          random signs for a test of their mean.
+        - A term that varies within subjects is tested by permuting residuals within subjects, with
+          the random effects taken as fixed.
+        - A random term is tested by permuting the residuals of the model without it, or whole inner
+          levels if another grouping is nested in it. A grouping of more than 2,000 levels with
+          another nested in it gets no test.
+
+        A covariate that varies both among and within subjects is tested where most of the
+        information on it lies. In a balanced design, the table is that of the split plot. More than
+        400 subjects are merged into 400 bins of similar ones. The residuals are what is left when
+        the random effects are taken as fixed. RRPP's null is not valid for a term that varies among
+        subjects.
+
+        With `residual=`, a term that varies among subjects is still tested by permuting them, and
+        random terms get no P. Any other term is tested by flipping signs. With seven or more series
+        or fields, each is flipped as a whole, which is valid whatever the correlation within it.
+        With fewer, the residuals are whitened by the correlation under the null model, and about √n
+        stretches of them are flipped. Each grouping's levels must hold whole series or fields, so
+        make one that cuts across them, such as the observer, a fixed term.
         """
         title, draws = self._title("ANOVA"), as_permutations(permutations)
         return permutation_anova(

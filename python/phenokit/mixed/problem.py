@@ -26,7 +26,8 @@ from phenokit.rrpp import Problem as LeastSquares
 from phenokit.rrpp import Solution
 from phenokit.structure import IDENTITY, Weights
 
-# The core stops a level's variance at ten times this multiple of what its residuals add.
+# Above this ratio of group variance to the sampling variance of a group mean, the residual variance
+# is effectively zero. The core's upper bound is ten times higher.
 NO_RESIDUALS = 1e11
 VANISHING_SD = 1e-4
 
@@ -272,7 +273,7 @@ class Problem:
             )
         for grouping in self.weighted:
             name, counts = grouping.name, grouping.factor.counts
-            # With an effect for each environment, it is replicates that matter.
+            # With an effect for each environment, the residual variance needs replicated cells.
             by_cell = len(grouping.effects) > 1 and np.count_nonzero(grouping.values) <= self.n
             if grouping.known is None and counts.max() <= (1 if by_cell else max(grouping.sizes)):
                 raise InputError(

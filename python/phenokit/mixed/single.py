@@ -256,7 +256,9 @@ class MixedModel(MixedFit, RandomTerms, Fitted):
         number, title = as_type(type), self._title("ANOVA")
         if permutations is not None or ss is not None:
             if statistic != "f":
-                raise InputError('permutations test F; leave them out, or leave out statistic="lr"')
+                raise InputError(
+                    'a permutation test uses F; leave out permutations= or statistic="lr"'
+                )
             draws = as_permutations(999 if permutations is None else permutations)
             return permutation_anova(
                 self._problem, self._estimate, self.settings, title, number, draws, ss

@@ -81,7 +81,7 @@ def _best_rival(family: Family, rows: Rows) -> Family | None:
             else replace(rows.responses, size=np.ones(1))
         )
         loglik = Likelihood.of(rival, responses, columns).maximise().loglik
-        # Extra zeros must earn more than AIC asks, since they can mimic a long tail.
+        # Zero inflation gets an extra AIC penalty, because it can mimic a long tail.
         found[rival] = (
             np.nan_to_num(-2 * loglik, nan=np.inf)
             + 2 * len(extra)

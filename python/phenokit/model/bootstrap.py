@@ -37,7 +37,7 @@ class Refit:
         categories = self.likelihood.family.categories
         if categories and len(np.unique(responses.y[responses.used])) < len(categories.scores):
             return Solution.impossible(self.start)
-        return self.likelihood.with_responses(responses).climb(self.start, self.free)
+        return self.likelihood.with_responses(responses).local_maximum(self.start, self.free)
 
 
 def _replicates(

@@ -160,7 +160,7 @@ class Sampled:
         if not np.isfinite(values).all():
             raise InputError(
                 f"{expression.text} has no value in {np.mean(~np.isfinite(values)):.1%} of the "
-                "draws; derive what is inside its root, logarithm or ratio"
+                "draws; derive the quantity inside its root, logarithm or ratio instead"
             )
         limits = np.quantile(values, [(1 - confidence) / 2, (1 + confidence) / 2])
         return [values.mean(), values.std(ddof=1), *limits]
@@ -197,6 +197,36 @@ class Derives:
             `estimate se lower upper`, one row an expression. Limits come from the profile of the
             restricted likelihood, with a correction for few groups, and `se` from the delta method.
             A Bayesian fit gives the posterior's mean, SD and quantiles.
+
+        Notes
+        -----
+        An expression joins these names with `+ - * / ^`, numbers and the functions of formulas. Put
+        backticks round a name that has spaces or signs. The text is parsed, and never run as code.
+
+        - `var(g)`, or just `g`, and `sd(g)`: a grouping with one effect, spelt as in `variances`,
+          such as `site:year` or `animal (additive)`.
+        - `var(x | g)`, `sd(x | g)`, `cov(a, b | g)`, `cor(a, b | g)`: a grouping's several effects,
+          such as `(Intercept)` or `envB`; in `gblup`, its traits.
+        - `Residual` and `sigma`: the residual variance and SD. In `glmm` and `gam` they are the
+          family's own on the scale of the link, as in `variance_explained`.
+        - `lambda`, `alpha`, `rate`, `kappa`, `delta`: the estimated parameter of a tree.
+        - `correlation(year)`, `range`, `nugget`, `range[north]`: the rows of
+          `correlation_parameters`. If two structures share a name, add the grouping, as in
+          `(range | Residual)`.
+        - `dispersion(armB)`: a row of `dispersion_coef`. If a Gaussian's `dispersion=` is one
+          factor, `var(B | Residual)` and `sd(B | Residual)` are those of its level B.
+        - `genetic`, `permanent`, `residual`: the groupings that `gblup` adds. Any row of its
+          `parameters` is a name too, such as `genetic_correlation[a,b]`; for one trait,
+          `heritability` is enough.
+
+        The limits come from the restricted likelihood even for a fit by maximum likelihood. They do
+        not depend on the scale of the function, and can reach 0, ±1 or infinity. With few levels,
+        the cutoff is raised by Bartlett's factor for the grouping that has fewest, and for a
+        structure's parameter by a factor that was set by simulation. They are therefore a little
+        wider than those of `variance_intervals`.
+
+        `se` is NaN for an estimate on the edge of its range, and a correlation is NaN if one of its
+        variances is 0. An interval of ±1.96 `se` can cover as little as half the time.
         """
         import pandas as pd
 

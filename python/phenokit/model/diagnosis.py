@@ -49,6 +49,28 @@ class Diagnosis(Result):
     verdict : str
         What is wrong, and which model to try.
 
+    Notes
+    -----
+    A quantile residual is the place of a response in its own fitted distribution. A count covers a
+    range of places, from which one is drawn uniformly. A quasi-likelihood is checked through a
+    distribution with the same mean and variance, so it needs whole counts. The tests are:
+
+    - `uniformity`: the Kolmogorov-Smirnov distance from the uniform distribution.
+    - `dispersion`: Pearson's χ² over its degrees of freedom, against simulated data sets.
+    - `zeros`: the number of zeros over the number expected, against the same simulations.
+    - `outliers`: rows beyond the two-sided 0.05 / n tail, by Bonferroni's rule on exact tails.
+    - `curvature`: the strongest correlation of the normal scores with the square of the fit or of a
+      covariate, by a t test.
+    - `spread`: the same for the size of the scores against the fit or a covariate. It can miss
+      noise that peaks midway, so look at the residuals too.
+    - `autocorrelation`: the correlation between successive residuals, or between each site and its
+      four nearest, with rows at one point pooled. The z test is one-sided, with Bonferroni's
+      correction for the directions that were tried.
+
+    The verdict covers the tests that fail at 0.05 after Holm's adjustment. It chooses among other
+    families by the AIC of quick fits around the present means. Add the arguments that it names to
+    your call, and keep the others.
+
     References
     ----------
     Dunn, P. K. and Smyth, G. K. (1996). Randomized quantile residuals. Journal of Computational and
@@ -69,6 +91,7 @@ class Diagnosis(Result):
 
     @property
     def ok(self) -> bool:
+        """Whether every test passes, after adjustment for their number."""
         return not self.problems
 
     def _dependence(self, serial: bool) -> Dependence:
@@ -96,8 +119,12 @@ class Diagnosis(Result):
         return own
 
     def plot(self, ax: Axes | None = None, *, kind: Kind | None = None) -> Axes:
-        """Draw the residuals as a QQ plot (by default), against the fit or against leverage; the
-        variance against the mean; or the autocorrelation or the variogram."""
+        """Draw one check of the residuals.
+
+        `kind` is "qq" (the default), "residuals", "leverage", "variance", "autocorrelation" or
+        "variogram". In the plot of the variance against the mean, a straight line favours the
+        quasi-Poisson and a parabola the negative binomial.
+        """
         from phenokit.model.plot_diagnosis import plot_dependence, plot_diagnosis
 
         kind = kind or self._kinds[0]

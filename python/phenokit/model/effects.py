@@ -122,10 +122,10 @@ class Effects(ABC):
         letters: bool = False,
         adjust: Adjust = "holm",
     ) -> Table:
-        """The model's mean for each level of some predictors.
+        """The model's mean for each level of some predictors, also called least-squares means.
 
-        Other numeric predictors are held at their means. Other factors are averaged over, each
-        level alike, on the scale of the link; a nested factor within each level of the outer one.
+        Other numeric predictors are held at their means. Other factors are averaged over their
+        levels with equal weights, on the scale of the link. Random effects are zero.
 
         Parameters
         ----------
@@ -148,6 +148,20 @@ class Effects(ABC):
         -------
         Table
             Its `.table` has `estimate se lower upper`.
+
+        Notes
+        -----
+        A factor is nested if each of its labels occurs within one level of another, or if the
+        formula has it only within another, as in `care/field`. Its levels are averaged within each
+        outer level, and the outer levels then have equal weights. Only combinations that occur get
+        a row. An empty cell of crossed factors leaves its means NaN.
+
+        `back_transform` undoes `log`, `log2`, `log10`, `log1p`, `sqrt`, `asin`, `logit`, powers,
+        and arithmetic with constants, as in `asin(sqrt(cover/100))`. The limits are transformed,
+        and `se` comes from the delta method.
+
+        With a model of the zeros, means and figures include the zeros, while contrasts and letters
+        compare only the predictor of the conditional mean.
         """
         import pandas as pd
 
@@ -209,6 +223,27 @@ class Effects(ABC):
         Contrasts
             Its `.table` has `estimate se lower upper statistic p p_adjusted`; and the ratio or
             odds ratio under a log or logit link, or for a response such as `log(y)`.
+
+        Notes
+        -----
+        With "tukey" (from the studentised range, for all pairs only) and "bonferroni", the limits
+        hold for the whole set at once. With "none", each holds by itself. With "holm" they are
+        Bonferroni's, except that a contrast which only a later step of Holm's method rejects has
+        that step's error rate. The whole set can then cover less often than each contrast does.
+
+        After `log(y + 1)`, the ratios are ratios of y + 1.
+
+        Under separation, as when a group has only zeros, a mean, contrast or prediction can be
+        infinite on the scale of the link. It then has no `se`. One that could be anything, such as
+        the difference of two such groups, is NaN. The P value and the one finite limit come from
+        refitting with the quantity held fixed, and `statistic` is the t or z that has this P. The
+        likelihood ratio is read as a two-sided mid-P, so n Poisson zeros put the mean below 3 / n
+        with 95% confidence. That is wider than the profile limit of `confint`, 1.92 / n.
+
+        Each such limit takes about 15 refits. Beyond 40 to 400 of them in a call, depending on the
+        size of the model, and for an average over a very large factor, there is a warning, P is NaN
+        and the limits are infinite. `gam` treats its parametric terms in this way, but not its
+        smooths or its model of the zeros.
         """
         import pandas as pd
 
@@ -245,6 +280,8 @@ class Effects(ABC):
     ) -> Axes:
         """Draw the marginal mean against a predictor, with its interval, over the data.
 
+        An ordinal response is drawn as its mean score, on an axis of its categories.
+
         Parameters
         ----------
         x : str, optional
@@ -256,8 +293,9 @@ class Effects(ABC):
             As in `marginal_means`.
         confidence : float
         points : bool
-            Whether to draw the data. Under a log or identity link, they are moved to the offset
-            of the curve.
+            Whether to draw the data. Under a log or identity link, they are rescaled to the offset
+            of the curve, which `at={"effort": 1}` sets. More than 300 points are drawn in a tint of
+            their curve's colour.
         back_transform : bool
             For a response such as `log(y)`, draw on the scale of y. The curve is then a median.
         log : {"x", "y", "xy"}, optional

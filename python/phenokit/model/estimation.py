@@ -73,7 +73,7 @@ def at_likeliest_scale(rows: Rows, deviance: float, n: int) -> Rows:
         mean = replace(Columns.constant(rows.count), offset=rows.predictors[MEAN])
         columns = {MEAN: mean, DISPERSION: intercept(rows.count)}
         alone = Likelihood.of(rows.family, rows.responses, columns)
-        return alone.at(alone.climb(np.log([n / deviance]), np.ones(1, bool)))
+        return alone.at(alone.local_maximum(np.log([n / deviance]), np.ones(1, bool)))
     variance = max(deviance / n, np.finfo(float).tiny)
     return rows.with_predictor(DISPERSION, np.log(variance) * rows.family.traits.power)
 
@@ -82,7 +82,7 @@ def leverage_weights(rows: Rows, solution: Solution) -> Floats:
     """Those of reweighted least squares. The observed information would vanish for an outlier."""
     weights = rows.working_weight()
     if edge := solution.edge:
-        # There the variance vanishes, and a squared slope stands in as it does for standard errors.
+        # On the edge the variance is zero, so use the squared score, as the standard errors do.
         own = rows.take(np.array(edge))
         squares = own.score()[MEAN] ** 2 * own.responses.weight / own.responses.size
         weights[edge] = np.minimum(weights[edge], squares)
@@ -274,7 +274,9 @@ class Estimation:
             assert isinstance(self.likelihood, MixedLikelihood)
             free = ~np.isin(np.arange(self.likelihood.width), held)
             if solution is not self.solution:
-                solution = self.likelihood.climb_with_covariance(solution.coefficients, free)
+                solution = self.likelihood.local_maximum_with_covariance(
+                    solution.coefficients, free
+                )
             return FewGroups.of_correlated(self.likelihood, solution, columns, kept)
         return FewGroups.of(self.likelihood, solution, columns, kept, slot=slot)
 
@@ -417,7 +419,7 @@ class Estimation:
                 if (slopes := following(*held)) is not None:
                     start += slopes @ (values - start[positions])
                 start[positions], free[positions + aliased] = values, False
-                if (solution := self.likelihood.climb(start, free)).converged:
+                if (solution := self.likelihood.local_maximum(start, free)).converged:
                     return self.excess(solution)
             return self.excess(self.likelihood.maximise(dict.fromkeys(aliased, 0.0) | held))
 

@@ -80,7 +80,7 @@ def _exact(given: Conditional, g: int, apart: Floats, residuals: Floats | None) 
     squares = linalg.product(pairs, pairs.T).reshape((width,) * 4).transpose(0, 2, 1, 3)
     information = linalg.product(units, squares.reshape(width**2, -1), units.T)
     full, restricted = (units @ np.einsum("lilj->ij", x).ravel() for x in (inner, left))
-    # What the fixed effects leave of a grouping that they saturate is rounding.
+    # If the fixed effects saturate a grouping, its remaining information is rounding error.
     information *= (restricted @ restricted) > 1e-12 * (full @ full)
     scores = np.zeros(len(units)) if residuals is None else products[:, -1, -1] - full
     return _Stratum(products[:, :-1, :-1], information, restricted, scores)
@@ -173,7 +173,7 @@ class FewGroups:
         fewer = replace(fewer, restricted=True)
         assert isinstance(fewer, MixedLikelihood)
         start = np.append(solution.coefficients[kept], solution.coefficients[mean.width :])
-        found = fewer.climb_with_covariance(start, np.ones(len(start), bool))
+        found = fewer.local_maximum_with_covariance(start, np.ones(len(start), bool))
         if not found.converged:
             return few
         restricted = cls.of(fewer, found, own, np.arange(len(kept)))

@@ -81,12 +81,12 @@ class Fitted(Effects, Saveable, Result):
     @property
     @abstractmethod
     def loglik(self) -> float:
-        """With all its constants, and with any terms such as `(1 | g)` integrated out."""
+        """The log-likelihood, with all its constants and with any random effects integrated out."""
 
     @property
     @abstractmethod
     def n_parameters(self) -> float:
-        """What `aic` and `bic` charge for."""
+        """The number of parameters that `aic` and `bic` count."""
 
     @property
     def _model(self) -> Model:
@@ -173,7 +173,10 @@ class Fitted(Effects, Saveable, Result):
 
     @property
     def leverage(self) -> pd.Series:
-        """How much each fitted value follows its own response."""
+        """How much each fitted value follows its own response.
+
+        It depends on the fitted means and variances only, so being an outlier does not change it.
+        """
         return self._by_row(self._estimation.leverage, "leverage")
 
     def _points(self, predictor: FamilyPredictor, new: Any, offset: Any) -> NewData:
@@ -227,6 +230,20 @@ class Fitted(Effects, Saveable, Result):
             Needed if the fit's `offset=` was an array.
         seed : int
             For prediction intervals, which are simulated unless the model is Gaussian.
+
+        Notes
+        -----
+        An unseen group gives a warning if it differs from a fitted one only in case, accents,
+        separators, padding or one letter.
+
+        For a prediction interval, `cbind(dead, n - dead)` needs only `n` in the new data. A row
+        without trials or precision gets those of the fitted rows if these are all equal, and
+        otherwise NaN limits.
+
+        With `residual=`, `se` includes the errors of the coefficients and random effects, but takes
+        the correlation's parameters as known. A prediction interval adds the nugget. A new series
+        or field is independent of the fitted ones. `random=False` or `exclude="Residual"` gives the
+        trend alone, and needs no times or coordinates.
         """
         check_choice("interval", interval, ("confidence", "prediction"))
         limits = bool(se) or interval == "prediction"
@@ -273,14 +290,17 @@ class Fitted(Effects, Saveable, Result):
     ) -> Diagnosis:
         """Check the model by its quantile residuals, and say what to try if it fails.
 
-        Residuals about predicted random effects are too small, and correlated. These are about one
-        draw of the effects given the data, and are neither. Any `residual=` is taken out of them.
+        `Diagnosis` describes the tests. In a mixed model, residuals from the predicted random
+        effects would be too small and correlated. They are therefore taken from one centred draw of
+        the effects given the data, and depend on `seed`. Correlation that `residual=` models is
+        removed first.
 
         Parameters
         ----------
         along : str or list of str, optional
             A column of times, or columns of coordinates, along which to look for correlation. By
-            default, the model's own covariates within its groups.
+            default, the model's own covariates within its groups, and any pair named like
+            coordinates: x and y, east and north, lon and lat, or row and col.
         within : str or list of str, optional
             The columns that name each series or field.
         simulations : int, optional

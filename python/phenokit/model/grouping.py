@@ -180,7 +180,7 @@ class Grouping:
 
     def check_unsaturated(self, basis: Floats) -> None:
         """Against the orthonormal rows that span the fixed effects of its predictor."""
-        # One haphazard combination of the levels lies in the fixed design only if all do.
+        # Test one generic combination of the levels: it is in the fixed span only if all are.
         probe = np.cos(np.arange(len(self.factor.levels)) ** 2.0)[self.factor.codes]
         probes = self.values @ self.inverse_transform * probe[:, None]
         along, whole = (np.square(x).sum(axis=0) for x in (_core.matmul(basis, probes), probes))

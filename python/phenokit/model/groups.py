@@ -45,7 +45,7 @@ def _meant(unseen: Sequence[str], fitted: Sequence[str]) -> dict[str, str]:
     loose, slips = {_loose(x): x for x in fitted}, {}
     if max(len(fitted), len(unseen)) <= MOST_SPELT:
         pairs = [(slip, x) for x in fitted for slip in _slips(x)]
-        # Where the fitted labels are one slip apart themselves, another such is no surprise.
+        # Suggest nothing if several fitted labels are one typing error from the same text.
         counts = Counter(slip for slip, _ in pairs)
         slips = {slip: x for slip, x in pairs if counts[slip] == 1}
 

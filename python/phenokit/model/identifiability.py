@@ -82,7 +82,7 @@ def check_separable(
     if not groupings:
         return
     if len(noise) > 4 * FIRST_ROWS and not (others or any(g.known for g in groupings)):
-        # What some rows separate, all do.
+        # If a subset of the rows identifies the variances, so do all the rows.
         rows = slice(FIRST_ROWS)
         some = [replace(g, factor=g.factor[rows], values=g.values[rows]) for g in groupings]
         with suppress(InputError):

@@ -102,8 +102,10 @@ class MixedLikelihood(Likelihood):
 
     @property
     def has_spikes(self) -> bool:
-        """Whether a search that fails may be climbing one. Where the log density is not concave in
-        the effects, their curvature can vanish, and Laplace's approximation is unbounded."""
+        """Whether the Laplace approximation can be unbounded, which would make a search fail.
+
+        Where the log density is not concave in the effects, their curvature can vanish.
+        """
         return self.family.zeros == "inflated" or DISPERSION in self.structure.slots
 
     @cached_property
@@ -132,27 +134,27 @@ class MixedLikelihood(Likelihood):
             names[places.start : places.stop] = (f"{x} | {group}" for x in points.names)
         return names
 
-    def climb(
+    def local_maximum(
         self, start: Floats, free: Mask, *, restart: bool = False, expected: bool = False
     ) -> Solution:
         """Without a covariance, which would take as long again."""
         if restart:
             count = self.fixed.width
-            fixed = self.fixed.climb(start[:count], free[:count], restart=True)
+            fixed = self.fixed.local_maximum(start[:count], free[:count], restart=True)
             start = np.append(fixed.coefficients, start[count:])
         try:
-            return self._climb(start, free, False)
+            return self._local_maximum(start, free, False)
         except InputError:
             # No mode was found there, which a profile takes for an impossible point.
             return Solution.impossible(start)
 
-    def climb_with_covariance(self, start: Floats, free: Mask) -> Solution:
+    def local_maximum_with_covariance(self, start: Floats, free: Mask) -> Solution:
         try:
-            return self._climb(start, free, True)
+            return self._local_maximum(start, free, True)
         except InputError:
             return Solution.impossible(start)
 
-    def _climb(self, start: Floats, free: Mask, covariance: bool) -> Solution:
+    def _local_maximum(self, start: Floats, free: Mask, covariance: bool) -> Solution:
         start, count = start.copy(), self.fixed.width
         # A variance of zero is a stationary point, which a search should not start from.
         least = FIRST_SD / 25 * self.structure.units(self.unit)
@@ -160,7 +162,7 @@ class MixedLikelihood(Likelihood):
         start[count:][stuck] = least[stuck]
         found = self.solve(start, free, covariance=covariance, unit=self.unit)
         if found.edge and not found.converged:
-            # A search can crawl along a crease, which a new one follows to its end.
+            # The search can stall along a boundary of the mean; restarting from there finishes it.
             return self.solve(found.coefficients, free, covariance=covariance, unit=self.unit)
         return found
 
@@ -179,21 +181,21 @@ class MixedLikelihood(Likelihood):
                 # From the same start, since the effects too can have several modes.
                 found = found if held else self._peak(other, free, True)
                 best = found if self._is_better(found, best) else best
-        # Where every start fails, the core says why.
-        return best if held or np.isfinite(best.loglik) else self._climb(start, free, True)
+        # If every start fails, repeat the first so that the core raises its error.
+        return best if held or np.isfinite(best.loglik) else self._local_maximum(start, free, True)
 
     def _peak(self, start: Floats, free: Mask, covariance: bool) -> Solution:
-        climb = self.climb_with_covariance if covariance else self.climb
+        local_maximum = self.local_maximum_with_covariance if covariance else self.local_maximum
         if self.family.name != "tweedie" or not free[power := self.fixed.width - 1]:
-            return climb(start, free)
-        # Variation among levels can drive the power to a limit that it no longer seeks.
+            return local_maximum(start, free)
+        # The fit without random effects can push Tweedie's power to a bound; restart inside.
         start, free = start.copy(), free.copy()
         start[power] = np.clip(start[power], -2, 2)
-        solution = climb(start, free)
+        solution = local_maximum(start, free)
         if abs(solution.coefficients[power]) <= FAR:
             return solution
         start[power], free[power] = np.copysign(FAR + 2, solution.coefficients[power]), False
-        return climb(start, free)
+        return local_maximum(start, free)
 
     def _is_better(self, found: Solution, best: Solution) -> bool:
         gain = found.loglik - np.nan_to_num(best.loglik, nan=-np.inf)
@@ -228,7 +230,9 @@ class MixedLikelihood(Likelihood):
             parts = alone.family, alone.rows, alone.responses, alone.columns
             own = np.r_[: len(mean), count : self.width]
             rough = MixedLikelihood(*parts, self.structure, self.unit)
-            if np.isfinite((fit := rough.climb(start[own], free[own], restart=True)).loglik):
+            if np.isfinite(
+                (fit := rough.local_maximum(start[own], free[own], restart=True)).loglik
+            ):
                 coefficients, theta = np.split(fit.coefficients, [len(mean)])
                 least = np.where(self.structure.diagonal, self.theta_start / 2, -np.inf)
                 others = self._others(alone.at(fit), apart)

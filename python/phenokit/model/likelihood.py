@@ -178,7 +178,7 @@ class Likelihood:
         fit = _core.fit_model(self, start, free, lambdas=list(lambdas), unit=unit, **flags)
         return Solution.of(fit)
 
-    def climb(
+    def local_maximum(
         self, start: Floats, free: Mask, *, restart: bool = False, expected: bool = False
     ) -> Solution:
         """The maximum near `start`, in the `free` coefficients.
@@ -203,13 +203,13 @@ class Likelihood:
         start, free = np.zeros(self.width), np.ones(self.width, bool)
         start[list(held)], free[list(held)] = list(held.values()), False
         if self.width == self.columns[MEAN].width and self.family.zeros == "plain":
-            return self.climb(start, free, restart=True, expected=expected)
-        # A zero may be an extra one or not, and the likelihood can have a peak for either story.
+            return self.local_maximum(start, free, restart=True, expected=expected)
+        # Zeros can come from a low mean or from inflation, and each can give a peak.
         stories = {"inflated": (False, True), "hurdle": (True,)}.get(self.family.zeros, (False,))
         if not self.family.discrete and self.family.traits.support != "non-negative":
             stories = stories[-1:]
         starts = (np.where(free, self._start(start, free, apart), start) for apart in stories)
-        found = [self.climb(values, free, expected=expected) for values in starts]
+        found = [self.local_maximum(values, free, expected=expected) for values in starts]
         return max(found, key=lambda solution: np.nan_to_num(solution.loglik, nan=-np.inf))
 
     def _start(self, given: Floats, free: Mask, zeros_apart: bool) -> Floats:
@@ -217,7 +217,7 @@ class Likelihood:
         if self.family.categories:
             return self.constant_start()
         mean, rough = self.spans[MEAN], self._rough(zeros_apart)
-        solution = rough.climb(given[mean], free[mean], restart=True)
+        solution = rough.local_maximum(given[mean], free[mean], restart=True)
         return np.append(solution.coefficients, self._others(rough.at(solution), zeros_apart))
 
     def _rough(self, zeros_apart: bool) -> Likelihood:

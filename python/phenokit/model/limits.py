@@ -263,7 +263,7 @@ def _limit(model: Model, solution: Solution, rows: Rows, slot: int) -> Limit | N
         return None
     change = np.abs(_change(likelihood, slot, direction))
     moved = flat & (change >= 1e-6 * change.max())
-    # Rare events make each zero flat, though all the zeros together may hold an estimate firm.
+    # With rare events each zero has a tiny score, but their sum may keep the estimate finite.
     if slot == MEAN and rows.total(_slopes(rows, (MEAN,)) * moved) > 100 * FLAT:
         return None
     needed = _needed(model, solution, slot, null)

@@ -445,7 +445,7 @@ def with_offset(frame: ModelFrame, new: Any, offset: Any) -> Any:
     needs_offset = new is not None and GIVEN_OFFSET in frame.data
     if needs_offset != (offset is not None):
         raise InputError(
-            "give offset= when the fit had an array as its offset, and there are new data"
+            "give offset= if, and only if, you pass new data to a fit whose offset was an array"
         )
     if needs_offset:
         data = as_dataset(new)

@@ -110,8 +110,17 @@ class RandomTerms(Derives):
 
     @property
     def factor_loadings(self) -> dict[str, pd.DataFrame]:
-        """For each term `fa()`, one row an effect: its loadings `factor1 ...`, rotated to principal
-        axes, its `specific` variance, and the share of its variance that is `explained`."""
+        """The loadings of each factor-analytic term `fa()`, with one row for each environment.
+
+        The covariance among environments is ΛΛᵀ + Ψ. The columns `factor1 ...` are the loadings Λ,
+        rotated to principal axes. `specific` is the diagonal of Ψ, and `explained` the share of the
+        environment's variance that is due to the factors.
+
+        A specific variance may be 0, and the fit counts as singular only if there are more such
+        zeros than factors. The likelihood can have several peaks, so the search starts from the
+        principal components of the levels' effects, and again from any later component that rivals
+        the last one.
+        """
         import pandas as pd
 
         tables = {}
@@ -124,7 +133,7 @@ class RandomTerms(Derives):
 
     @property
     def factor_scores(self) -> dict[str, pd.DataFrame]:
-        """Beside `factor_loadings`, each level's predicted score on those factors."""
+        """Each level's predicted score on the factors of `factor_loadings`."""
         import pandas as pd
 
         structure, tables = self._conditional.structure, {}

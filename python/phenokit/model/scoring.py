@@ -39,6 +39,13 @@ class Scores(Result):
     table : DataFrame
         `n crps log_score coverage rmse` for each group, and then for all rows.
 
+    Notes
+    -----
+    The continuous ranked probability score (CRPS) is in the units of the response, and equals the
+    absolute error for a prediction without uncertainty. Scores are exact for a Gaussian with the
+    identity link. Otherwise the log score comes from quadrature, and the CRPS and limits from 2,000
+    draws a row.
+
     References
     ----------
     Gneiting, T. and Raftery, A. E. (2007). Strictly proper scoring rules, prediction, and

@@ -59,7 +59,7 @@ def simulated_responses(
             'use family="nbinom1" for counts or "beta_binomial" for proportions'
         )
     n = whole_number("n", n, 1, MAX_SIMULATIONS)
-    # As they are drawn and in the order of the rows; and the same for any random effects.
+    # Responses are held twice, as drawn and in row order, and so are any random effects.
     copies = 4 if model.is_mixed else 2
     check_memory(f"{n:,} simulations", copies, n, model.likelihood.rows, remedy="lower n")
     order = canonical_order(frame.data.ids, model.likelihood.rows)

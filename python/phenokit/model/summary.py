@@ -36,7 +36,7 @@ class FamilySummary(Fitted):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What was warned of: infinite estimates, aliased columns, a failure to converge."""
+        """The fit's warnings: infinite estimates, aliased columns, or a failure to converge."""
         return tuple(self._estimation.notes)
 
     @property
@@ -46,8 +46,10 @@ class FamilySummary(Fitted):
 
     @property
     def loglik(self) -> float:
-        """With all its constants, and with any terms such as `(1 | g)` integrated out. A
-        quasi-likelihood has none, and gives NaN."""
+        """The log-likelihood, with all its constants and with any random effects integrated out.
+
+        A quasi-likelihood has none, and gives NaN.
+        """
         return self._estimation.loglik
 
     @property
@@ -64,7 +66,7 @@ class FamilySummary(Fitted):
 
     @property
     def zero_coef(self) -> pd.DataFrame:
-        """The same for the probability of an extra zero, or of the hurdle's zero, as a logit."""
+        """`coef` for the logit of the probability of an extra zero, or of a hurdle's zero."""
         return self._estimation.part(ZERO).table()
 
     @property

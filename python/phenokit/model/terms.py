@@ -297,7 +297,7 @@ class RandomStructure:
         try:
             return NewData.of(new, names)
         except InputError as error:
-            # A fault of the fixed columns has another remedy.
+            # Raise a fault in the fixed columns first, because random=False would not mend it.
             NewData.of(new, fixed)
             raise InputError(
                 f"{error}. To predict without random effects, pass random=False"
@@ -408,7 +408,7 @@ class RandomStructure:
         for g, (own, factor) in enumerate(zip(self, self.factors(theta), strict=True)):
             if g in used or own.slot != slot:
                 continue
-            # Rows need not give the slopes of such a grouping, and then count as average ones.
+            # If new data lack a slope's covariate, use its average variance contribution.
             variances = np.full(len(data), np.square(factor).sum())
             slopes = [name for x in own.designs for name in x.formula.predictor_columns]
             with suppress(InputError):

@@ -262,7 +262,7 @@ class LaplaceVariances:
         bounds = structure.core.bounds() + [(-np.inf, np.inf)] * len(held)
         try:
             fit = self._refitted(start, free, list(self.lambdas))
-            # Not every solver gives those in theta.
+            # Some solvers return no derivatives in theta; compute the missing ones here.
             slopes = -2 * np.append(fit.slopes, list(map(slope, range(len(fit.slopes), len(held)))))
         except InputError:
             return np.inf, np.zeros(len(held))

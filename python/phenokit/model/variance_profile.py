@@ -118,7 +118,7 @@ class _Pull:
             if abs(error @ step) > 1e-3 * np.linalg.norm(error) * np.linalg.norm(step) > 0:
                 self.hessian += np.outer(error, error) / (error @ step)
         self._before = self._last
-        # No step would ever find that a saddle at zero curves down.
+        # Secant updates miss negative curvature at a variance of zero, so probe for it.
         for i in np.flatnonzero(self.surface.tiny(x)):
             beside = x.copy()
             beside[i] += (length := STEP * max(abs(x[i]), TINY))

@@ -161,11 +161,11 @@ def _needs_penalty(fits: Mapping[str, LinearModel], common: Dimensions) -> bool:
     on_trees = [fit.settings for fit in fits.values() if fit.settings.get("tree")]
     by_ml = bool(on_trees) and not any(settings.get("reml", True) for settings in on_trees)
     variables = next(iter(problems.values())).solution.effects.shape[1]
-    # Leading components stand in for a response with more dimensions than there is freedom.
+    # Use leading components if the response has more dimensions than degrees of freedom.
     many = len(common) > freedom / 2 or (
         variables > freedom and len(common) == max(freedom // 2, 1)
     )
-    # Even with a few, the bias of maximum likelihood towards a pull outweighs a parameter's cost.
+    # Even with a few variables, maximum likelihood favours OU by more than AIC's penalty.
     wide = many or (len(common) > 1 and not by_ml)
     return wide and freedom > 1 and differ_in_covariance(problems)
 
@@ -198,6 +198,19 @@ def compare_models(
         `like_r` is given, or all were fitted with `reml=False` to few variables.
     equal_variance : bool
         For linear models, as in their `anova`.
+
+    Notes
+    -----
+    Fits of `glm`, `lmm`, `glmm`, `gam` and `gblup` can be mixed, if they have the same response,
+    rows and frequencies.
+
+    If any has a term such as `(1 | g)`, REML fits are refitted by maximum likelihood. The
+    parameters counted are the fixed effects, the variances, the smoothing parameters and the
+    family's own. An `mrf` smooth of a tree or kinship then counts as `(1 | species)` does, without
+    its constraint to sum to zero.
+
+    Otherwise the likelihood is taken at the estimated smooths and the most likely dispersion, and
+    smooths count by their effective degrees of freedom.
     """
     import pandas as pd
 

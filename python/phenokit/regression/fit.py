@@ -64,7 +64,7 @@ class GeneralizedLinearModel(Profiles, FamilySummary):
 
     @property
     def n_parameters(self) -> int:
-        """All that were estimated, the dispersion included."""
+        """The number of estimated parameters, the dispersion included."""
         return self._estimation.n_parameters
 
     @property
@@ -80,14 +80,14 @@ class GeneralizedLinearModel(Profiles, FamilySummary):
 
     @cached_property
     def null_deviance(self) -> float:
-        """That of the intercept and the offset alone, at the same dispersion."""
+        """The deviance of the intercept and the offset alone, at the same dispersion."""
         estimation = self._estimation
         values, likelihood = estimation.solution.coefficients.copy(), estimation.likelihood
         values[likelihood.spans[MEAN]] = 0
         free = np.arange(len(values)) < estimation.model.frame.design.intercept
         if self._hidden:
             free[likelihood.spans[SHAPE].start : likelihood.spans[SHAPE + 1].stop] = True
-        null = likelihood.climb(values, free, restart=True)
+        null = likelihood.local_maximum(values, free, restart=True)
         return estimation.deviance_of(null) if np.isfinite(self.deviance) else np.nan
 
     @property

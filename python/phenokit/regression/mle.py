@@ -172,11 +172,18 @@ def mle(
     start : mapping
         A first value for each parameter.
     method : {"bfgs", "nelder-mead", "annealing"}
-        For smooth surfaces; for rough ones; and for those with several peaks, within `bounds`.
+        Use "bfgs" for a smooth surface, "nelder-mead" for a rough one, and "annealing" for one with
+        several peaks. Annealing needs `bounds` for every parameter.
     bounds : mapping, optional
         The range of any parameter, as `{"sd": (0, None)}`.
     seed : int
         For annealing.
+
+    Notes
+    -----
+    Standard errors come from numerical second derivatives. The result has `confint`, `profile` and
+    `surface`, which refit the other parameters. After pickling, those work only if `loglik` is a
+    function of a module.
 
     Examples
     --------

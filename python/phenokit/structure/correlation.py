@@ -39,7 +39,43 @@ def _written(value: Any) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Correlation:
-    """A correlation in time or space, from `ar1` or `matern`, for `residual=` or `cov=`."""
+    """A correlation in time or space, from `ar1` or `matern`, for `residual=` or `cov=`.
+
+    Notes
+    -----
+    **Where it goes.** As `residual=` of a Gaussian model with the identity link, it correlates the
+    residuals. `fitted`, `residuals`, `predict()` without new rows, marginal means and a GAM's
+    `sample` then leave that correlation out. In any other family, each row gets a latent effect on
+    the scale of the link, named as in `site:year (ar1)`, and a nugget is a second, independent
+    effect. These count as random effects, so `fitted` includes them. A Gaussian gets this latent
+    form too if its dispersion has random terms, or a link other than the log. In `cov=`, it
+    correlates the effects of a grouping's levels, and its columns must be constant within each
+    level.
+
+    **Inference.** `correlation_parameters` has the estimates, and for one response `derive` gives
+    their limits. `lmm` and `glmm` also list them in `variance_intervals`, and test the correlation
+    as a whole in `random_tests`. Tests of fixed terms allow for its uncertainty by Satterthwaite's
+    degrees of freedom. Where maximum likelihood would underestimate it, `glmm` takes its errors
+    from the restricted fit. A smooth and a correlation can explain the same pattern, so `gam` tests
+    each smooth by refitting without it. `like_r=True` takes the parameters as known, as glmmTMB and
+    mgcv do.
+
+    In a single series or field, the best fit can be a random walk, whose correlation hardly falls
+    over the data. The fit then warns that its variance and mean are undetermined. Slopes and
+    forecasts remain valid.
+
+    **Data.** A row without its time or place is dropped, with a warning. These are refused:
+
+    - A time that is repeated within a series. For replicates,
+      `matern("year", within="site", nugget=True)` is the same model with a nugget.
+    - Several rows at one site, in a Gaussian model without a nugget.
+    - A level of `by` that has no two rows in one series or field.
+    - Series that are too short: two times cannot separate ρ from a nugget, or from a random
+      intercept.
+
+    The rows of one series or field may have up to 5,000 random effects among them, and time grows
+    with the number of rows times that number.
+    """
 
     kind: Literal["ar1", "matern"]
     axes: tuple[str, ...]
@@ -122,7 +158,17 @@ def ar1(
         Whether a share of the variance is independent noise, such as measurement error. glmmTMB's
         `ar1` has one, and nlme's `corAR1` has none.
     by : str, optional
-        A column whose levels are independent and each have their own parameters.
+        A column whose levels are independent and each have their own parameters. To give each its
+        own variance too, add the column to the model's `dispersion`.
+
+    Notes
+    -----
+    ρ is the correlation at one unit of the column. If it is negative, predictions are possible only
+    at whole steps. `ar1("row") * ar1("column")` is the same as `ar1(["row", "column"])`.
+
+    One series is always fitted exactly, in linear time. AR(1) × AR(1) without a nugget is exact
+    too, unless most of the grid is empty; then it is treated as `matern` treats a field.
+    `Correlation` says how each model uses the structure.
 
     Examples
     --------
@@ -166,6 +212,14 @@ def matern(
         field is exact up to 2,500 sites, or 1,000 if it is latent, and has 20 or 10 beyond.
     order : {"spread", "given"}
         For that approximation: from far apart to close together, or in the order of the rows.
+
+    Notes
+    -----
+    The approximation takes linear time for residuals, and kriging then uses the 60 nearest sites. A
+    latent field may have 15,000 sites, and its time grows faster than their number. Giving
+    `neighbours` asks for the approximation at any size. Compare likelihoods only between fits with
+    the same `neighbours`. To choose the smoothness, use `compare_models`. `Correlation` says how
+    each model uses the structure.
 
     Examples
     --------

@@ -193,6 +193,12 @@ class Covariance(LabelledMatrix):
     matrix : frame
         With the levels as its index and its columns.
 
+    Notes
+    -----
+    An unmarked frame is a covariance in `cov=`. In `penalties=` of `gam`, it is a precision if
+    nothing off its diagonal is positive beyond rounding, and is otherwise refused until it is
+    marked.
+
     Examples
     --------
     >>> import pandas as pd

@@ -85,7 +85,7 @@ def _unknown_codes(texts: list[str], listed: dict[str, int]) -> set[str]:
             f"{label!r} has no row, and is both parents of {selfed[label]} lines. If it stands for "
             f"an unknown parent, give missing=[{label!r}]; if it was selfed, give it a row"
         )
-        # Such a label stands where the unknown parents of a crossed pedigree's founders belong.
+        # In a crossed pedigree with no unknown parents, this label is probably their code.
         if not codes and len(pairs) > selfed.total():
             raise InputError(problem)
         warn(problem)

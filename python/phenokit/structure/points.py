@@ -280,7 +280,7 @@ class Points:
             if self.given.kind == "ar1":
                 far = [self._at_one_step(i, own[i]).clip(0) ** x for i, x in enumerate(spans)]
             few = np.count_nonzero(self.sections == section) < FEW_BLOCKS
-            # Among many blocks, a steady process beside a nugget is just their random intercept.
+            # With many blocks, a correlation near 1 beside a nugget is just a random intercept.
             is_alone = not self.nugget or nugget_share(own[-1]) < 0.01
             if (min(far) > WANDERING) if few else (min(far) > 0.999 and is_alone):
                 notes = [
@@ -366,7 +366,7 @@ def _autoregressive(given: Correlation, points: Floats, blocks: Indices) -> Scal
         units.append(unit)
         whole.append(even)
         if even:
-            # Beside a nugget, nothing leads the search across a correlation of zero.
+            # With a nugget the gradient vanishes at a correlation of zero, so try both signs.
             starts = [0.7, -0.7, 1.8][: 1 + given.nugget * (1 + (len(times) <= FEW_POINTS))]
             each.append(Parameter(starts, (-STRONGEST, STRONGEST)))
         else:

@@ -98,7 +98,7 @@ class Process:
     def core(self) -> CoreProcess:
         segments, transform = None, self.transform
         if self.by_regime:
-            # A first segment of no length tells the core the root's state.
+            # A first segment of length zero passes the root's state to the core.
             tree = self.painted
             nodes = np.append(1, tree.segment_nodes)
             states = np.append(tree.node_states[0], tree.segment_states)

@@ -1,0 +1,109 @@
+"""Simulated studies for the manual's pages on regression, genetics and latent variables."""
+
+import numpy as np
+import pandas as pd
+import phenokit as pk
+from scipy.signal import lfilter
+
+
+def _regression(rng, known):
+    rng, tree = np.random.default_rng(1), pk.simulate_tree(30, seed=1)
+    data = pd.DataFrame({"species": np.repeat(tree.tips, 8), "site": rng.integers(12, size=240)})
+    data["depth"] = rng.uniform(0, 6, 240)
+    inherited = tree.simulate(seed=1).iloc[:, 0][data["species"]].to_numpy()
+    sites = rng.normal(0, 0.4, 12)[data["site"]]
+    data["count"] = rng.poisson(np.exp(1 + np.sin(data["depth"]) + 0.5 * inherited + sites))
+    data.to_csv("fish.csv", index=False)
+    pk.write_tree(tree, "fish.nwk")
+    return {}
+
+
+def _glm(rng, known):
+    rng = np.random.default_rng(3)
+    diameter = rng.uniform(10, 90, 120)
+    fronds = rng.negative_binomial(3, 3 / (3 + np.exp(1.5 + 0.027 * diameter)))
+    cover = np.array(["bare", "sparse", "dense"])[np.digitize(fronds, [10, 25])]
+    plants = pd.DataFrame({"diameter": diameter, "fronds": fronds, "cover": cover})
+    plants.to_csv("plants.csv", index=False)
+    pond = np.arange(160) // 20
+    mean = np.exp(2.5 - 0.7 * (pond % 2) + rng.normal(0, 0.3, 8)[pond])
+    fish = np.array(["absent", "present"])[pond % 2]
+    return {"sweeps": pd.DataFrame({"tadpoles": rng.poisson(mean), "fish": fish, "pond": pond})}
+
+
+def _effects(rng, known):
+    rng = np.random.default_rng(1)
+    habitat, depth = np.repeat(["dune", "heath", "marsh"], 20), rng.uniform(1, 50, 60)
+    mass = depth**0.5 * np.exp(np.repeat([0, 0.1, 0.8], 20) + rng.normal(0, 0.4, 60))
+    pd.DataFrame({"habitat": habitat, "depth": depth, "mass": mass}).to_csv(
+        "roots.csv", index=False
+    )
+    return {}
+
+
+def _variances(rng, known):
+    rng = np.random.default_rng(1)
+    site, family = np.arange(240) // 30, np.arange(240) // 5
+    height = rng.normal(20 + rng.normal(0, 1, 8)[site] + rng.normal(0, 0.4, 48)[family])
+    table = pd.DataFrame({"height": height, "population": site, "family": family})
+    table.to_csv("seedlings.csv", index=False)
+    return {}
+
+
+def _time_and_space(rng, known):
+    rng = np.random.default_rng(1)
+    noise = lfilter([0.5], [1, -0.85], rng.normal(size=(10, 60)))[:, 30:]
+    data = {"site": np.repeat(list("abcdefghij"), 30), "year": np.tile(range(1990, 2020), 10)}
+    data["mass"] = (20 + rng.normal(size=(10, 1)) + noise).ravel()
+    pd.DataFrame(data).to_csv("chicks.csv", index=False)
+    return {}
+
+
+def _genomics(rng, known):
+    rng = np.random.default_rng(1)
+    lines = pd.Index([f"L{number}" for number in range(400)], name="id")
+    markers = 2 * rng.binomial(1, rng.uniform(0.1, 0.9, 150), (400, 150))
+    effects = rng.normal(0, 0.09, (150, 3)) @ [[1, 0.7, 0.4], [0, 0.7, -0.6], [0, 0, 0.7]]
+    values = markers @ effects + rng.normal(size=(400, 3))
+    records = pd.DataFrame(values, lines, ["height", "biomass", "grain"])[:350]
+    records["trial"] = rng.choice(["north", "south"], 350)
+    records.loc[records.index[:40], "grain"] = np.nan
+    records.to_csv("records.csv")
+    pd.DataFrame(markers, lines).add_prefix("snp").to_csv("markers.csv")
+    return {}
+
+
+def _environments(rng, known):
+    rng = np.random.default_rng(1)
+    lines = [f"L{number}" for number in range(80)]
+    effects = rng.normal(size=(80, 2)) @ [np.ones(6), np.linspace(-1, 1, 6)]
+    cells = pd.DataFrame(rng.normal(effects, 0.4), lines, list("ABCDEF")).stack()
+    cells = cells.rename_axis(["line", "env"]).reset_index(name="grain")
+    plots = pd.concat([cells.sample(frac=0.7, random_state=1)] * 2)
+    plots.assign(grain=rng.normal(5 + plots["grain"], 0.6)).to_csv("plots.csv", index=False)
+    return {"G": pk.genomic_relationship(rng.binomial(2, 0.4, (80, 200)), ids=lines)}
+
+
+def _g_matrices(rng, known):
+    rng = np.random.default_rng(1)
+    angles, line = np.arange(24) * np.pi / 12, np.arange(300) // 5
+    wing = np.column_stack([1.6 * np.cos(angles), np.sin(angles)])
+    bends = np.array([wing * np.cos(k * angles)[:, None] for k in (2, 3, 4)])
+    scores = rng.normal(0, [0.04, 0.02, 0.01], (60, 3))[line] + rng.normal(0, 0.02, (300, 3))
+    aligned = pk.gpa(wing + np.tensordot(scores, bends, 1) + rng.normal(0, 0.005, (300, 24, 2)))
+    return {
+        name: {"shape": aligned.coords[rows], "line": line[rows]}
+        for name, rows in (("northern_wings", line < 30), ("southern_wings", line >= 30))
+    }
+
+
+STUDIES = {
+    "regression": _regression,
+    "glm": _glm,
+    "effects": _effects,
+    "variances": _variances,
+    "time-and-space": _time_and_space,
+    "genomics": _genomics,
+    "environments": _environments,
+    "g-matrices": _g_matrices,
+}
