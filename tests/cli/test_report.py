@@ -245,3 +245,7 @@ def test_the_page_says_what_the_heading_says_and_that_specimens_were_reflected(h
     page = Path("report.html").read_text("utf-8")
     assert "published tables also need transform=" in page
     assert "after reflecting 1 specimen." in page
+    signal = pk.phylo_signal(pk.gpa(landmarks), pk.read_tree("tree.nwk"), permutations=9)
+    assert re.findall("<h2>(P.*?)</h2>", page) == ["Phylogeny", "PGLS", "Pairwise tests"]
+    shown = re.search(r"signal-table.*?<td[^>]*>([\d.]+)", page)[1]
+    assert_allclose(float(shown), signal.statistic, 5e-3)

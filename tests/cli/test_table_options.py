@@ -26,16 +26,31 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def options_of(command):
-    return {name for option in phenokit.commands[command].params for name in option.opts}
+    return {name for option in phenokit.get_command(None, command).params for name in option.opts}
 
 
-@pytest.mark.parametrize("command", ["anova", "report", "glm", "gam", "classify"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "anova",
+        "report",
+        "glm",
+        "gam",
+        "classify",
+        "lmm",
+        "gblup",
+        "factors",
+        "network",
+        "pca",
+        "predict",
+    ],
+)
 def test_a_command_has_every_option_of_read_table(command):
     names = list(inspect.signature(pk.read_table).parameters)[1:]
     assert {SPELLINGS.get(name, f"--{name}") for name in names} <= options_of(command)
 
 
-@pytest.mark.parametrize("command", ["anova", "report", "gpa", "convert"])
+@pytest.mark.parametrize("command", ["anova", "report", "gpa", "convert", "lmm", "predict"])
 def test_a_command_has_every_option_of_read_landmarks(command):
     names = list(inspect.signature(pk.read_landmarks).parameters)[1:]
     wanted = {SPELLINGS.get(name, f"--{name.replace('_', '-')}") for name in names}

@@ -5,37 +5,39 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import click
 
 from phenokit import __version__
-from phenokit.cli.anova import anova
-from phenokit.cli.classify import classify
-from phenokit.cli.gam import gam
-from phenokit.cli.glm import glm
-from phenokit.cli.landmarks import convert, gpa
 from phenokit.cli.messages import in_options
-from phenokit.cli.report import report
 from phenokit.errors import InputError
 
+COMMANDS = """
+    anova classify convert factors gam gblup glm gpa lmm modularity network pca predict report
+""".split()  # noqa: SIM905
+"""Each is the function of that name in the module of that name."""
 # A model can find that a table needed these.
 _READ_EARLIER = {"dates": "--dates", "text": "--text"}
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+class _LazyGroup(click.Group):
+    """Imports only the command that runs."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return getattr(import_module(f"phenokit.cli.{cmd_name}"), cmd_name)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="phenokit")
 def phenokit() -> None:
     """Statistics for high-dimensional phenotypes."""
-
-
-phenokit.add_command(anova)
-phenokit.add_command(classify)
-phenokit.add_command(convert)
-phenokit.add_command(gam)
-phenokit.add_command(glm)
-phenokit.add_command(gpa)
-phenokit.add_command(report)
 
 
 def _report(kind: str, message: object) -> None:

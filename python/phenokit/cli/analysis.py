@@ -1,11 +1,11 @@
-"""From files to an ANOVA: the steps and options that `anova` and `report` share."""
+"""From files to aligned shapes with their table, and on to an ANOVA."""
 
 from typing import Any
 
 import click
 
 from phenokit.cli.messages import naming_options
-from phenokit.cli.options import FILE, mirrored_option, together
+from phenokit.cli.options import FILE, draw_options, mirrored_option, together
 from phenokit.cli.reading import landmark_options, read_landmarks
 from phenokit.cli.running import running_options
 from phenokit.cli.script import Name, Script
@@ -15,17 +15,32 @@ from phenokit.errors import InputError
 from phenokit.io import files_of
 from phenokit.shape import is_aligned
 
+alignment_options = together(
+    click.option("--sliders", type=FILE, help="Semilandmarks to slide: before, slider, after."),
+    click.option("--exclude", multiple=True, metavar="ID", help="Leave out this specimen."),
+    click.option("--estimate-missing", is_flag=True, help="Fill in missing landmarks by spline."),
+    mirrored_option,
+    landmark_options("landmark-"),
+)
+shape_options = together(
+    click.option("--on", "--id", "on", metavar="COLUMN", help="The table's ids.  [default: id]"),
+    table_options(),
+    alignment_options,
+)
+record_options = together(
+    click.option("--landmarks", metavar="FILE", help="Align these, and add `shape` and `size`."),
+    shape_options,
+)
+"""For a command whose argument is the table."""
 analysis_options = together(
     click.option("-d", "--data", type=FILE, help="A text file or a workbook, one row a specimen."),
     click.option("-f", "--formula", required=True, help='Such as "shape ~ log(size) * species".'),
-    click.option("--on", "--id", "on", metavar="COLUMN", help="The table's ids.  [default: id]"),
     click.option(
         "--type",
         type=click.Choice(["1", "2", "3", "I", "II", "III"]),
         help="Sums of squares.  [default: 1]",
     ),
-    click.option("-n", "--permutations", type=int, default=999, show_default=True),
-    click.option("--seed", type=int, help="The default is fixed, so that runs repeat."),
+    draw_options,
     click.option("--equal-variance", is_flag=True, help="Classical RRPP, for equal dispersions."),
     click.option("--like-r", is_flag=True, help="Align, permute and test as geomorph does."),
     click.option("--blocks", metavar="COLUMN", help="Permute within these groups only."),
@@ -35,26 +50,30 @@ analysis_options = together(
     click.option("--weights", metavar="COLUMN", help="Each row's precision."),
     click.option("--subjects", metavar="COLUMN", help="What the rows are repeated measures of."),
     click.option("--error", nargs=2, multiple=True, metavar="TERM ERROR", help="An error term."),
-    click.option("--sliders", type=FILE, help="Semilandmarks to slide: before, slider, after."),
-    click.option("--exclude", multiple=True, metavar="ID", help="Leave out this specimen."),
-    click.option("--estimate-missing", is_flag=True, help="Fill in missing landmarks by spline."),
-    mirrored_option,
+    shape_options,
     running_options,
-    table_options(),
-    landmark_options("landmark-"),
 )
 
 
-def input_files(given: dict[str, Any]) -> list[Any]:
+def data_files(given: dict[str, Any]) -> list[Any]:
     landmarks = [] if given["landmarks"] is None else files_of([given["landmarks"]])
-    return [*landmarks, given["data"], given["sliders"], given["tree"], given["scheduler"]]
+    return [*landmarks, given["data"], given["sliders"]]
+
+
+def input_files(given: dict[str, Any]) -> list[Any]:
+    return [*data_files(given), given["tree"], given["scheduler"]]
+
+
+def read_data(script: Script, given: dict[str, Any]) -> Name:
+    """The table, or the aligned landmarks with any table joined to them."""
+    return _table(script, given) if given["landmarks"] is None else _shapes(script, given)
 
 
 def analyse(script: Script, given: dict[str, Any]) -> None:
     """Give `script` the values `fit`, `permutations` and `anova`, and those that lead to them."""
     draws = {"seed": given["seed"], "blocks": given["blocks"], "like_r": given["like_r"] or None}
     permutations = script.call("permutations", "pk.Permutations", given["permutations"], **draws)
-    data = _table(script, given) if given["landmarks"] is None else _shapes(script, given)
+    data = read_data(script, given)
     tree = read_tree(script, given)
     rows = {name: given[name] for name in ("transform", "weights", "subjects")}
     script.call("fit", "pk.lm", given["formula"], data, tree=tree, **rows)

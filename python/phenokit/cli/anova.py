@@ -8,7 +8,7 @@ import click
 import phenokit as pk
 from phenokit.cli import output
 from phenokit.cli.analysis import analyse, analysis_options, input_files
-from phenokit.cli.options import result_options
+from phenokit.cli.options import fit_options
 from phenokit.cli.running import running
 from phenokit.cli.script import Script
 
@@ -16,8 +16,8 @@ from phenokit.cli.script import Script
 @click.command()
 @click.argument("landmarks", required=False)
 @analysis_options
-@result_options
-def anova(destination: Path | None, figure: Path | None, **given: Any) -> None:
+@fit_options
+def anova(**given: Any) -> None:
     """Align LANDMARKS and test a linear model by permutation.
 
     LANDMARKS is a file, a folder or a pattern. The formula can use `shape`, `size` and the columns
@@ -26,14 +26,13 @@ def anova(destination: Path | None, figure: Path | None, **given: Any) -> None:
     \b
     phenokit anova skulls.tps --data specimens.csv --formula "shape ~ log(size) * species"
     """
-    output.check_outputs([destination, figure, given["checkpoint"]], input_files(given))
-    output.check_figure(figure)
+    output.check(given, input_files(given))
     script = Script()
     with running(given):
         analyse(script, given)
-        if figure is not None:
-            _draw(script.get("aligned"), script["fit"], script["anova"], figure)
-    output.write_result(script["anova"], given["format"], destination)
+        if given["figure"] is not None:
+            _draw(script.get("aligned"), script["fit"], script["anova"], given["figure"])
+    output.write_result(script["anova"], given, saved=script["fit"])
 
 
 def _draw(aligned: Any, fit: Any, result: Any, path: Path) -> None:

@@ -11,8 +11,8 @@ import numpy as np
 
 import phenokit as pk
 from phenokit.cli import output
-from phenokit.cli.options import FILE, id_option, result_options, threads_option
-from phenokit.cli.tables import new_sheet_option, read_new_rows, read_table, table_options
+from phenokit.cli.options import FILE, fit_options, id_option, threads_option
+from phenokit.cli.tables import by_id, new_sheet_option, read_new_rows, read_table, table_options
 from phenokit.data import as_factor, id_text
 from phenokit.errors import InputError, listing, warn
 from phenokit.io import find_column
@@ -85,11 +85,9 @@ class Predictions(Result):
 @click.option("--row-effects", is_flag=True, default=None, help="genda")
 @table_options("--missing")
 @new_sheet_option
-@result_options
+@fit_options
 @threads_option
-def classify(
-    table: Path, predict: Path | None, figure: Path | None, destination: Path | None, **given: Any
-) -> None:
+def classify(table: Path, predict: Path | None, **given: Any) -> None:
     """Learn the classes in TABLE, a text file or a workbook, from its other columns.
 
     genda suits correlated columns of mixed types, and multida very many, of which few matter.
@@ -98,9 +96,8 @@ def classify(
     phenokit classify plants.csv --class species --cv 5 --predict unknown.csv -o named.csv
     phenokit classify genes.csv --class tumour --method multida
     """
-    output.check_outputs([destination, figure], [table, predict])
-    output.check_figure(figure)
-    data = _by_id(read_table(table, given, id=given["id_column"]))
+    output.check(given, [table, predict])
+    data = by_id(read_table(table, given, id=given["id_column"]))
     columns = list(data.columns)
     target, *dropped = (columns[find_column(columns, x)] for x in (given["target"], *given["drop"]))
     x = _features(data.drop(columns=[target, *dropped]))
@@ -112,7 +109,7 @@ def classify(
             wrong = _held_out_mistakes(model, x, y, given["cv"], given["seed"])
             notes.append(_errors(f"{given['cv']}-fold cross-validation", wrong))
         if predict is not None:
-            new = _by_id(read_new_rows(predict, given, id=given["id_column"]))
+            new = by_id(read_new_rows(predict, given, id=given["id_column"]))
             if x.index.name in new.columns:
                 new = new.set_index(x.index.name)
             result = Predictions(
@@ -120,17 +117,11 @@ def classify(
             )
             if wrong := _mistakes(model, result.table["predicted"], new, target):
                 notes.append(_errors(predict.name, wrong))
-        if figure is not None:
-            _draw(model, figure)
-    output.write_result(result, given["format"], destination)
-    in_text = destination is None and given["format"] in (None, "text")
+        if given["figure"] is not None:
+            _draw(model, given["figure"])
+    output.write_result(result, given, saved=model)
     if notes:
-        click.echo("\n" * in_text + "\n".join(notes), err=not in_text)
-
-
-def _by_id(data: pd.DataFrame) -> pd.DataFrame:
-    named = [name for name in data.columns if name.casefold() == "id"]
-    return data.set_index(named[0]) if named and data.index.name is None else data
+        output.write_note("\n".join(notes), given)
 
 
 def _features(x: pd.DataFrame) -> pd.DataFrame:

@@ -12,11 +12,14 @@ from phenokit.cli.messages import naming_options
 from phenokit.cli.options import (
     FILE,
     REGRESSION_OPTIONS,
+    by_column,
+    fit_options,
     regression_options,
-    result_options,
     threads_option,
 )
+from phenokit.cli.regression import beside, write_regression
 from phenokit.cli.script import Script
+from phenokit.cli.structures import residual_option
 from phenokit.cli.tables import (
     new_sheet_option,
     read_new_rows,
@@ -28,12 +31,6 @@ from phenokit.cli.trees import read_tree, rooting_options
 from phenokit.data import as_dataset
 from phenokit.errors import InputError
 from phenokit.formula import parse_formula
-
-
-def _by_column(option: str, items: tuple[str, ...]) -> dict[str, str]:
-    if not all("=" in item for item in items):
-        raise click.UsageError(f"{option} takes a column, = and its value")
-    return {name.strip(): value for name, _, value in (item.partition("=") for item in items)}
 
 
 def _numbers(option: str, text: str) -> list[float]:
@@ -96,14 +93,37 @@ def _penalties(
 @click.argument("table", type=FILE)
 @click.option("-f", "--formula", required=True, help='Such as "y ~ s(time) + habitat".')
 @regression_options
+@residual_option
 @click.option("--tree", type=FILE, help='The penalty of the species\' smooth with bs="mrf".')
 @rooting_options
-@click.option("--neighbours", multiple=True, metavar="COLUMN=FILE", help="A table of pairs.")
 @click.option(
-    "--penalty", multiple=True, metavar="COLUMN=FILE", help="A labelled precision matrix."
+    "--neighbours",
+    multiple=True,
+    metavar="COLUMN=FILE",
+    callback=by_column,
+    help="A table of pairs.",
 )
-@click.option("--period", multiple=True, metavar="COLUMN=LENGTH", help="Make a random walk cyclic.")
-@click.option("--knots", multiple=True, metavar="COLUMN=A,B", help="Ends or knots of cr, cc or ps.")
+@click.option(
+    "--penalty",
+    multiple=True,
+    metavar="COLUMN=FILE",
+    callback=by_column,
+    help="A labelled precision matrix.",
+)
+@click.option(
+    "--period",
+    multiple=True,
+    metavar="COLUMN=LENGTH",
+    callback=by_column,
+    help="Make a random walk cyclic.",
+)
+@click.option(
+    "--knots",
+    multiple=True,
+    metavar="COLUMN=A,B",
+    callback=by_column,
+    help="Ends or knots of cr, cc or ps.",
+)
 @click.option("--method", type=click.Choice(["REML", "ML"], case_sensitive=False), default="REML")
 @click.option("--select", is_flag=True, help="Let whole smooths shrink to zero.")
 @click.option("--predictions", type=FILE, help="Write the rows with fit, se, lower and upper.")
@@ -114,10 +134,10 @@ def _penalties(
 @click.option("--forecast", metavar="COLUMN", help="Cross-validate over its later values instead.")
 @table_options("--missing")
 @new_sheet_option
-@result_options
+@fit_options
 @click.option("--species-figure", type=FILE, help="Save each species' trend beside the tree.")
 @threads_option
-def gam(table: Path, formula: str, destination: Path | None, **given: Any) -> None:
+def gam(table: Path, formula: str, **given: Any) -> None:
     """Fit a generalised additive model to TABLE, a text file or a workbook.
 
     A numeric variable with bs="mrf" follows a random walk over its values in TABLE and --new.
@@ -126,9 +146,6 @@ def gam(table: Path, formula: str, destination: Path | None, **given: Any) -> No
     phenokit gam trends.csv --tree tree.nwk --predictions trends_fit.csv \\
       -f 'y ~ s(time) + te(time, species, bs="mrf", k=[8, "full"])'
     """
-    given |= {
-        x: _by_column(f"--{x}", given[x]) for x in ("neighbours", "penalty", "period", "knots")
-    }
     figures = {"figure": given["figure"], "plot_species": given["species_figure"]}
     inputs = [
         table,
@@ -137,9 +154,8 @@ def gam(table: Path, formula: str, destination: Path | None, **given: Any) -> No
         *given["neighbours"].values(),
         *given["penalty"].values(),
     ]
-    output.check_outputs([destination, given["predictions"], *figures.values()], inputs)
-    for path in figures.values():
-        output.check_figure(path)
+    output.check(given, inputs, given["predictions"], given["species_figure"])
+    output.check_figure(given["species_figure"])
     if given["new"] and not given["predictions"]:
         raise click.UsageError("--new needs --predictions, the file to write")
     data = read_table(table, given, id=given["id_column"])
@@ -157,12 +173,8 @@ def gam(table: Path, formula: str, destination: Path | None, **given: Any) -> No
             result = fit.cross_validate(given["leave_out"], time=given["forecast"], **wide)
         if given["predictions"]:
             rows = data if new is None else new
-            predicted: Any = fit.predict(rows, True, **wide)
-            added = {x + "_predicted" * (x in rows): predicted[x].to_numpy() for x in predicted}
-            pk.write_table(rows.assign(**added), given["predictions"])
+            pk.write_table(beside(rows, fit.predict(rows, True, **wide)), given["predictions"])
         for name, path in figures.items():
             if path is not None:
                 output.save_figure(getattr(fit, name)(**wide), path)
-        diagnosis = output.diagnosis_of(fit) if given["diagnose"] else None
-        output.write_result(result, given["format"], destination, fit)
-    output.write_verdict(diagnosis, given["format"], destination)
+        write_regression(result, fit, given, draw=False)

@@ -11,10 +11,12 @@ from phenokit.cli.messages import naming_options
 from phenokit.cli.options import (
     FILE,
     REGRESSION_OPTIONS,
+    fit_options,
     regression_options,
-    result_options,
     threads_option,
 )
+from phenokit.cli.regression import anova_option, write_regression
+from phenokit.cli.structures import read_structures, structure_files, structure_options
 from phenokit.cli.tables import read_table, table_options
 from phenokit.errors import InputError
 from phenokit.family import as_family
@@ -27,6 +29,7 @@ MIXED_OPTIONS = {"quadrature": "--quadrature"}
 @click.argument("table", type=FILE)
 @click.option("-f", "--formula", required=True, help='Such as "count ~ habitat + (1 | site)".')
 @regression_options
+@structure_options
 @click.option(
     "--reml", is_flag=True, help="Fit a Gaussian mixed model by REML, with t and F tests."
 )
@@ -38,26 +41,22 @@ MIXED_OPTIONS = {"quadrature": "--quadrature"}
     help="Integrate over one grouping with so many nodes.  [default: 1, Laplace's approximation]",
 )
 @click.option("--like-r", is_flag=True, help="Test few rows or groups as glmmTMB and lme4 do.")
-@click.option(
-    "--anova", type=click.Choice(["1", "2", "3"]), help="Give this type of deviance table instead."
-)
+@anova_option
 @table_options("--missing")
-@result_options
+@fit_options
 @threads_option
-def glm(
-    table: Path, formula: str, figure: Path | None, destination: Path | None, **given: Any
-) -> None:
+def glm(table: Path, formula: str, **given: Any) -> None:
     """Fit a generalised linear model to TABLE, a text file or a workbook, and check it.
 
     \b
     phenokit glm plants.csv --formula "fronds ~ diameter" --family negative_binomial
     """
-    output.check_outputs([destination, figure], [table])
-    output.check_figure(figure)
-    options = {name: given[name] for name in REGRESSION_OPTIONS}
+    output.check(given, [table, *structure_files(given)])
+    options = {name: given[name] for name in REGRESSION_OPTIONS if name != "residual"}
+    structures = read_structures(given)
     sides = (options[name] or "" for name in ("dispersion", "zero_inflation", "hurdle"))
     formulas = [formula, *(x if "~" in x else f"~ {x}" for x in sides if x)]
-    mixed = any(parse_formula(x, random=True).random for x in formulas)
+    mixed = bool(structures) or any(parse_formula(x, random=True).random for x in formulas)
     if given["quadrature"] != 1 and (given["reml"] or not mixed):
         raise click.UsageError("--quadrature is for random effects without --reml; leave it out")
     model: Any = pk.glmm if mixed else pk.glm
@@ -67,13 +66,9 @@ def glm(
     with pk.options(threads=given["threads"]), naming_options(REGRESSION_OPTIONS | MIXED_OPTIONS):
         if given["reml"]:
             model, options = pk.lmm, _linear_options(options, mixed)
-        fit = model(formula, read_table(table, given, id=given["id_column"]), **options)
-        result = fit.anova(int(given["anova"])) if given["anova"] else fit
-        diagnosis = output.diagnosis_of(fit) if given["diagnose"] else None
-        if figure is not None:
-            _draw(fit, diagnosis, figure)
-    output.write_result(result, given["format"], destination, fit)
-    output.write_verdict(diagnosis, given["format"], destination)
+        data = read_table(table, given, id=given["id_column"])
+        fit = model(formula, data, **options, **structures)
+        write_regression(fit.anova(given["anova"]) if given["anova"] else fit, fit, given)
 
 
 def _linear_options(options: dict[str, Any], mixed: bool) -> dict[str, Any]:
@@ -85,16 +80,4 @@ def _linear_options(options: dict[str, Any], mixed: bool) -> dict[str, Any]:
             "--reml is for the Gaussian family with the identity link, random effects, and no "
             "model of the dispersion or the zeros; leave it out"
         )
-    return {"weights": options["weights"]}
-
-
-def _draw(fit: Any, diagnosis: Any, path: Path) -> None:
-    """The fit over the data, and the quantile residuals."""
-    kinds = ["qq", "residuals"] if diagnosis else []
-    effect = len(fit.coef) > 1 or not kinds
-    drawing, panels = output.new_figure(effect + len(kinds))
-    if effect:
-        fit.plot_effect(ax=panels[0])
-    for ax, kind in zip(panels[int(effect) :], kinds, strict=True):
-        diagnosis.plot(ax, kind=kind)
-    output.save_figure(drawing, path)
+    return {name: options[name] for name in ("weights", "like_r")}

@@ -1,6 +1,7 @@
 """Errors and warnings that name a command's options, in place of Python's arguments."""
 
 import re
+import shlex
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ _ARGUMENT = re.compile(
     r"(?<!\w)'[^']*'|\w\([^()]*\)"
     r"|(?<![\w-])(?P<name>[a-z_]+)=(?P<value>\[[^\]]*\]|'[^']*'|\"[^\"]*\"|-?\w+(?:\.\d+)?)?"
 )
+_RESIDUAL = re.compile(r'residual=pk\.(\w+\((?:"(?:[^"\\]|\\.)*"|\("inf"\)|[^()"])*\))')
 _FLAGS = {"scale=False": "--unscaled", "missing=False": "--missing none"}
 _PHRASES = {
     "confint() still gives a one-sided limit, and anova() a test": "--anova 2 still gives a test",
@@ -20,6 +22,10 @@ _PHRASES = {
     " in gam": " in phenokit gam",
     "glmm with ": "leaving out --reml, with ",
 }
+
+
+def _as_option(residual: re.Match[str]) -> str:
+    return f"--residual {shlex.quote(residual[1])}"
 
 
 def in_options(message: object, options: Mapping[str, str]) -> str:
@@ -39,6 +45,8 @@ def in_options(message: object, options: Mapping[str, str]) -> str:
         return _FLAGS.get(match[0], f"{option} {value}".rstrip())
 
     text = str(message)
+    if "residual" in options:
+        text = _RESIDUAL.sub(_as_option, text)
     for phrase, spelling in _PHRASES.items() if "family" in options else ():
         text = re.sub(re.escape(phrase) + r"(?!(?<=\w)\w)", spelling, text)
     return _ARGUMENT.sub(respelt, text)

@@ -9,7 +9,7 @@ from phenokit.cli.messages import naming_options
 from phenokit.cli.options import Decorator, together
 from phenokit.cli.script import Script
 from phenokit.cli.tables import DIALECT, dialect_options
-from phenokit.io import FORMATS, RaggedWarning
+from phenokit.io import FORMATS, WRITTEN_FORMATS, RaggedWarning
 
 _NAMES = ("n_dims", "id_column", "landmark_column", "labels", "missing", "scale", "frame", "match")
 
@@ -41,6 +41,11 @@ _own_options = together(
     click.option(
         "--resample", metavar="N[,N...]", help="Put N evenly spaced points on each curve."
     ),
+)
+
+
+written_format_option = click.option(
+    "--format", "--to", type=click.Choice(WRITTEN_FORMATS), help="[default: by extension]"
 )
 
 

@@ -9,6 +9,7 @@ import phenokit as pk
 from phenokit.cli.messages import naming_options
 from phenokit.cli.options import Decorator, together
 from phenokit.cli.script import Script
+from phenokit.io import find_column
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 DIALECT = ("sheet", "decimal", "encoding", "separator", "quotes", "summaries")
@@ -85,14 +86,38 @@ def read_table(
     return script[name]
 
 
+def by_id(data: Any) -> Any:
+    """With any column `id` as the index."""
+    named = [name for name in data.columns if name.casefold() == "id"]
+    return data.set_index(named[0]) if named and data.index.name is None else data
+
+
+trait_options = together(
+    click.option("--traits", metavar="A,B,...", help="[default: all columns but the ids]"),
+    click.option("--drop", multiple=True, metavar="COLUMN", help="No trait; may be repeated."),
+)
+
+
+def read_traits(path: Path, given: dict[str, Any]) -> Any:
+    """The columns that `trait_options` choose, indexed by any ids."""
+    data = by_id(read_table(path, given, id=given["id_column"]))
+
+    def spelt(names: Any) -> list[str]:
+        return [data.columns[find_column(list(data.columns), name.strip())] for name in names]
+
+    chosen = spelt(given["traits"].split(",")) if given["traits"] else data.columns
+    dropped = spelt(given["drop"])
+    return data[[name for name in chosen if name not in dropped]]
+
+
 def read_new_rows(path: Path, given: dict[str, Any], **own: Any) -> Any:
     """The rows to predict, which are read as the first table is, but from `--new-sheet`."""
     spelling = TABLE_OPTIONS | {"sheet": "--new-sheet"}
     return read_table(path, given, spelling=spelling, sheet=given["new_sheet"], **own)
 
 
-def read_side_table(path: str, given: dict[str, Any]) -> Any:
-    """A penalty or a list of neighbours, which has the first table's locale but its own layout."""
+def read_side_table(path: Path | str, given: dict[str, Any]) -> Any:
+    """A matrix or a pedigree, which has the first table's locale but its own layout."""
     options = {name: given[name] for name in ("decimal", "encoding")}
     with naming_options({name: TABLE_OPTIONS[name] for name in options}):
         return pk.read_table(path, **options)

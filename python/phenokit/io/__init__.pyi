@@ -1,3 +1,4 @@
+from .files import read_text as read_text
 from .files import write_text as write_text
 from .folders import specimen_files as specimen_files
 from .formats import FORMATS as FORMATS

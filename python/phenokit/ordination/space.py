@@ -129,7 +129,11 @@ class Space:
         shapes = matrix.reshape(-1, *self.center.shape)
         foreign = isinstance(new, Alignment) and new._has_another_reference(self.align)
         if foreign or isinstance(new, Landmarks) or not self._frames(shapes):
-            return self.align(shapes).coords.reshape(matrix.shape)
+            aligned, center = self.align(shapes).coords.reshape(matrix.shape), self.center.ravel()
+            # Coordinates that were written from this tangent space shrink by their norm when they
+            # are projected again.
+            undone = center + (aligned - center) * np.linalg.norm(matrix, axis=1, keepdims=True)
+            return matrix if np.allclose(undone, matrix, 0, 1e-5) else aligned
         return matrix
 
     def _frames(self, shapes: Floats) -> bool:

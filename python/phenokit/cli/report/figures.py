@@ -75,6 +75,12 @@ def morphospace(study: Study) -> Figure:
     return figure
 
 
+def phylomorphospace(study: Study) -> Figure:
+    figure, (ax,) = _panels(7.5, 5.5)
+    study["phylomorphospace"].plot(ax, labels=True)
+    return figure
+
+
 def differences(study: Study, shapes: Mapping[str, Floats]) -> tuple[Figure, int]:
     """Each of the shapes against the mean of the fitted specimens, and the magnification."""
     center = study["pca"].center

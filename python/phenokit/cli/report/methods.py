@@ -41,6 +41,8 @@ def _model(study: Study) -> Iterator[str]:
     if given["outgroup"] or given["root"] == "midpoint":
         where = f"by {', '.join(given['outgroup'])}" if given["outgroup"] else "at its midpoint"
         yield f"The tree was rooted {where}."
+    if given["tree"]:
+        yield "Phylogenetic signal was measured by the multivariate K (Adams 2014)."
     if fit.dropped:
         yield f"It left out {counted(len(fit.dropped), 'specimen')} for lack of a value."
     if given["weights"]:
@@ -90,4 +92,5 @@ def paragraph(study: Study) -> str:
 def references(study: Study) -> list[str]:
     """Of the works that the results cite, those whose first author the paragraph names."""
     text, works = paragraph(study), f"{study['aligned'].citation}\n{study['anova'].citation}"
-    return [work for work in works.splitlines() if work.partition(",")[0] in text]
+    works += f"\n{study['signal'].citation}" if study.given["tree"] else ""
+    return [work for work in dict.fromkeys(works.splitlines()) if work.partition(",")[0] in text]

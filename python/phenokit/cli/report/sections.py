@@ -105,6 +105,19 @@ def _morphospace(study: Study) -> Iterator[Html]:
     yield picture(figures.morphospace(study), caption)
 
 
+def _phylogeny(study: Study) -> Iterator[Html]:
+    signal = study["signal"]
+    text = (
+        "Phylogenetic signal is the multivariate K, which is near 1 under Brownian motion and "
+        "smaller where relatives are less alike. Its P tests for no signal."
+    )
+    yield tag("p", text)
+    headings = {"statistic": "K", "z": "Z", "p": "P"}
+    yield table(signal.table, "Signal", headings, id="signal-table")
+    caption = "The species on their principal components, joined by the tree's estimated ancestors."
+    yield picture(figures.phylomorphospace(study), caption)
+
+
 def _anova(study: Study) -> Iterator[Html]:
     anova = study["anova"]
     kind = anova.settings["type"]
@@ -179,7 +192,9 @@ SECTIONS: dict[str, Callable[[Study], Iterator[Html]]] = {
     "Outliers": _outliers,
     "Alignment": _alignment,
     "Morphospace": _morphospace,
+    "Phylogeny": _phylogeny,
     "ANOVA": _anova,
+    "PGLS": _anova,
     "Pairwise tests": _pairs,
     "Shape differences": _differences,
     "Methods": _methods,
@@ -198,7 +213,8 @@ def page(study: Study) -> str:
         "Suspect specimens": f"{study['outliers'].flagged.sum():,}",
         "Warnings": len(study.warnings),
     }
-    anchors = {name: name.lower().replace(" ", "-") for name in SECTIONS}
+    absent = ("ANOVA",) if given["tree"] else ("Phylogeny", "PGLS")
+    anchors = {name: name.lower().replace(" ", "-") for name in SECTIONS if name not in absent}
     header = tag(
         "header",
         tag("h1", title),
@@ -207,7 +223,7 @@ def page(study: Study) -> str:
         tag("nav", *(tag("a", name, href=f"#{anchor}") for name, anchor in anchors.items())),
     )
     sections = [
-        tag("section", tag("h2", name), *content(study), id=anchors[name])
-        for name, content in SECTIONS.items()
+        tag("section", tag("h2", name), *SECTIONS[name](study), id=anchor)
+        for name, anchor in anchors.items()
     ]
     return document(title, header, tag("main", *sections))

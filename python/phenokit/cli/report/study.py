@@ -11,6 +11,7 @@ import numpy as np
 from phenokit.cli.analysis import analyse
 from phenokit.cli.script import Name, Script
 from phenokit.errors import CheckpointError, DataWarning, InputError
+from phenokit.tree import species_column
 
 # More levels than this are compared only on request.
 MAX_GROUPS = 20
@@ -104,5 +105,18 @@ def _describe(script: Script, given: dict[str, Any]) -> None:
         shapes = script.call("modelled", "aligned.drop", list(dropped))
     script.call("pca", "pk.pca", shapes)
     script.show("pca")
+    if given["tree"] is not None:
+        _on_tree(script, given)
     if given["links"] is not None:
         script.call("links", "pk.read_links", given["links"], script["aligned"].coords.shape[1])
+
+
+def _on_tree(script: Script, given: dict[str, Any]) -> None:
+    shapes, tree, data = Name("aligned"), Name("tree"), script.get("data")
+    if data is not None and (x := given["subjects"] or species_column(data, script["tree"].tips)):
+        shapes = script.call("means", "aligned.average", script.call("species", "data.array", x))
+    script.call("phylomorphospace", "pk.pca", shapes, tree)
+    draws = {"seed": given["seed"], "like_r": given["like_r"] or None}
+    unblocked = script.call("shuffles", "pk.Permutations", given["permutations"], **draws)
+    script.call("signal", "pk.phylo_signal", shapes, tree, permutations=unblocked)
+    script.show("signal")
