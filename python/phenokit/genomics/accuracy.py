@@ -125,7 +125,7 @@ def without(fit: GenomicModel, held: Any) -> tuple[Problem, Indices]:
     gaps, withheld = int(np.isnan(rest.values).sum()), records.values[held].size
     anew = DECOMPOSITION_COST * len(np.unique(rest.lines)) ** 3
     if not records.permanent and fit._gap_cost(gaps + withheld) < anew + fit._gap_cost(gaps):
-        # As missing cells, the records leave the same likelihood in the fit's own decomposition.
+        # Marking the fold's records as missing cells reuses the fit's eigendecomposition.
         masked = np.where(held[:, None], np.nan, records.values)
         return fit._problem.with_values(masked), records.lines[held]
     recorded, lines = np.unique(records.lines, return_inverse=True)

@@ -86,7 +86,7 @@ def _scale(value: Any, traits: tuple[str, ...], name: str) -> Floats:
         raise InputError(f"{name} must have a row for each of the {len(traits)} traits")
     check_symmetric(matrix, traits, name)
     if linalg.eigvalsh(matrix)[0] <= 0:
-        raise InputError(f"{name} must be positive definite; lessen its correlations")
+        raise InputError(f"{name} must be positive definite; reduce its correlations")
     return matrix
 
 
@@ -170,6 +170,30 @@ def bayesian_gblup(
     -----
     ConvergenceWarning
         If the chains disagree, or are too short.
+
+    Notes
+    -----
+    **The default priors** depend on neither the traits' units nor the kinship's scale.
+
+    - The fixed effects, and the logarithm of each trait's variance, are flat.
+    - Each trait's genetic, residual and permanent shares of that variance are uniform.
+    - The correlation of two traits is uniform from −1 to 1. With more traits, the density that
+      makes each correlation uniform is raised to the power 0.8. At a power of 1, strong
+      correlations would pull each other to ±1; at 0, which is LKJ(1), many traits would pull them
+      to 0.
+    - A random term's SD is half-normal, times the trait's own SD and √(χ²ₜ/t) for t traits.
+      `priors` does not change it.
+
+    `priors={}` gives the inverse-Wishart priors of BGLR and MTM. Their identity scale suits
+    variances near 1, and pulls a small heritability towards 0.5.
+
+    **The sampler** moves the covariances by Hamiltonian Monte Carlo, with breeding values and fixed
+    effects integrated out. With hundreds of lines the draws are nearly independent; a few dozen
+    lines mix more slowly.
+
+    The model may have one kinship, and random terms with independent levels and uncorrelated
+    effects, such as `(x || block)`. Random levels × records may be 50 million. A `Pedigree` is
+    turned into its matrix, which may have 40,000 lines.
     """
     check_confidence(confidence)
     sampling = Sampling(chains, draws, warmup, thin, seed)

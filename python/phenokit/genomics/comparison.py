@@ -67,6 +67,18 @@ class CovarianceComparison(Result):
         The `sd` of the cosines, and `p_unrelated`: the chance that two random vectors are as alike
         as their mean, which is evolqg's P. It says nothing of whether the matrices are equal.
 
+    Notes
+    -----
+    - `random_skewers` is the mean cosine between the responses to random selection gradients.
+    - `krzanowski` is the overlap of the leading subspaces, from 0 to 1.
+    - `pca_similarity` is the overlap of all axes, weighted by their variances.
+    - `matrix_correlation` is the correlation of the traits' correlations.
+    - `riemann_distance` is the length of the vector of the logs of the relative eigenvalues.
+
+    The limits come from repeating the estimation by simulation, along a path from equal matrices to
+    more different ones than were seen. They reach 1 where the matrices may be equal. Tests of
+    posterior draws are conservative.
+
     References
     ----------
     Cheverud, J. M. and Marroig, G. (2007). Comparing covariance matrices: random skewers method
@@ -208,7 +220,7 @@ def _relative(
             errors = [[np.nan, -np.inf, np.inf]] * len(logs)
     rows, spans = _rows(np.array(logs), errors, 4), _rows(np.array([distance]), summary, 6)
     for own in (rows, spans) if np.isfinite(distance) else ():
-        # Only repeats that were singular carry a limit so far.
+        # A limit this extreme comes only from simulated estimates that were singular.
         gaps = own[:, 2:4] - own[:, :1]
         own[:, 2:4] = np.where(np.abs(gaps) > INFINITE / 2, np.copysign(np.inf, gaps), own[:, 2:4])
     spans[spans < 1e-9] = 0
@@ -240,8 +252,10 @@ def compare_covariances(
     dimensions : int, optional
         Of Krzanowski's subspaces. By default, just under half of all.
     components : int, optional
-        Compare within so many principal components of the pooled matrix. Where the variables
-        outnumber the degrees of freedom, the default is those with 95% of its variance, up to 10.
+        Compare within this many principal components of the pooled matrix. Where the variables
+        outnumber the degrees of freedom, the default is those with 95% of its variance, but at most
+        10, and at most a quarter of the degrees of freedom. A singular estimate has infinite
+        relative eigenvalues, which fewer components may avoid.
     skewers : int
         The number of random gradients.
     confidence : float

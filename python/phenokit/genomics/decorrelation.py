@@ -54,7 +54,7 @@ def _by_symmetric_root(values: Floats, eigen: Eigen, kept: Any) -> Floats:
     both = np.column_stack([np.ones(len(values)), values - values.mean(axis=0)])
     both = _core.matmul(vectors.T, both)
     along, ones = both[:, 1:] * weights[:, None], both[:, 0] * kept
-    # Where the mean is the very dimension that was lost, only rounding is left of the ones.
+    # If the kinship's null space is the mean, the transformed intercept is rounding error.
     if ones @ ones > SINGLE_ROUNDING * len(values):
         along = _less_mean(along, ones * weights)[0]
     return _core.matmul(vectors, along)
@@ -107,8 +107,13 @@ def decorrelate(values: Any, kinship: Any, *, root: str = "symmetric") -> pd.Dat
     kinship : frame or array
         It may have more lines.
     root : {"symmetric", "cholesky"}
-        With the Cholesky factor, the result depends on the order of the rows. A trait whose mean
-        is within 3 standard errors of 0, as that of breeding values is, then gives just L⁻¹U.
+        The Cholesky factor needs a kinship of full rank, and makes the result depend on the order
+        of the rows. It removes only means that are over 3 standard errors from 0, so for breeding
+        values it gives just L⁻¹U.
+
+    Notes
+    -----
+    A mean that was left in would give a network false edges.
     """
     import pandas as pd
 

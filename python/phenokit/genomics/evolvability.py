@@ -257,11 +257,11 @@ def _leading(own: Estimate, components: Any, seed: int) -> Estimate:
 def _given(own: Estimate, names: Any) -> Estimate:
     """The covariance of the other traits, where these do not change."""
     if own.is_wide:
-        raise InputError("given needs a full matrix; fit the traits that matter by themselves")
+        raise InputError("given= needs a G of full rank; fit only the traits that matter")
     held = own.variables.positions(names, "given")
     free = np.delete(np.arange(len(own.matrix)), held)
     if not free.size:
-        raise InputError("given holds every trait; leave one free")
+        raise InputError("given= holds every trait constant; leave one free")
 
     def conditional(x: Floats) -> Floats:
         cross = x[..., free[:, None], held]
@@ -270,7 +270,7 @@ def _given(own: Estimate, names: Any) -> Estimate:
 
     variables = Variables(tuple(own.variables.names[i] for i in free), (len(free),))
     matrix, moments = conditional(own.matrix), own.moments
-    # Of a trait that the held ones determine, only rounding is left.
+    # A trait that the held ones determine has a conditional variance of zero, up to rounding.
     left = np.diag(matrix) > NEGLIGIBLE * np.diag(own.matrix)[free]
     matrix *= np.outer(left, left)
     if moments:
@@ -320,6 +320,23 @@ def evolvability(
         Of the simulations behind the limits of a sample covariance.
     like_r : bool
         Approximate the means as the R package evolvability does, which can err by 10%.
+
+    Notes
+    -----
+    The means over all directions are exact integrals over the eigenvalues. Integration is 1 less
+    the autonomy. The G of a fit is the covariance that multiplies the kinship. Inbred lines vary by
+    about twice that in a genomic kinship, whereas among unrelated lines it is their whole
+    covariance.
+
+    The limits depend on the input:
+
+    - A fit of a few traits, or a stack of draws such as MCMCglmm's: the posterior. Sampling error
+      spreads eigenvalues apart, so the limit on the side of less constraint is moved outwards. A
+      fit that needed the solvers of `lmm` gives normal draws instead, whose limits for evolvability
+      covered 91% to 92% in 200 simulated pedigrees of 300.
+    - A `WideGblup`: its mean squares among and within lines. With `components`, the posterior, from
+      each record's scores on axes that other records chose.
+    - A matrix with `df`: the Wishart distribution, which assumes normal data.
 
     Examples
     --------
@@ -379,7 +396,7 @@ def evolvability(
     elif own.moments:
         errors = _by_moments(own, betas, confidence, draws, seed)
         if components is not None:
-            # Scores from other folds are free of bias, but noisier than their df say.
+            # Cross-fitted scores are unbiased, but noisier than their degrees of freedom imply.
             plain = replace(own, moments=Moments.of_sample(own.matrix, own.moments.df[0]))
             others = _by_moments(plain, betas, confidence, draws, seed)
             errors[..., 1] = np.minimum(errors[..., 1], others[..., 1])

@@ -72,6 +72,9 @@ def gblup(
 ) -> Gblup | WideGblup:
     """Predict breeding values from records and relationships, with variances by REML.
 
+    The model is Y = XB + U + E, where the breeding values U have the covariance Σu ⊗ G, for the
+    kinship G, and the residuals E have Σe ⊗ I.
+
     Parameters
     ----------
     formula : str
@@ -87,12 +90,16 @@ def gblup(
         in `{"additive": A, "dominance": D}`, the first gives the breeding values. Without
         any, the lines are unrelated, and need several records each.
     id : str, optional
-        The column that names each record's line. By default, the index or the column `id`.
+        The column that names each record's line. By default, the index, the column `id`, or else a
+        text column that holds the kinship's labels.
     permanent : bool, optional
         Whether a line's records share an effect that its relatives do not: a permanent environment,
-        or genes that the kinship misses. By default they do wherever a trait is repeated.
+        or genes that the kinship misses. By default they do wherever a trait is repeated. An
+        intercept for each line in the formula means the same.
     cov : mapping, optional
-        Known covariances of the formula's other groupings, as `{"dam": pedigree}`.
+        Known covariances of the formula's other groupings, as `{"dam": pedigree}` for a maternal
+        genetic effect that is independent of the direct one. For a maternal environment too, write
+        `{"dam": {"genetic": pedigree, "environment": None}}`.
     residual : Correlation, optional
         For one trait: correlation among the plots, as `ar1(["column", "row"], by="site")`.
     dispersion : str, optional
@@ -110,6 +117,55 @@ def gblup(
         For one trait a `UnivariateGblup`, which answers all that other regressions do. Aligned
         landmarks, or more traits than 30 or than the records, are fitted by moments, and give a
         `WideGblup`.
+
+    Notes
+    -----
+    **Matching records to lines.** A line that the kinship lacks is an error, which lists near
+    misses. So is a text column that could name the lines but does not match.
+
+    - Records with ids are matched by id to a labelled kinship, or to a frame numbered 0 to n − 1 if
+      the ids are among those numbers.
+    - Records are matched in order if the kinship has no labels (an error with `id`), or if they are
+      plain arrays. Where only one side has labels, the printed fit says so.
+    - A frame without ids is refused beside a labelled kinship. If its rows are in order, use
+      `.set_axis(G.index)`.
+    - An integer index without a name may be only the row numbers left by a sort or a filter. It
+      counts as ids if it has just the kinship's labels, if those include 0, or if its numbers are
+      too high for row numbers. Otherwise, name it with `.rename_axis("id")`.
+
+    **Missing values.** The restricted likelihood is exact with missing cells. If a trait is missing
+    in a whole environment, that environment's effect on it is NaN. If that is the reference level,
+    so are the intercept and the other environments' effects; choose another with `relevel()`. A row
+    that lacks a predictor is dropped, and one with neither an id nor a trait is ignored.
+
+    **The kinship** may be a tree or any labelled matrix. A negative eigenvalue is an error, unless
+    single precision or rounding to three or more decimals explains it. Relationships between two
+    lines without records are never used, and may go unchecked.
+
+    **Random terms** each have their own positive semidefinite covariance among the traits. A term's
+    variance is what it adds to an average record, and it counts in the denominator of the
+    heritability. `(1 | line:trial)` is an interaction that relatives do not share.
+
+    A term such as `fa(0 + env | line, 2)` replaces the single breeding value, and each further
+    kernel gets the same term. The breeding values and the genetic variance are then means over the
+    environments, weighted by their records. With several traits, each trait in each environment is
+    an effect: `diag` correlates the traits within an environment, and `fa` shares its factors among
+    them all.
+
+    **Solvers and size.** With a kinship matrix there may be 20,000 records, and time grows with the
+    cube of the number of lines that have any; with an effect for each environment, of the number of
+    cells.
+
+    - One kinship matrix, or a pedigree of up to 1,000, takes one eigendecomposition. Unknown cells
+      × records × traits may be 200 million. A missing value is one such cell; a random level, or a
+      line with fewer records than the most, is one for each trait.
+    - One trait with one record for each of 1,000 lines or more is faster: the kinship is reduced to
+      a band, and the eigendecomposition waits until reliabilities or errors of breeding values are
+      wanted.
+    - The solvers of `lmm`, with a row for each recorded cell, take anything larger; one trait with
+      random terms or very unequal replication; and any larger pedigree, further kernel, `cov` or
+      correlated slopes. Their limit is 15,000 cells, or as many effects of dense kernels or of
+      densely crossed levels.
 
     Examples
     --------

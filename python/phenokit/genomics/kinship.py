@@ -24,7 +24,7 @@ from phenokit.errors import InputError, listing
 from phenokit.structure import MAX_LINES, Pedigree, as_covariance, check_semidefinite, read_square
 
 DENSE_LINES = 1000
-"""Up to so many, the matrix of a pedigree is decomposed at once."""
+"""A pedigree of up to this many lines is treated as a dense matrix."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +62,9 @@ class Kinship:
         """The relationships of these lines; not a copy if they are all the lines in order."""
         if self.pedigree:
             if len(lines) > MAX_LINES:
-                raise InputError(f"that takes a matrix of the lines, which may be {MAX_LINES:,}")
+                raise InputError(
+                    f"this needs the pedigree as a matrix, which is limited to {MAX_LINES:,} lines"
+                )
             return self.pedigree._among(lines)
         if np.array_equal(lines, np.arange(len(self))):
             return self.matrix

@@ -118,7 +118,7 @@ class Moments:
     def trace(self, confidence: float) -> list[float]:
         """`se lower upper`, as are the next three."""
         value, se, margins = self._linear(np.eye(len(self.between)), confidence)
-        # A very negative estimate is bad luck, and no proof of zero.
+        # A very negative estimate is sampling error, and does not prove a variance of zero.
         return [se, max(value + margins[0], 0), max(value, 0) + margins[1]]
 
     def variance(self, direction: Floats, confidence: float) -> list[float]:
@@ -158,7 +158,7 @@ class Moments:
             )
             errors[k] = (variance * own + np.outer(column, column)) / df
         variances = errors @ along @ along
-        # As skewed as two mean squares with these variances would be.
+        # Match the skewness of a difference of two mean squares with these variances.
         margins = _margins(np.sqrt(variances * dfs / 2), dfs, confidence)
         spread = 2**0.5 * float(np.linalg.norm(errors.sum(axis=0)))
         limits = self._length(float(square), margins, spread, confidence)

@@ -118,8 +118,8 @@ def genomic_relationship(
         calls in letters, such as `AT` or `A/T`; or the path of a PLINK `.bed` file. A missing call
         counts as the marker's mean.
     method : {1, 2}
-        1 divides the centred counts' products by their summed variances. 2 scales each marker by
-        its own variance, which gives rare alleles more weight.
+        Method 1 is WW′ / Σ2f(1 − f), where W is the counts less twice the allele frequency f.
+        Method 2 scales each marker by its own variance, which gives rare alleles more weight.
     kind : {"additive", "dominance", "epistatic"}
         Dominance is heterozygosity less its regression on the count, marker by marker (Vitezica et
         al. 2017). Epistasis is additive × additive: G squared, entry by entry. Both have a mean
@@ -128,6 +128,7 @@ def genomic_relationship(
         Markers are left out if their minor allele is rarer, or their share of missing calls
         greater. Markers with one allele never count.
     ploidy : int
+        The greatest count, or the number of letters in a call.
     ids : sequence, optional
         Names for the rows of an array.
     chromosomes : sequence, optional
@@ -137,6 +138,32 @@ def genomic_relationship(
     -------
     DataFrame
         Labelled by id on both sides. `.attrs["markers"]` is the number of markers used.
+
+    Notes
+    -----
+    Codes such as −1 or 9 for a missing call are errors. If inbred lines are coded 0/1, multiply the
+    codes by 2. Calls in letters may be `AT`, `A/T`, `A|T`, `A T` or Illumina's `AB`, with two
+    alleles a marker. `NN`, `--`, `00`, `./.` and half calls such as `A-` are missing.
+
+    There may be 40,000 lines. Markers are read in blocks, so memory is little more than G itself.
+    Method 1 is fastest for calls of 0, 1 and 2 with at most an eighth missing, which it multiplies
+    by counting bits.
+
+    **PLINK files.** A `.bed` needs its `.bim` and `.fam`, and `pip install 'phenokit[plink]'`.
+    Lines are named by individual id, or as `family_id` if those repeat. As in PLINK, markers on X,
+    Y and MT are left out, as are those with a negative position, while XY and unplaced markers
+    count. Z and W are left out too.
+
+    PLINK also writes X, Y and MT as numbers, such as 23, 24 and 26 for humans, without saying so.
+    The first of these rules that applies decides which numbered chromosomes are left out:
+
+    - If a chromosome is called X or Z: none.
+    - If the `.fam` has sexes, and there are enough calls: those of the last four numbers on which
+      one sex lacks heterozygotes.
+    - If the numbers go up to 22, to exactly 29 (cattle) or 38 (dog), or beyond 99, or if a
+      chromosome is called Y or MT: none.
+    - If they go up to 26 but lack 22: 23, 24 and 26.
+    - Otherwise it is an error, until you give the autosomes, as in `chromosomes=range(1, 23)`.
 
     Examples
     --------

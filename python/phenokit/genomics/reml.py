@@ -41,13 +41,28 @@ MIN_EFFECTIVE_DRAWS = 100
 class Gblup(GenomicModel):
     """Breeding values at the REML estimates of the variance components.
 
-    Standard errors come from the average information, and limits are Wald's on the scale that
-    stabilises them. Errors of breeding values also allow for the uncertainty of the variances.
+    Standard errors come from the average information. Limits are Wald limits on a scale that
+    stabilises the variance, so they are not symmetric.
 
     Attributes
     ----------
     at_boundary : bool
         Whether a covariance matrix is singular, as with a variance of 0 or a correlation of 1.
+
+    Notes
+    -----
+    The correlations of a variance of 0 are NaN, as is the residual covariance of two traits that no
+    record has together.
+
+    `breeding_value_se` is each prediction's root mean squared error, averaged over the posterior of
+    the variances. The priors are those of `bayesian_gblup`, except that the shares of variance are
+    Dirichlet(3). That favours middling heritabilities, at which the errors are greatest. One trait
+    with just two variances is integrated by quadrature. Other models use 200 draws with a fixed
+    seed, which leave an error of a few percent.
+
+    A model that `bayesian_gblup` does not take, or a pedigree of over 1,000, gets Prasad and Rao's
+    correction instead, from up to 16 further predictions. The correction is left out once each
+    genetic variance is known to 10%.
 
     References
     ----------
@@ -80,8 +95,10 @@ class Gblup(GenomicModel):
 
     @property
     def loglik(self) -> float:
-        """The restricted one, with the constant of `lmm` and lme4. It compares fits with the same
-        fixed effects only."""
+        """The restricted log-likelihood, with the constant of `lmm` and lme4.
+
+        It compares only fits that have the same fixed effects.
+        """
         return self._loglik
 
     def variable(self, name: str) -> UnivariateGblup:
@@ -120,7 +137,7 @@ class Gblup(GenomicModel):
     def _line_errors(self) -> Floats:
         errors, problem = super()._line_errors, self._problem
         if np.isnan(errors).all():
-            # A fit by the banded solver leaves them until they are wanted.
+            # The banded solver computes these only when they are first used.
             return np.sqrt(problem.basis.reml(problem).variances[: len(errors)])
         return errors
 
@@ -164,7 +181,12 @@ class Gblup(GenomicModel):
         return self._layout.genetic_covariances(own)
 
     def decorrelated(self, *, root: str = "symmetric", like_r: bool = False) -> pd.DataFrame:
-        """As for any fit, but refused if the traits' predictions are collinear."""
+        """The table for `learn_network`, as described in `BayesianGblup.decorrelated`.
+
+        It is refused if the estimate of Σu is singular, which makes the predictions collinear. The
+        draws of Σu are made on first use. A fit with Prasad and Rao's errors draws them from the
+        estimate's normal distribution, and reflects any negative eigenvalue.
+        """
         genetic, *others = (self._matrix(f"{part}_covariance") for part in self._layout.parts)
         genetic = genetic * self._layout.diagonal
         spreads = np.sqrt(np.diag(genetic + sum(others)))

@@ -149,11 +149,11 @@ class GenomicModel(Derives, Saveable, Result):
 
     @property
     def permanent_covariance(self) -> pd.DataFrame:
-        """Σp: of what a line's records share with each other, and not with its relatives'."""
+        """Σp, the covariance of effects that a line's records share but its relatives do not."""
         return self._frame("permanent_covariance")
 
     def covariance(self, term: str) -> pd.DataFrame:
-        """That of the traits in one of the columns of `variances`, such as a random term's."""
+        """The traits' covariance for one of the columns of `variances`, such as a random term."""
         if term not in self._layout.parts:
             raise unknown("term", term, self._layout.parts)
         return self._frame(f"{term}_covariance")
@@ -195,14 +195,18 @@ class GenomicModel(Derives, Saveable, Result):
 
     @property
     def heritability(self) -> Any:
-        """σ²u over the sum of all the variances, whatever the diagonal of the kinship."""
+        """σ²u over the sum of all the variances, which assumes a kinship with a diagonal of 1.
+
+        For inbred lines it understates the genetic part of the variance: report `genetic_share`.
+        """
         return self._by_trait("heritability")
 
     @property
     def genetic_share(self) -> Any:
-        """Of a record's variance: as `heritability`, with σ²u times the kinship's mean diagonal.
+        """The fraction of a record's variance that is genetic: the heritability to report.
 
-        It does not depend on how the kinship is scaled, and is the one to report for inbred lines.
+        It is `heritability` with σ²u multiplied by the kinship's mean diagonal, so it does not
+        depend on how the kinship is scaled. The limits are in `parameters`.
         """
         return self._by_trait("genetic_share")
 
@@ -294,7 +298,8 @@ class GenomicModel(Derives, Saveable, Result):
         Parameters
         ----------
         new : frame, dict or Dataset, optional
-            With the predictors, and with its lines named as the records' were.
+            With the predictors, and with its lines named as the records' were. A line that the
+            kinship lacks counts as unrelated, with a warning.
         random : bool, str or list of str
             The groupings whose effects to add: `genetic`, any `permanent`, and the formula's.
         exclude : str or list of str, optional
@@ -316,6 +321,17 @@ class GenomicModel(Derives, Saveable, Result):
         like_r : bool
             Carry nothing, so that a network takes the rows for data, as bnlearn does. That repeats
             published analyses, and joins most pairs of independent traits.
+
+        Notes
+        -----
+        The network then tests each partial genetic covariance by a Wald test at `alpha`, with its
+        posterior variance. A search by score keeps to the edges that these tests support, and
+        prunes and directs them. Each bootstrap replicate is a posterior draw of Σu, and standard
+        errors of edges and interventions come from that posterior too.
+
+        You may select, rename and rescale the columns, and keep the table with `to_pickle` or
+        `to_parquet`. A CSV file, an array or a merge loses the draws. A network then refuses the
+        table, which it recognises by a mark below the ninth digit of each value.
         """
         import pandas as pd
 
@@ -335,6 +351,9 @@ class GenomicModel(Derives, Saveable, Result):
 
     def cross_validate(self, folds: Any = 5, *, seed: int = 0) -> CrossValidation:
         """How well lines without any record are predicted. Each fold has its own variances.
+
+        A fold needs three records, so leave-one-out is not possible. By REML, the fit's
+        eigendecomposition is reused wherever that is quicker.
 
         Parameters
         ----------

@@ -176,7 +176,7 @@ class Path:
         for simulator, size in zip(self.simulators, self._sizes, strict=True):
             own = _rounder(simulator.centre, simulator.spread * self.proportional) / size
             if place > 1:
-                # A straight line would leave the semidefinite matrices.
+                # Linear extrapolation could give a matrix that is not positive semidefinite.
                 root, whitening = power(pooled, 0.5), power(pooled, -0.5)
                 own = linalg.product(
                     root, power(linalg.product(whitening, own, whitening), place), root

@@ -84,7 +84,7 @@ def check_component(component: Component, span: Floats) -> None:
         )
     if component.name in (*PARTS, "heritability"):
         raise InputError(f"a fit has a {own.name} variance of its own; rename that column")
-    # One haphazard combination of the levels lies in the fixed design only if all do.
+    # Test one generic combination of the levels: it is in the fixed span only if all are.
     probes = own.values[:, component.run] * np.cos(own.codes**2.0)[:, None]
     if np.square(_core.matmul(span, probes)).sum() > (1 - 1e-11) * np.square(probes).sum():
         raise InputError(

@@ -49,6 +49,8 @@ class UnivariateGblup(Gblup, RandomTerms, Fitted):
 
     It is also the linear mixed model with the groupings `genetic`, any `permanent`, and the
     formula's, and its tests and predictions are those of `lmm`.
+
+    The first use of such a method factorises the kinship again.
     """
 
     _theta: Floats

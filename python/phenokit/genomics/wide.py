@@ -24,10 +24,9 @@ PRINTED_AXES = 5
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WideGblup(Saveable, Result):
-    """From `gblup` of aligned landmarks, or of more traits than REML can take.
+    """The genetic covariance of aligned landmarks, or of more traits than REML can take.
 
-    Each covariance is the nearest positive semidefinite matrix to an unbiased estimate by moments,
-    among those of the same total variance.
+    `gblup` returns this for landmarks, for more than 30 traits, and for more traits than records.
 
     Attributes
     ----------
@@ -38,6 +37,18 @@ class WideGblup(Saveable, Result):
         The number of records.
     dropped : tuple
         The ids, or else the positions, of the records that lacked a predictor.
+
+    Notes
+    -----
+    The estimator is MINQUE, at variance ratios that are pooled over the variables. It is unbiased
+    for any number of variables, and equals the MANOVA estimator in a balanced design. The estimate
+    is then moved to the nearest positive semidefinite matrix with the same trace, which leaves few
+    axes. Merely dropping negative eigenvalues would count noise as genetic variance. The first
+    axis's variance is still too high where lines are few. Breeding values are shrunk along each
+    genetic axis by that axis's own heritability.
+
+    Permanent effects, further kernels and uncorrelated random terms are allowed. Time grows with
+    the cube of the number of records, and a pedigree is turned into a matrix.
 
     References
     ----------
@@ -84,11 +95,11 @@ class WideGblup(Saveable, Result):
 
     @property
     def mean(self) -> Floats:
-        """Of the records, in the form of one of them."""
+        """The mean of the records, in the form of one of them."""
         return self._mean
 
     def covariance(self, term: str) -> pd.DataFrame:
-        """That of the variables in one of the rows of `variances`."""
+        """The variables' covariance for one of the rows of `variances`."""
         if term not in self._parts:
             raise unknown("term", term, self._parts)
         own = self._matrices[self._parts.index(term)]
@@ -105,7 +116,7 @@ class WideGblup(Saveable, Result):
 
     @property
     def variances(self) -> pd.Series:
-        """Each part's, summed over the variables."""
+        """Each variance component, summed over the variables."""
         import pandas as pd
 
         totals = np.trace(self._matrices, axis1=1, axis2=2)
@@ -126,7 +137,7 @@ class WideGblup(Saveable, Result):
 
     @property
     def genetic_share(self) -> float:
-        """The same, with the genetic variance times the kinship's mean diagonal."""
+        """`heritability`, with the genetic variance multiplied by the kinship's mean diagonal."""
         genetic = self.heritability * self._diagonal
         return genetic / (genetic + 1 - self.heritability)
 

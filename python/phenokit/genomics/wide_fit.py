@@ -32,8 +32,8 @@ def _checked(wide: WideResponseError) -> tuple[Floats, tuple[str, ...], tuple[in
     gaps = np.isnan(values)
     if (partial := np.flatnonzero(gaps.any(axis=1) & ~gaps.all(axis=1))).size:
         raise InputError(
-            f"the rows {listing(partial.tolist())} lack some of the {len(names)} variables, and so "
-            "many must be complete; fill them in, as with estimate_missing, or drop those rows"
+            f"the rows {listing(partial.tolist())} lack some of the {len(names)} variables, but "
+            "wide data must be complete; fill them in, as with estimate_missing, or drop those rows"
         )
     if found := named_coordinates(names):
         order, shape = found[1].ravel(), found[1].shape
@@ -69,7 +69,8 @@ def _kernels(records: Records) -> list[Floats]:
     for own, run in records.further:
         if run.stop - run.start > 1:
             raise InputError(
-                f"so many variables allow no correlated effects, as in {own.term}; write || for |"
+                f"shapes and other wide data cannot have correlated effects, as in {own.term}; "
+                "write || in place of |"
             )
         codes, values = own.factor.codes[places], own.values[places, run]
         root = own.known.observed_root() if own.known else None
@@ -164,7 +165,8 @@ def fit_wide(
         records.kinship.refuse_lost_ids(table, None, "data")
     if records.genetic:
         raise InputError(
-            f"so many variables allow one genetic effect; remove {records.genetic.term}"
+            "shapes and other wide data can have only one genetic effect for each line; "
+            f"remove {records.genetic.term}"
         )
     layout, (n, fixed) = records.parameters, records.design.shape
     check_memory("the records' covariances", 2 * len(layout.parts) + 6, n, n, remedy="use fewer")

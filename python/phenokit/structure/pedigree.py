@@ -58,6 +58,16 @@ class Pedigree(Result):
     parents : ndarray
         The positions of each line's sire and dam, or -1.
 
+    Notes
+    -----
+    The usual codes of an unknown parent are zeros, negative numbers, signs such as `*` or `--`,
+    words such as `UNK`, `NA` or `missing`, and `9999` if it is far above the other ids. Any other
+    label that has no row, but is both parents of several lines, is probably such a code too. It is
+    an error in a crossed pedigree without unknown parents, and otherwise a selfed founder, with a
+    warning.
+
+    Methods that need the matrix A itself, such as `bayesian_gblup`, take up to 40,000 lines.
+
     References
     ----------
     Henderson, C. R. (1976). A simple method for computing the inverse of a numerator relationship
