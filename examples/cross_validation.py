@@ -4,6 +4,12 @@ python examples/cross_validation.py [FOLDER] [--repeats N] [--figure FILE]
 
 FOLDER holds srbct.csv.gz and urban_train.csv, each with a column `class`; the folds are then drawn
 100 times. Without it, they are drawn twice on small simulated data.
+
+SRBCT has 63 tumours in four classes, and 1,586 genes. Urban Land Cover has 168 training and 507
+test segments in nine classes, and 147 measurements. The manual's table uses ten repeats of five
+stratified folds, the same for all classifiers. On those, MultiDA(equal_variance=True) errs by 1.0%
+on SRBCT and 21.5% on Urban, and by 21.9% on Urban's test rows. There GenDA uses 44 latent
+variables, and errs by 25.4% with separate covariances.
 """
 
 import argparse

@@ -97,6 +97,53 @@ def _g_matrices(rng, known):
     }
 
 
+def _classification(rng, known):
+    rng = np.random.default_rng(0)
+    tumour = pd.Series(np.repeat(["BL", "EWS", "NB", "RMS"], 20), name="tumour")
+    genes = pd.DataFrame(rng.normal(size=(80, 2000))).add_prefix("g")
+    genes.loc[tumour.isin(["BL", "NB"]), "g0":"g4"] += 2
+    genes.loc[tumour.isin(["EWS", "NB"]), "g5":"g9"] += 2
+    kind, vigour = np.arange(150) % 3, rng.normal(size=150)
+    plants = {
+        "height": rng.normal(20 + 3 * kind + 2 * vigour, 1),
+        "girth": rng.normal(9 - kind + vigour, 0.5),
+        "galls": rng.poisson(np.exp(1 + 0.7 * (kind == 1) + 0.5 * vigour)),
+        "hairy": rng.logistic(kind - 1 + vigour) > 0,
+    }
+    gradient, effort = rng.normal(size=(40, 2)), rng.normal(0, 0.5, (40, 1))
+    counts = rng.poisson(np.exp(1 + effort + gradient @ rng.normal(0, 0.7, (2, 12))))
+    return {
+        "genes": genes,
+        "tumour": tumour,
+        "plants": pd.DataFrame(plants)[2:],
+        "unknown": pd.DataFrame(plants)[:2],
+        "species": np.array(["elm", "oak", "ash"])[kind[2:]],
+        "counts": pd.DataFrame(counts).add_prefix("sp"),
+    }
+
+
+def _factors(rng, known):
+    rng = np.random.default_rng(1)
+    factors = rng.multivariate_normal([0, 0], [[1, 0.4], [0.4, 1]], 400)
+    values = np.repeat(factors, 3, axis=1) * [0.9, 0.8, -0.6, 0.9, 0.8, 0.7]
+    values += rng.normal(0, 0.6, values.shape)
+    values[rng.random(values.shape) < 0.05] = np.nan
+    lines = pd.Index([f"line{number}" for number in range(400)], name="id")
+    names = ["height", "mass", "tillers", "length", "width", "volume"]
+    pd.DataFrame(values, lines, names).to_csv("rice.csv")
+    return {}
+
+
+def _networks(rng, known):
+    rng = np.random.default_rng(1)
+    traits = pd.DataFrame(rng.normal([90, 12], [8, 2], (400, 2)), columns=["flowering", "tillers"])
+    traits["biomass"] = rng.normal(0.4 * traits["flowering"] + 2 * traits["tillers"], 4)
+    traits["height"] = rng.normal(20 + traits["flowering"], 8)
+    traits["grain"] = rng.normal(0.5 * traits["biomass"], 3)
+    traits.to_csv("wheat.csv", index=False)
+    return {}
+
+
 STUDIES = {
     "regression": _regression,
     "glm": _glm,
@@ -106,4 +153,7 @@ STUDIES = {
     "genomics": _genomics,
     "environments": _environments,
     "g-matrices": _g_matrices,
+    "classification": _classification,
+    "factors": _factors,
+    "networks": _networks,
 }

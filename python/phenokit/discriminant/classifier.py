@@ -82,9 +82,13 @@ class Classifier(Saveable, ClassifierMixin, BaseEstimator, ABC):  # type: ignore
     def predict_proba(self, X: Any) -> Floats:
         """Each row's probability of each class, in the order of `classes_`.
 
-        If both `X` and the training data have column names, columns are matched by name, and any
-        others are ignored. If the model was fitted to an alignment, specimens that are not yet in
-        its frame are first superimposed on it.
+        If both `X` and the training data have column names, columns are matched by name. Spare ones
+        are ignored, and an absent one is an error. If the model was fitted to an alignment, new
+        specimens are first superimposed on it, unless they are in its frame already, as those with
+        gaps must be.
+
+        The probabilities assume that the model is right. Heavy tails, and in `MultiDA` correlated
+        features, push them too close to 0 and 1.
         """
         return np.exp(self.predict_log_proba(X))
 
@@ -104,11 +108,14 @@ class Classifier(Saveable, ClassifierMixin, BaseEstimator, ABC):  # type: ignore
         return table
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows classified correctly. `y` and the weights are matched to `X` by id."""
+        """The share of rows classified correctly. `y` and the weights are matched to `X` by id.
+
+        A class that training lacked gives a warning, and its rows count as misclassified.
+        """
         features = self._features(X)
         predicted = self._log_posteriors(features).argmax(axis=1)
         truth = as_classes(y, X, features, least=1)
-        # By value, since True is 1; failing that by text, since "1" and "oak " are 1 and "oak".
+        # Match labels by value, so that True is 1, and then by stripped text, so that "1" is 1.
         known = {label: code for code, label in enumerate(self._classes.labels)}
         known |= {level: code for code, level in enumerate(self.classes_.tolist())}
         forms = zip(truth.levels.tolist(), truth.labels, strict=True)

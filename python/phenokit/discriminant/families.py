@@ -15,7 +15,7 @@ CONTINUOUS = ("gaussian", "lognormal")
 COUNTS = ("poisson", "negative_binomial", "zero_inflated_poisson")
 FAMILIES = (*CONTINUOUS, *COUNTS, "bernoulli")
 MAX_COUNT = 1e12
-# The log-likelihood by which a less obvious family must win.
+# The margin in log-likelihood that a less usual family needs to be chosen.
 MARGIN = 2.0
 
 

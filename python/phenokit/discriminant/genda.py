@@ -30,10 +30,10 @@ from phenokit.errors import (
 )
 from phenokit.result import Stored
 
-# The entries of all rows' posterior covariances, where they differ.
+# The most entries in all rows' posterior covariances, if each row has its own.
 MAX_ENTRIES = 250_000_000
 MAX_CORRELATED = 5000
-# A class with this many rows has a say of its own in the number of latent variables.
+# A class with this many rows is also used alone to choose the number of latent variables.
 LARGE_CLASS = 20
 
 
@@ -57,8 +57,8 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
         "bernoulli": one for all columns, one for each, or some by name. Those left as "auto" are
         chosen from the data, and take any finite value at prediction.
     n_latent : int or "auto"
-        The number of latent variables, from 0. By default it is chosen by cross-validation within
-        the training data, or is 2 if there are no classes.
+        The number of latent variables, from 0 to 200, and at most the number of columns. By default
+        it is chosen by cross-validation, or is 2 if there are no classes.
     common_covariance : bool
         Whether the classes share loadings and dispersions, as in LDA, or not, as in QDA.
     row_effects : bool
@@ -106,6 +106,10 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
         The training rows' posterior means of the latent variables.
     row_effects_ : pandas.Series
         Those of the row effects, if there are any.
+
+    Notes
+    -----
+    `LatentSummary` describes the families, the choice of `n_latent`, the priors and the estimates.
 
     References
     ----------
@@ -168,7 +172,7 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
         Parameters
         ----------
         X : frame, array or Alignment
-            One row a specimen, with NaN in missing cells.
+            One row a specimen, with NaN in missing cells. It is checked as in `MultiDA.fit`.
         y : array_like, optional
             Each specimen's class. A series is matched to `X` by id. Without it, the fit is an
             ordination.
@@ -369,6 +373,11 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
 
         The first class is the baseline; with separate covariances every class has its own rows
         instead. After `standard_errors=True`, `se`, `lower` and `upper` follow the `estimate`.
+
+        Errors come from the curvature of the objective, and take the families and `n_latent` as
+        given. Limits use Student's t, and those of r allow for its upward bias in few rows. Under
+        gllvm's bound, the limits of r and of the loadings cover too seldom, so with `shrinkage=0`
+        and negative binomial columns set `tight_bound=True`.
         """
         components = self._report.components
         if not self._separate:

@@ -34,7 +34,7 @@ from phenokit.ordination import Space
 from phenokit.shape import Alignment, Landmarks, is_unaligned
 
 MAX_CLASSES = 1000
-# Fewer measurements than this may run 1, 2, 3 by chance.
+# With fewer rows than this, a real measurement could run 1, 2, 3 by chance.
 LEAST_NUMBERED = 10
 
 

@@ -51,7 +51,8 @@ class MultiDA(SelectorMixin, Classifier):  # type: ignore[misc]
     Parameters
     ----------
     penalty : "ebic", "bic" or float
-        The deviance that each further parameter must gain: log n + 2 log p, log n, or this number.
+        The deviance that each further parameter must gain: log n + 2 log p, log n, or this number,
+        up to a million. BIC lets many noise features through when p is large.
     equal_variance : "auto" or bool
         By default groups differ in their means, and each class's mean is weighted by its variance,
         which is estimated with the help of all features. True assumes one variance for all classes,
@@ -76,6 +77,29 @@ class MultiDA(SelectorMixin, Classifier):  # type: ignore[misc]
         That partition: the group of each of `classes_`, numbered from 0 as they appear.
     feature_importances_ : ndarray of shape (features,)
         The weight of all partitions but the null.
+
+    Notes
+    -----
+    A partition puts the classes into G groups, each with one normal distribution. Its weight is
+    proportional to exp(ℓ − cν/2), where ℓ is its log-likelihood, c the penalty, and ν its G − 1
+    extra means, or twice that with `equal_variance=False`. No result depends on a feature's units.
+
+    **Variances.** By default, each class's mean is weighted by its precision, so that a small,
+    noisy class does not pass for a different one. A class's variance in a feature is the feature's
+    pooled variance, times a ratio that is estimated from all features. Where that ratio varies
+    among features, it is blended with the class's own variance, as in a moderated t test. This
+    costs nothing when variances are equal. `equal_variance=False` lets many noise features through
+    if the noise has heavy tails.
+
+    **Many classes.** From eight classes, the partitions are not listed. A recursion over the
+    subsets of classes sums their weights, inside a quadrature if the variances are equal. Each
+    further class triples the time. `partition_weights` lists the partitions of up to 10 classes, or
+    17 ordinal ones.
+
+    **Tied values.** A group whose values are all the same would have an infinite likelihood. It is
+    given the sum of squares that one value would add by lying one standard deviation of the feature
+    away. A perfect marker of a small class is therefore significant, with finite weights. Unequal
+    variances also gain 10⁻⁸ of the feature's variance.
 
     References
     ----------
@@ -110,6 +134,18 @@ class MultiDA(SelectorMixin, Classifier):  # type: ignore[misc]
             One row a specimen, without missing values.
         y : array_like
             Each specimen's class. A series is matched to `X` by id.
+
+        Notes
+        -----
+        `X` may also be a dict of columns. Its columns must be numbers or booleans, and one called
+        `id` names the rows. An alignment's coordinates become the features `x0`, `y0`, `x1` and so
+        on. Constant columns are left out. There may be 1,000 classes, and a class may have a single
+        row.
+
+        These slips are errors: text among a column's numbers, a blank class, `"oak"` beside
+        `"oak "`, the column of classes left in `X`, and a first column that numbers the rows, as
+        R's `write.csv` adds. Classes that differ only in case give a warning, and stay apart, as
+        genotypes must.
         """
         check_choice("equal_variance", self.equal_variance, ("auto", True, False))
         if y is None:

@@ -17,7 +17,7 @@ from phenokit.errors import InputError, listing, unknown
 Groups = NDArray[np.uint16]
 
 LIMITS = {"exhaustive": 16, "ordinal": 100}
-# Up to this many classes, with equal and with unequal variances, listing beats the recursion.
+# Up to this many classes (equal, unequal variances), enumeration beats the recursion.
 _LISTED_UP_TO = {"exhaustive": (7, 4), "ordinal": (10, 6)}
 _SHOWN_UP_TO = {"exhaustive": 10, "ordinal": 17}
 _SPELLINGS = {"exhaustive": "exhaustive", "ordinal": "ordinal"} | dict.fromkeys(

@@ -143,7 +143,7 @@ class Component:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LatentSummary(Result):
-    """The columns of a latent-variable model.
+    """The columns of a fitted `GenDA`.
 
     Attributes
     ----------
@@ -155,6 +155,61 @@ class LatentSummary(Result):
     bound : float
         A lower bound on the log-likelihood.
     converged : bool
+
+    Notes
+    -----
+    **Choice of families.** A column with two values is Bernoulli. Any other gets the family that
+    fits best about its class means, by BIC, with a preference of two units of log-likelihood for
+    counts over Gaussian, and for Gaussian over log-normal.
+
+    A family that you named refuses a value outside its range. A chosen family moves any finite
+    value to the nearest that it allows. The greatest is 10,000 training ranges above the training
+    values. The least is as far below for a Gaussian, two standard deviations of the logs below for
+    a log-normal, and zero for counts, whose fractions are kept. A Bernoulli column stays between
+    its two training values.
+
+    **The bound** on a cell is exact for the Gaussian, log-normal and Poisson. It is Knowles and
+    Minka's for the negative binomial, whose variance is μ + μ²/r, and Jensen's for the
+    zero-inflated Poisson (also called `zip`). For the Bernoulli, prediction uses Jaakkola and
+    Jordan's, and estimates use quadrature. A missing cell drops out of its row's likelihood. A new
+    row is classified by its bound in each class.
+
+    **The number of latent variables** comes from four-fold cross-validation of a Gaussian factor
+    model on the scale of the link. If its likelihood peaks sharply, that number is used. If it
+    peaks gently, as when correlations tail off, twice that number is used. The choice is at most
+    64, and lower for large tables with discrete or missing cells.
+
+    **Priors.** Let d be the number of latent variables. Let s² be a continuous column's variance, 1
+    for a binary column, and for counts the variance of log(y + ½), but at least 1.
+
+    - A class mean is normal about the column's overall mean, with variance 10s².
+    - A loading is normal about zero, with variance 2s² / max(d, 2).
+    - A variance, or 1/r, has a conjugate prior that is centred on the variance within classes and
+      worth max(1, 1.5(d − 2)) rows. With many latent variables this keeps dispersions large, which
+      helps prediction.
+    - The share of extra zeros has a prior that is centred on a half and worth one row.
+
+    **Estimates.** Those priors serve only prediction, `score_samples` and `bound_`. Everything else
+    comes from a second fit, in which each prior is worth about a tenth of a row. It is made when
+    first needed, or when the model is saved. A Gaussian or log-normal column's variance is divided
+    by its degrees of freedom: its rows, less the classes and the latent variables. Its communality
+    is adjusted likewise, as an R² is.
+
+    With separate covariances, estimates are of each class alone, unless it has fewer than three
+    rows. A class of n rows has loadings on at most (n − 1) / 2 latent variables.
+
+    **Correlations** are on the scale of the link, within classes, and leave out row effects. A
+    column's own variance there is log(1 + 1/r) for a negative binomial, π²/3 for a Bernoulli, and
+    zero for the Poissons, whose communality is therefore 1. A few latent variables may predict
+    best, yet miss correlations among neighbouring columns. So if `n_latent` is automatic,
+    `correlations` tests each pair of columns against the loadings, at a Bonferroni level of 5%. If
+    any pair contradicts them, it fits as many latent variables as the data support, up to 200, and
+    fewer for large tables with discrete or missing cells.
+
+    **Ordination.** Loadings are zero above the diagonal and positive on it; a leading column that
+    adds no direction is passed over. The plot of scores rotates them to their principal axes, so
+    its axes are not the `LV1` and `LV2` of `scores_`. A row effect is normal, with an estimated
+    variance. It suits columns with log or logit links, or Gaussian ones in a common unit.
 
     References
     ----------

@@ -105,7 +105,7 @@ class StartingValues:
         residuals = np.nan_to_num(working - self.means[codes])
         rows = np.maximum(shares.sum(axis=0), 1)
         variances = (shares * residuals**2).sum(axis=0) / rows
-        # Tied values are given the variance that one of them would add by straying.
+        # A column that is constant within classes gets the variance that one deviant would add.
         self.variances = np.where(variances > 1e-12, variances, 1 / rows)
         standardised = residuals * np.sqrt(shares / (self.variances * weights.sum()))
         _, axes, self.eigenvalues = _core.principal_axes(standardised)
@@ -234,7 +234,7 @@ def standard_errors(problem: Problem, estimates: Estimates, anchors: list[int]) 
     try:
         found = _core.variational_covariances(problem, estimates.packed, slots)
     except NotPositiveDefiniteError:
-        warn("the fit is no strict maximum, so it has no standard errors; try a lower n_latent")
+        warn("the fit is not a strict maximum, so it has no standard errors; try a lower n_latent")
         return np.full((shape[0], shape[1] + model.classes), np.nan)
     variances, with_first = (x[:-1].reshape(shape) for x in found)
     effects = (variances + variances[:, :1] - 2 * with_first)[:, : model.classes]

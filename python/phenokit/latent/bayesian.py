@@ -154,6 +154,7 @@ def bayesian_cfa(
     model, data, id, identify, orthogonal, missing
         As in `cfa`. Missing cells are sampled.
     priors : FactorPriors or dict, optional
+        With priors of your own and traits in unusual units, `standardize` must be given too.
     standardize : bool, optional
         Whether the priors are for standardised traits. By default they are for the traits as
         given, unless a standard deviation lies outside 0.5 to 3 or a mean beyond ±30, where they
@@ -174,6 +175,27 @@ def bayesian_cfa(
     -----
     ConvergenceWarning
         If the chains disagree, or are too short.
+
+    Notes
+    -----
+    Cross-loadings, fixed loadings, fixed variances and zero covariances work as in `cfa`. Equality
+    constraints, and covariances fixed at other values, do not. Residuals or factors that covary
+    must form sets in which every pair does.
+
+    With `identify="variance"`, the factors' correlations have the prior that the inverse Wishart
+    implies, and the loadings' prior is for factors of unit variance. Each draw is then aligned so
+    that a factor's first loading is positive. Otherwise the marker sets the sign. If it is too weak
+    for that, the draws are aligned likewise, with a warning.
+
+    A factor whose traits form clusters can settle on any of them, and a weak marker lets it settle
+    in reverse. By default each chain tries the clusters in a short pilot run, and may reverse the
+    factor at any sweep. That search is not exhaustive. On the 47 public rice traits of Yu et al.
+    (2019), starting from the published signs gives the published standardised loadings within 0.02.
+    The default finds another mode for yield, in which panicle number opposes branch and seed
+    number; at the posterior means, its deviance is lower by about 98.
+
+    A chain depends only on the seed and its number. Threads, executors and the order of the rows do
+    not change it.
 
     Examples
     --------
@@ -210,7 +232,7 @@ def bayesian_cfa(
         sampled = sampling.run(_core.sample_factor_model, len(units), *arguments)[0]
     except NotPositiveDefiniteError:
         raise InputError(
-            "a chain left the range of numbers, as the priors or fixed values are far from the "
+            "a chain overflowed, because the priors or fixed values are far from the "
             "traits' scale; use standardize=True, or milder priors"
         ) from None
 

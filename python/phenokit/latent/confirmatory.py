@@ -236,8 +236,8 @@ def cfa(
     data : frame, dict or Dataset
         One row an individual. Columns outside the model are ignored.
     id : str, optional
-        The column whose values index the scores. They may repeat. By default, the index or the
-        column `id`.
+        The column whose values index the scores. They may repeat. By default, the index, the column
+        `id`, or else the one column whose text tells all rows apart.
     identify : {"marker", "variance"}
         Fix each factor's first loading at 1, or its variance.
     orthogonal : bool
@@ -253,6 +253,36 @@ def cfa(
     like_r : bool
         Give lavaan's chi-square and the indices that follow from it. That is the plain likelihood
         ratio, which rejects true models too often in few rows or with heavy tails.
+
+    Notes
+    -----
+    **Syntax.** Statements end at a new line or `;`, and comments start with `#` or `!`. Backticks
+    allow any name.
+
+    - `f =~ a + b + c`: f loads on these traits. The first, its marker, is fixed at 1, and gives the
+      factor and its scores their units and direction.
+    - `f =~ NA*a + 1*b + 0.5*c`: a is freed, and the others are fixed. As a dict, this is
+      `{"f": {"a": None, "b": 1, "c": 0.5}}`.
+    - `f =~ a + k*b + k*c`: terms with the same label are equal.
+    - `f =~ a + start(-1)*b + c`: a starting value.
+    - `a ~~ b`, `a ~~ 0.2*a`, `f ~~ 0*g`: a residual covariance, a fixed residual variance, and
+      uncorrelated factors.
+
+    A factor's only trait has no residual unless the model gives it one. A model that is not
+    identified is refused before fitting, and the error names the parameters at fault. The limits
+    are 200,000 characters, 10,000 terms, 100 factors, 2,000 traits and 3,000 parameters.
+
+    **Estimation.** Complete data use the expected information. With missing cells, the fit is by
+    full information maximum likelihood, with intercepts and the observed information. That is valid
+    if whether a cell is missing depends only on observed cells. Standard errors assume normal
+    traits, and those of standardised estimates come from the delta method. A variance that is held
+    at 0 has no standard error.
+
+    **The test of fit.** The likelihood ratio is divided by Satorra and Bentler's factor for
+    kurtosis. It is then scaled and shifted, as in Bartlett's correction, to the mean and variance
+    of a χ². P, CFI, TLI and RMSEA follow from that. `compare_models(...).nested` corrects the ratio
+    of two fits likewise, as in Satorra and Bentler's scaled difference, unless either has
+    `like_r=True`.
 
     Examples
     --------

@@ -167,7 +167,7 @@ def _fit_indices(
     (mean, covariance), p = moments, len(implied)
     correlation, sd = as_correlation(covariance), np.sqrt(np.diag(covariance))
     if table.has_gaps and missing == "fiml":
-        # The likelihood of the observed cells knows how much the gaps have cost.
+        # The observed-data likelihood accounts for the information lost to missing cells.
         models = (implied * np.outer(sd, sd), np.diag(sd**2))
         misfits = [table.sample.deviance(mean, it) - table.saturated[2] for it in models]
         n, (misfit, baseline) = float(table.n), np.array(misfits) / table.n
@@ -203,23 +203,30 @@ def efa(
     Parameters
     ----------
     data : frame, dict, Dataset or array
-        One row an individual. Units do not matter.
+        One row an individual. Units do not matter. A correlation or covariance matrix is refused.
     n_factors : int
         `parallel_analysis` suggests a number.
     method : {"minres", "ml"}
         Least squared residual correlations, or maximum likelihood.
     rotation : {"oblimin", "promax", "varimax", "none"}
-        The first two let the factors correlate.
+        The first two let the factors correlate. Oblimin is quartimin.
     traits : list of str, optional
-        The columns to use. By default, all but the ids.
+        The columns to use. By default, all but the ids and any row numbers that R or pandas saved,
+        such as `Unnamed: 0`. Any other column that seems to number the rows is refused.
     id : str, optional
-        The column whose values index the scores. They may repeat. By default, the index or the
-        column `id`.
+        The column whose values index the scores. They may repeat. By default, the index, the column
+        `id`, or else the one column whose text tells all rows apart.
     scores : {"regression", "bartlett", "tenberge"}
         The most accurate scores, unbiased ones, or ones that correlate as the factors do.
     missing : {"fiml", "pairwise", "listwise"}
         Correlations by maximum likelihood from all observed cells, from the rows that have each
         pair, or from the complete rows.
+
+    Notes
+    -----
+    Rotation keeps the best of 12 starts, and extraction the best of 6 unless the first already
+    fits. Each factor's loadings have a positive sum. An incomplete row is scored from its observed
+    traits, and a row with none is dropped, or predicted as NaN.
 
     Examples
     --------

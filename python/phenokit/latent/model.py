@@ -113,7 +113,7 @@ class Model:
     def matrices(self, entries: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """`Λ`, `Ψ`, `Φ` and `ν`."""
         p, q = len(self.traits), len(self.factors)
-        # One square holds all three matrices, with the traits before the factors.
+        # One square matrix holds all three parameter matrices, with traits before factors.
         square, (row, column) = np.zeros((p + q + 1, p + q + 1)), self._cells
         square[row, column] = square[column, row] = entries
         return square[:p, p:-1], square[:p, :p], square[p:-1, p:-1], square[-1, :p]

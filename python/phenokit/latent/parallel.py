@@ -100,6 +100,9 @@ def parallel_analysis(
 ) -> ParallelAnalysis:
     """Count the eigenvalues that are greater than those of independent traits.
 
+    For factor analysis, use the result's `n_factors`. Its `n_components` is often too low when
+    factors correlate strongly.
+
     Parameters
     ----------
     data, traits

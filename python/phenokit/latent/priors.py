@@ -27,14 +27,15 @@ class FactorPriors:
     Parameters
     ----------
     loading_mean, loading_variance
-        The normal prior of each free loading.
+        The normal prior of each free loading: by default, mean 0 and variance 100.
     intercept_mean, intercept_variance
-        The normal prior of each intercept.
+        The normal prior of each intercept: by default, mean 0 and variance 1,000.
     residual_shape, residual_rate
-        The gamma prior of each residual precision. Residuals that covary have the inverse-Wishart
-        prior that gives each of them this one.
+        The gamma prior of each residual precision: by default, shape 1 and rate 0.5. Residuals that
+        covary have the inverse-Wishart prior that gives each of them this one.
     factor_scale : float or DataFrame
-        The scale matrix of the factors' inverse-Wishart prior; a number multiplies the identity.
+        The scale matrix of the factors' inverse-Wishart prior. A number, by default 1, multiplies
+        the identity.
     factor_df : float, optional
         Its degrees of freedom. The default, one more than the number of factors, makes each
         correlation uniform.

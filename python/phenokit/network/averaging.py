@@ -167,8 +167,9 @@ def bootstrap_network(
         Edges are kept if their strength exceeds this. The default keeps the same edges as
         Scutari and Nagarajan's estimated threshold.
     restarts : int
-        For each replicate. None are made by default: each replicate breaks ties in an order of its
-        own, so the strengths already average over the search's local optima.
+        For each replicate. None are made by default, because each replicate breaks ties in its own
+        random order, so the strengths already average over local optima. A plain search often
+        misses a collider, so 20 restarts settle more directions, at several times the cost.
     seed : int
         Seeds the resamples. The order of the rows and of the columns changes nothing.
     """
@@ -262,7 +263,7 @@ def consensus_network(
         The least share of the networks that must have an edge.
     **options
         Passed to `bootstrap_network`, such as `replicates`, `threshold` and `seed`. Here
-        `restarts` is 20 by default, lest the weakest search leave clear directions undetermined.
+        `restarts` is 20 by default, so that the weakest search does not hide clear directions.
     """
     agreement = number_from("agreement", agreement, 0, 1)
     if "algorithm" in options:

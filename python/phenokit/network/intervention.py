@@ -33,7 +33,14 @@ class Intervention(Result):
         is `determined`. If it is not, those are NaN, and the `lowest` and `highest` change span
         the directions that the data leave open.
     open_edges : tuple of (str, str)
-        The edges of undetermined direction that are to blame.
+        The undirected edges on which the answers depend. Settle them with `required=`.
+
+    Notes
+    -----
+    For a single network, the span covers its equivalent graphs. For an averaged one, each
+    undirected edge may point either way that makes no cycle. Beyond 4,096 such choices the span
+    comes from a sample of them, and the result says so. Selection regresses every trait on the
+    selected ones, so it needs no directions.
 
     References
     ----------

@@ -34,22 +34,43 @@ def learn_network(
         `decorrelated()`, whose uncertainty every algorithm allows for. Rows with a gap are dropped.
         The order of the columns changes nothing.
     algorithm : {"tabu", "hc", "mmhc", "rsmax2", "pc_stable", "exact"}
-        `"hc"` is hill climbing. `"exact"` finds the best network of up to 22 traits.
+        "hc" is hill climbing: it makes the best addition, deletion or reversal until none gains.
+        "tabu" goes on through worse graphs, avoids the last 10, and stops after 10 steps without a
+        new best. "mmhc" and "rsmax2" climb within the skeleton of MMPC or of semi-interleaved
+        HITON-PC. "pc_stable" uses tests of independence alone. "exact" finds the best of all
+        networks of up to 22 traits; its time and memory double with each trait.
     score : {"bic", "bge", "aic", "loglik"}
-        What the search maximises. BGe depends on the traits' units.
+        What the search maximises. The log-likelihood is taken at the unbiased residual variances;
+        BIC subtracts ln(n)/2 for each parameter, and AIC subtracts 1. BGe is a marginal likelihood
+        that depends on the units, so standardise traits that are not comparable.
     prior : dict, optional
         BGe's `mean_weight` (1 by default) and `df` (the number of traits plus 2).
     required, forbidden : list of (from, to), optional
-        Arcs that must or must not occur. A pair required both ways may point either way.
+        Arcs that must or must not occur. A pair required both ways may point either way, and a pair
+        forbidden both ways is absent. Directions that follow from these count as determined.
     max_parents : int, optional
-        The most parents of one trait.
+        The most parents of one trait. With fewer rows than traits, set this or use an algorithm
+        with tests.
     restarts : int
-        How often a search starts again from a perturbed graph; 0 for one plain search.
+        How often the first four algorithms start again from a graph that is perturbed around one
+        trait; 0 for one plain search.
     alpha : float
         The level of the tests of partial correlation in MMHC, RSMAX2 and PC-stable, and for
         breeding values in every algorithm.
     seed : int
         Seeds the perturbations.
+
+    Notes
+    -----
+    There may be 2,000 traits. A column `id` is never a trait, nor are saved row numbers such as
+    `Unnamed: 0`, and any other column that seems to number the rows is refused. Repeated ids give a
+    warning. A constant trait, or one that is a linear combination of others, is an error. Ties are
+    broken by the traits' correlations, so the columns' names and order do not matter.
+
+    Tests are t tests of partial correlation. They condition on every subset of a trait's candidate
+    neighbours, if there are up to 16. Beyond that they use the smaller subsets, at most 65,536,
+    which can leave extra edges. Among the smallest sets that separate two traits, PC-stable keeps
+    the one with the greatest P. Where colliders conflict, the one with the stronger evidence wins.
 
     Examples
     --------

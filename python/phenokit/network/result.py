@@ -182,6 +182,8 @@ class Network(Saveable, Result):
         An undirected edge is dashed. Colour shows the coefficient's sign, and width the strength
         of an averaged network, or else the standardised coefficient.
 
+        There may be up to 400 edges.
+
         Parameters
         ----------
         labels : str, optional

@@ -162,7 +162,10 @@ class Posterior(Result):
         return pd.DataFrame(self.draws.reshape(len(index), -1), index, list(self.names), copy=True)
 
     def to_arviz(self) -> Any:
-        """The draws as ArviZ holds them, one variable a parameter. Needs `phenokit[export]`."""
+        """The draws as ArviZ holds them, one variable a parameter. Needs `phenokit[export]`.
+
+        That is a `DataTree` for ArviZ 1, and otherwise `InferenceData`.
+        """
         try:
             import arviz
             import xarray

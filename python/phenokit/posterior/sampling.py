@@ -44,7 +44,7 @@ class Sampling:
         """
         kept = self.draws * parameters
         what = f"{self.chains} chains of {self.draws:,} draws of {parameters:,} parameters"
-        # As they are drawn, and as they are reported.
+        # The draws are held twice: as sampled, and as reported.
         check_memory(what, 2, self.chains, kept, remedy="lower draws and raise thin")
         rows = distribute(self._run_range, self.chains, sampler, arguments)
         return rows[:, :kept].reshape(self.chains, self.draws, parameters), rows[:, kept:]
