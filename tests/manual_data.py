@@ -211,6 +211,7 @@ PARTICULARS = {
     "mixed-models": _with_species,
     "phylogenetics": _phylogenetics,
     "shifts": _phylogenetics,
+    "differences": _phylogenetics,
     "trees": _phylogenetics,
 }
 PAGES = {

@@ -141,6 +141,24 @@ def gam(
     other coefficients. A thin-plate spline has at most 2,000 knots: evenly spaced quantiles in one
     dimension, and a fixed sample in more.
 
+    **Differences from R.** Besides the tests and bands that `like_r=True` restores, these differ
+    from mgcv:
+
+    - A kinship is taken as a covariance, not a precision. A penalty must have labels, and levels
+      that only it knows are kept and predicted.
+    - A numeric group of `re` is a factor, not a slope. For an unseen group of `re` or `fs`, errors
+      include the variance among groups. `predict` uses an offset that was given as an argument.
+    - `t2` with `cr` margins or `select=True`, `fs`, and the correction to AIC and to unconditional
+      errors do not depend on an arbitrary basis or on units, so they differ slightly.
+    - `sz` curves with a numeric `by` sum to zero. Of overlapping smooths, the earlier keeps what
+      they share, so predictions agree but each term's P may not.
+    - Beyond 2,000 values, one-dimensional thin-plate knots are quantiles, not a random sample. `sp`
+      of `tp` and `fs` has another scale, so a fixed value copied from mgcv gives another fit.
+    - Small P values stay accurate below 1e-8. A smooth's statistic takes the larger sign of its
+      cross term, and P averages both, as in mgcv.
+    - Tweedie weights, the beta deviance and the Gamma log-likelihood are defined as in `glm`.
+    - REML is also searched from any dip along each smoothing parameter, and sometimes ends lower.
+
     Examples
     --------
     >>> import numpy as np

@@ -111,6 +111,12 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
     -----
     `LatentSummary` describes the families, the choice of `n_latent`, the priors and the estimates.
 
+    **Differences from R.** R's genDA maximises a second-order approximation, not a lower bound, and
+    stops silently at 150 iterations. With a common covariance, its class effects land on the wrong
+    columns. Its priors have a fixed scale; ours follow each column's, and cover dispersions too. It
+    has two latent variables, and fits each class's covariance alone, as `pooling=0` does. Its row
+    effects are parameters, which we integrate out. `shrinkage=0` gives gllvm's fit.
+
     References
     ----------
     Hui, F. K. C., Warton, D. I., Ormerod, J. T., Haapaniemi, V. and Taskinen, S. (2017).

@@ -101,6 +101,12 @@ class MultiDA(SelectorMixin, Classifier):  # type: ignore[misc]
     away. A perfect marker of a small class is therefore significant, with finite weights. Unequal
     variances also gain 10⁻⁸ of the feature's variance.
 
+    **Differences from R.** R's multiDA has the class prior π log π, which favours small classes;
+    ours is log π. Its "BIC" is a penalty of 2 log n, which `penalty=2 * np.log(n)` gives. It
+    removes features that are mostly one value, and we only constant ones. Its floor on variances is
+    1e-8 in the data's units, and ours is 1e-8 of the feature's variance. With two classes, it lists
+    the one-versus-rest split twice, which halves its weight.
+
     References
     ----------
     Romanes, S. E., Ormerod, J. T. and Yang, J. Y. H. (2018). Diagonal discriminant analysis with

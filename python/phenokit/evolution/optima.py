@@ -235,6 +235,9 @@ def optimum_shifts(
 
     The model has one rate, so a branch that merely evolved fast can pass for a shift, most often at
     a single tip. If `branch_rates(...).spread` is large, raise `min_tips` to 3 or more.
+
+    **Differences from R.** PhylogeneticEM takes α from a grid. Here it is optimised, so the
+    likelihood is higher.
     """
     species = Species.of(superimposed(x, unaligned), tree, least=8)
     check_confidence(confidence)

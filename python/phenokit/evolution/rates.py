@@ -190,6 +190,11 @@ def evolutionary_rates(
     A pull towards an optimum makes a young clade look fast under any λ. So when λ is estimated,
     groups are also tested under an estimated Ornstein-Uhlenbeck model, and the larger P is
     reported, for the whole test and for each pair. The rates shown are those under λ.
+
+    **Differences from R.** geomorph's permutation test counts the observed value twice, and ignores
+    leverage. Its simulation equalises the diagonal of the rate matrix, which changes the
+    correlations, and its simulated rates of modules grow with their number of variables.
+    `like_r=True` ignores leverage too, and simulates geomorph's null from other random numbers.
     """
     x = superimposed(x, unaligned)
     if (groups is None) == (modules is None):

@@ -356,6 +356,13 @@ def phylo_signal(
     unaligned : {"refuse", "align", "keep"}
         What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
 
+    Notes
+    -----
+    **Differences from R.** For the effect size, geomorph finds λ by a coarse search, and shows a
+    wrong K unless the rows are in the tree's order. For the eigenvalues, it scales the covariance
+    to a unit diagonal, which differs from ours only if tips differ in age; its "Kmult" there is not
+    K.
+
     Examples
     --------
     >>> from phenokit import simulate_tree

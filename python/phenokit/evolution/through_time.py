@@ -129,6 +129,8 @@ def disparity_through_time(
     and rebuilding the tips. That needs no covariance matrix, so there may be more variables than
     species. Error makes up more of the minor axes than of the leading ones. So if λ is estimated
     below 1, components 1, 2 to 4, 5 to 12 and the rest each get their own λ.
+
+    **Differences from R.** geiger's envelope is pointwise, and ours is global.
     """
     import pandas as pd
 

@@ -194,6 +194,10 @@ def bayesian_gblup(
     The model may have one kinship, and random terms with independent levels and uncorrelated
     effects, such as `(x || block)`. Random levels × records may be 50 million. A `Pedigree` is
     turned into its matrix, which may have 40,000 lines.
+
+    **Differences from R.** BGLR adds the number of traits to `df0`, so `genetic_df=8` matches its
+    `df0 = 4` for four traits. MTM draws fixed effects with the wrong covariance; we integrate them
+    out.
     """
     check_confidence(confidence)
     sampling = Sampling(chains, draws, warmup, thin, seed)

@@ -114,6 +114,9 @@ def decorrelate(values: Any, kinship: Any, *, root: str = "symmetric") -> pd.Dat
     Notes
     -----
     A mean that was left in would give a network false edges.
+
+    **Differences from R.** R's `chol` can accept a singular matrix, and its result depends on the
+    order of the lines. The symmetric root does not, and its rank is checked.
     """
     import pandas as pd
 

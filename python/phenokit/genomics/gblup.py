@@ -167,6 +167,10 @@ def gblup(
       correlated slopes. Their limit is 15,000 cells, or as many effects of dense kernels or of
       densely crossed levels.
 
+    **Differences from R.** rrBLUP's log-likelihood is larger by ½ ln det(XᵀX); ours has lme4's
+    constant. A network of `decorrelated()` values is learnt from the uncertainty of the genetic
+    covariance; `decorrelated(like_r=True)` gives the plain rows that bnlearn would take for data.
+
     Examples
     --------
     >>> from phenokit import genomic_relationship

@@ -165,6 +165,9 @@ def genomic_relationship(
     - If they go up to 26 but lack 22: 23, 24 and 26.
     - Otherwise it is an error, until you give the autosomes, as in `chromosomes=range(1, 23)`.
 
+    **Differences from R.** rrBLUP's `A.mat` takes the codes −1, 0 and 1, and drops markers with a
+    frequency under 1/(2n). We keep every marker that has two alleles.
+
     Examples
     --------
     >>> genomic_relationship([[0, 2], [2, 0], [1, 1]], ids=["a", "b", "c"]).loc["a"].tolist()

@@ -282,6 +282,10 @@ def read_landmarks(
     Geographic coordinates are not landmarks. They are recognised by a name such as `utm_x`, `gps_x`
     or `site_x`, or by lying ten diameters from the specimens. A named pair that is near the
     specimens but does not move with them is an error, until `labels` lists the landmarks.
+
+    **Differences from R.** geomorph keeps and scales `-1 -1`, or with `negNA=TRUE` blanks every
+    negative value. It mixes pixels and units when only some specimens have a scale, keeps trailing
+    spaces and duplicates in ids, and leaves Slicer's markups in each file's own frame.
     """
     check_choice("format", format, [None, *FORMATS])
     reading = Reading(

@@ -197,6 +197,10 @@ def bayesian_cfa(
     A chain depends only on the seed and its number. Threads, executors and the order of the rows do
     not change it.
 
+    **Differences from R.** The default priors apply to standardised traits, whereas JAGS applies
+    them in any units. A Gibbs chain there stays with a factor that has settled in reverse of its
+    marker; ours reverses it, unless `start` chose that mode.
+
     Examples
     --------
     >>> rng = np.random.default_rng(0)

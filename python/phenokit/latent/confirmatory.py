@@ -284,6 +284,9 @@ def cfa(
     of two fits likewise, as in Satorra and Bentler's scaled difference, unless either has
     `like_r=True`.
 
+    **Differences from R.** lavaan makes one start, and can end at a worse local optimum. We make
+    one for each cluster of a factor's traits.
+
     Examples
     --------
     >>> rng = np.random.default_rng(0)

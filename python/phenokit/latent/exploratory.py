@@ -228,6 +228,10 @@ def efa(
     fits. Each factor's loadings have a positive sum. An incomplete row is scored from its observed
     traits, and a row with none is dropped, or predicted as NaN.
 
+    **Differences from R.** psych uses pairwise correlations, and gives incomplete rows no scores.
+    Its varimax stops early; ours converges, and is the best of 12 starts. Promax is psych's, not
+    `factanal`'s.
+
     Examples
     --------
     >>> rng = np.random.default_rng(0)

@@ -131,6 +131,18 @@ def lmm(
     the largest grouping, 15,000 effects can be crossed with each other. Time grows with the cube of
     that number, and of the size of a kinship matrix.
 
+    **Differences from R.** These differ from lme4 and RRPP's `lmm.rrpp`:
+
+    - In `(1 | a/b)` the inner grouping is `a:b`, and groupings keep the formula's order.
+    - In `(f || g)`, the columns of a factor `f` are independent; lme4 leaves them correlated.
+    - Singularity is judged on standardised slopes, and reported. Variances that cannot be
+      separated, as of a factor that is both fixed and random, are an error; lme4 gives arbitrary
+      values.
+    - Profile intervals are of the fit's own likelihood, where lme4 refits by maximum likelihood.
+    - With many responses, Λ comes from the pooled likelihood; `estimator="surrogate"` gives RRPP's.
+      Terms are permuted among the units that replicate them, where RRPP always permutes within
+      subjects.
+
     Examples
     --------
     >>> data = {"mass": [1.0, 3.0, 5.0, 7.0, 9.0, 11.0], "nest": list("aabbcc")}

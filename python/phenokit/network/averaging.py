@@ -172,6 +172,13 @@ def bootstrap_network(
         misses a collider, so 20 restarts settle more directions, at several times the cost.
     seed : int
         Seeds the resamples. The order of the rows and of the columns changes nothing.
+
+    Notes
+    -----
+    **Differences from R.** bnlearn estimates the threshold by an inexact optimiser, which often
+    drops the weakest edge above 0.5; we keep all strengths above 0.5, the exact solution. It draws
+    an arrow wherever the direction exceeds 0.5, whereas `directed` needs 0.75. It drops an edge
+    that would close a cycle; we keep it, undirected, unless its other direction is forbidden.
     """
     sample, values = read_sample(data)
     search = Search.of(

@@ -72,6 +72,10 @@ def learn_network(
     which can leave extra edges. Among the smallest sets that separate two traits, PC-stable keeps
     the one with the greatest P. Where colliders conflict, the one with the stronger evidence wins.
 
+    **Differences from R.** bnlearn's result can depend on the order of the columns, and it refuses
+    integer columns. Where colliders conflict in PC-stable, we keep the one with the stronger
+    evidence.
+
     Examples
     --------
     >>> rain, sun, noise = np.random.default_rng(1).normal(size=(3, 200))

@@ -110,6 +110,9 @@ def pca(
     `Unnamed: 0`, or one that counts the rows from 0 or 1, if there are 30 or more or it has a name
     such as `X` or `index`. So is one triangle of a distance matrix with nothing in the other.
 
+    **Differences from R.** geomorph scales the tree to a height of 1; we keep its height, as
+    `unit.tree = FALSE` does. The signs of axes may differ.
+
     Examples
     --------
     >>> pca([[0, 0], [1, 1], [2, 2]]).variance.round(6).to_dict()

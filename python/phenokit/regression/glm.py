@@ -117,6 +117,22 @@ def glm(
     factor with treatment coding is never expanded into columns. It may have a million levels,
     beside 10,000 other columns, if the product of the two numbers is at most 200 million.
 
+    **Differences from R.** These differ from R's `glm`, MASS, glmmTMB and DHARMa, also in `glmm`:
+
+    - Counts without overdispersion give an infinite θ, with a warning. Tests of a negative
+      binomial's terms refit θ; MASS holds it fixed, which inflates χ².
+    - The Gamma log-likelihood is at its maximum, not at φ = deviance / n. Weights are precisions in
+      a Gaussian, Gamma or Tweedie, where glmmTMB multiplies the log density.
+    - The log-normal models the mean and SD of log y, where glmmTMB models those of y.
+    - Profile limits are exact roots, with t quantiles for a Gaussian or log-normal.
+    - Fractional counts or successes are an error, except in a quasi-likelihood.
+    - Where extra zeros leave Laplace's approximation without a maximum, one grouping is integrated
+      by quadrature; glmmTMB's log-likelihood is then too high.
+    - Quantile residuals come from the exact distribution function, not from simulations, and in a
+      mixed model are taken around one draw of the effects given the data. The test of dispersion
+      uses Pearson residuals, and its P is at least 2 / (simulations + 1). Outliers are rows beyond
+      an exact Bonferroni limit.
+
     Examples
     --------
     >>> data = {"pups": [6, 8, 7, 2, 4, 3], "inbred": ["no"] * 3 + ["yes"] * 3}

@@ -44,6 +44,46 @@ class Permutations:
         `n` as the default seed, rows in the data's order, and their null distributions.
         It implies `equal_variance=True`, and RRPP's unadjusted means of groups.
 
+    Notes
+    -----
+    **Differences from R.** Values within a relative 1e-10 of the observed one are ties, and count
+    in full; RRPP leaves ties to rounding. A block of one row stays in place, where RRPP draws other
+    rows for it. The order of the rows affects P only with `like_r`.
+
+    Besides the defaults that `like_r=True` restores (the null of `pairwise`, the tests of
+    coefficients and the intervals of `predict` among them), these differ between `lm` and RRPP:
+
+    - With `cov` or a tree, and as many variables as rows, RRPP centres the whitened data again, and
+      its table is wrong. Its `weights` fails; ours equals a diagonal `cov` of `1 / weights`.
+    - RRPP whitens by a Cholesky factor, so P depends on the order of the rows. We use the symmetric
+      root up to 1,000 rows, and beyond that a Cholesky factor in the order of the ids. A tree's
+      whitening depends on the tree alone.
+    - Raw randomisation of whitened data permutes them about their mean, so the origin does not
+      matter.
+    - A named error term gives the same F, but its units are permuted whole. A term that is constant
+      within subjects or blocks is tested among them, or refused; RRPP gives no test, or P = 1.
+    - Factorial trajectories are not projected on principal axes, as with R's `pca = FALSE`, so
+      their Z differs even with `like_r`. Slopes are the model's own, not those of regressed fitted
+      values.
+    - With `cov`, `pairwise` refits by GLS, and reports variances in the response's units.
+    - MANOVA leaves out null eigenvalues, and extended PGLS is exact GLS; both move late digits. A
+      model's Z comes from its likelihood ratio against the mean, so it does not depend on the
+      units.
+
+    And these differ from geomorph:
+
+    - `symmetry`: geomorph's index of asymmetry includes the mean shape, so it is about 1; ours is 0
+      for a symmetric specimen. geomorph permutes all rows freely, mirror images included, and its
+      table for size ignores the nested error. `like_r=True` gives its tests where the error is the
+      residual.
+    - `pls`: geomorph counts a tie as a half, as it does for the covariance ratio; for that of a
+      plain matrix it also leaves out the observed case. We count both in full. The signs of axes
+      may differ.
+    - `compare_effects`: geomorph weights each Z by the spread of its null on its own Box-Cox scale,
+      so equal effects can differ. `like_r=True` gives its result.
+    - `eigenvalue_variance`: geomorph discards small eigenvalues, and fails near perfect
+      integration. We keep those above 1e-16 of the first, and give 1 in the limit.
+
     Examples
     --------
     >>> Permutations(2, like_r=True).draws(5)[0]

@@ -120,6 +120,11 @@ class EvolutionModel(Result):
     at its regime's optimum. In `coef`, the intercept is the optimum of the first regime by name,
     and the others are differences from it. `predict({"regime": [...]})` gives the optima's shapes.
 
+    **Differences from R.** mvMORPH's `mvgls` has the same likelihood, but reports each optimum
+    moved towards the root's by the share exp(−αT). Ours are the optima themselves, as in OUwie. Its
+    `manova.gls` permutes residuals and tunes γ in each draw; we tune γ once, under the null, and
+    allow for unequal dispersion.
+
     References
     ----------
     Hansen, T. F. (1997). Stabilizing selection and the comparative analysis of adaptation.

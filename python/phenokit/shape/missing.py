@@ -69,6 +69,9 @@ def estimate_missing(
     leave-one-out error. Mirroring uses each specimen's own plane of symmetry, and can restore a
     whole side.
 
+    **Differences from R.** geomorph's regression centres incomplete specimens differently from the
+    rest, which biases the estimates, and moves all specimens.
+
     Examples
     --------
     >>> square = np.array([[0.0, 0], [1, 0], [1, 1], [0, 1]])
@@ -95,7 +98,7 @@ def estimate_missing(
     if rows.size:
         raise InputError(
             f"specimen {named(x, rows[:1])}, landmark {landmarks[0]} ({rows.size} in all) cannot "
-            "be mirrored, as it has no partner or no a plane of symmetry; use "
+            "be mirrored, as it has no partner or no plane of symmetry; use "
             "method=['mirror', 'spline']"
         )
     estimated, earlier = np.isnan(x.coords).any(axis=2), estimates_in(x.coords)

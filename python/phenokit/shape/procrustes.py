@@ -212,6 +212,10 @@ def gpa(
     is fitted to the twelve nearest landmarks, and is flat where their curvature could be noise. It
     meets resistance one landmark spacing away, and cannot reach two.
 
+    **Differences from R.** geomorph stops after at most five rounds, slightly short of the
+    solution. Its principal axes can reflect 3D data, and take their signs from the first specimen.
+    Without projection it scales the mean to unit size, whereas ours is the plain average.
+
     Examples
     --------
     >>> aligned = gpa([[[0, 0], [6, 0], [0, 3]], [[5, 5], [5, 7], [4, 5]]])

@@ -123,6 +123,9 @@ def outliers(x: Any) -> Outliers:
     exchanging them removes most of that error. A landmark is `astray` if, with the specimen fitted
     by all the others, it is about 7 times as far from its place as usual, and stands out from the
     rest. Half those distances suffice in a specimen that passes the threshold anyway.
+
+    **Differences from R.** geomorph measures distances from the mean, which outliers themselves
+    move.
     """
     x = as_specimens(x)
     if len(x.coords) < 3:
