@@ -1,5 +1,6 @@
 """A saved fit comes back as it was."""
 
+import ast
 import datetime
 import inspect
 import json
@@ -233,6 +234,8 @@ def test_no_file_names_a_class_or_a_private_attribute():
 
 def test_the_format_documents_every_entry():
     page = (Path(__file__).parents[2] / "docs" / "saved-format.md").read_text("utf-8")
+    for module in Path(pk.__file__).parent.glob("*/stored.py"):
+        page += ast.get_docstring(ast.parse(module.read_text("utf-8")))
 
     def names(node):
         for key, x in node.items() if isinstance(node, dict) else enumerate(node):

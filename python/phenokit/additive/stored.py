@@ -2,6 +2,35 @@
 
 A basis comes from eigenvectors and knots that another release, or another processor, may choose
 otherwise. So each is stored whole, and none is built again.
+
+An `additive model` is a regression with the `estimates` of `model/stored.py`, its `smooths`, the
+`centers` that are subtracted from the parametric columns, and any `forest`. Unless `averaged` is
+true, its tests and bands are those of `like_r`. Loading checks the entries marked †.
+
+Each smooth has `margins`. A margin's columns are its `basis` times any `combinations`. Its
+`penalty` is a matrix, a diagonal, or absent for a tree's precision, and `unpenalised` counts the
+directions that it leaves free. `rotated` has the same three entries with the penalty made diagonal.
+A basis has its `variables`, and is of one `kind`:
+
+- `spline`: B-splines, with `knots`, `degree` and `cyclic`.
+- `radial`: at (x − `center`) / `unit`, the `kernel` of that `power` about each of the `knots`,
+  times `weights`; and then the monomials of `exponents`, divided by `sizes`.
+- `levels` or `groups`: indicators of the `levels`. Groups have one more, for any unseen level.
+- `field`: indicators of the levels of the penalty of this `name`. Tips at zero distance share one.
+
+A smooth also has:
+
+- `order`: its columns are the row-wise Kronecker product of the rotated margins in this order.
+- `centring`: let R be the `flat` columns times `rotation`. The columns become the `penalised` ones
+  less R's first column times `shift`, and then R's other columns.
+- `by_levels`, `baseline`, `names`†: it is repeated for each level of a factor `by`, except the
+  first if that is the baseline.
+- `strengths`, `branch_strengths`: each penalty on each coefficient's square, and on its change
+  along a branch.
+- `constraints`: rows whose products with its coefficients are zero.
+- `storage`: `dense`, `sparse` or `forest`. In a forest the last margin is the levels, and the
+  coefficients come after all others, by node. `forest`† gives each level's place in `nodes`, each
+  node's in `parents`, and optionally each branch's `stiffness`.
 """
 
 from collections.abc import Mapping

@@ -1,4 +1,11 @@
-"""Datasets, factors and principal coordinates in a saved fit."""
+"""Datasets, factors and principal coordinates in a saved fit.
+
+- A variable has `values`, with the landmarks that were `estimated`; or it has `distances`. In a
+  table it has a `name`, and a matrix has `columns`.
+- A dataset has `ids`, `row_numbers` and `variables`.
+- A factor has `levels` and `codes`.
+- Principal axes have `real` and `imaginary` coordinates, and any `correction` with its `constant`.
+"""
 
 from collections.abc import Container
 from typing import Any

@@ -1,4 +1,32 @@
-"""Classifiers in a saved fit."""
+"""Classifiers in a saved fit.
+
+Every classifier has its constructor's `parameters`; `features` (`shape`, `names`, `labels`, and an
+ordination's space as `frame`); `classes` (a factor with its `name` and printed `order`); and
+`log_priors`.
+
+In a `multida`, class k's log density is `class_constants`ₖ − ½‖`class_precision_roots`ₖ ∘ (x −
+`class_centers`ₖ)‖². It also has:
+
+- For the `varying` features: `center`, `scale`, the standardised class `means` and
+  `sums_of_squares`, the best `partitions`, `weights` and `null_weights`.
+- `penalty` and `equal_variance`. With moderated variances, the rows of `class_noise` are each
+  class's variance ratio, the weight of the pooled variance, and the weight of its own squares.
+- The `candidates` by kind, or `listed`; the `leading` features, and their `leading_values`.
+
+A `genda` has:
+
+- `requested_families`, `families`, `n_latent`, `bound`, `ids`, `scores` and `row_effects`.
+- For the `modelled` features: `center`, `scale`, `lowest` and `highest`.
+- `components`, which predict: one model for all classes or one for each, in standardised units.
+  Each has `means` (with the class's `own_mean`), `loadings`, `dispersions` on their link scale,
+  `row_effect_loadings`, `log_row_sd`, `standard_errors`, `tight_bound`, `iterations` and
+  `converged`.
+- `reported`, if another fit gives the estimates and scores: the same for that fit, with
+  `quadrature` and each feature's `observed_rows`.
+- `correlations`, if that fit's loadings do not give them: the standardised `loadings` that do.
+
+If `refit` is absent from the `parameters`, it is false.
+"""
 
 import math
 from typing import TypeVar

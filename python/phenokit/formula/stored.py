@@ -1,4 +1,15 @@
-"""A model's rows, and what its formula learnt from them, in a saved fit."""
+"""A model's rows, and what its formula learnt from them, in a saved fit.
+
+A model frame has the dataset as `data`, the rows' `positions` in the user's data, the
+`design_columns`, and the `principal_coordinates` of any distances. `learnt` has what each `term`
+took from the data, by kind:
+
+- `scaling`: `center` and `scale`.
+- `polynomial`: `center`, `constant` and `recurrence`.
+- `spline`: `knots`, `degree`, the `combinations` of B-splines, and whether it is `natural`.
+- `factor`: the `first` levels, whether it is `ordered`, and `contrasts` with their kind, their
+  `reference` and whether they were `explicit`.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace

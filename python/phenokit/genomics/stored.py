@@ -1,4 +1,32 @@
-"""A GBLUP in a saved fit: its records, its kinship and its estimates. Loading fits nothing."""
+"""A GBLUP in a saved fit: its records, its kinship and its estimates. Loading fits nothing.
+
+A `gblup` or a `bayesian gblup` has:
+
+- `formula`, `data`, `learnt`, `design_columns` and `permanent`.
+- Any further `kernels` and `cov`, as known covariances by name; any `residual` and `dispersion`.
+- `kinship`: its `lower_triangle` by row or a large pedigree's `parents`, its `ids`, the
+  `given_order` of its lines, and whether it was a `frame`.
+- Each row's place in `lines` (−1 for none), the `line_column`, whether the `rows_had_ids`, and any
+  `labels` that those gave the lines.
+- `parameters`, `parameter_names` and `converged`.
+- `effects` and `effect_errors`: of the lines, the fixed effects and then, unless there is a
+  `theta`, the random terms' levels.
+- By REML, `loglik` and `at_boundary`. For one trait, `theta` holds the groupings' Cholesky factors
+  over σ, for orthonormal effects and a kinship of mean diagonal 1. Several traits have a `theta` if
+  the spectral solver did not fit them. Each effect is then one for each trait, in units of its SD
+  about the fixed effects, and the last grouping is the records.
+- If Bayesian, a `posterior`, and any `inverse_wishart_priors` with their `df` and `scale`.
+
+A `wide gblup` has:
+
+- `formula`, `traits`, the number of `records`, those `dropped`, their `mean`, and any `links`.
+- On the scores of an orthonormal `basis`: the `covariances` of the `parts`; the `contrasts` z, for
+  which Σ `contrast_weights` z zᵀ estimates the genetic one; and the `breeding_values` of the
+  `lines`.
+- `parameters`, the kinship's mean `diagonal`, the number of `recorded_lines`, `design_columns` and
+  `coefficients`.
+- `saturated`: whether the records are too few to span the variables.
+"""
 
 import numpy as np
 

@@ -1,4 +1,16 @@
-"""Factor models in a saved fit."""
+"""Factor models in a saved fit.
+
+Every factor model has `traits`, `factors`, `ids`, `scores` and `converged`. The kinds add:
+
+- `exploratory factors`: `loadings`, `uniquenesses`, `factor_correlation`, `fit_indices` and
+  `heywood`. `scoring` has the traits' `center` and `scale`, and in those units `loadings`,
+  `factor_covariance`, `covariance` and `implied_covariance`.
+- `confirmatory factors`: `fit_indices`, `heywood` and `scoring` as above, `residuals` and `faults`.
+  `parameters` gives each one's `matrix` (`loading`, `residual`, `factor` or `intercept`), `row`,
+  `column`, `free_parameter` (−1 if it is fixed at `value`) and `estimates`.
+- `bayesian factors`: `parameters`, `score_sd` and a `posterior`. `scoring` has `center`, `scale`
+  and the standardised `draws`.
+"""
 
 from typing import Any
 

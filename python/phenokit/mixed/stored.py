@@ -1,4 +1,21 @@
-"""Mixed models in a saved fit."""
+"""Mixed models in a saved fit.
+
+A `generalised mixed model` is a regression with the `estimates` of `model/stored.py`. A
+`linear mixed model` is a regression with these `estimates`, of which loading checks those marked †:
+
+- `coefficients`†: design columns × variables, with zeros where aliased.
+- `coordinates`: the same by variable, in the Gram-Schmidt basis of the weighted design. Weights are
+  divided by their mean.
+- `groupings`†, `modes`, `effect_covariances`†: as in `model/stored.py`. The modes are by variable,
+  and the covariances by set, relative to the residual variance.
+- `residual_variances`, `residual_lengths`†: of each variable. The length is the root of the
+  weighted sum of squares.
+- `ends`: the bounds of the sets of variables that share θ. With `axes`, the sets and the variances
+  are those of the scores on these axes.
+- `theta`, `relative_covariances`: for each set, θ and the covariance of the coordinates, relative
+  to the residual variance.
+- `sets`: each set's `deviances` by iteration, and whether it `converged`.
+"""
 
 from dataclasses import replace
 

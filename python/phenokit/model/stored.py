@@ -2,6 +2,38 @@
 
 Loading builds the designs from the rows again, and searches for nothing. Whatever the estimates
 take for granted of that building (names, orders, scales) is stored too, and checked.
+
+`docs/saved-format.md` lists the specification. † marks what loading checks. `estimates` has:
+
+- `coefficients`: those of the mean, the dispersion, the zeros and the family's shapes in turn, and
+  then θ. A smooth's follow the mean's parametric ones.
+- `covariance_root`, `covariance_diagonal`: their covariance is root × rootᵀ + diagonal. Beside
+  smooths alone, it follows from `information` and the penalties.
+- `aliased`: the undetermined directions, as `positions` and `values`, the aliased coefficient last.
+- `predictors`†: the `values` of each of those five predictors, for each row or once for all.
+- `log_density`†: its sum over the rows, at the predictors. `loglik`: the criterion maximised.
+- `information`: each row's, on the mean's predictor. If the zeros or the dispersion have random
+  effects, that on each further pair of those predictors follows, by rows of the lower triangle.
+- `edge`: the positions, among the fitted rows, of any whose mean is at the edge of its range.
+- `groupings`†, `modes`, `mode_slopes`: the random terms, their effects, and how those move with
+  each column of the root.
+- `correlations`†: with a correlation, or a linear mixed model's `dispersion`, whose parameters end
+  θ. It has each correlation's reported parameters, then each row's residual SD over their geometric
+  mean.
+- `effect_covariances`†, optional: the `values` of each grouping's covariance matrix that θ gives.
+- `smoothing`: each penalty's λ. `curvature`, `coefficient_slopes`, `bounded`: the criterion's
+  Hessian, the coefficients' derivatives, and whether each parameter is held or at a bound; all in
+  each log λ and then the family's parameters.
+- `cross_products`: for least squares, the `values` of three blocks of XᵀWX: outside the forest,
+  across, and within each node.
+- `iterations` and `converged`.
+
+A grouping has a `name`, the `predictor` that it adds to, `levels`, `effects`, and the `sizes` of
+the runs of correlated effects. `modes` holds each grouping's `nodes` in turn, each with all its
+effects; the nodes are the levels, and then a tree's ancestors. `standardising` × a level's modes
+gives the reported effects. θ holds each run's Cholesky factor by column, in the units of the modes,
+and then the parameter of each tree's `transform` unless that is `held`. A tree or matrix is divided
+by `scale`, and `relatedness` is the mean of each row of such a matrix.
 """
 
 from __future__ import annotations

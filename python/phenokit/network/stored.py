@@ -1,4 +1,13 @@
-"""Networks in a saved fit."""
+"""Networks in a saved fit.
+
+A `network` has:
+
+- `traits`, their `given_order`, `n`, `means` and `cross_products`.
+- `score`, `penalty` and `prior`.
+- `dag` and `pattern` (parents × children), and `equivalence_class`.
+- For breeding values, `genetic`: the `lines`, and the `draws` of the cross-products.
+- For an average, `strength`, `direction`, and the `networks` of a consensus.
+"""
 
 from graphlib import TopologicalSorter
 

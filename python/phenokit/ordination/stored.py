@@ -1,4 +1,17 @@
-"""Ordinations in a saved fit."""
+"""Ordinations in a saved fit.
+
+A space has its `center`, the names of its `variables`, and the landmarks' `labels`, `links` and
+`superimposition`. The kinds of fit are:
+
+- `ordination`: a space, with `method`, the `prefix` of the components' names, `ids`, `scores`,
+  `variance` and `total_variance`. `loadings` lead from variables to scores, and `patterns` from
+  scores to variables.
+- `principal coordinates`: an ordination, and its principal `axes`.
+- `phylogenetic ordination`: an ordination, with the `tree`, each specimen's place in `tips`,
+  `ancestor_scores`, and the `rv_numerators` of aligned components.
+- `group ordination`: an ordination, with `groups` (a factor with its `name`), their `means`,
+  `fitted_scores`, `cross_validated`, `cv_scores` and `cv_distances`.
+"""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""Posterior draws in a saved fit."""
+"""Posterior draws in a saved fit.
+
+A posterior has the parameters' `names`, and their `draws`.
+"""
 
 from phenokit.posterior.draws import Posterior
 from phenokit.result import Entries, Record, provenance

@@ -1,4 +1,9 @@
-"""A generalised linear model in a saved fit."""
+"""A generalised linear model in a saved fit.
+
+A `generalised linear model` is a regression with `estimates`, as `model/stored.py` describes. A
+quasi-likelihood's model of the dispersion is `quasi_dispersion`. It has `names`, `coefficients`,
+their covariance, and the `weights` that it gives the rows.
+"""
 
 from phenokit.model import restore_estimation, store_estimation
 from phenokit.regression.fit import GeneralizedLinearModel

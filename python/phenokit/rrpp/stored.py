@@ -1,6 +1,10 @@
 """A linear model in a saved fit.
 
 Its tests need the rows, so those are kept and solved again. The saved coefficients check that.
+
+A `linear model` has `formula`, `subjects`, a model frame, the `covariance` among rows, and
+`coefficients`, whose fitted values loading must reproduce. With `optima`, the data's matrix
+`regime` is a further term.
 """
 
 import numpy as np

@@ -1,6 +1,24 @@
 """Alignments and superimpositions in a saved fit.
 
 All records here share the sizes `landmarks` and `dimensions`.
+
+An `alignment` has:
+
+- `coords` (a variable), `ids`, `labels`, `size`, `size_problem`, and `table` (named variables).
+- `sliders`, `surfaces`, `links`, `polygons`, `pairs` and `curves`.
+- `converged`, `iterations`, `objective`, `slid`, `slid_coords` and a `superimposition`.
+- After sliding, `digitised`. It has the original `coords`, their `sliding`, the `landmarks` that
+  were kept, and the `selections` made since: `rows` that were taken, or a factor that was averaged
+  over.
+
+A superimposition is of one of these kinds:
+
+- `procrustes`: `reference`, `labels`, `settings`, `sliding` and `sliding_reference`.
+- `bookstein`: `baseline` and `labels`.
+- `weighted` or `resistant`: a Procrustes `start`, `reference`, `constraints`, the factors of the
+  `covariance`, `isotropic` and `settings`.
+
+A sliding has `sliders`, `surfaces`, `criterion`, `max_iterations` and `tolerance`.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,19 @@
-"""Covariances among a model's rows, or among levels, in a saved fit."""
+"""Covariances among a model's rows, or among levels, in a saved fit.
+
+A covariance among rows is of one of these kinds:
+
+- `independent`, or `weights`.
+- `matrix`, with the `order` in which it is factorised.
+- `tree`, or `individuals on a tree`: the `tree`, each row's place in `tips`, a `transform` with its
+  kind, its `value` and whether it was `estimated`, and any `process`.
+
+A process holds what a model of evolution has beyond its transform. That is the flags `stationary`,
+`estimates_error`, `reml`, `penalised` and `pull_is_confounded`; the `rates`; the variance `error`;
+the tips' variances `known_errors`; and `shrinkage`. Its `regimes` have a `kind` (`rates`, `optima`
+or `both`), the `states`, the `root`'s state, and each segment's `nodes`, `codes` and `lengths`.
+
+Covariances among levels are listed with the specification in `docs/saved-format.md`.
+"""
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace

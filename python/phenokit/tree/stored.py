@@ -1,4 +1,8 @@
-"""Trees and their transforms in a saved fit."""
+"""Trees and their transforms in a saved fit.
+
+A tree has each node's `parents`, `lengths` and `labels`, its `name`, and whether it is `rooted`. A
+transform has its `kind`, its `value`, and whether that was `estimated`.
+"""
 
 from dataclasses import replace
 
