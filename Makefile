@@ -1,12 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
-# About half of the Python tests' time, so that the two halves can run side by side.
-INTERFACES := tests/cli tests/contract tests/io tests/runtime tests/test_manual.py
 DEBUGGED := $(foreach crate,phenokit-core ndarray,$(addprefix --config=profile.release.package.$(crate).,\
 	opt-level=0 debug-assertions=true overflow-checks=true))
 
-.PHONY: build demo test test-rust test-interfaces test-methods
+.PHONY: build tools demo test test-rust test-python
 .PHONY: lint lint-python lint-rust docs bench validate wheels
 
 # In two steps, because installing builds too.
@@ -14,38 +12,43 @@ build: .venv/.installed
 	@$(MAKE) --no-print-directory --silent .venv/.built
 
 .venv/.installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet "maturin>=1.9,<2"
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --no-build-isolation --editable ".[dev]"
-	touch $@ && touch .venv/.built
+	@sh packaging/check_tools.sh "$(PYTHON)"
+	@echo "Creating the environment .venv"
+	@$(PYTHON) -m venv .venv && $(BIN)/pip install --quiet "maturin>=1.9,<2"
+	@echo "Compiling the Rust core and installing its dependencies. The first time takes some minutes."
+	@VIRTUAL_ENV="$(CURDIR)/.venv" PIP_QUIET=1 PIP_NO_COMPILE=1 $(BIN)/maturin develop --release
+	@touch $@ && touch .venv/.built
 
 .venv/.built: $(SOURCES)
-	VIRTUAL_ENV="$(CURDIR)/.venv" $(BIN)/maturin develop --release --skip-install --quiet
+	VIRTUAL_ENV="$(CURDIR)/.venv" $(BIN)/maturin develop --release --skip-install
+	touch $@
+
+tools: build
+	@$(MAKE) --no-print-directory --silent .venv/.tools
+
+.venv/.tools: pyproject.toml
+	echo "Installing the tools for tests, linting and the manual"
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --no-build-isolation --editable ".[dev]"
 	touch $@
 
 demo: build
-	$(BIN)/python examples/main_job.py demo
+	@echo "Running examples/main_job.py on simulated skulls, in the folder demo"
+	@$(BIN)/python examples/main_job.py demo
 
-test: build
-	@$(MAKE) --no-print-directory --jobs=3 --output-sync test-rust test-interfaces test-methods
+test: test-python test-rust
 
 # The whole workspace in release shares the build's compiled dependencies. The core and ndarray are
 # compiled as for debugging, which is quicker and checks for overflow and bad views.
-test-rust:
-	cargo test --release --workspace $(DEBUGGED)
+test-rust: build
+	cargo test --quiet --release --workspace $(DEBUGGED)
 
-# BLAS's threads spin while they wait, which slows whatever runs beside them.
-test-interfaces test-methods: export OPENBLAS_NUM_THREADS = 1
-
-test-interfaces:
-	$(BIN)/pytest --quiet $(INTERFACES)
-
-test-methods:
-	$(BIN)/pytest --quiet $(addprefix --ignore=,$(INTERFACES))
+# One process a core. BLAS's threads spin while they wait, which would slow the others.
+test-python: tools
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --dist loadfile --durations 10
 
 lint: lint-python lint-rust
 
-lint-python: build
+lint-python: tools
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -55,14 +58,14 @@ lint-rust:
 	PYO3_PYTHON="$(PYTHON)" cargo clippy --workspace --all-targets -- --deny warnings
 	PYO3_PYTHON="$(PYTHON)" RUSTDOCFLAGS="--deny warnings" cargo doc --no-deps --workspace
 
-docs: build
+docs: tools
 	$(BIN)/sphinx-build --fail-on-warning --quiet docs site/html
 
-bench: build
+bench: tools
 	$(BIN)/python -m benches $(WORKLOADS)
 
-wheels: build
+wheels: tools
 	$(BIN)/python packaging/check_installs.py
 
-validate: build
+validate: tools
 	$(BIN)/python -m validation $(STUDIES)

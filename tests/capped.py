@@ -52,7 +52,6 @@ def run_capped(code, folder=None):
         env=os.environ | threads,
         capture_output=True,
         encoding="utf-8",
-        timeout=240,
     )
     ending = signal.Signals(-run.returncode).name if run.returncode < 0 else run.returncode
     assert run.returncode == 0, f"{ending} after {run.stdout[-300:]}: {run.stderr[-1500:]}"

@@ -10,11 +10,10 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
 def shared(*parts):
-    """A path under `shared`; the test is skipped if it is not there."""
-    path = SHARED.joinpath(*parts)
-    if not path.exists():
+    """A path under `shared`; the test is skipped if that folder is not there."""
+    if not SHARED.exists():
         pytest.skip("the shared data are not available")
-    return path
+    return SHARED.joinpath(*parts)
 
 
 def morphometrics(name):

@@ -120,10 +120,9 @@ def notes(folder, word):
     return list(map(int, path.read_text("utf-8").split())) if path.exists() else []
 
 
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
+def wait_for(condition):
+    """Without a limit of its own: pytest's ends a test that hangs, and shows where."""
     while not condition():
-        assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
 
 
@@ -163,9 +162,7 @@ def endless(folder, start, stop):
     job = Job()
     note(folder, "started")
     try:
-        wait_for(lambda: job.update(0, 1), 30)
-    except AssertionError:
-        note(folder, "ignored")
+        wait_for(lambda: job.update(0, 1))
     finally:
         note(folder, "stopped")
 

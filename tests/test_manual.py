@@ -1,5 +1,6 @@
 """The code of the manual and of the examples runs."""
 
+import operator
 import re
 import runpy
 import subprocess
@@ -12,7 +13,10 @@ import phenokit as pk
 import pytest
 
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(
+    r"^```python\n((?:(?!```).*\n)*)```\n(?:\n```text\n((?:(?!```).*\n)*)```)?", re.M
+)
+NUMBER = re.compile(r"-?\d+(?:\.\d*)?(?:e[-+]?\d+)?")
 PAGES = [
     p
     for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
@@ -20,14 +24,30 @@ PAGES = [
 ]
 
 
+def reads_as(line, shown):
+    """The same words, and the same numbers to about three digits."""
+    words = (NUMBER.sub("#", text).split() for text in (line, shown))
+    ours, theirs = (list(map(float, NUMBER.findall(text))) for text in (line, shown))
+    return operator.eq(*words) and ours == pytest.approx(theirs, rel=5e-3, abs=1e-7)
+
+
+def lines_not_printed(shown, printed):
+    """The lines of a page's output that the code does not print, in their order."""
+    rest = iter(printed.splitlines())
+    lines = [line for line in shown.splitlines() if line.strip() not in ("", "...")]
+    return [line for line in lines if not any(reads_as(x, line) for x in rest)]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 @pytest.mark.filterwarnings("ignore::phenokit.DataWarning")
-def test_a_pages_blocks_run_in_order(page, tmp_path, monkeypatch):
+def test_a_pages_blocks_print_what_it_shows(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     given = manual_data.prepare(page.stem) if page.stem in manual_data.PAGES else {}
     variables = dict(given)
-    for block in BLOCK.findall(page.read_text("utf-8")):
+    for block, shown in BLOCK.findall(page.read_text("utf-8")):
         exec(compile(block, str(page), "exec"), variables)
+        printed = capsys.readouterr().out
+        assert not lines_not_printed(shown, printed), printed
         # A fragment starts from the same data as the last, unless it has read its own.
         variables |= {name: given[name] for name in ("landmarks",) if name in given}
     assert variables["pk"] is pk

@@ -142,7 +142,7 @@ def test_a_browser_shows_names_as_text_and_needs_nothing_else(page, tmp_path):
     offline.append("--host-resolver-rules=MAP * ~NOTFOUND")
     command = [BROWSER, "--headless", "--no-sandbox", "--disable-gpu", "--window-size=500,900"]
     command += [*offline, f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", alone.as_uri()]
-    dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300).stdout
+    dom = subprocess.run(command, capture_output=True, encoding="utf-8").stdout
     seen = json.loads(html.unescape(re.search("<body>(.*)</body>", dom, re.S)[1]))
     assert policies == 1
     assert seen["title"] == "</title><h2>Skulls"

@@ -96,7 +96,7 @@ def test_the_job_admits_only_its_own_key_and_leaves_none_behind(job, tmp_path, c
         tls_ca_file=str(file.with_name("cert.pem")), **keys_in(file.parent)
     )
     with distributed.Client(address, security=security, set_as_default=False) as client:
-        client.wait_for_workers(1, timeout=120)
+        client.wait_for_workers(1)
         (worker,) = client.scheduler_info()["workers"].items()
     assert worker[0].startswith("tls://127.0.0.1:")
     assert worker[1]["nanny"].startswith("tls://127.0.0.1:")

@@ -37,6 +37,15 @@ pub fn run<T: Send>(
     py: Python<'_>,
     work: impl FnOnce(&Control) -> Result<T> + Send,
 ) -> PyResult<T> {
+    let mut found = None;
+    run_boxed(py, Box::new(|control| work(control).map(|value| found = Some(value))))?;
+    found.ok_or_else(|| PyRuntimeError::new_err(FAILED))
+}
+
+type Work<'a> = Box<dyn FnOnce(&Control) -> Result<()> + Send + 'a>;
+
+/// Not generic, or its channels would be compiled again for each of some 200 callers.
+fn run_boxed(py: Python<'_>, work: Work<'_>) -> PyResult<()> {
     let job = py.import("phenokit.runtime")?.call_method0("Job")?;
     // Taken and given back with the GIL held, so that no `fork` can catch the teams' lock closed.
     let mut team = Team::take(job.getattr("threads")?.extract()?).map_err(translate)?;
