@@ -47,7 +47,7 @@ class Ends:
 
     @property
     def order(self) -> int:
-        """Of the derivative that takes the steps."""
+        """The order of the derivative that follows a random walk."""
         if self.spec.basis == "gp":
             correlation, _, power = self.spec.orders
             return 1 if abs(correlation) < 3 and power < 2 else 2

@@ -118,7 +118,7 @@ class Estimation:
 
     @property
     def coefficients(self) -> Floats:
-        """Those of the mean."""
+        """The coefficients of the mean."""
         return self.solution.coefficients[: self.layout.width]
 
     @cached_property
@@ -273,7 +273,7 @@ class Estimation:
 
     @cached_property
     def uncertainty(self) -> Posterior:
-        """That of predictions."""
+        """The distribution of the coefficients that predictions use."""
         free = [j for j, (_, x) in enumerate(given_lambdas(self.layout, self.variables)) if x]
         if self.model.specification.like_r or not free:
             return self.posterior
@@ -323,7 +323,7 @@ class Estimation:
 
     @property
     def df(self) -> float:
-        """Of t statistics."""
+        """The degrees of freedom of t statistics."""
         return self.df_residual if self.likelihood.scale_power else np.inf
 
     @cached_property
@@ -374,13 +374,13 @@ class Estimation:
 
     @property
     def _other_parameters(self) -> int:
-        """Those of the family and of the random terms."""
+        """The number of parameters of the family and of the random terms."""
         aliased = len(self.solution.null) - len(self.aliased)
         return self.likelihood.width - self.layout.width - aliased
 
     @property
     def marginal_parameters(self) -> int:
-        """All that the marginal likelihood is maximised in."""
+        """The number of parameters over which the marginal likelihood is maximised."""
         estimated = sum(free for _, free in given_lambdas(self.layout, self.variables))
         return len(self.estimable(self.layout.flat)) + estimated + self._other_parameters
 

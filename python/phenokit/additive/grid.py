@@ -24,7 +24,7 @@ def _distinct(values: Any, name: str) -> Factor:
 
 
 def _is_copy(a: Factor, b: Factor) -> bool:
-    """For two columns that are one-to-one."""
+    """Whether one of two one-to-one columns is a copy of the other."""
     partners = (b.levels[i] for i in b.codes[a.first_rows])
     return all(x == y for x, y in zip(a.levels, partners, strict=True))
 

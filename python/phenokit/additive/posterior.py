@@ -40,13 +40,13 @@ class Posterior:
         return {name: value for name, value in vars(self).items() if name != "inverse"}
 
     def rescaled(self, scale: float) -> Posterior:
-        """With another scale, and the same factorisation."""
+        """A copy with another scale, and the same factorisation."""
         other = replace(self, scale=scale)
         vars(other).update(inverse=self.inverse, traces=self.traces)
         return other
 
     def given(self, factors: Floats) -> Posterior:
-        """With the smoothing parameters times `factors`, and known."""
+        """The posterior if the smoothing parameters were known, and `factors` times these."""
         known = np.zeros((0, 0)), self.sensitivity[:, :0], np.zeros(0, bool)
         lambdas = self.lambdas * factors
         return Posterior(self.penalties, lambdas, self.cross, self.held, self.scale, *known)
@@ -158,7 +158,7 @@ class Posterior:
         )
 
     def variances(self, unconditional: bool) -> Floats:
-        """Of each coefficient."""
+        """The variance of each coefficient."""
         free, _, blocks = self.covariance(unconditional)
         rows = np.arange(len(blocks))
         return np.append(free.diagonal(), blocks[rows, rows % max(blocks.shape[1], 1)])

@@ -135,7 +135,7 @@ class SmoothGrid(TiedGrid):
 
 @dataclass(frozen=True, eq=False)
 class AdditivePredictor(FamilyPredictor):
-    """With all smooths but those that are `excluded`."""
+    """Predicts with all smooths but those that are `excluded`."""
 
     estimation: Estimation = field(kw_only=True)
     unconditional: bool = field(default=False, kw_only=True)
@@ -264,7 +264,7 @@ class AdditivePredictor(FamilyPredictor):
         return total
 
     def draws(self, points: NewData, n: int, seed: int) -> Floats:
-        """Of the linear predictor from its posterior, one a column."""
+        """Draws of the linear predictor from its posterior, one a column."""
         estimation, given = self.estimation, self.estimation.conditional
         count = estimation.uncertainty.moves.shape[1]
         shared = np.random.default_rng([seed, 1]).standard_normal((n, count)).T

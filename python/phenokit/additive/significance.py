@@ -107,7 +107,7 @@ def _visible(estimation: Estimation) -> Indices:
 
 
 def _rank(estimation: Estimation, part: Part) -> int:
-    """Of the part's columns, beside the unpenalised ones."""
+    """The rank of the part's columns, beside the unpenalised ones."""
     free, mixed, blocks = estimation.posterior.cross
     flat = estimation.estimable(estimation.layout.flat)
     if part.smooth.storage == "forest":

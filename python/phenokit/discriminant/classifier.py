@@ -25,7 +25,7 @@ class Classifier(Saveable, ClassifierMixin, BaseEstimator, ABC):  # type: ignore
 
     @abstractmethod
     def _log_densities(self, features: Features) -> Floats:
-        """For each row and class, up to a constant of the row."""
+        """The log density of each row in each class, up to a constant of the row."""
 
     @abstractmethod
     def summary(self) -> Result:

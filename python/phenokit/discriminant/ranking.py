@@ -32,7 +32,7 @@ class Evidence:
         return np.flatnonzero(self.groups.any(axis=1))
 
     def f_ratios(self, rows: Indices) -> Floats:
-        """Of a one-way ANOVA on all classes."""
+        """Each feature's F in a one-way ANOVA on all classes."""
         n, k = self.counts.sum(), len(self.counts)
         between = (self.means[rows] ** 2 * self.counts).sum(axis=1) / (k - 1)
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -117,7 +117,7 @@ class Family:
 
     @property
     def predictor_range(self) -> tuple[float, float]:
-        """Where the link gives a mean that the family allows."""
+        """The range of the linear predictor in which the family allows the mean."""
         trials = self.traits.support == "trials"
         positive = self.link in ("identity", "sqrt", "inverse") and self.name != "gaussian"
         highest = {"identity": 1.0, "log": 0.0}.get(self.link, inf) if trials else inf

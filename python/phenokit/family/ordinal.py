@@ -87,7 +87,7 @@ class OrdinalRows(Rows):
 
     @property
     def densities(self) -> Floats:
-        """Of the latent noise, at each threshold."""
+        """The density of the latent noise at each threshold."""
         return self._beside(1)[1]
 
     @cached_property

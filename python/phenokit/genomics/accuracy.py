@@ -83,7 +83,7 @@ class CrossValidation(Result):
 
     @property
     def accuracy(self) -> Any:
-        """That column of the table; a float for one trait."""
+        """The table's `accuracy`; a float for one trait."""
         column = self.table["accuracy"]
         return float(column.iloc[0]) if len(column) == 1 else column
 

@@ -148,7 +148,7 @@ def _read(given: tuple[Any, ...], df: Any) -> dict[Any, Estimate]:
 
 
 def _weight(own: Estimate) -> float:
-    """In the pooled matrix."""
+    """An estimate's weight in the pooled matrix."""
     return (own.moments.df[0] if own.moments else 1) / max(float(np.trace(own.matrix)), 1e-100)
 
 

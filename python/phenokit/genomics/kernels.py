@@ -83,7 +83,7 @@ class Kernels:
 
     @property
     def columns(self) -> list[str]:
-        """Those that the model of the residuals reads."""
+        """The columns that the model of the residuals reads."""
         text = self.dispersion or "1"
         side = parse_formula(text if "~" in text else f"~ {text}", random=True)
         return [*correlated_columns(self.residual), *side.columns]

@@ -34,7 +34,7 @@ class Solved:
 
     @classmethod
     def of(cls, stacked: Stacked, theta: Floats | None = None) -> Solved:
-        """By REML, or else at `theta`."""
+        """Fit by REML, or else evaluate at `theta`."""
         start, method = (stacked.start, "newton") if theta is None else (theta, "fixed")
         arrays = stacked.basis, stacked.residuals
         core = stacked.structure.core
@@ -187,7 +187,7 @@ class Solved:
 
     @property
     def target_variances(self) -> Floats:
-        """Of each trait's breeding values, as multiples of the kinship."""
+        """The variance of each trait's breeding values, as a multiple of the kinship."""
         (g, _, scale), stacked = self._parts[0], self.stacked
         assert g is not None
         weights = stacked.single.structure.groupings[g].values.mean(axis=0)

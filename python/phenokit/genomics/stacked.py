@@ -140,7 +140,7 @@ class Stacked:
 
     @property
     def multiplier(self) -> float:
-        """Of every effect, so that `theta` is near one."""
+        """The factor that scales every effect, so that `theta` is near one."""
         return SPREAD if self.count > 1 else 1.0
 
     @cached_property
@@ -159,7 +159,7 @@ class Stacked:
 
     @property
     def start(self) -> Floats:
-        """Where the effects together vary as much as the traits do."""
+        """Starting values at which the effects together vary as much as the traits do."""
         if self.count == 1:
             return self.structure.start
         return self.structure.start / np.sqrt(1 + sum(len(g.effects) for g in self.single.weighted))

@@ -116,7 +116,7 @@ class FactorFit(Saveable, Result):
 
     @property
     def standardized_loadings(self) -> pd.DataFrame:
-        """The same for traits and factors of unit variance."""
+        """The loadings for traits and factors of unit variance."""
         own = self._solution
         return labelled(own.standardized, own.traits, own.factors)
 

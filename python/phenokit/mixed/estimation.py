@@ -35,7 +35,7 @@ class Estimation:
 
     @property
     def variance(self) -> float:
-        """Of a residual whose weight is the mean weight."""
+        """The variance of a residual whose weight is the mean weight."""
         return float(self.estimate.variances[0])
 
     @property
@@ -72,7 +72,7 @@ class Estimation:
 
     @cached_property
     def _root(self) -> Floats:
-        """Of the covariance of the coordinates."""
+        """A square root of the covariance of the coordinates."""
         return linalg.cholesky(self.estimate.covariances[0] * self.variance)
 
     @cached_property

@@ -177,7 +177,7 @@ class MultivariateMixedModel(MixedFit):
 
     @property
     def fitted(self) -> pd.DataFrame:
-        """With the random effects."""
+        """The fitted values, with the random effects."""
         return self._table(self._fitted(), self._problem.frame.index())
 
     @property

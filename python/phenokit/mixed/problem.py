@@ -123,18 +123,18 @@ class Problem:
         return replace(self, specification=replace(self.specification, restricted=reml))
 
     def of_variable(self, column: int) -> Problem:
-        """With one of many responses."""
+        """The same problem for just one of the responses."""
         linear, name = self.linear, self.frame.response.columns[column]
         frame = replace(linear.frame, response=Response((name,), (1,)))
         own = LeastSquares.of(frame, linear.response()[:, [column]], linear.whitening)
         return replace(self, linear=own)
 
     def at(self, theta: Floats) -> Problem:
-        """With the parameters of its structures at their estimates."""
+        """A copy with the parameters of its structures at their estimates."""
         return replace(self, structure=self.structure.at(theta), weighted=self.weighted.at(theta))
 
     def fixed(self) -> Problem:
-        """With those of the groupings held."""
+        """A copy with the parameters of the groupings' structures held fixed."""
         return replace(self, structure=self.structure.fixed(), weighted=self.weighted.fixed())
 
     def whitened(self) -> Problem:
@@ -184,7 +184,7 @@ class Problem:
 
     @property
     def divisor(self) -> int:
-        """Of the residual sum of squares."""
+        """The divisor of the residual sum of squares."""
         return self.solution.df_residual if self.reml else self.n
 
     @property
@@ -251,7 +251,7 @@ class Problem:
         return float(estimate.traces[0][-1] + log_det + self.linear.whitening.log_det)
 
     def leverage(self, estimate: Estimate) -> Floats:
-        """For the set of variables that has most residual variance."""
+        """The leverages for the set of variables that has most residual variance."""
         main = estimate.set_variances.argmax()
         theta, covariance = estimate.theta[main], estimate.covariances[main]
         core, basis = self.core, self.solution.basis

@@ -177,7 +177,7 @@ class Quantities:
         return Quantity(forms, False, (-1, 1), scale)
 
     def share(self, grouping: int) -> Quantity:
-        """Of the random and residual variance of an average row."""
+        """A share of the random and residual variance of an average row."""
         forms = [np.einsum("aij,bij->ab", slopes, slopes) for slopes in self.slopes]
         total, levels = sum(forms, self.one), self._levels(grouping)
         share = self._at_estimate(forms[grouping]) / self._at_estimate(total)

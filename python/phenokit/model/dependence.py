@@ -163,7 +163,7 @@ def _is_number(data: Dataset, name: str) -> bool:
 
 
 def grouping_columns(groupings: Iterable[Grouping]) -> list[tuple[str, ...]]:
-    """Those of each grouping; or for a correlation, of its series."""
+    """The columns of each grouping; or for a correlation, those that name its series."""
     return [
         g.known.source.given.blocks
         if isinstance(g.known, CorrelatedLevels)

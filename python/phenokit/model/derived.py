@@ -175,7 +175,7 @@ class Variances(NamedTuple):
 
 
 class Derives:
-    """For a fit that has `_variance_model`."""
+    """Gives `derive` to a fit that has `_variance_model`."""
 
     def _variance_model(self) -> Variances:
         raise NotImplementedError

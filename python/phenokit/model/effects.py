@@ -32,7 +32,7 @@ class Table(Result):
 
     @property
     def citation(self) -> str:
-        """That of the model which the table describes."""
+        """The citation of the model that the table describes."""
         return citation_of(self._model, self.version)
 
     def _heading(self) -> str:

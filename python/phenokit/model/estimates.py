@@ -102,7 +102,7 @@ class Estimates:
 
     @property
     def covariance(self) -> Floats:
-        """With NaN for the coefficients that have no estimate."""
+        """The coefficients' covariance, with NaN for those that have no estimate."""
         matrix = _core.matmul(self.root, self.root.T)
         matrix[np.diag_indices_from(matrix)] += self.diagonal
         lacking = [*self.aliased, *self.infinite]
@@ -136,7 +136,7 @@ class Estimates:
         return known
 
     def variances(self, rows: Any) -> Floats:
-        """Of linear functions: the rows of an array, dense or sparse."""
+        """The variances of linear functions, given as the rows of a dense or sparse array."""
         variances = np.zeros(rows.shape[0])
         step = max(1, BLOCK_ENTRIES // max(1, self.root.shape[1]))
         for start in range(0, len(variances), step):

@@ -287,7 +287,7 @@ class Estimation:
         return {slot: few for slot, few in each.items() if few}
 
     def _counted_df(self, rows: Floats) -> Floats:
-        """Of linear functions of all the coefficients."""
+        """The degrees of freedom of linear functions of all the coefficients."""
         spans = self.likelihood.spans
         return np.min([few.df(rows[:, spans[x]]) for x, few in self.few_groups.items()], axis=0)
 
@@ -332,7 +332,7 @@ class Estimation:
 
     @cached_property
     def estimates(self) -> Estimates:
-        """Of all the coefficients."""
+        """The estimates of all the coefficients."""
         solution, factor = self.solution, 1.0
         if self.model.scaled:
             factor = self.scale / np.exp(
@@ -357,7 +357,7 @@ class Estimation:
         )
 
     def part(self, slot: int) -> Estimates:
-        """Of one predictor, under its columns' own names."""
+        """The estimates of one linear predictor, under its columns' own names."""
         if slot == DISPERSION and self.quasi_dispersion:
             return self.quasi_dispersion
         part = self.estimates.part(self.likelihood.spans[slot])
@@ -427,7 +427,7 @@ class Estimation:
 
     @cached_property
     def notes(self) -> list[str]:
-        """All that the reader of any result must know."""
+        """The warnings that every result of this fit prints."""
         notes = [limit.message for limit in self.limits]
         if self.exact:
             notes.append(

@@ -163,7 +163,7 @@ class Fitted(Effects, Saveable, Result):
 
     @property
     def response(self) -> pd.Series:
-        """As it was fitted: for the binomial families, proportions."""
+        """The response as it was fitted; for the binomial families, proportions."""
         return self._by_row(self._model.likelihood.responses.y, "response")
 
     @property

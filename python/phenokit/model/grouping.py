@@ -90,7 +90,7 @@ class Grouping:
 
     @property
     def positions(self) -> Indices:
-        """Of the factor's levels among `labels`."""
+        """The positions of the factor's levels among `labels`."""
         return np.arange(len(self.factor.levels)) if self.known is None else self.known.observed
 
     @property

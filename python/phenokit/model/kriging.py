@@ -21,7 +21,7 @@ NEGLIGIBLE, LONGEST_MEMORY = 1e-9, 1000
 
 
 class Kriging(NamedTuple):
-    """For a process of variance one, with one row a new point."""
+    """Kriging for a process of variance one, with one row for each new point."""
 
     weights: Any
     """Sparse, with one column a fitted row."""
@@ -31,7 +31,7 @@ class Kriging(NamedTuple):
 
 
 def _positions(new: Factor, fitted: Factor) -> Indices:
-    """Of each new row's level among the fitted ones, or -1."""
+    """The position of each new row's level among the fitted ones, or -1."""
     found = np.array(group_positions(new, fitted.labels), np.int64)
     return np.where(found < len(fitted.levels), found, -1)[new.codes]
 

@@ -142,7 +142,7 @@ class Likelihood:
 
     @property
     def other_names(self) -> list[str]:
-        """Of any parameters that follow the coefficients."""
+        """The names of any parameters that follow the coefficients."""
         return []
 
     def with_columns(self, slot: int, columns: Columns) -> Likelihood:
@@ -221,7 +221,7 @@ class Likelihood:
         return np.append(solution.coefficients, self._others(rough.at(solution), zeros_apart))
 
     def _rough(self, zeros_apart: bool) -> Likelihood:
-        """Of the mean alone, in a simpler family."""
+        """A model of the mean alone, in a simpler family."""
         simpler = Family(_simpler(self.family), self.family.link)
         responses = self._without_zeros(zeros_apart)
         columns = {MEAN: self.columns[MEAN], DISPERSION: unit_dispersion(simpler, responses)}

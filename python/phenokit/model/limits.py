@@ -105,7 +105,7 @@ def series_rows(rows: Rows) -> Mask:
 
 
 def _change(likelihood: Likelihood, slot: int, direction: Direction) -> Floats:
-    """In a predictor."""
+    """The change in one linear predictor along a direction of the coefficients."""
     step = np.array([direction.get(i, 0.0) for i in likelihood.spans[slot]])
     return np.asarray(likelihood.columns[slot].matrix() @ step)
 

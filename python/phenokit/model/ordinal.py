@@ -79,7 +79,7 @@ def threshold_columns(categories: Categories, y: Floats) -> dict[int, Columns]:
 
 
 def marginal_thresholds(family: Family, responses: Responses) -> Floats:
-    """Those of a model without predictors."""
+    """The thresholds of a model without predictors."""
     assert family.categories
     weights = np.broadcast_to(responses.weight, len(responses.y))
     totals = np.cumsum(np.bincount(family.categories.ranks(responses.y), weights))

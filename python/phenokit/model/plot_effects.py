@@ -267,7 +267,7 @@ def plot_effect(
 
 
 def _write_letters(ax: Axes, places: Floats, letters: Any, color: str) -> None:
-    """In a row above the data, where no point can hide them."""
+    """Write the letters in a row above the data, where no point can hide them."""
     upright = len(letters) * max(map(len, letters)) > 60
     style: dict[str, Any] = {"ha": "center", "va": "top", "rotation": 90 * upright}
     for place, marks in zip(places.tolist(), letters, strict=True):

@@ -43,7 +43,7 @@ Part = Literal["mean", "conditional", "zero", "dispersion", "probabilities"]
 
 @dataclass(frozen=True, eq=False)
 class FamilyPredictor(Predictor):
-    """With the random effects of the groupings `used`."""
+    """Predicts with the random effects of the groupings `used`."""
 
     estimation: Estimated = field(kw_only=True)
     used: Sequence[int] = field(default=(), kw_only=True)
@@ -99,7 +99,7 @@ class FamilyPredictor(Predictor):
         return {}
 
     def kriging(self, points: Points) -> Kriging:
-        """Of the residuals, in the units of the response."""
+        """The kriging of the residuals, in the units of the response."""
         if points not in self._krigings:
             given, name = self.estimation.conditional, self.estimation.model.specification.weights
             assert given
@@ -220,7 +220,7 @@ class FamilyPredictor(Predictor):
         return points.rows(self.frame.design)[0]
 
     def _smooth_variances(self, rows: Any) -> Floats | float:
-        """Of the smooths' share in some linear functions."""
+        """The variances of the smooths' part of some linear functions."""
         return 0.0
 
     def functions(self, rows: Any, offset: Floats) -> Linear:

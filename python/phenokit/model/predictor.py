@@ -53,12 +53,12 @@ class Predictor:
 
     @property
     def designs(self) -> list[Design]:
-        """All that the response depends on."""
+        """The designs that the response depends on."""
         return [self.frame.design]
 
     @property
     def columns(self) -> list[str]:
-        """Those that new data must have."""
+        """The columns that new data must have."""
         return [name for design in self.designs for name in design.formula.predictor_columns]
 
     @property

@@ -61,7 +61,7 @@ class Residual:
 
     @property
     def parameters(self) -> Floats:
-        """Those of the correlation."""
+        """The parameters of the correlation."""
         return self.values[: len(self.values) - len(self.spread)]
 
     @cached_property
@@ -70,7 +70,7 @@ class Residual:
         return np.exp(self.values[len(self.parameters) :] @ self.spread)
 
     def check_separable(self, groupings: list[Factor]) -> None:
-        """Against the factors that have independent effects."""
+        """Check that the correlation can be told from these factors' independent effects."""
         if not (points := self.points):
             return
         blocks = points.blocks

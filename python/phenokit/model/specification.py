@@ -177,7 +177,7 @@ class Model:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Of all the coefficients."""
+        """The names of all the coefficients."""
         names: list[str] = []
         for slot, columns in enumerate(self.likelihood.columns):
             if (own_categories := self.family.categories) and slot == SHAPE:

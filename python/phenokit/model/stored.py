@@ -290,7 +290,7 @@ def reported_correlations(structure: RandomStructure, theta: Floats) -> Floats |
 
 
 def check_effect_covariances(record: Record, structure: RandomStructure, theta: Floats) -> None:
-    """That `theta` still means the variances that it meant."""
+    """Check that `theta` still gives the variances that were saved."""
     if (found := reported_correlations(structure, theta.ravel())) is not None:
         check_agrees(record, "correlations", found, AGREEMENT * np.abs(found))
     if "effect_covariances" in record:

@@ -86,7 +86,7 @@ class FamilySummary(Fitted):
         return Estimates(names, values, root, own, infinite=infinite).table()
 
     def _coefficients(self) -> list[pd.DataFrame]:
-        """Those of each formula."""
+        """The coefficients of each formula."""
         given = [slot for slot in PREFIXES if slot in self._model.designs]
         mean, *others = (
             self._estimation.part(x).table().rename(PREFIXES[x].__add__) for x in given

@@ -222,7 +222,7 @@ class RandomStructure:
         return np.append(entries, np.ones(len(self.start) - len(entries)))
 
     def scaled(self, theta: Floats, factor: float) -> Floats:
-        """With every SD multiplied by `factor`."""
+        """A copy with every SD multiplied by `factor`."""
         return np.append(factor * theta[: self.entries], theta[self.entries :])
 
     def _with_known(self, known: Sequence[Structure | None]) -> RandomStructure:

@@ -222,7 +222,7 @@ class LaplaceVariances:
 
     @property
     def _mean_se(self) -> float:
-        """That of the average of the mean's fixed predictor."""
+        """The standard error of the average of the mean's fixed predictor."""
         columns, root = self.likelihood.columns[MEAN], self.solution.root
         average = np.ravel(columns.matrix().mean(axis=0))
         return float(np.nan_to_num(np.linalg.norm(average @ root[: columns.width])))

@@ -63,7 +63,7 @@ class Surface:
 
     @cached_property
     def minimum(self) -> tuple[Floats, float, Floats]:
-        """Where it is, the deviance there, and its second derivatives."""
+        """The place of the minimum, the deviance there, and its second derivatives."""
         start = self.clipped(self.start)
         search = _Pull(self, hessian := self.curvature(start))
         x = search.run(start)

@@ -156,7 +156,7 @@ def genetic_draws(data: Any, values: Floats, names: list[str]) -> Floats | None:
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
-    """Of a scatter matrix that is the mean of `draws`."""
+    """The uncertainty of a scatter matrix that is the mean of `draws`."""
 
     lines: int
     rows: int
@@ -182,7 +182,7 @@ class Uncertainty:
         return errors
 
     def standard_errors(self, function: Callable[[Floats], Floats]) -> Floats:
-        """Of a function of the scatter matrix, by the delta method."""
+        """Standard errors of a function of the scatter matrix, by the delta method."""
         scatter, step = self.draws.mean(axis=0), 1e-6
         centre = function(scatter)
         squares = ((function(scatter + step * error) - centre) ** 2 for error in self.errors)

@@ -29,7 +29,7 @@ def _names(given: Any, argument: str) -> tuple[str, ...]:
 
 
 def _written(value: Any) -> str:
-    """As Python reads it."""
+    """The value as Python source."""
     if isinstance(value, tuple):
         value = value[0] if len(value) == 1 else list(value)
     if isinstance(value, str | list):

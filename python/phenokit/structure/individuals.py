@@ -28,7 +28,7 @@ class Individuals(TipCovariance):
 
     @classmethod
     def of_process(cls, process: Process, tips: Indices) -> Individuals:
-        """That of rows which are individuals of these tips."""
+        """The covariance of rows that are individuals of these tips."""
         species = TipCovariance.of_process(process, np.arange(len(process.tree)))
         decay = DELTA * np.sqrt(np.bincount(tips))[tips]
         nodes = species.nodes[tips]

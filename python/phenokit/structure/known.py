@@ -68,7 +68,7 @@ class Structure:
         return {{"ou": "alpha", "eb": "rate"}.get(own.model, own.model): own.value}
 
     def fixed(self) -> Structure:
-        """With those parameters held."""
+        """A copy with its parameters held fixed."""
         if not (self.core.start and isinstance(self.source, Tree)):
             return self
         return self.of_tree(self.source, self.observed, self.transform)

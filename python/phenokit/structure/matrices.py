@@ -160,7 +160,7 @@ class LabelledMatrix(Result):
 
     @property
     def matrix(self) -> pd.DataFrame:
-        """The same, with the levels as its index and columns."""
+        """The matrix as a frame, with the levels as its index and columns."""
         import pandas as pd
 
         index = pd.Index(self.levels, name="level", tupleize_cols=False)

@@ -49,7 +49,7 @@ STRONGEST = 6.0
 
 
 def nugget_share(parameter: Any) -> Any:
-    """Of the variance, from the core's parameter."""
+    """The nugget's share of the variance, from the core's parameter."""
     return 1 - 1 / (1 + 1e-3 * np.expm1(parameter))
 
 
@@ -292,7 +292,7 @@ class Points:
 
     @property
     def names(self) -> list[str]:
-        """Of the parameters."""
+        """The names of the parameters."""
         given = self.given
         own = [f"correlation({x})" for x in given.axes] if given.kind == "ar1" else ["range"]
         own += ["nugget"] * self.nugget

@@ -49,7 +49,7 @@ class TipCovariance(Whitening):
 
     @classmethod
     def of(cls, tree: Tree, tips: Indices, transform: Any = None) -> TipCovariance:
-        """That of rows which are these tips, once each."""
+        """The covariance of rows that are these tips, once each."""
         return cls.of_process(Process(tree, as_transform(transform)), tips)
 
     @classmethod
@@ -69,7 +69,7 @@ class TipCovariance(Whitening):
 
     @property
     def tree(self) -> Tree:
-        """As it was before the transform."""
+        """The tree as it was before the transform."""
         return self.process.tree
 
     @property
