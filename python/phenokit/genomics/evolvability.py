@@ -42,7 +42,7 @@ class Evolvability(Result):
     ----------
     table : DataFrame
         `estimate se lower upper`, by direction and statistic: the evolvability βᵀGβ, the
-        respondability |Gβ|, the conditional evolvability 1 / βᵀG⁻¹β, and the autonomy, which is
+        respondability ‖Gβ‖, the conditional evolvability 1 / βᵀG⁻¹β, and the autonomy, which is
         that over the evolvability. The direction `"mean"` comes first.
     eigenvalues : ndarray
         Of G, from the greatest evolvability of any direction to the least.
