@@ -1,9 +1,13 @@
 """The files and variables that the manual's fragments take for granted."""
 
+import os
+
 import numpy as np
 import pandas as pd
 import phenokit as pk
 from manual_models import STUDIES
+from PIL import Image
+from silhouettes import blob, coverage, turned
 
 N = 48
 
@@ -200,7 +204,21 @@ def _phylogenetics(*_):
     return {"individuals": individuals | {"sex": np.resize(["F", "M"], 180), "shape": shapes}}
 
 
+def _leaves(rng, _):
+    os.mkdir("leaves")
+    ids, species = [f"leaf_{number}" for number in range(20)], np.resize(["a", "b"], 20)
+    for name, kind in zip(ids, species, strict=True):
+        lobes = [(3, 0.12, 0), *((k, rng.normal(0, 0.03), rng.uniform(0, 7)) for k in (2, 4, 5))]
+        leaf = turned(blob(200, 2 + 0.3 * (kind == "b"), lobes), rng.uniform(0, 7))
+        image = Image.fromarray(coverage(50 * leaf + 160, (320, 320), 1) == 0)
+        image.save(f"leaves/{name}.png")
+    image.save("fossil.png")
+    pd.DataFrame({"id": ids, "species": species}).to_csv("leaves.csv", index=False)
+    return {}
+
+
 PARTICULARS = {
+    "outlines": _leaves,
     **STUDIES,
     "files": _files,
     "tables": _tables,

@@ -195,6 +195,7 @@ CASES = {
     "disparity_through_time": lambda s: pk.disparity_through_time(s.traits, s.tree, **s.test),
     "efa": lambda s: pk.efa(s.traits, 2),
     "eigenvalue_variance": lambda s: pk.eigenvalue_variance(s.traits),
+    "elliptic_fourier": lambda s: pk.elliptic_fourier(s.landmarks),
     "estimate_missing": lambda s: pk.estimate_missing(pk.flip_mirrored(s.damaged)),
     "evolvability": lambda s: pk.evolvability(_covariances(s)[0], {"t0": 1}, df=20, draws=99),
     "evolutionary_rates": lambda s: pk.evolutionary_rates(
@@ -292,6 +293,7 @@ WITHOUT_RESULTS = {
     "bending_energy",
     "crps",
     "decorrelate",
+    "fourier_outline",
     "genomic_relationship",
     "load",
     "options",

@@ -96,6 +96,8 @@ FITS = {
     "weighted-gpa": lambda s: pk.weighted_gpa(s.landmarks),
     "resistant-gpa": lambda s: pk.resistant_gpa(s.landmarks),
     "pca": lambda s: pk.pca(s.aligned, components=2),
+    "fourier": lambda s: pk.elliptic_fourier(s.landmarks, 3),
+    "pca-fourier": lambda s: pk.pca(pk.elliptic_fourier(s.landmarks, 3, "mean"), components=2),
     "pca-distances": lambda s: pk.pca(_distances(s), components=2),
     "pca-tree": lambda s: pk.pca(s.traits, s.tree, components=2, align=True),
     "cva": lambda s: pk.cva(s.aligned, s.groups),
@@ -137,6 +139,8 @@ def answers(fit, new):
     match fit:
         case pk.Alignment():
             return {"coords": fit.transform(np.array(new["coords"])).coords}
+        case pk.EllipticFourier():
+            return {"coefficients": fit.transform(np.array(new["coords"])).coefficients}
         case pk.PrincipalCoordinates():
             return {"scores": fit.transform(np.linspace(5, 9, len(fit.ids))[None]).to_numpy()}
         case pk.Ordination():

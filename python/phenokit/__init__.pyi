@@ -77,6 +77,7 @@ from .genomics.univariate import UnivariateGblup as UnivariateGblup
 from .genomics.wide import WideGblup as WideGblup
 from .geometry.mesh import Mesh as Mesh
 from .geometry.mesh import SurfacePoints as SurfacePoints
+from .io.images import read_outlines as read_outlines
 from .io.indices import read_links as read_links
 from .io.indices import read_sliders as read_sliders
 from .io.landmarks import read_landmarks as read_landmarks
@@ -128,6 +129,9 @@ from .ordination.groups import cva as cva
 from .ordination.phylogenetic import TreeOrdination as TreeOrdination
 from .ordination.principal import pca as pca
 from .ordination.result import Ordination as Ordination
+from .outline.fourier import EllipticFourier as EllipticFourier
+from .outline.fourier import elliptic_fourier as elliptic_fourier
+from .outline.fourier import fourier_outline as fourier_outline
 from .posterior.draws import Posterior as Posterior
 from .regression.comparison import ModelComparison as ModelComparison
 from .regression.comparison import compare_models as compare_models

@@ -13,6 +13,20 @@ _Indices = NDArray[np.int64]
 
 __version__: str
 
+# outline
+LEADING_HARMONICS: int
+
+def tone_counts(image: NDArray[np.uint8]) -> _Indices: ...
+def trace_objects(
+    image: NDArray[np.uint8], level: float, dark: bool, diagonals: bool, smooth: bool
+) -> tuple[_Floats, _Indices]: ...
+def fourier_series(
+    points: _Floats, spans: _Indices, harmonics: int, true_lengths: bool
+) -> tuple[_Floats, _Floats, _Floats, list[int]]: ...
+def normalize_series(
+    coefficients: _Floats, method: str, reference: _Floats | None
+) -> tuple[_Floats, _Floats, _Floats, list[int], list[int]]: ...
+
 # posterior
 def summarise_draws(draws: _Floats, confidence: float) -> tuple[_Floats, list[str]]: ...
 

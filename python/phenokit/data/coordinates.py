@@ -57,6 +57,11 @@ def landmark_order(own: Sequence[str] | None, labels: Sequence[str] | None) -> I
     return match_ids(labels, own, sides, remedy="Name them alike, or pass a plain array.")
 
 
+def fourier_columns(harmonics: int) -> tuple[str, ...]:
+    """a1, b1, c1, d1, a2, ...: the names of elliptic Fourier coefficients."""
+    return tuple(f"{letter}{k + 1}" for k in range(harmonics) for letter in "abcd")
+
+
 def coordinate_columns(
     names: Sequence[Any] | None, shape: tuple[int, ...], labels: Sequence[str] | None
 ) -> Indices | None:
@@ -66,6 +71,10 @@ def coordinate_columns(
     """
     if names is None or len(shape) != 2:
         return None
+    if shape[1] == 4:
+        own = [str(name).casefold() for name in names]
+        sides = ("the fitted coefficients", "the new columns")
+        return match_ids(fourier_columns(shape[0]), own, sides, remedy="") if "a1" in own else None
     if (found := named_coordinates(names)) is None:
         alike = sum(any(x.fullmatch(str(name)) for x in _SPELLINGS) for name in names)
         if 2 * alike <= len(names):

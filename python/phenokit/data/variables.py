@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from phenokit.data.arrays import Floats, as_floats, check_finite
+from phenokit.data.coordinates import fourier_columns
 from phenokit.data.estimated import Estimated
 from phenokit.data.frames import (
     as_column,
@@ -30,6 +31,8 @@ def split_ids(values: Any, name: str) -> tuple[Any, Ids | None]:
         return values, None
     if hasattr(values, "coords") and hasattr(values, "ids"):
         return values.coords, values.ids
+    if hasattr(values, "harmonics") and hasattr(type(values), "coefficients"):
+        return values.coefficients, values.ids
     if isinstance(values, Mapping):
         return as_column(list(values.values())), as_ids(values.keys())
     if is_frame(values):
@@ -106,6 +109,8 @@ def column_labels(shape: tuple[int, ...]) -> tuple[str, ...]:
     """Labels for the flattened columns of one specimen's values."""
     if len(shape) == 2 and shape[1] <= 3:
         return tuple(f"{axis}{point}" for point in range(shape[0]) for axis in "xyz"[: shape[1]])
+    if shape[1:] == (4,):
+        return fourier_columns(shape[0])
     return tuple(map(str, range(int(np.prod(shape)))))
 
 

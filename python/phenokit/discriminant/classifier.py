@@ -60,7 +60,9 @@ class Classifier(Saveable, ClassifierMixin, BaseEstimator, ABC):  # type: ignore
 
     def _features(self, X: Any) -> Features:
         check_is_fitted(self)
-        features, space = as_features(X, self._columns, type(self).__name__), self._columns.space
+        space = self._columns.space
+        X = X if space is None else space.described(X)
+        features = as_features(X, self._columns, type(self).__name__)
         if space is None:
             return features
         with naming_specimens(features.ids):

@@ -31,6 +31,7 @@ from phenokit.data import (
 )
 from phenokit.errors import InputError, listing, nearest, warn
 from phenokit.ordination import Space
+from phenokit.outline import EllipticFourier
 from phenokit.shape import Alignment, Landmarks, is_unaligned
 
 MAX_CLASSES = 1000
@@ -150,10 +151,12 @@ def _from_frame(frame: pd.DataFrame, wanted: tuple[Any, ...] | None) -> Features
 def _from_array(x: Any) -> Features:
     ids, labels = getattr(x, "ids", None), getattr(x, "labels", None)
     space = Space(x.mean, align=x._align) if isinstance(x, Alignment) and x._align else None
+    if isinstance(x, EllipticFourier):
+        space = Space(x.mean, fourier=x._normalization)
     if isinstance(x, list) and x and all(hasattr(one, "ids") for one in x):
         # scikit-learn splits an alignment into folds one specimen at a time.
         ids = None if x[0].ids is None else tuple(name for one in x for name in one.ids)
-        x = np.concatenate([one.coords for one in x])
+        x = np.concatenate([np.asarray(one) for one in x])
     if isinstance(x, np.ma.MaskedArray):
         x = np.ma.filled(x.astype(np.float64), np.nan)
     try:

@@ -93,7 +93,7 @@ class Ancestors(Result):
         from phenokit.evolution.plot import MAX_SHAPES, phenogram, shapes_on_tree
 
         space = self._species.space
-        if variable is None and space.has_landmarks and len(self.tree) <= MAX_SHAPES:
+        if variable is None and space.has_shapes and len(self.tree) <= MAX_SHAPES:
             root = self._deviations[0]
             shapes = space.at(root + magnify * (self._at_nodes() - root))
             return shapes_on_tree(self.tree, shapes, space.links if links is None else links, ax)

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 
 from phenokit.data import Floats
 from phenokit.plot import ACCENT, MAIN, MUTED, Layer, Lines, Points, Scene, axes, literal
-from phenokit.shape import as_links, shrunk, wireframe
+from phenokit.shape import as_links, drawn_points, is_fourier, shrunk, wireframe
 from phenokit.tree import BRANCH, Tree, elbows, name_tips, node_places
 
 MAX_SHAPES = 40
@@ -18,9 +18,9 @@ PALE = "#C8C8C8"
 def shapes_on_tree(tree: Tree, shapes: Floats, links: Any, ax: Axes | None) -> Axes:
     """A shape at each node, over the root's. Nodes are evenly spaced, so that none overlap."""
     links = as_links(links, shapes.shape[1])
-    flat = shapes[..., :2]
+    flat = drawn_points(shapes)[..., :2]
     low, high = flat.min(axis=(0, 1)), flat.max(axis=(0, 1))
-    flat = flat - (low + high) / 2
+    flat = shapes if is_fourier(shapes) else flat - (low + high) / 2
     cell = 1.25 * np.maximum(high - low, 0.3 * (high - low).max())
     places = node_places(tree, dated=False) * cell * [1.15, -1]
     paths = elbows(tree, places)

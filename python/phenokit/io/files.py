@@ -1,11 +1,13 @@
 """Getting at a file's content, and replacing it safely."""
 
+import glob
 import gzip
 import os
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from phenokit.errors import InputError, nearest
 from phenokit.runtime import PathLike as PathLike
@@ -28,6 +30,37 @@ def naming_file(path: PathLike) -> Iterator[None]:
         joint = ", " if str(error).startswith(("line ", "row ")) else ": "
         error.args = (f"{os.fspath(path)}{joint}{error}",)
         raise
+
+
+def _in_natural_order(paths: Iterable[Path]) -> list[Path]:
+    def key(path: Path) -> tuple[str, Path]:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path).casefold()), path
+
+    return sorted(paths, key=key)
+
+
+def _pattern(path: Path) -> str:
+    """A pattern in which the folders that exist stand for themselves, whatever their names hold."""
+    folder = next((parent for parent in path.parents if os.path.isdir(parent)), Path())
+    return str(Path(glob.escape(str(folder))) / path.relative_to(folder))
+
+
+def find_files(
+    source: PathLike, is_wanted: Callable[[str], object], kind: str
+) -> tuple[list[Path], bool]:
+    """A folder's files whose names are wanted, those of a pattern, or one file; and whether the
+    last."""
+    path = as_path(source)
+    if os.path.isdir(path):
+        found = [one for one in path.iterdir() if is_wanted(one.name)]
+    elif not os.path.exists(path) and _pattern(path) != glob.escape(str(path)):
+        found = [Path(name) for name in glob.glob(_pattern(path), recursive=True)]
+    else:
+        return [path], True
+    files = [one for one in found if one.is_file() and not one.name.startswith((".", "~$"))]
+    if not files:
+        raise InputError(f"{path}: there are no {kind} here; check the path")
+    return _in_natural_order(files), False
 
 
 def check_expansion(packed: int, expanded: int) -> None:

@@ -1,6 +1,5 @@
 """Reading landmarks from a file, a folder, a pattern or a list."""
 
-import glob
 import os
 import re
 from collections import Counter
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from phenokit.data import id_texts
 from phenokit.errors import DataWarning, InputError, check_choice, listing, warn
-from phenokit.io.files import PathLike, as_path, naming_file, read_bytes
+from phenokit.io.files import PathLike, as_path, find_files, naming_file, read_bytes
 from phenokit.io.formats import FORMATS, read_content
 from phenokit.io.reading import Reading
 from phenokit.io.request import NotLandmarksError, Request
@@ -38,37 +37,15 @@ class File:
         return stem if stem != self.path.name else _ANY_EXTENSION.sub("", stem) or stem
 
 
-def _in_natural_order(paths: Iterable[Path]) -> list[Path]:
-    def key(path: Path) -> tuple[str, Path]:
-        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path).casefold()), path
-
-    return sorted(paths, key=key)
-
-
-def _pattern(path: Path) -> str:
-    """A pattern in which the folders that exist stand for themselves, whatever their names hold."""
-    folder = next((parent for parent in path.parents if os.path.isdir(parent)), Path())
-    return str(Path(glob.escape(str(folder))) / path.relative_to(folder))
+def _may_hold_landmarks(name: str) -> bool:
+    return bool(_EXTENSION.search(name) or not _ANY_EXTENSION.search(name))
 
 
 def _find(source: PathLike) -> list[tuple[Path, bool]]:
     """The files that a path stands for, each with whether it must hold landmarks."""
-    path = as_path(source)
-    if os.path.isdir(path):
-        found = [
-            one
-            for one in path.iterdir()
-            if _EXTENSION.search(one.name) or not _ANY_EXTENSION.search(one.name)
-        ]
-    elif not os.path.exists(path) and _pattern(path) != glob.escape(str(path)):
-        found = [Path(name) for name in glob.glob(_pattern(path), recursive=True)]
-    else:
-        return [(path, True)]
-    files = [one for one in found if one.is_file() and not one.name.startswith((".", "~$"))]
-    if not files:
-        raise InputError(f"{path}: there are no landmark files here; check the path")
-    kinds = ((one, _EXTENSION.search(one.name)) for one in _in_natural_order(files))
-    return [(one, bool(kind and kind["own"])) for one, kind in kinds]
+    paths, named = find_files(source, _may_hold_landmarks, "landmark files")
+    kinds = ((one, _EXTENSION.search(one.name)) for one in paths)
+    return [(one, named or bool(kind and kind["own"])) for one, kind in kinds]
 
 
 def files_of(sources: Iterable[PathLike]) -> list[Path]:

@@ -19,6 +19,10 @@ def _restore(record: Record) -> Any:
             from phenokit.ordination import restore_ordination
 
             return restore_ordination(record)
+        case "elliptic fourier":
+            from phenokit.outline import restore_fourier
+
+            return restore_fourier(record)
         case "linear model":
             from phenokit.rrpp import restore_linear_model
 
@@ -69,7 +73,7 @@ def load(path: PathLike) -> Any:
 
     Returns
     -------
-    Alignment, Ordination, regression, classifier, factor model or Network
+    Alignment, EllipticFourier, Ordination, regression, classifier, factor model or Network
         Whichever was saved.
 
     Raises

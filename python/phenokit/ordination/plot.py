@@ -29,7 +29,15 @@ from phenokit.plot import (
     color_groups,
     variable_name,
 )
-from phenokit.shape import as_links, difference_layers, plot_differences, shrunk, wireframe
+from phenokit.shape import (
+    around_origin,
+    as_links,
+    difference_layers,
+    drawn_points,
+    plot_differences,
+    shrunk,
+    wireframe,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -118,11 +126,11 @@ def _shapes(
 ) -> list[Layer]:
     """Small shapes in the coordinates of the scores. 3D shapes show their first two dimensions."""
     space = ordination._space
-    if not space.has_landmarks:
-        raise InputError("shapes= needs an ordination of landmarks in 2 or 3 dimensions")
+    if not space.has_shapes:
+        raise InputError("shapes= needs an ordination of landmarks or of outlines")
     links = as_links(space.links if links is None else links, len(space.center))
-    middle = space.center.mean(axis=0)
-    extent = np.ptp(space.center[:, :2], axis=0)
+    center = around_origin(space.center, space.center)
+    extent = np.ptp(drawn_points(center)[:, :2], axis=0)
     span = np.ptp(bounds, axis=0)
     layers: list[Layer] = []
     if kind == "backdrop":
@@ -131,11 +139,11 @@ def _shapes(
         places = bounds.mean(axis=0) + cell * np.stack(np.meshgrid(*steps), -1).reshape(-1, 2)
         for place in places:
             shape = ordination.shape_at(dict(zip(chosen, place, strict=True)))
-            drawn = wireframe(shape - middle, links, "#BBBBBB")
+            drawn = wireframe(around_origin(shape, space.center), links, "#BBBBBB")
             layers += shrunk(drawn, 0.75 * cell / extent.max(), place)
         return layers
     drawings = [
-        difference_layers(space.center - middle, shape - middle, kind, links, 12, "#333333")
+        difference_layers(center, around_origin(shape, space.center), kind, links, 12, "#333333")
         for component in chosen
         for shape in ordination.extremes(component)
     ]
@@ -168,8 +176,8 @@ def scree(ordination: Ordination, ax: Axes | None, components: int) -> Axes:
 
 def plot_ends(space: Space, ends: Floats, name: str, ax: Any, **style: Any) -> Any:
     """Draw the shapes at both ends of the axis `name`, against the centre of their space."""
-    if not space.has_landmarks:
-        raise InputError("only landmarks can be drawn as shapes; for traits, read the loadings")
+    if not space.has_shapes:
+        raise InputError("only landmarks and outlines can be drawn; for traits, read the loadings")
     titles = [f"{name} minimum", f"{name} maximum"]
     style.setdefault("links", space.links)
     return plot_differences(space.center, ends, titles, ax, **style)

@@ -24,7 +24,8 @@ from phenokit.data import (
     refuse_row_numbers,
 )
 from phenokit.errors import InputError
-from phenokit.shape import Alignment, Landmarks, drawn_links, in_label_order
+from phenokit.outline import EllipticFourier, Normalization
+from phenokit.shape import Alignment, Landmarks, drawn_links, in_label_order, is_fourier
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,7 +63,8 @@ def share_a_frame(mean: Floats, deviations: Floats) -> bool:
 class Space:
     """What the columns of a data matrix stand for, and where its origin lies.
 
-    `center` has the shape of one specimen: `(landmarks, dimensions)` or `(variables,)`.
+    `center` has the shape of one specimen: `(landmarks, dimensions)`, `(harmonics, 4)` or
+    `(variables,)`.
     """
 
     center: Floats
@@ -70,6 +72,7 @@ class Space:
     links: Indices | None = None
     align: Callable[[Any], Any] | None = None
     labels: tuple[str, ...] | None = None
+    fourier: Normalization | None = None
 
     @classmethod
     def of(cls, x: Any, data: Observations, center: Floats) -> Space:
@@ -77,7 +80,8 @@ class Space:
         align = x._align if isinstance(x, Alignment) else None
         labels = x.labels if isinstance(x, Alignment | Landmarks) else None
         center = center.reshape(data.values.shape[1:] or -1)
-        return cls(center, data.names, drawn_links(x), align, labels)
+        fourier = x._normalization if isinstance(x, EllipticFourier) else None
+        return cls(center, data.names, drawn_links(x), align, labels, fourier)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -86,6 +90,15 @@ class Space:
     @property
     def has_landmarks(self) -> bool:
         return self.center.ndim == 2 and self.center.shape[1] in (2, 3)
+
+    @property
+    def has_shapes(self) -> bool:
+        """Whether a point of this space can be drawn: as landmarks, or as an outline."""
+        return self.has_landmarks or is_fourier(self.center)
+
+    def described(self, new: Any) -> Any:
+        """New outlines as Fourier coefficients like the fitted ones; anything else as it is."""
+        return new if self.fourier is None else self.fourier.described(new)
 
     def at(self, deviations: Floats) -> Floats:
         """The specimens that lie these flat deviations from the centre."""
@@ -97,7 +110,7 @@ class Space:
 
     def deviations(self, new: Any) -> tuple[Floats, Ids | None]:
         """The flat deviations of new specimens, or of one, and their ids."""
-        size = self.center.size
+        size, new = self.center.size, self.described(new)
         if is_pandas(new) and new.shape == (size,) and size > 1:
             new = new.to_frame().T
         elif getattr(new, "shape", None) == self.center.shape and size > 1:

@@ -25,6 +25,7 @@ from phenokit.ordination.phylogenetic import TreeOrdination
 from phenokit.ordination.result import Ordination
 from phenokit.ordination.source import ScoredPart
 from phenokit.ordination.space import Space
+from phenokit.outline import restore_normalization, store_normalization
 from phenokit.result import Entries, Record, provenance
 from phenokit.shape import restore_superimposition, store_superimposition
 from phenokit.tree import restore_tree, store_tree
@@ -33,7 +34,8 @@ SCORES = ("specimens", "components")
 
 
 def store_space(space: Space) -> Entries:
-    named = {"center": space.center, "variables": space.names, "labels": space.labels}
+    named: Entries = {"center": space.center, "variables": space.names, "labels": space.labels}
+    named["normalization"] = space.fourier and store_normalization(space.fourier)
     return named | {"links": space.links, "superimposition": store_superimposition(space.align)}
 
 
@@ -47,6 +49,7 @@ def restore_space(record: Record) -> Space:
         record.maybe(record.indices, "links", None, 2, below=len(center)),
         record.optional("superimposition", restore_superimposition),
         record.maybe(record.texts, "labels", len(center)),
+        record.optional("normalization", restore_normalization),
     )
 
 

@@ -3,6 +3,11 @@ from .alignment import Alignment as Alignment
 from .alignment import is_aligned as is_aligned
 from .concatenation import concatenate as concatenate
 from .connections import check_sliders as check_sliders
+from .harmonics import around_origin as around_origin
+from .harmonics import drawn_points as drawn_points
+from .harmonics import is_fourier as is_fourier
+from .harmonics import outline_path as outline_path
+from .harmonics import outline_points as outline_points
 from .inputs import as_specimens as as_specimens
 from .inputs import at_coords as at_coords
 from .inputs import in_label_order as in_label_order
@@ -28,6 +33,7 @@ from .plot_layers import wireframe as wireframe
 from .procrustes import gpa as gpa
 from .records import Records as Records
 from .sliding import semilandmarks as semilandmarks
+from .specimens import SpecimenTable as SpecimenTable
 from .stored import restore_alignment as restore_alignment
 from .stored import restore_superimposition as restore_superimposition
 from .stored import store_superimposition as store_superimposition

@@ -64,8 +64,7 @@ def resampled(landmarks: Landmarks, counts: Any, closed: Any) -> Landmarks:
             raise InputError(
                 f"n must be a whole number from {2 + loop} to {MAX_POINTS:,}; got {count!r}"
             )
-    lengths = np.array(records.layouts)[records.layout_of]
-    starts = (np.cumsum(lengths) - lengths.ravel()).reshape(lengths.shape)
+    starts, lengths = records.spans().transpose(2, 0, 1)
     spaced = _core.resample_polylines(
         records.points,
         list(

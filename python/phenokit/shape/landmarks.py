@@ -477,9 +477,16 @@ class Landmarks(Specimens, Result):
         return Dataset({"coords": self.coords} | sizes, self.ids)
 
     def plot(self, ax: Any = None, **style: Any) -> Any:
-        """Draw all specimens as digitised, with their mean. `style` goes to `plot_shapes`."""
-        from phenokit.shape.plot import plot_shapes
+        """Draw all specimens as digitised, with their mean. `style` goes to `plot_shapes`.
 
+        Traced outlines, and specimens whose numbers of points differ, are drawn side by side under
+        their ids, and take only `color=`.
+        """
+        from phenokit.shape.plot import plot_shapes
+        from phenokit.shape.plot_curves import plot_curves
+
+        if self.ragged or (self.curves and "touches_border" in self._fields):
+            return plot_curves(self, ax, **style)
         return plot_shapes(self, ax, **style)
 
     def _heading(self) -> str:

@@ -25,7 +25,9 @@ from phenokit.plot import (
     variable_name,
 )
 from phenokit.shape.alignment import Alignment
+from phenokit.shape.harmonics import is_fourier
 from phenokit.shape.links import drawn_links
+from phenokit.shape.plot_curves import outline_change, outlines_scene
 from phenokit.shape.plot_layers import as_links, difference_layers, dot_size, wireframe
 from phenokit.shape.spline import one_shape, warp
 
@@ -53,7 +55,8 @@ def plot_shapes(
     Parameters
     ----------
     x : Alignment, Landmarks or array_like
-        Of shape `(specimens, landmarks, dimensions)` or `(landmarks, dimensions)`.
+        Of shape `(specimens, landmarks, dimensions)` or `(landmarks, dimensions)`. Four columns
+        are elliptic Fourier coefficients, and are drawn as outlines.
     ax : matplotlib axes, optional
         For 3D landmarks, they must be made with `projection="3d"`; `ax.view_init` rotates them.
     color : one value a specimen, or the name of a colour, optional
@@ -74,6 +77,10 @@ def plot_shapes(
     given, ids = split_ids(x, "x")
     coords = as_floats(given, "x")
     coords = coords[np.newaxis] if coords.ndim == 2 else coords
+    if coords.ndim == 3 and is_fourier(coords):
+        if not (values is links is mesh is None and labels is False):
+            raise InputError("outlines have no landmarks, and take only color=")
+        return outlines_scene(coords, ids, color).draw(ax, interactive)
     if coords.ndim != 3 or coords.shape[2] not in (2, 3) or not np.isfinite(coords).any():
         raise InputError(f"x must hold landmarks in 2 or 3 dimensions; got shape {np.shape(given)}")
     n, landmarks, _ = coords.shape
@@ -150,7 +157,8 @@ def plot_difference(
     Parameters
     ----------
     reference, target : array_like of shape (n_landmarks, 2 or 3)
-        Two shapes of one superimposition. An `Alignment` stands for its mean.
+        Two shapes of one superimposition. An `Alignment` stands for its mean. Elliptic Fourier
+        coefficients, of shape (harmonics, 4), are drawn as outlines.
     ax : matplotlib axes, optional
     kind : {"grid", "vectors", "wireframe", "mesh"}, optional
         By default a deformation grid in 2D, and in 3D the mesh if there is one, or else vectors.
@@ -231,6 +239,15 @@ def difference_scene(
     names: Any = (None, None),
 ) -> Scene:
     """The scene of `plot_difference`."""
+    if not isinstance(magnify, Real) or not np.isfinite(magnify):
+        raise InputError(f"magnify must be a number; got {magnify!r}")
+    if not isinstance(cells, Integral) or not 1 <= cells <= MAX_CELLS:
+        raise InputError(f"cells must be a whole number from 1 to {MAX_CELLS}; got {cells!r}")
+    if (change := outline_change(reference, target, magnify)) is not None:
+        check_choice("kind", kind, (None, "grid", "vectors", "wireframe"))
+        if not (links is outline is mesh is None):
+            raise InputError("outlines have no landmarks, and take no links=, outline= or mesh=")
+        return Scene(difference_layers(*change, kind or "wireframe", None, cells, names=names))
     start = _one_shape(reference, "reference")
     end = _one_shape(target, "target", start)
     links = as_links(drawn_links(reference) if links is None else links, len(start))
@@ -240,10 +257,6 @@ def difference_scene(
     check_choice("plane", plane, ("xy",) if flat else ("xy", "xz", "yz"))
     if (kind == "mesh") != (mesh is not None):
         raise InputError("kind='mesh' and mesh= go together")
-    if not isinstance(magnify, Real) or not np.isfinite(magnify):
-        raise InputError(f"magnify must be a number; got {magnify!r}")
-    if not isinstance(cells, Integral) or not 1 <= cells <= MAX_CELLS:
-        raise InputError(f"cells must be a whole number from 1 to {MAX_CELLS}; got {cells!r}")
     shown = start + magnify * (end - start)
     source = start if template is None else _one_shape(template, "template", start)
     if mesh is not None:

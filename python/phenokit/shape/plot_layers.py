@@ -7,11 +7,14 @@ import numpy as np
 
 from phenokit.data import Floats, Indices, as_indices
 from phenokit.plot import ACCENT, MAIN, MUTED, Arrows, Layer, Lines, Points
+from phenokit.shape.harmonics import is_fourier, outline_path, outline_points
 from phenokit.shape.spline import warp
 
 GRID = "#B0B0B0"
 # A line of a grid is bent at this many points in each cell.
 BENDS = 5
+# The points on an outline that carry a grid, or arrows.
+ON_OUTLINE = 48
 
 
 def as_links(links: Any, landmarks: int) -> Indices | None:
@@ -29,7 +32,9 @@ def dot_size(landmarks: int) -> float:
 def wireframe(
     shape: Floats, links: Indices | None, color: str, label: str | None = None, scale: float = 1
 ) -> list[Layer]:
-    """Landmarks and the links between them."""
+    """Landmarks and the links between them, or the outline of Fourier coefficients."""
+    if is_fourier(shape):
+        return [Lines(outline_path(shape)[np.newaxis], color, 1.6 * scale, label)]
     points = Points(
         shape, color, scale * dot_size(len(shape)), label=label, names=range(len(shape))
     )
@@ -68,10 +73,11 @@ def difference_layers(
     names: tuple[str, str] | tuple[None, None] = (None, None),
 ) -> list[Layer]:
     """The change from one shape to another, as a grid, as vectors or as two wireframes."""
+    ends = [outline_points(x, ON_OUTLINE) if is_fourier(x) else x for x in (reference, target)]
     if kind == "grid":
-        return grid(reference, target, cells, plane) + wireframe(target, links, color or MAIN)
+        return grid(ends[0], ends[1], cells, plane) + wireframe(target, links, color or MAIN)
     if kind == "vectors":
-        arrows = Arrows(np.stack([reference, target], axis=1), color or ACCENT)
+        arrows = Arrows(np.stack(ends, axis=1), color or ACCENT)
         return [*wireframe(reference, links, GRID, scale=0.6), arrows]
     behind = wireframe(reference, links, MUTED, names[0])
     return behind + wireframe(target, links, color or MAIN, names[1])

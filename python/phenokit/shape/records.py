@@ -53,6 +53,14 @@ class Records:
         counts = self.counts
         return np.cumsum(counts) - counts
 
+    def spans(self) -> Indices:
+        """The first row and the number of rows of each specimen's fixed landmarks and curves.
+
+        All specimens must have as many curves.
+        """
+        lengths = np.array(self.layouts)[self.layout_of]
+        return np.stack([np.cumsum(lengths).reshape(lengths.shape) - lengths, lengths], axis=2)
+
     def parts(self) -> list[list[Floats]]:
         """Each specimen's fixed landmarks followed by its curves."""
         layouts = [self.layouts[position] for position in self.layout_of]

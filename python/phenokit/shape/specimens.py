@@ -30,19 +30,13 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Specimens(ABC):
-    """The methods that `Landmarks` and `Alignment` share."""
+class SpecimenTable(ABC):
+    """Specimens with ids and a table, however their shapes are described."""
 
     if TYPE_CHECKING:
 
         @property
-        def coords(self) -> Floats: ...
-        @property
         def ids(self) -> Ids | None: ...
-        @property
-        def labels(self) -> tuple[str, ...] | None: ...
-        @property
-        def links(self) -> Indices | None: ...
         def __len__(self) -> int: ...
         def __getitem__(self, key: Any) -> Any: ...
         def _variables(self) -> Dataset: ...
@@ -51,9 +45,6 @@ class Specimens(ABC):
 
     def __iter__(self) -> Iterator[Self]:
         return (self[row] for row in range(len(self)))
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
-        return np.array(self.coords, dtype=dtype, copy=copy)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -78,44 +69,15 @@ class Specimens(ABC):
         """
         return join_specimens(self._variables(), self._fields, table, on)
 
-    def _shapes(self) -> Floats:
-        """The coordinates in a frame in which they can be compared."""
-        return self.coords
-
-    def _measurable(self) -> Floats:
-        """The coordinates, if their lengths are in the same unit for all specimens."""
-        return self.coords
-
     @abstractmethod
     def _averaged(self, groups: Factor, columns: dict[str, Any], mirrored: Mirrored) -> Self:
         """One specimen for each group."""
-
-    def _marked_means(self, means: Floats, groups: Factor) -> Any:
-        """A mean landmark counts as an estimate where half or more of its members are."""
-        estimated = estimates_in(self.coords)
-        return (
-            means
-            if estimated is None
-            else marked(means, groups.means(estimated.astype(float)) >= 0.5)
-        )
 
     def _frame(self, values: Floats, columns: Any) -> pd.DataFrame:
         import pandas as pd
 
         index = None if self.ids is None else pd.Index(self.ids, name="id")
         return pd.DataFrame(values, index=index, columns=list(columns), copy=False)
-
-    def drop(self, specimens: Any = None, landmarks: Any = None) -> Self:
-        """Without some specimens or landmarks, chosen as in `[specimens, landmarks]`."""
-        kept = self
-        if specimens is not None:
-            dropped = positions(specimens, len(self), self.ids, "specimen")
-            kept = self[np.delete(np.arange(len(self)), dropped)]
-        if landmarks is not None:
-            n = kept.coords.shape[1]
-            dropped = positions(landmarks, n, kept.labels, "landmark")
-            kept = kept[:, np.delete(np.arange(n), dropped)]
-        return kept
 
     def average(self, by: Any, *, mirrored: Mirrored = "refuse") -> Self:
         """One mean specimen for each group, such as replicates or species, named after it.
@@ -145,6 +107,51 @@ class Specimens(ABC):
             and factor.determines(as_factor(values, name))
         }
         return self._averaged(factor, columns, mirrored)
+
+
+class Specimens(SpecimenTable):
+    """The methods that `Landmarks` and `Alignment` share."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def coords(self) -> Floats: ...
+        @property
+        def labels(self) -> tuple[str, ...] | None: ...
+        @property
+        def links(self) -> Indices | None: ...
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
+        return np.array(self.coords, dtype=dtype, copy=copy)
+
+    def _shapes(self) -> Floats:
+        """The coordinates in a frame in which they can be compared."""
+        return self.coords
+
+    def _measurable(self) -> Floats:
+        """The coordinates, if their lengths are in the same unit for all specimens."""
+        return self.coords
+
+    def _marked_means(self, means: Floats, groups: Factor) -> Any:
+        """A mean landmark counts as an estimate where half or more of its members are."""
+        estimated = estimates_in(self.coords)
+        return (
+            means
+            if estimated is None
+            else marked(means, groups.means(estimated.astype(float)) >= 0.5)
+        )
+
+    def drop(self, specimens: Any = None, landmarks: Any = None) -> Self:
+        """Without some specimens or landmarks, chosen as in `[specimens, landmarks]`."""
+        kept = self
+        if specimens is not None:
+            dropped = positions(specimens, len(self), self.ids, "specimen")
+            kept = self[np.delete(np.arange(len(self)), dropped)]
+        if landmarks is not None:
+            n = kept.coords.shape[1]
+            dropped = positions(landmarks, n, kept.labels, "landmark")
+            kept = kept[:, np.delete(np.arange(n), dropped)]
+        return kept
 
     def to_frame(self) -> pd.DataFrame:
         """One row a specimen, indexed by id, with the columns `x0, y0, ...` or `label_x, ...`."""

@@ -20,6 +20,7 @@ mod model;
 mod network;
 mod optimize;
 mod ordination;
+mod outline;
 mod posterior;
 mod process;
 mod resample;
@@ -57,6 +58,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     geometry::register(module)?;
     shape::register(module)?;
     ordination::register(module)?;
+    outline::register(module)?;
     tree::register(module)?;
     process::register(module)?;
     discrete::register(module)?;

@@ -30,6 +30,7 @@ pub mod model;
 pub mod network;
 pub mod optimize;
 pub mod ordination;
+pub mod outline;
 pub mod posterior;
 pub mod resample;
 pub mod rrpp;

@@ -1,0 +1,5 @@
+"""Closed outlines: tracing them in images, and elliptic Fourier analysis."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
