@@ -8,18 +8,9 @@ from pathlib import Path
 
 import validation
 from validation import harness
+from validation.summary import summary
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "validation.md"
-INTRODUCTION = f"""# Validation
-
-`make validate` regenerates this page by simulation; `make validate STUDIES=name` regenerates the
-section of one module in `validation/`.
-
-False positives are rejections at P ≤ 0.05 among {harness.NULL_SETS:,} data sets in which the null
-hypothesis is true. Chance alone gives 3.7% to 6.4%. A rate above {harness.SUSPECT:.0%} is measured
-again on {harness.CONFIRMING_SETS:,} new ones. Power is the same rate among {harness.POWER_SETS}
-data sets with an effect. Each data set has {harness.PERMUTATIONS} permutations, from its own seed.
-""".strip()
 
 
 def main(names: list[str]) -> int:
@@ -33,7 +24,7 @@ def main(names: list[str]) -> int:
     texts = {text.splitlines()[0].removeprefix("## "): text.strip() for text in old}
     texts |= {sections[name].title: text for name, (text, _) in rendered.items()}
     parts = [texts[section.title] for section in sections.values() if section.title in texts]
-    PAGE.write_text("\n\n".join([INTRODUCTION, *parts]) + "\n", "utf-8")
+    PAGE.write_text("\n\n".join([summary(parts), *parts]) + "\n", "utf-8")
     faults = [fault for _, faults in rendered.values() for fault in faults]
     for fault in faults:
         print(f"exceeds its level: {fault}", file=sys.stderr)
