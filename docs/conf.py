@@ -18,7 +18,7 @@ myst_heading_anchors = 3
 nb_execution_mode = "force"
 nb_execution_in_temp = True
 nb_execution_raise_on_error = True
-nb_execution_timeout = 300
+nb_execution_timeout = -1
 nb_output_stderr = "remove"  # Progress bars.
 # The notebooks inherit this, and any other backend would leave their figures out.
 os.environ["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"

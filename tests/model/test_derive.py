@@ -205,7 +205,9 @@ def test_a_latent_series_and_a_range_without_end(series):
     estimate, _, lower, upper = fit.derive("correlation(year)").iloc[0]
     assert -1 < lower < estimate == fit.correlation_parameters["estimate"].item() < upper < 1
     walk = {"y": series["y"][:20].cumsum(), "x": series["year"][:20]}
-    field = pk.lmm("y ~ 1", walk, residual=pk.matern("x")).derive("(range | Residual)").iloc[0]
+    with pytest.warns(pk.DataWarning, match="random walk"):
+        fit = pk.lmm("y ~ 1", walk, residual=pk.matern("x"))
+    field = fit.derive("(range | Residual)").iloc[0]
     assert 0 < field["lower"] < field["upper"] == np.inf
 
 

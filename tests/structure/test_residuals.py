@@ -354,7 +354,9 @@ def test_new_times_are_read_as_the_fitted_ones_were():
     for times in (["v2011", "v2013"], pd.Categorical(["v2011", "v2013"], ordered=True)):
         assert_allclose(ranked.predict({"site": "s1", "year": times}), expected)
     dated = pk.lmm(
-        "y ~ 1", data.assign(year=pd.to_datetime(data["year"], format="%Y")), residual=YEARS
+        "y ~ 1",
+        data.assign(year=pd.to_datetime(data["year"].astype(str), format="%Y")),
+        residual=YEARS,
     )
     for fit, time, message in (
         (ranked, "v9", "v9"),

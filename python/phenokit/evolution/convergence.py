@@ -173,7 +173,7 @@ def convergence(
     fitted, evolved, schedule = null_histories(species, transform, permutations)
     tree.check_invertible(tree.lengths)
     inputs = tree._branches, evolved, tree.tip_nodes[pairs].tolist()
-    by_pair = _core.convergence(*inputs, None, permutations.like_r, schedule.part(0, 1))
+    by_pair = resampled(_core.convergence, *inputs, None, permutations.like_r, schedule.part(0, 1))
     null = resampled(_core.convergence, *inputs, weights.tolist(), permutations.like_r, schedule)
     if np.isnan(null[0, MEASURES.index("Ct1")]):
         warn("no ancestor lies between these species while both lived, so there are no Ct measures")
