@@ -264,6 +264,7 @@ CASES = {
         s.aligned, "animal", "session", data=s.table, **s.test
     ),
     "mle": _normal,
+    "mirror_half": lambda s: pk.mirror_half(s.landmarks[:, :5], [0, 4]),
     "modularity": lambda s: pk.modularity(s.aligned, MODULES, tree=s.tree, **s.test),
     "module_eigenanalysis": lambda s: pk.module_eigenanalysis(s.aligned, MODULES),
     "module_map": lambda s: pk.module_map(s.aligned, MODULES),

@@ -162,6 +162,7 @@ from .shape.alignment import Alignment as Alignment
 from .shape.concatenation import concatenate as concatenate
 from .shape.curves import sliders_along as sliders_along
 from .shape.landmarks import Landmarks as Landmarks
+from .shape.mirroring import mirror_half as mirror_half
 from .shape.missing import estimate_missing as estimate_missing
 from .shape.plot import plot_difference as plot_difference
 from .shape.plot import plot_shapes as plot_shapes

@@ -162,6 +162,7 @@ METHODS = [
         geomorph("plotOutliers(gpagen(A, print.progress = FALSE)$coords)[1]"),
         None,
     ),
+    alone("mirror_half", outlines, lambda x: pk.mirror_half(x["coords"], [0, 1]).coords[0]),
     alone("flip_mirrored", skulls, lambda x: pk.flip_mirrored(x["coords"])[0]),
     Method(
         "fix_angle",

@@ -38,11 +38,13 @@ def read_pts(text: str, request: Request) -> Landmarks:
     for position, label in enumerate(labels):
         if on_curve := re.fullmatch(r"(C\.?\d+)[-.]\d+", label):
             curves.setdefault(on_curve[1], []).append(position)
+    patches = [j for j, label in enumerate(labels) if re.fullmatch(r"P\.?\d+(?:[-.]\d+)+", label)]
     return Landmarks(
         request.blank(points, 9999)[None],
         labels=labels if labelled else None,
         curves=curves.values(),
         curve_names=list(curves) or None,
+        surfaces=patches or None,
         table=_ON_MODEL,
     )
 

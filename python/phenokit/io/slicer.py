@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,8 @@ _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/"
     "Resources/Schema/markups-schema-v1.0.3.json#"
 )
+# How SlicerMorph describes a semilandmark, and how people type that.
+_SEMI = re.compile(r"semi(?:[ _-]?(?:landmark|lm)s?)?", re.IGNORECASE)
 _HALF_TURN = np.array([-1.0, -1.0, 1.0])
 
 
@@ -42,6 +44,10 @@ def _frame(stated: Any) -> str:
 def in_ras(points: Floats, frame: str) -> Floats:
     """Points of the given frame, in RAS. The same half turn takes RAS to that frame."""
     return points * _HALF_TURN if frame == "LPS" else points
+
+
+def _semilandmarks(descriptions: Iterable[Any]) -> list[int] | None:
+    return [j for j, text in enumerate(descriptions) if _SEMI.fullmatch(str(text).strip())] or None
 
 
 def _is_comment(line: str, first_column: str) -> bool:
@@ -70,7 +76,7 @@ def read_fcsv(text: str, request: Request) -> Landmarks:
     names = [name.strip().lower() for name in columns.split(",")]
     if not {"x", "y", "z"} <= set(names):
         raise InputError(f"the columns {listing(names)} lack x, y and z; save the markups again")
-    points, labels = [], []
+    points, labels, descriptions = [], [], []
     for number, line in lines:
         if _is_comment(line, names[0]) or not line.strip(","):
             if _is_point(line):
@@ -89,11 +95,13 @@ def read_fcsv(text: str, request: Request) -> Landmarks:
         placed = status not in ("0", "1", "3")
         points.append(point_at(number, [row[a] for a in "xyz"]) if placed else np.full(3, np.nan))
         labels.append(row.get("label", ""))
+        descriptions.append(row.get("desc", row.get("description")))
     if not points:
         raise InputError("the file holds no points; place the landmarks and save it again")
     coords = in_ras(request.blank(np.array(points)), frame)[None]
     table = {"stored_frame": [frame], "units": ["mm"]}
-    return Landmarks(coords, labels=labels if any(labels) else None, frame="RAS", table=table)
+    named, surfaces = labels if any(labels) else None, _semilandmarks(descriptions)
+    return Landmarks(coords, labels=named, surfaces=surfaces, frame="RAS", table=table)
 
 
 def _unit(markup: dict[str, Any]) -> str:
@@ -139,7 +147,8 @@ def _specimen(markups: list[dict[str, Any]], request: Request) -> Landmarks:
     records = Records.of([[fixed, *points[len(lists) :]]])
     if not len(records.points):
         raise InputError("the file holds no points; place the landmarks and save it again")
-    labels = [point.get("label") or "" for one in lists for point in one.get("controlPoints") or []]
+    controls = [point for one in lists for point in one.get("controlPoints") or []]
+    labels = [point.get("label") or "" for point in controls]
     names = [curve.get("name") for curve in curves]
     table = {
         "stored_frame": [_frame(first.get("coordinateSystem", "LPS"))],
@@ -153,6 +162,7 @@ def _specimen(markups: list[dict[str, Any]], request: Request) -> Landmarks:
         labels=labels if any(labels) else None,
         curve_names=names if names and all(names) else None,
         closed=[curve["type"] == "ClosedCurve" for curve in curves],
+        surfaces=_semilandmarks(point.get("description") for point in controls),
         frame="RAS",
         table=table,
     )
@@ -180,9 +190,12 @@ def read_json(text: str, request: Request) -> Landmarks:
     return concatenate([_specimen(one, request) for one in specimens.values()])
 
 
-def _controls(points: Floats, labels: Sequence[str]) -> list[dict[str, Any]]:
+def _controls(
+    points: Floats, labels: Sequence[str] = (), surfaces: Container[int] = ()
+) -> list[dict[str, Any]]:
     return [
         {"id": str(i + 1), "label": labels[i] if i < len(labels) else str(i + 1)}
+        | ({"description": "Semi" if i in surfaces else "Fixed"} if surfaces else {})
         | (
             {"positionStatus": "undefined"}
             if np.isnan(point[0])
@@ -200,6 +213,8 @@ def json_text(landmarks: Landmarks) -> str:
     units = [unit_name(x) if isinstance(x, str) else None for x in fields.get("units", absent)]
     if strange := set(units) - {None, *MILLIMETRES}:
         warn(f"Slicer has no unit {listing(strange)}, and will take the numbers for millimetres")
+    surfaces = set(() if landmarks.surfaces is None else landmarks.surfaces.tolist())
+    described = landmarks.labels or (), surfaces
     markups = []
     for row, (fixed, *curves) in enumerate(landmarks._as_stored().parts()):
         name = str(row + 1) if landmarks.ids is None else landmarks.ids[row]
@@ -224,6 +239,6 @@ def json_text(landmarks: Landmarks) -> str:
                 {"type": kind}
                 | ({"name": names[part]} if part < len(names) else {})
                 | shared
-                | {"controlPoints": _controls(stored, landmarks.labels or () if part == 0 else ())}
+                | {"controlPoints": _controls(stored) if part else _controls(stored, *described)}
             )
     return json.dumps({"@schema": _SCHEMA, "markups": markups}, indent=1, ensure_ascii=False) + "\n"

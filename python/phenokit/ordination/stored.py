@@ -1,7 +1,7 @@
 """Ordinations in a saved fit.
 
 A space has its `center`, the names of its `variables`, and the landmarks' `labels`, `links` and
-`superimposition`. The kinds of fit are:
+`superimposition`, or the outlines' `normalization`. The kinds of fit are:
 
 - `ordination`: a space, with `method`, the `prefix` of the components' names, `ids`, `scores`,
   `variance` and `total_variance`. `loadings` lead from variables to scores, and `patterns` from

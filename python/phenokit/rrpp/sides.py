@@ -137,7 +137,7 @@ def object_sides(x: Any, individual: Factor, pairs: Any, alignment: dict[str, An
         rows = [] if alignment["mirrored"] == "keep" else _core.mirrored_specimens(given)
     if rows and alignment["mirrored"] == "refuse":
         raise refusal(x.ids, rows, n, "the majority")
-    given, alignment = flipped(given, rows), alignment | {"mirrored": "keep"}
+    given, alignment = flipped(given, rows), alignment | {"mirrored": "keep", "starts": "keep"}
     coords = exact = with_mirror_images(given)
     if not isinstance(x, Alignment) and not len(alignment["curves"]) + len(alignment["surfaces"]):
         # The field's tables come from shapes that were already projected to their tangent space.

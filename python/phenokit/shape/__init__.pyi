@@ -12,9 +12,7 @@ from .inputs import as_specimens as as_specimens
 from .inputs import at_coords as at_coords
 from .inputs import in_label_order as in_label_order
 from .joining import image_stem as image_stem
-from .landmarks import MILLIMETRES as MILLIMETRES
 from .landmarks import Landmarks as Landmarks
-from .landmarks import centroid_sizes as centroid_sizes
 from .links import drawn_links as drawn_links
 from .mirrored import Mirrored as Mirrored
 from .mirrored import check_mirrored as check_mirrored
@@ -32,6 +30,8 @@ from .plot_layers import shrunk as shrunk
 from .plot_layers import wireframe as wireframe
 from .procrustes import gpa as gpa
 from .records import Records as Records
+from .sizes import MILLIMETRES as MILLIMETRES
+from .sizes import centroid_sizes as centroid_sizes
 from .sliding import semilandmarks as semilandmarks
 from .specimens import SpecimenTable as SpecimenTable
 from .stored import restore_alignment as restore_alignment

@@ -237,6 +237,9 @@ class Alignment(Specimens, Saveable, Result):
         if self.slid is not None:
             criterion = self.settings["criterion"].replace("_", " ")
             lines.append(f"Slid by the {criterion} criterion, in {self.iterations} iterations")
+        if "renumbered" in self._fields:
+            changed = np.count_nonzero(self._fields["renumbered"])
+            lines.append(f"The closed curves of {changed} were given another start or direction")
         if not self.converged:
             lines.append("Not converged")
         if self.size_problem is not None:

@@ -123,6 +123,13 @@ def _shared(parts: Sequence[Landmarks], name: str) -> Any:
     return given[0] if given else None
 
 
+def _is_among_fixed(part: Landmarks, count: int) -> bool:
+    """Whether a set has so many fixed landmarks, and its connections tie only those."""
+    given = (rows for name in WIDTHS if (rows := getattr(part, name)) is not None)
+    fixed = part._as_stored().usual_layout[0]
+    return fixed == count and all(rows.max(initial=0) < count for rows in given)
+
+
 def _placed(points: Floats, slots: list[int] | None, n: int) -> Floats:
     if slots is None or len(slots) != len(points):
         return points
@@ -223,7 +230,7 @@ def concatenate(
         part
         for part in parts
         if any(getattr(part, name) is not None for name in WIDTHS)
-        and (not ragged or part.counts[0] == coords.usual_layout[0])
+        and (not ragged or _is_among_fixed(part, coords.usual_layout[0]))
         and (
             None in (labels, part.labels)
             or match == "position"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, Indices, as_indices
+from phenokit.data import Floats, Indices, as_indices, positions
 from phenokit.errors import InputError
 from phenokit.shape.connections import WIDTHS, check_sliders, renumbered
 from phenokit.shape.records import Records
@@ -26,6 +26,14 @@ def each_curve(setting: Any, n: int, name: str) -> list[Any]:
     if len(values) != n:
         raise InputError(f"{name} has {len(values)} values for {n} curves; give one, or one each")
     return values
+
+
+def curve_positions(curve: Any, labels: Sequence[str] | None) -> Any:
+    """A curve's points, with any labels among them replaced by positions."""
+    if not (isinstance(curve, list | tuple) and any(isinstance(x, str) for x in curve)):
+        return curve
+    count = len(labels or ())
+    return [positions(x, count, labels, "landmark")[0] if isinstance(x, str) else x for x in curve]
 
 
 def sliders_along(points: Any, closed: bool = False) -> Indices:
@@ -48,15 +56,21 @@ def sliders_along(points: Any, closed: bool = False) -> Indices:
     return sliders
 
 
-def resampled(landmarks: Landmarks, counts: Any, closed: Any) -> Landmarks:
-    """See `Landmarks.resample_curves`."""
+def with_curves(landmarks: Landmarks) -> tuple[Records, Indices]:
+    """Specimens that have the same fixed landmarks and curves, and the positions of the former."""
     records, fixed = landmarks._split()
     n_curves = {len(layout) - 1 for layout in records.layouts}
     if n_curves == {0}:
         raise InputError(_NO_CURVES)
     if len(n_curves) > 1 or len(set(records.fixed_counts.tolist())) > 1:
         raise InputError(records.irregularity(landmarks.ids))
-    n = n_curves.pop()
+    return records, fixed
+
+
+def resampled(landmarks: Landmarks, counts: Any, closed: Any) -> Landmarks:
+    """See `Landmarks.resample_curves`."""
+    records, fixed = with_curves(landmarks)
+    n = len(records.layouts[0]) - 1
     counts = each_curve(counts, n, "n")
     closed = each_curve(landmarks.closed or False if closed is None else closed, n, "closed")
     for count, loop in zip(counts, closed, strict=True):
@@ -105,15 +119,31 @@ def _twin(coords: Floats, point: int, candidates: Sequence[int]) -> int:
     return candidates[int(np.argmax(same))] if same.any() else point
 
 
+def _repeated_surface_points(landmarks: Landmarks) -> list[int]:
+    """Those that lie on a point of another kind, or on an earlier one, in every specimen."""
+    coords, surfaces = landmarks.coords, landmarks.surfaces
+    if surfaces is None:
+        return []
+    order = np.append(np.delete(np.arange(coords.shape[1]), surfaces), surfaces)
+    fullest = coords[np.isnan(coords).sum(axis=(1, 2)).argmin()]
+    _, first, group = np.unique(fullest[order], axis=0, return_index=True, return_inverse=True)
+    pairs = list(zip(order.tolist(), order[first[group]].tolist(), strict=True))
+    later = pairs[len(order) - len(surfaces) :]
+    return [
+        point for point, twin in later if twin != point and _twin(coords, point, [twin]) == twin
+    ]
+
+
 def with_sliders(landmarks: Landmarks, closed: Any) -> Landmarks:
     """See `Landmarks.with_sliders`."""
     coords, curves = landmarks.coords, landmarks.curves
-    if not curves:
+    if not curves and landmarks.surfaces is None:
         raise InputError(_NO_CURVES)
     closed = each_curve(landmarks.closed if closed is None else closed, len(curves), "closed")
     everything = np.arange(coords.shape[1])
-    anchors = np.delete(everything, np.concatenate(curves)).tolist()
-    rows, repeats, shared = [], [], set()
+    on_surfaces = () if landmarks.surfaces is None else landmarks.surfaces
+    anchors = np.delete(everything, [j for own in (*curves, on_surfaces) for j in own]).tolist()
+    rows, repeats, shared = [], _repeated_surface_points(landmarks), set()
     for curve, loop in zip(curves, closed, strict=True):
         path = curve.tolist()
         for end in (0, -1)[: len(path)]:
@@ -128,7 +158,11 @@ def with_sliders(landmarks: Landmarks, closed: Any) -> Landmarks:
         rows += sliders_along(path, bool(loop) and len(path) > 2).tolist()
     earlier = [] if landmarks.sliders is None else landmarks.sliders.tolist()
     sliders = {row[1]: row for row in [*rows, *earlier] if row[1] not in shared}
-    return landmarks.replace(sliders=list(sliders.values()), closed=closed).drop(landmarks=repeats)
+    changes = {"sliders": list(sliders.values()), "closed": closed}
+    # Points of a curve may have been tagged as semilandmarks, which files do not tell apart.
+    along = {point for curve in curves for point in curve.tolist()}
+    changes["surfaces"] = [point for point in on_surfaces if point not in along]
+    return landmarks.replace(**changes).drop(landmarks=repeats)
 
 
 def curve_labels(names: Iterable[str] | None, curves: Sequence[Indices]) -> list[str]:

@@ -25,14 +25,15 @@ from phenokit.data import (
 )
 from phenokit.errors import InputError, check_choice, listing, unknown
 from phenokit.result import Result, read_only
+from phenokit.shape.anchoring import anchored
 from phenokit.shape.connections import CONNECTIONS, WIDTHS, checked, renumbered
-from phenokit.shape.curves import curve_labels, each_curve, resampled, with_sliders
+from phenokit.shape.curves import curve_labels, curve_positions, each_curve, resampled, with_sliders
 from phenokit.shape.joining import image_stem
 from phenokit.shape.mirrored import Mirrored, mean_specimens
 from phenokit.shape.records import Records
+from phenokit.shape.sizes import MILLIMETRES, centroid_sizes, size_problem
 from phenokit.shape.specimens import Specimens
 
-MILLIMETRES = {"nm": 1e-6, "um": 1e-3, "µm": 1e-3, "mm": 1.0, "cm": 10.0, "m": 1e3, "in": 25.4}
 _OTHER_FRAME = {"RAS": "LPS", "LPS": "RAS", "image": "upright", "upright": "image"}
 
 
@@ -42,14 +43,6 @@ def _blanked(points: Floats) -> Floats:
     if (missing := np.isnan(points)).any():
         points[missing.any(axis=-1)] = np.nan
     return points
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def centroid_sizes(coords: Floats) -> Floats:
-    """Each specimen's centroid size, over the landmarks that it has."""
-    present = np.maximum((~np.isnan(coords)).sum(axis=1, keepdims=True), 1)
-    centred = coords - np.nansum(coords, axis=1, keepdims=True) / present
-    return np.sqrt(np.nansum(centred**2, axis=(1, 2)))
 
 
 def _names(values: Iterable[Any] | None, n: int, name: str, kind: str) -> tuple[str, ...] | None:
@@ -78,8 +71,8 @@ class Landmarks(Specimens, Result):
         NaN marks a missing landmark.
     ids, labels : sequence of str, optional
         The names of the specimens, and of the landmarks.
-    curves : sequence of sequences of int, optional
-        The points along each curve.
+    curves : sequence of sequences, or dict of them by name, optional
+        The points along each curve, by position or label.
     curve_names : sequence of str, optional
     closed : bool or sequence of bool
         Whether each curve is a loop.
@@ -150,6 +143,8 @@ class Landmarks(Specimens, Result):
             coords, curves = regular
             if labels is not None:
                 labels = [*labels, *curve_labels(curve_names, curves)]
+        if isinstance(curves, Mapping):
+            curves, curve_names = curves.values(), curves.keys()
         curves = tuple(curves)
         points: Floats | Records
         if isinstance(coords, Records):
@@ -180,6 +175,8 @@ class Landmarks(Specimens, Result):
 
         if is_frame(table):
             table = {name: table[name] for name in table.columns} if columns_of(table) else {}
+        labels = _names(labels, n_landmarks, "labels", "landmarks")
+        curves = [curve_positions(curve, labels) for curve in curves]
         connections = (curves, sliders, surfaces, links, polygons, pairs)
         self.__setstate__(
             checked(dict(zip(CONNECTIONS, connections, strict=True)), n_landmarks)
@@ -188,7 +185,7 @@ class Landmarks(Specimens, Result):
                 "_fields": {str(k): per_specimen(v, repr(k)) for k, v in (table or {}).items()},
                 "_size_problem": size_problem,
                 "ids": ids,
-                "labels": _names(labels, n_landmarks, "labels", "landmarks"),
+                "labels": labels,
                 "curve_names": _names(curve_names, n_curves, "curve names", "curves"),
                 "closed": tuple(map(bool, each_curve(closed, n_curves, "closed"))),
                 "size": positive(size, "size"),
@@ -236,27 +233,7 @@ class Landmarks(Specimens, Result):
     @property
     def size_problem(self) -> str | None:
         """Why an analysis of size must refuse these specimens, or None."""
-        units = {unit for unit in self._fields.get("units", ()) if isinstance(unit, str)}
-        if len(units) > 1:
-            return (
-                f"the specimens were measured in different units, {listing(sorted(units))}. Shape "
-                "is unaffected. To analyse size, bring them to one unit with .in_units('mm')"
-            )
-        if self._size_problem is not None or self.scale is None:
-            return self._size_problem
-        digitised = self.counts > 0
-        lacking = np.flatnonzero(np.isnan(self.scale) & digitised)
-        if len(lacking) in (0, digitised.sum()):
-            return None
-        names = lacking.tolist() if self.ids is None else [self.ids[row] for row in lacking]
-        images = self._fields["image"][lacking] if "image" in self._fields else [None]
-        shown = f" (images {listing(images, 3)})" if all(images) else ""
-        return (
-            f"{len(lacking)} of {digitised.sum()} specimens have no SCALE, so sizes mix pixels "
-            f"with units: {listing(names)}{shown}. Shape is unaffected. To analyse size, drop "
-            "them, or read the file with scale=<their units per pixel>, or with scale=False "
-            "for pixels in all"
-        )
+        return size_problem(self)
 
     def replace(self, **changes: Any) -> Landmarks:
         """A copy with some of the constructor's arguments changed, such as `links=`."""
@@ -388,6 +365,21 @@ class Landmarks(Specimens, Result):
             return self[:, fixed]
         return self.replace(coords=Records.of([parts[:1] for parts in records.parts()]), curves=())
 
+    def anchor_curves(self, anchors: Any) -> Landmarks:
+        """Make curves run from one fixed landmark to another, before `resample_curves`.
+
+        In each specimen, a curve is reversed if it was digitised backwards, cut where it passes
+        its landmarks, and extended where it stops short. A closed curve starts at its one
+        landmark. One that lies far from a landmark is refused.
+
+        Parameters
+        ----------
+        anchors : dict or list
+            Each curve's two landmarks, by label or position, as in `{"jaw": ("chin", "gonion")}`.
+            A list has an entry for every curve, or None to leave it as it is.
+        """
+        return anchored(self, anchors)
+
     def resample_curves(self, n: Any, *, closed: Any = None) -> Landmarks:
         """Replace each curve by points at equal steps along its length.
 
@@ -407,7 +399,8 @@ class Landmarks(Specimens, Result):
         """Make the points of the curves semilandmarks, which `gpa` can slide.
 
         The ends of an open curve stay fixed. An end that repeats a landmark or another end in all
-        specimens is dropped in its favour, since coincident points cannot be slid.
+        specimens is dropped in its favour, since coincident points cannot be slid. So is a
+        surface point that repeats another point, as at the edge of a patch.
 
         Parameters
         ----------

@@ -6,34 +6,27 @@ from typing import Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, as_indices, check_finite, estimates_in, marked, positions
-from phenokit.errors import InputError, check_choice, listing, naming_specimens, warn
+from phenokit.data import Floats, check_finite, estimates_in, marked
+from phenokit.errors import InputError, check_choice, naming_specimens
 from phenokit.shape.inputs import as_specimens, in_form_of, named
+from phenokit.shape.landmarks import Landmarks
+from phenokit.shape.matching import loops, order_despite_gaps, reordered
+from phenokit.shape.mirroring import reflected
 
 METHODS = ("spline", "tps", "regression", "mirror")
-# The distance from the mirror image, as a share of size, beyond which pairs are probably wrong.
-ASYMMETRIC = 0.2
 
 
-def _mirrored(x: Any, coords: Floats, pairs: Any, midline: Any) -> Floats:
-    count = coords.shape[1]
-    pairs = x.pairs if pairs is None else pairs
-    if pairs is None:
-        raise InputError("mirroring needs pairs, the rows of landmarks that mirror each other")
-    pairs = as_indices(pairs, "pairs", 2, count)
-    if midline is None:
-        midline = np.setdiff1d(np.arange(count), pairs)
-    midline = positions(midline, count, x.labels, "landmark")
-    repeated = np.flatnonzero(np.bincount(np.append(pairs, midline)) > 1)
-    if repeated.size:
-        raise InputError(f"landmarks {listing(repeated.tolist())} are in pairs or midline twice")
-    filled, asymmetries = _core.estimate_by_mirroring(coords, pairs.tolist(), midline.tolist())
-    if (lopsided := np.flatnonzero(asymmetries > ASYMMETRIC)).size:
-        warn(
-            f"specimens {named(x, lopsided)} are far from symmetric, so their estimates are poor; "
-            "check that pairs count from 0, and name the midline if other landmarks lie off it"
-        )
-    return filled
+def _from_others(x: Any, coords: Floats, regression: bool) -> Floats:
+    """Estimates from the other specimens, whose closed curves may start elsewhere."""
+    paths = loops(x, x.sliders)
+    if x.sliders is None and isinstance(x, Landmarks) and x.pairs is None:
+        closed = [own.tolist() for own, loop in zip(x.curves, x.closed, strict=True) if loop]
+        paths = [(own, True) for own in closed if len(set(own)) == len(own) > 2]
+    if not paths:
+        return _core.estimate_from_others(coords, regression)
+    order = order_despite_gaps(coords, paths)
+    filled = _core.estimate_from_others(reordered(coords, order), regression)
+    return reordered(filled, order.argsort(axis=1))
 
 
 def estimate_missing(
@@ -89,16 +82,17 @@ def estimate_missing(
     check_finite(np.where(np.isnan(x.coords), 0, x.coords), "x", x.ids)
     coords = x.coords.copy()
     with naming_specimens(x.ids):
-        for name in methods:
+        for turn, name in enumerate(methods, 1):
             if name == "mirror":
-                coords = _mirrored(x, coords, pairs, midline)
+                own = x.pairs if pairs is None else pairs
+                coords = reflected(x, coords, own, midline, last=turn == len(methods))
             elif np.isnan(coords).any():
-                coords = _core.estimate_from_others(coords, name == "regression")
+                coords = _from_others(x, coords, name == "regression")
     rows, landmarks = np.nonzero(np.isnan(coords).any(axis=2))
     if rows.size:
         raise InputError(
             f"specimen {named(x, rows[:1])}, landmark {landmarks[0]} ({rows.size} in all) cannot "
-            "be mirrored, as it has no partner or no plane of symmetry; use "
+            "be mirrored, as it has no partner; use "
             "method=['mirror', 'spline']"
         )
     estimated, earlier = np.isnan(x.coords).any(axis=2), estimates_in(x.coords)

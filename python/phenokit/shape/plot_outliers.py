@@ -20,7 +20,10 @@ def _landmark_names(found: Outliers, row: int) -> list[str]:
 def _caption(found: Outliers, row: int) -> str:
     name = row if found.ids is None else found.ids[row]
     cause, landmarks = found.causes[row], _landmark_names(found, row)
-    if landmarks:
+    if cause == "reversed":
+        more = f" (and {len(landmarks) // 2 - 1} more)" * (len(landmarks) > 2)
+        cause = f"curve from {landmarks[0]} to {landmarks[1]} reversed{more}"
+    elif landmarks:
         cause = f"landmark{'s' * (len(landmarks) > 1)} {' and '.join(landmarks)} {cause}"
     return literal(f"{name}: {cause}" if cause else name)
 

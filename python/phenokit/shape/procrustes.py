@@ -18,6 +18,7 @@ from phenokit.errors import (
 )
 from phenokit.shape.alignment import Alignment
 from phenokit.shape.inputs import as_specimens, at_coords, matching, named
+from phenokit.shape.matching import loops, reordered
 from phenokit.shape.mirrored import Mirrored, check_mirrored, flipped, refusal
 from phenokit.shape.origin import Origin
 from phenokit.shape.sliding import Sliding, carriers, semilandmarks
@@ -50,6 +51,7 @@ class _Superimposition:
         if like_r and not (outlines is None and meshes is None):
             raise InputError("like_r=True slides along tangents, and takes no outlines or meshes")
 
+        x, settings, fields = self._with_matched_loops(x, mirrored)
         with naming_specimens(x.ids):
             coords, size, reference, iterations, converged, rows = self._fit(x.coords)
             if rows and mirrored == "refuse":
@@ -74,7 +76,7 @@ class _Superimposition:
             elif like_r:
                 coords, against, details = self._passes(x, sliding)
             else:
-                details = _slide(x, against, sliding, carriers(x, outlines, meshes))
+                details = _slide(x, against, sliding, carriers(x, sliding, outlines, meshes))
                 coords, _, reference, _, converged, _ = self._fit(details["slid_coords"])
                 details["converged"] &= converged
         details |= {"sliders": None, "surfaces": None} if sliding is None else sliding.connections
@@ -83,9 +85,26 @@ class _Superimposition:
             sliding and Origin.of(x.coords, sliding)
         )
         if mirrored == "flip":
-            details["_fields"] = {**x._fields, "flipped": np.isin(np.arange(len(coords)), rows)}
-        fitted = replace(self, reference=reference, slid_against=against)
-        return Alignment.of(x, coords, size, settings=self.settings, _align=fitted, **details)
+            fields["flipped"] = np.isin(np.arange(len(coords)), rows)
+        details["_fields"] = {**x._fields, **fields}
+        fitted = replace(self, settings=settings, reference=reference, slid_against=against)
+        return Alignment.of(x, coords, size, settings=settings, _align=fitted, **details)
+
+    def _with_matched_loops(
+        self, x: Any, mirrored: Mirrored
+    ) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+        """The specimens, the settings with what was found of their starts, and new columns."""
+        starts = self.settings.get("starts", "keep")
+        if self.sliding is None or starts == "keep" or not np.isfinite(x.coords).all():
+            return x, self.settings, {}
+        earlier = None if self.slid_against is None else (self.slid_against, starts == "arbitrary")
+        paths = loops(x, self.sliding.curves)
+        order, *_, arbitrary = _core.match_curves(x.coords, paths, earlier, mirrored)
+        settings = self.settings | {"starts": "arbitrary" if arbitrary else "shared"}
+        changed = (order != np.arange(order.shape[1])).any(axis=1)
+        if not changed.any():
+            return x, settings, {}
+        return at_coords(x, reordered(x.coords, order)), settings, {"renumbered": changed}
 
     def _fit(self, coords: Floats) -> Any:
         axes, project, like_r = (
@@ -137,6 +156,7 @@ def gpa(
     outlines: Any = None,
     meshes: Any = None,
     mirrored: Mirrored = "refuse",
+    starts: str = "match",
     principal_axes: bool = True,
     project: bool = True,
     like_r: bool = False,
@@ -160,11 +180,17 @@ def gpa(
         What sliding minimises, between each specimen and the mean before sliding.
     outlines, meshes : list, or dict by id, optional
         For each specimen, the polyline or polylines of its curves, and the `Mesh` of its surface,
-        in the frame of its landmarks. Without them, both are interpolated from the landmarks.
+        in the frame of its landmarks; `outlines` may be the `Landmarks` before resampling. Without
+        them, and for a curve that is missing there, both are interpolated from the landmarks.
     mirrored : {"refuse", "flip", "keep"}
         What to do with specimens that are clearly mirror images of the majority. `"flip"` reflects
         them, and says which in the column `flipped` of the result's `table`. Outlines and meshes
         cannot be flipped.
+    starts : {"match", "keep"}
+        `"match"` renumbers the points of closed curves that start at different places or run the
+        other way, and says whose in the column `renumbered` of `table`. If a third of the
+        specimens share a start, only those that come three times nearer the mean are changed.
+        `like_r` keeps the starts.
     principal_axes : bool
         Rotate the mean to its principal axes, pointing as the specimens do on average. Otherwise it
         keeps that average orientation.
@@ -224,6 +250,7 @@ def gpa(
     """
     x = as_specimens(x)
     check_choice("criterion", criterion, ("bending_energy", "procrustes"))
+    check_choice("starts", starts, ("match", "keep"))
     curves, surfaces = semilandmarks(x, curves, surfaces)
     slides = len(curves) + len(surfaces) > 0
     if max_iterations is None:
@@ -240,4 +267,6 @@ def gpa(
     if slides:
         sliding = Sliding(curves, surfaces, criterion, max_iterations, float(tolerance))
         settings |= {"criterion": criterion, "tolerance": tolerance}
+        if not like_r and loops(x, curves):
+            settings["starts"] = starts
     return _Superimposition(settings, sliding, x.labels)(x, outlines, meshes)

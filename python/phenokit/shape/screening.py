@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit import _core
-from phenokit.data import Floats, Ids, Indices, positions
+from phenokit.data import Floats, Ids, Indices, check_finite, positions
 from phenokit.errors import InputError, naming_specimens
 from phenokit.result import Result
 from phenokit.shape.inputs import as_specimens, in_form_of
 from phenokit.shape.links import drawn_links
+from phenokit.shape.matching import reversed_curves
 from phenokit.shape.mirrored import flipped, mirrored_rows
 
 if TYPE_CHECKING:
@@ -33,9 +34,11 @@ class Outliers(Result):
     threshold : float
         The upper quartile of the distances, plus 1.5 times their interquartile range.
     causes : tuple of str
-        `"mirrored"`, `"swapped"`, `"astray"`, or empty where no single error explains a specimen.
+        `"mirrored"`, `"reversed"`, `"swapped"`, `"astray"`, or empty where no single error explains
+        a specimen.
     landmarks : tuple of tuples
-        The positions of the two landmarks that are swapped, or the one that is astray.
+        The positions of the two landmarks that are swapped, the one that is astray, or the first
+        and last of each curve that runs backwards.
     median, coords : ndarray
         The median shape, and the specimens superimposed on it.
     ids, labels
@@ -109,7 +112,8 @@ class Outliers(Result):
 def outliers(x: Any) -> Outliers:
     """Rank specimens by their distance from the median shape, and name likely errors.
 
-    A specimen may be mirrored, have two landmarks swapped, or have one landmark astray.
+    A specimen may be mirrored, have two landmarks swapped, have one landmark astray, or have one of
+    its `curves` or chains of `sliders` digitised backwards, which `Landmarks.anchor_curves` mends.
 
     Parameters
     ----------
@@ -130,8 +134,12 @@ def outliers(x: Any) -> Outliers:
     x = as_specimens(x)
     if len(x.coords) < 3:
         raise InputError(f"outliers needs at least 3 specimens to compare; got {len(x.coords)}")
+    check_finite(x.coords, "x", x.ids)
     with naming_specimens(x.ids):
-        median, coords, threshold, found = _core.screen_specimens(x.coords)
+        matched, backwards = reversed_curves(x)
+        median, coords, threshold, found = _core.screen_specimens(matched)
+    for row, ends in backwards.items():
+        found[row] = "reversed", list(ends)
     distance = np.linalg.norm(coords - median, axis=(1, 2))
     causes = tuple(cause for cause, _ in found)
     landmarks = tuple(tuple(which) for _, which in found)

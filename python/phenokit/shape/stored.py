@@ -13,7 +13,8 @@ An `alignment` has:
 
 A superimposition is of one of these kinds:
 
-- `procrustes`: `reference`, `labels`, `settings`, `sliding` and `sliding_reference`.
+- `procrustes`: `reference`, `labels`, `settings`, `sliding` and `sliding_reference`. With closed
+  curves, the setting `starts` is `keep`, or else what was found of them: `shared` or `arbitrary`.
 - `bookstein`: `baseline` and `labels`.
 - `weighted` or `resistant`: a Procrustes `start`, `reference`, `constraints`, the factors of the
   `covariance`, `isotropic` and `settings`.
@@ -121,6 +122,8 @@ def _restore_procrustes(record: Record) -> _Superimposition:
     switches = dict.fromkeys(("principal_axes", "project", "like_r"), bool)
     settings = record.settings(**switches, mirrored=("refuse", "flip", "keep"))
     sliding = record.optional("sliding", _restore_sliding)
+    if "starts" in settings:
+        record.settings(starts=("keep", "shared", "arbitrary"))
     same = sliding is None or settings.get("criterion") == sliding.criterion
     record.require(same, "settings", "name the criterion of sliding")
     # geomorph's way of sliding has a reference for each pass.

@@ -98,7 +98,16 @@ def _resistant_fit(reference: Floats, coords: Floats) -> Floats:
 
 
 def _ordinary(x: Any, principal_axes: bool, sliding: dict[str, Any]) -> Alignment:
-    known = ("curves", "surfaces", "criterion", "outlines", "meshes", "tolerance", "mirrored")
+    known = (
+        "curves",
+        "surfaces",
+        "criterion",
+        "outlines",
+        "meshes",
+        "tolerance",
+        "mirrored",
+        "starts",
+    )
     if strange := [name for name in sliding if name not in known]:
         raise InputError(
             f"unknown argument {strange[0]!r}; those passed to gpa are {', '.join(known)}"

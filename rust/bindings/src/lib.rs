@@ -5,6 +5,7 @@ use pyo3::prelude::*;
 mod additive;
 mod correlation;
 mod covariation;
+mod curves;
 mod discrete;
 mod discriminant;
 mod evolution;
@@ -57,6 +58,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     structure::register(module)?;
     geometry::register(module)?;
     shape::register(module)?;
+    curves::register(module)?;
     ordination::register(module)?;
     outline::register(module)?;
     tree::register(module)?;

@@ -258,11 +258,11 @@ fn estimate_by_mirroring<'py>(
     coords: PyReadonlyArray3<'py, f64>,
     pairs: Vec<[usize; 2]>,
     midline: Vec<usize>,
-) -> PyResult<(Coords<'py>, Vector<'py>)> {
+) -> PyResult<(Coords<'py>, Vec<[f64; 4]>)> {
     let coords = coords.as_array();
-    let (filled, asymmetries) =
-        run(py, |_| shape::estimate_by_mirroring(coords, &pairs, &midline))?;
-    Ok((filled.into_pyarray(py), asymmetries.into_pyarray(py)))
+    let (filled, planes) = run(py, |_| shape::estimate_by_mirroring(coords, &pairs, &midline))?;
+    let rows = planes.iter().map(|x| [x.asymmetry, x.squares, x.freedom, x.amplification]);
+    Ok((filled.into_pyarray(py), rows.collect()))
 }
 
 type Causes = Vec<(&'static str, Vec<usize>)>;
@@ -288,22 +288,7 @@ fn screen_specimens<'py>(
     ))
 }
 
-#[pyfunction]
-fn resample_polylines<'py>(
-    py: Python<'py>,
-    points: PyReadonlyArray2<'py, f64>,
-    curves: Vec<(usize, usize, usize, bool)>,
-) -> PyResult<Matrix<'py>> {
-    let points = points.as_array();
-    let curves: Vec<_> = curves
-        .into_iter()
-        .map(|(start, length, count, closed)| shape::Polyline { start, length, count, closed })
-        .collect();
-    Ok(run(py, |control| shape::resample_polylines(points, &curves, control))?.into_pyarray(py))
-}
-
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_function(wrap_pyfunction!(resample_polylines, module)?)?;
     module.add_function(wrap_pyfunction!(gpa, module)?)?;
     module.add_function(wrap_pyfunction!(align_to, module)?)?;
     module.add_function(wrap_pyfunction!(landmark_distances, module)?)?;

@@ -8,8 +8,11 @@ use ndarray::{Array2, Array3, ArrayView2, ArrayView3, ArrayViewMut2, Axis, NewAx
 use super::gpa::{GpaOptions, check_dimensions, gpa};
 use super::rotation::{Similarity, best_reflection, standardize};
 use super::spline::{Spline, check_reference};
-use crate::geometry::point::{Point, as_matrix, plus, point, points, scaled, squared_distance};
-use crate::linalg::{matmul, sum_of_squares, svd};
+use crate::geometry::point::{
+    Point, as_matrix, centroid, cross_products, dot, minus, plus, point, points, scaled,
+    squared_distance,
+};
+use crate::linalg::{matmul, sum_of_squares, svd, symmetric_eigen};
 use crate::ordination::{Components, center, principal_axes};
 use crate::runtime::Control;
 use crate::{Error, Result};
@@ -205,10 +208,43 @@ pub fn estimate_by_regression(
     Ok(filled)
 }
 
+/// How well a specimen's plane of symmetry is known.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Mirroring {
+    /// The distance of the known part from its mirror image, as a share of its size.
+    pub asymmetry: f64,
+    /// The squared residuals over the specimen's mean squared radius, and their degrees of freedom.
+    pub squares: f64,
+    pub freedom: f64,
+    /// The root-mean-square error that the plane gives the mirrored points, for an error of 1 in
+    /// each known coordinate. Infinite if there is no plane, and 0 if there are no such points.
+    pub amplification: f64,
+}
+
+/// See [`Mirroring::amplification`]. `from` and `to` are the known points and their partners.
+///
+/// The plane's normal is the last eigenvector of their cross-products, and the variance of its tilt
+/// towards another is the inverse of the gap between the two eigenvalues. A tilt moves a mirrored
+/// point by twice its distance from the axis.
+fn amplification(from: &[Point], to: &[Point], mirrored: &[Point], k: usize) -> Result<f64> {
+    let centre = centroid(from);
+    let [from, to, mirrored] =
+        [from, to, mirrored].map(|x| x.iter().map(|&x| minus(x, centre)).collect::<Vec<_>>());
+    let eigen = symmetric_eigen(as_matrix(&cross_products(&from, &to)[..k], k).view())?;
+    let mut axes: Vec<(f64, f64)> = (0..k)
+        .map(|j| {
+            let squares = mirrored.iter().map(|&x| dot(x, point(eigen.vectors.column(j))).powi(2));
+            (eigen.values[j], squares.sum::<f64>() / mirrored.len() as f64)
+        })
+        .collect();
+    axes.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let tilts = axes[1..].iter().map(|axis| (axis.1 + axes[0].1) / (axis.0 - axes[0].0));
+    Ok(2.0 * (tilts.sum::<f64>() + 1.0 / from.len() as f64).sqrt())
+}
+
 /// Reflect the partner of each missing landmark in the specimen's own plane of symmetry.
 ///
-/// What has no partner present, or no plane, stays missing. The second result is each changed
-/// specimen's distance from its mirror image, as a share of its size.
+/// What has no partner present, or no plane, stays missing.
 ///
 /// # Errors
 /// An index is out of range.
@@ -216,7 +252,7 @@ pub fn estimate_by_mirroring(
     coords: ArrayView3<'_, f64>,
     pairs: &[[usize; 2]],
     midline: &[usize],
-) -> Result<(Array3<f64>, Vec<f64>)> {
+) -> Result<(Array3<f64>, Vec<Mirroring>)> {
     check_dimensions(coords)?;
     let (_, p, k) = coords.dim();
     if let Some(j) = pairs.as_flattened().iter().chain(midline).find(|&&j| j >= p) {
@@ -225,22 +261,36 @@ pub fn estimate_by_mirroring(
     let both_ways = pairs.iter().flat_map(|&[a, b]| [(a, b), (b, a)]);
     let partners: Vec<(usize, usize)> = both_ways.chain(midline.iter().map(|&j| (j, j))).collect();
     let mut filled = coords.to_owned();
-    let asymmetries = filled.outer_iter_mut().into_par_iter().map(|mut shape| {
+    let planes = filled.outer_iter_mut().into_par_iter().map(|mut shape| {
         let points = points(shape.view());
         let known = |j: usize| !points[j].iter().any(|x| x.is_nan());
         let whole = partners.iter().filter(|&&(a, b)| known(a) && known(b));
         let (from, to): (Vec<Point>, Vec<Point>) =
             whole.map(|&(a, b)| (points[a], points[b])).unzip();
         let halves: Vec<_> = partners.iter().filter(|&&(a, b)| known(a) && !known(b)).collect();
-        if halves.is_empty() || !spans(&from, k) {
-            return 0.0;
+        if !spans(&from, k) {
+            let amplification = if halves.is_empty() { 0.0 } else { f64::INFINITY };
+            return Ok(Mirroring { amplification, ..Default::default() });
         }
         let mirror = Similarity::fit_by(&from, &to, |products| best_reflection(products, k));
-        halves.into_iter().for_each(|&(a, b)| put(&mut shape, b, mirror.apply(points[a])));
+        let mirrored: Vec<Point> = halves.iter().map(|&&(a, _)| mirror.apply(points[a])).collect();
+        halves.iter().zip(&mirrored).for_each(|(&&(_, b), &at)| put(&mut shape, b, at));
         let misfit: f64 =
             from.iter().zip(&to).map(|(&a, &b)| squared_distance(mirror.apply(a), b)).sum();
-        misfit.sqrt() / standardize(as_matrix(&from, k).view()).1
+        let size = |points: &[Point]| standardize(as_matrix(points, k).view()).1;
+        let everything = pick(shape.view(), &split(shape.view()).0);
+        let on_plane = midline.iter().filter(|&&j| known(j)).count();
+        Ok(Mirroring {
+            asymmetry: misfit.sqrt() / size(&from),
+            squares: misfit / 4.0 * everything.len() as f64 / size(&everything).powi(2),
+            freedom: (on_plane + k * (from.len() - on_plane) / 2).saturating_sub(k) as f64,
+            amplification: if halves.is_empty() {
+                0.0
+            } else {
+                amplification(&from, &to, &mirrored, k)?
+            },
+        })
     });
-    let asymmetries = asymmetries.collect();
-    Ok((filled, asymmetries))
+    let planes = planes.collect::<Result<_>>()?;
+    Ok((filled, planes))
 }

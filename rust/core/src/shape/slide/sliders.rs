@@ -126,6 +126,12 @@ impl Sliders {
         path
     }
 
+    /// Each curve's landmarks from end to end, and whether it is a loop whose points all slide.
+    /// A loop's first landmark is also its last.
+    pub fn curves(&self) -> Vec<(Vec<usize>, bool)> {
+        self.chains().into_iter().map(|chain| (chain.landmarks, chain.closed)).collect()
+    }
+
     /// Join the sliders into curves. One that meets the side of another ends there.
     pub(super) fn chains(&self) -> Vec<Chain> {
         let (mut chains, mut taken) = (Vec::new(), vec![false; self.roles.len()]);
@@ -148,8 +154,7 @@ mod tests {
     use super::*;
 
     fn chains(curves: &[[i64; 3]]) -> Vec<(Vec<usize>, bool)> {
-        let chains = Sliders::new(curves, &[], 9, 2).unwrap().chains();
-        chains.into_iter().map(|chain| (chain.landmarks, chain.closed)).collect()
+        Sliders::new(curves, &[], 9, 2).unwrap().curves()
     }
 
     #[test]
