@@ -80,11 +80,14 @@ class Study:
         return self.frame({name: self.columns[name] for name in TRAITS}, 4)
 
     @cached_property
-    def kinship(self):
+    def markers(self):
         counts = np.random.default_rng(8).binomial(2, 0.4, (self.n, 60))
         counts[:, :30] = np.digitize(self.columns["t0"][:, None] + counts[:, :30], [0, 1.5])
-        markers = {f"m{i}": column for i, column in enumerate(counts.T)}
-        return pk.genomic_relationship(self.frame(markers, 9))
+        return self.frame({f"m{i}": column for i, column in enumerate(counts.T)}, 9)
+
+    @cached_property
+    def kinship(self):
+        return pk.genomic_relationship(self.markers)
 
     @cached_property
     def groups(self):
@@ -210,6 +213,8 @@ CASES = {
     "gam.cross_validate": lambda s: _additive(s).cross_validate("site", folds=2),
     "gam.random": lambda s: pk.gam("y ~ s(x, k=5) + (1 | site)", s.table),
     "gam.diagnose": lambda s: _additive(s).diagnose(),
+    "genome_scan": lambda s: pk.genome_scan("t0 + t1 ~ x", s.table, s.markers, s.kinship, **s.test),
+    "genome_scan.shapes": lambda s: pk.genome_scan("shape ~ x", s.data, s.markers, **s.test),
     "gblup": lambda s: pk.gblup("t0 + t1 ~ x", s.table, s.kinship),
     "gblup.cross_validate": lambda s: pk.gblup("t0 ~ x", s.table, s.kinship).cross_validate(3),
     "gblup.shapes": lambda s: pk.gblup("shape ~ x", s.data, id="group"),

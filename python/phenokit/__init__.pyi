@@ -158,6 +158,8 @@ from .rrpp.symmetry import Symmetry as Symmetry
 from .rrpp.symmetry import symmetry as symmetry
 from .rrpp.trajectories import Trajectories as Trajectories
 from .runtime.settings import options as options
+from .scan.genome_scan import genome_scan as genome_scan
+from .scan.result import GenomeScan as GenomeScan
 from .shape.alignment import Alignment as Alignment
 from .shape.concatenation import concatenate as concatenate
 from .shape.curves import sliders_along as sliders_along

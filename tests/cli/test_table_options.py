@@ -43,6 +43,7 @@ def options_of(command):
         "network",
         "pca",
         "predict",
+        "scan",
     ],
 )
 def test_a_command_has_every_option_of_read_table(command):

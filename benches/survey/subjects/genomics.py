@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import phenokit as pk
 
+from benches import scans
 from benches.genomics import (
     BGLR,
     RRBLUP,
@@ -187,6 +188,7 @@ METHODS = [
         lambda inputs: pk.gblup("y ~ 1", inputs, id="line").variances,
         order=3,
     ),
+    Method("genome_scan", "n × 5,000 markers, 5 traits", LINES, scans.inputs, scans.scan, order=3),
     Method(
         "evolvability",
         "n traits, with limits",

@@ -1,2 +1,11 @@
+from .kinship import Kinship as Kinship
+from .lines import Matching as Matching
+from .markers import Markers as Markers
+from .markers import as_markers as as_markers
+from .plot_covariances import plot_changes as plot_changes
+from .records import read_responses as read_responses
+from .relationship import marker_products as marker_products
 from .stored import restore_gblup as restore_gblup
+from .variables import Variables as Variables
 from .wide import restore_wide_gblup as restore_wide_gblup
+from .wide_fit import as_aligned as as_aligned

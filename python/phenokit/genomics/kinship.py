@@ -39,6 +39,12 @@ class Kinship:
     """A frame without ids still shows the labels 0, 1, 2 and so on."""
     pedigree: Pedigree | None = None
     """In the same order. It stands in for the matrix, which is then empty."""
+    name: str = "kinship"
+
+    @classmethod
+    def of_markers(cls, ids: Ids | None, lines: int) -> Kinship:
+        """No relationships, but lines that rows can be matched to."""
+        return cls(np.empty((0, 0)), ids, np.arange(lines), False, None, "markers")
 
     @classmethod
     def of(cls, kinship: Any, *, sparse: bool = False) -> Kinship:
@@ -83,9 +89,10 @@ class Kinship:
         numbers = tuple(range(len(self)))
         is_among = set(map(id_text, ids)) <= set(map(str, numbers))
         if insist and not is_among:
+            call = "genomic_relationship" if self.name == "kinship" else "genome_scan"
             raise InputError(
-                f"id= names the lines {listing(ids, 3)}, but kinship only numbers its lines from 0 "
-                f"to {numbers[-1]}; label it, as with genomic_relationship(markers, ids=...)"
+                f"id= names the lines {listing(ids, 3)}, but {self.name} only numbers its lines "
+                f"from 0 to {numbers[-1]}; label it, as with {call}(markers, ids=...)"
             )
         return replace(self, ids=numbers) if insist or (is_among and self.is_frame) else self
 
@@ -100,8 +107,8 @@ class Kinship:
             return
         raise InputError(
             f"the index of {name} ({listing(numbers, 3)}) has no name, and may only hold row "
-            f"numbers, whereas the lines of kinship are {listing(self.ids, 3)}. Index {name} by "
-            "line; for factor scores, give id= to the factor model. If these numbers are the "
+            f"numbers, whereas the lines of {self.name} are {listing(self.ids, 3)}. Index {name} "
+            "by line; for factor scores, give id= to the factor model. If these numbers are the "
             "lines, say so with .rename_axis('id')"
         )
 
@@ -110,22 +117,22 @@ class Kinship:
         parts = table.values() if isinstance(table, Mapping) else [table]
         if ids is None and self.ids is not None and any(is_frame(x) or is_pandas(x) for x in parts):
             raise InputError(
-                f"{name} has no ids to match with the lines of kinship "
+                f"{name} has no ids to match with the lines of {self.name} "
                 f"({listing([self.ids[line] for line in self.shown[:3]])}, ...). Index it by line; "
                 "for factor scores, give id= to the factor model. If its rows are those lines in "
-                "order, say so with .set_axis(kinship.index), or pass plain arrays"
+                f"order, say so with .set_axis({self.name}.index), or pass plain arrays"
             )
 
     def lines_of(self, ids: Ids | None, rows: int, name: str) -> Indices:
         """The line of each row: by id if both sides have ids, and else by position."""
         if ids is not None and self.ids is not None:
-            remedy = "Correct the ids, or drop the lines that are missing from kinship."
+            remedy = f"Correct the ids, or drop the lines that are missing from {self.name}."
             remedy += " If another column names the lines, give it as id=." * (name == "data")
-            return match_ids(ids, self.ids, (name, "kinship"), remedy=remedy)
+            return match_ids(ids, self.ids, (name, self.name), remedy=remedy)
         if rows != len(self):
             raise InputError(
-                f"{name} has {rows} rows, but kinship has {len(self)}; "
+                f"{name} has {rows} rows, but {self.name} has {len(self)}; "
                 "label both by id, so that they can be matched"
             )
-        check_unique(ids or (), f"{name}, whose kinship has no labels")
+        check_unique(ids or (), f"{name}, whose {self.name} has no labels")
         return self.shown

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from phenokit.data import (
     Ids,
+    Indices,
     as_column,
     as_floats,
     as_ids,
@@ -34,10 +35,20 @@ class Markers:
     lines: int
     ids: Ids | None
     names: Sequence[Any]
-    block: Callable[[slice], Any]
+    block: Callable[[slice | Indices], Any]
+    plink: tuple[Plink, Indices] | None = None
+    """Their files, and the markers' places in those."""
 
-    def read(self, columns: slice) -> Any:
+    def of_lines(self, rows: Indices) -> Markers:
+        if np.array_equal(rows, np.arange(self.lines)):
+            return self
+        ids = self.ids and tuple(self.ids[row] for row in rows.tolist())
+        return replace(self, lines=len(rows), ids=ids, block=lambda own: self.block(own)[rows])
+
+    def read(self, columns: slice | Indices) -> Any:
         """Those markers' counts, as the core takes them: by rows, in one of `CORE_TYPES`."""
+        if not isinstance(columns, slice) and len(columns) and (np.diff(columns) == 1).all():
+            columns = slice(columns[0], columns[-1] + 1)
         block = self.block(columns)
         if isinstance(block, np.ma.MaskedArray) or block.dtype.kind not in "biuf":
             return as_floats(block, "markers")
@@ -48,7 +59,7 @@ class Markers:
         has_rows = block.strides[1] == block.itemsize and block.flags.aligned
         return block if has_rows else np.array(block, order="C")
 
-    def out_of_range(self, columns: slice, ploidy: int) -> InputError:
+    def out_of_range(self, columns: slice | Indices, ploidy: int) -> InputError:
         """The error for the first of those markers' values that is no allele count."""
         block = self.read(columns)
         row, column = np.argwhere((block < 0) | (block > ploidy))[0].tolist()
@@ -58,8 +69,9 @@ class Markers:
             if block[row, column] < 0
             else "make missing calls NaN, drop columns that are not markers, or set ploidy="
         )
+        marker = np.arange(len(self.names))[columns][column]
         return InputError(
-            f"marker {listing([self.names[columns.start + column]])} of line {line!r} is "
+            f"marker {listing([self.names[marker]])} of line {line!r} is "
             f"{block[row, column]:g}, but allele counts run from 0 to {ploidy}; {remedy}"
         )
 
@@ -89,16 +101,18 @@ def _from_frame(frame: Any, ploidy: int) -> Markers:
     kept = [i for i in range(len(names)) if i not in keys]
     own = [names[i] for i in kept]
     text, numeric = ([i for i in kept if is_text[i] == kind] for kind in (True, False))
+    places = np.array(kept, np.int64)
     if not text:
-        return Markers(len(frame), ids, own, lambda columns: values(kept[columns], np.float64))
+        return Markers(len(frame), ids, own, lambda x: values(places[x].tolist(), np.float64))
     if len(numeric) > len(text) and not np.isnan(values(numeric[:100], np.float64)).all():
         raise InputError(
             f"the markers are allele counts, but the columns {listing([names[i] for i in text])} "
             "are not numeric; drop them, or recode them as counts with NaN for a missing call"
         )
 
-    def block(columns: slice) -> Any:
-        return allele_counts(values(kept[columns], object), own[columns], ploidy)
+    def block(columns: slice | Indices) -> Any:
+        chosen = places[columns].tolist()
+        return allele_counts(values(chosen, object), [names[i] for i in chosen], ploidy)
 
     return Markers(len(frame), ids, own, block)
 
@@ -110,8 +124,12 @@ def _from_array(given: Any, ploidy: int) -> Markers:
     names = range(array.shape[1])
     sample = array.flat[:10_000] if array.dtype.kind in "OU" else ()
     if any(isinstance(call, str) and any(copies(call, ploidy) or ()) for call in sample):
+        numbers = np.array(names)
         return Markers(
-            len(array), None, names, lambda own: allele_counts(array[:, own], names[own], ploidy)
+            len(array),
+            None,
+            names,
+            lambda x: allele_counts(array[:, x], numbers[x].tolist(), ploidy),
         )
     return Markers(len(array), None, names, lambda own: array[:, own])
 
@@ -120,7 +138,7 @@ def _from_plink(path: Path, chromosomes: Sequence[Any] | None) -> Markers:
     files = Plink.open(path)
     kept = files.markers_on(chromosomes)
     names = [files.names[marker] for marker in kept.tolist()]
-    return Markers(len(files.ids), files.ids, names, lambda columns: files.counts(kept[columns]))
+    return Markers(len(files.ids), files.ids, names, lambda x: files.counts(kept[x]), (files, kept))
 
 
 def as_markers(
@@ -139,7 +157,7 @@ def as_markers(
             raise InputError("the markers have ids of their own; drop ids=")
         if len(ids) != found.lines:
             raise InputError(f"there are {len(ids)} ids, but {found.lines} rows of markers")
-        found = Markers(found.lines, as_ids(ids), found.names, found.block)
+        found = replace(found, ids=as_ids(ids))
     if found.ids is not None:
         check_unique(found.ids, "the markers' rows")
     return found

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit.data import Factor, Ids, Indices, as_factor, id_text
+from phenokit.data import Factor, Floats, Ids, Indices, as_factor, id_text
 from phenokit.errors import InputError, listing, unknown
 
 SUFFIXES = (".bed", ".bim", ".fam")
@@ -59,11 +59,15 @@ class Plink:
     sexes: Any
     names: list[str]
     chromosomes: Factor
-    ignored: Any
-    """The markers that PLINK passes over, which a negative position marks."""
+    positions: Floats
+    """Negative for the markers that PLINK passes over."""
+    alleles: Factor
+    """Those that are counted."""
 
     @classmethod
     def open(cls, given: Path) -> Plink:
+        import pandas as pd
+
         stem = given.with_suffix("") if given.suffix in SUFFIXES else given
         bed, bim, fam = paths = [Path(f"{stem}{suffix}") for suffix in SUFFIXES]
         if absent := [str(path) for path in paths if not path.is_file()]:
@@ -72,7 +76,7 @@ class Plink:
                 "for a table of counts, pass read_table(path)"
             )
         families, ids, sexes = _columns(fam, (0, 1, 4), (6,))
-        codes, names, positions = _columns(bim, (0, 1, -3), (5, 6))
+        codes, names, places, letters = _columns(bim, (0, 1, -3, -2), (5, 6))
         if bed.stat().st_size != 3 + len(names) * -(-len(ids) // 4):
             raise InputError(
                 f"cannot read {bed}: its size is not that of the {len(ids):,} lines of its .fam "
@@ -83,8 +87,9 @@ class Plink:
             ids = [f"{family}_{own}" for family, own in zip(families, ids, strict=True)]
         spelt = as_factor(np.array(codes, object), "chromosomes")
         same = as_factor(np.array([*map(_chromosome, spelt.labels)], object), "chromosomes")
-        ignored = np.array([position.startswith("-") for position in positions], bool)
-        return cls(bed, tuple(ids), np.array(sexes), names, same[spelt.codes], ignored)
+        positions = pd.to_numeric(np.array(places, object), errors="coerce").astype(float)
+        alleles = as_factor(np.array(letters, object), "alleles")
+        return cls(bed, tuple(ids), np.array(sexes), names, same[spelt.codes], positions, alleles)
 
     @cached_property
     def _reader(self) -> Any:
@@ -124,7 +129,7 @@ class Plink:
 
     def _on(self, chosen: set[str]) -> Indices:
         wanted = np.array([label in chosen for label in self.chromosomes.labels], bool)
-        return np.flatnonzero(wanted[self.chromosomes.codes] & ~self.ignored)
+        return np.flatnonzero(wanted[self.chromosomes.codes] & ~(self.positions < 0))
 
     def _heterozygotes(self, chromosomes: set[str]) -> Any:
         """For males and for females, the heterozygous calls and all calls in some markers."""

@@ -80,8 +80,10 @@ def _is_wide(values: Floats, is_shape: bool) -> bool:
     return is_shape and bool(linalg.rank(complete - complete.mean(axis=0), 1e-4) < size)
 
 
-def responses_of(formula: Formula, data: Dataset) -> tuple[Floats, tuple[str, ...]]:
-    """One column a trait, with NaN where it was not recorded."""
+def read_responses(
+    formula: Formula, data: Dataset
+) -> tuple[Floats, tuple[str, ...], tuple[int, ...]]:
+    """One column a trait, with NaN where it was not recorded; their names; and a row's shape."""
     if not formula.responses:
         raise InputError(f'the formula needs a response, as in "yield {formula.text.strip()}"')
     blocks, names = [], list[str]()
@@ -101,10 +103,15 @@ def responses_of(formula: Formula, data: Dataset) -> tuple[Floats, tuple[str, ..
         names += [str(node)] if values.ndim == 1 else [x if alone else f"{node}[{x}]" for x in own]
         blocks.append(np.full((len(data), len(own)), np.nan))
         blocks[-1][seen] = values.reshape(-1, len(own))
-    shape, values = values.shape[1:] if alone else (len(names),), np.hstack(blocks)
+    return np.hstack(blocks), tuple(names), values.shape[1:] if alone else (len(names),)
+
+
+def responses_of(formula: Formula, data: Dataset) -> tuple[Floats, tuple[str, ...]]:
+    """Those that a likelihood can take."""
+    values, names, shape = read_responses(formula, data)
     if _is_wide(values, len(shape) == 2 or named_coordinates(names) is not None):
-        raise WideResponseError(formula, values, tuple(names), shape)
-    return values, tuple(names)
+        raise WideResponseError(formula, values, names, shape)
+    return values, names
 
 
 def fixed_columns(formula: Formula) -> list[str]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from phenokit import _core, linalg
-from phenokit.data import Floats
+from phenokit.data import Floats, Indices
 from phenokit.errors import InputError, check_choice, listing, number_from, warn, whole_number
 from phenokit.genomics.markers import Markers, as_markers
 from phenokit.structure import MAX_LINES, relationship_frame
@@ -33,22 +33,39 @@ def _check_lines(count: int) -> None:
         )
 
 
-def _additive(source: Markers, options: Options) -> tuple[Floats, int]:
-    """The matrix, and how many markers it rests on."""
-    lines, count, ploidy = source.lines, len(source.names), options[0]
+class Products(NamedTuple):
+    """Of the lines' centred counts. `_core.mirror_relationship` turns them into relationships."""
+
+    sums: Floats
+    divisor: float
+    used: int
+    above_one: bool
+    called: Any
+    """Whether each line has any call."""
+
+
+def marker_products(source: Markers, markers: Indices, options: Options) -> Products:
+    lines, count = source.lines, len(markers)
     # Rows that lie a power of two apart would compete for the same places in the cache.
     sums, work = np.zeros((lines, lines)), np.empty((lines, min(BLOCK, count) + 8))
     used, divisor, above_one, called = 0, 0.0, False, np.zeros(lines, bool)
     for start in range(0, count, BLOCK):
-        block = source.read(columns := slice(start, start + BLOCK))
+        block = source.read(columns := markers[start : start + BLOCK])
         added = _core.add_markers(sums, block, work[:, : block.shape[1]], options)
         more, share, has_more_than_one, is_out_of_range = added
         if is_out_of_range:
-            raise source.out_of_range(columns, ploidy)
+            raise source.out_of_range(columns, options[0])
         # Nearly always, the first few markers show that each line has calls.
         for own in (block[:, :8], block):
             called[~called] = ~np.isnan(own[~called]).all(axis=1)
         used, divisor, above_one = used + more, divisor + share, above_one or has_more_than_one
+    return Products(sums, divisor, used, above_one, called)
+
+
+def _additive(source: Markers, options: Options) -> tuple[Floats, int]:
+    """The matrix, and how many markers it rests on."""
+    lines, count, ploidy = source.lines, len(source.names), options[0]
+    sums, divisor, used, above_one, called = marker_products(source, np.arange(count), options)
     if not used:
         raise InputError(
             f"none of the {count:,} markers has two alleles and passes min_maf and max_missing"

@@ -35,10 +35,18 @@ def _checked(wide: WideResponseError) -> tuple[Floats, tuple[str, ...], tuple[in
             f"the rows {listing(partial.tolist())} lack some of the {len(names)} variables, but "
             "wide data must be complete; fill them in, as with estimate_missing, or drop those rows"
         )
+    return as_aligned(values, names, shape)
+
+
+def as_aligned(
+    values: Floats, names: tuple[str, ...], shape: tuple[int, ...]
+) -> tuple[Floats, tuple[str, ...], tuple[int, ...]]:
+    """With any coordinates in the landmarks' order. They must be superimposed."""
     if found := named_coordinates(names):
         order, shape = found[1].ravel(), found[1].shape
         values, names = values[:, order], tuple(names[i] for i in order)
-    if len(shape) == 2 and is_unaligned(values[~gaps[:, 0]].reshape(-1, *shape), digitised=False):
+    complete = values[~np.isnan(values).any(axis=1)]
+    if len(shape) == 2 and is_unaligned(complete.reshape(-1, *shape), digitised=False):
         raise InputError(
             "the specimens are not superimposed, so their positions and orientations would count "
             "as variation; align them with gpa"

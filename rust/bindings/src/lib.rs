@@ -27,6 +27,7 @@ mod process;
 mod resample;
 mod rrpp;
 mod runtime;
+mod scan;
 mod shape;
 mod shifts;
 mod spectral;
@@ -53,6 +54,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     rrpp::register(module)?;
     studentised::register(module)?;
     genomics::register(module)?;
+    scan::register(module)?;
     spectral::register(module)?;
     network::register(module)?;
     structure::register(module)?;

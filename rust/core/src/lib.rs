@@ -35,6 +35,7 @@ pub mod posterior;
 pub mod resample;
 pub mod rrpp;
 pub mod runtime;
+pub mod scan;
 pub mod shape;
 pub mod structure;
 pub mod tree;

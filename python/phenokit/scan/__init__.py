@@ -1,0 +1,1 @@
+"""Genome scans of one trait, several, or a whole shape."""
