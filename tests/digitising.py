@@ -67,6 +67,13 @@ def ellipsoid_mesh(count=3000):
     return Mesh(vertices, ConvexHull(vertices).simplices)
 
 
+def outward_ellipsoid(count):
+    """Unlike those of a convex hull, its faces are all wound one way."""
+    mesh = ellipsoid_mesh(count)
+    inward = np.linalg.det(mesh.vertices[mesh.faces])[:, None] < 0
+    return Mesh(mesh.vertices, np.where(inward, mesh.faces[:, ::-1], mesh.faces))
+
+
 def read(name):
     return pk.read_landmarks(morphometrics(f"{name}.tps"))
 

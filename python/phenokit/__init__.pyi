@@ -82,6 +82,7 @@ from .io.indices import read_links as read_links
 from .io.indices import read_sliders as read_sliders
 from .io.landmarks import read_landmarks as read_landmarks
 from .io.loading import load as load
+from .io.mesh_writing import write_mesh as write_mesh
 from .io.meshes import read_mesh as read_mesh
 from .io.table_writing import write_table as write_table
 from .io.tables import read_table as read_table

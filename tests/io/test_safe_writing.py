@@ -44,6 +44,7 @@ def command(tmp_path, monkeypatch, capsys):
         ("raw.csv", lambda path: pk.write_table(TABLE, path)),
         ("raw.xlsx", lambda path: pk.write_table(TABLE, path)),
         ("raw.tps", lambda path: pk.write_landmarks(SKULLS, path)),
+        ("raw.ply", lambda path: pk.write_mesh(pk.Mesh(np.eye(3), [[0, 1, 2]]), path)),
         ("raw.nwk", lambda path: pk.write_tree(pk.simulate_tree(4), path)),
     ],
 )

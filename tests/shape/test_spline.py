@@ -24,7 +24,8 @@ def test_warp_and_energy_follow_their_definitions(k):
 
 
 def test_outlines_and_meshes_keep_their_form():
-    reference, mesh = sample(1, k=3)[0], ellipsoid_mesh(50)
+    mesh = ellipsoid_mesh(50)
+    reference = mesh.vertices[::5]
     warped = pk.warp(mesh, reference, 2 * reference)
     assert_allclose(warped.vertices, 2 * mesh.vertices, atol=1e-10)
     assert_array_equal(warped.faces, mesh.faces)

@@ -133,6 +133,24 @@ def with_trimesh(inputs: Inputs) -> int:
     return len(trimesh.load_mesh(inputs["path"], process=inputs["path"].endswith("stl")).vertices)
 
 
+def mesh_to_write(suffix: str, n: int) -> Inputs:
+    inputs = mesh(suffix, n)
+    return {**inputs, "mesh": pk.read_mesh(inputs["path"])}
+
+
+def write_mesh(inputs: Inputs) -> int:
+    pk.write_mesh(inputs["mesh"], inputs["path"])
+    return 0
+
+
+def write_with_trimesh(inputs: Inputs) -> int:
+    import trimesh
+
+    own = inputs["mesh"]
+    trimesh.Trimesh(own.vertices, own.faces, process=False).export(inputs["path"])
+    return 0
+
+
 def write_table(inputs: Inputs) -> int:
     pk.write_table(inputs["table"], inputs["path"])
     return 0
@@ -207,6 +225,17 @@ METHODS = [
             partial(mesh, suffix),
             lambda x: len(pk.read_mesh(x["path"]).vertices),
             {"trimesh": with_trimesh},
+        )
+        for suffix in ("ply", "stl", "obj")
+    ),
+    *(
+        Method(
+            f"write_mesh.{suffix}",
+            "n vertices",
+            (900, 10_000),
+            partial(mesh_to_write, suffix),
+            write_mesh,
+            {"trimesh": write_with_trimesh},
         )
         for suffix in ("ply", "stl", "obj")
     ),

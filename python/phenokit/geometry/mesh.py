@@ -9,12 +9,14 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Floats, Indices, as_floats, as_indices
-from phenokit.errors import InputError
+from phenokit.errors import InputError, check_choice
 from phenokit.result import Result
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+
+MILLIMETRES = {"nm": 1e-6, "um": 1e-3, "µm": 1e-3, "mm": 1.0, "cm": 10.0, "m": 1e3, "in": 25.4}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -100,12 +102,19 @@ class Mesh(Result):
     faces : array of shape (n_faces, 3)
         The corners of each triangle, as positions among the vertices. Seen from outside, they
         run anticlockwise.
+    frame : {"RAS", "LPS"}, optional
+        Slicer's frame that the vertices are in, if that is known.
+    units : {"nm", "um", "mm", "cm", "m", "in"}, optional
     """
 
     vertices: Floats
     faces: Indices
+    frame: str | None = None
+    units: str | None = None
 
     def __post_init__(self) -> None:
+        check_choice("frame", self.frame, [None, "RAS", "LPS"])
+        check_choice("units", self.units, [None, *MILLIMETRES])
         vertices = as_floats(self.vertices, "vertices").copy()
         if vertices.ndim != 2 or vertices.shape[1] != 3:
             raise InputError(f"vertices must have shape (vertices, 3); got {vertices.shape}")
@@ -166,8 +175,35 @@ class Mesh(Result):
         rays = origins.reshape(-1, 3), directions.reshape(-1, 3)
         return _found(_core.cast_rays((self.vertices, self.faces), *rays), origins.shape)
 
+    def plot(
+        self,
+        ax: Any = None,
+        *,
+        values: Any = None,
+        label: str = "",
+        view: Any = None,
+        interactive: bool = False,
+    ) -> Any:
+        """Draw the surface. To draw landmarks on it, use `plot_shapes(landmarks, mesh=mesh)`.
+
+        Parameters
+        ----------
+        ax, view, interactive
+            As in `plot_shapes`.
+        values : one number a vertex, optional
+            Makes a heat map. If they have both signs, its colours diverge from zero.
+        label : str
+            For the colour bar.
+        """
+        from phenokit.geometry.plot import mesh_scene
+        from phenokit.plot import draw_panels
+
+        scene = mesh_scene(self, values, label)
+        return draw_panels([scene], None, ax, view, interactive, self.frame)
+
     def _heading(self) -> str:
-        return f"Mesh of {len(self.vertices)} vertices and {len(self.faces)} triangles"
+        stated = "".join(f", in {name}" for name in (self.frame, self.units) if name)
+        return f"Mesh of {len(self.vertices)} vertices and {len(self.faces)} triangles{stated}"
 
 
 def as_mesh(given: Any, name: str) -> Mesh:

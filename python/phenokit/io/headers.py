@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Sequence
 
 from phenokit.errors import InputError, listing
+from phenokit.geometry import MILLIMETRES
 from phenokit.io.units import unit_name
-from phenokit.shape import MILLIMETRES
 
 # Each landmark's label, and the positions of its x, y and perhaps z.
 Layout = dict[str, list[int]]

@@ -11,11 +11,12 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Floats
 from phenokit.errors import InputError, check_choice, listing, warn
+from phenokit.geometry import MILLIMETRES
 from phenokit.io.digitisers import MODEL_FRAME
 from phenokit.io.files import with_newlines
 from phenokit.io.request import NotLandmarksError, Request, numbered_lines, point_at
 from phenokit.io.units import unit_name
-from phenokit.shape import LOST_SIZE, MILLIMETRES, Landmarks, Records, concatenate
+from phenokit.shape import LOST_SIZE, Landmarks, Records, concatenate
 
 FCSV_SIGNATURE = re.compile(r'^"?#\s*(Markups fiducial|Fiducial List|columns\s*=)', re.I | re.M)
 JSON_SIGNATURE = re.compile(r"\A\s*\{")

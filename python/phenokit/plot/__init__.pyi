@@ -1,8 +1,8 @@
 from .colors import Group as Group
 from .colors import color_groups as color_groups
 from .colors import variable_name as variable_name
-from .interactive import figure as figure
 from .logarithmic import set_log as set_log
+from .panels import draw_panels as draw_panels
 from .residuals import name_most_unusual as name_most_unusual
 from .residuals import plot_residuals as plot_residuals
 from .scene import Arrows as Arrows
@@ -14,9 +14,9 @@ from .scene import Scale as Scale
 from .scene import Scene as Scene
 from .scene import Surface as Surface
 from .scene import Text as Text
+from .shading import picture as picture
 from .static import MANY as MANY
 from .static import draw as draw
-from .static import draw_beside as draw_beside
 from .style import ABOVE as ABOVE
 from .style import ACCENT as ACCENT
 from .style import CONTINUOUS as CONTINUOUS
@@ -30,3 +30,6 @@ from .style import line_style as line_style
 from .style import literal as literal
 from .style import scatter as scatter
 from .style import two_decimals as two_decimals
+from .views import angles_of as angles_of
+from .views import camera as camera
+from .views import unhidden as unhidden

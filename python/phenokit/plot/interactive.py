@@ -9,6 +9,7 @@ import numpy as np
 from phenokit.data import Floats
 from phenokit.plot.scene import Arrows, Layer, Lines, Points, Region, Scale, Scene, Surface, Text
 from phenokit.plot.style import MARKERS
+from phenokit.plot.views import Angles, camera
 
 try:
     import plotly.graph_objects as go
@@ -34,8 +35,8 @@ def _literal(text: object) -> str:
     return html.escape(str(text), quote=False).replace("$", "&#36;")
 
 
-def figure(scenes: Sequence[Scene], titles: Sequence[str] = ()) -> Any:
-    """One figure with the scenes in a row, at one scale."""
+def figure(scenes: Sequence[Scene], titles: Sequence[str] = (), view: Angles | None = None) -> Any:
+    """One figure with the scenes in a row, at one scale and with one colour bar."""
     spatial = scenes[0].dimensions == 3
     drawn = make_subplots(
         cols=len(scenes),
@@ -45,11 +46,14 @@ def figure(scenes: Sequence[Scene], titles: Sequence[str] = ()) -> Any:
     corners = np.concatenate([scene.bounds() for scene in scenes])
     for column, scene in enumerate(scenes, start=1):
         for layer in scene.layers:
-            trace = _trace(layer)
+            trace = _trace(layer, column == len(scenes))
             label = getattr(layer, "label", None)
             trace.update(name=_literal(label or ""), showlegend=label is not None and column == 1)
             drawn.add_trace(trace, row=1, col=column)
         _frame(drawn, scene, column, corners, len(scenes))
+    if view is not None:
+        _, up, eye = (dict(zip("xyz", 3.8 * row, strict=True)) for row in camera(view))
+        drawn.update_scenes(camera={"eye": eye, "up": up})
     title = _literal(scenes[0].legend_title or "")
     margin = {"l": 20, "r": 20, "t": 50 if titles else 30, "b": 20}
     legend = {"title": {"text": title}, "itemsizing": "constant"}
@@ -107,19 +111,20 @@ def _with_heads(arrows: Floats) -> Floats:
     return np.stack([tails, heads, heads + back + aside, heads, heads + back - aside], axis=1)
 
 
-def _scale(scale: Scale) -> dict[str, Any]:
+def _scale(scale: Scale, with_bar: bool) -> dict[str, Any]:
     low, high = scale.limits
     bar = {"title": {"text": _literal(scale.label), "side": "right"}, "len": 0.7}
-    return {"colorscale": scale.colormap, "cmin": low, "cmax": high, "colorbar": bar}
+    shown = {"colorbar": bar, "showscale": with_bar}
+    return {"colorscale": scale.colormap, "cmin": low, "cmax": high, **shown}
 
 
-def _trace(layer: Layer) -> Any:
+def _trace(layer: Layer, with_bar: bool) -> Any:
     match layer:
         case Points(coords, color, size, alpha, marker, _, names):
             pixels = size * PIXELS_PER_POINT / (coords.shape[1] - 1)
             marks = {"size": pixels, "opacity": alpha, "symbol": SYMBOLS[marker], "color": color}
             if isinstance(color, Scale):
-                marks |= _scale(color) | {"color": color.values}
+                marks |= _scale(color, with_bar) | {"color": color.values}
             hover = None if names is None else [_literal(name) for name in names]
             return _scatter(coords, mode="markers", marker=marks, hovertext=hover)
         case Lines(coords, color, width):
@@ -132,7 +137,7 @@ def _trace(layer: Layer) -> Any:
         case Surface(coords, faces, color):
             paint: dict[str, Any] = {"color": color}
             if isinstance(color, Scale):
-                paint = _scale(color) | {"intensity": color.values}
+                paint = _scale(color, with_bar) | {"intensity": color.values}
             columns = dict(zip("xyzijk", [*coords.T, *faces.T], strict=True))
             return go.Mesh3d(**columns, **paint, **LIGHT)
         case Text(coords, words):

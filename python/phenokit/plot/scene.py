@@ -25,6 +25,8 @@ class Scale:
     signed: bool = False
     # Further values that the scale must cover.
     reach: tuple[float, ...] = ()
+    # False where several panels share one bar.
+    bar: bool = True
 
     @property
     def colormap(self) -> str:
@@ -79,11 +81,13 @@ class Region:
 
 @dataclass(frozen=True, eq=False)
 class Surface:
-    """A mesh of triangles; a scale has one value a vertex."""
+    """A mesh of triangles; a scale has one value a vertex. It is a scene's first layer."""
 
     coords: Floats
     faces: Indices
     color: str | Scale
+    # In the plane, how near each vertex is to the viewer.
+    depth: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +120,7 @@ class Scene:
     def bounds(self) -> Floats:
         """The lowest and the highest corner of all that is drawn."""
         points = np.concatenate([x.coords.reshape(-1, self.dimensions) for x in self.layers])
-        return np.array([np.nanmin(points, axis=0), np.nanmax(points, axis=0)])
+        return np.array([[np.nanmin(axis), np.nanmax(axis)] for axis in points.T]).T
 
     def draw(self, ax: Axes | None = None, interactive: bool = False) -> Any:
         """Matplotlib axes, or a plotly figure."""

@@ -1,22 +1,22 @@
 """Scenes, drawn by matplotlib."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection, PathCollection
-from matplotlib.colors import LightSource, Normalize, to_rgba
+from matplotlib.colors import Normalize, to_rgba
 from matplotlib.patches import Polygon
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
-from mpl_toolkits.mplot3d.art3d import Line3DCollection, Poly3DCollection
+from mpl_toolkits.mplot3d.art3d import Line3DCollection
 
 from phenokit.data import Floats
 from phenokit.errors import InputError
 from phenokit.plot.labels import FEW, write_apart
 from phenokit.plot.scene import Arrows, Layer, Lines, Points, Region, Scale, Scene, Surface, Text
+from phenokit.plot.shading import Shaded
 from phenokit.plot.style import axes, literal
 
 # More marks than this are stored as an image, to keep a PDF small.
@@ -37,8 +37,18 @@ def draw(scene: Scene, ax: Axes | None, bounds: Floats | None = None) -> Axes:
     if spatial:
         # Depth is sorted by whole layers, which would hide landmarks behind their mesh at random.
         ax.computed_zorder = False  # type: ignore[attr-defined]
+    surface = None
     for layer in scene.layers:
+        if isinstance(layer, Surface):
+            surface = Shaded(layer)
+            ax.add_collection(surface, autolim=False)
+            if isinstance(layer.color, Scale) and layer.color.bar:
+                color_bar(layer.color, [ax])
+            continue
+        collections, texts = len(ax.collections), len(ax.texts)
         _draw_layer(layer, ax, spatial)
+        if surface is not None and spatial:
+            surface.marks.append((layer, [*ax.collections[collections:], *ax.texts[texts:]]))
     (_frame_space if spatial else _frame_plane)(scene, ax, bounds)
     for name, label in zip("xyz", scene.axis_labels, strict=False):
         getattr(ax, f"set_{name}label")(literal(label))
@@ -55,23 +65,6 @@ def draw(scene: Scene, ax: Axes | None, bounds: Floats | None = None) -> Axes:
             points = [x.coords for x in scene.layers if isinstance(x, Points)]
             write_apart(layer, np.concatenate(points), ax)
     return ax
-
-
-def draw_beside(scenes: Sequence[Scene], titles: Sequence[str], given: Any) -> Any:
-    """Draw scenes in a row at one scale, on the given axes or on new ones."""
-    if given is None:
-        import matplotlib.pyplot as plt
-
-        figure = plt.figure(figsize=(4.5 * len(scenes), 3.8), layout="constrained")
-        projection = "3d" if scenes[0].dimensions == 3 else None
-        given = figure.subplots(1, len(scenes), subplot_kw={"projection": projection})
-    if np.shape(given) != (len(scenes),):
-        raise InputError(f"this figure has {len(scenes)} panels, so ax must hold that many axes")
-    corners = np.concatenate([scene.bounds() for scene in scenes])
-    for scene, title, ax in zip(scenes, titles, given, strict=True):
-        draw(scene, ax, np.array([corners.min(axis=0), corners.max(axis=0)]))
-        ax.set_title(literal(title))
-    return given
 
 
 def _frame_plane(scene: Scene, ax: Axes, bounds: Floats | None) -> None:
@@ -119,16 +112,25 @@ def _legend(scene: Scene, ax: Axes) -> None:
             handle.set(sizes=[36], alpha=1)
 
 
+def _mapping(scale: Scale) -> ScalarMappable:
+    return ScalarMappable(Normalize(*scale.limits), scale.colormap)
+
+
+def color_bar(scale: Scale, beside: list[Any]) -> None:
+    """One bar for some axes."""
+    # In 3D, the label of the upright axis reaches beyond the frame.
+    pad = (0.1 if beside[0].name == "3d" else 0.05) / len(beside)
+    label = literal(scale.label)
+    beside[0].figure.colorbar(_mapping(scale), ax=beside, shrink=0.7, pad=pad, label=label)
+
+
 def _colors(color: str | Scale, ax: Axes) -> Any:
     """A plain colour, or those of a scale, whose bar is drawn too."""
     if not isinstance(color, Scale):
         return to_rgba(color)
-    mapping = ScalarMappable(Normalize(*color.limits), color.colormap)
-    # In 3D, the label of the upright axis reaches beyond the frame.
-    ax.figure.colorbar(
-        mapping, ax=ax, shrink=0.7, pad=0.1 if ax.name == "3d" else 0.05, label=literal(color.label)
-    )
-    return mapping.to_rgba(color.values)
+    if color.bar:
+        color_bar(color, [ax])
+    return _mapping(color).to_rgba(color.values)
 
 
 def _draw_layer(layer: Layer, ax: Any, spatial: bool) -> None:
@@ -162,8 +164,6 @@ def _draw_layer(layer: Layer, ax: Any, spatial: bool) -> None:
             ax.quiver(*tails.T, *(heads - tails).T, color=color, **style, **common)
         case Region(coords, color):
             ax.add_patch(Polygon(coords, facecolor=to_rgba(color, 0.13), edgecolor=color, lw=0.8))
-        case Surface():
-            _draw_surface(layer, ax)
         case Text(coords, words, apart) if spatial or not apart:
             style = {"size": 8, "path_effects": [withStroke(linewidth=1.8, foreground="white")]}
             for point, word in zip(coords, words, strict=True):
@@ -171,16 +171,3 @@ def _draw_layer(layer: Layer, ax: Any, spatial: bool) -> None:
                     ax.text(*point, f" {literal(word)}", va="bottom", zorder=3, **style)
                 else:
                     ax.annotate(literal(word), point, (3, 3), textcoords="offset points", **style)
-
-
-def _draw_surface(surface: Surface, ax: Any) -> None:
-    corners = surface.coords[surface.faces]
-    colors = np.broadcast_to(_colors(surface.color, ax), (len(surface.coords), 4))
-    colors = colors[surface.faces].mean(axis=1)
-    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-    lengths = np.maximum(np.linalg.norm(normals, axis=1), np.finfo(float).tiny)
-    # Both sides are lit, because files disagree on which one is the outside.
-    facing = np.abs(normals @ LightSource(170, 50).direction) / lengths
-    colors[:, :3] *= 0.6 + 0.4 * facing[:, np.newaxis]
-    style = {"linewidths": 0, "antialiaseds": False, "rasterized": True, "zorder": 1}
-    ax.add_collection3d(Poly3DCollection(corners, facecolors=colors, **style))

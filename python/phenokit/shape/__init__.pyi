@@ -30,7 +30,6 @@ from .plot_layers import shrunk as shrunk
 from .plot_layers import wireframe as wireframe
 from .procrustes import gpa as gpa
 from .records import Records as Records
-from .sizes import MILLIMETRES as MILLIMETRES
 from .sizes import centroid_sizes as centroid_sizes
 from .sliding import semilandmarks as semilandmarks
 from .specimens import SpecimenTable as SpecimenTable

@@ -24,6 +24,7 @@ from phenokit.data import (
     positions,
 )
 from phenokit.errors import InputError, check_choice, listing, unknown
+from phenokit.geometry import MILLIMETRES
 from phenokit.result import Result, read_only
 from phenokit.shape.anchoring import anchored
 from phenokit.shape.connections import CONNECTIONS, WIDTHS, checked, renumbered
@@ -31,7 +32,7 @@ from phenokit.shape.curves import curve_labels, curve_positions, each_curve, res
 from phenokit.shape.joining import image_stem
 from phenokit.shape.mirrored import Mirrored, mean_specimens
 from phenokit.shape.records import Records
-from phenokit.shape.sizes import MILLIMETRES, centroid_sizes, size_problem
+from phenokit.shape.sizes import centroid_sizes, size_problem
 from phenokit.shape.specimens import Specimens
 
 _OTHER_FRAME = {"RAS": "LPS", "LPS": "RAS", "image": "upright", "upright": "image"}

@@ -28,9 +28,7 @@ class _Digitised:
             self.sliding, criterion="procrustes", max_iterations=ROUNDS, tolerance=TOLERANCE
         )
         reference = _core.gpa(self.coords, False, True, False, ROUNDS)[2]
-        slid = _core.slide(
-            self.coords, reference, sliding.for_core, [([], None)] * len(self.coords)
-        )
+        slid = _core.slide(self.coords, reference, sliding.for_core, [], None)
         return _core.gpa(slid[0], False, True, False, ROUNDS)[0]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ import numpy as np
 
 from phenokit.data import Floats, as_floats, match_ids, split_ids
 from phenokit.errors import InputError, check_choice
+from phenokit.geometry import Mesh, as_mesh, check_placement, surface_layer
 from phenokit.plot import (
     MAIN,
     MUTED,
@@ -22,6 +23,7 @@ from phenokit.plot import (
     Surface,
     Text,
     color_groups,
+    draw_panels,
     variable_name,
 )
 from phenokit.shape.alignment import Alignment
@@ -29,13 +31,13 @@ from phenokit.shape.harmonics import is_fourier
 from phenokit.shape.links import drawn_links
 from phenokit.shape.plot_curves import outline_change, outlines_scene
 from phenokit.shape.plot_layers import as_links, difference_layers, dot_size, wireframe
-from phenokit.shape.spline import one_shape, warp
+from phenokit.shape.spline import one_shape, warp, warp_mesh
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-INK, BONE = "#222222", "#DDD8CE"
+INK = "#222222"
 MAX_CELLS = 200
 
 
@@ -48,6 +50,7 @@ def plot_shapes(
     links: Any = None,
     labels: Any = False,
     mesh: Any = None,
+    view: Any = None,
     interactive: bool = False,
 ) -> Any:
     """Draw all specimens with their mean, or one shape. Missing landmarks are left out.
@@ -70,7 +73,11 @@ def plot_shapes(
     labels : bool or one text a landmark
         True writes the landmarks' names, or else their positions.
     mesh : Mesh, optional
-        A surface to draw beneath, in the coordinates of `x`.
+        A surface in the coordinates of `x`. It hides the landmarks that are behind it.
+    view : str, (elevation, azimuth) or a list of these, optional
+        Draw a 3D shape on flat axes, as seen from the `"top"`, `"bottom"`, `"left"`, `"right"`,
+        `"front"` or `"back"` of an animal that faces along x, with z upwards, or that lies as
+        its frame, RAS or LPS, says. A list gives an array of axes at one scale.
     interactive : bool
         Return a plotly figure instead of matplotlib axes.
     """
@@ -78,7 +85,7 @@ def plot_shapes(
     coords = as_floats(given, "x")
     coords = coords[np.newaxis] if coords.ndim == 2 else coords
     if coords.ndim == 3 and is_fourier(coords):
-        if not (values is links is mesh is None and labels is False):
+        if not (values is links is mesh is view is None and labels is False):
             raise InputError("outlines have no landmarks, and take only color=")
         return outlines_scene(coords, ids, color).draw(ax, interactive)
     if coords.ndim != 3 or coords.shape[2] not in (2, 3) or not np.isfinite(coords).any():
@@ -87,7 +94,7 @@ def plot_shapes(
     links = as_links(drawn_links(x) if links is None else links, landmarks)
     present: Any = np.isfinite(coords).all(axis=2)
     mean = np.ma.masked_invalid(coords).mean(axis=0).filled(np.nan)
-    layers: list[Layer] = [] if mesh is None else [_surface(mesh, coords.shape[2])]
+    layers: list[Layer] = [] if mesh is None else [surface_layer(_mesh(mesh, coords.shape[2]))]
     groups = color_groups(MUTED if color is None and n > 1 else color, ids, n)
     for group in groups if n > 1 and values is None else ():
         rows, points = np.nonzero(present[group.rows])
@@ -110,7 +117,9 @@ def plot_shapes(
             raise InputError(f"labels has {len(words)} entries for {landmarks} landmarks")
         seen = np.flatnonzero(present.any(axis=0))
         layers.append(Text(mean[seen], [words[point] for point in seen]))
-    return Scene(layers, legend_title=variable_name(color)).draw(ax, interactive)
+    scene = Scene(layers, legend_title=variable_name(color))
+    frame = None if isinstance(x, Alignment) else getattr(x, "frame", None)
+    return draw_panels([scene], None, ax, view, interactive, frame or getattr(mesh, "frame", None))
 
 
 def _landmark_scale(values: Any, coords: Floats, labels: Sequence[str] | None) -> Scale:
@@ -150,6 +159,7 @@ def plot_difference(
     cells: int = 20,
     plane: str = "xy",
     names: tuple[str, str] = ("Reference", "Target"),
+    view: Any = None,
     interactive: bool = False,
 ) -> Any:
     """Draw the change from one shape to another.
@@ -158,7 +168,8 @@ def plot_difference(
     ----------
     reference, target : array_like of shape (n_landmarks, 2 or 3)
         Two shapes of one superimposition. An `Alignment` stands for its mean. Elliptic Fourier
-        coefficients, of shape (harmonics, 4), are drawn as outlines.
+        coefficients, of shape (harmonics, 4), are drawn as outlines. A dict of targets gives a
+        panel under each key, with one scale and one colour bar, and an array of axes.
     ax : matplotlib axes, optional
     kind : {"grid", "vectors", "wireframe", "mesh"}, optional
         By default a deformation grid in 2D, and in 3D the mesh if there is one, or else vectors.
@@ -181,12 +192,21 @@ def plot_difference(
         The plane of a grid in 3D.
     names : pair of str
         What the legend calls the two wireframes.
+    view : str, (elevation, azimuth) or a list of these, optional
+        As in `plot_shapes`. Each view is a row of panels.
     interactive : bool
         Return a plotly figure instead of matplotlib axes.
     """
-    scene = difference_scene(
+    several = isinstance(target, Mapping)
+    if several and not target:
+        raise InputError("target is an empty dict; give it a shape for each panel")
+    return plot_differences(
         reference,
-        target,
+        list(target.values()) if several else [target],
+        list(target) if several else None,
+        ax,
+        view=view,
+        interactive=interactive,
         kind=kind,
         magnify=magnify,
         links=links,
@@ -198,29 +218,22 @@ def plot_difference(
         plane=plane,
         names=names,
     )
-    return scene.draw(ax, interactive)
 
 
 def plot_differences(
     reference: Any,
     targets: Sequence[Any] | Floats,
-    titles: Sequence[str],
+    titles: Sequence[str] | None,
     ax: Any = None,
     *,
+    view: Any = None,
     interactive: bool = False,
     **style: Any,
 ) -> Any:
     """Draw `plot_difference` for several targets in a row, at one scale."""
     style = {"names": (None, None)} | style
     scenes = [difference_scene(reference, target, **style) for target in targets]
-    _share_scales(scenes)
-    if interactive:
-        from phenokit.plot import figure
-
-        return figure(scenes, titles)
-    from phenokit.plot import draw_beside
-
-    return draw_beside(scenes, titles, ax)
+    return draw_panels(scenes, titles, ax, view, interactive)
 
 
 def difference_scene(
@@ -243,11 +256,11 @@ def difference_scene(
         raise InputError(f"magnify must be a number; got {magnify!r}")
     if not isinstance(cells, Integral) or not 1 <= cells <= MAX_CELLS:
         raise InputError(f"cells must be a whole number from 1 to {MAX_CELLS}; got {cells!r}")
-    if (change := outline_change(reference, target, magnify)) is not None:
+    if (outlines := outline_change(reference, target, magnify)) is not None:
         check_choice("kind", kind, (None, "grid", "vectors", "wireframe"))
         if not (links is outline is mesh is None):
             raise InputError("outlines have no landmarks, and take no links=, outline= or mesh=")
-        return Scene(difference_layers(*change, kind or "wireframe", None, cells, names=names))
+        return Scene(difference_layers(*outlines, kind or "wireframe", None, cells, names=names))
     start = _one_shape(reference, "reference")
     end = _one_shape(target, "target", start)
     links = as_links(drawn_links(reference) if links is None else links, len(start))
@@ -260,15 +273,17 @@ def difference_scene(
     shown = start + magnify * (end - start)
     source = start if template is None else _one_shape(template, "template", start)
     if mesh is not None:
-        surface = _surface(mesh, start.shape[1])
-        before, after = _carried(surface.coords, source, start, end, "mesh")
-        scale = _displacement(before, after, surface.faces, signed)
-        return Scene([Surface(before + magnify * (after - before), surface.faces, scale)])
+        mesh = _mesh(mesh, start.shape[1])
+        check_placement(mesh, source, _remedy(template))
+        before = Mesh(*warp_mesh(mesh, source, start))
+        change = warp(mesh.vertices, source, end) - before.vertices
+        scale = _displacement(before, change, signed)
+        return Scene([Surface(before.vertices + magnify * change, before.faces, scale)])
     layers = difference_layers(start, shown, kind, links, cells, None, plane, names)
     if outline is not None:
         paths = outline if np.ndim(outline[0]) == 2 else [outline]
         paths = [as_floats(path, "outline") for path in paths]
-        before, after = _carried(np.concatenate(paths), source, start, shown, "outline")
+        before, after = _carried(np.concatenate(paths), source, start, shown, _remedy(template))
         breaks = np.cumsum([len(path) for path in paths])[:-1]
         if kind != "grid":
             layers += [Lines(path[np.newaxis], MUTED) for path in np.split(before, breaks)]
@@ -286,48 +301,37 @@ def _one_shape(x: Any, name: str, like: Floats | None = None) -> Floats:
     return shape
 
 
-def _surface(mesh: Any, dimensions: int) -> Surface:
+def _mesh(mesh: Any, dimensions: int) -> Mesh:
     if dimensions != 3 or not hasattr(mesh, "faces") or not len(mesh.faces):
         raise InputError("mesh must be a mesh with faces, from read_mesh, and the landmarks 3D")
-    return Surface(as_floats(mesh.vertices, "mesh"), np.asarray(mesh.faces), BONE)
+    return as_mesh(mesh, "mesh")
+
+
+def _remedy(template: Any) -> str:
+    if template is None:
+        return "pass the landmarks that were digitised on it as template="
+    return (
+        "check that the template is the same specimen as it was digitised, in the same units and "
+        "frame (Slicer's RAS or LPS; in 2D, with y up or down)"
+    )
 
 
 def _carried(
-    points: Floats, source: Floats, reference: Floats, target: Floats, name: str
+    outline: Floats, source: Floats, reference: Floats, target: Floats, remedy: str
 ) -> tuple[Floats, Floats]:
-    """Points that lie among the landmarks `source`, as they lie among each of two other shapes."""
-    if points.shape[1:] != source.shape[1:]:
-        raise InputError(f"{name} must be (points, {source.shape[1]}); got shape {points.shape}")
-    extents = [np.linalg.norm(np.ptp(cloud, axis=0)) for cloud in (points, source)]
-    gap = np.linalg.norm(points.mean(axis=0) - source.mean(axis=0))
+    """An outline that lies among the landmarks `source`, as it lies among two other shapes."""
+    if outline.shape[1:] != source.shape[1:]:
+        raise InputError(f"outline must be (points, {source.shape[1]}); got shape {outline.shape}")
+    extents = [np.linalg.norm(np.ptp(cloud, axis=0)) for cloud in (outline, source)]
+    gap = np.linalg.norm(outline.mean(axis=0) - source.mean(axis=0))
     if gap > max(extents) or max(extents) > 10 * min(extents):
-        raise InputError(
-            f"the {name} is far from the landmarks in place or in size; pass the landmarks that "
-            "were digitised on it as template="
-        )
-    return warp(points, source, reference), warp(points, source, target)
+        raise InputError(f"the outline is far from the landmarks in place or in size; {remedy}")
+    return warp(outline, source, reference), warp(outline, source, target)
 
 
-def _displacement(before: Floats, after: Floats, faces: Any, signed: bool) -> Scale:
+def _displacement(before: Mesh, change: Floats, signed: bool) -> Scale:
     if not signed:
-        return Scale(np.linalg.norm(after - before, axis=1), "Displacement")
-    corners = (before - before.mean(axis=0))[faces]
-    areas = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-    normals = np.zeros_like(before)
-    np.add.at(normals, faces, areas[:, np.newaxis])
-    normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), np.finfo(float).tiny)
+        return Scale(np.linalg.norm(change, axis=1), "Displacement")
     # Faces that are wound inside out enclose a negative volume.
-    outward = -1 if np.sum(areas * corners[:, 0]) < 0 else 1
-    return Scale(outward * np.sum((after - before) * normals, axis=1), "Outward displacement", True)
-
-
-def _share_scales(scenes: list[Scene]) -> None:
-    """Give the meshes of several panels the same colours for the same displacements."""
-    meshes = [
-        (scene, layer, layer.color)
-        for scene in scenes
-        if isinstance(layer := scene.layers[0], Surface) and isinstance(layer.color, Scale)
-    ]
-    ends = [end for _, _, scale in meshes for end in scale.limits]
-    for scene, layer, scale in meshes:
-        scene.layers[0] = replace(layer, color=replace(scale, reach=(min(ends), max(ends))))
+    outward = -1 if before.volume < 0 else 1
+    return Scale(outward * np.vecdot(change, before.normals), "Outward displacement", True)

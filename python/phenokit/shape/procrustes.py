@@ -35,6 +35,8 @@ class _Superimposition:
     labels: tuple[str, ...] | None
     reference: Floats | None = None
     slid_against: Floats | None = None
+    # The direction in which the meshes face at each landmark, as the first sample voted.
+    sides: Floats | None = None
 
     def __call__(
         self, x: Any, outlines: Any = None, meshes: Any = None, mirrored: Mirrored | None = None
@@ -43,7 +45,7 @@ class _Superimposition:
         check_mirrored(mirrored)
         if self.reference is not None:
             x = matching(x, self.reference.shape, self.labels)
-        sliding, like_r = self.sliding, self.settings["like_r"]
+        sliding, sides, like_r = self.sliding, self.sides, self.settings["like_r"]
         if outlines is not None and (sliding is None or not len(sliding.curves)):
             raise InputError("outlines were given, but no points slide on them; give curves too")
         if meshes is not None and sliding is None:
@@ -76,7 +78,8 @@ class _Superimposition:
             elif like_r:
                 coords, against, details = self._passes(x, sliding)
             else:
-                details = _slide(x, against, sliding, carriers(x, sliding, outlines, meshes))
+                carried = carriers(x, sliding, outlines, meshes)
+                details, sides = _slide(x, against, sliding, carried, sides)
                 coords, _, reference, _, converged, _ = self._fit(details["slid_coords"])
                 details["converged"] &= converged
         details |= {"sliders": None, "surfaces": None} if sliding is None else sliding.connections
@@ -87,7 +90,9 @@ class _Superimposition:
         if mirrored == "flip":
             fields["flipped"] = np.isin(np.arange(len(coords)), rows)
         details["_fields"] = {**x._fields, **fields}
-        fitted = replace(self, settings=settings, reference=reference, slid_against=against)
+        fitted = replace(
+            self, settings=settings, reference=reference, slid_against=against, sides=sides
+        )
         return Alignment.of(x, coords, size, settings=settings, _align=fitted, **details)
 
     def _with_matched_loops(
@@ -129,8 +134,11 @@ class _Superimposition:
         return coords, references, {"slid": slid, "iterations": passes, "converged": converged}
 
 
-def _slide(x: Any, reference: Floats, sliding: Sliding, carriers: list[Any]) -> dict[str, Any]:
-    coords, objective, unconverged = _core.slide(x.coords, reference, sliding.for_core, carriers)
+def _slide(
+    x: Any, reference: Floats, sliding: Sliding, carriers: list[Any], sides: Floats | None
+) -> tuple[dict[str, Any], Floats | None]:
+    slid = _core.slide(x.coords, reference, sliding.for_core, carriers, sides)
+    coords, objective, unconverged, sides = slid
     if unconverged:
         warn(
             f"sliding has not converged for specimens {named(x, unconverged)}; check them with "
@@ -144,7 +152,7 @@ def _slide(x: Any, reference: Floats, sliding: Sliding, carriers: list[Any]) -> 
         "objective": np.array(objective),
         "iterations": len(objective) - 1,
         "converged": not unconverged,
-    }
+    }, sides
 
 
 def gpa(

@@ -1,4 +1,4 @@
-"""Centroid sizes, units of length, and why sizes may not be comparable."""
+"""Centroid sizes, and why sizes may not be comparable."""
 
 from __future__ import annotations
 
@@ -11,8 +11,6 @@ from phenokit.errors import listing
 
 if TYPE_CHECKING:
     from phenokit.shape.landmarks import Landmarks
-
-MILLIMETRES = {"nm": 1e-6, "um": 1e-3, "µm": 1e-3, "mm": 1.0, "cm": 10.0, "m": 1e3, "in": 25.4}
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from phenokit import _core, linalg
-from phenokit.data import Floats, Ids, as_floats, check_finite
+from phenokit.data import Floats, Ids, Indices, as_floats, check_finite
 from phenokit.errors import InputError
-from phenokit.geometry import Mesh
+from phenokit.geometry import MILLIMETRES, Mesh, as_mesh, check_placement
 from phenokit.result import Result
 from phenokit.shape.alignment import Alignment
 from phenokit.shape.mirrored import Mirrored
@@ -45,6 +45,23 @@ def _points(given: Any, k: int) -> Floats:
     return points
 
 
+def warp_mesh(mesh: Mesh, reference: Floats, target: Floats) -> tuple[Floats, Indices]:
+    """The carried vertices, and the faces, rewound if the spline turns the mesh inside out."""
+    sample = mesh.vertices[:: len(mesh.vertices) // 100 + 1, np.newaxis]
+    probes = sample + 1e-4 * np.ptp(reference, axis=0).max() * np.eye(4)[:, 1:]
+    points = np.concatenate([probes.reshape(-1, 3), mesh.vertices])
+    probes, vertices = np.split(_core.warp(points, reference, target), [4 * len(sample)])
+    probes = probes.reshape(-1, 4, 3)
+    x, y, z = (probes[:, 1:] - probes[:, :1]).swapaxes(0, 1)
+    is_mirrored = np.sign(np.vecdot(np.cross(x, y), z)).sum() < 0
+    return vertices, mesh.faces[:, ::-1] if is_mirrored else mesh.faces
+
+
+def _units(shape: Any) -> str | None:
+    stated = [*getattr(shape, "_fields", {}).get("units", ()), None][0]
+    return stated if stated in MILLIMETRES and not isinstance(shape, Alignment) else None
+
+
 def warp(points: Any, reference: Any, target: Any) -> Any:
     """Carry points, outlines or a mesh along the thin-plate spline between two shapes.
 
@@ -58,7 +75,14 @@ def warp(points: Any, reference: Any, target: Any) -> Any:
     Returns
     -------
     ndarray, list or Mesh
-        In the form of `points`, and the frame of `target`.
+        In the form of `points`, and the frame of `target`. A mesh still faces outwards if
+        `target` is a mirror image.
+
+    Raises
+    ------
+    InputError
+        If a mesh is not where the landmarks of `reference` are, as when their frames or units
+        differ. To carry one that is meant to be elsewhere, warp its `.vertices`.
 
     Examples
     --------
@@ -66,14 +90,24 @@ def warp(points: Any, reference: Any, target: Any) -> Any:
     >>> warp([[0.5, 0.25]], square, 2 * square).round(9)
     array([[1. , 0.5]])
     """
+    frame, units = getattr(target, "frame", None), _units(target)
     reference, target = one_shape(reference, "reference"), one_shape(target, "target")
     if reference.shape != target.shape:
         raise InputError(
             f"reference and target must have the same landmarks; got shapes {reference.shape} "
             f"and {target.shape}"
         )
-    if isinstance(points, Mesh):
-        return Mesh(warp(points.vertices, reference, target), points.faces)
+    if hasattr(points, "faces") and hasattr(points, "vertices"):
+        mesh = as_mesh(points, "points")
+        if reference.shape[1] != 3:
+            raise InputError("a mesh needs 3D landmarks; in 2D, warp outlines")
+        check_placement(
+            mesh,
+            reference,
+            "give as reference the landmarks that were digitised on it, in the same frame (RAS or "
+            "LPS) and units, or if it is meant to be elsewhere, warp mesh.vertices",
+        )
+        return Mesh(*warp_mesh(mesh, reference, target), frame, units)
     if isinstance(points, list | tuple) and points and np.ndim(points[0]) == 2:
         outlines = [_points(outline, reference.shape[1]) for outline in points]
         flat = [outline.reshape(-1, reference.shape[1]) for outline in outlines]

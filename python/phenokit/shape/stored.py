@@ -15,6 +15,7 @@ A superimposition is of one of these kinds:
 
 - `procrustes`: `reference`, `labels`, `settings`, `sliding` and `sliding_reference`. With closed
   curves, the setting `starts` is `keep`, or else what was found of them: `shared` or `arbitrary`.
+  After sliding on meshes, `sides` has the direction in which the surface faces at each landmark.
 - `bookstein`: `baseline` and `labels`.
 - `weighted` or `resistant`: a Procrustes `start`, `reference`, `constraints`, the factors of the
   `covariance`, `isotropic` and `settings`.
@@ -100,6 +101,7 @@ def store_superimposition(align: Any) -> Entries | None:
             "reference": align.reference,
             "sliding": align.sliding and _store_sliding(align.sliding),
             "sliding_reference": align.slid_against,
+            "sides": align.sides,
             "settings": align.settings,
         }
     if not isinstance(align, _Refit):
@@ -131,7 +133,8 @@ def _restore_procrustes(record: Record) -> _Superimposition:
     against = record.floats("sliding_reference", *passes, *SHAPE)
     record.require(len(against) >= 2, "sliding_reference", "have two rows or more")
     labels, reference = record.maybe(record.texts, "labels", "landmarks"), _reference(record)
-    return _Superimposition(settings, sliding, labels, reference, against)
+    sides = record.maybe(record.floats, "sides", *SHAPE)
+    return _Superimposition(settings, sliding, labels, reference, against, sides)
 
 
 def _reference(record: Record) -> Floats:

@@ -1,4 +1,4 @@
-use numpy::{IntoPyArray, PyArray1, PyReadonlyArray2};
+use numpy::{IntoPyArray, PyArray1, PyArray3, PyReadonlyArray1, PyReadonlyArray2};
 use phenokit_core::geometry::point::as_matrix;
 use phenokit_core::geometry::{self, Hits, TriangleMesh, Triangles};
 use pyo3::prelude::*;
@@ -55,7 +55,33 @@ fn area_and_volume(py: Python<'_>, mesh: MeshArrays<'_>) -> PyResult<(f64, f64)>
     run(py, |_| Triangles::new(mesh).map(|mesh| (mesh.area().0, mesh.signed_volume())))
 }
 
+#[pyfunction]
+fn rasterise<'py>(
+    py: Python<'py>,
+    mesh: MeshArrays<'py>,
+    values: PyReadonlyArray1<'py, f64>,
+    palette: PyReadonlyArray2<'py, f64>,
+    size: [usize; 2],
+) -> PyResult<Bound<'py, PyArray3<u8>>> {
+    let (mesh, values, palette) = (view(&mesh), values.as_array(), palette.as_array());
+    let picture = run(py, |control| geometry::rasterise(mesh, values, palette, size, control))?;
+    Ok(picture.into_pyarray(py))
+}
+
+#[pyfunction]
+fn visible<'py>(
+    py: Python<'py>,
+    mesh: MeshArrays<'py>,
+    points: PyReadonlyArray2<'py, f64>,
+    towards: [f64; 3],
+) -> PyResult<Bound<'py, PyArray1<bool>>> {
+    let (mesh, points) = (view(&mesh), points.as_array());
+    Ok(run(py, |control| geometry::visible(mesh, points, towards, control))?.into_pyarray(py))
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(rasterise, module)?)?;
+    module.add_function(wrap_pyfunction!(visible, module)?)?;
     module.add_function(wrap_pyfunction!(closest_points, module)?)?;
     module.add_function(wrap_pyfunction!(cast_rays, module)?)?;
     module.add_function(wrap_pyfunction!(vertex_normals, module)?)?;

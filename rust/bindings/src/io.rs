@@ -218,29 +218,7 @@ fn format_table<'py>(
     Ok(parts.into_iter().map(|part| PyBytes::new(py, part.as_bytes())).collect())
 }
 
-#[pyfunction]
-fn merge_vertices<'py>(
-    py: Python<'py>,
-    corners: PyReadonlyArray2<'py, f64>,
-) -> PyResult<(Matrix<'py>, Flat<'py, i64>)> {
-    let corners = corners.as_array();
-    let (vertices, positions) = run(py, |_| Ok(io::merge_vertices(corners)))?;
-    Ok((vertices.into_pyarray(py), positions.into_pyarray(py)))
-}
-
-#[pyfunction]
-fn parse_obj<'py>(
-    py: Python<'py>,
-    content: &[u8],
-) -> PyResult<(Matrix<'py>, Bound<'py, PyArray2<i64>>)> {
-    let obj = run(py, |control| io::parse_obj(content, control))?;
-    let (vertices, faces) = (ndarray::Array2::from(obj.vertices), ndarray::Array2::from(obj.faces));
-    Ok((vertices.into_pyarray(py), faces.into_pyarray(py)))
-}
-
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_function(wrap_pyfunction!(parse_obj, module)?)?;
-    module.add_function(wrap_pyfunction!(merge_vertices, module)?)?;
     module.add_function(wrap_pyfunction!(format_blocks, module)?)?;
     module.add_function(wrap_pyfunction!(format_table, module)?)?;
     module.add_function(wrap_pyfunction!(parse_tps, module)?)?;

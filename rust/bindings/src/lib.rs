@@ -17,6 +17,7 @@ mod geometry;
 mod io;
 mod latent;
 mod linalg;
+mod mesh_files;
 mod model;
 mod network;
 mod optimize;
@@ -45,6 +46,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     forest::register(module)?;
     additive::register(module)?;
     io::register(module)?;
+    mesh_files::register(module)?;
     correlation::register(module)?;
     covariation::register(module)?;
     discriminant::register(module)?;

@@ -174,6 +174,8 @@ impl Sliding {
     }
 }
 
+type Slid<'py> = (Coords<'py>, Vec<f64>, Vec<usize>, Option<Matrix<'py>>);
+
 #[pyfunction]
 fn slide<'py>(
     py: Python<'py>,
@@ -181,18 +183,20 @@ fn slide<'py>(
     reference: PyReadonlyArray2<'py, f64>,
     sliding: Sliding,
     carriers: Vec<(Vec<PyReadonlyArray2<'py, f64>>, Option<MeshArrays<'py>>)>,
-) -> PyResult<(Coords<'py>, Vec<f64>, Vec<usize>)> {
+    sides: Option<PyReadonlyArray2<'py, f64>>,
+) -> PyResult<Slid<'py>> {
     let (coords, reference) = (coords.as_array(), reference.as_array());
     let carriers = carriers.iter().map(|(outlines, mesh)| Carrier {
         outlines: outlines.iter().map(|outline| outline.as_array()).collect(),
         mesh: mesh.as_ref().map(view),
     });
-    let carriers: Vec<_> = carriers.collect();
+    let (carriers, sides) = (carriers.collect::<Vec<_>>(), sides.as_ref().map(|x| x.as_array()));
     let slid = run(py, |control| {
         let sliders = sliding.sliders(coords)?;
-        shape::slide(coords, reference, &sliders, &carriers, sliding.options(), control)
+        shape::slide(coords, reference, &sliders, &carriers, sides, sliding.options(), control)
     })?;
-    Ok((slid.coords.into_pyarray(py), slid.objective, slid.unconverged))
+    let sides = slid.sides.map(|sides| sides.into_pyarray(py));
+    Ok((slid.coords.into_pyarray(py), slid.objective, slid.unconverged, sides))
 }
 
 #[pyfunction]

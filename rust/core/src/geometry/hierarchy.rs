@@ -91,6 +91,16 @@ fn sort(keys: &mut [Key], boxes: &[Bounds]) {
     }
 }
 
+/// The points in an order in which each is mostly near the last.
+pub(super) fn morton_order(points: &[Point]) -> Vec<usize> {
+    let origin = points.iter().find(|x| x.iter().all(|x| x.is_finite())).unwrap_or(&[0.0; 3]);
+    let boxes: Vec<Bounds> =
+        points.iter().map(|&x| [minus(x, *origin).map(|x| x as f32); 2]).collect();
+    let mut keys: Vec<Key> = (0..points.len() as u32).map(|item| (0, item)).collect();
+    sort(&mut keys, &boxes);
+    keys.into_iter().map(|key| key.1 as usize).collect()
+}
+
 /// Where sorted items cross the coarsest plane of the Morton grid.
 fn split(keys: &mut [Key], boxes: &[Bounds]) -> usize {
     let differing = |keys: &[Key]| keys[0].0 ^ keys[keys.len() - 1].0;

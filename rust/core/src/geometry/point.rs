@@ -29,6 +29,7 @@ pub fn scaled(a: Point, factor: f64) -> Point {
     [a[0] * factor, a[1] * factor, a[2] * factor]
 }
 
+#[inline]
 pub fn unit(a: Point) -> Option<Point> {
     let length = dot(a, a).sqrt();
     (length > 0.0).then(|| scaled(a, 1.0 / length))
@@ -40,6 +41,7 @@ pub fn perpendicular(a: Point) -> Point {
     scaled(other, 1.0 / dot(other, other).sqrt())
 }
 
+#[inline]
 pub fn point(row: ArrayView1<'_, f64>) -> Point {
     from_fn(|a| row.get(a).copied().unwrap_or(0.0))
 }
@@ -93,6 +95,7 @@ pub fn as_matrix(points: &[Point], dimensions: usize) -> Array2<f64> {
 }
 
 /// How far from `from` towards `to`, between 0 and 1, the segment comes nearest `at`.
+#[inline(always)]
 pub fn share_of_segment(at: Point, from: Point, to: Point) -> f64 {
     let along = minus(to, from);
     let square = dot(along, along);

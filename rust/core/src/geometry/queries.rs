@@ -3,7 +3,8 @@
 use ndarray::{Array2, ArrayView2};
 use rayon::prelude::*;
 
-use super::point::{point, unit};
+use super::hierarchy::morton_order;
+use super::point::{Point, point, points, unit};
 use super::surface::{Hit, Search, Surface};
 use super::triangles::{TriangleMesh, Triangles};
 use crate::Result;
@@ -22,22 +23,25 @@ pub struct Hits {
 
 fn each_query(
     mesh: TriangleMesh<'_>,
-    count: usize,
+    origins: ArrayView2<'_, f64>,
     control: &Control,
-    query: impl Fn(&Surface, usize) -> Option<Hit> + Sync,
+    query: impl Fn(&Surface, Point, usize) -> Option<Hit> + Sync,
 ) -> Result<Hits> {
     let surface = Surface::new(Triangles::new(mesh)?)?;
+    let (count, origins) = (origins.nrows(), points(origins));
     let missed = || Array2::from_elem((count, 3), f64::NAN);
     let (distances, faces) = (vec![f64::NAN; count], vec![-1; count]);
     let mut hits = Hits { points: missed(), distances, faces, normals: missed() };
     let mut found = Vec::new();
     control.expect(count);
-    for start in (0..count).step_by(BLOCK) {
-        let rows = (start..count.min(start + BLOCK)).into_par_iter();
-        rows.map(|i| control.check().ok().and_then(|()| query(&surface, i)))
+    // Neighbouring queries visit the same nodes, which then stay in the cache.
+    for rows in morton_order(&origins).chunks(BLOCK) {
+        let block: Vec<(Point, usize)> = rows.iter().map(|&i| (origins[i], i)).collect();
+        let each = block.into_par_iter().with_min_len(64);
+        each.map(|(at, i)| control.check().ok().and_then(|()| query(&surface, at, i)))
             .collect_into_vec(&mut found);
         control.check()?;
-        for (i, hit) in (start..).zip(&found).filter_map(|(i, hit)| Some((i, hit.as_ref()?))) {
+        for (i, hit) in rows.iter().zip(&found).filter_map(|(&i, hit)| Some((i, hit.as_ref()?))) {
             (hits.distances[i], hits.faces[i]) = (hit.distance, hit.face as i64);
             for a in 0..3 {
                 (hits.points[[i, a]], hits.normals[[i, a]]) = (hit.point[a], hit.normal[a]);
@@ -58,12 +62,12 @@ pub fn closest_points(
     normals: Option<ArrayView2<'_, f64>>,
     control: &Control,
 ) -> Result<Hits> {
-    each_query(mesh, points.nrows(), control, |surface, i| {
+    each_query(mesh, points, control, |surface, at, i| {
         let facing = match normals {
             Some(normals) => Some((unit(point(normals.row(i)))?, 0.0)),
             None => None,
         };
-        surface.search(point(points.row(i)), Search { facing, ..Search::default() })
+        surface.search(at, Search { facing, ..Search::default() })
     })
 }
 
@@ -77,7 +81,7 @@ pub fn cast_rays(
     directions: ArrayView2<'_, f64>,
     control: &Control,
 ) -> Result<Hits> {
-    each_query(mesh, origins.nrows(), control, |surface, i| {
-        surface.cast(point(origins.row(i)), unit(point(directions.row(i)))?, Search::default())
+    each_query(mesh, origins, control, |surface, from, i| {
+        surface.cast(from, unit(point(directions.row(i)))?, Search::default())
     })
 }

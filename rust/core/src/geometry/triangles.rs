@@ -91,4 +91,71 @@ impl Triangles {
         let cone = |face| dot(minus(self.corners(face)[0], centre), self.area_normal(face)) / 3.0;
         (0..self.faces.len()).map(cone).sum()
     }
+
+    /// Wind each connected piece as most of its faces are, and then the whole to a positive volume.
+    pub fn face_outwards(&mut self) {
+        // If faces agree and leave no opening, each edge that enters a vertex also leaves it.
+        let mut balances = vec![0_u32; self.vertices.len()];
+        for &[a, b, c] in &self.faces {
+            for (own, next, last) in [(a, b, c), (b, c, a), (c, a, b)] {
+                let balance = &mut balances[own as usize];
+                *balance = balance.wrapping_add(next).wrapping_sub(last);
+            }
+        }
+        if balances.iter().any(|&balance| balance != 0) {
+            self.wind_alike();
+        }
+        if self.signed_volume() < 0.0 {
+            self.faces.iter_mut().for_each(|face| face.swap(1, 2));
+        }
+    }
+
+    fn wind_alike(&mut self) {
+        let edges = |[a, b, c]: [u32; 3]| [(a, b), (b, c), (c, a)];
+        // Each edge, under its lower vertex: the higher vertex, and the face.
+        let mut starts = vec![0; self.vertices.len() + 1];
+        let all =
+            || (0..).zip(&self.faces).flat_map(|(i, &face)| edges(face).map(|edge| (edge, i)));
+        all().for_each(|((a, b), _)| starts[a.min(b) as usize] += 1);
+        (1..starts.len()).for_each(|i| starts[i] += starts[i - 1]);
+        let mut listed = vec![(0_u32, 0_u32); 3 * self.faces.len()];
+        for ((a, b), face) in all() {
+            starts[a.min(b) as usize] -= 1;
+            listed[starts[a.min(b) as usize]] = (a.max(b), face);
+        }
+        starts.windows(2).for_each(|ends| listed[ends[0]..ends[1]].sort_unstable());
+
+        let (mut reached, mut piece) = (vec![false; self.faces.len()], Vec::new());
+        for seed in 0..self.faces.len() {
+            if std::mem::replace(&mut reached[seed], true) {
+                continue;
+            }
+            piece.clear();
+            piece.push(seed);
+            let (mut next, mut turned) = (0, 0);
+            while let Some(&face) = piece.get(next) {
+                for (a, b) in edges(self.faces[face]) {
+                    let (low, high) = (a.min(b) as usize, a.max(b));
+                    let own = &listed[starts[low]..starts[low + 1]];
+                    let own = &own[own.partition_point(|edge| edge.0 < high)..];
+                    // An edge of one face, or of more than two, joins nothing.
+                    if own.iter().take(3).filter(|edge| edge.0 == high).count() != 2 {
+                        continue;
+                    }
+                    let other = own[0].1 as usize + own[1].1 as usize - face;
+                    if !std::mem::replace(&mut reached[other], true) {
+                        if edges(self.faces[other]).contains(&(a, b)) {
+                            self.faces[other].swap(1, 2);
+                            turned += 1;
+                        }
+                        piece.push(other);
+                    }
+                }
+                next += 1;
+            }
+            if 2 * turned > piece.len() {
+                piece.iter().for_each(|&face| self.faces[face].swap(1, 2));
+            }
+        }
+    }
 }

@@ -3,6 +3,7 @@
 mod cells;
 mod columns;
 mod delimited;
+mod mesh_records;
 mod numbers;
 mod obj;
 mod texts;
@@ -14,6 +15,7 @@ mod writing;
 pub use cells::{Cells, Record};
 pub use columns::Seen;
 pub use delimited::PIECE_BYTES;
+pub use mesh_records::{Layout, Property, Records, Scalar, parse_records, parse_stl};
 pub use numbers::{Labels, Stream, parse_fields, parse_stream};
 pub use obj::{Obj, parse_obj};
 pub use texts::{TextColumn, Texts};

@@ -30,7 +30,7 @@ impl Obj {
         let mut fields = fields(statement);
         match fields.next() {
             Some(b"v") => {
-                let mut next = || super::numbers::number(str::from_utf8(fields.next()?).ok()?);
+                let mut next = || super::mesh_records::coordinate(fields.next()?);
                 self.vertices.push([next()?, next()?, next()?]);
             }
             Some(b"f") => {
@@ -58,7 +58,12 @@ pub fn parse_obj(content: &[u8], control: &Control) -> Result<Obj> {
         let (line, after) =
             rest.split_at(memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len()));
         rest = after.strip_prefix(b"\r\n").unwrap_or(after.get(1..).unwrap_or_default());
-        let line = line[..memchr::memchr(b'#', line).unwrap_or(line.len())].trim_ascii();
+        // Windows prints what is not a number as `1.#QNAN` or `1.#IND`.
+        let is_number = |&at: &usize| {
+            line[..at].ends_with(b"1.") && matches!(line.get(at + 1), Some(b'Q' | b'S' | b'I'))
+        };
+        let comment = memchr::memchr_iter(b'#', line).find(|at| !is_number(at));
+        let line = line[..comment.unwrap_or(line.len())].trim_ascii();
         let continued = line.strip_suffix(b"\\").filter(|_| !after.is_empty());
         statement.extend_from_slice(continued.unwrap_or(line));
         // The name of a group or a material may be a path that ends in a backslash.

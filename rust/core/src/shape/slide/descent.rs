@@ -79,10 +79,13 @@ pub(super) fn minimise(
     let mut here = visit(specimen, start);
     let mut values = vec![here.value];
     // Starting from the reference's spacing makes the result independent of the digitised one.
-    let respaced = visit(specimen, specimen.moved(&here.state, &specimen.respacing(&here.state)));
-    if respaced.value < here.value {
-        here = respaced;
-        values.push(here.value);
+    let step = specimen.respacing(&here.state);
+    if step.iter().any(|&x| x != 0.0) {
+        let respaced = visit(specimen, specimen.moved(&here.state, &step));
+        if respaced.value < here.value {
+            here = respaced;
+            values.push(here.value);
+        }
     }
     let (solver, factored_at) = (Some(specimen.solver(&here.state)?), here.state.places.clone());
     let mut sliding = Sliding { specimen, tolerance: options.tolerance, solver, factored_at };

@@ -10,14 +10,18 @@ use ndarray::{Array2, ArrayView2};
 use pulp::{Arch, Simd, WithSimd};
 
 use super::Criterion;
+use super::incomplete::{Incomplete, Pattern};
 use crate::Result;
-use crate::geometry::point::{IDENTITY, Point, cross, dot, perpendicular, plus, scaled, unit};
+use crate::geometry::point::{IDENTITY, Point, cross, dot, perpendicular, plus, points, unit};
+use crate::linalg::add_product;
 use crate::runtime::Control;
-use crate::shape::spline::{Bending, invert, too_close};
+use crate::shape::spline::{Bending, too_close};
 
 /// The weight of Procrustes distance beside bending energy `B`, in units of `1 / tr B⁺`.
 /// Affine changes cost no energy, so without it points could circle an outline freely.
 const TIE_BREAK: f64 = 0.5;
+/// With more directions of sliding than this, a sparse factor is quicker than the exact one.
+const DENSE: usize = 200;
 
 /// A direction at a landmark.
 pub(super) type Direction = (usize, Point);
@@ -72,18 +76,26 @@ pub(super) fn apply(matrix: &Array2<f64>, field: &[Point]) -> Vec<Point> {
             let mut out = [0, 1, 2].map(|_| vec![0.0; field.len()]);
             for (i, row) in matrix.chunks_exact(field.len()).enumerate() {
                 let (wide, rest) = S::as_simd_f64s(&row[..i]);
+                let ([x, y, z], [u, v, w]) = (&axes, &mut out);
+                let [x, y, z] = [x, y, z].map(|x| &S::as_simd_f64s(x).0[..wide.len()]);
+                let [u, v, w] = [u, v, w].map(|x| &mut S::as_mut_simd_f64s(x).0[..wide.len()]);
+                let [a, b, c] = field[i];
+                let own = [simd.splat_f64s(a), simd.splat_f64s(b), simd.splat_f64s(c)];
+                // The three sums do not wait for each other.
+                let mut sums = [simd.splat_f64s(0.0); 3];
+                for (k, &entry) in wide.iter().enumerate() {
+                    sums[0] = simd.mul_add_f64s(entry, x[k], sums[0]);
+                    sums[1] = simd.mul_add_f64s(entry, y[k], sums[1]);
+                    sums[2] = simd.mul_add_f64s(entry, z[k], sums[2]);
+                    u[k] = simd.mul_add_f64s(entry, own[0], u[k]);
+                    v[k] = simd.mul_add_f64s(entry, own[1], v[k]);
+                    w[k] = simd.mul_add_f64s(entry, own[2], w[k]);
+                }
                 for a in 0..3 {
-                    let (x, x_rest) = S::as_simd_f64s(&axes[a][..i]);
-                    let (y, y_rest) = S::as_mut_simd_f64s(&mut out[a][..i]);
-                    let (own, mut sum) = (simd.splat_f64s(field[i][a]), simd.splat_f64s(0.0));
-                    for ((&entry, &x), y) in wide.iter().zip(x).zip(y) {
-                        sum = simd.mul_add_f64s(entry, x, sum);
-                        *y = simd.mul_add_f64s(entry, own, *y);
-                    }
-                    let mut sum = simd.reduce_sum_f64s(sum) + row[i] * field[i][a];
-                    for ((entry, x), y) in rest.iter().zip(x_rest).zip(y_rest) {
-                        sum += entry * x;
-                        *y += entry * field[i][a];
+                    let mut sum = simd.reduce_sum_f64s(sums[a]) + row[i] * field[i][a];
+                    for (j, entry) in (i - rest.len()..).zip(rest) {
+                        sum += entry * field[j][a];
+                        out[a][j] += entry * field[i][a];
                     }
                     out[a][i] = sum;
                 }
@@ -143,33 +155,38 @@ impl Restricted {
 pub(super) struct Metric {
     /// `None` is the identity.
     weights: Option<Array2<f64>>,
-    /// `W⁻¹`, where fewer directions are barred than free: then the smaller system is theirs.
-    inverse: Option<Array2<f64>>,
+    pattern: Option<Pattern>,
     /// The weight of squared Procrustes distance within `W`.
     pub floor: f64,
 }
 
 impl Metric {
-    /// `free` counts the directions of sliding.
+    /// `free` counts each landmark's directions of sliding.
     pub fn new(
         reference: ArrayView2<'_, f64>,
         criterion: Criterion,
-        free: usize,
+        free: &[usize],
         control: &Control,
     ) -> Result<Self> {
-        let identity = Self { weights: None, inverse: None, floor: 1.0 };
+        let identity = Self { weights: None, pattern: None, floor: 1.0 };
         if criterion == Criterion::Procrustes {
             return Ok(identity);
         }
-        let bending = Bending::new(reference)?;
+        let mut bending = Bending::new(reference)?;
         if bending.affine.is_square() {
             return Ok(identity);
         }
         let floor = TIE_BREAK / (bending.compliance.diag().sum() - bending.affine.ncols() as f64);
         let mut weights = bending.energy(control)?;
         weights.diag_mut().mapv_inplace(|x| x + floor);
-        let inverse = (2 * free > reference.len()).then(|| invert(weights.view(), control));
-        Ok(Self { inverse: inverse.transpose()?, weights: Some(weights), floor })
+        let pattern = (free.iter().sum::<usize>() > DENSE).then(|| {
+            // `B⁺ + QQᵀ/ε` is within a factor of 1.5 of `W⁻¹`, and needs no second inversion.
+            let Bending { affine, compliance } = &mut bending;
+            add_product(compliance.view_mut(), 1.0 / floor - 1.0, affine.view(), affine.t());
+            let slides: Vec<bool> = free.iter().map(|&count| count > 0).collect();
+            Pattern::new(&points(reference), &slides, compliance, control)
+        });
+        Ok(Self { pattern: pattern.transpose()?, weights: Some(weights), floor })
     }
 
     pub fn times(&self, field: &[Point]) -> Vec<Point> {
@@ -181,57 +198,28 @@ impl Metric {
         self.weights.as_ref().map_or(1.0, |weights| weights[[landmark, landmark]])
     }
 
-    /// The inverse of `Uᵀ(W ⊗ I)U`, for the tangents `U`.
-    pub fn solver(&self, tangents: Vec<Direction>, dimensions: usize) -> Result<Solver<'_>> {
-        Ok(match (&self.weights, &self.inverse) {
-            (_, Some(inverse)) => {
-                let normals = normals(&tangents, inverse.nrows(), dimensions);
-                let factor = Restricted::new(inverse, &normals)?;
-                Solver::Barred { inverse, factor, normals, duals: duals(&tangents) }
-            }
-            (Some(weights), None) => Solver::Free(Restricted::new(weights, &tangents)?),
+    /// The inverse of `Uᵀ(W ⊗ I)U` for the tangents `U`, or nearly that.
+    pub fn solver(&self, tangents: &[Direction]) -> Result<Solver<'_>> {
+        Ok(match (&self.weights, &self.pattern) {
+            (_, Some(pattern)) => Solver::Sparse(pattern.factorise(tangents)),
+            (Some(weights), None) => Solver::Dense(Restricted::new(weights, tangents)?),
             (None, None) => Solver::Identity,
         })
     }
 }
 
-/// The directions that read off the amount of each tangent from a mixture of them.
-fn duals(tangents: &[Direction]) -> Vec<Direction> {
-    let own_duals = |own: &[Direction]| -> Vec<Direction> {
-        let dual = |(at, &(j, tangent)): (usize, &Direction)| {
-            let other = own.get(1 - at).and_then(|other| unit(other.1)).unwrap_or_default();
-            let apart = plus(tangent, -dot(tangent, other), other);
-            (j, scaled(apart, 1.0 / dot(apart, apart)))
-        };
-        own.iter().enumerate().map(dual).collect()
-    };
-    tangents.chunk_by(|a, b| a.0 == b.0).flat_map(own_duals).collect()
-}
-
 pub(super) enum Solver<'a> {
     Identity,
-    Free(Restricted),
-    Barred {
-        inverse: &'a Array2<f64>,
-        factor: Restricted,
-        normals: Vec<Direction>,
-        duals: Vec<Direction>,
-    },
+    Dense(Restricted),
+    Sparse(Incomplete<'a>),
 }
 
 impl Solver<'_> {
     pub fn solve(&self, forces: &[f64]) -> Vec<f64> {
         match self {
             Self::Identity => forces.to_vec(),
-            Self::Free(factor) => factor.solve(forces.to_vec()),
-            Self::Barred { inverse, factor, normals, duals } => {
-                let unbarred = apply(inverse, &spread(duals, forces, inverse.nrows()));
-                let reactions = factor.solve(gather(normals, &unbarred));
-                let held = apply(inverse, &spread(normals, &reactions, inverse.nrows()));
-                let net: Vec<Point> =
-                    unbarred.iter().zip(held).map(|(&a, b)| plus(a, -1.0, b)).collect();
-                gather(duals, &net)
-            }
+            Self::Dense(factor) => factor.solve(forces.to_vec()),
+            Self::Sparse(factor) => factor.solve(forces),
         }
     }
 }

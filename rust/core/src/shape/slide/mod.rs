@@ -5,18 +5,21 @@
 //! the points, they could all creep together to where specimens happen to differ least.
 
 mod descent;
+mod incomplete;
 mod metric;
 mod passes;
 mod patch;
+mod sides;
 mod sliders;
 mod specimen;
 mod track;
 
 use ndarray::parallel::prelude::*;
-use ndarray::{Array3, ArrayView2, ArrayView3};
+use ndarray::{Array2, Array3, ArrayView2, ArrayView3};
 
 use super::gpa::check_dimensions;
 use crate::geometry::TriangleMesh;
+use crate::geometry::point::{as_matrix, points};
 use crate::runtime::Control;
 use crate::{Error, Result};
 pub use passes::{Passes, tangent_passes};
@@ -51,12 +54,15 @@ pub struct Slid {
     /// The objective summed over specimens, before sliding and after each iteration.
     pub objective: Vec<f64>,
     pub unconverged: Vec<usize>,
+    /// The direction in which the meshes face at each landmark, in the frame of the reference.
+    pub sides: Option<Array2<f64>>,
 }
 
 /// Slide each specimen against a centred `reference` of unit size.
 ///
 /// `carriers` is empty, or has one entry a specimen. A specimen has converged when a further step
-/// would lower its objective by less than the share `tolerance`.
+/// would lower its objective by less than the share `tolerance`. Points on a mesh keep to their
+/// `sides`: those of an earlier sample, or else the ones that these specimens agree on.
 ///
 /// # Errors
 /// Landmarks coincide, or lie far from their outline or mesh.
@@ -65,13 +71,19 @@ pub fn slide(
     reference: ArrayView2<'_, f64>,
     sliders: &Sliders,
     carriers: &[Carrier<'_>],
+    sides: Option<ArrayView2<'_, f64>>,
     options: SlideOptions,
     control: &Control,
 ) -> Result<Slid> {
     check_dimensions(coords)?;
     sliders.check_fit(&coords.shape()[1..])?;
     sliders.check_fit(reference.shape())?;
-    let template = Template::new(reference, sliders, options.criterion, control)?;
+    let sides = match sides {
+        Some(sides) => sliders.check_fit(sides.shape()).map(|()| points(sides))?,
+        None if carriers.iter().all(|carrier| carrier.mesh.is_none()) => Vec::new(),
+        None => sides::sides(coords, reference, carriers, control)?,
+    };
+    let template = Template::new(reference, sliders, options.criterion, sides, control)?;
     let (mut out, bare) = (coords.to_owned(), Carrier::default());
     control.expect(coords.dim().0);
     let specimens = out.outer_iter_mut().into_par_iter().with_max_len(1).enumerate();
@@ -90,6 +102,7 @@ pub fn slide(
     let total = |i: usize| descents.iter().map(|d| d.values[i.min(d.values.len() - 1)]).sum();
     Ok(Slid {
         coords: out,
+        sides: (!template.sides.is_empty()).then(|| as_matrix(&template.sides, 3)),
         objective: (0..longest).map(total).collect(),
         unconverged: (0..descents.len()).filter(|&i| !descents[i].converged).collect(),
     })

@@ -2,10 +2,8 @@
 
 use std::array::from_fn;
 
-use ndarray::{Array2, s};
-
 use crate::geometry::point::{Point, Turn, centroid, cross_products, distance, dot, minus, plus};
-use crate::linalg::solve;
+use crate::linalg::small::{add_scaled, cholesky, solve_lower, solve_transposed};
 use crate::shape::rotation::singular_frames;
 
 /// Landmarks that a patch is fitted to, its own included.
@@ -49,28 +47,32 @@ impl Patch {
     pub fn fit(points: &[Point], near: &[usize]) -> Self {
         let (origin, axes, spacing) =
             (points[near[0]], local_axes(points, near), spacing(points, near));
-        let (mut normal, mut right) = (Array2::zeros((TERMS, TERMS)), Array2::zeros((TERMS, 1)));
+        let (mut normal, mut right) = ([[0.0; TERMS]; TERMS], [0.0; TERMS]);
         let mut squares = 0.0;
         for &j in near {
             let [u, v, height] = axes.map(|axis| dot(axis, minus(points[j], origin)) / spacing);
             let (row, weight) = (terms(u, v), 1.0 / (1.0 + u * u + v * v + height * height));
-            normal.indexed_iter_mut().for_each(|((a, b), x)| *x += weight * row[a] * row[b]);
-            right.iter_mut().zip(row).for_each(|(x, term)| *x += weight * term * height);
+            normal.iter_mut().zip(row).for_each(|(sum, x)| add_scaled(sum, weight * x, &row));
+            add_scaled(&mut right, weight * height, &row);
             squares += weight * height * height;
         }
         let fit = |ridge: f64| {
-            let mut normal = normal.clone();
-            normal.diag_mut().slice_mut(s![1..]).mapv_inplace(|x| x + 1e-6);
-            normal.diag_mut().slice_mut(s![3..]).mapv_inplace(|x| x + ridge);
-            let solution = solve(normal.view(), right.view());
-            ((squares - (&solution * &right).sum()).max(0.0), solution)
+            let (mut normal, mut solution) = (normal, right);
+            (1..TERMS).for_each(|a| normal[a][a] += 1e-6 + if a >= 3 { ridge } else { 0.0 });
+            if cholesky(normal.as_flattened_mut(), TERMS).is_err() {
+                return (squares, [0.0; TERMS]);
+            }
+            solve_lower(normal.as_flattened(), &mut solution);
+            let explained: f64 = solution.iter().map(|x| x * x).sum();
+            solve_transposed(normal.as_flattened(), &mut solution);
+            ((squares - explained).max(0.0), solution)
         };
         // Sliding would exploit noise that passed for curvature, so curvature must earn its place.
         let ((flat_error, flat), (error, curved)) = (fit(1e12), fit(1e-4));
         let evidence = (flat_error - error) / 3.0 * near.len().saturating_sub(TERMS) as f64 / error;
         let kept = if evidence > CHANCE { 1.0 - CHANCE / evidence } else { 0.0 };
-        let solution = (1.0 - kept) * flat + kept * curved;
-        Self { origin, axes, coefficients: from_fn(|a| solution[[a + 1, 0]]), spacing }
+        let coefficients = from_fn(|a| (1.0 - kept) * flat[a + 1] + kept * curved[a + 1]);
+        Self { origin, axes, coefficients, spacing }
     }
 
     /// The point above `(u, v)`, and its derivatives.

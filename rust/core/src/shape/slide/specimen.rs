@@ -7,15 +7,15 @@ use super::patch::{Patch, SUPPORT, spacing};
 use super::sliders::{Chain, Sliders};
 use super::track::{Track, chord_lengths};
 use super::{Carrier, Criterion};
-use crate::Result;
 use crate::geometry::point::{
     Neighbours, Point, centroid, cross, cross_products, dot, minus, perpendicular, plus, point,
     points, scaled, turned, unit,
 };
-use crate::geometry::{Surface, Triangles};
+use crate::geometry::{Hit, Search, Surface, TriangleMesh, Triangles};
 use crate::runtime::Control;
 use crate::shape::planar::inner;
 use crate::shape::rotation::{best_turn, standardize};
+use crate::{Error, Result};
 
 /// A gap along a curve resists once it falls to this share of its length in the reference.
 const NARROW: f64 = 0.25;
@@ -23,6 +23,10 @@ const NARROW: f64 = 0.25;
 const LEASH: f64 = 0.03;
 /// A slider may start this far from its outline or mesh, relative to the specimen's mean radius.
 const FAR: f64 = 0.1;
+/// The least cosine between a point's side and the normal of a face that it may lie on. Curves often
+/// follow a ridge, where both flanks must count.
+const SURFACE_FACING: f64 = 0.0;
+const CURVE_FACING: f64 = -0.5;
 /// The slope of a polyline is averaged over this share of the points' spacing, to either side.
 pub(super) const BLUR: f64 = 0.25;
 
@@ -33,6 +37,8 @@ pub(super) struct Template<'a> {
     /// Each with the share of its length that lies before each of its points in the reference.
     chains: Vec<(Chain, Vec<f64>)>,
     pub metric: Metric,
+    /// The direction in which the surface faces at each landmark; empty without meshes.
+    pub sides: Vec<Point>,
 }
 
 impl<'a> Template<'a> {
@@ -40,12 +46,14 @@ impl<'a> Template<'a> {
         reference: ArrayView2<'_, f64>,
         sliders: &'a Sliders,
         criterion: Criterion,
+        sides: Vec<Point>,
         control: &Control,
     ) -> Result<Self> {
         let chains = sliders.chains();
-        let on_curves: usize = chains.iter().map(|chain| chain.sliding().len()).sum();
-        let metric =
-            Metric::new(reference, criterion, on_curves + 2 * sliders.surface().count(), control)?;
+        let mut free = vec![0; reference.nrows()];
+        chains.iter().flat_map(|x| &x.landmarks[x.sliding()]).for_each(|&j| free[j] = 1);
+        sliders.surface().for_each(|j| free[j] = 2);
+        let metric = Metric::new(reference, criterion, &free, control)?;
         let reference = points(reference);
         let with_shares = |chain: Chain| {
             let nodes: Vec<Point> = chain.landmarks.iter().map(|&j| reference[j]).collect();
@@ -57,6 +65,7 @@ impl<'a> Template<'a> {
             reference,
             sliders,
             metric,
+            sides,
         })
     }
 }
@@ -68,6 +77,70 @@ pub(super) struct State {
     points: Vec<Point>,
     /// How the points move with each place.
     tangents: Vec<Direction>,
+    /// On a mesh, the face that each landmark lies on.
+    faces: Vec<usize>,
+}
+
+/// The greatest distance of a slider from its outline or mesh, among `count` landmarks at unit size.
+pub(super) fn far(count: usize) -> f64 {
+    FAR / (count as f64).sqrt()
+}
+
+/// A specimen's landmarks, centred and at unit size.
+pub(super) struct Standardised {
+    pub points: Vec<Point>,
+    centre: Point,
+    size: f64,
+}
+
+impl Standardised {
+    pub fn new(raw: ArrayView2<'_, f64>) -> Result<Self> {
+        let (shape, size) = standardize(raw);
+        if !size.is_normal() {
+            return Err(Error::Input("it has no size, or a coordinate that is not finite".into()));
+        }
+        let points = points(shape.view());
+        Ok(Self { centre: plus(point(raw.row(0)), -size, points[0]), points, size })
+    }
+
+    fn local(&self, at: Point) -> Point {
+        scaled(minus(at, self.centre), 1.0 / self.size)
+    }
+
+    /// The specimen's mesh in the same frame, facing outwards.
+    pub fn surface(&self, mesh: TriangleMesh<'_>) -> Result<Surface> {
+        let mut triangles = Triangles::new(mesh)?;
+        triangles.vertices.iter_mut().for_each(|x| *x = self.local(*x));
+        triangles.face_outwards();
+        Surface::new(triangles)
+    }
+}
+
+/// A mesh, and the faces of it that each landmark may lie on.
+struct Bone {
+    surface: Surface,
+    facing: Vec<Option<(Point, f64)>>,
+}
+
+impl Bone {
+    /// Fix a slider's side, given its closest point of all, and find its first face.
+    fn settle(&mut self, j: usize, at: Point, closest: Hit, side: Point, cosine: f64) -> usize {
+        let facing = unit(side).map(|side| (side, cosine));
+        let within = closest.distance + far(self.facing.len());
+        let found = self.surface.search(at, Search { facing, within, start: Some(closest.face) });
+        // A single sheet has no other side to go to, and may be wound either way.
+        let own = unit(side).map(|side| (scaled(side, -1.0), cosine));
+        self.facing[j] = if found.is_some() { facing } else { own };
+        found.unwrap_or(closest).face
+    }
+
+    /// The closest point on landmark `j`'s own side. `face` is its last face, and then its new one.
+    fn foot(&self, j: usize, at: Point, face: &mut usize) -> Hit {
+        let search = Search { start: Some(*face), facing: self.facing[j], ..Search::default() };
+        let foot = self.surface.search(at, search).unwrap_or_else(|| self.surface.closest(at));
+        *face = foot.face;
+        foot
+    }
 }
 
 /// Centred and at unit size as digitised, in its own orientation.
@@ -78,7 +151,7 @@ pub(super) struct Specimen<'a> {
     tracks: Vec<Track>,
     /// One for each surface point, unless there is a mesh.
     patches: Vec<Patch>,
-    mesh: Option<Surface>,
+    mesh: Option<Bone>,
     /// For each place, the distance to the neighbouring points.
     pub spacings: Vec<f64>,
 }
@@ -99,16 +172,11 @@ impl<'a> Specimen<'a> {
         carrier: &Carrier<'_>,
         template: &'a Template<'a>,
     ) -> std::result::Result<(Self, State), String> {
-        let (shape, size) = standardize(raw);
-        let points = points(shape.view());
-        if !size.is_normal() {
-            return Err("it has no size, or a coordinate that is not finite".into());
-        }
+        let shape = Standardised::new(raw).map_err(|error| error.to_string())?;
+        let (points, centre, size) = (shape.points.clone(), shape.centre, shape.size);
         template.sliders.check_apart(&points)?;
-        let centre = plus(point(raw.row(0)), -size, points[0]);
-        let local = |x: Point| scaled(minus(x, centre), 1.0 / size);
         let too_far = |what: &str, landmark: usize, gap: f64| {
-            if gap <= FAR / (points.len() as f64).sqrt() {
+            if gap <= far(points.len()) {
                 return Ok(());
             }
             Err(format!(
@@ -119,18 +187,16 @@ impl<'a> Specimen<'a> {
         };
         let mut outlines = Vec::new();
         for outline in &carrier.outlines {
-            let vertices: Vec<Point> = outline.outer_iter().map(|row| local(point(row))).collect();
+            let vertices: Vec<Point> =
+                outline.outer_iter().map(|row| shape.local(point(row))).collect();
             if !chord_lengths(&vertices).last().is_some_and(|length| length.is_normal()) {
                 return Err("an outline needs two or more different points, all finite".into());
             }
             outlines.push(vertices);
         }
-        let mesh = carrier.mesh.map(|mesh| {
-            let mut triangles = Triangles::new(mesh)?;
-            triangles.vertices.iter_mut().for_each(|x| *x = local(*x));
-            Surface::new(triangles)
-        });
-        let mesh = mesh.transpose().map_err(|error| error.to_string())?;
+        let surface = carrier.mesh.map(|mesh| shape.surface(mesh).map_err(|x| x.to_string()));
+        let mut mesh =
+            surface.transpose()?.map(|surface| Bone { surface, facing: vec![None; points.len()] });
 
         let (mut tracks, mut patches, mut spacings) = (Vec::new(), Vec::new(), Vec::new());
         let (mut places, mut tangents) = (Vec::new(), Vec::new());
@@ -157,19 +223,24 @@ impl<'a> Specimen<'a> {
             tangents.extend([(j, [0.0; 3]); 2]);
             spacings.extend([spacing(&points, &near); 2]);
         }
-        let on_outlines = if outlines.is_empty() {
-            0
-        } else {
-            places.len() - 2 * template.sliders.surface().count()
-        };
-        if let Some(mesh) = &mesh {
-            for &(j, _) in &tangents[on_outlines..] {
-                too_far("mesh", j, mesh.closest(points[j]).distance)?;
+        let mut faces = vec![0; if mesh.is_some() { points.len() } else { 0 }];
+        if let Some(mesh) = &mut mesh {
+            let turn = best_turn(&cross_products(&template.reference, &points), 3);
+            for own in tangents.chunk_by(|a, b| a.0 == b.0) {
+                let (j, on_curve) = (own[0].0, own.len() == 1);
+                if on_curve && !outlines.is_empty() {
+                    continue;
+                }
+                let closest = mesh.surface.closest(points[j]);
+                too_far("mesh", j, closest.distance)?;
+                let side = turned(template.sides[j], &turn);
+                let cosine = if on_curve { CURVE_FACING } else { SURFACE_FACING };
+                faces[j] = mesh.settle(j, points[j], closest, side, cosine);
             }
         }
         let specimen = Self { template, centre, size, tracks, patches, mesh, spacings };
         let still = vec![0.0; places.len()];
-        let start = specimen.moved(&State { places, points, tangents }, &still);
+        let start = specimen.moved(&State { places, points, tangents, faces }, &still);
         Ok((specimen, start))
     }
 
@@ -187,7 +258,7 @@ impl<'a> Specimen<'a> {
             for &j in &chain.landmarks[chain.sliding()] {
                 let (mut at, mut tangent) = track.at(to.places[i], BLUR * self.spacings[i]);
                 if let Some(mesh) = self.mesh.as_ref().filter(|_| track.is_smooth()) {
-                    let foot = mesh.closest(at);
+                    let foot = mesh.foot(j, at, &mut to.faces[j]);
                     (at, tangent) =
                         (foot.point, plus(tangent, -dot(tangent, foot.normal), foot.normal));
                 }
@@ -200,11 +271,8 @@ impl<'a> Specimen<'a> {
             (to.points[j], [to.tangents[i].1, to.tangents[i + 1].1]) = match &self.mesh {
                 None => self.patches[rank].at(to.places[i], to.places[i + 1]),
                 Some(mesh) => {
-                    let foot = mesh.closest(plus(
-                        plus(from.points[j], step[i], first),
-                        step[i + 1],
-                        second,
-                    ));
+                    let aim = plus(plus(from.points[j], step[i], first), step[i + 1], second);
+                    let foot = mesh.foot(j, aim, &mut to.faces[j]);
                     // The tangents turn as little as they can, so that earlier steps stay comparable.
                     let normal =
                         scaled(foot.normal, dot(foot.normal, cross(first, second)).signum());
@@ -296,7 +364,7 @@ impl<'a> Specimen<'a> {
     }
 
     pub fn solver(&self, state: &State) -> Result<Solver<'a>> {
-        self.template.metric.solver(state.tangents.clone(), self.template.sliders.dimensions)
+        self.template.metric.solver(&state.tangents)
     }
 
     /// Put the sliders into the coordinates as digitised.
