@@ -156,6 +156,17 @@ def _superimposition(rng, known):
     return _skulls() | {"landmarks": landmarks, "meshes": meshes}
 
 
+def _meshes(rng, known):
+    from digitising import outward_ellipsoid
+
+    egg, ids = outward_ellipsoid(600), [f"skull_{number}" for number in range(6)]
+    skulls = egg.vertices + 0.03 * np.sin(egg.vertices @ rng.normal(size=(6, 3, 3)))
+    for name, vertices in zip(ids, skulls, strict=True):
+        pk.write_mesh(pk.Mesh(vertices, egg.faces), f"{name}.ply")
+    pk.write_landmarks(pk.Landmarks(skulls[:, rng.permutation(600)[:40]], ids), "markups", "slicer")
+    return {"landmarks": pk.read_landmarks("markups")}
+
+
 def _cleaning(*_):
     """Jaws of which one is mirrored, one lacks a landmark, and two have a digitising error."""
     ids = [f"jaw_{number}" for number in range(N)]
@@ -225,6 +236,7 @@ PARTICULARS = {
     **dict.fromkeys(("data", "formulas", "ordination", "saving"), _skulls),
     "landmarks": _landmarks,
     "superimposition": _superimposition,
+    "meshes": _meshes,
     "cleaning": _cleaning,
     "mixed-models": _with_species,
     "phylogenetics": _phylogenetics,

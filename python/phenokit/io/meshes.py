@@ -98,6 +98,7 @@ def read_mesh(path: PathLike, *, frame: str = "RAS", scale: bool = True) -> Mesh
         if not len(faces):
             raise InputError("the file has no triangles; export a surface, not a point cloud")
         head = content[: 80 if kind == "stl" and is_binary_stl(content) else _HEAD]
+        head = head.replace("\N{NO-BREAK SPACE}".encode(), b" ")
         size, units = _stated_unit(head, is_scaled := kind == "obj" and scale)
         if units and is_scaled:
             vertices, size, units = vertices * (size * MILLIMETRES[units]), 1, "mm"

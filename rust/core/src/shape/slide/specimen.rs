@@ -129,8 +129,7 @@ impl Bone {
         let within = closest.distance + far(self.facing.len());
         let found = self.surface.search(at, Search { facing, within, start: Some(closest.face) });
         // A single sheet has no other side to go to, and may be wound either way.
-        let own = unit(side).map(|side| (scaled(side, -1.0), cosine));
-        self.facing[j] = if found.is_some() { facing } else { own };
+        self.facing[j] = found.and(facing);
         found.unwrap_or(closest).face
     }
 
