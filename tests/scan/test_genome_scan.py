@@ -232,3 +232,12 @@ def test_permutations_resume_from_a_checkpoint_and_run_in_pieces(tmp_path, monke
     monkeypatch.setattr("phenokit.runtime.pieces._complete", None)
     with pk.options(checkpoint=path):
         assert threshold() == expected
+
+
+def test_a_family_that_resembles_itself_gives_its_alleles_no_small_p():
+    rng, family = np.random.default_rng(0), np.arange(180) // 12
+    counts = siblings(rng, 180, 1000, 1000, size=12)[0]
+    private = (family[:, None] == rng.integers(15, size=3000)) & (rng.random((180, 3000)) < 0.5)
+    y = rng.normal(size=(180, 200)) + rng.normal(size=(15, 200))[family] * (family % 3 / 2)[:, None]
+    found = pk.genome_scan("y ~ 1", {"y": y}, private, pk.genomic_relationship(counts).to_numpy())
+    assert found.table["p"].min() > 1e-4

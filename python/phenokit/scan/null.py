@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from phenokit import _core, linalg
 from phenokit.data import Floats
-from phenokit.scan.outliers import expected_variances, shrunken, tail_moments
+from phenokit.scan.outliers import expected_variances, pair_excess, shrunken, tail_moments
 from phenokit.scan.sample import Sample
 from phenokit.scan.spectrum import Spectrum
 
@@ -71,6 +71,8 @@ class Matrices:
     weights: Any
     """Those of the test; if it is pooled, the squared residuals; those that pick the squares along
     the leading eigenvectors; and those for the effects."""
+    pairs: Any = field(default_factory=lambda: np.zeros((0, 2), np.uint32))
+    excess: Any = field(default_factory=lambda: np.zeros(0, np.float32))
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +90,8 @@ class Null:
     """For one trait, the residual standard deviation of that combination."""
     contrasts: tuple[Floats, Floats] | None
     """The components' and their eigenvalues, for fitting them again."""
+    discount: float = 0
+    """How much of what close relatives' products add to a statistic is taken from it."""
 
     @property
     def is_related(self) -> bool:
@@ -192,8 +196,14 @@ def fit_null(sample: Sample, spectrum: Spectrum | None, dimensions: int, robust:
     pooled = [residuals**2] * (robust and many)
     stacked = np.vstack([variances, *pooled, np.eye(leading, df), for_effects])
     given = spreads, vectors, rows, np.pad(stacked, [(0, 0), (0, 1)])
+    matrices, discount = Matrices(singles(fixed.T), leading, *map(singles, given)), 0.0
+    if robust and many:
+        found = rows[:dimensions], squares.sum(axis=0), spreads, groups, spectrum
+        pairs, excess, discount = pair_excess(*found)
+        if discount:
+            matrices = replace(matrices, pairs=pairs.astype(np.uint32), excess=singles(excess))
     return Null(
-        Matrices(singles(fixed.T), leading, *map(singles, given)),
+        matrices,
         dimensions,
         robust and many,
         (dimensions, df, moments),
@@ -201,4 +211,5 @@ def fit_null(sample: Sample, spectrum: Spectrum | None, dimensions: int, robust:
         transform if is_canonical else None,
         float(np.sqrt(np.mean(own**2 * for_effects))),
         (raw, d),
+        discount,
     )

@@ -16,6 +16,8 @@ MARGIN = 1.3
 UNEQUAL = 0.01
 """The P below which the individuals' variances are taken to differ."""
 LEAST_VARIANCE = 0.3
+FULL_EXCESS = 0.1
+"""With so much more variance than chance gives, close relatives' products do not count at all."""
 PAIRS_AT_ONCE = 1 << 21
 
 
@@ -51,6 +53,9 @@ def shrunken(
     units = np.sqrt(np.sum(scores**2, axis=0)) if rank == dimensions else np.ones(rank)
     values, moved, is_free = scores / units, np.ones(n), free > 1e-6
     least, greatest, middle = _envelope(n, dimensions, n - groups.shape[1])
+    if rank > dimensions:
+        # Which components lead turns on slight differences of length, so none is left.
+        least = greatest = np.full(n, middle)
     genetic, margin = _genetic_variances(free, spectrum), 1 if many else MARGIN
     for _ in range(MAX_PASSES):
         residuals = values - linalg.product(groups, linalg.product(groups.T, values))
@@ -103,6 +108,35 @@ def expected_variances(squares: Floats, groups: Floats, spectrum: Spectrum | Non
         if chdtrc(1, max(ratio, 0)) / 2 < UNEQUAL:
             expected += linalg.product(vectors.T, contrasts * share * d / (share * d + 1 - share))
     return expected.clip(LEAST_VARIANCE)
+
+
+def pair_excess(
+    residuals: Floats, profile: Floats, spreads: Floats, groups: Floats, spectrum: Spectrum
+) -> tuple[Indices, Floats, float]:
+    """Close relatives; how far the products of their residuals exceed what the contrasts' summed
+    squares `profile` foretell; and how much of that a marker's statistic should lose.
+
+    In many dimensions, a family that resembles itself a little more than others do would give a
+    small P to each allele that is confined to it. Where such products vary more than chance allows,
+    only the resemblance of carriers from different families counts.
+    """
+    pairs, size = spectrum.close_pairs(groups), len(residuals)
+    rows, vectors = residuals.T.copy(), spectrum.vectors.T
+    if not len(pairs):
+        return pairs, np.zeros(0), 0.0
+
+    def products(x: Floats, weights: Floats, chosen: Indices) -> Floats:
+        parts = np.array_split(chosen, len(chosen) // 256 + 1)
+        return np.concatenate([np.einsum("ij,ij,j->i", *x[own.T], weights) for own in parts])
+
+    scales = np.prod(spreads[pairs], axis=1)
+    excess = products(rows, np.ones(size), pairs) - products(vectors, profile, pairs) * scales
+    # The mean over all markers is right already.
+    related = products(vectors[:, spectrum.leading :], spectrum.values[spectrum.leading :], pairs)
+    excess -= related * np.sum(related * excess) / np.sum(related**2)
+    chance = np.prod(np.sum(rows**2, axis=1)[pairs], axis=1) * (1 / size - 1 / len(profile))
+    ratio = np.mean(excess**2 / chance.clip(1e-12)) - 1
+    return pairs, excess, float(np.clip(ratio / FULL_EXCESS, 0, 1))
 
 
 def _cubed_products(rows: Floats) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 from phenokit import _core, linalg
 from phenokit.data import Floats, Indices
 from phenokit.resample import resampled
-from phenokit.scan.null import GEMMAS_SHARE, Null, singles
+from phenokit.scan.null import FEW, GEMMAS_SHARE, Null, singles
 from phenokit.scan.sample import Sample
 
 STATUSES = ("exact", "approximate", "constant", "determined", "filtered")
@@ -24,7 +24,7 @@ MOST_EFFECTS = 1 << 24
 OF_INTEREST = 0.01
 """A marker with a lesser P is always tested exactly, and its effect kept."""
 SCREENED_CONTRASTS, SCREENED_MARKERS, PILOT = 500, 2000, 256
-USUAL_ERROR, WORST_ERROR = 0.03, 0.15
+USUAL_ERROR, WORST_ERROR = 0.05, 0.2
 """Of a screened marker's variance, over the pilot markers."""
 RARE = 0.05
 """The sum of a unit marker's fourth powers is about one over the number of its carriers."""
@@ -98,9 +98,14 @@ class Scanner:
             precisions /= np.einsum("ij,ij->j", precisions, variances[q : 2 * q]) / q
         precisions[:, status != EXACT] = 0
         sums = np.einsum("ij,ij,ij->j", scores[:q], scores[:q], precisions)
-        statistics = np.where(status == EXACT, sums / spread, np.nan)
         leading, first = null.matrices.leading, q * (1 + null.is_pooled)
-        information, powers = variances[first + leading :], np.pad(summaries[6:], [(0, 2), (0, 0)])
+        information, powers = variances[first + leading :], np.pad(summaries[6:9], [(0, 2), (0, 0)])
+        if null.discount:
+            excess, shared = null.discount * summaries[9:]
+            spread = np.maximum(spread + excess / variances[q : 2 * q].sum(axis=0), spread / 4)
+            # A family now counts as one carrier.
+            powers[1:3] *= (1 + shared / powers[1].clip(1e-12)) ** np.array([[1], [2]])
+        statistics = np.where(status == EXACT, sums / spread, np.nan)
         if leading:
             parts = linalg.product(null.exchanged[:, :leading].T ** 2, precisions)
             parts *= variances[first : first + leading]
@@ -111,7 +116,8 @@ class Scanner:
     def _screening(self, null: Null, markers: Indices) -> Null | None:
         """With few eigenvectors, if some of the markers show that those are enough."""
         df = self.sample.contrasts
-        if null.is_pooled or df < SCREENED_CONTRASTS or len(markers) < SCREENED_MARKERS:
+        is_small = df < SCREENED_CONTRASTS or len(markers) < SCREENED_MARKERS
+        if is_small or null.dimensions > FEW:
             return None
         pilot = self._block(null, markers[:: len(markers) // PILOT + 1], keep=True)
         usable = (pilot.status == EXACT) & (pilot.powers[1] < RARE)

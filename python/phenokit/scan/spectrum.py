@@ -16,6 +16,8 @@ from phenokit.scan.genome import Genome
 from phenokit.scan.sample import Sample
 
 MOST_LEADING = 10
+CLOSE, MOST_RELATIVES = 0.18, 32
+"""The genetic correlation of close relatives, which takes in half siblings."""
 MOST_KINSHIPS = 40
 """Further scaffolds share a kinship, which leaves them all out."""
 
@@ -26,6 +28,8 @@ class Spectrum:
     """From the greatest on, with a mean of 1."""
     vectors: Floats
     """One a row. All are orthogonal to the fixed effects."""
+    among: Floats
+    """The relationships that they make up, but for the fixed effects' own eigenvalue."""
 
     @classmethod
     def of(cls, kinship: Floats, fixed: Floats) -> tuple[Spectrum | None, float]:
@@ -41,13 +45,32 @@ class Spectrum:
         values, least = values[:count].clip(0), float(values[count - 1])
         if values[0] - values[-1] <= 1e-6 * values[0] + 1e-12 * shift:
             return None, least
-        return cls(values / values.mean(), vectors[:, :count].T), least
+        return cls(values / values.mean(), vectors[:, :count].T, among), least
 
     @property
     def leading(self) -> int:
         """How many eigenvalues stand apart from the rest, as those between populations do."""
         most = min(MOST_LEADING, len(self.values) // 20)
         return int(np.sum(self.values[:most] > 2 * max(self.values[most], 1)))
+
+    def close_pairs(self, groups: Floats) -> Indices:
+        """Each individual's nearest relatives apart from the columns of `groups`, a pair a row."""
+        n, along = len(groups), linalg.product(groups.T, self.among)
+        spreads = np.sqrt((np.diag(self.among) - np.sum(groups * along.T, axis=1)).clip(1e-300))
+        found, most = [], min(MOST_RELATIVES + 1, n // 4)
+        for rows in np.array_split(np.arange(n), n // 256 + 1):
+            own = self.among[rows] - linalg.product(groups[rows], along)
+            others = np.argpartition(-own, most)[:, :most]
+            is_close = (
+                np.take_along_axis(own, others, 1) > CLOSE * spreads[rows, None] * spreads[others]
+            )
+            is_close &= others != rows[:, None]
+            found.append(
+                (np.minimum(rows[:, None], others) * n + np.maximum(rows[:, None], others))[
+                    is_close
+                ]
+            )
+        return np.column_stack(np.divmod(np.unique(np.concatenate(found)), n))
 
 
 def _left_out(genome: Genome) -> list[Indices]:

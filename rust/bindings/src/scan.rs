@@ -29,6 +29,8 @@ struct Matrices<'py> {
     rotation: Singles<'py>,
     residuals: Singles<'py>,
     weights: Singles<'py>,
+    pairs: PyReadonlyArray2<'py, u32>,
+    excess: PyReadonlyArray1<'py, f32>,
 }
 
 #[pyfunction]
@@ -46,6 +48,8 @@ fn project_markers<'py>(
         rotation: matrices.rotation.as_array(),
         residuals: matrices.residuals.as_array(),
         weights: matrices.weights.as_array(),
+        pairs: matrices.pairs.as_slice()?.as_chunks().0,
+        excess: matrices.excess.as_slice()?,
         ploidy,
     };
     macro_rules! project {

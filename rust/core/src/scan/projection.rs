@@ -11,7 +11,7 @@ use crate::{Error, Result};
 /// Markers that one thread takes at once.
 const TILE: usize = 256;
 /// The rows of [`Projected::summaries`].
-pub const SUMMARIES: usize = 9;
+pub const SUMMARIES: usize = 11;
 
 /// Each matrix has one column an individual, but for `weights`.
 pub struct Projection<'a> {
@@ -26,6 +26,9 @@ pub struct Projection<'a> {
     pub residuals: ArrayView2<'a, f32>,
     /// For a marker's square along each eigenvector, and last for the sum of its other squares.
     pub weights: ArrayView2<'a, f32>,
+    /// Close relatives, and a weight for each pair.
+    pub pairs: &'a [[u32; 2]],
+    pub excess: &'a [f32],
     pub ploidy: f64,
 }
 
@@ -34,7 +37,8 @@ pub struct Projected {
     /// The mean, the number of calls, whether any is out of range, and the sums of squares about
     /// the mean and about the fixed effects. Then, without the leading eigenvectors too: the mean
     /// of the squared spreads, weighted by the marker's squares; and the sums of the third, fourth
-    /// and sixth powers of the marker times the spreads, at unit length.
+    /// and sixth powers of the marker times the spreads, at unit length. Last, over both orders of
+    /// each pair: the weighted sum of the marker's products, and that of their squares at unit length.
     pub summaries: Array2<f64>,
     pub scores: Array2<f32>,
     pub variances: Array2<f32>,
@@ -114,6 +118,22 @@ fn moments(values: &[f32], spreads: &[f32]) -> [[f64; TILE]; 4] {
     found
 }
 
+#[inline(always)]
+fn pair_sums(values: &[f32], pairs: &[[u32; 2]], weights: &[f32]) -> [[f64; TILE]; 2] {
+    let (rows, [mut weighted, mut squared]) = (values.as_chunks::<TILE>().0, [[0f32; TILE]; 2]);
+    for (pair, weight) in pairs.iter().zip(weights) {
+        let [first, second] = pair.map(|row| &rows[row as usize]);
+        for k in 0..TILE {
+            let product = first[k] * second[k];
+            weighted[k] += weight * product;
+            squared[k] += product * product;
+        }
+    }
+    let lengths = if pairs.is_empty() { [1.0; TILE] } else { sums_of_squares(values) };
+    let unit = |k: usize| 2.0 * f64::from(squared[k]) / lengths[k].powi(2).max(1e-30);
+    [weighted.map(|sum| 2.0 * f64::from(sum)), std::array::from_fn(unit)]
+}
+
 fn cells(matrix: &mut Array2<f32>) -> &mut [f32] {
     matrix.as_slice_mut().expect("row-major")
 }
@@ -135,6 +155,7 @@ impl Projection<'_> {
             || self.spreads.len() != n
             || self.weights.ncols() != axes + 1
             || self.leading > axes
+            || self.pairs.as_flattened().iter().any(|&row| row as usize >= n)
         {
             return Err(Error::Input("the markers and the null model differ in size".into()));
         }
@@ -195,15 +216,20 @@ impl Projection<'_> {
             let along = rotated.slice(s![..self.leading, ..width]);
             multiply(values.slice_mut(s![.., ..width]), Add, -1.0, vectors.t(), along);
         }
-        let moments = vectorised(
+        let (moments, pairs) = vectorised(
             #[inline(always)]
-            || moments(cells(values), self.spreads),
+            || {
+                (
+                    moments(cells(values), self.spreads),
+                    pair_sums(cells(values), self.pairs, self.excess),
+                )
+            },
         );
         let (along, rest) = cells(rotated).split_at_mut(axes * TILE);
         along.iter_mut().for_each(|x| *x *= *x);
         (0..TILE).for_each(|k| rest[k] = (squares[k] - explained[k]).max(0.0) as f32);
         multiply(variances, Replace, 1.0, self.weights, rotated.slice(s![.., ..width]));
-        let rows = tallies.iter().chain([&squares]).chain(&moments);
+        let rows = tallies.iter().chain([&squares]).chain(&moments).chain(&pairs);
         for (mut out, row) in summaries.outer_iter_mut().zip(rows) {
             out.iter_mut().zip(row).for_each(|(out, x)| *out = *x);
         }
