@@ -1,6 +1,7 @@
 """From data in memory to the finished type I table."""
 
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,51 @@ def workload(name: str, inputs: Any, peer: R | None = None, **targets: float) ->
     return Workload(f"anova-{name}", inputs, ours, peers, targets or {"NumPy": 2})
 
 
+def communities(n: int, groups: int) -> Inputs:
+    from scipy.spatial.distance import pdist, squareform
+
+    rng = np.random.default_rng(1)
+    distances = squareform(pdist(rng.poisson(3, (n, 30)) + 0.1, "braycurtis"))
+    return {"d": distances, "group": rng.integers(groups, size=n).astype(str), "permutations": 999}
+
+
+def permanova(inputs: Inputs) -> Any:
+    """The peer is optional: pip install scikit-bio."""
+    from skbio.stats import distance
+
+    found = distance.permanova(distance.DistanceMatrix(inputs["d"]), inputs["group"])
+    return np.array([found["test statistic"]])
+
+
+def repeated(units: int, p: int) -> Inputs:
+    """Four rows of each unit, which has one treatment and several doses."""
+    rng, unit = np.random.default_rng(1), np.repeat(np.arange(units), 4)
+    y = rng.normal(size=(units, p))[unit] + rng.normal(size=(len(unit), p))
+    dose, treatment = rng.choice(list("abc"), len(unit)), np.array(list("uv"))[unit % 2]
+    return {"y": y, "unit": unit.astype(str), "dose": dose, "treatment": treatment}
+
+
+def subject_pairs(inputs: Inputs) -> Any:
+    return pk.lm("y ~ dose", inputs, subjects="unit").pairwise("dose").table["statistic"]
+
+
+def subject_coefficients(inputs: Inputs) -> Any:
+    return pk.lm("y ~ dose", inputs, subjects="unit").coef
+
+
+def subject_manova(inputs: Inputs) -> Any:
+    return pk.lm("y ~ dose", inputs, subjects="unit").manova().table["statistic"]
+
+
+def nested(inputs: Inputs) -> Any:
+    fit = pk.lm("y ~ treatment / unit", inputs)
+    return fit.anova(error={"treatment": "treatment:unit"}).table["f"].iloc[:-2]
+
+
+def wide_pairs(inputs: Inputs) -> Any:
+    return pk.lm(FORMULA, variables(inputs)).pairwise("species").table["statistic"]
+
+
 TEN = "y ~ " + " + ".join(f"x{i}" for i in range(10))
 WORKLOADS = [
     workload("small", partial(specimens, 60, 112, 2), rrpp(), RRPP=50),
@@ -74,15 +120,27 @@ WORKLOADS = [
             inputs,
             partial(ours, formula=formula, classical=True),
             {"NumPy": tuned_numpy.anova},
-            {"NumPy": 2},
+            {"NumPy": target},
         )
-        for name, inputs, formula in [
-            ("typical", partial(specimens, 500, 300), FORMULA),
-            ("wide", partial(specimens, 300, 3000), FORMULA),
-            ("tall", partial(specimens, 20_000, 60), FORMULA),
-            ("covariates", partial(covariates, 500, 300, 10), TEN),
+        for name, inputs, formula, target in [
+            ("typical", partial(specimens, 500, 300), FORMULA, 10),
+            ("wide", partial(specimens, 300, 3000), FORMULA, 6),
+            ("tall", partial(specimens, 20_000, 60), FORMULA, 12),
+            ("covariates", partial(covariates, 500, 300, 10), TEN, 4),
         ]
     ),
+    Workload(
+        "anova-distances",
+        partial(communities, 3000, 4),
+        partial(ours, formula="d ~ group"),
+        {"scikit-bio": permanova} if find_spec("skbio") else {},
+        {"scikit-bio": 3},
+    ),
+    Workload("anova-2000-families", partial(repeated, 2000, 40), nested),
+    Workload("pairwise-2000-subjects", partial(repeated, 2000, 40), subject_pairs),
+    Workload("coefficients-2000-subjects", partial(repeated, 2000, 40), subject_coefficients),
+    Workload("manova-2000-subjects", partial(repeated, 2000, 40), subject_manova),
+    Workload("pairwise-3000-landmarks", partial(specimens, 300, 9000), wide_pairs),
     Workload("anova-100000-permutations", partial(specimens, 500, 300, 10, 99_999), ours),
     Workload("anova-million-permutations", partial(specimens, 500, 300, 10, 999_999), ours),
     Workload("anova-million-rows", partial(specimens, 1_000_000, 60, 10, 99), ours),

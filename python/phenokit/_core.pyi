@@ -380,7 +380,21 @@ def refit(
 ) -> _Floats: ...
 def principal_coordinates(distances: _Floats) -> tuple[_Floats, float]: ...
 def explained(
-    values: _Floats, groupings: NDArray[np.uint32], vectors: _Floats, schedule: Schedule
+    values: _Floats,
+    groupings: NDArray[np.uint32],
+    vectors: _Floats,
+    hints: NDArray[np.uint32],
+    schedule: Schedule,
+) -> _Floats: ...
+def explained_roots(
+    white: _Floats,
+    levels: NDArray[np.uint32],
+    vectors: _Floats,
+    weights: _Floats,
+    schedule: Schedule,
+) -> _Floats: ...
+def quadratic_forms(
+    solution: Solution, products: _Floats, coordinates: _Floats, schedule: Schedule
 ) -> _Floats: ...
 def anova(solution: Solution, hypotheses: list[Hypothesis], schedule: Schedule) -> _Floats: ...
 def row_variances(
@@ -395,6 +409,9 @@ def effective_sizes(
 ) -> _Floats: ...
 def studentised_anova(
     solution: Solution, hypotheses: list[Hypothesis], variances: _Floats, schedule: Schedule
+) -> _Floats: ...
+def studentised_scales(
+    solution: Solution, contrasts: Any, variances: _Floats, schedule: Schedule
 ) -> _Floats: ...
 def studentised_test(
     solution: Solution,
@@ -494,6 +511,7 @@ def penalised_manova(
     added: int,
     diagonal: _Floats,
     stretch: float,
+    groupings: NDArray[np.uint32],
     schedule: Schedule,
 ) -> _Floats: ...
 def simulate_tree(tips: int, shape: str, seed: int) -> _Branches: ...

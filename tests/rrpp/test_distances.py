@@ -5,6 +5,7 @@ import phenokit as pk
 import pytest
 from linear_models import hat
 from numpy.testing import assert_allclose
+from phenokit.formula import frame
 from scipy.spatial.distance import pdist, squareform
 
 DRAWS = pk.Permutations(19, seed=1)
@@ -70,3 +71,25 @@ def test_a_correction_is_on_request(plots, correction):
     assert fit.r2 < 0.8 * pk.lm("d ~ gradient", plots).r2
     with pytest.raises(pk.InputError, match="distance matrix"):
         pk.lm("gradient ~ soil", plots, correction=correction)
+
+
+@pytest.mark.parametrize("equal", [False, True])
+@pytest.mark.parametrize("formula", ["d ~ gradient * soil", "d ~ soil + rare", "d ~ 0 + gradient"])
+@pytest.mark.parametrize("blocks", [None, np.arange(700) % 4])
+def test_many_distances_are_tested_without_their_axes(monkeypatch, formula, equal, blocks):
+    rng, rows = np.random.default_rng(0), np.arange(700 if equal and blocks is None else 150)
+    data = {"d": squareform(pdist(rng.poisson(2, (len(rows), 9)) + 0.1, "braycurtis"))}
+    data |= {"gradient": rng.normal(size=len(rows)), "soil": rng.choice(list("abc"), len(rows))}
+    data["rare"] = np.where(rows < 9, "yes", "no")
+    draws = pk.Permutations(9, blocks=None if blocks is None else blocks[rows])
+    plain = pk.lm(formula, data)
+    monkeypatch.setattr(frame, "MOST_FOR_AXES", 100)
+    quick = pk.lm(formula, data)
+
+    ours, expected = (fit.anova(3, draws, equal_variance=equal) for fit in (quick, plain))
+    assert_allclose(ours.null, expected.null, rtol=1e-7)
+    assert_allclose(ours.table, expected.table, rtol=1e-5)
+    assert f"R² {plain.r2:.4g}" in str(quick)
+    assert "distances" not in vars(quick._problem.frame.response)
+    if len(rows) < 700:
+        assert_allclose(quick.coef, plain.coef)

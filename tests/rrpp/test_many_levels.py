@@ -1,5 +1,6 @@
 """Designs with so many levels or rows that the tests take another route."""
 
+import importlib
 import pickle
 
 import numpy as np
@@ -34,8 +35,9 @@ def visits(count=45, seed=0):
 
 def both_ways(monkeypatch, formula, data, **options):
     quick = pk.lm(formula, data, **options)
-    monkeypatch.setattr(absorbed, "FEWEST_LEVELS", 10**6)
-    plain = pk.lm(formula, data, **options)
+    with monkeypatch.context() as patch:
+        patch.setattr(absorbed.Absorbed, "where_quicker", lambda *_: None)
+        plain = pk.lm(formula, data, **options)
     assert quick._problem.absorbed is not None
     assert plain._problem.absorbed is None
     return quick, plain
@@ -91,16 +93,133 @@ def test_the_default_test_of_an_absorbed_fit_is_nearly_the_same(monkeypatch, for
     assert_allclose(ours["p"], expected["p"], atol=0.06)
 
 
-def test_the_other_questions_of_an_absorbed_fit_are_answered_too(monkeypatch):
-    quick, plain = both_ways(monkeypatch, "y ~ group + time", visits(), **SUBJECTS)
-    quick = pickle.loads(pickle.dumps(quick))
-    for question in (
-        lambda fit: fit.coef,
-        lambda fit: fit.residuals,
-        lambda fit: fit.manova(permutations=19).table,
-        lambda fit: fit.pairwise("group", permutations=19).table,
+def twice(count=45):
+    """Visits of subjects that have at least two."""
+    data = visits(count)
+    several = pd.Series(data["subject"]).duplicated(keep=False).to_numpy()
+    return {name: x[several] for name, x in data.items()}
+
+
+def estimates(fit):
+    new = fit._problem.frame.data[:7]
+    found = [fit.coef, fit.fitted, fit.residuals, fit.leverage.to_frame(), fit.predict(new)]
+    return [*found, fit.predict(new, confidence=0.9, permutations=19).table, np.array(fit.aic)]
+
+
+@pytest.mark.parametrize("equal", [False, True])
+@pytest.mark.parametrize("blocks", [None, "site"])
+def test_no_question_of_a_fit_with_subjects_needs_their_columns(monkeypatch, equal, blocks):
+    data, draws = twice(60), pk.Permutations(19, blocks=blocks)
+    fits = both_ways(monkeypatch, "y ~ group * side + time", data, **SUBJECTS)
+    smaller = both_ways(monkeypatch, "y ~ group + side", data, **SUBJECTS)
+    options = {"permutations": draws, "equal_variance": equal}
+
+    def answers(fit, null):
+        allometry = fit.allometry("time", "group", **options)
+        tests = [
+            fit.pairwise("side", **options),
+            fit.pairwise("group", **options),
+            fit.pairwise(["group", "side"], **options),
+            fit.pairwise(["group", "side"], "~ group + side", **options),
+            fit.pairwise("side", statistic="angle", **options),
+            fit.trajectories("group", "side", **options),
+            fit.test_coefficients(value=0.1, **options),
+            fit.test_coefficients("time", statistic="mahalanobis", **options),
+            fit.disparity("side", **options),
+            allometry,
+            *[fit.manova(type, **options) for type in (1, 3) if equal],
+        ]
+        found = [x.null for x in tests] + [x.table for x in tests] + [tests[0].estimates]
+        found += [allometry.scores.iloc[:, 2:], allometry.shape_at([1, 2], "a")]
+        if equal:
+            comparison = pk.compare_models(null, fit, **options)
+            found += [comparison.table, comparison.nested]
+        return found + estimates(fit)
+
+    quick = pickle.loads(pickle.dumps(fits[0]))
+    for ours, expected in zip(
+        answers(quick, smaller[0]), answers(fits[1], smaller[1]), strict=True
     ):
-        assert_frame_equal(question(quick), question(plain), rtol=1e-6)
+        assert_allclose(np.array(ours, float), np.array(expected, float), rtol=1e-5, atol=1e-9)
+    assert not {"solution", "unabsorbed"} & set(vars(quick._problem))
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ time + age + birth + group + side", SUBJECTS),
+        ("y ~ time + side", SUBJECTS | {"tree": pk.simulate_tree(45)}),
+        ("y ~ time + age + group + subject + site + side", {}),
+    ],
+)
+def test_aliased_and_whitened_absorbed_fits_have_the_same_estimates(monkeypatch, formula, options):
+    def answers(fit):
+        tests = [fit.manova(permutations=9), fit.test_coefficients("sideR", permutations=9)]
+        tests += [fit.pairwise("side", permutations=9)] if "tree" in options else []
+        return [*estimates(fit), *(test.null for test in tests)]
+
+    data = visits()
+    for ours, expected in zip(
+        *map(answers, both_ways(monkeypatch, formula, data, **options)), strict=True
+    ):
+        assert_allclose(ours, expected, rtol=1e-6, atol=1e-9)
+
+
+def families(count, labels):
+    data = visits(count)
+    number = np.array([int(name[1:]) for name in data["subject"]])
+    own = number if labels == "unique" else number // 3
+    return data | {"t": np.array(list("abc"))[number % 3], "f": np.array([f"f{i}" for i in own])}
+
+
+@pytest.mark.parametrize("labels", ["unique", "repeated"])
+def test_nested_families_are_absorbed_and_change_no_number(monkeypatch, labels, tmp_path):
+    monkeypatch.setattr(absorbed, "FEWEST_CELLS", 30)
+    data = families(45, labels)
+    data = {name: x[data["subject"] != "t45"] for name, x in data.items()}
+    quick, plain = both_ways(monkeypatch, "y ~ time + t / f", data)
+    options = {"permutations": 19, "equal_variance": True}
+
+    def answers(fit):
+        tests = [fit.anova(type, error={"t": "t:f"}, **options) for type in (1, 2)]
+        tests += [
+            fit.manova(error={"t": "t:f"}, **options),
+            fit.pairwise("t", None, 19, error="t:f"),
+        ]
+        return [*estimates(fit), *(test.table for test in tests)]
+
+    for ours, expected in zip(answers(quick), answers(plain), strict=True):
+        assert_allclose(ours, expected, rtol=1e-5, atol=1e-9)
+    assert quick.aliased == plain.aliased
+    quick.save(tmp_path / "fit.zip")
+    assert_frame_equal(pk.load(tmp_path / "fit.zip").coef, quick.coef)
+    assert "solution" not in vars(quick._problem)
+    assert_frame_equal(quick.anova(3, 9).table, plain.anova(3, 9).table)
+    lacking = {"time": 1.0, "t": "a", "f": "f1" if labels == "unique" else "f0"}
+    for fit in (quick, plain):
+        with pytest.raises(pk.InputError, match="do not determine"):
+            fit.predict(lacking)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"), [("y ~ group + time", SUBJECTS), ("y ~ time + subject + side", {})]
+)
+def test_the_default_manova_of_many_levels_is_nearly_the_same(monkeypatch, formula, options):
+    monkeypatch.setattr(importlib.import_module("phenokit.rrpp.manova"), "FEWEST_CELLS", 30)
+    data = visits(80)
+    data["y"] = np.random.default_rng(1).normal(size=(len(data["y"]), 4))
+    quick, plain = both_ways(monkeypatch, formula, data, **options)
+    ours, expected = (fit.manova(1, 99).table for fit in (quick, plain))
+    assert "solution" not in vars(quick._problem)
+    assert_frame_equal(ours.iloc[:, :3], expected.iloc[:, :3])
+    assert_allclose(ours["p"], expected["p"], atol=0.06)
+
+
+def test_small_absorbed_levels_without_an_effect_count_as_error_for_earlier_terms(monkeypatch):
+    data = visits(120)
+    data["y"] = np.random.default_rng(1).normal(size=(len(data["y"]), 12))
+    quick, plain = both_ways(monkeypatch, "y ~ time + subject", data)
+    assert_allclose(*(fit.anova(1, 19).null["time"] for fit in (quick, plain)), rtol=1e-8)
 
 
 def test_a_checkpoint_gives_an_absorbed_fit_the_same_bits(tmp_path):

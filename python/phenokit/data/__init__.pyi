@@ -16,6 +16,7 @@ from .dates import read_dates as read_dates
 from .distances import Correction as Correction
 from .distances import Gower as Gower
 from .distances import gower as gower
+from .distances import gower_matrix as gower_matrix
 from .estimated import estimates_in as estimates_in
 from .estimated import marked as marked
 from .estimated import marked_like as marked_like

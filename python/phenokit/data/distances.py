@@ -54,9 +54,20 @@ class Gower:
         return "a distance matrix" + negative * bool(self.imaginary.size)
 
 
-def _eigen(squares: Floats) -> tuple[Floats, Floats]:
+def _doubly_centred(squares: Floats) -> Floats:
+    """−½ J squares J, in place."""
     means = squares.mean(axis=0)
-    return _core.symmetric_eigen((means + means[:, np.newaxis] - means.mean() - squares) / 2)
+    squares -= means
+    squares -= (means - means.mean())[:, np.newaxis]
+    squares *= -0.5
+    return squares
+
+
+def gower_matrix(distances: Floats) -> Floats:
+    """The inner products of centred points that have these distances."""
+    if not ((largest := distances.max()) == 0 or 1e-140 < largest < 1e140):
+        raise InputError(f"the distances reach {largest:.1e}; change their units")
+    return _doubly_centred(distances**2)
 
 
 def _signed(axes: Floats) -> Floats:
@@ -80,9 +91,7 @@ def gower(distances: Floats, correction: Correction | None = None) -> Gower:
     leaves no negative eigenvalue.
     """
     check_choice("correction", correction, CORRECTIONS)
-    if not (distances.max() == 0 or 1e-140 < distances.max() < 1e140):
-        raise InputError(f"the distances reach {distances.max():.1e}; change their units")
-    values, vectors = _eigen(distances**2)
+    values, vectors = _core.symmetric_eigen(gower_matrix(distances))
     least, constant = NEGLIGIBLE * values[0], 0.0
     if values[-1] < -least:
         if values[-1] >= -(blur := _blur(distances)):
@@ -92,7 +101,8 @@ def gower(distances: Floats, correction: Correction | None = None) -> Gower:
             return Gower(_signed(points), points[:, :0], correction, constant)
         elif correction == "lingoes":
             constant = float(-values[-1])
-            values, vectors = _eigen(distances**2 + 2 * constant * (1 - np.eye(len(distances))))
+            squares = distances**2 + 2 * constant * (1 - np.eye(len(distances)))
+            values, vectors = _core.symmetric_eigen(_doubly_centred(squares))
             least = NEGLIGIBLE * values[0]
     axes = vectors * np.sqrt(np.abs(values))
     real, imaginary = axes[:, values > least], axes[:, values < -least][:, ::-1]

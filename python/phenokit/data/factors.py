@@ -45,7 +45,7 @@ class Factor:
     def counts(self) -> Indices:
         return np.bincount(self.codes[self.codes >= 0], minlength=len(self.levels))
 
-    @property
+    @cached_property
     def first_rows(self) -> Indices:
         """The first row of each level."""
         return np.unique(self.codes, return_index=True)[1]

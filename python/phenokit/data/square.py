@@ -162,6 +162,8 @@ def recognise_distances(value: Any, name: str) -> Any:
             return value
         if shape[1] > shape[0]:
             ids = as_ids(as_column(value[value.columns[0]])) if is_frame(value) else None
+    if _is_flawless(values):
+        return Distances(values.copy(), ids)
     refuse_triangle(values, name)
     if not _is_hollow_and_symmetric(values):
         below = np.tril_indices(len(values), -1)
@@ -174,6 +176,14 @@ def recognise_distances(value: Any, name: str) -> Any:
     if values.min() < 0:
         raise InputError(f"the distance matrix {name} has negative entries; correct them")
     return Distances((values + values.T) / 2, ids)
+
+
+def _is_flawless(values: Floats) -> bool:
+    """Whether these are distances to the last bit, which takes few passes to see."""
+    if np.diag(values).any() or values.min() < 0 or not 0 < values.max() < np.inf:
+        return False
+    bands = range(0, len(values), 64)
+    return all((values[i:, i : i + 64] == values[i : i + 64, i:].T).all() for i in bands)
 
 
 def _is_hollow(values: Floats) -> bool:

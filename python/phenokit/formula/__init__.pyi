@@ -7,6 +7,7 @@ from .design import Design as Design
 from .expression import Expression as Expression
 from .factors import FACTORS as FACTORS
 from .factors import Coded as Coded
+from .frame import DistanceResponse as DistanceResponse
 from .frame import ModelFrame as ModelFrame
 from .frame import Response as Response
 from .frame import describe_dropped as describe_dropped

@@ -107,7 +107,7 @@ class Design:
         design = cls(formula, len(data), variables, codings, learnt, suffixes)
         check_coefficients(design.terms, design._width, variables, design.rows)
         if not sparse:
-            design._check_size()
+            design.check_size()
         return design
 
     @property
@@ -156,7 +156,8 @@ class Design:
             for label in term
         )
 
-    def _check_size(self) -> None:
+    def check_size(self) -> None:
+        """Refuse a design whose matrix would be too large."""
         widths = {term: self._width(term) for term in self.terms}
         total = sum(widths.values())
         if total > MAX_COLUMNS or total * self.rows > MAX_ENTRIES:

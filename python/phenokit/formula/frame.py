@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import compress
 from operator import or_
 from typing import TYPE_CHECKING, Any
@@ -35,6 +35,9 @@ from phenokit.formula.transforms import Evaluator, columns_used, has_logic, lear
 if TYPE_CHECKING:
     import pandas as pd
 
+# The principal coordinates of more specimens than this take longer than an ANOVA.
+MOST_FOR_AXES = 1000
+
 
 @dataclass(frozen=True, eq=False)
 class Response:
@@ -63,6 +66,28 @@ class Response:
     def in_own_form(self, values: Floats, index: Any) -> Any:
         """Rows as coordinates if the response was a shape, and else as a frame."""
         return values.reshape(-1, *self.shape) if self.is_shape else self.frame(values, index)
+
+
+class DistanceResponse(Response):
+    """A distance matrix, `values`, whose axes are found when they are first needed."""
+
+    values: Floats
+    correction: Correction | None
+
+    def __init__(self, values: Floats, correction: Correction | None) -> None:
+        vars(self).update(values=values, correction=correction)
+
+    @cached_property
+    def distances(self) -> Gower:  # type: ignore[override]
+        return gower(self.values, self.correction)
+
+    @property
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self.distances.real.shape[1:]
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(f"PCo{axis + 1}" for axis in range(self.shape[0]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,16 +195,16 @@ def learnt_from(formula: Formula, data: Dataset) -> Formula:
 
 
 def _response(
-    formula: Formula, data: Dataset, correction: Correction | None
+    formula: Formula, data: Dataset, correction: Correction | None, defer: bool
 ) -> tuple[Floats, Response]:
     if not formula.responses:
         raise InputError(f'the formula needs a response, as in "y {formula.text.strip()}"')
     match formula.responses:
         case (Name(name),) if isinstance(distances := data.array(name), Distances):
-            found = gower(distances.values, correction)
-            points = found.real
-            axes = tuple(f"PCo{axis + 1}" for axis in range(points.shape[1]))
-            return points, Response(axes, points.shape[1:], found)
+            found = DistanceResponse(distances.values, correction)
+            if defer and correction is None and len(data) > MOST_FOR_AXES:
+                return np.empty((len(data), 0)), found
+            return found.distances.real, Response(found.labels, found.shape, found.distances)
     evaluate = Evaluator(data, dict(formula.learnt))
     with np.errstate(all="ignore"):
         blocks = {str(node): evaluate.numbers(node) for node in formula.responses}
@@ -206,12 +231,14 @@ def model_frame(
     sparse: bool = False,
     predicting: bool = False,
     correction: Correction | None = "cailliez",
+    defer: bool = False,
 ) -> tuple[ModelFrame, Floats]:
     """The frame, and the response as a matrix.
 
     A row is dropped if it lacks a value in a column of the formula, or in one of `also`. Missing
     landmarks are an error instead, since they can be estimated. A model that is `predicting` the
     rows without a response does not warn of those. `correction` is for a matrix of distances.
+    If asked to `defer` the axes of a large one, this gives a `DistanceResponse` and no columns.
     """
     missing, given = incomplete_rows([*formula.responses, *formula.right_side], data), len(data)
     for values in also:
@@ -237,7 +264,7 @@ def model_frame(
     elif any(map(learns, formula.responses)):
         # New responses, which are scored, must be transformed as these were.
         formula = learnt_from(formula, data)
-    matrix, response = _response(formula, data, correction)
+    matrix, response = _response(formula, data, correction, defer)
     design = Design.of(formula, data, sparse=sparse)
     return ModelFrame(data, design, response, kept, given, dropped), matrix
 

@@ -109,7 +109,7 @@ def restore_frame(record: Record, parse: Callable[[Dataset], Formula]) -> tuple[
     """The frame and the response, as `model_frame` gives them. `parse` makes the formula."""
     data = restore_dataset(record.part("data"))
     formula = replace(parse(data), learnt=restore_learnt(record.parts("learnt")))
-    frame, response = model_frame(formula, data)
+    frame, response = model_frame(formula, data, sparse=True)
     record.require(not frame.dropped, "data", "be complete")
     same = record.texts("design_columns") == frame.design.columns
     record.require(same, "design_columns", "be those that the formula gives")

@@ -160,7 +160,7 @@ def _needs_penalty(fits: Mapping[str, LinearModel], common: Dimensions) -> bool:
     freedom = min(fit.df_residual for fit in fits.values())
     on_trees = [fit.settings for fit in fits.values() if fit.settings.get("tree")]
     by_ml = bool(on_trees) and not any(settings.get("reml", True) for settings in on_trees)
-    variables = next(iter(problems.values())).solution.effects.shape[1]
+    variables = next(iter(problems.values())).fit.residuals.shape[1]
     # Use leading components if the response has more dimensions than degrees of freedom.
     many = len(common) > freedom / 2 or (
         variables > freedom and len(common) == max(freedom // 2, 1)

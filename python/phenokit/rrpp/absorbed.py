@@ -1,12 +1,13 @@
 """A fit in which a factor of many levels, such as the subjects, is absorbed by its means.
 
-Its columns are never made, so the fit and its ANOVA take time in proportion to the rows.
+Its columns are never made, so the fit and its tests take time in proportion to the rows. The factor
+may be the cells of an interaction, as the families of `treatment / family` are.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,12 +15,17 @@ from numpy.typing import NDArray
 
 from phenokit import _core
 from phenokit.data import Factor, Floats, Indices
-from phenokit.formula import Design, Term
-from phenokit.rrpp.explained import ROUNDING, varying_within
-from phenokit.rrpp.solution import sum_of_squares
+from phenokit.formula import Design, Term, contains
+from phenokit.rrpp.explained import ROUNDING, varying_within, within
+from phenokit.rrpp.solution import Solution, sum_of_squares
 from phenokit.structure import IDENTITY, Individuals, Whitening
 
 FEWEST_LEVELS = 30
+FEWEST_CELLS = 200
+"""An interaction, or any factor in a default MANOVA, keeps its columns up to this many levels. With
+them, each flip of signs has its exact scale."""
+LARGE = 60
+"""From this many effective rows on, flips of sign need no help from permutations."""
 # A floor on the rows' variances would bias their sum.
 NO_FLOOR = -1e6
 
@@ -44,6 +50,8 @@ class Parts:
     factor: Factor
     vectors: Floats
     inner: int
+    hints: NDArray[np.uint32]
+    """The other terms' groupings, within which the vectors may be alike."""
 
     @property
     def codes(self) -> NDArray[np.uint32]:
@@ -77,7 +85,7 @@ class Comparison:
         parts = self.parts
         residuals = deviations - parts.fitted(self.null, deviations)
         codes, total = parts.codes[None], sum_of_squares(residuals)
-        sums = _core.explained(residuals, codes, parts.vectors, schedule)
+        sums = _core.explained(residuals, codes, parts.vectors, parts.hints, schedule)
         ss, left = (sums * self.effect).sum(axis=1), total - sums[:, : 1 + parts.inner].sum(axis=1)
         ss, left = np.where(ss > ROUNDING * total, ss, 0), np.maximum(left, ROUNDING * total)
         if schedule.start == 0:
@@ -85,24 +93,33 @@ class Comparison:
             ss[0], left[0] = ss[0] and self.observed(deviations), rss
         return np.column_stack([ss, left])
 
-    def _with_constant(self) -> tuple[Parts, Floats, Floats]:
+    def with_constant(self) -> tuple[Parts, Floats, Floats]:
         """The parts with a constant vector, and the weights of the effect and of all else."""
         factor, vectors, inner = self.parts.factor, self.parts.vectors, self.parts.inner
         constant = np.full((1, len(factor)), len(factor) ** -0.5)
         effect = np.append(self.effect, -self.effect[0])
         complete = np.arange(len(effect)) <= inner
-        return Parts(factor, np.vstack([vectors, constant]), inner), effect, complete - effect
+        return (
+            replace(self.parts, vectors=np.vstack([vectors, constant])),
+            effect,
+            complete - effect,
+        )
 
     @cached_property
     def row_weights(self) -> Floats:
         """Each row's weight in the term's sum of squares."""
-        parts, effect, _ = self._with_constant()
+        parts, effect, _ = self.with_constant()
         along = np.einsum("k,ki,ki->i", effect[1:], parts.vectors, parts.vectors)
         return along + effect[0] / parts.factor.counts[parts.factor.codes]
 
-    def _scale_ratio(self, deviations: Floats) -> float:
+    @property
+    def is_large(self) -> bool:
+        """Whether enough rows inform the test for its flips to share their mean scale."""
+        return bool(self.row_weights.sum() ** 2 >= LARGE * np.sum(self.row_weights**2))
+
+    def scale_ratio(self, deviations: Floats) -> float:
         """The expected sum of squares of the data, over its mean in flips of the null residuals."""
-        (parts, effect, null), weights = self._with_constant(), self.row_weights
+        (parts, effect, null), weights = self.with_constant(), self.row_weights
         # Beside the factor, a level of one row tells nothing of its variance under the null either.
         model = null + effect if null[0] else null
         residuals, used = deviations - parts.fitted(model, deviations), model[1:] != 0
@@ -119,10 +136,10 @@ class Comparison:
 
         The flips share their mean scale, as those of any large design do.
         """
-        parts, effect, null = self._with_constant()
+        parts, effect, null = self.with_constant()
         residuals = deviations - parts.fitted(null, deviations)
-        sums = _core.explained(residuals, parts.codes[None], parts.vectors, schedule)
-        ss = (sums * effect).sum(axis=1).clip(0) * self._scale_ratio(deviations)
+        sums = _core.explained(residuals, parts.codes[None], parts.vectors, parts.hints, schedule)
+        ss = (sums * effect).sum(axis=1).clip(0) * self.scale_ratio(deviations)
         if schedule.start == 0:
             ss[0] = self.observed(deviations)
         return ss
@@ -145,22 +162,51 @@ class Absorbed:
         if not design.intercept or not design.terms:
             return None
         term = max(design.terms, key=lambda term: len(design.span(term)))
-        levels = len(design.span(term)) + 1
-        others = sum(len(design.span(other)) for other in design.terms if other != term)
-        if levels < max(FEWEST_LEVELS, 4 * others, 10 * np.sqrt(response.shape[1])):
+        others = [other for other in design.terms if other != term]
+        if not set(term) <= set(design.factors) or any(contains(x, term) for x in others):
             return None
-        if [other for other in design.terms if term[0] in other] != [term[:1]]:
-            return None
-        if term[0] not in design.factors or design.codings[term[0]].name != "treatment":
-            return None
+        fewest = FEWEST_LEVELS if len(term) == 1 else FEWEST_CELLS
+        fewest = max(fewest, 4 * sum(len(design.span(other)) for other in others))
+        fewest = max(fewest, 10 * response.shape[1] ** 0.5)
         of_species = isinstance(whitening, Individuals) and whitening.dense_root is None
-        if whitening is IDENTITY or (of_species and term == subjects):
-            return cls(design, term, response.copy(), whitening)
-        return None
+        if whitening is not IDENTITY and not (of_species and term == subjects):
+            return None
+        if len(design.span(term)) + 1 < fewest or design.coded(term, design.variables) is None:
+            return None
+        fit = cls(design, term, response.copy(), whitening)
+        return fit if len(fit.factor.levels) >= fewest and fit._spans_cells() else None
+
+    @cached_property
+    def factor(self) -> Factor:
+        cells = self.design.grouping(self.term)
+        assert cells is not None
+        return cells
+
+    @cached_property
+    def cell_columns(self) -> Indices:
+        """For each level, the position of its column among the term's, or -1 if it has none."""
+        coded = self.design.coded(self.term, self.design.variables)
+        assert coded is not None
+        return coded[0][self.factor.first_rows]
 
     @property
-    def factor(self) -> Factor:
-        return self.design.factors[self.term[0]]
+    def _margins(self) -> list[Term]:
+        return [x for x in self.design.terms if x != self.term and contains(self.term, x)]
+
+    @cached_property
+    def _hints(self) -> NDArray[np.uint32]:
+        codes = [x.codes for x in self.design.factors.values() if len(x.levels) < FEWEST_LEVELS]
+        return np.array(codes, np.uint32).reshape(-1, self.design.rows)
+
+    def _spans_cells(self) -> bool:
+        """Whether the term's margins give a mean to each level that has no column."""
+        rows = self.factor.first_rows[self.cell_columns < 0]
+        margins = columns_of(self.design, self._margins, intercept=True)[rows]
+        return len(_core.span(margins)[1]) == len(rows)
+
+    def serves(self, type: int) -> bool:
+        """Whether each model that these sums of squares compare has all the means, or none."""
+        return type != 3 or not self._margins
 
     def deviations(self) -> Floats:
         """The whitened response, less its mean."""
@@ -173,10 +219,10 @@ class Absorbed:
     def _inner(self, columns: Floats) -> tuple[Floats, list[int]]:
         return _core.span(varying_within(columns, self.factor).T)
 
-    def comparison(self, term: Term, reduced: list[Term], raw: bool) -> Comparison:
-        """`term` tested after the `reduced` ones, whose residuals are permuted if not `raw`."""
-        rest = [other for other in self.design.terms if other != term and other not in reduced]
-        blocks = [self._columns(terms) for terms in (reduced, [term], rest)]
+    def comparison(self, terms: list[Term], reduced: list[Term], raw: bool) -> Comparison:
+        """`terms` tested after the `reduced` ones, whose residuals are permuted if not `raw`."""
+        rest = [other for other in self.design.terms if other not in (*terms, *reduced)]
+        blocks = [self._columns(own) for own in (reduced, terms, rest)]
         # Each vector's stage: 0 in the reduced model, 1 in the term, and 2 in neither.
         stages = np.repeat([0, 1, 2], [block.shape[1] for block in blocks])
         columns = self.whitening.apply(np.hstack(blocks))
@@ -190,52 +236,78 @@ class Absorbed:
             vectors, absent = np.vstack([vectors, pooled[1:]]), np.zeros(len(inner), bool)
             null = np.append(absent, outer == 0)
             full = np.append(absent, outer <= 1)
-            if term == self.term:
+            if self.term in terms:
                 full = np.append(inner <= 1, np.zeros(len(outer), bool))
-        parts = Parts(self.factor, vectors, len(inner) - 1)
+        parts = Parts(self.factor, vectors, len(inner) - 1, self._hints)
         return Comparison(parts, full - null.astype(float), null * float(not raw))
 
+    def solved_within(self, columns: Floats) -> Solution:
+        """The solution in some columns, once the levels' means are taken out of them."""
+        matrix = varying_within(self.whitening.apply(columns), self.factor)
+        solution = Solution.of(matrix, within(self.deviations(), self.factor), intercept=False)
+        return replace(solution, absorbed=len(self.factor.levels))
+
+    def _within(self, design: Design) -> Solution:
+        terms = [term for term in design.terms if term != self.term]
+        positions = design.positions(terms, intercept=False)
+        solution = self.solved_within(columns_of(design, terms))
+        return solution.among_columns(positions, design.span(design.terms[-1]).stop)
+
     @cached_property
-    def _fit(self) -> tuple[int, float, float]:
-        deviations = self.deviations()
-        vectors = self._inner(self.whitening.apply(self._columns(self.design.terms)))[0]
-        fitted = Parts(self.factor, vectors, len(vectors)).fitted(
-            np.ones(1 + len(vectors)), deviations
-        )
-        rank = len(self.factor.levels) + len(vectors)
-        return rank, sum_of_squares(deviations - fitted), sum_of_squares(deviations)
+    def inner(self) -> Solution:
+        """The fit within the levels. It has the complete model's residuals."""
+        return self._within(self.design)
+
+    def inner_in(self, coded: Design) -> Solution:
+        """The same, in the design's own coding or in another."""
+        return self.inner if coded is self.design else self._within(coded)
 
     @property
     def rank(self) -> int:
-        return self._fit[0]
+        return len(self.factor.levels) + self.inner.rank
 
     @property
     def df_residual(self) -> int:
-        return self.design.rows - self.rank
+        return self.inner.df_residual
+
+    @property
+    def residuals(self) -> Floats:
+        return self.inner.residuals
 
     @property
     def rss(self) -> float:
-        return self._fit[1]
+        return self.inner.rss
+
+    @cached_property
+    def total(self) -> float:
+        return sum_of_squares(self.deviations())
 
     @property
-    def total(self) -> float:
-        return self._fit[2]
+    def leverage(self) -> Floats:
+        return self.inner.leverage + 1 / self.factor.counts[self.factor.codes]
+
+    def row_squares(self, residuals: Floats) -> Floats:
+        return self.inner.row_squares(residuals)
+
+    def fitted(self) -> Floats:
+        """In the response's own units."""
+        others = [term for term in self.design.terms if term != self.term]
+        used = np.isin(self.design.positions(others, intercept=False), self.inner.kept)
+        columns, mean = self._columns(others)[:, used], self.response.mean(axis=0)
+        slopes = _core.matmul(within(columns, self.factor), self.inner.coefficients)
+        return slopes + self.factor.means(self.response - mean)[self.factor.codes] + mean
 
     @cached_property
     def kept(self) -> Indices:
         """The design's columns that earlier ones do not determine."""
-        design, at = self.design, self.design.terms.index(self.term)
-        earlier, others = design.terms[:at], [term for term in design.terms if term != self.term]
+        design, kept = self.design, self.inner.kept
+        earlier, start = design.terms[: design.terms.index(self.term)], design.span(self.term).start
         pooled, before = _with_intercept(self._columns(earlier))
-        inner, within = self._inner(self._columns(others))
-        after = design.positions(others, intercept=False)[within]
-        own = np.array(design.span(self.term))
         # Each combination of earlier columns that is constant within levels takes a level's place.
-        varying = _core.matmul(inner[after < own[0]], pooled.T)
+        varying = _core.matmul(self._inner(self._columns(earlier))[0], pooled.T)
         constant = _core.span(np.vstack([varying, np.eye(len(pooled))]))[0][len(varying) :]
         by_level = _core.matmul(constant, pooled[:, self.factor.first_rows]).T
-        reference = design.codings[self.term[0]].reference(self.factor.labels)
-        last_first = np.append(reference, np.delete(np.arange(len(by_level)), reference)[::-1])
-        taken = len(own) - np.array(_core.span(by_level[last_first])[1][1:], np.int64)
-        kept = design.positions(earlier)[before], np.delete(own, taken), after[after > own[0]]
-        return np.concatenate(kept)
+        columns = self.cell_columns
+        last_first = np.lexsort([-columns, columns >= 0])
+        own = np.sort(np.delete(columns, last_first[_core.span(by_level[last_first])[1]]))
+        return np.concatenate([design.positions(earlier)[before], start + own, kept[kept > start]])

@@ -14,9 +14,12 @@ from phenokit.errors import InputError, listing, unknown
 from phenokit.formula import Evaluator, columns_used
 from phenokit.linalg import first_scores
 from phenokit.resample import Permutations, effect_sizes
+from phenokit.rrpp.absorbed import columns_of
 from phenokit.rrpp.anova import TermTests, anova_table, f_p_values
 from phenokit.rrpp.draws import tested_between
 from phenokit.rrpp.hypotheses import Hypothesis
+from phenokit.rrpp.levels import Rows
+from phenokit.rrpp.means import averaged_rows
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import Solution
 from phenokit.rrpp.strata import Stratum, blocks_refusal
@@ -72,8 +75,8 @@ class Allometry(TermTests):
         )
         slope, design = self.slopes.to_numpy()[0], problem.design
         if (self._size,) in design.terms and not problem.curvature(self._size):
-            own = problem.solution.kept == design.positions([(self._size,)], intercept=False)
-            slope = problem.solution.coefficients[own][0] if own.any() else slope
+            own = problem.coefficients()[design.span((self._size,)).start]
+            slope = slope if np.isnan(own[0]) else own
         simple = Solution.of(
             np.column_stack([np.ones(len(x)), x]), y, problem.whitening
         ).coefficients[1]
@@ -124,23 +127,13 @@ class Allometry(TermTests):
             }
         if not all(np.isfinite(values).all() for values in held.values()):
             raise InputError(f"{self._size} is not defined for a size of {listing(sizes.tolist())}")
-        chosen = (
-            slice(None)
-            if group is None
-            else self._groups.codes == self._groups.labels.index(str(group))
-        )
-        rows = np.array(
-            [
-                problem.typical_rows({k: x[i] for k, x in held.items()})[chosen].mean(axis=0)
-                for i in range(len(sizes))
-            ]
-        )
-        combinations = problem.solution.checked_combinations(
-            rows, sizes.tolist(), "the shape at size"
-        )
-        shapes = problem.frame.response.in_own_form(
-            _core.matmul(combinations, problem.solution.effects), sizes
-        )
+        chosen = np.arange(problem.n)
+        if group is not None:
+            chosen = chosen[self._groups.codes == self._groups.labels.index(str(group))]
+        at_sizes = ({k: x[i] for k, x in held.items()} for i in range(len(sizes)))
+        rows = [averaged_rows(design, Factor.single(len(chosen)), chosen, at) for at in at_sizes]
+        found = problem.estimates(Rows.whole(np.vstack(rows)), sizes.tolist(), "the shape at size")
+        shapes = problem.frame.response.in_own_form(found, sizes)
         return shapes[0] if np.ndim(size) == 0 and problem.frame.response.is_shape else shapes
 
     def plot(
@@ -185,15 +178,19 @@ def allometry(
     x = x - x.mean()
     # Beside its own square, size would get the slope at a size of zero.
     of_size = {label, *problem.curvature(label)}
-    others = design.matrix()[
-        :, design.positions(filter(of_size.isdisjoint, design.terms), intercept=False)
-    ]
+    signed, terms = problem.signed, [x for x in design.terms if of_size.isdisjoint(x)]
+    absorbed = signed.absorbed if signed.absorbs_subjects else None
+    if absorbed is None:
+        design.check_size()
+    others = columns_of(design, (x for x in terms if absorbed is None or x != absorbed.term))
     matrix = np.hstack([np.ones_like(x), others, indicators, x, x * indicators[:, 1:]])
-    grouping = np.vstack([design.groupings(), factor.codes.astype(np.uint32)])
-    signed, imaginary = problem.signed, problem.signed.imaginary
-    solution = Solution.of(
-        matrix, signed.response(), problem.whitening, grouping, imaginary=imaginary
-    )
+    if absorbed is None:
+        grouping = np.vstack([design.groupings(), factor.codes.astype(np.uint32)])
+        solution = Solution.of(
+            matrix, signed.response(), problem.whitening, grouping, imaginary=signed.imaginary
+        )
+    else:
+        solution = absorbed.solved_within(matrix)
     columns = np.arange(matrix.shape[1])
     at = len(columns) - len(factor.levels)
     if at not in solution.kept or solution.df_residual == 0:

@@ -155,8 +155,10 @@ def analyse_variance(
     check_choice("randomize", randomize, ("residuals", "raw"))
     check_choice("statistic", statistic, STATISTICS)
     check_choice("effect", effect, ("box-cox", "log"))
-    problem, raw = problem.whitened_for(permutations).signed, randomize == "raw"
-    fit, tests = problem.fit, term_tests(problem, type, permutations, error)
+    problem, raw = problem.whitened_for(permutations), randomize == "raw"
+    tests = term_tests(problem, type, permutations, error)
+    problem = problem.signed if any(test.among_units for test in tests) else problem.for_squares
+    fit = problem.fit
     squares = squares_of(problem, tests, type, raw=raw)
     df, variant = np.array(squares.df, np.int64), raw or statistic != "f"
     if variant and any(test.error for test in tests):

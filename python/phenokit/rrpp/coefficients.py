@@ -18,6 +18,7 @@ from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import sum_of_squares
 from phenokit.rrpp.strata import Stratum, describe_strata, stratum_of
 from phenokit.rrpp.studentised import anchored, contrast_squares, describe_test, randomised
+from phenokit.runtime import with_progress
 
 
 def _against(problem: Problem, stratum: Stratum, columns: list[int], value: Floats) -> Stratum:
@@ -65,16 +66,16 @@ def _distances(stratum: Stratum, columns: list[int], classical: bool) -> tuple[F
 
 
 def _mahalanobis(
-    problem: Problem, stratum: Stratum, column: int, classical: bool
+    problem: Problem, stratum: Stratum, columns: list[int], classical: bool
 ) -> tuple[Floats, list[str]]:
-    reduced = replace(
-        stratum, solution=in_components(problem, stratum.solution, classical=classical)
-    )
-    model = _model(stratum, column)
-    trace, method = multivariate_draws(reduced, model, "hotelling-lawley", classical)
-    return np.sqrt(trace[:, None] * _variance(stratum, column) * stratum.solution.df_residual), [
-        method
-    ]
+    solution = in_components(problem, stratum.solution, classical=classical)
+    reduced, distances, methods = replace(stratum, solution=solution), [], []
+    for column in with_progress(columns):
+        model = _model(stratum, column)
+        trace, method = multivariate_draws(reduced, model, "hotelling-lawley", classical)
+        distances.append(np.sqrt(trace * _variance(stratum, column) * solution.df_residual))
+        methods.append(method)
+    return np.column_stack(distances), methods
 
 
 def _like_r(stratum: Stratum, column: int) -> Floats:
@@ -104,12 +105,21 @@ def _draws(
         return np.vstack([observed, np.full((permutations.n, len(columns)), np.nan)]), methods
     stratum = _against(problem, found, columns, value)
     if mahalanobis:
-        return _mahalanobis(problem, stratum, columns[0], classical)
+        return _mahalanobis(problem, stratum, columns, classical)
     if permutations.like_r and not test.among_units:
         once = replace(stratum, permutations=replace(stratum.permutations, n=0))
         observed, methods = _distances(once, columns, True)
         return np.vstack([observed, _like_r(found, columns[0])[1:]]), methods
     return _distances(stratum, columns, classical)
+
+
+def _are_tested_within(problem: Problem, permutations: Permutations) -> bool:
+    """Whether no coefficient that is tested among the rows needs the absorbed subjects' columns."""
+    if not problem.absorbs_subjects or problem.absorbed is None:
+        return True
+    varying = problem.design.positions(problem.within_subjects(problem.design), intercept=False)
+    own = np.intersect1d(varying, problem.absorbed.kept)
+    return not permutations.like_r and np.array_equal(own, problem.absorbed.inner.kept)
 
 
 def _by_variable(value: Any, variables: tuple[str, ...]) -> Floats:
@@ -135,19 +145,21 @@ def coefficient_tests(
 
     check_choice("statistic", statistic, ("distance", "mahalanobis"))
     problem, mahalanobis = problem.whitened_for(permutations), statistic == "mahalanobis"
-    design, variables = problem.design, problem.solution.effects.shape[1]
+    design, variables = problem.design, problem.fit.residuals.shape[1]
     value = _by_variable(value, problem.frame.response.columns)
     if len(value) not in (1, variables) or not np.isfinite(value).all():
         raise InputError(f"value must be one finite number, or {variables}: one for each variable")
-    problem = problem if mahalanobis or value.any() else problem.signed
+    problem = problem if mahalanobis or value.any() else problem.signed.narrowed()[0]
     value = value if value.any() else value[:1]
+    if not _are_tested_within(problem, permutations):
+        problem = problem.unabsorbed
     owners = {
         design.columns[column]: (test, int(column))
         for test in term_tests(problem, 1, permutations)
         for column in design.positions([test.term], intercept=False)
     }
     if names is None:
-        kept = set(problem.solution.kept)
+        kept = set(problem.fit.kept.tolist())
         names = [
             k for k, (test, i) in owners.items() if i in kept and test.term != problem.subjects
         ]
@@ -159,11 +171,11 @@ def coefficient_tests(
                 "coefficient to test (an intercept cannot be permuted) named", name, owners
             )
         test = owners[name][0]
-        # Only the default test of distances shares its draws' products among coefficients.
+        # The default test of distances shares its draws' products, and Mahalanobis's its axes.
         alike = test.term if test.among_units else str(test.within_subjects)
-        runs.setdefault(i if classical or mahalanobis else alike, []).append(i)
+        runs.setdefault(i if (value.any() if mahalanobis else classical) else alike, []).append(i)
     null, methods = np.empty((permutations.n + 1, len(names))), np.full(len(names), "", object)
-    for chosen in runs.values():
+    for chosen in with_progress([*runs.values()]):
         test, own = owners[names[chosen[0]]][0], [owners[names[i]][1] for i in chosen]
         draws = _draws(problem, test, own, value, permutations, mahalanobis, classical)
         null[:, chosen], methods[chosen] = draws

@@ -11,11 +11,13 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Dimensions, Factor, Floats, Indices, canonical_order
 from phenokit.errors import InputError
+from phenokit.formula import Term
 from phenokit.resample import Permutations, effect_sizes
+from phenokit.rrpp.absorbed import columns_of
 from phenokit.rrpp.anova import f_p_values
 from phenokit.rrpp.draws import tested_between
 from phenokit.rrpp.likelihood import components, likelihood
-from phenokit.rrpp.manova import multivariate_draws
+from phenokit.rrpp.manova import absorbed_draws, multivariate_draws
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import sum_of_squares
 from phenokit.rrpp.strata import Stratum
@@ -49,7 +51,7 @@ def common_components(
                 f"{name!r} and {first_name!r} differ in their response or their rows "
                 f"({problem.n} and {first.n}); fit all models to the same complete rows"
             )
-    most = min(problem.solution.df_residual for problem in problems.values())
+    most = min(problem.fit.df_residual for problem in problems.values())
     return components(first, _core.center(response)[1], most, count, classical=classical)
 
 
@@ -57,8 +59,10 @@ def _against(
     problem: Problem, null: Floats, name: str, permutations: Permutations, within: Factor | None
 ) -> tuple[Stratum, tuple[Indices, Indices]]:
     """The whole model against a design within it: that design's columns, and then all others."""
-    columns = np.vstack([problem.coordinates(null, name), np.eye(problem.solution.rank)])
-    solution = replace(problem.solution, columns=columns)
+    inner = within is not None and problem.absorbs_subjects
+    whole = problem.absorbed.inner if inner and problem.absorbed else problem.solution
+    columns = np.vstack([problem.coordinates(null, name, inner=inner), np.eye(whole.rank)])
+    solution = replace(whole, columns=columns)
     stratum = Stratum.of_rows(problem, solution, permutations, within)
     return stratum, (stratum.columns[: null.shape[1]], stratum.columns[null.shape[1] :])
 
@@ -68,6 +72,9 @@ def likelihood_ratios(
 ) -> Floats:
     """Twice the gain in log-likelihood over the mean alone, in each draw."""
     problem, ones = problem.whitened_for(permutations), np.ones((problem.n, 1))
+    whole: tuple[list[Term], list[Term]] = ([], list(problem.design.terms))
+    if found := absorbed_draws(problem, whole, common.projection, permutations, "wilks", classical):
+        return problem.n * found[0]
     stratum, model = _against(problem, ones, "The model of the mean alone", permutations, None)
     if stratum.hypothesis(*model).df == 0:
         return np.zeros(permutations.n + 1)
@@ -76,7 +83,7 @@ def likelihood_ratios(
 
 
 def criteria(problem: Problem, common: Dimensions) -> dict[str, float]:
-    fit, residuals = likelihood(problem, common), problem.solution.residuals
+    fit, residuals = likelihood(problem, common), problem.fit.residuals
     narrow = residuals if residuals.shape[1] <= len(residuals) else residuals.T
     trace = sum_of_squares(_core.matmul(narrow.T, narrow)) / problem.n**2
     return {"parameters": fit.parameters, "loglik": fit.loglik, "aic": fit.aic, "cov_trace": trace}
@@ -123,15 +130,21 @@ def nested_tests(
     import pandas as pd
 
     (null_name, null), *others = _under_one_estimate(problems).items()
-    rows = [{"df_residual": null.solution.df_residual, "rss": null.signed.solution.rss}]
+    rows = [{"df_residual": null.fit.df_residual, "rss": null.signed.fit.rss}]
     for name, problem in others:
-        design = null.design.matrix()[rows_in(problem, null)]
+        order = rows_in(problem, null)
         problem = _with_offset_of(null, problem, null_name).whitened_for(permutations).signed
         within, first = problem.subject_factor if null.subjects else None, repr(null_name)
+        if within is not None and problem.absorbs_subjects and null.subjects == problem.subjects:
+            design = columns_of(null.design, null.within_subjects(null.design))[order]
+        else:
+            null.design.check_size()
+            problem = problem.unabsorbed if problem.absorbed else problem
+            design = null.design.matrix()[order]
         stratum, model = _against(
             problem, design, f"The first model, {first},", permutations, within
         )
-        solution, hypothesis = problem.solution, stratum.hypothesis(*model)
+        solution, hypothesis = stratum.solution, stratum.hypothesis(*model)
         if (df := hypothesis.df) == 0:
             raise InputError(f"{name!r} adds nothing to the first model, {first}")
         ss = solution.squares(_core.matmul(hypothesis.term, solution.effects))

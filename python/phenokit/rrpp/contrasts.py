@@ -12,7 +12,9 @@ from phenokit.data import Factor, Floats, Indices
 from phenokit.errors import InputError, listing
 from phenokit.formula import Design, Formula, Term, contains, parse_formula, term_label
 from phenokit.resample import Permutations, resampled
-from phenokit.rrpp.means import adjusted_rows
+from phenokit.rrpp.absorbed import columns_of
+from phenokit.rrpp.levels import Rows
+from phenokit.rrpp.means import adjusted_rows, averaged_rows
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import sum_of_squares
 from phenokit.rrpp.strata import Stratum, among_blocks, among_rows, among_units, blocks_refusal
@@ -45,10 +47,8 @@ class Contrasts:
     null: Floats
     null_name: str
     of_slopes: bool
-
-    @property
-    def observed(self) -> Floats:
-        return _core.matmul(self.combinations, self.stratum.solution.effects)
+    observed: Floats
+    """The vectors. Beside absorbed subjects, `combinations` give only their part within those."""
 
     def null_in(self, stratum: Stratum) -> Floats:
         """The user's null model, in the coordinates of any stratum."""
@@ -56,10 +56,21 @@ class Contrasts:
         return _given_null(self.problem, stratum, self.given_null)[0]
 
     def _refitted(self, measure: Measure, schedule: _core.Schedule, *noise: Floats) -> Floats:
-        parts = self.stratum.solution.parts()[: 2 if measure == "distance" else 1]
+        solution, null, rows = self.stratum.solution, self.null, [self.combinations, *noise]
+        if solution.absorbed:
+            # The subjects' means are the same in every draw, so they enter as effects of the null
+            # model whose vectors are zero.
+            count, constant = len(self.rows), _core.matmul(self.combinations, solution.effects)
+            solution = replace(
+                solution,
+                basis=np.pad(solution.basis, [(0, count), (0, 0)]),
+                effects=np.vstack([solution.effects, self.observed - constant]),
+            )
+            null = np.vstack([np.pad(null, [(0, 0), (0, count)]), np.eye(solution.rank)[-count:]])
+            rows = [np.hstack([x, np.eye(count)]) for x in rows]
         real, *imaginary = (
-            resampled(_core.refit, part, self.null, self.combinations, measure, schedule, *noise)
-            for part in parts
+            resampled(_core.refit, part, null, rows[0], measure, schedule, *rows[1:])
+            for part in solution.parts()[: 2 if measure == "distance" else 1]
         )
         return np.sqrt(np.maximum(real**2 - imaginary[0] ** 2, 0)) if imaginary else real
 
@@ -110,10 +121,15 @@ def _given_null(problem: Problem, stratum: Stratum, null: str | Formula) -> tupl
     if formula.offsets and set(formula.offsets) != set(problem.design.formula.offsets):
         raise InputError(f"the null model {null!r} has another offset; use the same one")
     formula = replace(formula, learnt=problem.design.learnt)
-    design, name = Design.of(formula, problem.frame.data), formula.text.partition("~")[2].strip()
-    if stratum.solution is not problem.solution:
+    design = Design.of(formula, problem.frame.data, sparse=True)
+    name, what = formula.text.partition("~")[2].strip(), f"The null model {null!r}"
+    if stratum.of_units:
         return _null_of(problem, stratum, [problem.design.term(":".join(t)) for t in design.terms])
-    columns = problem.coordinates(design.matrix(), f"The null model {null!r}")
+    if stratum.solution.absorbed:
+        varying = columns_of(design, problem.within_subjects(design))
+        return _core.span(problem.coordinates(varying, what, inner=True))[0], name
+    design.check_size()
+    columns = problem.coordinates(design.matrix(), what)
     if problem.subjects is not None:
         subjects = problem.solution.columns[problem.design.positions([problem.subjects])]
         columns = np.vstack([columns, subjects])
@@ -122,6 +138,7 @@ def _given_null(problem: Problem, stratum: Stratum, null: str | Formula) -> tupl
 
 def _null_of(problem: Problem, stratum: Stratum, terms: list[Term]) -> tuple[Floats, str]:
     chosen = np.isin(stratum.columns, problem.design.positions(terms))
+    chosen &= stratum.solution.columns.any(axis=1)
     return _core.span(stratum.solution.columns[chosen])[0], problem.describe_terms(terms)
 
 
@@ -136,7 +153,7 @@ def _group_rows(
     def at(held: Mapping[str, float]) -> Floats:
         if rows is None:
             return adjusted_rows(problem.design, groups, held)
-        return groups[rows].means(problem.typical_rows(held)[rows])
+        return averaged_rows(problem.design, groups[rows], rows, held)
 
     return at({}) if slopes is None else at({slopes: 1.0}) - at({slopes: 0.0})
 
@@ -192,9 +209,13 @@ def contrasts(
     if of_rows:
         differing = [term for term in differing if term != problem.subjects]
     rows = _group_rows(problem, groups, slopes, stratum.rows if permutations.like_r else None)
-    combinations = stratum.solution.checked_combinations(
-        rows[:, stratum.columns], groups.labels, f"the {what} of"
-    )
+    solution, named = stratum.solution, (groups.labels, f"the {what} of")
+    if solution.absorbed and problem.levels is not None:
+        observed = problem.estimates(Rows.whole(rows), *named)
+        combinations = problem.levels.inner_combinations(Rows.whole(rows))
+    else:
+        combinations = solution.checked_combinations(rows[:, stratum.columns], *named)
+        observed = _core.matmul(combinations, solution.effects)
 
     if null is not None:
         basis, name = _given_null(problem, stratum, null)
@@ -220,4 +241,5 @@ def contrasts(
         basis,
         name,
         bool(slopes),
+        observed,
     )

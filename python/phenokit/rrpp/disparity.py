@@ -227,7 +227,7 @@ def disparity(
     groups = groups or Factor.single(problem.n)
     check_pairs(len(groups.levels), permutations.n)
     problem, count = problem.signed, len(groups.levels)
-    squares = problem.solution.row_squares(problem.residuals())
+    squares = problem.fit.row_squares(problem.residuals())
     weights = groups.counts / (problem.n - 1) if partial else np.ones(count)
     variances = groups.means(squares[:, None])[:, 0] * weights
     first, second = np.triu_indices(count, 1)

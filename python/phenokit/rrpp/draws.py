@@ -12,13 +12,15 @@ from phenokit import _core
 from phenokit.data import Floats
 from phenokit.formula import Design
 from phenokit.resample import Permutations
+from phenokit.rrpp.absorbed import columns_of
 from phenokit.rrpp.hypotheses import Hypothesis, TermTest
-from phenokit.rrpp.leverage import beside_later_terms, has_high_leverage
+from phenokit.rrpp.leverage import beside_later_terms, has_high_leverage, pools_levels
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import Solution
 from phenokit.rrpp.squares import AbsorbedSquares, SolvedSquares, Squares, permuted_squares
-from phenokit.rrpp.strata import Stratum, among_rows, stratum_of, within_levels
+from phenokit.rrpp.strata import Stratum, among_rows, stratum_of
 from phenokit.rrpp.studentised import FLIPPED, randomised, term_squares
+from phenokit.runtime import with_progress
 
 
 def _with_f(squares: Floats, df: list[int], df_residual: int) -> tuple[Floats, Floats]:
@@ -88,6 +90,25 @@ def tested_between(stratum: Stratum, models: list[tuple[Any, Any]], classical: b
     return Draws(*permuted_f(stratum.solution, tests, stratum.schedule), [""] * len(tests))
 
 
+def _with_levels_as_error(
+    problem: Problem, design: Design, test: TermTest, permutations: Permutations
+) -> Draws | None:
+    """The default test of a term before an absorbed factor, if small levels hide the rows' noise
+    and have little effect of their own."""
+    fit, terms = problem.absorbed, [*test.reduced, test.term]
+    if fit is None or fit.term in terms or not has_high_leverage(fit):
+        return None
+    matrix = columns_of(design, terms, intercept=True)
+    smaller = Solution.of(matrix, problem.response(), problem.whitening)
+    reduced, added = np.split(np.arange(matrix.shape[1]), [len(design.positions(test.reduced))])
+    hypothesis = Hypothesis.of(smaller.columns, reduced, added)
+    if not pools_levels(fit, smaller, hypothesis):
+        return None
+    stratum = Stratum.of_rows(problem, smaller, permutations, None)
+    ss, methods = randomised(stratum, [hypothesis], term_squares)
+    return Draws(ss, _relative(ss), methods)
+
+
 def _among_rows(
     problem: Problem,
     design: Design,
@@ -107,15 +128,26 @@ def _among_rows(
         if blocks is None and problem.absorbed.term in first.reduced:
             blocks = levels
         if blocks is not None and blocks.determines(levels):
-            stratum = within_levels(problem, design, permutations, blocks)
-            return studentised_draws(stratum, [stratum.hypothesis(*x) for x in models])
+            inner, draws = problem.absorbed.inner_in(design), replace(permutations, blocks=blocks)
+            return tested_between(Stratum.of_rows(problem, inner, draws, None), models, False)
         if blocks is None and all(map(squares.is_large, tests)):
-            flips = permutations.schedule(problem.n, problem.ids, flips="rows")
-            ss = np.column_stack([squares.flipped(i, flips) for i in tests])
-            return Draws(ss, _relative(ss), [FLIPPED] * len(tests))
+            draws = Draws.untested(permutations, len(tests))
+            for place, (i, test) in enumerate(tests.items()):
+                own = _with_levels_as_error(problem, design, test, permutations)
+                if own is None:
+                    flips = permutations.schedule(problem.n, problem.ids, flips="rows")
+                    ss = squares.flipped(i, flips)[:, None]
+                    own = Draws(ss, _relative(ss), [FLIPPED])
+                draws.put([place], own)
+            return draws
     whole = stratum_of(problem, first, permutations, design)
     assert whole is not None
     return tested_between(whole, models, False)
+
+
+def _stay_within(problem: Problem, squares: Squares) -> bool:
+    """Whether absorbed subjects have residual means of zero, in every draw within them."""
+    return problem.absorbs_subjects and isinstance(squares, AbsorbedSquares) and not squares.raw
 
 
 def term_draws(
@@ -134,11 +166,15 @@ def term_draws(
             alike = (test.within_subjects, absorbed in test.reduced)
             runs.setdefault(i if test.among_units else alike, {})[i] = test
     draws = Draws.untested(permutations, len(tests))
-    for run in runs.values():
+    for run in with_progress([*runs.values()]):
         chosen, test = list(run), next(iter(run.values()))
         if test.among_units:
             if units := stratum_of(problem, test, permutations, design):
                 draws.put(chosen, tested_between(units, [test.positions(design)], classical))
+        elif classical and test.within_subjects and _stay_within(problem, squares):
+            inner = among_rows(problem, permutations, True, design)
+            models = [test.positions(design) for test in run.values()]
+            draws.put(chosen, tested_between(inner, models, True))
         elif classical:
             within = problem.subject_factor if test.within_subjects else None
             values = squares.permuted(chosen, problem.schedule(permutations, within=within))

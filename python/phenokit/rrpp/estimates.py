@@ -11,7 +11,7 @@ import numpy as np
 
 from phenokit.data import Floats, Ids
 from phenokit.errors import listing
-from phenokit.formula import describe_dropped, nested_terms
+from phenokit.formula import DistanceResponse, describe_dropped, nested_terms
 from phenokit.result import Result
 from phenokit.rrpp.cross_validated import cross_validated
 from phenokit.rrpp.likelihood import Likelihood, likelihood
@@ -52,16 +52,16 @@ class LinearEstimates(Result):
 
     @property
     def rank(self) -> int:
-        return self._problem.fit.rank
+        return self._problem.structure.rank
 
     @property
     def df_residual(self) -> int:
-        return self._problem.fit.df_residual
+        return self._problem.structure.df_residual
 
     @property
     def r2(self) -> float:
         """The share of the total sum of squares that the model explains."""
-        return 1 - self._problem.signed.fit.rss / self._problem.signed.total
+        return 1 - self._problem.for_squares.fit.rss / self._problem.for_squares.total
 
     @property
     def n_observations(self) -> int:
@@ -85,7 +85,7 @@ class LinearEstimates(Result):
     @cached_property
     def _likelihood(self) -> Likelihood:
         problem, freedom = self._problem, self.df_residual
-        wide = 2 < freedom < problem.solution.effects.shape[1]
+        wide = 2 < freedom < problem.fit.residuals.shape[1]
         if wide and real_variables(problem, False)[1] > freedom:
             (row,), _, _ = cross_validated({self.formula: problem}, False)
             return Likelihood(float(row["loglik"]), round(row["parameters"]))
@@ -94,7 +94,7 @@ class LinearEstimates(Result):
     @property
     def aliased(self) -> tuple[str, ...]:
         """The columns that earlier ones determine. Their coefficients are NaN."""
-        kept = set(self._problem.fit.kept.tolist())
+        kept = set(self._problem.structure.kept.tolist())
         return tuple(name for i, name in enumerate(self._problem.design.columns) if i not in kept)
 
     @property
@@ -115,6 +115,7 @@ class LinearEstimates(Result):
 
     @property
     def design_matrix(self) -> pd.DataFrame:
+        self._problem.design.check_size()
         return self._by_row(self._problem.design.matrix(), self._problem.design.columns)
 
     @property
@@ -122,9 +123,7 @@ class LinearEstimates(Result):
         """One row a column of the design, and one column a response variable."""
         import pandas as pd
 
-        solution, names = self._problem.solution, self._problem.design.columns
-        values = np.full((len(names), solution.effects.shape[1]), np.nan)
-        values[solution.kept] = solution.coefficients
+        values, names = self._problem.coefficients(), self._problem.design.columns
         return pd.DataFrame(
             values, list(names), list(self._problem.frame.response.columns), copy=False
         )
@@ -142,7 +141,7 @@ class LinearEstimates(Result):
     @property
     def leverage(self) -> pd.Series:
         """The diagonal of the hat matrix of the whitened design."""
-        return self._by_row(self._problem.solution.leverage[:, None], ("leverage",))["leverage"]
+        return self._by_row(self._problem.fit.leverage[:, None], ("leverage",))["leverage"]
 
     def _by_row(self, values: Floats, columns: tuple[str, ...]) -> pd.DataFrame:
         import pandas as pd
@@ -153,10 +152,14 @@ class LinearEstimates(Result):
         """The heading of a result: the model, and all that its reader must know of the data."""
         problem = self._problem
         response = problem.frame.response
-        count = prod(response.shape)
-        variables = "1 variable" if count == 1 else f"{count} variables"
-        if response.distances is not None:
+        if isinstance(response, DistanceResponse):
+            variables = "a distance matrix"
+        elif response.distances is not None:
             variables = response.distances.description
+        else:
+            variables = (
+                "1 variable" if (count := prod(response.shape)) == 1 else f"{count} variables"
+            )
         lines = [
             f"{analysis}: {self.formula}",
             f"{problem.n} specimens, {variables}; {problem.whitening.method}",
@@ -171,14 +174,16 @@ class LinearEstimates(Result):
         fit = f"R² {self.r2:.4g}; rank {self.rank}; {self.df_residual} residual degrees of freedom"
         return f"{self._title('Linear model')}\n{fit}"
 
-    def _summary(self) -> pd.DataFrame:
+    def _summary(self) -> pd.DataFrame | None:
+        if isinstance(self._problem.frame.response, DistanceResponse):
+            return None
         return self.coef.iloc[:, :6]
 
 
 def design_faults(problem: Problem) -> list[str]:
     """Empty cells and aliased columns, other than those that nesting always gives."""
     design, subjects = problem.design, problem.subject_factor
-    if problem.fit.rank == len(design.positions(design.terms)):
+    if problem.structure.rank == len(design.positions(design.terms)):
         return []
     nested = nested_terms(design)
     faults = [
@@ -192,7 +197,7 @@ def design_faults(problem: Problem) -> list[str]:
         if not (design.is_nested(term) or term in nested)
         and (not subjects or problem.varies_within(term, subjects))
     ]
-    aliased = np.setdiff1d(design.positions(crossed), problem.fit.kept)
+    aliased = np.setdiff1d(design.positions(crossed), problem.structure.kept)
     if aliased.size:
         names = listing([design.columns[column] for column in aliased])
         faults.append(f"Columns left out as aliased with earlier ones: {names}")

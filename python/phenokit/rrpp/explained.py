@@ -14,6 +14,8 @@ ROUNDING = 1e-13
 # A column is constant within levels when no more than this share of its length is not.
 CONSTANT = 1e-9
 REWEIGHTINGS = 3
+# From this many variables a row on, tests are quicker in the space that the rows span.
+WIDE = 2
 
 
 def within(values: Floats, *factors: Factor) -> Floats:
@@ -29,16 +31,33 @@ def varying_within(columns: Floats, factor: Factor, means: Floats | None = None)
     return left * (np.linalg.norm(left, axis=0) > CONSTANT * np.linalg.norm(columns, axis=0))
 
 
+def narrowed(values: Floats) -> tuple[Floats, Floats | None]:
+    """Rows with the same inner products in fewer columns, where that is much fewer; and the
+    orthonormal rows that take them back to the variables."""
+    if values.shape[1] <= WIDE * len(values):
+        return values, None
+    axes, triangle = linalg.qr(values.T)
+    return np.ascontiguousarray(triangle.T), axes.T
+
+
 def explained(
-    residuals: Floats, parts: Sequence[Factor | Floats], schedule: _core.Schedule
+    residuals: Floats,
+    parts: Sequence[Factor | Floats],
+    schedule: _core.Schedule,
+    hints: Sequence[Factor] = (),
 ) -> list[Floats]:
-    """In each draw, the sum of squares that each part explains: a factor, or orthonormal rows."""
+    """In each draw, the sum of squares that each part explains: a factor, or orthonormal rows.
+
+    The rows may be alike within the cells of the `hints`, which affect speed alone.
+    """
     n = len(residuals)
     factors = [part for part in parts if isinstance(part, Factor)]
     bases = [part for part in parts if not isinstance(part, Factor)]
-    codes = np.array([factor.codes for factor in factors], np.uint32).reshape(-1, n)
+    codes, cells = (
+        np.array([x.codes for x in own], np.uint32).reshape(-1, n) for own in (factors, hints)
+    )
     vectors = np.concatenate([np.empty((0, n)), *bases])
-    sums = resampled(_core.explained, residuals, codes, vectors, schedule)
+    sums = resampled(_core.explained, residuals, codes, vectors, cells, schedule)
     ends = np.cumsum([1] * len(factors) + [len(basis) for basis in bases])
     totals = [block.sum(axis=1) for block in np.split(sums, ends[:-1], axis=1)]
     of_factors, of_bases = iter(totals), iter(totals[len(factors) :])
@@ -46,21 +65,17 @@ def explained(
 
 
 def explained_after_flips(
-    residuals: Floats, parts: Sequence[Factor | Floats], draws: Permutations, order: Indices
+    residuals: Floats,
+    parts: Sequence[Factor | Floats],
+    draws: Permutations,
+    order: Indices,
+    hints: Sequence[Factor] = (),
 ) -> list[Floats]:
     """As `explained`, where each draw flips the signs of rows, which keeps their variances."""
-    # A row changes sign by changing places with its negative, in a second copy of the design.
+    # A row changes sign by changing places with its negative, in a second copy of the rows.
     n = len(residuals)
-    rank = np.argsort(order)
-    pairs = Factor(np.tile(rank, 2), tuple(range(n)))
-    doubled = [
-        Factor(np.append(x.codes, x.codes + len(x.levels)), tuple(range(2 * len(x.levels))))
-        if isinstance(x, Factor)
-        else np.hstack([x, -x]) / np.sqrt(2)
-        for x in parts
-    ]
-    schedule = replace(draws, blocks=pairs).schedule(2 * n)
-    return [ss / 2 for ss in explained(np.vstack([residuals, -residuals]), doubled, schedule)]
+    pairs = Factor(np.tile(np.argsort(order), 2), tuple(range(n)))
+    return explained(residuals, parts, replace(draws, blocks=pairs).schedule(2 * n), hints)
 
 
 def reweighted(residuals: Floats, basis: Floats, units: Factor) -> Floats:

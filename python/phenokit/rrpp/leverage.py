@@ -14,6 +14,7 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Floats
+from phenokit.rrpp.absorbed import Absorbed
 from phenokit.rrpp.hypotheses import Hypothesis
 from phenokit.rrpp.solution import Solution
 
@@ -50,7 +51,7 @@ def _leverage(solution: Solution, rows: Floats) -> Floats:
     return np.einsum("ki,ki->i", basis, basis)
 
 
-def has_high_leverage(solution: Solution) -> bool:
+def has_high_leverage(solution: Solution | Absorbed) -> bool:
     """Whether any row has. One that is fitted exactly, as a group of one, has a pooled variance."""
     # A balanced design can lie exactly on a limit.
     leverage = solution.leverage.round(6)
@@ -70,13 +71,34 @@ def crowded_by_itself(solution: Solution, effect: Floats) -> bool:
     return _is_crowded(complete, np.where(complete.round(6) < 1, weights, 0), weights)
 
 
+def _take_much(complete: Floats, weights: Floats, taken: Floats) -> bool:
+    """Whether later terms have `taken` enough of a test's residuals to be worth pooling."""
+    return bool(np.sum(weights * (taken - LEAST_POOLED * (1 - complete + taken))).round(6) > 0)
+
+
+def pools_levels(fit: Absorbed, smaller: Solution, test: Hypothesis) -> bool:
+    """As in `beside_later_terms`, whether those count as error if the absorbed factor is one.
+
+    `smaller` is the model without them, in which the `test` lies.
+    """
+    complete, inner = fit.leverage, fit.inner
+    taken = complete - smaller.leverage
+    if fit.rss <= 0 or not _take_much(complete, _leverage(smaller, test.term), taken):
+        return False
+    levels, squares = fit.factor.codes.astype(np.uint32), inner.row_squares(inner.residuals)
+    variances = _core.row_variances(
+        inner.basis, np.ones(inner.rank), levels, squares, VARIANCE_FLOOR
+    )
+    return bool(smaller.rss - fit.rss < MOST_POOLED * np.sum(taken * variances))
+
+
 def beside_later_terms(
     solution: Solution, test: Hypothesis
 ) -> tuple[Solution, Hypothesis, Floats | None] | None:
     """The solution, hypothesis and any variances for a test, if later terms call for others."""
     complete, weights = solution.leverage, _leverage(solution, test.term)
     taken = complete - _leverage(solution, test.full)
-    if np.sum(weights * (taken - LEAST_POOLED * (1 - complete + taken))).round(6) <= 0:
+    if not _take_much(complete, weights, taken):
         return None
     effects = _core.matmul(test.full, solution.effects)
     later = solution.effects - _core.matmul(test.full.T, effects)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from phenokit import _core
 from phenokit.data import Dimensions, Floats, dimensions
 from phenokit.errors import InputError, whole_number
 from phenokit.rrpp.problem import Problem
@@ -60,13 +61,13 @@ class Likelihood:
 
 def likelihood(problem: Problem, common: Dimensions | None = None) -> Likelihood:
     """In the residuals' own dimensions, or in `common` ones, so that models can be compared."""
-    residuals, n = problem.solution.residuals, problem.n
+    residuals, n = problem.fit.residuals, problem.n
     if common is None:
         whitened = None if problem.whitening is IDENTITY else residuals
         own = components(problem, problem.residuals(), n, analysed=whitened)
     else:
-        scores = problem.solution.in_variables(common.projection)
-        own = dimensions(scores.null_residuals(0), scores.residuals)
+        values = problem.whitening.apply(_core.matmul(problem.response(), common.projection))
+        own = dimensions(values, _core.matmul(residuals, common.projection))
     q = len(own)
     if common is not None and q < len(common):
         raise InputError(
@@ -78,7 +79,7 @@ def likelihood(problem: Problem, common: Dimensions | None = None) -> Likelihood
     covariance = problem.whitening
     if isinstance(covariance, TipCovariance) and covariance.process.known_errors is not None:
         # Known errors cannot grow with the rate, so the overall scale is not free to fit.
-        excess = problem.solution.rss / residuals.size / covariance.process.rate
+        excess = problem.fit.rss / residuals.size / covariance.process.rate
         loglik -= n * effective_variables(residuals) * (excess - 1 - np.log(excess)) / 2
     covariances = q * (q + 1) // 2 + problem.whitening.estimated
-    return Likelihood(float(loglik), q * problem.solution.rank + covariances)
+    return Likelihood(float(loglik), q * problem.fit.rank + covariances)

@@ -123,13 +123,14 @@ def _whitening(frame: ModelFrame, cov: Any, weights: Any) -> Whitening:
 
 
 def _check_testable(problem: Problem, response: Floats) -> None:
+    problem = problem if response.size else problem.for_squares
     if problem.fit.df_residual == 0:
         raise InputError(
             f"{problem.design.formula.text!r} has no residual degrees of freedom: its "
             f"{problem.fit.rank} parameters fit the {problem.n} rows exactly. Remove a term "
             "or add specimens; an id, or a number held as text, takes a parameter for each value"
         )
-    if (response[1] == response[0]).all() and (response == response[0]).all():
+    if response.size and (response[1] == response[0]).all() and (response == response[0]).all():
         raise InputError("the response is constant, so there is no variation to explain")
     if not 0 < problem.total < np.inf:
         raise InputError("the response's squares overflow or vanish; change its units")
@@ -168,10 +169,13 @@ def _fit(
     errors = None if errors is None else data.variable(errors, "tip_error")
     data = with_superimposed(data, given, parsed.columns, unaligned)
     also = [] if weights is None else [weights]
-    frame, response = model_frame(parsed, data, also, correction=correction)
+    plain = all(x is None for x in (process, cov, weights, subjects))
+    frame, response = model_frame(
+        parsed, data, also, sparse=True, correction=correction, defer=plain
+    )
     if correction is not None and frame.response.distances is None:
         raise InputError("correction= is for a response that is a distance matrix; leave it out")
-    if len(parsed.responses) == 1 and frame.response.labels:
+    if len(parsed.responses) == 1 and response.size and frame.response.labels:
         refuse_row_numbers(response, frame.response.labels)
     response = frame.less_offset(response)
     # The fit looks up groups and blocks later, when the user's arrays may have changed.
@@ -179,6 +183,8 @@ def _fit(
     frame = replace(frame, data=frame.data.snapshot(sparing=responses))
     whitening, settings = _whitening(frame, cov, weights), tree_settings(None, None)
     if process is not None:
+        if subjects is None:
+            frame.design.check_size()
         covariance = tree_whitening(process, by_default, errors, data, frame, response, subjects)
         whitening, process = covariance, covariance.process
         settings = tree_settings(process.tree, process.transform) | process.settings

@@ -9,14 +9,16 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError, check_choice
-from phenokit.formula import TYPE_NAMES, coded_for, term_label
+from phenokit.formula import TYPE_NAMES, Term, coded_for, term_label
 from phenokit.resample import Permutations, effect_sizes, p_values, resampled
+from phenokit.rrpp.absorbed import FEWEST_CELLS
 from phenokit.rrpp.anova import TermTests, untested_terms, warn_of_untestable
-from phenokit.rrpp.hypotheses import Hypothesis, hypotheses, term_tests
+from phenokit.rrpp.hypotheses import Hypothesis, TermTest, term_tests
 from phenokit.rrpp.likelihood import components
 from phenokit.rrpp.penalised import Penalty, penalised_draws
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import OUTSIDE, Solution
+from phenokit.rrpp.squares import squares_of
 from phenokit.rrpp.strata import (
     Stratum,
     among_rows,
@@ -25,14 +27,18 @@ from phenokit.rrpp.strata import (
     stratum_of,
 )
 from phenokit.rrpp.studentised import (
+    FLIPPED,
     anchored,
     at_observed_scale,
     describe_test,
     randomised,
     with_larger_p,
 )
+from phenokit.runtime import with_progress
 from phenokit.structure import IDENTITY
 
+# With fewer residual degrees of freedom for each variable, each flip needs its own scale.
+ROWS_A_VARIABLE = 20
 # In the order of the core's columns.
 STATISTICS = {
     "pillai": "Pillai's trace",
@@ -64,6 +70,25 @@ def _spans_constant(problem: Problem) -> bool:
     return bool(np.linalg.norm(outside) <= OUTSIDE * np.linalg.norm(ones))
 
 
+def _projection(
+    problem: Problem, solution: Solution | None, count: int | None, classical: bool
+) -> Floats:
+    """On the components of a solution of the problem, or with None, on those of its own fit."""
+    response, intercept = problem.response(), problem.design.intercept
+    # Shapes do not vary along their mean, so with that as a component, `~ 0 + group` would leave a
+    # singular covariance.
+    centred = intercept or _spans_constant(problem)
+    deviations, analysed = _core.center(response)[1] if centred else response, None
+    if (solution is not None or problem.whitening is not IDENTITY) and (intercept or not centred):
+        if solution is None and problem.absorbed is not None:
+            analysed = problem.absorbed.deviations()
+        else:
+            analysed = (solution or problem.solution).null_residuals(int(intercept))
+    most = (solution or problem.fit).df_residual
+    chosen = components(problem, deviations, most, count, analysed=analysed, classical=classical)
+    return chosen.projection
+
+
 def in_components(
     problem: Problem, solution: Solution, count: int | None = None, *, classical: bool = False
 ) -> Solution:
@@ -71,17 +96,8 @@ def in_components(
 
     `classical` takes the leading components of traits in their own units, as RRPP does.
     """
-    response, intercept = problem.response(), problem.design.intercept
-    # Shapes do not vary along their mean, so with that as a component, `~ 0 + group` would leave a
-    # singular covariance.
-    centred = intercept or _spans_constant(problem)
-    deviations, analysed = _core.center(response)[1] if centred else response, None
-    plain = problem.whitening is IDENTITY and solution is problem.solution
-    if not plain and (intercept or not centred):
-        analysed = solution.null_residuals(int(intercept))
-    most = solution.df_residual
-    chosen = components(problem, deviations, most, count, analysed=analysed, classical=classical)
-    return solution.in_variables(chosen.projection)
+    own = None if solution.absorbed else solution
+    return solution.in_variables(_projection(problem, own, count, classical))
 
 
 def _whitened(stratum: Stratum, hypothesis: Hypothesis) -> Stratum:
@@ -113,8 +129,7 @@ def _studentised(
     (test,), variables = tests, solution.effects.shape[1]
     others = _core.span(np.vstack([test.term, np.eye(solution.rank)]))[0][test.df :]
     alone = Hypothesis(np.vstack([others, test.term]), len(others), len(others))
-    squares = resampled(_core.studentised_test, solution, tests, variances, "squares", schedule)
-    scales = squares[..., 1]
+    scales = resampled(_core.studentised_scales, solution, tests, variances, schedule)
     if len(others):
         found = resampled(_core.studentised_manova, solution, alone, schedule)
         values, (plain, whitened) = found[:, list(STATISTICS).index(statistic)], found[:, -2:].T
@@ -122,11 +137,55 @@ def _studentised(
         scales = np.column_stack([scales[:, 0] * growth, whitened])
     else:
         values = permuted_statistic(solution, alone, schedule, statistic)
-    roots = 1 if statistic == "roy" else min(test.df, variables)
+    return _rescaled(values, statistic, min(test.df, variables), scales)
+
+
+def _rescaled(values: Floats, statistic: str, roots: int, scales: Floats) -> Floats:
+    """A column of the draws at the observed scale, by the column of `scales` with the largest P."""
+    roots = 1 if statistic == "roy" else roots
     to_share, from_share = _SHARES.get(statistic, _SHARES["roy"])
     shares = np.minimum(to_share(values / roots), 1 - 1e-13)
     scaled = (at_observed_scale(shares, scale, 1.0)[:, None] for scale in scales.T)
     return roots * from_share(reduce(with_larger_p, scaled))
+
+
+def absorbed_draws(
+    problem: Problem,
+    model: tuple[list[Term], list[Term]],
+    projection: Floats,
+    permutations: Permutations,
+    statistic: str,
+    classical: bool,
+) -> tuple[Floats, str, int] | None:
+    """As `multivariate_draws`, and the df, of some terms after others beside an absorbed factor.
+
+    The default test's flips share their mean scale, so it is None unless the design is large.
+    """
+    fit, variables = problem.absorbed, projection.shape[1]
+    if fit is None or not (test := fit.comparison(model[1], model[0], False)).df:
+        return None
+    large = (
+        len(fit.factor.levels) >= FEWEST_CELLS and fit.df_residual >= ROWS_A_VARIABLE * variables
+    )
+    if not classical and not (large and test.is_large and permutations.blocks is None):
+        return None
+    parts, effect, others = test.with_constant()
+    scores = _core.matmul(fit.deviations(), projection)
+    null, weights = np.append(test.null, 0), np.stack([effect, effect + others])
+    schedule = problem.schedule(permutations)
+    if not classical:
+        null, weights = others, np.stack([effect, effect])
+        schedule = permutations.schedule(problem.n, problem.ids, flips="rows")
+    white = np.ascontiguousarray(_core.span((scores - parts.fitted(null, scores)).T)[0].T)
+    if white.shape[1] < variables:
+        return None
+    found = resampled(_core.explained_roots, white, parts.codes, parts.vectors, weights, schedule)
+    values = found[:, list(STATISTICS).index(statistic)]
+    if classical:
+        return values, "", test.df
+    scales = np.ones((len(values), 1))
+    scales[1:] /= test.scale_ratio(white)
+    return _rescaled(values, statistic, min(test.df, variables), scales)[:, 0], FLIPPED, test.df
 
 
 def multivariate_draws(
@@ -168,39 +227,52 @@ def manova(
         raise InputError("a penalised MANOVA uses all the variables; leave out components=")
     penalty = Penalty.of(problem, classical) if penalised else None
     problem = problem.whitened_for(permutations)
+    if problem.absorbed is not None and (penalty or not problem.absorbed.serves(type)):
+        problem = problem.unabsorbed
     tests, design = term_tests(problem, type, permutations, error), coded_for(problem.design, type)
-    df = [hypothesis.df for hypothesis in hypotheses(problem, tests, type)]
+    df = squares_of(problem, tests, type).df
     warn_of_untestable(tests, df)
-    rows = among_rows(problem, permutations, False)
-    runs = [
-        (stratum_of(problem, test, permutations, design), test.positions(design)) for test in tests
-    ]
+    coded = problem
+    if problem.absorbed is not None and type == 3:
+        coded = replace(problem, absorbed=replace(problem.absorbed, design=design))
+    projection = None if penalty else _projection(problem, None, count, classical)
     blocks = problem.blocks(permutations)
     movable = blocks is None or any(problem.varies_within(term, blocks) for term in design.terms)
-    whole = (design.positions([]), design.positions(design.terms, intercept=False))
-    runs.append((rows if movable else None, whole))
 
-    reduced: Callable[[Solution], Solution] = (
-        penalty.reduced
-        if penalty
-        else partial(in_components, problem, count=count, classical=classical)
-    )
-    drawn = partial(penalised_draws, penalty) if penalty else multivariate_draws
-    of_rows = reduced(problem.solution)
-    values, methods = np.full((permutations.n + 1, len(runs)), np.nan), [""] * len(runs)
-    tested_df, used = [], []
-    for i, (found, model) in enumerate(runs):
-        stratum = found or replace(rows, permutations=Permutations(0))
-        if stratum.solution.residuals is problem.solution.residuals:
-            solution = replace(of_rows, columns=stratum.solution.columns)
+    def tested(test: TermTest | None) -> tuple[Floats, str, int, int]:
+        """The draws of a term or of the whole model, their kind, the df and the components."""
+        terms = ([], list(design.terms)) if test is None else (test.reduced, [test.term])
+        stratum, draws = None, permutations
+        if test is not None and (test.among_units or test.within_subjects):
+            stratum = stratum_of(problem, test, permutations, design)
+            draws = Permutations(0)
+        elif test is None and not movable:
+            draws = Permutations(0)
+        if (
+            stratum is None
+            and projection is not None
+            and (found := absorbed_draws(coded, terms, projection, draws, statistic, classical))
+        ):
+            return *found, projection.shape[1]
+        stratum = stratum or among_rows(problem, draws, False, design)
+        if penalty:
+            solution = penalty.reduced(stratum.solution)
+        elif stratum.of_units or projection is None:
+            solution = in_components(problem, stratum.solution, count, classical=classical)
         else:
-            solution = reduced(stratum.solution)
+            solution = stratum.solution.in_variables(projection)
         stratum = replace(stratum, solution=solution)
-        used.append(penalty.variables if penalty else solution.effects.shape[1])
-        tested_df.append(stratum.hypothesis(*model).df)
-        if tested_df[-1]:
-            own, methods[i] = drawn(stratum, model, statistic, classical)
-            values[: len(own), i] = own
+        model = design.positions(terms[0]), design.positions(terms[1], intercept=False)
+        variables = penalty.variables if penalty else solution.effects.shape[1]
+        if not (own_df := stratum.hypothesis(*model).df):
+            return np.empty(0), "", 0, variables
+        drawn = partial(penalised_draws, penalty) if penalty else multivariate_draws
+        return *drawn(stratum, model, statistic, classical), own_df, variables
+
+    each, methods, tested_df, used = zip(*map(tested, with_progress([*tests, None])), strict=True)
+    values = np.full((permutations.n + 1, len(each)), np.nan)
+    for i, own in enumerate(each):
+        values[: len(own), i] = own
     untested = untested_terms(tests, df, values[-1])
     null = np.exp(-values) if statistic == "wilks" else values
     columns = {

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from phenokit.data import Factor, Floats, Indices
-from phenokit.formula import Design
+from phenokit.formula import Design, Term
 
 
 def _linked(design: Design, free: list[str]) -> list[list[str]]:
@@ -47,6 +48,38 @@ def _cells(parent: Factor, factors: list[Factor]) -> tuple[Indices, Floats]:
     return cells.first_rows, weights[cells.first_rows]
 
 
+def _weighted_sums(
+    design: Design, term: Term, variables: Any, group: Indices, weights: Floats
+) -> Floats:
+    """A term's columns, one a row, summed within each of the ascending `group`s."""
+    count = group[-1] + 1
+    if (coded := design.coded(term, variables)) is None:
+        starts = np.searchsorted(group, np.arange(count))
+        return np.add.reduceat(design.block(term, variables) * weights, starts, axis=1)
+    (columns, values), size = coded, (len(design.span(term)) + 1) * count
+    sums = np.bincount((columns + 1) * count + group, values * weights, size)
+    return np.asarray(sums.reshape(-1, count)[1:], np.float64)
+
+
+def _held(values: Floats, held: Any, rows: int) -> Floats:
+    return np.broadcast_to(values.mean(axis=0) if held is None else held, (rows, values.shape[1]))
+
+
+def averaged_rows(design: Design, groups: Factor, rows: Indices, held: Mapping[str, Any]) -> Floats:
+    """The plain mean of each group's `rows`, with covariates at their means or as `held`."""
+    order = np.argsort(groups.codes, kind="stable")
+    rows, group = rows[order], groups.codes[order]
+    variables = {
+        label: Factor(x.codes[rows], x.levels)
+        if isinstance(x, Factor)
+        else _held(x, held.get(label), len(rows))
+        for label, x in design.variables.items()
+    }
+    weights = 1 / groups.counts[group]
+    blocks = (_weighted_sums(design, term, variables, group, weights) for term in design.terms)
+    return np.vstack([np.ones((int(design.intercept), len(groups.levels))), *blocks]).T
+
+
 def adjusted_rows(design: Design, groups: Factor, held: Mapping[str, float]) -> Floats:
     """For each group, with covariates at their means or as `held`, and other factors balanced.
 
@@ -68,9 +101,8 @@ def adjusted_rows(design: Design, groups: Factor, held: Mapping[str, float]) -> 
         variables = {
             label: Factor(x.codes[own_rows[group] if label in fixed else rows], x.levels)
             if isinstance(x := design.variables[label], Factor)
-            else np.broadcast_to(held.get(label, x.mean(axis=0)), (len(rows), x.shape[1]))
+            else _held(x, held.get(label), len(rows))
             for label in term
         }
-        starts = np.searchsorted(group, np.arange(count))
-        blocks.append(np.add.reduceat(design.block(term, variables) * weights, starts, axis=1))
+        blocks.append(_weighted_sums(design, term, variables, group, weights))
     return np.vstack(blocks).T

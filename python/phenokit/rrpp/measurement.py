@@ -25,6 +25,7 @@ from phenokit.rrpp.anova import TermTests, anova_table, f_p_values
 from phenokit.rrpp.explained import (
     explained,
     explained_after_flips,
+    narrowed,
     over_residual,
     reweighted,
     within,
@@ -32,6 +33,7 @@ from phenokit.rrpp.explained import (
 from phenokit.rrpp.labels import factor_of, labelled
 from phenokit.rrpp.likelihood import leading
 from phenokit.rrpp.solution import sum_of_squares
+from phenokit.runtime import with_progress
 from phenokit.shape import Unaligned, superimposed
 
 if TYPE_CHECKING:
@@ -269,7 +271,8 @@ def measurement_error(
     _check_design(factors["subjects"], factors["replicates"], factors.get("groups"))
     deviations = _core.center(values.matrix)[1]
     plain = Repeats.of(deviations, factors["subjects"], factors["replicates"])
-    model = plain if groups is None else Repeats.of(deviations, **factors)
+    model = Repeats.of(narrowed(deviations)[0], **factors)
+    hints = [factors[name] for name in factors if name != "subjects"]
     dfs, sums = model.dfs, [sum_of_squares(root) for root in model.roots()]
     _check_testable(plain, dfs[-1])
 
@@ -279,13 +282,13 @@ def measurement_error(
     inner = plain.subjects if blocks is None else blocks.cross(plain.subjects)
     terms = range(2 + (groups is not None))
     snr = np.full((draws.n + 1, len(terms)), np.nan)
-    for term in filter(dfs.__getitem__, terms):
+    for term in with_progress([term for term in terms if dfs[term]]):
         if term or classical:
             schedule = replace(draws, blocks=inner if term else blocks).schedule(len(values), ids)
-            resample = partial(explained, schedule=schedule)
+            resample = partial(explained, schedule=schedule, hints=hints)
         else:
             order = canonical_order(ids, len(values))
-            resample = partial(explained_after_flips, draws=draws, order=order)
+            resample = partial(explained_after_flips, draws=draws, order=order, hints=hints)
         snr[:, term] = model.signal_to_noise(term, resample, classical)
     ss, df = (np.array([*x[: len(terms)], x[-1]]) for x in (sums, dfs))
     with np.errstate(invalid="ignore"):

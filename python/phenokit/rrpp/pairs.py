@@ -56,7 +56,9 @@ def _pairs_in(
         null = _carried(contrasts.null_in(stratum), stratum.solution, solution)
         null = _core.span(null[np.linalg.norm(null, axis=1) > OUTSIDE])[0]
         tested = tested - _core.matmul(_core.matmul(tested, null.T), null)
-    coordinates = _carried(stratum.solution.combinations(rows), stratum.solution, solution)
+    own = stratum is contrasts.stratum
+    whole = contrasts.combinations if own else stratum.solution.combinations(rows)
+    coordinates = _carried(whole, stratum.solution, solution)
     pairs = Pairs(
         coordinates, tested, contrasts.observed, members[testable], pattern, contrasts.of_slopes
     )

@@ -126,7 +126,7 @@ def pairwise(
     check_choice("statistic", statistic, (*STATISTICS, "variance"))
     check_confidence(confidence)
     check_pairs(len(groups.levels), permutations.n)
-    problem = problem.whitened_for(permutations).signed
+    problem, in_variables = problem.whitened_for(permutations).signed.narrowed()
     what, differing, covariate = "mean", terms_telling_apart(problem, groups), None
     compared = "unadjusted means" if permutations.like_r else "least-squares means"
     if slopes is not None:
@@ -147,7 +147,8 @@ def pairwise(
         pairwise_table(values, groups.labels, confidence, min_p=not classical),
         groups.labels,
         response.frame(
-            vectors.observed[:, : len(response.columns)], pd.Index(groups.labels, name="group")
+            in_variables(vectors.observed)[:, : len(response.columns)],
+            pd.Index(groups.labels, name="group"),
         ),
         values,
         response,

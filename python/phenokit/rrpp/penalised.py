@@ -140,7 +140,7 @@ def _null_draws(
     spread = n - max(held.sum(), min(len(others), permuted))
     stretch = spread / (n - leverage.sum())
     factors = np.hstack([white, null, filling])
-    arguments = (term, factors, len(others), diagonal, stretch, schedule)
+    arguments = (term, factors, len(others), diagonal, stretch, solution.groupings, schedule)
     return resampled(_core.penalised_manova, *arguments)
 
 

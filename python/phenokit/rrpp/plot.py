@@ -222,7 +222,7 @@ def plot_criterion(table: pd.DataFrame, column: str, ax: Axes | None) -> Axes:
 
 
 def plot_diagnostics(problem: Problem, kind: str, ax: Axes | None) -> Axes:
-    solution, names = problem.solution, problem.frame.index()
+    solution, names = problem.fit, problem.frame.index()
     fitted = problem.fitted() + problem.frame.offset
     return plot_residuals(solution.residuals, fitted, solution.leverage, names, kind, ax)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,11 @@ from phenokit.errors import InputError
 from phenokit.formula import Response
 from phenokit.resample import Permutations, check_confidence, resampled
 from phenokit.result import Result
+from phenokit.rrpp.levels import Rows
 from phenokit.rrpp.problem import Problem
+from phenokit.rrpp.solution import Solution
+from phenokit.runtime import with_progress
+from phenokit.structure import IDENTITY
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,6 +27,8 @@ if TYPE_CHECKING:
 
 # Rows are bootstrapped in groups of at most this many values, all with the same draws.
 VALUES_AT_ONCE = 5_000_000
+# So many variables of a few hundred specimens stay in cache from draw to draw.
+MOST_VARIABLES = 192
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,21 +116,53 @@ def _plane(fit: Floats, residuals: Floats) -> Floats:
     return _core.span(axes)[0][:2].T
 
 
+def _bootstrap(
+    problem: Problem, residuals: Floats, count: int, schedule: _core.Schedule
+) -> Callable[[Rows], Floats]:
+    """What gives the errors of some of `count` predictions, by row, variable and draw."""
+    variables = residuals.shape[1]
+
+    def errors(combinations: Floats, vectors: Floats, groupings: Any) -> Floats:
+        none, every = np.zeros((len(vectors), variables)), np.eye(len(vectors))
+        solution = Solution(vectors, np.arange(len(vectors)), every, none, residuals, groupings)
+        draws = resampled(_core.refit, solution, every, combinations, "values", schedule)
+        return np.ascontiguousarray(draws.T).reshape(len(combinations), variables, -1)
+
+    if (levels := problem.levels) is not None:
+        return lambda rows: errors(*levels.spanning(rows))
+    own = problem.solution
+    if count <= own.rank or own.effects.size * schedule.count > 4 * VALUES_AT_ONCE:
+        return lambda rows: errors(own.combinations(rows.values), own.basis, own.groupings)
+    # Many rows share the draws of the few effects.
+    effects = errors(np.eye(own.rank), own.basis, own.groupings).reshape(own.rank, -1)
+    return lambda rows: _core.matmul(own.combinations(rows.values), effects).reshape(
+        -1, variables, schedule.count
+    )
+
+
+def _quantile(ordered: Floats, share: float) -> Floats:
+    """As `numpy.quantile`, along a last axis that is sorted."""
+    below, beyond = divmod(share * (ordered.shape[-1] - 1), 1)
+    low, high = ordered[..., int(below)], ordered[..., min(int(below) + 1, ordered.shape[-1] - 1)]
+    return low + beyond * (high - low)
+
+
 def predict(
     problem: Problem, heading: str, new: Any, confidence: float | None, permutations: Permutations
 ) -> Any:
     import pandas as pd
 
     problem, design = problem.whitened_for(permutations), problem.design
-    solution, response = problem.solution, problem.frame.response
+    response = problem.frame.response
     data = problem.frame.data if new is None else new_data(new)
     if len(data) == 0:
         raise InputError("there are no new rows to predict")
     index = problem.frame.index() if new is None else pd.Index(data.ids or range(len(data)))
-    rows = design.matrix(None if new is None else design.variables_of(data), len(data))
-    combinations = solution.checked_combinations(rows, index, "the prediction for row")
+    if confidence is not None and problem.whitening is not IDENTITY and problem.absorbed:
+        problem = problem.unabsorbed
+    rows = problem.rows(None if new is None else design.variables_of(data), len(data))
     offset = np.broadcast_to(design.offset(data), len(data))[:, None]
-    fit = _core.matmul(combinations, solution.effects) + offset
+    fit = problem.estimates(rows, index, "the prediction for row") + offset
     if confidence is None:
         return response.in_own_form(fit, index)
 
@@ -132,27 +171,33 @@ def predict(
         raise InputError("intervals need bootstrap draws; raise permutations")
     if problem.subjects is not None:
         heading += "\nThe intervals hold for these very subjects"
+    residuals = problem.fit.residuals
     if not permutations.like_r:
         # Residuals are smaller than the errors that they stand for, and need not average 0.
-        inflation = np.sqrt(problem.n / solution.df_residual)
-        residuals = (solution.residuals - solution.residuals.mean(axis=0)) * inflation
-        solution = replace(solution, residuals=residuals)
-    schedule, axes = problem.schedule(permutations, bootstrap=True), _plane(fit, solution.residuals)
-    values, covariances = (
-        np.empty((4, *fit.shape)),
-        np.empty((len(fit), axes.shape[1], axes.shape[1])),
-    )
+        inflation = np.sqrt(problem.n / problem.fit.df_residual)
+        residuals = (residuals - residuals.mean(axis=0)) * inflation
+    schedule, axes = problem.schedule(permutations, bootstrap=True), _plane(fit, residuals)
+    values, covariances = np.empty((4, *fit.shape)), np.empty((len(fit), *2 * axes.shape[1:]))
     values[0], tails = fit, [(1 - confidence) / 2, (1 + confidence) / 2]
-    step = max(1, VALUES_AT_ONCE // (fit.shape[1] * (permutations.n + 1)))
-    for chosen in (slice(first, first + step) for first in range(0, len(fit), step)):
-        draws = resampled(
-            _core.refit, solution, np.eye(solution.rank), combinations[chosen], "values", schedule
-        )
-        draws = draws.reshape(len(draws), *fit[chosen].shape) + offset[chosen]
-        draws[0] = fit[chosen]
-        values[1, chosen], values[2:, chosen] = draws.std(axis=0), np.quantile(draws, tails, axis=0)
-        scores = np.einsum("drv,va->dra", draws - draws.mean(axis=0), axes)
-        covariances[chosen] = np.einsum("dra,drb->rab", scores, scores) / len(scores)
+    held = min(len(fit), problem.fit.rank) * schedule.count
+    width = min(max(VALUES_AT_ONCE // held, 8), MOST_VARIABLES, fit.shape[1])
+    step = max(1, VALUES_AT_ONCE // (max(width, 2) * schedule.count))
+    bands = [slice(first, first + step) for first in range(0, len(fit), step)]
+    strips = [slice(first, first + width) for first in range(0, fit.shape[1], width)]
+    # The last strip is of the plane in which the confidence ellipses are drawn.
+    for strip, band in with_progress([*product([*strips, None], bands)]):
+        if band is bands[0]:
+            own = _core.matmul(residuals, axes) if strip is None else residuals[:, strip].copy()
+            bootstrapped = _bootstrap(problem, own, len(fit), schedule)
+        draws = bootstrapped(rows[band])
+        draws[..., 0] = 0
+        draws -= (mean := draws.mean(axis=2))[..., None]
+        if strip is None:
+            covariances[band] = np.einsum("rad,rbd->rab", draws, draws) / schedule.count
+            continue
+        values[1, band, strip] = np.sqrt(np.einsum("rvd,rvd->rv", draws, draws) / schedule.count)
+        draws.sort()
+        values[2:, band, strip] = fit[band, strip] + mean + [_quantile(draws, x) for x in tails]
     settings = {"formula": design.formula.text, "confidence": confidence, **permutations.settings}
     method = f"{100 * confidence:g}% intervals from {permutations.n} bootstraps of the residuals"
     names = _row_names(data, design.formula.predictor_columns)

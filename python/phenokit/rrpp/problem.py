@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,16 +12,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phenokit import _core
-from phenokit.data import Factor, Floats, Ids, as_factor
+from phenokit.data import Factor, Floats, Ids, as_factor, gower_matrix
 from phenokit.errors import InputError, listing
-from phenokit.formula import Design, ModelFrame, Term, columns_used, term_label
+from phenokit.formula import (
+    Design,
+    DistanceResponse,
+    ModelFrame,
+    Response,
+    Term,
+    columns_used,
+    term_label,
+)
 from phenokit.resample import Permutations
 from phenokit.rrpp.absorbed import Absorbed
-from phenokit.rrpp.solution import OUTSIDE, Solution
+from phenokit.rrpp.explained import WIDE, narrowed, varying_within
+from phenokit.rrpp.levels import Levels, Rows
+from phenokit.rrpp.solution import OUTSIDE, Solution, check_estimable
 from phenokit.structure import IDENTITY, Whitening
 
 # The term, and the column, that hold the weights of the regimes' optima.
 REGIME = "regime"
+# With more columns, the ANOVA of a large distance matrix is quicker from its axes.
+MOST_FOR_PRODUCTS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +44,7 @@ class Problem:
     """Kept only where there is no solution yet, or a whitened one that does not give it back."""
     subjects: Term | None = None
     absorbed: Absorbed | None = None
-    """What serves the ANOVA, where a factor has so many levels that `solution` should wait."""
+    """What stands in for `solution`, where a factor has very many levels."""
     imaginary: int = 0
     """As in `Solution`. Only `signed` has any."""
 
@@ -40,6 +52,12 @@ class Problem:
     def of(
         cls, frame: ModelFrame, response: Floats, whitening: Whitening, subjects: Term | None = None
     ) -> Problem:
+        if isinstance(frame.response, DistanceResponse) and not response.size:
+            if len(frame.design.positions(frame.design.terms)) <= MOST_FOR_PRODUCTS:
+                return cls(frame, whitening, None, subjects)
+            axes = frame.response
+            plain = Response(axes.labels, axes.shape, axes.distances)
+            frame, response = replace(frame, response=plain), axes.distances.real
         if absorbed := Absorbed.where_quicker(frame.design, response, whitening, subjects):
             return cls(frame, whitening, absorbed.response, subjects, absorbed)
         problem = cls(
@@ -49,6 +67,7 @@ class Problem:
         return problem
 
     def _solved(self, response: Floats) -> Solution:
+        self.design.check_size()
         return self.solve(self.design.matrix(), response, self.whitening, self.design.groupings())
 
     def solve(
@@ -70,8 +89,26 @@ class Problem:
 
     @property
     def fit(self) -> Absorbed | Solution:
-        """What knows the rank, the kept columns and the residual sum of squares soonest."""
+        """What knows the rank, the leverage and the whitened residuals soonest."""
         return self.absorbed or self.solution
+
+    @property
+    def structure(self) -> Absorbed | Solution:
+        """What knows the rank and the kept columns, without the axes of many distances."""
+        return (self._in_products or self).fit
+
+    @cached_property
+    def unabsorbed(self) -> Problem:
+        """The same, with a column for every level."""
+        return replace(self, absorbed=None)
+
+    @property
+    def absorbs_subjects(self) -> bool:
+        return self.absorbed is not None and self.absorbed.term == self.subjects
+
+    @cached_property
+    def levels(self) -> Levels | None:
+        return None if self.absorbed is None else Levels(self.absorbed)
 
     @property
     def design(self) -> Design:
@@ -85,13 +122,45 @@ class Problem:
     def n(self) -> int:
         return self.design.rows
 
+    def coefficients(self) -> Floats:
+        """One row for each column of the design, which is NaN if that is aliased."""
+        kept = self.fit.kept
+        own = self.solution.coefficients if self.levels is None else self.levels.coefficients[kept]
+        values = np.full((len(self.design.positions(self.design.terms)), own.shape[1]), np.nan)
+        values[kept] = own
+        return values
+
+    def rows(self, variables: Any = None, count: int | None = None) -> Rows:
+        """As `Design.matrix`, without the columns of an absorbed factor."""
+        design, levels = self.design, self.levels
+        if levels is None:
+            return Rows.whole(design.matrix(variables, count))
+        if variables is None:
+            return levels.rows
+        wide = levels.fit.term
+        blocks = [design.block(term, variables) for term in design.terms if term != wide]
+        coded = design.coded(wide, variables)
+        assert coded is not None
+        ones = np.where(coded[0] < 0, -1, coded[0] + design.span(wide).start)
+        return Rows(np.vstack([np.ones(len(ones)), *blocks]).T, levels.rows.positions, ones)
+
+    def estimates(self, rows: Rows, names: Iterable[Any], what: str) -> Floats:
+        """The fitted values of some rows, refusing by name any that are not estimable."""
+        if self.levels is None:
+            combinations = self.solution.checked_combinations(rows.values, names, what)
+            return _core.matmul(combinations, self.solution.effects)
+        check_estimable(self.levels.estimable(rows), names, what)
+        return rows @ self.levels.coefficients
+
     def fitted(self) -> Floats:
+        if self.absorbed is not None:
+            return self.absorbed.fitted()
         return _core.matmul(self.design.matrix()[:, self.solution.kept], self.solution.coefficients)
 
     def residuals(self) -> Floats:
         """In the response's own units."""
         if self.whitening is IDENTITY:
-            return self.solution.residuals
+            return self.fit.residuals
         return self.response() - self.fitted()
 
     def observed(self) -> Floats:
@@ -100,9 +169,11 @@ class Problem:
 
     def response(self) -> Floats:
         """The response less the formula's offset, which `fitted` leaves out too."""
-        if self.stored_response is None:
-            return self.fitted() + self.solution.residuals
-        return self.stored_response
+        if self.stored_response is not None:
+            return self.stored_response
+        if isinstance(self.frame.response, DistanceResponse):
+            return self.frame.response.distances.real
+        return self.fitted() + self.solution.residuals
 
     @cached_property
     def total(self) -> float:
@@ -127,6 +198,39 @@ class Problem:
         """With the imaginary axes of distances too, so that sums of squares are Gower's."""
         return self._with_imaginary or self
 
+    @cached_property
+    def _in_products(self) -> Problem | None:
+        if not isinstance(self.frame.response, DistanceResponse):
+            return None
+        if self.stored_response is not None:
+            return None
+        problem = Problem(self.frame, self.whitening, np.empty((self.n, 0)))
+        products = gower_matrix(self.frame.response.values)
+        vars(problem)["solution"] = problem.solution.with_products(products)
+        return problem
+
+    @property
+    def for_squares(self) -> Problem:
+        """As `signed`, for sums of squares alone. Those of many distances need no axes."""
+        return self._in_products or self.signed
+
+    @cached_property
+    def _narrowed(self) -> tuple[Problem, Floats] | None:
+        if self.imaginary or self.fit.residuals.shape[1] <= WIDE * (self.n + 1):
+            return None
+        mean, deviations = _core.center(self.response())
+        rows, axes = narrowed(np.vstack([deviations, mean]))
+        assert axes is not None
+        return Problem.of(self.frame, rows[:-1] + rows[-1], self.whitening, self.subjects), axes
+
+    def narrowed(self) -> tuple[Problem, Callable[[Floats], Floats]]:
+        """For tests that no rotation changes, a wide response in the few axes that its rows span;
+        and what takes rows back from those to the variables."""
+        if self._narrowed is None:
+            return self, np.asarray
+        problem, axes = self._narrowed
+        return problem, lambda rows: _core.matmul(rows, axes)
+
     def under(self, whitening: Whitening) -> Problem:
         """The same rows, with another covariance."""
         if self.imaginary:
@@ -142,11 +246,19 @@ class Problem:
         """This problem with the root that `permutations` asks for."""
         return (self._like_r if permutations.like_r else None) or self
 
-    def coordinates(self, matrix: Floats, name: str) -> Floats:
-        """The columns of another design, which must lie within this one, in its coordinates."""
+    def coordinates(self, matrix: Floats, name: str, *, inner: bool = False) -> Floats:
+        """The columns of another design, which must lie within this one, in its coordinates.
+
+        If `inner`, in those of the fit within the absorbed levels.
+        """
         whitened = self.whitening.apply(matrix)
-        coordinates = _core.matmul(whitened.T, self.solution.basis.T)
-        outside = whitened.T - _core.matmul(coordinates, self.solution.basis)
+        if inner and self.absorbed is not None:
+            whitened = varying_within(whitened, self.absorbed.factor)
+            basis = self.absorbed.inner.basis
+        else:
+            basis = self.solution.basis
+        coordinates = _core.matmul(whitened.T, basis.T)
+        outside = whitened.T - _core.matmul(coordinates, basis)
         if (np.linalg.norm(outside, axis=1) > OUTSIDE * np.linalg.norm(whitened, axis=0)).any():
             raise InputError(
                 f"{name} is not nested in {self.design.formula.text!r}: it has an effect that "
@@ -220,6 +332,12 @@ class Problem:
         """Whether some group has rows that differ in a variable of the term."""
         return any(not groups.determines(self.design.variables[label]) for label in term)
 
+    def within_subjects(self, design: Design) -> list[Term]:
+        """The terms of a design on these rows that vary within the subjects."""
+        subjects = self.subject_factor or Factor.single(self.n)
+        varying = {label for label, x in design.variables.items() if not subjects.determines(x)}
+        return [term for term in design.terms if varying.intersection(term)]
+
     def describe_terms(self, terms: list[Term]) -> str:
         """The right side of a formula."""
         text = " + ".join(map(term_label, terms))
@@ -248,13 +366,3 @@ class Problem:
         own = set(columns_used(nodes[covariate]))
         numeric = (k for k in nodes if k != covariate and k not in self.design.factors)
         return [label for label in numeric if set(columns_used(nodes[label])) == own]
-
-    def typical_rows(self, held: Mapping[str, float] | None = None) -> Floats:
-        """The design matrix with each covariate at its mean, or at the value in `held`."""
-        variables = {
-            label: x
-            if isinstance(x, Factor)
-            else np.broadcast_to((held or {}).get(label, x.mean(axis=0)), x.shape)
-            for label, x in self.design.variables.items()
-        }
-        return self.design.matrix(variables)

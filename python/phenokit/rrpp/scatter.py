@@ -1,6 +1,6 @@
 """Each specimen's squared residual length, made comparable with the others'."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -32,6 +32,8 @@ class Scatter:
     """By what factor each group's mean of them has a larger SD than that of independent ones."""
     residuals: Floats
     basis: Floats
+    levels: Factor | None
+    """An absorbed factor, whose means the model has beside `basis`."""
     calibration: Floats | None = None
     """After estimates, one column a group: each complete specimen's part in the error of its log
     variance."""
@@ -47,6 +49,9 @@ class Scatter:
             own, basis = self.residuals[rows], self.basis[:, rows].T
             own = own / (np.abs(own).max() or 1)
             covariance = np.eye(len(rows)) - _core.matmul(basis, basis.T)
+            if self.levels is not None:
+                codes = self.levels.codes[rows]
+                covariance -= (codes[:, None] == codes) / self.levels.counts[codes]
             scale = np.outer(left := np.diag(covariance), left)
             products = _core.matmul(own, own.T)
             # With ρ² the residuals' squared correlation, the two moments are
@@ -132,8 +137,14 @@ def _without_estimates(
 
 def scatter(problem: Problem, groups: Factor, estimated: NDArray[np.bool_] | None) -> Scatter:
     """Correct the squares for leverage, and for the loss of any `estimated` landmarks."""
-    solution = problem.solution
-    if not problem.whitening.keeps_cells:
+    absorbed = problem.absorbed if estimated is None else None
+    if absorbed is not None:
+        if problem.whitening is not IDENTITY:
+            absorbed = replace(absorbed, response=problem.residuals(), whitening=IDENTITY)
+        solution = absorbed.inner
+    elif problem.whitening.keeps_cells:
+        solution = problem.solution
+    else:
         # Only the symmetric root leaves each whitened row with its own specimen.
         whiten = problem.whitening.symmetric
         if isinstance(problem.whitening, Individuals):
@@ -142,8 +153,8 @@ def scatter(problem: Problem, groups: Factor, estimated: NDArray[np.bool_] | Non
         solution = Solution.of(
             whiten(problem.design.matrix()), whiten(problem.residuals()), intercept=False
         )
-    residuals, calibration = solution.residuals, None
-    expected = left = 1 - solution.leverage
+    residuals, calibration, levels = solution.residuals, None, absorbed.factor if absorbed else None
+    expected = left = 1 - (absorbed or solution).leverage
     if estimated is not None:
         mean = problem.response().mean(axis=0).reshape(problem.frame.response.shape)
         residuals, expected, calibration = _without_estimates(solution, mean, estimated, groups)
@@ -159,6 +170,12 @@ def scatter(problem: Problem, groups: Factor, estimated: NDArray[np.bool_] | Non
         own = scaled[:, groups.codes == code]
         products = _core.matmul(own, own.T) if len(own) < own.shape[1] else _core.matmul(own.T, own)
         shared[code] = sum_of_squares(products) - np.sum((1 / left[groups.codes == code] - 1) ** 2)
-    squares = problem.solution.row_squares(residuals) / expected * left.mean()
+    if levels is not None:
+        cells = levels.cross(groups)
+        sums = cells.means(np.vstack([np.ones(len(left)), solution.basis]).T / left[:, None])
+        sums, sizes = sums * cells.counts[:, None], levels.counts[levels.codes[cells.first_rows]]
+        added = (sums[:, 0] / sizes) ** 2 + 2 * np.sum(sums[:, 1:] ** 2, axis=1) / sizes
+        shared += np.bincount(groups.codes[cells.first_rows], added)
+    squares = problem.fit.row_squares(residuals) / expected * left.mean()
     unsteadiness = np.sqrt(1 + shared / groups.counts)
-    return Scatter(squares, unsteadiness, residuals, solution.basis, calibration)
+    return Scatter(squares, unsteadiness, residuals, solution.basis, levels, calibration)

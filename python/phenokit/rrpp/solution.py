@@ -36,6 +36,11 @@ class Solution:
     """Hints at the design's sparsity, which affect speed alone."""
     imaginary: int = 0
     """So many last variables are imaginary axes of distances, whose squares are negative."""
+    absorbed: int = 0
+    """So many levels of a factor had their means taken out, and have no vectors in `basis`."""
+    products: Floats | None = None
+    """Inner products that the residuals have beyond those of their variables; see `with_products`.
+    Only the ANOVA reads them."""
 
     @classmethod
     def of(
@@ -60,23 +65,57 @@ class Solution:
         kept_columns = np.array(kept, np.int64)
         return cls(basis, kept_columns, columns, effects, residuals, groupings, imaginary)
 
+    def with_products(self, products: Floats) -> Solution:
+        """The solution if the rows' inner products were larger by `products`, G.
+
+        G is split as MGM + QU + UᵀQᵀ, where M = I − QQᵀ. The first part is all residual. The rest
+        is a difference of two squares, and so gives a few real and imaginary variables.
+        """
+        basis, along = self.basis, _core.matmul(self.basis, products)
+        along -= _core.matmul(_core.matmul(along, basis.T), basis) / 2
+        left = _core.matmul(-np.vstack([basis, along]).T, np.vstack([along, basis]))
+        left += products
+        scales = np.sqrt(np.linalg.norm(along, axis=1, keepdims=True))
+        along /= np.where(scales > 0, scales, 1)
+        added = np.vstack([along + scales * basis, along - scales * basis]).T / np.sqrt(2)
+        fitted, at = _core.matmul(basis, added), self.effects.shape[1] - self.imaginary
+        effects, residuals = (
+            np.ascontiguousarray(np.hstack([own[:, :at], new, own[:, at:]]))
+            for own, new in (
+                (self.effects, fitted),
+                (self.residuals, added - _core.matmul(basis.T, fitted)),
+            )
+        )
+        imaginary = self.imaginary + self.rank
+        return replace(
+            self, effects=effects, residuals=residuals, imaginary=imaginary, products=left
+        )
+
+    def among_columns(self, positions: Indices, count: int) -> Solution:
+        """The same, for a design of `count` columns that are zero but at these `positions`."""
+        columns = np.zeros((count, self.rank))
+        columns[positions] = self.columns
+        return replace(self, columns=columns, kept=positions[self.kept])
+
     @property
     def rank(self) -> int:
         return len(self.basis)
 
     @property
     def df_residual(self) -> int:
-        return len(self.residuals) - self.rank
+        return len(self.residuals) - self.rank - self.absorbed
 
     @cached_property
     def rss(self) -> float:
-        return self.squares(self.residuals)
+        beyond = 0.0 if self.products is None else float(self.products.trace())
+        return self.squares(self.residuals) + beyond
 
-    def row_squares(self, values: Floats) -> Floats:
-        """The squared length of each row of the response's variables, or 0 if that is negative."""
-        parts = np.split(values, [values.shape[1] - self.imaginary], axis=1)
+    def row_squares(self, residuals: Floats) -> Floats:
+        """The squared length of each row of some model's residuals, or 0 if that is negative."""
+        parts = np.split(residuals, [residuals.shape[1] - self.imaginary], axis=1)
         real, imaginary = (np.einsum("ij,ij->i", part, part) for part in parts)
-        return np.maximum(real - imaginary, 0)
+        beyond = 0 if self.products is None else self.products.diagonal()
+        return np.maximum(real - imaginary + beyond, 0)
 
     def squares(self, values: Floats) -> float:
         """The sum of squares of rows of the response's variables."""
@@ -93,6 +132,7 @@ class Solution:
                 effects=self.effects[:, part].copy(),
                 residuals=self.residuals[:, part].copy(),
                 imaginary=0,
+                products=None,
             )
             for part in (np.s_[: -self.imaginary], np.s_[-self.imaginary :])
         ]
@@ -133,13 +173,17 @@ class Solution:
 
     def checked_combinations(self, rows: Floats, names: Iterable[Any], what: str) -> Floats:
         """`combinations`, refusing by name any that are not estimable."""
-        lacking = [name for name, ok in zip(names, self.estimable(rows), strict=True) if not ok]
-        if lacking:
-            raise InputError(
-                f"the data do not determine {what} {listing(lacking)}: a cell of the design is "
-                "empty, or has too few rows for its own slope. Drop those rows, or a term"
-            )
+        check_estimable(self.estimable(rows), names, what)
         return self.combinations(rows)
+
+
+def check_estimable(estimable: NDArray[np.bool_], names: Iterable[Any], what: str) -> None:
+    if not estimable.all():
+        lacking = [name for name, ok in zip(names, estimable, strict=True) if not ok]
+        raise InputError(
+            f"the data do not determine {what} {listing(lacking)}: a cell of the design is "
+            "empty, or has too few rows for its own slope. Drop those rows, or a term"
+        )
 
 
 def sum_of_squares(values: Floats) -> float:

@@ -11,7 +11,7 @@ from phenokit.rrpp.absorbed import Absorbed, Comparison
 from phenokit.rrpp.hypotheses import Hypothesis, TermTest, hypotheses
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import Solution
-from phenokit.rrpp.studentised import LARGE
+from phenokit.rrpp.studentised import squares_in_products
 
 
 def permuted_squares(
@@ -19,7 +19,13 @@ def permuted_squares(
 ) -> Floats:
     """For each draw and test, the term's sum of squares and the residual one."""
     real, *imaginary = (resampled(_core.anova, x, tests, schedule) for x in solution.parts())
-    return real - imaginary[0] if imaginary else real
+    squares = real - imaginary[0] if imaginary else real
+    if solution.products is not None:
+        subspaces = [*(test.term for test in tests), np.eye(solution.rank)]
+        along = squares_in_products(solution, subspaces, schedule)
+        squares[..., 0] += along[:, :-1]
+        squares[..., 1] += solution.products.trace() - along[:, -1:]
+    return squares
 
 
 class SolvedSquares:
@@ -43,25 +49,24 @@ class AbsorbedSquares:
     """The same, beside an absorbed factor."""
 
     def __init__(self, fit: Absorbed, tests: list[TermTest], type: int, raw: bool) -> None:
-        self._deviations, self._rss = fit.deviations(), fit.rss
+        self._deviations, self._rss, self.raw = fit.deviations(), fit.rss, raw
         coded = replace(fit, design=fit.design.with_sum_coding()) if type == 3 else fit
-        self._tests = [coded.comparison(test.term, test.reduced, raw) for test in tests]
-        self.df = [test.df for test in self._tests]
+        self.comparisons = [coded.comparison([test.term], test.reduced, raw) for test in tests]
+        self.df = [test.df for test in self.comparisons]
 
     def observed(self, test: int) -> float:
-        return self._tests[test].observed(self._deviations)
+        return self.comparisons[test].observed(self._deviations)
 
     def permuted(self, chosen: list[int], schedule: _core.Schedule) -> Floats:
-        tests = [self._tests[i] for i in chosen]
+        tests = [self.comparisons[i] for i in chosen]
         return resampled(_each_permuted, tests, self._deviations, self._rss, schedule)
 
     def is_large(self, test: int) -> bool:
         """Whether enough rows inform a test for `flipped` to serve it."""
-        weights = self._tests[test].row_weights
-        return bool(weights.sum() ** 2 >= LARGE * np.sum(weights**2))
+        return self.comparisons[test].is_large
 
     def flipped(self, test: int, schedule: _core.Schedule) -> Floats:
-        return resampled(Comparison.flipped, self._tests[test], self._deviations, schedule)
+        return resampled(Comparison.flipped, self.comparisons[test], self._deviations, schedule)
 
 
 def _each_permuted(
@@ -74,6 +79,6 @@ Squares = SolvedSquares | AbsorbedSquares
 
 
 def squares_of(problem: Problem, tests: list[TermTest], type: int, *, raw: bool = False) -> Squares:
-    if problem.absorbed is None:
+    if problem.absorbed is None or not problem.absorbed.serves(type):
         return SolvedSquares(problem, tests, type, raw)
     return AbsorbedSquares(problem.absorbed, tests, type, raw)

@@ -9,7 +9,6 @@ A `linear model` has `formula`, `subjects`, a model frame, the `covariance` amon
 
 import numpy as np
 
-from phenokit import _core
 from phenokit.data import Dataset, Floats
 from phenokit.errors import InputError
 from phenokit.formula import (
@@ -35,15 +34,15 @@ ROUNDING = 1e-11
 
 def _reproduces(problem: Problem, coefficients: Floats) -> bool:
     """Whether these coefficients, NaN where aliased, give the problem's fitted values."""
-    fitted = _core.matmul(problem.design.matrix(), np.nan_to_num(coefficients))
+    fitted = problem.rows() @ np.nan_to_num(coefficients)
     misses = np.abs(fitted - problem.fitted()).max(axis=0)
     return bool((misses <= _slack(problem, AGREEMENT)).all())
 
 
 def _slack(problem: Problem, share: float) -> Floats:
     """For each variable, a share of its range, and the rounding error of its fitted values."""
-    sizes = np.abs(problem.design.matrix()).max(axis=0)[problem.solution.kept]
-    rounding = ROUNDING * (sizes[:, None] * np.abs(problem.solution.coefficients)).sum(axis=0)
+    sizes = abs(problem.rows()) @ np.abs(np.nan_to_num(problem.coefficients()))
+    rounding = ROUNDING * sizes.max(axis=0)
     return np.asarray(share * np.ptp(problem.response(), axis=0) + rounding)
 
 
@@ -52,13 +51,14 @@ def _is_unchanged(problem: Problem) -> bool:
     design, data = problem.design, problem.frame.data
     try:
         if problem.frame.response.distances is None:
-            frame, response = model_frame(design.formula, data)
+            frame, response = model_frame(design.formula, data, sparse=True)
             if frame.dropped:
                 return False
             changes = np.abs(frame.less_offset(response) - problem.response()).max(axis=0)
             if (changes > _slack(problem, ROUNDING)).any():
                 return False
-        return np.array_equal(design.matrix(design.variables_of(data)), design.matrix())
+        now, then = problem.rows(design.variables_of(data)), problem.rows()
+        return np.array_equal(now.values, then.values) and bool(np.all(now.ones == then.ones))
     except InputError:
         return False
 

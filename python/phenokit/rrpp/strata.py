@@ -128,6 +128,7 @@ class Stratum:
     tree: FittedTree | None = None
     holds_blocks: bool = False
     """Whether the blocks are whitened columns of the model, which plain means cannot take out."""
+    of_units: bool = False
 
     @classmethod
     def of_rows(
@@ -157,7 +158,8 @@ class Stratum:
 
     def hypothesis(self, reduced: Indices, added: Indices) -> Hypothesis:
         """The test of some columns of the whole design after others, as far as it has them."""
-        own = [np.flatnonzero(np.isin(self.columns, chosen)) for chosen in (reduced, added)]
+        used = self.solution.columns.any(axis=1)
+        own = [np.flatnonzero(np.isin(self.columns, x) & used) for x in (reduced, added)]
         return Hypothesis.of(self.solution.columns, *own)
 
     def within_blocks(self) -> Stratum:
@@ -169,31 +171,29 @@ class Stratum:
             return self
         basis = varying_within(solution.basis.T, blocks)
         response = within(solution.residuals, blocks) + _core.matmul(basis, solution.effects)
-        matrix = varying_within(_core.matmul(solution.columns, solution.basis).T, blocks)
+        used = np.flatnonzero(solution.columns.any(axis=1))
+        matrix = varying_within(_core.matmul(solution.columns[used], solution.basis).T, blocks)
         inner = Solution.of(matrix, response, intercept=False, imaginary=solution.imaginary)
-        return replace(self, solution=inner)
+        if solution.products is not None:
+            inner = inner.with_products(within(within(solution.products, blocks).T, blocks))
+        return replace(self, solution=inner.among_columns(used, len(solution.columns)))
 
 
-def among_rows(problem: Problem, permutations: Permutations, within_subjects: bool) -> Stratum:
-    """The fit itself."""
-    subjects = problem.subject_factor if within_subjects else None
-    return Stratum.of_rows(problem, problem.solution, permutations, subjects)
-
-
-def within_levels(
-    problem: Problem, design: Design, permutations: Permutations, blocks: Factor
+def among_rows(
+    problem: Problem,
+    permutations: Permutations,
+    within_subjects: bool,
+    design: Design | None = None,
 ) -> Stratum:
-    """`Stratum.within_blocks` of an absorbed fit, without the columns that the blocks determine."""
-    terms = [term for term in design.terms if problem.varies_within(term, blocks)]
-    response, whiten = problem.response(), problem.whitening.apply
-    matrix = varying_within(whiten(columns_of(design, terms)), blocks)
-    response = within(whiten(response - response.mean(axis=0)), blocks)
-    solution, draws = (
-        Solution.of(matrix, response, intercept=False),
-        replace(permutations, blocks=blocks),
-    )
-    columns = design.positions(terms, intercept=False)
-    return Stratum(solution, draws, problem.ids, np.arange(problem.n), columns)
+    """The fit itself, in the coding of `design`. Draws within subjects leave them absorbed."""
+    design, subjects = design or problem.design, problem.subject_factor if within_subjects else None
+    if within_subjects and problem.absorbs_subjects and problem.absorbed is not None:
+        solution = problem.absorbed.inner_in(design)
+    elif design is problem.design:
+        solution = problem.solution
+    else:
+        solution = replace(problem.solution, columns=problem.columns_of(design))
+    return Stratum.of_rows(problem, solution, permutations, subjects)
 
 
 def _of_means(
@@ -226,7 +226,7 @@ def _of_means(
     else:
         whitening = means.whitening(problem, matrix)
     solution = problem.solve(matrix, means.values, whitening, design.groupings()[:, rows])
-    return Stratum(solution, permutations, None, rows, columns)
+    return Stratum(solution, permutations, None, rows, columns, of_units=True)
 
 
 def among_units(
@@ -271,10 +271,7 @@ def stratum_of(
         return among_blocks(problem, test.term, blocks, permutations, design)
     if test.error is not None:
         return among_units(problem, test.term, test.error, permutations, design)
-    stratum = among_rows(problem, permutations, test.within_subjects)
-    if design is None or design is problem.design:
-        return stratum
-    return replace(stratum, solution=replace(stratum.solution, columns=problem.columns_of(design)))
+    return among_rows(problem, permutations, test.within_subjects, design)
 
 
 def describe_strata(tests: Sequence[TermTest], untested: Collection[Term]) -> list[str]:

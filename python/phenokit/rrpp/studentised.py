@@ -16,6 +16,7 @@ from phenokit import _core
 from phenokit.data import Factor, Floats, Indices
 from phenokit.errors import listing
 from phenokit.resample import Permutations, describe_permutations, p_values, resampled
+from phenokit.rrpp.absorbed import LARGE
 from phenokit.rrpp.hypotheses import Hypothesis
 from phenokit.rrpp.leverage import crowded_by_itself, has_high_leverage, row_variances
 from phenokit.rrpp.solution import Solution, sum_of_squares
@@ -23,9 +24,7 @@ from phenokit.rrpp.strata import Stratum
 
 # The limits below are in effective rows or variables, and were chosen by simulation.
 FEW_VARIABLES = 4
-"""With fewer, skew misleads the flips,"""
-LARGE = 60
-"""unless this many rows inform the test."""
+"""With fewer, skew misleads the flips, unless the test is `LARGE`."""
 FEW_ROWS = 5
 """With fewer, flips have little power."""
 ONE_ROW = 2
@@ -99,11 +98,18 @@ def _with_blocks(solution: Solution, blocks: Factor) -> Solution:
 def _effective_variables(solution: Solution) -> float:
     """tr(Σ)² / tr(Σ²) of the errors, less the bias that few rows give it."""
     residuals, df = solution.residuals, solution.df_residual
-    if min(residuals.shape[1], df) < FEW_VARIABLES or solution.rss <= 0:
+    if df < FEW_VARIABLES or solution.rss <= 0:
         return 1.0
-    narrow = residuals if residuals.shape[1] <= len(residuals) else residuals.T
-    narrow = narrow / np.sqrt(sum_of_squares(residuals))
-    concentration = sum_of_squares(_core.matmul(narrow.T, narrow))
+    if solution.products is not None:
+        signs = np.where(np.arange(residuals.shape[1])[::-1] < solution.imaginary, -1, 1)
+        products = _core.matmul(residuals * signs, residuals.T) + solution.products
+        concentration = sum_of_squares(products / solution.rss)
+    elif residuals.shape[1] < FEW_VARIABLES:
+        return 1.0
+    else:
+        narrow = residuals if residuals.shape[1] <= len(residuals) else residuals.T
+        narrow = narrow / np.sqrt(sum_of_squares(residuals))
+        concentration = sum_of_squares(_core.matmul(narrow.T, narrow))
     return (df + 1 - 2 * concentration) / max(df * concentration - 1, 1e-12)
 
 
@@ -250,32 +256,67 @@ def at_observed_scale(squares: Floats, scale: Floats, total: Any) -> Floats:
     return np.minimum(scaled, total - (total - squares).clip(0) / MOST_SHRINKAGE)
 
 
-def _signed(squares: Callable[[Solution], Floats], solution: Solution) -> Floats:
-    """The squares of the real variables, less those of any imaginary ones."""
-    real, *imaginary = map(squares, solution.parts())
+def squares_in_products(
+    solution: Solution, subspaces: list[Floats], schedule: _core.Schedule
+) -> Floats:
+    """In each draw, what a solution's `products` add to the sum of squares in each subspace."""
+    assert solution.products is not None
+    rows, bare = np.vstack(subspaces), replace(solution, products=None)
+    if len(rows) < solution.rank:
+        bare, rows = replace(bare, basis=_core.matmul(rows, bare.basis)), np.eye(len(rows))
+    forms = resampled(_core.quadratic_forms, bare, solution.products, rows, schedule)
+    return np.add.reduceat(forms, np.cumsum([0, *map(len, subspaces[:-1])]), axis=1)
+
+
+def _difference(real: Floats, *imaginary: Floats) -> Floats:
+    """The squares and scales of the real variables, less those of any imaginary ones."""
     for part in imaginary:
         with np.errstate(invalid="ignore"):
             real = np.where(np.isinf(real), real, real - part)
-    return at_observed_scale(real[..., 0], real[..., 1], solution.rss + real[0, :, 0])
+    return real
+
+
+def _studentised(solution: Solution, found: Floats) -> Floats:
+    return at_observed_scale(found[..., 0], found[..., 1], solution.rss + found[0, :, 0])
+
+
+def _squares_and_scales(
+    parts: list[Solution], tests: _Tests, variances: Floats, schedule: _core.Schedule
+) -> Floats:
+    return _difference(
+        *(
+            resampled(_core.studentised_test, x, tests, variances, "squares", schedule)
+            for x in parts
+        )
+    )
 
 
 def term_squares(
     solution: Solution, tests: list[Hypothesis], variances: Floats, schedule: _core.Schedule
 ) -> Floats:
     """The studentised sum of squares of each term."""
-    return _signed(
-        lambda part: resampled(_core.studentised_anova, part, tests, variances, schedule), solution
-    )
+    parts = solution.parts()
+    if solution.products is None:
+        each = (resampled(_core.studentised_anova, x, tests, variances, schedule) for x in parts)
+        return _studentised(solution, _difference(*each))
+    # A scale sees only the rows' squared lengths, so one variable can stand for the products.
+    diagonal, none = solution.products.diagonal()[:, None], np.zeros((solution.rank, 1))
+    lengths = [
+        replace(parts[0], effects=none, residuals=np.sqrt((sign * diagonal).clip(0)))
+        for sign in ((1, -1) if diagonal.min() < 0 else (1,))
+    ]
+    found = _squares_and_scales(parts, tests, variances, schedule)
+    found[..., 0] += squares_in_products(solution, [test.term for test in tests], schedule)
+    scales = (resampled(_core.studentised_scales, x, tests, variances, schedule) for x in lengths)
+    found[..., 1] += _difference(*scales)
+    return _studentised(solution, found)
 
 
 def contrast_squares(
     solution: Solution, tests: _Tests, variances: Floats, schedule: _core.Schedule
 ) -> Floats:
     """The same, by the route that is quicker for many small contrasts."""
-    return _signed(
-        lambda part: resampled(_core.studentised_test, part, tests, variances, "squares", schedule),
-        solution,
-    )
+    return _studentised(solution, _squares_and_scales(solution.parts(), tests, variances, schedule))
 
 
 def anchored(values: Floats, observed: Any) -> Floats:

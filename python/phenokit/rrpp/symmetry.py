@@ -15,6 +15,7 @@ from phenokit.rrpp.disparity import permuted_means
 from phenokit.rrpp.explained import (
     explained,
     explained_after_flips,
+    narrowed,
     over_residual,
     reweighted,
     within,
@@ -229,6 +230,7 @@ def _anova(
     """The table, the null F of its tested terms, and the mean of each individual's two sides."""
     values = values - values.mean(axis=0)
     crossed, count = sides.individual.cross(sides.side), len(sides.individual.levels)
+    own_cells, values = crossed.means(values).reshape(count, 2, -1), narrowed(values)[0]
     means = crossed.means(values)
     cells, replicates = means.reshape(count, 2, -1), len(values) // (2 * count)
     difference = cells[:, 0] - cells[:, 1]
@@ -248,7 +250,7 @@ def _anova(
             null.append(_interaction(values, sides, observed, draws, classical))
     f = np.column_stack(null)
     tested = {"f": f[0], "z": effect_sizes(f).z, "p": f_p_values(f)}
-    return anova_table(labels, df, ss, tested, (len(values) - 1, sum(ss))), f, cells
+    return anova_table(labels, df, ss, tested, (len(values) - 1, sum(ss))), f, own_cells
 
 
 def _index(sides: Sides) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 from typing import TYPE_CHECKING, Any
@@ -123,9 +124,11 @@ def trajectories(
             raise InputError(
                 f"the {specimens.shape[1]} variables do not divide into {steps} points"
             )
+        in_variables: Callable[[Floats], Floats] = np.asarray
         cells, names = factor, tuple(str(step + 1) for step in range(steps))
         specimens, codes = specimens.reshape(problem.n * steps, -1), np.repeat(factor.codes, steps)
     else:
+        problem, in_variables = problem.narrowed()
         along = problem.factor(points, "points", modelled=True)
         cells, names, codes = _cells(factor, along), along.labels, factor.codes
         differing = [term for term in terms_telling_apart(problem, along) if term in differing]
@@ -146,7 +149,7 @@ def trajectories(
         pd.Series(
             means.measured(measure)[-count:], pd.Index(factor.labels, name="group"), name="size"
         ),
-        means.observed.reshape(count, len(names), -1),
+        in_variables(means.observed).reshape(count, len(names), -1),
         factor.labels,
         names,
         np.hstack(tested),

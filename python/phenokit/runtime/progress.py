@@ -2,11 +2,15 @@
 
 import sys
 import time
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Any, TypeVar
 
 from phenokit.runtime.settings import current
 
 QUIET_SECONDS = 1.0
+
+T = TypeVar("T")
 
 
 def _someone_is_watching() -> bool:
@@ -47,3 +51,11 @@ class Job:
         if self._wanted is not None:
             return self._wanted
         return time.monotonic() - self._started > QUIET_SECONDS and _someone_is_watching()
+
+
+def with_progress(steps: Sequence[T]) -> Iterator[T]:
+    """The steps of a loop, under one bar. Each alone may be too short to show its own."""
+    with closing(Job()) as job:
+        for done, step in enumerate(steps):
+            job.update(done, len(steps))
+            yield step

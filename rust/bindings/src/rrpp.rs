@@ -107,13 +107,15 @@ fn penalised_manova<'py>(
     added: usize,
     diagonal: PyReadonlyArray1<'py, f64>,
     stretch: f64,
+    groupings: PyReadonlyArray2<'py, u32>,
     schedule: &Schedule,
 ) -> PyResult<Matrix<'py>> {
     let (py, term) = (term.py(), term.as_array());
     let (factors, diagonal) = (factors.as_array(), diagonal.as_array());
+    let groupings = groupings.as_array();
     let precision = rrpp::RowPrecision { factors, added, diagonal, stretch };
     schedule.run(py, |schedule, draws, control| {
-        rrpp::penalised_manova(term, precision, schedule, draws, control)
+        rrpp::penalised_manova(term, precision, groupings, schedule, draws, control)
     })
 }
 
@@ -137,12 +139,42 @@ fn explained<'py>(
     values: PyReadonlyArray2<'py, f64>,
     groupings: PyReadonlyArray2<'py, u32>,
     vectors: PyReadonlyArray2<'py, f64>,
+    hints: PyReadonlyArray2<'py, u32>,
     schedule: &Schedule,
 ) -> PyResult<Matrix<'py>> {
-    let (values, groupings, vectors) =
-        (values.as_array(), groupings.as_array(), vectors.as_array());
+    let (values, vectors) = (values.as_array(), vectors.as_array());
+    let (groupings, hints) = (groupings.as_array(), hints.as_array());
     schedule.run(py, |schedule, draws, control| {
-        rrpp::explained(values, groupings, vectors, schedule, draws, control)
+        rrpp::explained(values, groupings, vectors, hints, schedule, draws, control)
+    })
+}
+
+#[pyfunction]
+fn explained_roots<'py>(
+    white: PyReadonlyArray2<'py, f64>,
+    levels: PyReadonlyArray1<'py, u32>,
+    vectors: PyReadonlyArray2<'py, f64>,
+    weights: PyReadonlyArray2<'py, f64>,
+    schedule: &Schedule,
+) -> PyResult<Matrix<'py>> {
+    let (py, white, levels) = (white.py(), white.as_array(), levels.as_array());
+    let (vectors, weights) = (vectors.as_array(), weights.as_array());
+    schedule.run(py, |schedule, draws, control| {
+        rrpp::explained_roots(white, levels, vectors, weights, schedule, draws, control)
+    })
+}
+
+#[pyfunction]
+fn quadratic_forms<'py>(
+    solution: Solution<'py>,
+    products: PyReadonlyArray2<'py, f64>,
+    coordinates: PyReadonlyArray2<'py, f64>,
+    schedule: &Schedule,
+) -> PyResult<Matrix<'py>> {
+    let (py, model) = (products.py(), solution.model());
+    let (products, coordinates) = (products.as_array(), coordinates.as_array());
+    schedule.run(py, |schedule, draws, control| {
+        rrpp::quadratic_forms(&model, products, coordinates, schedule, draws, control)
     })
 }
 
@@ -197,6 +229,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(penalised_manova, module)?)?;
     module.add_function(wrap_pyfunction!(studentised_manova, module)?)?;
     module.add_function(wrap_pyfunction!(explained, module)?)?;
+    module.add_function(wrap_pyfunction!(explained_roots, module)?)?;
+    module.add_function(wrap_pyfunction!(quadratic_forms, module)?)?;
     module.add_function(wrap_pyfunction!(refit, module)?)?;
     module.add_function(wrap_pyfunction!(least_squares, module)?)?;
     module.add_function(wrap_pyfunction!(span, module)?)?;

@@ -2,7 +2,7 @@ use numpy::{IntoPyArray, PyArray3, PyReadonlyArray1, PyReadonlyArray2};
 use phenokit_core::rrpp::studentised::{self, Projection, Summary};
 use pyo3::prelude::*;
 
-use crate::linalg::Vector;
+use crate::linalg::{Matrix, Vector};
 use crate::resample::Schedule;
 use crate::rrpp::{Hypothesis, Measure, Solution};
 use crate::runtime::run;
@@ -88,6 +88,20 @@ fn studentised_anova<'py>(
     })
 }
 
+#[pyfunction]
+fn studentised_scales<'py>(
+    py: Python<'py>,
+    solution: Solution<'py>,
+    contrasts: Contrasts<'py>,
+    variances: PyReadonlyArray1<'py, f64>,
+    schedule: &Schedule,
+) -> PyResult<Matrix<'py>> {
+    let (model, variances, build) = (solution.model(), variances.as_array(), contrasts.builder());
+    schedule.run(py, |schedule, draws, control| {
+        studentised::scales_alone(&model, &build(), variances, schedule, draws, control)
+    })
+}
+
 /// `measure` is "squares" or, for pairs, one of their vectors.
 #[pyfunction]
 fn studentised_test<'py>(
@@ -116,6 +130,7 @@ fn studentised_test<'py>(
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(row_variances, module)?)?;
     module.add_function(wrap_pyfunction!(effective_sizes, module)?)?;
+    module.add_function(wrap_pyfunction!(studentised_scales, module)?)?;
     module.add_function(wrap_pyfunction!(studentised_anova, module)?)?;
     module.add_function(wrap_pyfunction!(studentised_test, module)?)
 }

@@ -12,10 +12,11 @@ use super::narrow::narrowed;
 use super::operator::Inputs;
 use super::panels::{PANEL, Panels, Rows};
 use super::plan::Plan;
+use super::sweep::{Sweep, destinations};
 use super::{Hypothesis, Model};
 use crate::linalg::aligned::{Aligned, LINE, padded};
 use crate::linalg::{Reflector, matmul, orthonormalize, product_into, sum_of_squares};
-use crate::resample::{self, Draw, Schedule, Statistic};
+use crate::resample::{self, Draw, Schedule, Scheme, Statistic};
 use crate::runtime::Control;
 use crate::{Error, Result};
 
@@ -40,6 +41,8 @@ struct SumsOfSquares<'a> {
     /// Of each term's null residuals.
     totals: Vec<f64>,
     flips: bool,
+    /// What reads the rows, if the tail is triangular.
+    sweep: Option<Sweep>,
 }
 
 /// The sum of squares of each term's null residuals, from its `[I; D]`.
@@ -86,7 +89,7 @@ impl<'a> SumsOfSquares<'a> {
         let totals = totals(rss, &recipes);
         let panels = Panels::of(model.basis.t(), control)?.after(residuals);
         let head = Head { width, panels, recipes: Some(recipes) };
-        Ok(Self { plan, head, tail: Panels::default(), totals, flips: false })
+        Ok(Self { plan, head, tail: Panels::default(), totals, flips: false, sweep: None })
     }
 
     fn packed(
@@ -106,17 +109,25 @@ impl<'a> SumsOfSquares<'a> {
         let mut reflector = (width < p).then(|| Reflector::new(effects.view()));
         reflector.iter().for_each(|reflector| reflector.apply(effects.view_mut()));
         // Decided for a typical run, so that no value depends on the number of permutations.
-        let saving = 1000 * plan.cost * (p - width).saturating_sub(n);
+        let narrow = (p - width).min(n);
+        let in_zeros = plan.cells.sums.cost() * narrow * narrow / (2 * n);
+        let saving = 1000 * (plan.cost * (p - width - narrow) + in_zeros);
+        let (mut order, mut sweep) = ((0..n).collect::<Vec<usize>>(), None);
         if let Some(reflector) = reflector.take_if(|_| saving > n * n * (p + n) / 2) {
             turned = narrowed(model.residuals, &reflector, control)?.into();
+            // The narrow tail is triangular once its longest rows come first.
+            let length = |row: usize| turned.row(row).iter().rposition(|&x| x != 0.0);
+            order.sort_by_cached_key(|&row| std::cmp::Reverse(length(row)));
+            sweep = Some(Sweep::new(&plan.cells.sums, order.iter().map(|&i| i as u32).collect()));
         }
         let turn = |rows: Range<usize>| {
-            let mut block = turned.slice(s![rows, ..]).to_owned();
+            let mut block = turned.select(Axis(0), &order[rows]);
             reflector.iter().for_each(|reflector| reflector.apply(block.view_mut()));
             block
         };
         let tail_rows = |rows| turn(rows).slice_move(s![.., width..]);
         let tail = Panels::from_rows((n, turned.ncols() - width), tail_rows, control)?;
+        let tail = if sweep.is_some() { tail.trimmed() } else { tail };
 
         let effects = matmul(tested.t(), effects.slice(s![.., ..width]));
         let recipe = |beyond| {
@@ -125,8 +136,8 @@ impl<'a> SumsOfSquares<'a> {
         let recipes: Vec<Array2<f64>> = views.iter().map(|&beyond| recipe(beyond)).collect();
         let totals = totals(rss, &recipes);
         let shared = |rows: Range<usize>| {
-            let basis = model.basis.slice(s![.., rows.clone()]);
-            concatenate![Axis(1), turn(rows).slice(s![.., ..width]), basis.t()]
+            let basis = model.basis.t().select(Axis(0), &order[rows.clone()]);
+            concatenate![Axis(1), turn(rows).slice(s![.., ..width]), basis]
         };
 
         let (sums, separate) = (&plan.cells.sums, recipes.len() * width);
@@ -142,12 +153,26 @@ impl<'a> SumsOfSquares<'a> {
             let panels = Panels::from_rows((n, separate), separately, control)?;
             Head { width, panels, recipes: None }
         };
-        Ok(Self { plan, head, tail, totals, flips: false })
+        Ok(Self { plan, head, tail, totals, flips: false, sweep })
+    }
+
+    fn cell_sums(
+        &self,
+        inputs: &[Inputs],
+        rows: Rows<'_>,
+        outs: &mut [Aligned],
+        at: (usize, usize),
+    ) {
+        match &self.sweep {
+            Some(sweep) => sweep.apply_each(inputs, rows, outs, at),
+            None => self.plan.cells.sums.apply_each(inputs, rows, outs, at),
+        }
     }
 }
 
 struct Workspace {
     inputs: Vec<Inputs>,
+    places: Vec<u32>,
     heads: Vec<Aligned>,
     /// One for each draw that shares the reading of a panel.
     tails: Vec<Aligned>,
@@ -175,9 +200,11 @@ impl Statistic for SumsOfSquares<'_> {
     fn workspace(&self) -> Workspace {
         let sums = self.plan.cells.sums.outputs();
         let head = || Aligned::zeros(sums * padded(self.head.panels.columns()));
-        let together = if self.flips { self.batch() } else { 1 };
+        let shares = self.sweep.as_ref().map_or(self.flips, Sweep::has_several_tiles);
+        let together = if shares { self.batch() } else { 1 };
         Workspace {
             inputs: vec![Inputs::default(); self.batch()],
+            places: Vec::new(),
             heads: (0..self.batch()).map(|_| head()).collect(),
             tails: (0..together).map(|_| Aligned::zeros(sums * PANEL)).collect(),
             sums: Aligned::zeros(sums * padded(self.head.width)),
@@ -192,18 +219,23 @@ impl Statistic for SumsOfSquares<'_> {
         workspace: &mut Workspace,
         mut out: ArrayViewMut2<'_, f64>,
     ) -> Result<()> {
-        let Workspace { inputs, heads, tails, sums, scratch, lines } = workspace;
+        let Workspace { inputs, places, heads, tails, sums, scratch, lines } = workspace;
         let (plan, cells, head) = (&self.plan, &self.plan.cells, &self.head);
         let inputs = &mut inputs[..draws.len()];
         for (draw, inputs) in draws.iter().zip(inputs.iter_mut()) {
-            cells.sums.rearranged_inputs(draw, inputs);
+            if let Some(sweep) = &self.sweep {
+                destinations(draw, places);
+                sweep.rearranged_inputs(draw, places, inputs);
+            } else {
+                cells.sums.rearranged_inputs(draw, inputs);
+            }
         }
         lines.fill(0.0);
         let (lines, each) = (lines.as_chunks_mut().0, self.totals.len() + 1);
         for (_, panel) in self.tail.iter() {
             let batches = inputs.chunks(tails.len()).zip(lines.chunks_mut(each * tails.len()));
             for (inputs, lines) in batches {
-                cells.sums.apply_each(inputs, panel, tails, (0, panel.stride));
+                self.cell_sums(inputs, panel, tails, (0, panel.stride));
                 for (sums, lines) in tails.iter().zip(lines.chunks_mut(each)).take(inputs.len()) {
                     plan.shared.add(Rows { values: sums, ..panel }, scratch, lines);
                 }
@@ -211,7 +243,7 @@ impl Statistic for SumsOfSquares<'_> {
         }
         let (count, columns) = (cells.sums.outputs(), head.panels.columns());
         for (first, panel) in head.panels.iter() {
-            cells.sums.apply_each(inputs, panel, heads, (first, padded(columns)));
+            self.cell_sums(inputs, panel, heads, (first, padded(columns)));
         }
         for ((heads, lines), mut out) in
             heads.iter_mut().zip(lines.chunks(each)).zip(out.outer_iter_mut())
@@ -249,8 +281,34 @@ pub fn anova(
     draws: Range<usize>,
     control: &Control,
 ) -> Result<Array3<f64>> {
+    if let Some((model, hypotheses)) = without_mean(model, hypotheses, schedule) {
+        return anova(&model, &hypotheses, schedule, draws, control);
+    }
     let beyond = |test: &Hypothesis| model.beyond(test.null_model());
     squares(model, hypotheses, beyond, schedule, draws, control)
+}
+
+/// A design of covariates without its constant vector, if every null model has it. Their residuals
+/// then sum to zero in any order.
+fn without_mean<'a>(
+    model: &Model<'a>,
+    hypotheses: &[Hypothesis],
+    schedule: &Schedule,
+) -> Option<(Model<'a>, Vec<Hypothesis>)> {
+    let first = model.basis.outer_iter().next()?;
+    let has_mean =
+        |test: &Hypothesis| test.null > 0 && test.full.row(0).iter().skip(1).all(|&x| x == 0.0);
+    let is_idle = schedule.scheme() == Scheme::Permute
+        && model.groupings.is_empty()
+        && first.iter().all(|&x| x == first[0])
+        && hypotheses.iter().all(has_mean);
+    let rest = |test: &Hypothesis| Hypothesis {
+        full: test.full.slice(s![1.., 1..]).to_owned(),
+        reduced: test.reduced - 1,
+        null: test.null - 1,
+    };
+    let [basis, effects] = [model.basis, model.effects].map(|x| x.slice_move(s![1.., ..]));
+    is_idle.then(|| (Model { basis, effects, ..*model }, hypotheses.iter().map(rest).collect()))
 }
 
 /// [`anova`], for null models that lack what `beyond` gives.
@@ -263,6 +321,9 @@ pub(super) fn squares(
     control: &Control,
 ) -> Result<Array3<f64>> {
     model.check(schedule)?;
+    if schedule.scheme() == Scheme::Bootstrap {
+        return Err(Error::Input("an ANOVA permutes or flips the rows".into()));
+    }
     if hypotheses.is_empty() || hypotheses.iter().any(|test| test.degrees_of_freedom() == 0) {
         return Err(Error::Input("an ANOVA needs terms with degrees of freedom".into()));
     }

@@ -1,6 +1,8 @@
 //! Designs are sparse: within a cell of the factors, only the covariates vary. Summing permuted
 //! rows by cell first makes the cost of a permutation independent of the number of groups.
 
+use std::ops::Range;
+
 use ndarray::{Array2, ArrayView2, Axis, s};
 
 use super::operator::Operator;
@@ -22,6 +24,41 @@ pub(super) struct Cells {
     pub coordinates: Array2<f64>,
     /// For each basis vector, a specimen of its cell. Empty if cells are not used.
     pub specimens: Vec<usize>,
+}
+
+/// The sums of [`Cells`], looked up by row.
+pub(super) struct ByRow {
+    /// The outputs of each cell. The last has none, and takes the rows that no cell reads.
+    pub cells: Vec<Range<usize>>,
+    pub cell_of: Vec<u32>,
+    /// For each row, `depth` places for its weights in its cell's outputs.
+    pub weights: Vec<f64>,
+    pub depth: usize,
+}
+
+impl ByRow {
+    pub fn of(operator: &Operator, rows: usize) -> Self {
+        let mut cells: Vec<Range<usize>> = Vec::new();
+        for run in operator.blocks.chunk_by(|a, b| a.inputs == b.inputs) {
+            if !run[0].continues {
+                cells.push(run[0].outputs.start..run[run.len() - 1].outputs.end);
+            }
+        }
+        let depth = cells.iter().map(Range::len).max().unwrap_or(0);
+        let mut cell_of = vec![cells.len() as u32; rows];
+        let mut weights = vec![0.0; rows * depth];
+        for block in &operator.blocks {
+            let cell = cells.partition_point(|cell| cell.end <= block.outputs.start);
+            let own = operator.weights[block.weights..].chunks(block.outputs.len());
+            for (&row, own) in operator.inputs[block.inputs.clone()].iter().zip(own) {
+                let first = row as usize * depth + block.outputs.start - cells[cell].start;
+                weights[first..][..own.len()].copy_from_slice(own);
+                cell_of[row as usize] = cell as u32;
+            }
+        }
+        cells.push(0..0);
+        Self { cells, cell_of, weights, depth }
+    }
 }
 
 /// The positions that share each key, by key.
@@ -49,6 +86,16 @@ impl Cells {
         let mut sums = Operator::default();
         sums.push(&(0..vectors.ncols() as u32).collect::<Vec<u32>>(), vectors);
         Self { sums, coordinates: Array2::eye(vectors.nrows()), specimens: Vec::new() }
+    }
+
+    /// [`Cells::sparse`] and what takes its sums to the vectors', if the two beat the vectors.
+    pub fn if_cheaper(
+        vectors: ArrayView2<'_, f64>,
+        groupings: Groupings<'_>,
+    ) -> Option<(Self, Operator)> {
+        let (cells, mut mix) = (Self::sparse(vectors, groupings)?, Operator::default());
+        mix.extend(cells.coordinates.view());
+        (cells.sums.cost() + mix.cost() < vectors.len()).then_some((cells, mix))
     }
 
     /// A basis for each cell of the crossed groupings, if there are any.

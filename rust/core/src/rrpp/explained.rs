@@ -2,60 +2,90 @@
 
 use std::ops::Range;
 
-use ndarray::{Array2, ArrayView2, ArrayViewMut2};
+use ndarray::{Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis, s};
 
 use super::Groupings;
-use super::cells::members;
+use super::cells::{Cells, members};
+use super::manova::{RIDGE, add_statistics};
 use super::operator::{Inputs, Operator};
-use super::panels::{PANEL, Panels};
+use super::panels::{PANEL, Panels, Rows};
+use super::refit::PermutedProduct;
 use crate::linalg::aligned::{Aligned, LINE};
-use crate::resample::{self, Draw, Schedule, Statistic};
+use crate::linalg::{add_product, cholesky, gram, solve_lower, symmetric_eigenvalues};
+use crate::resample::{self, Draw, Schedule, Statistic, run_each};
 use crate::runtime::Control;
 use crate::{Error, Result};
 
 struct Explained<'a> {
     values: Panels<'a>,
-    /// The sum of each group and along each vector, aimed at the `width` results.
+    /// The sum of each group, and perhaps along each vector, aimed at the `width` results.
     sums: Operator,
+    /// Where it is cheaper, the sums of cells, and what takes those to the sums along the vectors.
+    by_cells: Option<(Operator, Operator)>,
     width: usize,
+    rows: usize,
+}
+
+struct Workspace {
+    /// For each draw, the inputs of both kinds of sums.
+    inputs: Vec<[Inputs; 2]>,
+    cells: Aligned,
+    scratch: Aligned,
+    /// For each draw, a line of partial sums for each result.
+    lines: Aligned,
+    /// The flips that a draw of twice the rows stands for.
+    signs: Option<Draw>,
 }
 
 impl Statistic for Explained<'_> {
-    /// Each draw's rearranged inputs, a panel of sums, and a line of partial sums for each result.
-    type Workspace = (Vec<Inputs>, Aligned, Aligned);
+    type Workspace = Workspace;
 
     fn width(&self) -> usize {
         self.width
     }
 
     fn batch(&self) -> usize {
-        (100_000_000 / (self.sums.cost() * self.values.columns().max(PANEL)).max(1)).clamp(1, 16)
+        let cost = self.sums.cost() + self.by_cells.as_ref().map_or(0, |(cells, _)| cells.cost());
+        (200_000_000 / (cost * self.values.columns().max(PANEL)).max(1)).clamp(1, 16)
     }
 
     fn workspace(&self) -> Self::Workspace {
-        let scratch = Aligned::zeros(self.sums.outputs() * PANEL);
-        (
-            vec![Inputs::default(); self.batch()],
-            scratch,
-            Aligned::zeros(self.batch() * self.width * LINE),
-        )
+        let cells = self.by_cells.as_ref().map_or(0, |(cells, _)| cells.outputs());
+        Workspace {
+            inputs: vec![Default::default(); self.batch()],
+            cells: Aligned::zeros(cells * PANEL),
+            scratch: Aligned::zeros(self.sums.outputs().max(self.width) * PANEL),
+            lines: Aligned::zeros(self.batch() * self.width * LINE),
+            signs: None,
+        }
     }
 
     fn evaluate(
         &self,
         draws: &[Draw],
-        (inputs, scratch, lines): &mut Self::Workspace,
+        Workspace { inputs, cells, scratch, lines, signs }: &mut Workspace,
         mut out: ArrayViewMut2<'_, f64>,
     ) -> Result<()> {
-        let inputs = &mut inputs[..draws.len()];
-        for (draw, inputs) in draws.iter().zip(inputs.iter_mut()) {
-            self.sums.rearranged_inputs(draw, inputs);
+        let (inputs, n) = (&mut inputs[..draws.len()], self.rows);
+        for (mut draw, [own, of_cells]) in draws.iter().zip(inputs.iter_mut()) {
+            if draw.rows.len() > n {
+                let signs = signs.get_or_insert_with(|| draw.clone());
+                signs.flipped.clear();
+                signs.flipped.extend(draw.rows[..n].iter().map(|&row| row as usize >= n));
+                draw = signs;
+            }
+            self.sums.rearranged_inputs(draw, own);
+            self.by_cells.iter().for_each(|(sums, _)| sums.rearranged_inputs(draw, of_cells));
         }
         lines.fill(0.0);
         let lines = lines.as_chunks_mut().0;
         for (_, panel) in self.values.iter() {
-            for (inputs, lines) in inputs.iter().zip(lines.chunks_mut(self.width.max(1))) {
-                self.sums.add_squares(Some(inputs), panel, scratch, lines);
+            for ([own, of_cells], lines) in inputs.iter().zip(lines.chunks_mut(self.width.max(1))) {
+                self.sums.add_squares(Some(own), panel, scratch, lines);
+                if let Some((sums, mix)) = &self.by_cells {
+                    sums.apply_rearranged(of_cells, panel, cells, panel.stride);
+                    mix.add_squares(None, Rows { values: cells, ..panel }, scratch, lines);
+                }
             }
         }
         out.iter_mut().zip(lines).for_each(|(out, line)| *out = line.iter().sum());
@@ -64,7 +94,10 @@ impl Statistic for Explained<'_> {
 }
 
 /// In each draw, the sum of squares about zero that each grouping's means explain, and then that
-/// which each unit-length row of `vectors` explains.
+/// which each unit-length row of `vectors` explains. `hints` may tell in which cells the vectors
+/// are alike, which affects speed alone.
+///
+/// In a schedule of twice the rows, row `i` changes sign where it changes places with row `n + i`.
 ///
 /// # Errors
 /// The inputs differ in their number of rows, or the work is cancelled.
@@ -72,12 +105,15 @@ pub fn explained(
     values: ArrayView2<'_, f64>,
     groupings: Groupings<'_>,
     vectors: ArrayView2<'_, f64>,
+    hints: Groupings<'_>,
     schedule: &Schedule,
     draws: Range<usize>,
     control: &Control,
 ) -> Result<Array2<f64>> {
     let n = values.nrows();
-    if [groupings.ncols(), vectors.ncols(), schedule.rows()] != [n; 3] {
+    if [groupings.ncols(), vectors.ncols(), hints.ncols()] != [n; 3]
+        || ![n, 2 * n].contains(&schedule.rows())
+    {
         return Err(Error::Input("the values and their design differ in their rows".into()));
     }
     let mut sums = Operator::default();
@@ -88,8 +124,64 @@ pub fn explained(
             sums.aim([(number, (rows.len() as f64).recip())]);
         }
     }
-    sums.push(&(0..n as u32).collect::<Vec<u32>>(), vectors);
-    sums.aim((groupings.nrows()..).map(|number| (number, 1.0)));
+    let targets = || (groupings.nrows()..).map(|number| (number, 1.0));
+    let mut by_cells = Cells::if_cheaper(vectors, hints).map(|(cells, mix)| (cells.sums, mix));
+    if let Some((_, mix)) = &mut by_cells {
+        mix.aim(targets());
+    } else {
+        sums.push(&(0..n as u32).collect::<Vec<u32>>(), vectors);
+        sums.aim(targets());
+    }
     let (values, width) = (Panels::of(values, control)?, groupings.nrows() + vectors.nrows());
-    resample::run(schedule, draws, &Explained { values, sums, width }, control)
+    resample::run(schedule, draws, &Explained { values, sums, by_cells, width, rows: n }, control)
+}
+
+/// The statistics of [`super::manova`] in each draw, for variables whose null residuals are the
+/// orthonormal columns of `white`.
+///
+/// The term and the complete model are the two rows of `weights`: a weight for the projection on
+/// the means of `levels`, and one for that on each unit-length row of `vectors`.
+///
+/// # Errors
+/// The inputs differ in their sizes, the model fits a variable exactly, or the work is cancelled.
+pub fn explained_roots(
+    white: ArrayView2<'_, f64>,
+    levels: ArrayView1<'_, u32>,
+    vectors: ArrayView2<'_, f64>,
+    weights: ArrayView2<'_, f64>,
+    schedule: &Schedule,
+    draws: Range<usize>,
+    control: &Control,
+) -> Result<Array2<f64>> {
+    let ((n, variables), count) = (white.dim(), vectors.nrows());
+    if [levels.len(), vectors.ncols(), schedule.rows()] != [n; 3] || weights.dim() != (2, 1 + count)
+    {
+        return Err(Error::Input("the values and their design differ in their sizes".into()));
+    }
+    let mut sums = Operator::default();
+    sums.push(&(0..n as u32).collect::<Vec<u32>>(), vectors);
+    if weights.column(0).iter().any(|&weight| weight != 0.0) {
+        for group in members(n, |row| levels[row]) {
+            let rows: Vec<u32> = group.iter().map(|&row| row as u32).collect();
+            let weight = (rows.len() as f64).sqrt().recip();
+            sums.push(&rows, Array2::from_elem((1, rows.len()), weight).view());
+        }
+    }
+    let product = PermutedProduct::of_operator(sums, Panels::of(white, control)?);
+    let evaluate = |draw: &Draw, workspace: &mut _, out: &mut [f64]| {
+        let sums = product.of(draw, workspace);
+        let (along, means) = sums.view().split_at(Axis(0), count);
+        let of_means = gram(means.t());
+        let [term, complete] = [0, 1].map(|model| {
+            let mut products = &of_means * weights[[model, 0]];
+            let weighted = &along.t() * &weights.slice(s![model, 1..]);
+            add_product(products.view_mut(), 1.0, weighted.view(), along);
+            products
+        });
+        let lower = cholesky((Array2::eye(variables) * (1.0 + RIDGE) - complete).view())?;
+        let ratio = solve_lower(lower.view(), solve_lower(lower.view(), term.view()).t());
+        add_statistics(symmetric_eigenvalues(ratio.view())?, out);
+        Ok(())
+    };
+    run_each(schedule, draws, 4, || product.workspace(), evaluate, control)
 }

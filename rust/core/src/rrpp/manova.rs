@@ -16,7 +16,7 @@ use crate::runtime::Control;
 use crate::{Error, Result};
 
 /// Keeps `E` invertible where a permutation of discrete data happens to fit exactly.
-const RIDGE: f64 = 1e-13;
+pub(super) const RIDGE: f64 = 1e-13;
 
 /// The Cholesky factor of `I - a aᵀ`.
 fn unexplained(a: ArrayView2<'_, f64>) -> Result<Array2<f64>> {
@@ -36,6 +36,16 @@ fn eigenvalues(effects: ArrayView2<'_, f64>, term: ArrayView2<'_, f64>) -> Resul
     // By Woodbury's identity, on a matrix only as large as the design.
     let root = solve_lower(unexplained(effects)?.view(), term.t());
     Ok(symmetric_eigenvalues(gram(root.t()).view())? - 1.0)
+}
+
+/// The statistics of [`manova`], from the eigenvalues of `E⁻¹H`.
+pub(super) fn add_statistics(roots: Array1<f64>, out: &mut [f64]) {
+    for root in roots.into_iter().filter(|&root| root > 10.0 * RIDGE) {
+        out[0] += root / (1.0 + root);
+        out[1] += root.ln_1p();
+        out[2] = out[2].max(root);
+        out[3] += root;
+    }
 }
 
 fn inner_product(a: ArrayView2<'_, f64>, b: ArrayView2<'_, f64>) -> f64 {
@@ -154,13 +164,7 @@ pub fn manova(
             let fitted = matmul(null, effects.view());
             out[4..].copy_from_slice(&dispersion.of(draw, fitted.view(), workspace)?);
         }
-        let roots = eigenvalues(effects.view(), hypothesis.term())?;
-        for root in roots.into_iter().filter(|&root| root > 10.0 * RIDGE) {
-            out[0] += root / (1.0 + root);
-            out[1] += root.ln_1p();
-            out[2] = out[2].max(root);
-            out[3] += root;
-        }
+        add_statistics(eigenvalues(effects.view(), hypothesis.term())?, out);
         Ok(())
     };
     run_each(schedule, draws, if studentised { 6 } else { 4 }, workspace, evaluate, control)

@@ -11,7 +11,7 @@ use crate::linalg::aligned::{Aligned, LINE, padded};
 use crate::runtime::Control;
 
 /// Columns in a panel.
-pub(super) const PANEL: usize = 4 * LINE;
+pub(super) const PANEL: usize = 6 * LINE;
 const ROWS_AT_ONCE: usize = 128;
 /// From this many rows on no panel fits in a cache, so a packed copy would only cost memory.
 const TALL: usize = 100_000;
@@ -92,6 +92,8 @@ pub(super) struct Panels<'a> {
     /// Leading columns that are not packed. The others start on the next whole line.
     in_place: Option<Rows<'a>>,
     panels: Vec<Aligned>,
+    /// The rows of each that are read.
+    heights: Vec<usize>,
     columns: usize,
 }
 
@@ -125,12 +127,23 @@ impl<'a> Panels<'a> {
             }
             control.check()
         })?;
-        Ok(Self { in_place: None, panels, columns })
+        Ok(Self { in_place: None, heights: vec![rows; panels.len()], panels, columns })
     }
 
     /// A packed copy.
     pub fn of(values: ArrayView2<'_, f64>, control: &Control) -> Result<Self> {
         Self::from_rows(values.dim(), |rows| values.slice(s![rows, ..]).to_owned(), control)
+    }
+
+    /// Without each panel's trailing rows of zeros. Only a [`super::sweep::Sweep`] may read these.
+    pub fn trimmed(mut self) -> Self {
+        let each = self.panels.iter().zip(&mut self.heights).zip(panel_columns(self.columns));
+        for ((panel, height), range) in each {
+            let width = padded(range.len());
+            let last = panel[..*height * width].iter().rposition(|&x| x != 0.0);
+            *height = last.unwrap_or(0) / width + 1;
+        }
+        self
     }
 
     /// These columns, after some that are read where they lie.
@@ -149,9 +162,11 @@ impl<'a> Panels<'a> {
 
     /// Each panel, after the position of its first column.
     pub fn iter(&self) -> impl Iterator<Item = (usize, Rows<'_>)> {
-        let packed = panel_columns(self.columns)
-            .zip(&self.panels)
-            .map(|(range, panel)| (self.offset() + range.start, Rows::padded(panel, range.len())));
+        let panels = panel_columns(self.columns).zip(&self.panels).zip(&self.heights);
+        let packed = panels.map(|((range, panel), height)| {
+            let values = &panel[..height * padded(range.len())];
+            (self.offset() + range.start, Rows::padded(values, range.len()))
+        });
         self.in_place.into_iter().flat_map(Rows::overlapping_panels).chain(packed)
     }
 }

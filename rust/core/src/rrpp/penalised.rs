@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use ndarray::{Array2, ArrayView1, ArrayView2, s};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, s};
 
+use super::Groupings;
 use super::panels::Panels;
 use super::refit::{PermutedProduct, Workspace};
 use crate::linalg::{gram, matmul, symmetric_eigenvalues};
@@ -34,27 +35,36 @@ pub struct RowPrecision<'a> {
 pub fn penalised_manova(
     term: ArrayView2<'_, f64>,
     precision: RowPrecision<'_>,
+    groupings: Groupings<'_>,
     schedule: &Schedule,
     draws: Range<usize>,
     control: &Control,
 ) -> Result<Array2<f64>> {
     let RowPrecision { factors, added, diagonal, stretch } = precision;
     let (n, width) = factors.dim();
-    if [term.ncols(), diagonal.len(), schedule.rows()] != [n; 3] || added > width {
+    if [term.ncols(), diagonal.len(), groupings.ncols(), schedule.rows()] != [n; 4] || added > width
+    {
         return Err(Error::Input(
             "the term, the factors and the draws differ in their rows".into(),
         ));
     }
-    let no_groupings = Array2::zeros((0, n));
-    let product = PermutedProduct::new(term, Panels::of(factors, control)?, no_groupings.view());
+    let product = PermutedProduct::new(term, Panels::of(factors, control)?, groupings);
     let own = gram(term);
+    // Flips leave the diagonal where it is.
+    let in_place = matmul((&term * &diagonal).view(), term.t());
     let evaluate = |draw: &Draw, workspace: &mut Workspace, out: &mut [f64]| {
         let effects = product.of(draw, workspace);
         let (taken, given) = (s![.., ..width - added], s![.., width - added..]);
         let mut left = &own - gram(effects.slice(taken)) + gram(effects.slice(given));
         if draw.number > 0 {
-            let weight = |(a, i): (usize, usize)| term[[a, i]] * diagonal[draw.rows[i] as usize];
-            let expected = matmul(Array2::from_shape_fn(term.dim(), weight).view(), term.t());
+            let expected = match schedule.flips() {
+                true => in_place.clone(),
+                false => {
+                    let moved: Array1<f64> =
+                        draw.rows.iter().map(|&i| diagonal[i as usize]).collect();
+                    matmul((&term * &moved).view(), term.t())
+                }
+            };
             left = left * stretch + expected * (1.0 - stretch);
         }
         for share in symmetric_eigenvalues(left.view())? {

@@ -32,16 +32,17 @@ pub(super) struct Workspace {
 
 impl<'a> PermutedProduct<'a> {
     pub fn new(left: ArrayView2<'_, f64>, right: Panels<'a>, groupings: Groupings<'_>) -> Self {
-        let sparse = Cells::sparse(left, groupings).map(|cells| {
-            let mut mix = Operator::default();
-            mix.extend(cells.coordinates.view());
-            (cells, mix)
-        });
-        let (cells, mix) = match sparse {
-            Some((cells, mix)) if cells.sums.cost() + mix.cost() < left.len() => (cells, Some(mix)),
-            _ => (Cells::dense(left), None),
+        let (cells, mix) = match Cells::if_cheaper(left, groupings) {
+            Some((cells, mix)) => (cells, Some(mix)),
+            None => (Cells::dense(left), None),
         };
         Self { cells, mix, right }
+    }
+
+    /// The same, where `left` is an operator already.
+    pub fn of_operator(sums: Operator, right: Panels<'a>) -> Self {
+        let coordinates = Array2::zeros((sums.outputs(), 0));
+        Self { cells: Cells { sums, coordinates, specimens: Vec::new() }, mix: None, right }
     }
 
     pub fn workspace(&self) -> Workspace {

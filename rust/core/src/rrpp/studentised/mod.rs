@@ -6,6 +6,7 @@
 //! observed scale, so that every statistic keeps its own units.
 
 mod contrasts;
+mod local;
 mod quadratic;
 mod scale;
 mod variances;
@@ -14,17 +15,18 @@ use std::ops::Range;
 
 use contrasts::Contrast;
 pub use contrasts::Contrasts;
-use ndarray::{Array2, Array3, ArrayView1, ArrayView2, Axis, s};
+use local::Local;
+use ndarray::{Array2, Array3, ArrayView1, ArrayView2, Axis, concatenate, s};
 use rayon::prelude::*;
 use scale::{Dispersion, Scale};
 pub(super) use variances::FITTED_EXACTLY;
 pub use variances::{Projection, row_variances};
 
 use super::anova::{ROUNDING, squares};
-use super::panels::Rows;
+use super::panels::{Panels, Rows};
 use super::refit::{PermutedProduct, Workspace};
 use super::{Hypothesis, Measure, Model};
-use crate::linalg::aligned::padded;
+use crate::linalg::aligned::{Aligned, padded};
 use crate::linalg::{dot, matmul, solve, sum_of_squares};
 use crate::resample::{Draw, Schedule, Scheme, run_each};
 use crate::runtime::{Control, vectorised};
@@ -79,11 +81,33 @@ fn add_multiple(sum: &mut [f64], factor: f64, values: &[f64]) {
     sum.iter_mut().zip(values).for_each(|(sum, value)| *sum += factor * value);
 }
 
+/// The residuals and then `count` more `columns`, and where those start.
+fn right_side<'a>(
+    residuals: ArrayView2<'a, f64>,
+    count: usize,
+    columns: impl Fn(Range<usize>) -> Array2<f64> + Sync,
+    control: &Control,
+) -> Result<(Panels<'a>, usize)> {
+    let (n, variables) = residuals.dim();
+    if let Some(rows) = Rows::if_tall(residuals) {
+        return Ok((
+            Panels::from_rows((n, count), columns, control)?.after(rows),
+            padded(variables),
+        ));
+    }
+    let both = |rows: Range<usize>| {
+        concatenate![Axis(1), residuals.slice(s![rows.clone(), ..]), columns(rows)]
+    };
+    Ok((Panels::from_rows((n, variables + count), both, control)?, variables))
+}
+
 /// The effects and the scale of every contrast, from one product in each draw.
 struct Refits<'a> {
     contrasts: &'a Contrasts,
     scales: &'a [Scale],
     product: PermutedProduct<'a>,
+    /// What completes the product, if that is of the cells' own columns.
+    local: Option<Local>,
     /// How many of the product's columns are residuals, and where those of the scale start.
     variables: usize,
     start: usize,
@@ -91,6 +115,7 @@ struct Refits<'a> {
 
 struct Scratch {
     product: Workspace,
+    local: Option<[Aligned; 2]>,
     /// A contrast's rows of the product.
     rows: Vec<f64>,
     own: Vec<f64>,
@@ -103,19 +128,22 @@ impl<'a> Refits<'a> {
         (contrasts, scales): (&'a Contrasts, &'a [Scale]),
         dispersion: &Dispersion,
         residuals: ArrayView2<'a, f64>,
+        schedule: &Schedule,
         control: &Control,
     ) -> Result<Self> {
-        let variables = residuals.ncols();
-        let (right, start) = match Rows::if_tall(residuals) {
-            Some(rows) => {
-                let none = residuals.slice(s![.., ..0]);
-                (dispersion.panels(none, model, control)?.after(rows), padded(variables))
-            }
-            None => (dispersion.panels(residuals, model, control)?, variables),
-        };
-        let left = matmul(contrasts.rows.view(), model.basis);
+        let (variables, rows) = (residuals.ncols(), contrasts.rows.view());
+        if schedule.flips()
+            && let Some((local, product)) =
+                Local::if_cheaper(model, rows, dispersion, residuals, control)?
+        {
+            let (start, local) = (local.start(), Some(local));
+            return Ok(Self { contrasts, scales, product, local, variables, start });
+        }
+        let columns = |rows| dispersion.columns(model, rows);
+        let (right, start) = right_side(residuals, 2 * model.basis.nrows(), columns, control)?;
+        let left = matmul(rows, model.basis);
         let product = PermutedProduct::new(left.view(), right, model.groupings);
-        Ok(Self { contrasts, scales, product, variables, start })
+        Ok(Self { contrasts, scales, product, local: None, variables, start })
     }
 
     /// Run the draws. `keep` is given each contrast's number, effects and scale, some scratch
@@ -129,8 +157,14 @@ impl<'a> Refits<'a> {
     ) -> Result<Array3<f64>> {
         let (count, variables) = (self.scales.len(), self.variables);
         let evaluate = |draw: &Draw, scratch: &mut Scratch, out: &mut [f64]| {
-            let Scratch { product, rows, own, vectors } = scratch;
-            let product = self.product.of(draw, product);
+            let Scratch { product, local, rows, own, vectors } = scratch;
+            let mut product = self.product.of(draw, product);
+            if let Some((local, workspace)) = self.local.as_ref().zip(local.as_mut()) {
+                product = vectorised(
+                    #[inline(always)]
+                    || local.expanded(product.view(), workspace),
+                );
+            }
             let columns = product.ncols();
             for (number, out) in out.chunks_mut(width).enumerate() {
                 let df = self.contrasts.each[number].term.nrows();
@@ -152,7 +186,8 @@ impl<'a> Refits<'a> {
         };
         let scratch = || {
             let (rows, own, vectors) = Default::default();
-            Scratch { product: self.product.workspace(), rows, own, vectors }
+            let local = self.local.as_ref().map(Local::workspace);
+            Scratch { product: self.product.workspace(), local, rows, own, vectors }
         };
         let values = run_each(schedule, draws.clone(), count * width, scratch, evaluate, control)?;
         Ok(values.into_shape_with_order((draws.len(), count, width)).expect("the width is shared"))
@@ -175,7 +210,8 @@ impl<'a> Refits<'a> {
                 add_multiple(row, weight, product.row(member).to_slice().expect("contiguous"));
             }
         }
-        let value = scale.of(draw, contrast, rows.chunks(columns).map(|x| &x[self.start..]), own);
+        let whole = ArrayView2::from_shape((df, columns), &*rows).expect("whole rows");
+        let value = scale.of(draw, contrast, whole.split_at(Axis(1), self.start).1, own);
         if self.variables > 0 {
             let observed = scale.effects.as_slice().expect("rows are contiguous");
             for (row, own) in rows.chunks_mut(columns).zip(own.chunks(df)) {
@@ -223,8 +259,14 @@ pub fn test(
     control: &Control,
 ) -> Result<Array3<f64>> {
     let (dispersion, scales) = scales(model, contrasts, variances, schedule, control)?;
-    let refits =
-        Refits::new(model, (contrasts, &scales), &dispersion, model.residuals.view(), control)?;
+    let refits = Refits::new(
+        model,
+        (contrasts, &scales),
+        &dispersion,
+        model.residuals.view(),
+        schedule,
+        control,
+    )?;
     // What brings a draw's squares to the observed scale.
     let ratio =
         |number: usize, scale: f64| scales[number].observed() / scale.max(f64::MIN_POSITIVE);
@@ -288,14 +330,68 @@ pub fn anova(
     if !schedule.flips() || !quadratic::is_quicker(model, hypotheses.len()) {
         return by_products(model, hypotheses, (&dispersion, scales), schedule, draws, control);
     }
-    let mut values = Array3::zeros((draws.len(), hypotheses.len(), 2));
+    by_forms(model, (&contrasts, &scales), &dispersion, (schedule, draws), control)
+}
+
+/// The scale of each contrast (column) in each draw (row), without the cost of its effects.
+///
+/// # Errors
+/// As [`test()`].
+pub fn scales_alone(
+    model: &Model<'_>,
+    contrasts: &Contrasts,
+    variances: ArrayView1<'_, f64>,
+    schedule: &Schedule,
+    draws: Range<usize>,
+    control: &Control,
+) -> Result<Array2<f64>> {
+    let (dispersion, scales) = scales(model, contrasts, variances, schedule, control)?;
+    let (tests, draws) = ((contrasts, &scales[..]), (schedule, draws));
+    if schedule.flips() && quadratic::is_quicker_for_scales(model, contrasts) {
+        let forms = by_forms(model, tests, &dispersion, draws, control)?;
+        return Ok(forms.index_axis(Axis(2), 1).to_owned());
+    }
+    exact_scales(model, tests, &dispersion, draws, control)
+}
+
+fn exact_scales(
+    model: &Model<'_>,
+    tests: (&Contrasts, &[Scale]),
+    dispersion: &Dispersion,
+    draws: (&Schedule, Range<usize>),
+    control: &Control,
+) -> Result<Array2<f64>> {
+    let refits = Refits::new(
+        model,
+        tests,
+        dispersion,
+        model.residuals.slice(s![.., ..0]),
+        draws.0,
+        control,
+    )?;
+    let keep = |_, _: ArrayView2<'_, f64>, scale, _: &mut _, out: &mut [f64]| {
+        out[0] = scale;
+        Ok(())
+    };
+    Ok(refits.run(1, keep, draws, control)?.remove_axis(Axis(2)))
+}
+
+/// [`anova`] of flips, as quadratic forms in their signs.
+fn by_forms(
+    model: &Model<'_>,
+    tests @ (_, scales): (&Contrasts, &[Scale]),
+    dispersion: &Dispersion,
+    (schedule, draws): (&Schedule, Range<usize>),
+    control: &Control,
+) -> Result<Array3<f64>> {
+    let mut values = Array3::zeros((draws.len(), scales.len(), 2));
     if draws.end > 1 {
-        let (tests, draws) = ((&contrasts, &scales[..]), (schedule, draws.clone()));
-        let forms = quadratic::squares_and_traces(model, tests, &dispersion, draws, control)?;
+        let draws = (schedule, draws.clone());
+        let forms = quadratic::squares_and_traces(model, tests, dispersion, draws, control)?;
         values = forms.into_shape_with_order(values.dim()).expect("two values a term");
     }
     let rss = sum_of_squares(model.residuals);
-    for (mut values, scale) in values.axis_iter_mut(Axis(1)).zip(&scales) {
+    for (mut values, scale) in values.axis_iter_mut(Axis(1)).zip(scales) {
         let observed = sum_of_squares(scale.effects.view());
         let rounded = |ss: f64| if ss > ROUNDING * (rss + observed) { ss } else { 0.0 };
         for (mut pair, draw) in values.outer_iter_mut().zip(draws.clone()) {
@@ -337,15 +433,10 @@ fn by_products(
         let (numbers, scales): (Vec<_>, Vec<_>) = exact.into_iter().unzip();
         let chosen: Vec<_> = numbers.iter().map(|&number| hypotheses[number].clone()).collect();
         let contrasts = Contrasts::of_terms(&chosen);
-        let none = model.residuals.slice(s![.., ..0]);
-        let refits = Refits::new(model, (&contrasts, &scales), dispersion, none, control)?;
-        let keep = |_, _: ArrayView2<'_, f64>, scale, _: &mut _, out: &mut [f64]| {
-            out[0] = scale;
-            Ok(())
-        };
-        let found = refits.run(1, keep, (schedule, draws), control)?;
+        let found =
+            exact_scales(model, (&contrasts, &scales), dispersion, (schedule, draws), control)?;
         for (&number, scales) in numbers.iter().zip(found.axis_iter(Axis(1))) {
-            values.slice_mut(s![.., number, 1..]).assign(&scales);
+            values.slice_mut(s![.., number, 1]).assign(&scales);
         }
     }
     Ok(values)

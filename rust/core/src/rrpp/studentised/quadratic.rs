@@ -58,6 +58,15 @@ pub(super) fn is_quicker(model: &Model<'_>, terms: usize) -> bool {
     }
 }
 
+/// The same where only the scales are wanted, whose cost grows with the squares of their ranks.
+pub(super) fn is_quicker_for_scales(model: &Model<'_>, contrasts: &Contrasts) -> bool {
+    let (rank, n) = model.basis.dim();
+    let entries = contrasts.each.len() * n * n;
+    let squares: usize = contrasts.each.iter().map(|x| x.term.nrows().pow(2)).sum();
+    let has_void = contrasts.each.iter().any(|x| x.term.is_empty());
+    !has_void && entries <= MAX_ENTRIES && entries / GAIN < 4 * rank * (n + squares)
+}
+
 /// Symmetric matrices, as their lower triangles with the entries off the diagonal doubled.
 struct Forms {
     /// For each strip of columns and each matrix, its rows from the tile that has the diagonal on.

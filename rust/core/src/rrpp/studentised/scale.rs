@@ -9,21 +9,20 @@
 //! The first factor studentises a permutation. The second allows for the correlation that fitting
 //! the other effects puts among the residuals (De Santis and others 2025).
 
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, azip, concatenate, s};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayViewMut2, Axis, azip, concatenate, s};
 
 use super::contrasts::Contrast;
 use super::variances::{
     FITTED_EXACTLY, ROWS_AT_ONCE, column_products, quadratic_forms, weighted_gram,
 };
-use crate::Result;
-use crate::linalg::{dot, matmul};
+use crate::linalg::{add_product, dot, matmul, product_into};
 use crate::resample::Draw;
 use crate::rrpp::Model;
-use crate::rrpp::panels::Panels;
-use crate::runtime::Control;
 
 /// A draw whose trace is below this share of its diagonal part lies within the null model.
 const DEGENERATE: f64 = 1e-9;
+/// From this many degrees of freedom on, a trace is quicker by matrix products than by rows.
+const MANY_DF: usize = 12;
 /// A row with a smaller weight in a contrast has none.
 const WEIGHTLESS: f64 = 1e-20;
 
@@ -53,22 +52,12 @@ impl Dispersion {
         }
     }
 
-    /// The columns `[Q, VQ - Q QᵀVQ / 2]` after those of `leading`, whose product with a contrast
-    /// gives its trace.
-    pub fn panels<'a>(
-        &self,
-        leading: ArrayView2<'_, f64>,
-        model: &Model<'_>,
-        control: &Control,
-    ) -> Result<Panels<'a>> {
-        let (rank, n) = model.basis.dim();
-        let block = |rows: std::ops::Range<usize>| {
-            let basis = model.basis.slice(s![.., rows.clone()]);
-            let weighted = &basis * &self.variances.slice(s![rows.clone()]);
-            let weighted = weighted - 0.5 * matmul(self.covariance.view(), basis);
-            concatenate![Axis(1), leading.slice(s![rows, ..]), basis.t(), weighted.t()]
-        };
-        Panels::from_rows((n, leading.ncols() + 2 * rank), block, control)
+    /// Some rows of `[Q, VQ - Q QᵀVQ / 2]`, whose product with a contrast gives its trace.
+    pub fn columns(&self, model: &Model<'_>, rows: std::ops::Range<usize>) -> Array2<f64> {
+        let basis = model.basis.slice(s![.., rows.clone()]);
+        let weighted = &basis * &self.variances.slice(s![rows]);
+        let weighted = weighted - 0.5 * matmul(self.covariance.view(), basis);
+        concatenate![Axis(1), basis.t(), weighted.t()]
     }
 }
 
@@ -204,14 +193,14 @@ impl Scale {
         self.in_place.square
     }
 
-    /// The scale in `draw`, from `Wᵀ Π` times the columns of [`Dispersion::panels`], row by row.
+    /// The scale in `draw`, from `Wᵀ Π` times the columns of [`Dispersion::columns`].
     /// It is infinite if the draw lies within the null model. `own` becomes `WᵀΠW`.
     #[inline(always)]
-    pub fn of<'a>(
+    pub fn of(
         &self,
         draw: &Draw,
         contrast: &Contrast,
-        products: impl Iterator<Item = &'a [f64]>,
+        products: ArrayView2<'_, f64>,
         own: &mut [f64],
     ) -> f64 {
         let sums = match self.places.is_empty() {
@@ -219,11 +208,14 @@ impl Scale {
             false => self.sums(|row| draw.rows[row] as usize),
         };
         let (df, rank) = contrast.term.dim();
+        if df >= MANY_DF {
+            return sums.scale(sums.variance + self.gain_in_trace(contrast, products, own));
+        }
         let term = contrast.term.as_slice().expect("rows are contiguous");
         let covariance = self.covariance.as_slice().expect("rows are contiguous");
         let mut trace = sums.variance;
-        for (product, own) in products.zip(own.chunks_mut(df)) {
-            let (basis, weighted) = product.split_at(rank);
+        for (product, own) in products.outer_iter().zip(own.chunks_mut(df)) {
+            let (basis, weighted) = product.to_slice().expect("contiguous").split_at(rank);
             own.iter_mut().zip(term.chunks(rank)).for_each(|(own, term)| *own = dot(basis, term));
             trace -= 2.0 * dot(basis, weighted);
             let each = own.iter().zip(term.chunks(rank)).zip(covariance.chunks(rank));
@@ -233,5 +225,23 @@ impl Scale {
             }
         }
         sums.scale(trace)
+    }
+
+    /// What the loop of [`Scale::of`] adds to the trace, by matrix products.
+    fn gain_in_trace(
+        &self,
+        contrast: &Contrast,
+        products: ArrayView2<'_, f64>,
+        own: &mut [f64],
+    ) -> f64 {
+        let (df, rank) = contrast.term.dim();
+        let (basis, weighted) = products.split_at(Axis(1), rank);
+        let mut own = ArrayViewMut2::from_shape((df, df), own).expect("it is square");
+        let among = ArrayView2::from_shape((df, df), &self.own_covariance).expect("it is square");
+        product_into(own.view_mut(), basis, contrast.term.t());
+        let mut factors = matmul(own.view(), among.t());
+        add_product(factors.view_mut(), 2.0, weighted, contrast.term.t());
+        add_product(factors.view_mut(), -1.0, basis, self.covariance.t());
+        (&factors * &own).sum() - 2.0 * (&basis * &weighted).sum()
     }
 }
