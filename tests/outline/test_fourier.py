@@ -121,7 +121,7 @@ def test_the_angle_to_the_pixels_does_not_count_as_shape():
     masks = [coverage(turned(triangle, x) + 100.2, (200, 200), 1) for x in angles]
     outlines = pk.read_outlines(masks)
     ours, classical = (pk.elliptic_fourier(outlines, 10, x).coefficients for x in (True, "ellipse"))
-    assert ours.var(axis=0).sum() < 0.35 * classical.var(axis=0).sum()
+    assert ours.var(axis=0).sum() < 0.1 * classical.var(axis=0).sum()
 
 
 def test_the_default_is_the_fewest_harmonics_that_keep_power_and_variation():

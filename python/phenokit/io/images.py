@@ -50,7 +50,7 @@ def _is_stack(image: Any) -> bool:
 
 def _decoded(path: Path) -> tuple[Any, Any, Any]:
     """A file's pixels, their places in any palette, and the resolution that it states."""
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     content = read_bytes(path)
     try:
@@ -66,7 +66,7 @@ def _decoded(path: Path) -> tuple[Any, Any, Any]:
         raise
     except Image.DecompressionBombError:
         raise InputError("the image is over the limit of size; crop it or scale it down") from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         kinds = ", ".join(_FORMATS)
         raise InputError(f"it is no whole image in {kinds}; save it as PNG") from None
     except (OSError, ValueError, SyntaxError, EOFError, TypeError, OverflowError) as error:
@@ -176,7 +176,8 @@ def read_outlines(
     tracing = Tracing(objects, label, background, threshold, min_area, bool(diagonals))
     # A generator of images is not held in memory at once.
     images: Any = _named(source) if isinstance(source, Iterator) else list(_named(source))
-    names, found, resolutions, rows = [], [], set(), []
+    names: list[str] = []
+    found, resolutions, rows = [], set(), []
     with closing(Job()) as job:
         for name, image in images:
             own, resolution = _traced(name, image, tracing)
@@ -223,7 +224,7 @@ def read_outlines(
         "touches_border": [one.border > 0 for one in traced],
     }
     records = Records.of([[own[:0], own] for own in points])
-    described = {"scale": scales, "size_problem": problem, "table": table}
+    described: dict[str, Any] = {"scale": scales, "size_problem": problem, "table": table}
     return Landmarks(records, ids, closed=True, frame="upright", **described)
 
 

@@ -40,7 +40,7 @@ class Polygons:
                 f"outlines must be points; got {type(x).__name__}. Trace images with "
                 "read_outlines, or read digitised outlines with read_landmarks"
             )
-        outlines = [x] if getattr(x, "ndim", 0) == 2 else list(x)
+        outlines: list[Any] = [x] if getattr(x, "ndim", 0) == 2 else list(x)
         return _of_list([outlines] if outlines and np.ndim(outlines[0]) == 1 else outlines)
 
 

@@ -145,7 +145,7 @@ class Landmarks(Specimens, Result):
             if labels is not None:
                 labels = [*labels, *curve_labels(curve_names, curves)]
         if isinstance(curves, Mapping):
-            curves, curve_names = curves.values(), curves.keys()
+            curve_names, curves = list(curves), list(curves.values())
         curves = tuple(curves)
         points: Floats | Records
         if isinstance(coords, Records):

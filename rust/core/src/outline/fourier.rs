@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_PI_2, FRAC_PI_4, PI};
 use ndarray::{Array2, Array3};
 use rayon::prelude::*;
 
-use super::pixels::{is_staircase, smoothed};
+use super::pixels::{course, is_staircase};
 use crate::runtime::{Control, memory, vectorised};
 use crate::{Error, Result};
 
@@ -191,7 +191,7 @@ pub fn elliptic_fourier(
             return refuse("its outline has fewer than 3 points; trace it again, or drop it");
         }
         let distinct = &path[..path.len() - usize::from(path[0] == path[path.len() - 1])];
-        let ruler = (true_lengths && is_staircase(path)).then(|| smoothed(distinct));
+        let ruler = (true_lengths && is_staircase(path)).then(|| course(distinct));
         let path = if ruler.is_some() { distinct } else { path };
         let (perimeter, (centre, power)) = vectorised(
             #[inline(always)]

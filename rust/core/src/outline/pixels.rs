@@ -1,20 +1,47 @@
 //! The staircase that a grid of pixels leaves in an outline.
 
+use std::f64::consts::SQRT_2;
+
 /// Fewer vertices than this are a polygon in their own right.
 const LEAST_VERTICES: usize = 24;
 
-/// A closed path under binomial weights over nine vertices, which removes steps of one pixel.
+/// A closed path under Gaussian weights with a standard deviation of `width` vertices.
+fn blurred(path: &[[f64; 2]], width: f64) -> Vec<[f64; 2]> {
+    let (n, reach) = (path.len(), (3.0 * width).ceil() as usize);
+    let weight = |i: usize| (-0.5 * (i.abs_diff(reach) as f64 / width).powi(2)).exp();
+    let total: f64 = (0..=2 * reach).map(weight).sum();
+    let wrapped = [&path[n - reach..], path, &path[..reach]].concat();
+    let mut result = vec![[0.0; 2]; n];
+    for i in 0..=2 * reach {
+        let (share, shifted) = (weight(i) / total, wrapped[i..].as_flattened());
+        result.as_flattened_mut().iter_mut().zip(shifted).for_each(|(sum, x)| *sum += share * x);
+    }
+    result
+}
+
+/// A closed path without the noise from one pixel to the next.
 pub(super) fn smoothed(path: &[[f64; 2]]) -> Vec<[f64; 2]> {
-    const WEIGHTS: [f64; 9] = [1.0, 8.0, 28.0, 56.0, 70.0, 56.0, 28.0, 8.0, 1.0];
-    let n = path.len();
-    if n < LEAST_VERTICES {
+    if path.len() < LEAST_VERTICES { path.to_vec() } else { blurred(path, SQRT_2) }
+}
+
+/// The course of a staircase, without even its long, shallow steps.
+///
+/// So wide a blur would cut the corners, and more so where vertices are sparser, along the axes.
+/// Adding back the blurred residuals (Tukey's twicing) restores them.
+pub(super) fn course(path: &[[f64; 2]]) -> Vec<[f64; 2]> {
+    if path.len() < LEAST_VERTICES {
         return path.to_vec();
     }
-    let wrapped = [&path[n - 4..], path, &path[..4]].concat();
-    let mean = |near: &[[f64; 2]], axis: usize| {
-        near.iter().zip(WEIGHTS).map(|(at, weight)| weight * at[axis]).sum::<f64>() / 256.0
-    };
-    wrapped.windows(9).map(|near| [mean(near, 0), mean(near, 1)]).collect()
+    let width = (path.len() as f64 / 100.0).clamp(2.0, 4.0);
+    let mut course = blurred(path, width);
+    for _ in 0..2 {
+        let left: Vec<_> =
+            path.iter().zip(&course).map(|(a, b)| [a[0] - b[0], a[1] - b[1]]).collect();
+        for (at, more) in course.iter_mut().zip(blurred(&left, width)) {
+            *at = [at[0] + more[0], at[1] + more[1]];
+        }
+    }
+    course
 }
 
 /// Whether a closed path goes from pixel to pixel: along rows, columns and diagonals, in steps of
