@@ -92,6 +92,7 @@ FITS = {
     "gpa": lambda s: pk.gpa(s.landmarks),
     "gpa-sliding": lambda s: _sliding(s).average(s.groups),
     "gpa-like-r": lambda s: _sliding(s, like_r=True)[:3],
+    "gpa-loop": lambda s: pk.gpa(s.landmarks.replace(curves=[range(8)], closed=True))[:3],
     "bookstein": lambda s: pk.bookstein(s.landmarks, [0, 4]),
     "weighted-gpa": lambda s: pk.weighted_gpa(s.landmarks),
     "resistant-gpa": lambda s: pk.resistant_gpa(s.landmarks),

@@ -216,6 +216,11 @@ def test_the_outline_is_chosen_among_a_files_curves():
     assert_array_equal(pk.elliptic_fourier(both.replace(closed=[False, True]), 5), expected)
 
 
+def test_ragged_points_are_refused():
+    with pytest.raises(pk.InputError, match="outline 0 must be a regular array"):
+        pk.elliptic_fourier([[[0, 0], [1]]])
+
+
 def test_open_and_scrambled_outlines_are_remarked():
     with pytest.warns(pk.DataWarning, match="end far from where they start"):
         pk.elliptic_fourier(blob()[:150], 5)

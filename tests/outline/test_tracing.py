@@ -55,7 +55,7 @@ def test_contours_are_those_of_scikit_image(case, diagonals):
 
 
 @pytest.mark.parametrize("diagonals", [True, False])
-@pytest.mark.filterwarnings("ignore:.*touch the border")
+@pytest.mark.filterwarnings("ignore:.*(touch the border|few pixels wide)")
 def test_objects_are_the_filled_components_of_random_masks(diagonals):
     rng, joins = (
         np.random.default_rng(1),
@@ -107,9 +107,13 @@ PICTURES = {
     "colour.gif": painted([255, 255, 255], [90, 40, 10]),
     "transparent black.png": painted([0, 0, 0, 0], [0, 0, 0, 255]),
     "transparent grey.png": painted([255, 0], [255, 255]),
+    "stencil.png": painted([9, 255], [9, 0]),
+    "unevenly lit.png": (painted(230, 40) - np.linspace(0, 30, 200)).astype(np.uint8),
+    "drawing.png": MASK & ~ndimage.binary_erosion(MASK, iterations=2),
     "opaque.png": painted([255, 255, 255, 255], [0, 0, 0, 255]),
     "sixteen bits.png": painted(300, 4000, dtype=np.uint16),
     "sixteen bits of ones.tif": MASK.astype(np.uint16),
+    "hot pixel.tif": (MASK + disc(4, 4, 0) * 60000).astype(np.uint16),
     "floats.tiff": COVER.astype(np.float32),
     "one label.png": (MASK * 7 + disc(4, 4, 1) * 9).astype(np.uint8),
     "spotted.png": painted(255, 0, MASK * 1.0) + disc(70, 95, 12).astype(np.uint8) * 90,
@@ -207,6 +211,13 @@ def test_a_faint_part_is_neither_lost_nor_kept_in_silence():
     assert area(traced(pixels, threshold=0.5)) == pytest.approx((COVER * left).sum(), rel=0.03)
 
 
+def test_a_drawing_with_a_gap_is_remarked():
+    drawing = MASK & ~ndimage.binary_erosion(MASK, iterations=2)
+    drawing[68:73, :50] = False
+    with pytest.warns(pk.DataWarning, match="close their gaps"):
+        pk.read_outlines(drawing)
+
+
 def test_scales_are_matched_by_id_and_mixed_resolutions_withhold_size(tmp_path):
     for name, dpi in [("leaf10", 300), ("leaf2", 600)]:
         Image.fromarray(MASK).save(tmp_path / f"{name}.png", dpi=(dpi, dpi))
@@ -240,6 +251,7 @@ def test_outlines_are_landmarks_that_can_be_written_and_drawn(tmp_path):
         (np.pad(painted([255] * 4, [0, 0, 0, 255]), [(5, 5), (5, 5), (0, 0)]), "card"),
         (np.where(MASK, 1, np.nan), "NaN"),
         (np.broadcast_to(False, (20_000, 20_000)), "limit is 100,000,000"),
+        ([[1, 0], [1]], "equally long"),
         (np.zeros(7), "must be numbers of shape"),
         ([], "list of images is empty"),
     ],

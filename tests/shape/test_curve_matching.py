@@ -99,6 +99,19 @@ def test_new_loops_are_matched_after_loading(tmp_path):
     assert_allclose(new.coords, aligned.coords, atol=1e-5)
 
 
+def test_closed_curves_are_matched_without_sliding_and_for_averages(tmp_path):
+    same, any_start = (
+        pk.Landmarks(x, curves=[range(48)], closed=True) for x in (rings(), scrambled(rings()))
+    )
+    aligned = pk.gpa(any_start)
+    assert_allclose(apart(aligned), apart(pk.gpa(same)), atol=1e-9)
+    aligned.save(tmp_path / "fit.zip")
+    assert_allclose(pk.load(tmp_path / "fit.zip").transform(rings()), aligned, atol=1e-9)
+    means = [pk.gpa(x.average(np.arange(16) // 4)) for x in (same, any_start)]
+    assert_allclose(*map(apart, means), atol=1e-9)
+    assert any_start.nearest_mean() == same.nearest_mean()
+
+
 def test_gaps_in_loops_that_start_anywhere_are_estimated():
     truth = scrambled(rings())
     coords = truth.copy()

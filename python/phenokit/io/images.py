@@ -79,7 +79,8 @@ def _is_path(source: Any) -> bool:
 
 def _is_one_image(source: Any) -> bool:
     if isinstance(source, list | tuple):
-        return bool(source) and not _is_path(source[0]) and np.ndim(source[0]) == 1
+        first = source[0] if source else None
+        return isinstance(first, list | tuple | np.ndarray) and any(map(np.isscalar, first[:1]))
     shape = getattr(source, "shape", None)
     if shape is not None and len(shape) > 1:
         return len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)
@@ -205,6 +206,11 @@ def read_outlines(
         warn(
             f"in {listing(broken)}, a separate piece of over 1% of the object was left out; "
             "join it on if it belongs to the specimen, or confirm with objects='largest'"
+        )
+    if thin := [name for name, one in zip(ids, traced, strict=True) if one.is_a_line]:
+        warn(
+            f"{listing(thin)} are lines a few pixels wide; if they are drawings of outlines, "
+            "close their gaps or fill them in"
         )
     scales = None if scale is None else _scales(scale, names)[owners]
     factors = np.ones(len(ids)) if scales is None else scales

@@ -47,14 +47,18 @@ class Labels:
             )
         return mask
 
-    def regions(self) -> tuple[Any, list[Any]] | None:
-        """The background's code and those that fill regions; None if this is no label image."""
+    def regions(self, light: bool | None) -> tuple[Any, list[Any]] | None:
+        """The background's code and those that fill regions; None if this is no label image, or a
+        plain mask. `light` says whether the background has the border's highest code or lowest."""
         codes = self.codes
         sample = codes[:: len(codes) // 16 + 1]
         if np.mean(sample[:, 1:] == sample[:, :-1]) < 0.6:
             return None
         values, counts = np.unique(border(codes), return_counts=True)
-        background, inner = values[counts.argmax()], codes[1:-1, 1:-1]
+        background = values[counts.argmax() if light is None else -int(light)]
+        if light is None and background != 0 and 2 * counts.max() < counts.sum():
+            return None  # The bands of a graded background.
+        inner = codes[1:-1, 1:-1]
         filled = inner != background
         own, flat = inner[filled], filled.copy()
         for neighbour in (codes[:-2, 1:-1], codes[2:, 1:-1], codes[1:-1, :-2], codes[1:-1, 2:]):
@@ -64,6 +68,7 @@ class Labels:
         counts = counts[np.searchsorted(everything, values)]
         solid = 4 * flat_counts >= counts
         shaded = len(own) - counts[solid].sum()
-        if not solid.any() or shaded > SHADED * (len(own) - flat_counts.sum()):
+        edges = len(own) - flat_counts.sum()
+        if len(everything) < 2 or not solid.any() or shaded > SHADED * edges:
             return None
         return background, values[solid].tolist()

@@ -41,7 +41,8 @@ class Polygons:
                 "read_outlines, or read digitised outlines with read_landmarks"
             )
         outlines: list[Any] = [x] if getattr(x, "ndim", 0) == 2 else list(x)
-        return _of_list([outlines] if outlines and np.ndim(outlines[0]) == 1 else outlines)
+        is_one = outlines and as_floats(outlines[0], "outline 0").ndim == 1
+        return _of_list([outlines] if is_one else outlines)
 
 
 def _of_list(outlines: list[Any]) -> Polygons:

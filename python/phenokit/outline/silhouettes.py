@@ -11,7 +11,16 @@ from phenokit import _core
 from phenokit.data import Floats
 from phenokit.errors import InputError, check_choice, listing, number_from, number_within
 from phenokit.outline.labels import Labels
-from phenokit.outline.tones import EMPTY, Tones, as_bytes, as_image, from_background, split_alpha
+from phenokit.outline.tones import (
+    EMPTY,
+    Tones,
+    as_bytes,
+    as_image,
+    border,
+    from_background,
+    is_pictured,
+    split_alpha,
+)
 
 # Beside the largest object, another is a speck below the first share of its area, and a rival from
 # the second. One between them is left out with a warning.
@@ -21,6 +30,8 @@ FEWEST_PIXELS = 10
 # An outline is in doubt if, at this threshold, it gains a band so wide and this share of its area.
 FAINT, BAND, GAIN = 0.2, 2.5, 0.05
 MAX_LABELS = 1000
+# The width of a drawn line, in pixels.
+STROKE = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +43,11 @@ class Traced:
     holes: int
     border: int
     label: Any = None
+
+    @property
+    def is_a_line(self) -> bool:
+        """Whether it is long and about as thin as a pen's stroke."""
+        return len(self.points) > 200 and 2 * self.area < STROKE * len(self.points)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,11 +86,11 @@ class Tracing:
 
     def __call__(self, image: Any, indices: NDArray[Any] | None = None) -> Found:
         """The specimens in an image. `indices` are its pixels' places in a palette."""
-        pixels, alpha = split_alpha(as_image(image))
+        pixels, alpha = split_alpha(as_image(image, simplify=self.label is None))
         found = self._chosen(self._found(pixels, alpha, indices))
         first = found.objects[0]
         if first.area > 0.4 * pixels.shape[0] * pixels.shape[1] and self.label is None:
-            pictured = alpha is not None and np.ptp(pixels[alpha == alpha.max()], axis=0).any()
+            pictured = alpha is not None and is_pictured(pixels, alpha)
             if (pictured or first.holes > 0.002 * first.area) and _is_rectangle(
                 first.points, first.area
             ):
@@ -90,11 +106,12 @@ class Tracing:
             wanted = self.label if np.ndim(self.label) else [self.label]
             return self._of_mask(Labels(codes).mask(wanted))
         if alpha is not None:
-            return self._of_tones(Tones.of(alpha, _core.tone_counts(alpha), False))
+            # In a stencil, it is the object that is transparent.
+            stencil = bool((border(alpha) == alpha.max()).all())
+            return self._of_tones(Tones.of(alpha, _core.tone_counts(alpha), stencil))
         light = None if self.background is None else self.background == "light"
         if pixels.ndim == 3:
             tones = from_background(as_bytes(pixels), self.background)
-            light = None if light is None else False
         else:
             tones = as_bytes(pixels)
         counts = _core.tone_counts(tones)
@@ -102,10 +119,10 @@ class Tracing:
         exact = pixels.ndim == 2 and pixels.itemsize == 1 and indices is None
         if self.threshold is None and (np.count_nonzero(counts) > 2 or not exact):
             labels = Labels(codes)
-            regions = labels.regions()
-            if regions and (len(regions[1]) > 1 or np.count_nonzero(counts) > 2):
+            if regions := labels.regions(light):
                 return self._of_labels(labels, *regions)
-        return self._of_tones(Tones.of(tones, counts, light))
+        # In colour, a tone is a distance from the background.
+        return self._of_tones(Tones.of(tones, counts, light and pixels.ndim == 2))
 
     def _of_mask(self, mask: NDArray[np.bool_]) -> Found:
         return self._of_tones(Tones(as_bytes(mask), 0, 1, False))

@@ -27,9 +27,25 @@ def check_pixels(height: int, width: int) -> None:
         )
 
 
-def as_image(image: Any) -> NDArray[Any]:
-    """Rows and columns, with a third axis only for colour or transparency."""
-    pixels = np.asarray(image)
+def _of_two_values(pixels: NDArray[Any]) -> NDArray[np.bool_] | None:
+    """Where the higher value is, if there are just two."""
+    first = pixels[0, 0]
+    others = pixels != first
+    second = pixels.flat[others.argmax()]
+    if np.count_nonzero(pixels == second) != np.count_nonzero(others):
+        return None
+    return others if second > first else ~others if second < first else None
+
+
+def as_image(image: Any, simplify: bool) -> NDArray[Any]:
+    """Rows and columns, with a third axis only for colour or transparency.
+
+    With `simplify`, wide numbers of two values become booleans, which are much quicker.
+    """
+    try:
+        pixels = np.asarray(image)
+    except ValueError:
+        raise InputError("the rows of an image must be equally long") from None
     if pixels.ndim == 3 and pixels.shape[2] == 1:
         pixels = pixels[..., 0]
     shaped = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] <= 4)
@@ -39,6 +55,9 @@ def as_image(image: Any) -> NDArray[Any]:
             f"channels), at least 3 each way; got {pixels.dtype} of shape {pixels.shape}"
         )
     check_pixels(*pixels.shape[:2])
+    wide = simplify and pixels.ndim == 2 and pixels.itemsize > 1
+    if wide and (mask := _of_two_values(pixels)) is not None:
+        return mask
     if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
         raise InputError("some pixels are NaN or infinite; give them the background's value")
     return pixels
@@ -60,6 +79,11 @@ def border(pixels: NDArray[Any]) -> NDArray[Any]:
     return np.concatenate([pixels[0], pixels[-1], pixels[1:-1, 0], pixels[1:-1, -1]])
 
 
+def is_pictured(pixels: NDArray[Any], alpha: Bytes) -> bool:
+    """Whether the opaque part has more than one colour."""
+    return bool(np.ptp(pixels[alpha == alpha.max()].astype(np.float32), axis=0).any())
+
+
 def split_alpha(pixels: NDArray[Any]) -> tuple[NDArray[Any], Bytes | None]:
     """Grey or colour, and the opacity if part of the image is transparent."""
     if pixels.ndim == 2:
@@ -69,6 +93,8 @@ def split_alpha(pixels: NDArray[Any]) -> tuple[NDArray[Any], Bytes | None]:
         pixels, alpha = pixels[..., :-1], as_bytes(pixels[..., -1])
         if np.count_nonzero(alpha < alpha.max() / 2) < TRANSPARENT * alpha.size:
             alpha = None
+        elif (border(alpha) == alpha.max()).all() and is_pictured(pixels, alpha):
+            alpha = None  # A gap in an opaque picture.
     grey = all(np.array_equal(pixels[..., 0], pixels[..., i]) for i in range(1, pixels.shape[2]))
     return pixels[..., 0] if grey else pixels, alpha
 

@@ -30,6 +30,7 @@ from phenokit.shape.anchoring import anchored
 from phenokit.shape.connections import CONNECTIONS, WIDTHS, checked, renumbered
 from phenokit.shape.curves import curve_labels, curve_positions, each_curve, resampled, with_sliders
 from phenokit.shape.joining import image_stem
+from phenokit.shape.matching import with_matched_loops
 from phenokit.shape.mirrored import Mirrored, mean_specimens
 from phenokit.shape.records import Records
 from phenokit.shape.sizes import centroid_sizes, size_problem
@@ -446,7 +447,7 @@ class Landmarks(Specimens, Result):
     def _shapes(self) -> Floats:
         from phenokit.shape.procrustes import gpa
 
-        return gpa(Landmarks(self.coords, self.ids), mirrored="flip").coords
+        return gpa(Landmarks(with_matched_loops(self, "flip"), self.ids), mirrored="flip").coords
 
     def _measurable(self) -> Floats:
         if self.size_problem is not None:
@@ -456,7 +457,8 @@ class Landmarks(Specimens, Result):
         return self.coords * (self.size / centroid_sizes(self.coords))[:, None, None]
 
     def _averaged(self, groups: Factor, columns: dict[str, Any], mirrored: Mirrored) -> Landmarks:
-        coords = self._marked_means(mean_specimens(self.coords, self.ids, groups, mirrored), groups)
+        matched = with_matched_loops(self, mirrored)
+        coords = self._marked_means(mean_specimens(matched, self.ids, groups, mirrored), groups)
         return self.replace(
             coords=coords,
             ids=groups.labels,
@@ -473,13 +475,13 @@ class Landmarks(Specimens, Result):
     def plot(self, ax: Any = None, **style: Any) -> Any:
         """Draw all specimens as digitised, with their mean. `style` goes to `plot_shapes`.
 
-        Traced outlines, and specimens whose numbers of points differ, are drawn side by side under
-        their ids, and take only `color=`.
+        Traced outlines and ragged specimens go side by side, if `style` has only `color=`.
         """
         from phenokit.shape.plot import plot_shapes
         from phenokit.shape.plot_curves import plot_curves
 
-        if self.ragged or (self.curves and "touches_border" in self._fields):
+        traced = self.curves and "touches_border" in self._fields
+        if (self.ragged or traced) and style.keys() <= {"color"}:
             return plot_curves(self, ax, **style)
         return plot_shapes(self, ax, **style)
 

@@ -21,15 +21,23 @@ def _chains(sliders: Indices | None, count: int) -> list[Path]:
     return _core.slider_curves(sliders.tolist(), count)
 
 
-def loops(x: Any, sliders: Indices | None) -> list[Path]:
-    """The sliding points of closed curves, unless pairs or other curves fix their numbers.
+def _closed(x: Any) -> Sequence[bool]:
+    """Whether each curve is a loop, which an alignment no longer knows."""
+    return getattr(x, "closed", [False] * len(x.curves))
 
-    A loop from a fixed landmark can only run the other way.
+
+def loops(x: Any, sliders: Indices | None) -> list[Path]:
+    """The points of closed curves, unless pairs or other curves fix their numbers.
+
+    A loop that slides from a fixed landmark can only run the other way.
     """
     chains = _chains(sliders, x.coords.shape[1])
     tied = {end for chain, free in chains if not free for end in (chain[0], chain[-1])}
     tied |= set() if x.pairs is None else set(x.pairs.ravel().tolist())
     found = [(chain[not free : -1], free) for chain, free in chains if chain[0] == chain[-1]]
+    uses = Counter(j for own in (*(c for c, _ in chains), *map(list, x.curves)) for j in own)
+    closed = (own.tolist() for own, loop in zip(x.curves, _closed(x), strict=True) if loop)
+    found += [(own, True) for own in closed if all(uses[j] == 1 for j in own)]
     return [(path, free) for path, free in found if len(path) > 1 and tied.isdisjoint(path)]
 
 
@@ -38,6 +46,13 @@ def reordered(coords: Floats, order: Indices) -> Floats:
     estimated = estimates_in(coords)
     moved = np.take_along_axis(np.asarray(coords), order[..., None], axis=1)
     return marked(moved, None if estimated is None else np.take_along_axis(estimated, order, 1))
+
+
+def with_matched_loops(x: Any, mirrored: str) -> Floats:
+    """The coordinates of specimens, with their loops numbered alike."""
+    if not (paths := loops(x, x.sliders)) or not np.isfinite(x.coords).all():
+        return x.coords
+    return reordered(x.coords, _core.match_curves(x.coords, paths, None, mirrored)[0])
 
 
 def order_despite_gaps(coords: Floats, paths: Sequence[Path]) -> Indices:
@@ -81,10 +96,8 @@ def reversed_curves(x: Any) -> tuple[Floats, dict[int, tuple[int, ...]]]:
     coords, found = x.coords, dict[int, tuple[int, ...]]()
     closed = loops(x, x.sliders)
     taken = {point for path, _ in closed for point in path}
-    curves = []
-    for i, curve in enumerate(x.curves):
-        # Run the other way, a closed curve keeps its first point.
-        curves.append(curve.tolist()[any(getattr(x, "closed", ())[i : i + 1]) :])
+    # Run the other way, a closed curve keeps its first point.
+    curves = [own.tolist()[loop:] for own, loop in zip(x.curves, _closed(x), strict=True)]
     declared = taken | {point for curve in curves for point in curve}
     chains = [chain for chain, _ in _chains(x.sliders, coords.shape[1])]
     curves += [chain for chain in chains if declared.isdisjoint(chain[1:-1])]

@@ -9,7 +9,6 @@ from phenokit import _core
 from phenokit.data import Floats, check_finite, estimates_in, marked
 from phenokit.errors import InputError, check_choice, naming_specimens
 from phenokit.shape.inputs import as_specimens, in_form_of, named
-from phenokit.shape.landmarks import Landmarks
 from phenokit.shape.matching import loops, order_despite_gaps, reordered
 from phenokit.shape.mirroring import reflected
 
@@ -18,11 +17,7 @@ METHODS = ("spline", "tps", "regression", "mirror")
 
 def _from_others(x: Any, coords: Floats, regression: bool) -> Floats:
     """Estimates from the other specimens, whose closed curves may start elsewhere."""
-    paths = loops(x, x.sliders)
-    if x.sliders is None and isinstance(x, Landmarks) and x.pairs is None:
-        closed = [own.tolist() for own, loop in zip(x.curves, x.closed, strict=True) if loop]
-        paths = [(own, True) for own in closed if len(set(own)) == len(own) > 2]
-    if not paths:
+    if not (paths := loops(x, x.sliders)):
         return _core.estimate_from_others(coords, regression)
     order = order_despite_gaps(coords, paths)
     filled = _core.estimate_from_others(reordered(coords, order), regression)

@@ -18,7 +18,7 @@ from phenokit.errors import (
 )
 from phenokit.shape.alignment import Alignment
 from phenokit.shape.inputs import as_specimens, at_coords, matching, named
-from phenokit.shape.matching import loops, reordered
+from phenokit.shape.matching import Path, loops, reordered
 from phenokit.shape.mirrored import Mirrored, check_mirrored, flipped, refusal
 from phenokit.shape.origin import Origin
 from phenokit.shape.sliding import Sliding, carriers, semilandmarks
@@ -35,6 +35,7 @@ class _Superimposition:
     labels: tuple[str, ...] | None
     reference: Floats | None = None
     slid_against: Floats | None = None
+    loops: tuple[Path, ...] = ()
     # The direction in which the meshes face at each landmark, as the first sample voted.
     sides: Floats | None = None
 
@@ -99,12 +100,11 @@ class _Superimposition:
         self, x: Any, mirrored: Mirrored
     ) -> tuple[Any, dict[str, Any], dict[str, Any]]:
         """The specimens, the settings with what was found of their starts, and new columns."""
-        starts = self.settings.get("starts", "keep")
-        if self.sliding is None or starts == "keep" or not np.isfinite(x.coords).all():
+        if not self.loops or not np.isfinite(x.coords).all():
             return x, self.settings, {}
-        earlier = None if self.slid_against is None else (self.slid_against, starts == "arbitrary")
-        paths = loops(x, self.sliding.curves)
-        order, *_, arbitrary = _core.match_curves(x.coords, paths, earlier, mirrored)
+        arbitrary = self.settings["starts"] == "arbitrary"
+        earlier = None if self.slid_against is None else (self.slid_against, arbitrary)
+        order, *_, arbitrary = _core.match_curves(x.coords, self.loops, earlier, mirrored)
         settings = self.settings | {"starts": "arbitrary" if arbitrary else "shared"}
         changed = (order != np.arange(order.shape[1])).any(axis=1)
         if not changed.any():
@@ -275,6 +275,7 @@ def gpa(
     if slides:
         sliding = Sliding(curves, surfaces, criterion, max_iterations, float(tolerance))
         settings |= {"criterion": criterion, "tolerance": tolerance}
-        if not like_r and loops(x, curves):
-            settings["starts"] = starts
-    return _Superimposition(settings, sliding, x.labels)(x, outlines, meshes)
+    if closed := () if like_r else tuple(loops(x, curves)):
+        settings["starts"] = starts
+    align = _Superimposition(settings, sliding, x.labels, loops=closed if starts == "match" else ())
+    return align(x, outlines, meshes)

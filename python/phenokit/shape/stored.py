@@ -13,8 +13,9 @@ An `alignment` has:
 
 A superimposition is of one of these kinds:
 
-- `procrustes`: `reference`, `labels`, `settings`, `sliding` and `sliding_reference`. With closed
-  curves, the setting `starts` is `keep`, or else what was found of them: `shared` or `arbitrary`.
+- `procrustes`: `reference`, `labels`, `settings`, `sliding` and `sliding_reference`. Any `loops`
+  that are matched have their `landmarks`, and whether they are `cyclic`; the setting `starts` then
+  says what was found of them, `shared` or `arbitrary`.
   After sliding on meshes, `sides` has the direction in which the surface faces at each landmark.
 - `bookstein`: `baseline` and `labels`.
 - `weighted` or `resistant`: a Procrustes `start`, `reference`, `constraints`, the factors of the
@@ -101,6 +102,7 @@ def store_superimposition(align: Any) -> Entries | None:
             "reference": align.reference,
             "sliding": align.sliding and _store_sliding(align.sliding),
             "sliding_reference": align.slid_against,
+            "loops": [{"landmarks": np.array(x), "cyclic": y} for x, y in align.loops] or None,
             "sides": align.sides,
             "settings": align.settings,
         }
@@ -124,8 +126,6 @@ def _restore_procrustes(record: Record) -> _Superimposition:
     switches = dict.fromkeys(("principal_axes", "project", "like_r"), bool)
     settings = record.settings(**switches, mirrored=("refuse", "flip", "keep"))
     sliding = record.optional("sliding", _restore_sliding)
-    if "starts" in settings:
-        record.settings(starts=("keep", "shared", "arbitrary"))
     same = sliding is None or settings.get("criterion") == sliding.criterion
     record.require(same, "settings", "name the criterion of sliding")
     # geomorph's way of sliding has a reference for each pass.
@@ -134,7 +134,14 @@ def _restore_procrustes(record: Record) -> _Superimposition:
     record.require(len(against) >= 2, "sliding_reference", "have two rows or more")
     labels, reference = record.maybe(record.texts, "labels", "landmarks"), _reference(record)
     sides = record.maybe(record.floats, "sides", *SHAPE)
-    return _Superimposition(settings, sliding, labels, reference, against, sides)
+    loops = tuple(
+        (x.indices("landmarks", None, below="landmarks", unique=True).tolist(), x.flag("cyclic"))
+        for x in record.maybe(record.parts, "loops") or ()
+    )
+    if loops:
+        record.settings(starts=("shared", "arbitrary"))
+        record.require(not passes, "loops", "not go with like_r")
+    return _Superimposition(settings, sliding, labels, reference, against, loops, sides)
 
 
 def _reference(record: Record) -> Floats:

@@ -107,7 +107,7 @@ impl Sliders {
         match coincident_pairs(points).find(|&(a, b)| blocks(a, b) || blocks(b, a)) {
             Some((a, b)) => Err(format!(
                 "landmarks {a} and {b} coincide, which leaves no direction to slide in; digitise \
-                 them again, or drop one"
+                 them again, or drop one, as with_sliders does if they coincide in all specimens"
             )),
             None => Ok(()),
         }
