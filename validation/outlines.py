@@ -59,7 +59,7 @@ def loops(
 SECTION = Section(
     "Outlines",
     "Two groups of 12 outlines. Masks are about 200 pixels long, and one group's lie at 22.5° to "
-    "the other's.",
+    "the other's. Loops slide by bending energy, which costs power where no landmark is fixed.",
     [
         Study("masks of long outlines", partial(scanned, 2)),
         Study("masks of nearly round outlines", partial(scanned, 1)),
