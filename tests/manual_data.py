@@ -228,7 +228,32 @@ def _leaves(rng, _):
     return {}
 
 
+def _three_species(rng, known):
+    """Species b differs from a and c, and shape changes with size."""
+    table, ring = known["table"], outlines(rng, 12, [0], noise=0).coords - 10
+    size, effects = rng.uniform(1, 2, (N, 1, 1)), rng.normal(0, 0.02, (2, 12, 2))
+    means = ring + size * effects[0] + np.multiply.outer(table["species"].values == "b", effects[1])
+    landmarks = pk.Landmarks(rng.normal(means, 0.03) * size, table["id"])
+    data = pk.gpa(landmarks).join(table, on="id")
+    return {"data": data, "fit": pk.lm("shape ~ log(size) + species", data)}
+
+
+def _both_sides(rng, known):
+    """Twelve individuals, each side of which was digitised twice."""
+    rows, ids = np.arange(N), known["table"]["id"]
+    who, side, session = rows // 4, rows // 2, np.array(["first", "second"])[rows % 2]
+    coords = outlines(rng, 12, range(12), noise=0).coords[:1] + rng.normal(0, 0.05, (12, 12, 2))
+    coords = rng.normal(coords[who] + rng.normal(0, 0.02, (24, 12, 2))[side], 0.01)
+    table = {"id": ids, "individual": who, "side": np.array(["left", "right"])[side % 2]}
+    table = pd.DataFrame(table | {"specimen": side, "session": session})
+    landmarks = pk.Landmarks(coords, ids)
+    return {"landmarks": landmarks, "aligned": pk.gpa(landmarks), "table": table}
+
+
 PARTICULARS = {
+    "linear-models": _three_species,
+    "permutations": _three_species,
+    "symmetry": _both_sides,
     "outlines": _leaves,
     **STUDIES,
     "files": _files,

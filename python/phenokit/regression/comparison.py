@@ -211,6 +211,12 @@ def compare_models(
 
     Otherwise the likelihood is taken at the estimated smooths and the most likely dispersion, and
     smooths count by their effective degrees of freedom.
+
+    For fits of `lm`, the table's `lr` is the likelihood ratio against the mean alone, and `z` its
+    effect size, which is free of units and 0 for `~ 1`. Z says how strong a model's signal is, and
+    cannot favour `~ 1`, so choose by AIC. All models are judged in the same dimensions, so `loglik`
+    can differ from a fit's own. `.nested` has an F test of each model against the first, and
+    `.pairwise` compares their Z values.
     """
     import pandas as pd
 

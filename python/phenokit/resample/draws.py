@@ -33,8 +33,8 @@ class Permutations:
     Parameters
     ----------
     n : int
-        Random draws. The observed arrangement counts as one more, so 999 gives P ≥ 0.001.
-        With 0, a test gives its statistics alone.
+        Random draws, up to 10⁸. The observed arrangement counts as one more, so 999 gives
+        P ≥ 0.001. With 0, a test gives its statistics alone.
     seed : int, optional
         The default is fixed, so a script always gives the same numbers.
     blocks : str or labels, optional
@@ -83,6 +83,23 @@ class Permutations:
       so equal effects can differ. `like_r=True` gives its result.
     - `eigenvalue_variance`: geomorph discards small eigenvalues, and fails near perfect
       integration. We keep those above 1e-16 of the first, and give 1 in the limit.
+
+    Notes
+    -----
+    Draw i depends only on the seed and i. The number of threads changes no bit of a result, and the
+    order of rows that have ids changes nothing beyond rounding. Another processor can change the
+    last digits.
+
+    In blocks, the default test of a linear model removes the blocks' means. It flips the signs of
+    whole blocks if ten or more inform the test. Otherwise it flips single rows, and also permutes
+    them if blocks have fewer than five. A call is refused if the blocks leave it nothing to test.
+    `disparity`, `evolutionary_rates` and `pls` refuse groups, or a set of variables, that are
+    constant within every block. `like_r` also whitens by the Cholesky factor, as RRPP does.
+
+    For P, values within a relative 1e-10 of the observed one are ties, and count in full. `upper`
+    is a linearly interpolated quantile of the same values. For Z, the Box-Cox power, between −5 and
+    5, is the one that makes the random values most nearly normal. If any value is zero or less, all
+    are first shifted so that the smallest is 1e-4. If all are equal, Z is 0.
 
     Examples
     --------

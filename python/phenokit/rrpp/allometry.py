@@ -64,9 +64,10 @@ class Allometry(TermTests):
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        """For each specimen: `size` as in the formula, `group`, `regression_score`,
-        `predicted_line`, the common allometric component `cac`, the first residual shape
-        component `rsc1`, and `size_shape`, the first principal component of shape with size."""
+        """For each specimen: `size` as in the formula, `group`, the `regression_score` along
+        the fit's coefficients of size, `predicted_line`, the common allometric component `cac`, the
+        first residual shape component `rsc1`, and `size_shape`, the first principal component of
+        shape and size together."""
         import pandas as pd
 
         problem, x = self._problem, self._x - self._x.mean()

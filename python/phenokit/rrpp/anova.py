@@ -87,6 +87,47 @@ class Anova(TermTests):
         One row a term, then Residuals and Total; the columns are `df ss ms r2 f z p`.
     null, null_ss : DataFrame
         The tested statistic and the sum of squares of each term in each permutation.
+
+    Notes
+    -----
+    **The default test.** Classical RRPP permutes the residuals of the term's reduced model, and
+    takes P and Z from F. The default keeps every effect but the tested one in its null model, and
+    gives the rows of the residuals random signs. Its statistic is the sum of squares divided by its
+    expectation, given each row's own variance. `null` is rescaled to the units of the observed F,
+    so it grows with the effect.
+
+    Sign flips cannot give a small P from very few rows, and skewness misleads them when there are
+    few variables. So each test counts its effective rows (Kish's effective sample size, which is 4
+    for groups of 3 and 30, and 15 for groups of 10 and 40), and the residuals' effective variables,
+    tr(Σ)² / tr(Σ²).
+
+    - With 4 or more effective variables, it permutes below 5 effective rows, and otherwise flips
+      signs.
+    - With fewer variables, it permutes below 2 effective rows, and flips signs from 60 on. In
+      between it does both, and keeps the larger P.
+    - It only permutes if the signs have too few patterns for an adjusted P of 0.01, as with six
+      specimens, or a pair among many groups of five.
+    - It also does both if a small, noisy cell holds most of the variance: that is, if weighting the
+      rows by their variances takes the effective rows below 12, and below 60% of what they were.
+
+    **High leverage.** A small group with a slope of its own nearly fits its largest and smallest
+    specimens, whose residuals then hide their noise. So if any row's leverage exceeds 0.5, the test
+    borrows from a smaller model. Some terms are said to crowd a test if such rows have over a tenth
+    of its weight, and those terms take over a fifth of the residuals that inform it.
+
+    - Terms that the test is not adjusted for count as error, if they take over 5% of those
+      residuals and have under twice their expected sum of squares. If they have more, and crowd the
+      test, the rows' variances come from the model without them. This also holds in `allometry` and
+      `compare_models`.
+    - If the tested effect itself crowds the test, the variances come from the null model; for one
+      degree of freedom they may rise threefold at most. This also holds in `manova`,
+      `test_coefficients` and `pairwise` of slopes.
+
+    **Limits.** In a term of several groups, a group of two or three is hard to tell from a noisy
+    one, so `anova` and `manova` can miss even a large shift of it; use `pairwise`. Permutations
+    assume that covariances differ in size alone, and a group of one is given the pooled variance.
+    With over 64 coefficients and hundreds of independent variables, the default test is
+    conservative.
     """
 
     _null_ss: Floats
@@ -129,7 +170,9 @@ def _error_mean_square(problem: Problem, error: Term, squares: Squares) -> float
 
 def warn_of_untestable(tests: list[TermTest], df: list[int]) -> None:
     if empty := [term_label(test.term) for test, own in zip(tests, df, strict=True) if own == 0]:
-        warn(f"{listing(empty)} cannot be tested: other terms already hold its effects (aliased)")
+        warn(
+            f"{listing(empty)} cannot be tested: other terms already explain its effects (aliased)"
+        )
 
 
 def untested_terms(tests: list[TermTest], df: list[int], observed: Floats) -> list[Term]:

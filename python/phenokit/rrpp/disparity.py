@@ -52,6 +52,29 @@ class Disparity(Pairwise):
     variance : Series
         Each group's mean squared residual length or, if partial, its part of the whole.
 
+    Notes
+    -----
+    The default test asks whether two groups have the same total variance; their covariances may
+    differ in shape. The test is new in phenokit, and rests on its own simulations, which also chose
+    its three constants.
+
+    - Each specimen contributes its squared (whitened) residual length, divided by 1 − leverage.
+    - The statistic is the log ratio of two groups' mean squares over its standard error, corrected
+      for bias and skewness. The table rescales it to the `corrected` difference.
+    - The standard error comes from the squares' coefficient of variation in each group. A few
+      skewed squares understate that, so its square is taken to be at least 2 tr(Σ²) / tr(Σ)², as
+      for normal data, times the whole sample's excess over that value.
+    - The squares are divided by their own group's mean before they are permuted, so that a third
+      group cannot hide a pair. Blocks and subjects may have variances of their own.
+    - If landmarks were estimated, the model and each specimen's superimposition are refitted to the
+      observed ones. A square is then divided by the share of variance that those landmarks hold in
+      the complete specimens. With fewer than five complete specimens, the shares assume that
+      landmarks vary independently. `variance` still includes the estimates. On a tree, estimates
+      also reach their relatives' whitened residuals, which has not been simulated.
+
+    The test is conservative in small groups and under heavy tails. A group of fewer than three
+    specimens or subjects is not tested.
+
     References
     ----------
     Foote, M. (1993). Contributions of individual taxa to overall morphological disparity.

@@ -64,14 +64,15 @@ class LinearModel(Saveable, LinearEstimates):
         effect: Effect = "box-cox",
         equal_variance: bool = False,
     ) -> Anova:
-        """Test each term by randomising the residuals of the model without it.
+        """Test each term by randomising residuals. `Anova` describes the method.
 
         Parameters
         ----------
         type : {1, 2, 3}
             What a term is adjusted for: the terms before it, all that do not contain it, or all
-            others. Type 3 uses sum coding unless the formula names a coding. The default is 1,
-            or 2 with `subjects=`.
+            others. The default is 1, or 2 with `subjects=`. Type 3 uses sum coding unless the
+            formula names a coding. It tests a factor that interacts with a covariate where that
+            covariate is 0, so centre the covariate.
         permutations : int or Permutations
         error : mapping, optional
             Error terms other than the residuals, as `{"treatment": "treatment:family"}`.
@@ -84,6 +85,21 @@ class LinearModel(Saveable, LinearEstimates):
         equal_variance : bool
             Take all rows to be alike in dispersion, and use classical RRPP. `like_r` implies it.
             The default test is studentised, and holds its level when dispersions differ.
+
+        Notes
+        -----
+        F divides by the residual mean square of the complete model, or by that of a named error
+        term. In that case P and Z come from randomising the error term's units whole. Each unit is
+        reduced to its mean, adjusted for what varies within units. Units of unequal size are
+        weighted by their estimated precision, so their F in `null` can differ a little from the
+        table's.
+
+        With `subjects=`, terms that vary within subjects are tested within them, as in blocks.
+        Other terms have the subjects as their error term. The subjects' own row is adjusted for the
+        terms that vary within them, and randomised freely.
+
+        Without an intercept, sums of squares are measured from zero, but the classical test cannot
+        test the grand mean.
         """
         title, draws = self._titled("ANOVA", permutations)
         options = (error, randomize, statistic, effect, is_classical(equal_variance, draws))
@@ -118,6 +134,22 @@ class LinearModel(Saveable, LinearEstimates):
         -------
         TermTests
             Its table has `df components statistic z p`.
+
+        Notes
+        -----
+        The components are the dimensions that the response really has, whatever its units and
+        rounding. They are centred unless the model cannot fit a constant, so `~ 0 + group` has
+        those of `~ group`.
+
+        A penalised test also sees effects on minor axes. It standardises traits first, unless
+        `equal_variance=True` or the fit has `penalised=True`, which gives mvMORPH's statistic. For
+        P, the penalty is chosen once from the null model's residuals, and the draws rearrange the
+        rows' precision.
+
+        The default test whitens each draw's residuals afresh. It studentises the statistic both by
+        its expected sum of squares and by the draw's own dispersion, and keeps the larger P. With
+        200 or more absorbed levels, the draws of a term that is not tested within them share their
+        mean scale.
         """
         title, draws = self._titled("MANOVA", permutations)
         options = (statistic, components, penalised, error, is_classical(equal_variance, draws))
@@ -143,7 +175,7 @@ class LinearModel(Saveable, LinearEstimates):
             size test isometry with 1.
         permutations : int or Permutations
         statistic : {"distance", "mahalanobis"}
-            How the distance from `value` is measured.
+            Whether the distance from `value` is Euclidean, or allows for the residual covariance.
         equal_variance : bool
             As in `anova`.
 
@@ -179,7 +211,8 @@ class LinearModel(Saveable, LinearEstimates):
             It needs each column of the formula's right side. In a dict, a single value serves
             all rows. With optima, a column `regime` names the optimum that each row is at.
         confidence : float, optional
-            Such as 0.95, to add intervals from a bootstrap of the residuals.
+            Such as 0.95, to add intervals for the expected value of each variable. They come from
+            a bootstrap of the residuals, scaled up by √(n / residual df).
         permutations : int or Permutations
             The bootstrap's draws.
 
@@ -214,8 +247,7 @@ class LinearModel(Saveable, LinearEstimates):
             A column, several columns to cross, or one label a row.
         null : LinearModel or formula, optional
             A smaller model, to test whether the groups differ by more than it predicts. By default
-            each pair's null is that those two are alike. The classical test shares one null: this
-            model without the terms that tell the groups apart or, with `like_r`, without its last.
+            each pair is tested against the hypothesis that those two groups are alike.
         permutations : int or Permutations
         statistic : {"distance", "angle", "length", "variance"}
             The distance between the two vectors, their angle in radians, the difference in their
@@ -258,10 +290,12 @@ class LinearModel(Saveable, LinearEstimates):
         groups, permutations, confidence
             As in `pairwise`.
         partial : bool
-            Give each group's part of the whole sample's variance.
+            Multiply each group's variance by its size over n − 1, so that the parts add up to the
+            whole sample's variance. The default test is the same.
         equal_variance : bool
-            Permute the plain difference, as is classical. That assumes covariances of one shape,
-            and takes estimated landmarks for observed ones. `like_r` implies it.
+            Use the classical test, which permutes the plain difference among all specimens. It has
+            more power, but holds its level only if the groups' covariances have the same shape and
+            no landmark was estimated. `like_r` implies it.
         """
         factor = None if groups is None else self._problem.factor(groups, "groups")
         title, draws = self._titled("Disparity", permutations)
@@ -285,9 +319,9 @@ class LinearModel(Saveable, LinearEstimates):
         groups, null, permutations, confidence, equal_variance
             As in `pairwise`.
         points : str, labels or int, optional
-            The factor whose levels, in order, are the points of a path. Or, where each row of the
-            response is itself a path, its number of points; coordinates of shape
-            (rows, points, dimensions) need none.
+            The factor whose levels are the points of a path. Give it as a categorical if sorting
+            would put the levels in the wrong order. If each row of the response is itself a path,
+            give its number of points; coordinates of shape (rows, points, dimensions) need none.
         """
         title, draws = self._titled("Trajectories", permutations)
         options = (draws, confidence, is_classical(equal_variance, draws))
@@ -302,6 +336,8 @@ class LinearModel(Saveable, LinearEstimates):
         equal_variance: bool = False,
     ) -> Allometry:
         """How the response changes with size, and whether the groups share one slope.
+
+        The slopes are straight lines, even if the model has a power of size.
 
         Parameters
         ----------

@@ -128,12 +128,13 @@ def _check_testable(problem: Problem, response: Floats) -> None:
         raise InputError(
             f"{problem.design.formula.text!r} has no residual degrees of freedom: its "
             f"{problem.fit.rank} parameters fit the {problem.n} rows exactly. Remove a term "
-            "or add specimens; an id, or a number held as text, takes a parameter for each value"
+            "or add specimens. A column of ids, or of numbers stored as text, uses one parameter "
+            "for each value"
         )
     if response.size and (response[1] == response[0]).all() and (response == response[0]).all():
         raise InputError("the response is constant, so there is no variation to explain")
     if not 0 < problem.total < np.inf:
-        raise InputError("the response's squares overflow or vanish; change its units")
+        raise InputError("the response is too large or too small to be squared; change its units")
 
 
 def _check_optima(problem: Problem) -> None:
@@ -333,12 +334,32 @@ def lm(
         Each row's precision: a column's name, or the values.
     subjects : str, optional
         The column that says which rows are repeated measures of one subject. It joins the
-        model as a factor, and the tests respect it.
+        model as a factor, and the tests allow for it: see `LinearModel.anova`.
     correction : {"cailliez", "lingoes"}, optional
         For a distance matrix: an additive correction that makes it Euclidean, to the distances or
         to their squares. By default they are partitioned as given.
     unaligned : {"refuse", "align", "keep"}
         What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
+
+    Notes
+    -----
+    With `weights`, `cov` or `tree`, the response and the design are whitened, and the tests
+    randomise the whitened residuals. Coefficients, fitted values and residuals stay in the
+    response's units.
+
+    A square, symmetric response with a zero diagonal is a distance matrix. Its sums of squares, and
+    the distances between groups, come from Gower's matrix, as in vegan's `adonis2`. Coefficients,
+    predictions, angles, trajectories and `manova` use its real principal coordinates. With over
+    1,000 specimens the ANOVA does without those, so the first other question takes longer, and the
+    heading omits the share of negative eigenvalues, which `pca` gives.
+
+    A factor with many levels, such as the subjects or the families in `treatment / family`, is
+    absorbed: it is fitted by its means, so that time and memory grow only in proportion to the
+    rows. That needs an intercept and a factor that is in no further interaction and has four times
+    as many columns as the other terms together. It is not possible with `cov` or `weights`. A few
+    questions still use a column for each level: a penalised `manova`, type 3 sums of squares of
+    nested terms, `test_coefficients` with `like_r`, and `pairwise`, `test_coefficients` or
+    `allometry` where the factor is neither the subjects nor the error term.
 
     Examples
     --------

@@ -145,9 +145,21 @@ class MeasurementError(TermTests):
         over that of random error; and its `z` and `p`.
     icc : Series
         Intraclass correlations: the plain `icc`, that of absolute `agreement`, and that of
-        `consistency`, which forgives systematic error.
+        `consistency`, which ignores systematic error.
     icc_by_dimension : DataFrame
-        The same as eigenvalues, from the most repeatable combination of variables to the least.
+        The eigenvalues of the same ratios of cross-product matrices, from the most repeatable
+        combination of variables to the least.
+
+    Notes
+    -----
+    Systematic error is tested by permuting within subjects, and subjects by flipping the signs of
+    residuals, so subjects may differ in their error.
+
+    Let there be s subjects with r replicates, and let B, R and E be the mean squares of subjects,
+    replicates and residuals, and W that of R and E pooled. Then `icc` is (B − W) / (B + (r − 1) W),
+    and `consistency` is (B − E) / (B + (r − 1) E). `agreement` adds r (R − E) / s to the
+    denominator of that. If subjects differ in their number of replicates, r is the effective
+    number.
 
     References
     ----------
@@ -251,8 +263,8 @@ def measurement_error(
         Where names are looked up.
     permutations : int or Permutations
     equal_variance : bool
-        Exchange residuals among subjects, as is classical. That assumes that all were measured
-        equally precisely. `like_r` and blocks imply it.
+        Use the classical test, which exchanges residuals among subjects, and so assumes that all
+        were measured equally precisely. `like_r` and blocks imply it.
     unaligned : {"refuse", "align", "keep"}
         What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
     """

@@ -162,6 +162,8 @@ def pair_draws(
         lines.append(f"{among} share no subject or block, and are compared among their means")
     methods = list(zip(pairs, draws.methods, strict=True))
     if untested := [pair for pair, method in methods if not method]:
-        lines.append(f"{listing(untested)} are not tested: the null or the blocks hold them apart")
+        lines.append(
+            f"{listing(untested)} are not tested: the null or the blocks explain their difference"
+        )
     values = draws.values.transpose(0, 2, 1).reshape(len(draws.values), -1)
     return values, settings, "\n".join([describe_test(settings, methods), *lines])

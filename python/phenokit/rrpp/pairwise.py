@@ -43,6 +43,28 @@ class Pairwise(Result):
     null : DataFrame
         The statistic of each pair in each permutation; row 0 is observed.
 
+    Notes
+    -----
+    A least-squares mean is a group's prediction with each covariate at its mean, averaged equally
+    over the levels of the other factors. A factor that is nested in the groups is averaged over the
+    group's own levels. A slope is averaged in the same way. If an interaction has an empty cell,
+    compare the cells instead. `like_r=True` takes RRPP's means, which average a group's own rows
+    and so are not adjusted for other factors.
+
+    By default each pair has its own null hypothesis, so a distant third group costs no power, and
+    `upper` and `null` are rescaled to the observed statistic's units. Groups that share no subject
+    are compared by randomising whole subjects. Among many groups of two to five, use at least 50
+    draws for each pair.
+
+    In the classical test all pairs share one null model: the fit without the terms that tell the
+    groups apart. Its residuals are scaled up to the size of its errors and its fitted values are
+    held fixed, because plain RRPP rejects too often with many variables. `like_r=True` is plain
+    RRPP, whose null model drops only the last term; give `null=` unless that term is the groups.
+
+    For `p_adjusted`, each pair is standardised by its own null distribution, and compared with the
+    largest standardised value in each draw. The default test compares ranks first, because small
+    groups have bounded null distributions.
+
     References
     ----------
     Collyer, M. L., Sekora, D. J. and Adams, D. C. (2015). A method for analysis of phenotypic

@@ -308,6 +308,6 @@ def describe_partly_held(
 
 def blocks_refusal(what: str) -> InputError:
     return InputError(
-        f"the blocks leave no test of {what}: they (or the subjects) hold its effect, and cannot "
-        "test it among themselves. Use blocks that each hold several of its levels, or none"
+        f"the blocks leave no test of {what}: it does not vary within the blocks or subjects, and "
+        "cannot be tested among them. Use blocks that each contain several of its levels, or none"
     )

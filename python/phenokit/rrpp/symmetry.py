@@ -54,6 +54,25 @@ class Symmetry(TermTests):
         The Procrustes distance between each individual's sides, as it is (`asymmetry`) and without
         the average difference (`fluctuating`). The first is 0 for a symmetric individual.
 
+    Notes
+    -----
+    Degrees of freedom are those of the design, and are not multiplied by the dimensions of shape.
+    `individual` and `side` are tested against `individual:side`, and that against the replicates.
+
+    - For `individual`, matching symmetry flips the signs of the residual means. Object symmetry
+      exchanges each individual's symmetric and asymmetric variance per dimension.
+    - For `side`, the two sides are exchanged within each individual.
+    - For `individual:side`, matching symmetry permutes residuals within each individual. Object
+      symmetry flips the sign of each replicate's residual asymmetry.
+
+    No residual leaves its individual, so some may have been digitised less precisely than others.
+    Those get less weight in the null model's directional asymmetry.
+
+    As in geomorph, the table and the components of object symmetry come from shapes that were
+    aligned and projected once before mirroring. That lowers sums of squares by about the squared
+    Procrustes distance, which is 0.2% to 1.6% on real data. `index`, and any analysis with sliding,
+    leave that step out.
+
     References
     ----------
     Klingenberg, C. P., Barluenga, M. and Meyer, A. (2002). Shape analysis of symmetric structures:
@@ -294,7 +313,7 @@ def symmetry(
         Mirror-image landmarks, counted from 0; the rest are on the midline. By default the
         landmarks' own.
     replicates : str or labels, optional
-        Serves only to check that no row is there twice.
+        Which replicate each row is. It is used only to check that no row occurs twice.
     data : Dataset or frame, optional
         Where names are looked up.
     curves, surfaces, criterion
@@ -303,8 +322,8 @@ def symmetry(
         As in `gpa`, for specimens that are mirror images of the rest of their side.
     permutations : int or Permutations
     equal_variance : bool
-        Exchange residuals among individuals, as is classical. That assumes that all were measured
-        equally precisely. `like_r` implies it.
+        Use the classical test, which exchanges residuals among individuals, and so assumes that all
+        were measured equally precisely. `like_r` implies it.
     """
     draws = as_permutations(permutations)
     classical = bool(equal_variance or draws.like_r)

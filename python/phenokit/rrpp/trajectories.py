@@ -43,6 +43,13 @@ class Trajectories(Result):
     null : DataFrame
         Each row of the table in each permutation; row 0 is observed.
 
+    Notes
+    -----
+    A path's size is the sum of the lengths of its steps. Its direction is its first principal axis,
+    pointing away from the first point. Shapes are compared after the paths are centred, scaled and
+    rotated onto the mean path. By default, each pair is tested against the hypothesis that its two
+    paths are parallel.
+
     References
     ----------
     Adams, D. C. and Collyer, M. L. (2009). A general framework for the analysis of phenotypic
