@@ -11,6 +11,7 @@ from linear_models import simulated
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from phenokit.rrpp import absorbed
+from phenokit.structure import individuals
 from phenokit.structure.whitening import DenseWhitening, with_shared_part
 
 pytestmark = pytest.mark.filterwarnings("ignore::phenokit.DataWarning")
@@ -241,6 +242,15 @@ def test_many_unit_means_are_whitened_as_by_their_whole_covariance():
     variances, loadings, x = rng.uniform(1, 2, 1100), *rng.normal(size=(2, 1100, 3))
     whole = DenseWhitening.checked(np.diag(variances) + loadings @ loadings.T, None)
     assert_allclose(with_shared_part(variances, loadings).apply(x), whole.apply(x), atol=1e-10)
+
+
+@pytest.mark.parametrize("formula", ["y ~ group", "y ~ group + time + side"])
+def test_many_species_means_have_the_same_covariance_without_its_matrix(monkeypatch, formula):
+    fit = pk.lm(formula, visits(), tree=pk.simulate_tree(45), **SUBJECTS)
+    expected = fit.pairwise("group", permutations=0).estimates
+    monkeypatch.setattr(individuals, "LARGEST_SYMMETRIC_ROOT", 10)
+    monkeypatch.setattr(individuals, "DenseWhitening", None)
+    assert_allclose(fit.pairwise("group", permutations=0).estimates, expected, rtol=1e-10)
 
 
 def test_disparity_exchanges_subjects_within_their_blocks():

@@ -68,10 +68,6 @@ class _UnitMeans:
         among = max(plain.rss - expected, 0.0) / plain.df_residual
         return with_shared_part(among + self.own, self.shared)
 
-    @property
-    def sampling(self) -> Floats:
-        return np.diag(self.own) + _core.matmul(self.shared, self.shared.T)
-
 
 def _unit_means(problem: Problem, term: Term, units: Factor) -> _UnitMeans:
     """Each unit's mean, adjusted for what varies within units."""
@@ -222,7 +218,7 @@ def _of_means(
         problem = problem.under(IDENTITY)
     means = _unit_means(problem, term, units)
     if isinstance(individuals, Individuals):
-        whitening = individuals.of_means(rows, means.values, means.sampling, matrix)
+        whitening = individuals.of_means(rows, means.values, means.own, means.shared, matrix)
     else:
         whitening = means.whitening(problem, matrix)
     solution = problem.solve(matrix, means.values, whitening, design.groupings()[:, rows])

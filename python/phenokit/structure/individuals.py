@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,9 +11,31 @@ from phenokit import _core, linalg
 from phenokit.data import Floats, Indices
 from phenokit.structure.process import Process
 from phenokit.structure.tips import TipCovariance
-from phenokit.structure.whitening import DenseWhitening, Whitening
+from phenokit.structure.whitening import (
+    LARGEST_SYMMETRIC_ROOT,
+    DenseWhitening,
+    Whitening,
+    with_shared_part,
+)
 
 DELTA = 0.001
+
+
+@dataclass(frozen=True, eq=False)
+class _InTurn(Whitening):
+    first: Whitening
+    second: Whitening
+    keeps_cells = False
+
+    def apply(self, x: Floats) -> Floats:
+        return self.second.apply(self.first.apply(x))
+
+
+def _best_rate(deviances: Callable[[Floats], Floats]) -> float:
+    """The rate of least deviance, on a coarse grid of its logarithm and then on a fine one."""
+    coarse = np.arange(-10.0, 41, 2)
+    fine = coarse[deviances(np.exp(coarse)).argmin()] + np.linspace(-2, 2, 21)
+    return float(np.exp(fine[deviances(np.exp(fine)).argmin()]))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -49,12 +72,19 @@ class Individuals(TipCovariance):
     def like_r(self) -> Whitening:
         return replace(self, dense_root=super().like_r())
 
-    def of_means(self, rows: Indices, means: Floats, sampling: Floats, design: Floats) -> Whitening:
+    def of_means(
+        self, rows: Indices, means: Floats, own: Floats, shared: Floats, design: Floats
+    ) -> Whitening:
         """The whitening of the species' means: the tree at its REML rate, plus sampling error.
 
-        `rows` has one row of each species, and `sampling` is summed over the variables.
+        `rows` has one row of each species. The sampling covariance, summed over the variables, is
+        diag(own) + shared sharedᵀ.
         """
-        tips = self.tips[rows]
+        tips, basis = self.tips[rows], _core.span(design.T)[0].T
+        means = means - _core.matmul(basis, _core.matmul(basis.T, means))
+        if len(tips) > LARGEST_SYMMETRIC_ROOT and own.all():
+            return self._of_many_means(tips, means, own, shared, basis)
+        sampling = np.diag(own) + _core.matmul(shared, shared.T)
         among = self.species.matrix()[np.ix_(tips, tips)]
         if not np.trace(sampling) > 0:
             return DenseWhitening.checked(among, None)
@@ -62,18 +92,45 @@ class Individuals(TipCovariance):
         # One basis makes both covariances diagonal, and so every mixture of them.
         root = _core.covariance_root(sampling, True)
         ratios, axes = _core.symmetric_eigen(root @ among @ root)
-        turn, basis = axes.T @ root, _core.span(design.T)[0].T
-        design, means = turn @ basis, _core.matmul(turn, means - basis @ (basis.T @ means))
-
+        turn = axes.T @ root
+        design, means = turn @ basis, _core.matmul(turn, means)
         squares = np.einsum("ij,ij->i", means, means)
 
-        def best(log_rates: Floats) -> float:
-            spreads = np.sqrt(1 + np.outer(np.exp(log_rates), np.maximum(ratios, 0)))
+        def deviances(rates: Floats) -> Floats:
+            spreads = np.sqrt(1 + np.outer(rates, np.maximum(ratios, 0)))
             span, triangle = linalg.qr(design / spreads[..., None])
             fitted = np.square((span / spreads[..., None]).mT @ means).sum(axis=(1, 2))
             left = np.sum(squares / spreads**2, axis=1) - fitted
-            deviance = 2 * (np.log(spreads).sum(axis=1) + linalg.log_determinant(triangle)) + left
-            return float(log_rates[deviance.argmin()])
+            return np.asarray(
+                2 * (np.log(spreads).sum(axis=1) + linalg.log_determinant(triangle)) + left
+            )
 
-        rate = np.exp(best(best(np.arange(-10.0, 41, 2)) + np.linspace(-2, 2, 21)))
-        return DenseWhitening.checked(rate * among + sampling, None)
+        return DenseWhitening.checked(_best_rate(deviances) * among + sampling, None)
+
+    def _of_many_means(
+        self, tips: Indices, means: Floats, own: Floats, shared: Floats, design: Floats
+    ) -> Whitening:
+        """The same covariance without its matrix: each species' own error lengthens its branch."""
+        tree, count = self.species, shared.shape[1]
+        nodes, scales = tree.nodes[tips], tree.scales[tips]
+        depths = _core.tree_depths((tree.parents, tree.lengths))[nodes]
+        unit = (own.sum() + np.sum(shared**2)) / np.sum(depths * scales**2)
+
+        def at(rate: float) -> TipCovariance:
+            lengths = tree.lengths * rate * unit
+            lengths[nodes] += own / scales**2
+            return replace(tree, tips=tips, lengths=lengths, nodes=nodes, scales=scales)
+
+        def deviance(rate: float) -> float:
+            # The shared errors are random effects of variance 1, whose prior is a few more rows.
+            covariance, columns = at(rate), count + design.shape[1]
+            white = covariance.apply(np.hstack([shared, design, means]))
+            span, triangle = linalg.qr(np.vstack([white[:, :columns], np.eye(count, columns)]))
+            fitted = _core.matmul(span[: len(white)].T, white[:, columns:])
+            left = np.sum(white[:, columns:] ** 2) - np.sum(fitted**2)
+            return float(covariance.log_det + 2 * linalg.log_determinant(triangle) + left)
+
+        best = at(_best_rate(np.vectorize(deviance)))
+        if not count:
+            return best
+        return _InTurn(best, with_shared_part(np.ones(len(tips)), best.apply(shared)))
