@@ -128,8 +128,8 @@ def _among_rows(
         if blocks is None and problem.absorbed.term in first.reduced:
             blocks = levels
         if blocks is not None and blocks.determines(levels):
-            inner, draws = problem.absorbed.inner_in(design), replace(permutations, blocks=blocks)
-            return tested_between(Stratum.of_rows(problem, inner, draws, None), models, False)
+            inner, within = problem.absorbed.inner_in(design), replace(permutations, blocks=blocks)
+            return tested_between(Stratum.of_rows(problem, inner, within, None), models, False)
         if blocks is None and all(map(squares.is_large, tests)):
             draws = Draws.untested(permutations, len(tests))
             for place, (i, test) in enumerate(tests.items()):

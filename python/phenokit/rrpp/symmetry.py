@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -24,6 +26,7 @@ from phenokit.rrpp.labels import factor_of, labelled
 from phenokit.rrpp.measurement import describe_errors
 from phenokit.rrpp.sides import Sides, matching_sides, object_sides
 from phenokit.rrpp.solution import sum_of_squares
+from phenokit.runtime import with_progress
 from phenokit.shape import Landmarks, Mirrored, as_specimens, drawn_links, semilandmarks
 
 if TYPE_CHECKING:
@@ -260,14 +263,17 @@ def _anova(
         replicates * sum_of_squares(difference - directional) / 2,
     ]
     df, labels = [count - 1, 1, count - 1], list(TERMS)
-    null = _main_effects(values, cells, sides, draws, classical)
+    tests: list[Callable[[], Any]] = [
+        partial(_main_effects, values, cells, sides, draws, classical)
+    ]
     if replicates > 1:
         ss.append(sum_of_squares(values - means[crossed.codes]))
         df, labels = [*df, len(values) - 2 * count], [*labels, "Residuals"]
         with np.errstate(divide="ignore", invalid="ignore"):
             observed = np.divide(ss[2] / df[2], ss[3] / df[3])
-            null.append(_interaction(values, sides, observed, draws, classical))
-    f = np.column_stack(null)
+        tests.append(partial(_interaction, values, sides, observed, draws, classical))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        f = np.vstack([test() for test in with_progress(tests)]).T.copy()
     tested = {"f": f[0], "z": effect_sizes(f).z, "p": f_p_values(f)}
     return anova_table(labels, df, ss, tested, (len(values) - 1, sum(ss))), f, own_cells
 
