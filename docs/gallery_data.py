@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import phenokit as pk
+from scipy.spatial import ConvexHull
 
 rng = np.random.default_rng(1)
 
@@ -74,3 +75,34 @@ crops = pd.DataFrame(rng.normal(size=(300, 5)), columns=["leaf", "rust", "spike"
 crops["spike"] += 0.7 * crops["leaf"] - 0.6 * crops["rust"]
 crops["grain"] += 0.8 * crops["spike"]
 crops["zinc"] -= 0.5 * crops["spike"]
+
+# Outlines of leaves from three species, which differ in their width and in their lobes.
+kinds = pd.Series(np.repeat(["entire", "lobed", "narrow"], 15), name="species")
+angle = np.linspace(0, 2 * np.pi, 200, endpoint=False)
+forms = rng.normal(np.repeat([[0.7, 0.02], [0.62, 0.13], [0.45, 0.03]], 15, axis=0), [0.04, 0.02])
+leaves = []
+for width, lobes in forms:
+    radius = 1 + lobes * np.cos(7 * angle) + 0.15 * np.exp(12 * (np.cos(angle) - 1))
+    across = width * np.sin(angle) * (1 - 0.3 * np.cos(angle))
+    leaves.append(radius[:, None] * np.column_stack([np.cos(angle), across]))
+
+# The surface of a braincase with 60 landmarks, and one that is higher at the back.
+height, turn = np.linspace(-1, 1, 3000), np.arange(3000) * np.pi * (3 - np.sqrt(5))
+ring = np.sqrt(1 - height**2)
+ball = np.column_stack([height, ring * np.cos(turn), ring * np.sin(turn)])
+faces = ConvexHull(ball).simplices
+inward = np.linalg.det(ball[faces]) < 0
+faces[inward] = faces[inward, ::-1]
+vertices = ball * [1.5, 1, 0.9] * (1 - 0.25 * np.outer(height, [0, 1, 1]))
+braincase, flat = pk.Mesh(vertices, faces), vertices[25::50]
+bulge = np.exp(-2 * np.square(flat - [-0.5, 0, 1]).sum(axis=1, keepdims=True))
+domed = flat * (1 + 0.15 * bulge - 0.08 * np.exp(2 * flat[:, :1] - 3))
+
+# A cross of 300 fish with 1,000 linked markers, two of which change their shape.
+crossovers = rng.random((2, 300, 5, 200)) < np.append(0.5, np.full(199, 0.02))
+counts = (crossovers.cumsum(axis=3) % 2).sum(axis=0).reshape(300, 1000)
+markers = pd.DataFrame(counts, [f"fish{number}" for number in range(300)]).add_prefix("m")
+chromosome, position = np.divmod(np.arange(1000), 200)
+positions = {"marker": markers.columns, "chromosome": chromosome + 1, "position": position + 1}
+effects = (counts[:, [290, 730]] - 1) @ [[0.22, 0, 0], [0, 0.18, 0]]
+cross = fish_with(rng.normal(effects, 0.3), markers.index)
