@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import phenokit as pk
 import polars as pl
+from scans import POINTS, TEMPLATE, Animal
 
 MODULES = [0] * 4 + [1] * 4
 PAIRS = [[1, 7], [2, 6], [3, 5]]
@@ -283,11 +284,17 @@ CASES = {
     "phylo_signal": lambda s: pk.phylo_signal(s.traits, s.tree, **s.test),
     "phylo_signal.effect": lambda s: pk.phylo_signal(s.aligned, s.tree, **s.test).effect_size(),
     "phylo_signal.eigen": lambda s: pk.phylo_signal(s.traits, s.tree, **s.test).eigen(),
+    "place_landmarks": lambda s: pk.place_landmarks(
+        {name: Animal(i).mesh(300) for i, name in enumerate("ab")},
+        TEMPLATE.mesh(300),
+        s.array(TEMPLATE.at(POINTS)),
+    ),
     "pls": lambda s: pk.pls(s.aligned, s.traits, **s.test),
     "random_walk": lambda s: pk.random_walk(s.table["x"]),
     "resistant_gpa": lambda s: pk.resistant_gpa(s.landmarks),
     "simulate_tree": lambda s: pk.simulate_tree(s.n),
     "spatial_null": lambda s: pk.spatial_null(s.aligned),
+    "spread_points": lambda s: pk.spread_points(TEMPLATE.mesh(300), 20, outer=False),
     "symmetry": lambda s: pk.symmetry(s.landmarks, pairs=PAIRS, **s.test),
     "trait_dendrogram": lambda s: pk.trait_dendrogram(s.traits),
     "weighted_gpa": lambda s: pk.weighted_gpa(s.landmarks),
@@ -297,6 +304,7 @@ WITHOUT_RESULTS = {
     "ar1",
     "matern",
     "bending_energy",
+    "choose_templates",
     "crps",
     "decorrelate",
     "fourier_outline",

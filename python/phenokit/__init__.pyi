@@ -193,6 +193,11 @@ from .tree.tree import Tree as Tree
 
 __version__: str
 __all__: list[str]
+from .io.scans import choose_templates as choose_templates
+from .io.scans import place_landmarks as place_landmarks
+from .io.scans import read_meshes as read_meshes
 from .structure import Correlation as Correlation
 from .structure import ar1 as ar1
 from .structure import matern as matern
+from .surface.placement import Placement as Placement
+from .surface.spreading import spread_points as spread_points

@@ -333,6 +333,31 @@ def rasterise(
 def visible(mesh: _Mesh, points: _Floats, towards: Sequence[float]) -> NDArray[np.bool_]: ...
 def area_and_volume(mesh: _Mesh) -> tuple[float, float]: ...
 
+class SurfaceTemplate:
+    def __new__(cls, mesh: _Mesh, landmarks: _Floats) -> SurfaceTemplate: ...
+
+class PlacedPoints:
+    points: _Floats
+    present: NDArray[np.bool_]
+    doubt: _Floats
+    covered: list[float]
+    strain: float
+    templates: int
+    mirrored: bool
+    problem: str | None
+    culprit: int | None
+
+def place_points(
+    templates: Sequence[SurfaceTemplate], meshes: Sequence[_Mesh], known: _Floats, mirrored: str
+) -> list[PlacedPoints]: ...
+def spread_points(
+    mesh: _Mesh,
+    count: int,
+    fixed: _Floats,
+    outer: bool,
+    half: tuple[Sequence[float], Sequence[float]] | None,
+) -> _Floats: ...
+
 # resample
 
 class Schedule:

@@ -20,3 +20,4 @@ from .paths import is_stream as is_stream
 from .pieces import distribute as distribute
 from .progress import Job as Job
 from .progress import with_progress as with_progress
+from .settings import options as options

@@ -35,6 +35,7 @@ mod spectral;
 mod spread;
 mod structure;
 mod studentised;
+mod surface;
 mod tree;
 
 #[pymodule]
@@ -63,6 +64,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     geometry::register(module)?;
     shape::register(module)?;
     curves::register(module)?;
+    surface::register(module)?;
     ordination::register(module)?;
     outline::register(module)?;
     tree::register(module)?;

@@ -38,6 +38,7 @@ pub mod runtime;
 pub mod scan;
 pub mod shape;
 pub mod structure;
+pub mod surface;
 pub mod tree;
 
 pub use error::{Error, Result};

@@ -1,6 +1,7 @@
 //! Points and triangle meshes: closest points, rays, normals and pictures.
 
 mod hierarchy;
+mod oriented;
 mod picture;
 pub mod point;
 mod queries;
@@ -8,6 +9,7 @@ mod surface;
 mod triangles;
 
 pub use hierarchy::Hierarchy;
+pub use oriented::{Oriented, OrientedTree};
 pub use picture::{rasterise, visible};
 pub use queries::{Hits, cast_rays, closest_points};
 pub use surface::{Hit, Search, Surface};
