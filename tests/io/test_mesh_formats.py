@@ -139,7 +139,7 @@ def test_ply_strips(save):
     [
         f"POLYDATA\n{POINTS}LINES 1 3\n2 0 1\nPOLYGONS 2 9\n4 0 1 2 3\n3 2 1 4\nPOINT_DATA 5\nx",
         f"POLYDATA\n{POINTS}TRIANGLE_STRIPS 3 12\n3 0 1 2\n3 0 2 3\n3 2 1 4\n",
-        "POLYDATA\nFIELD FieldData 2\nSPACE 1 1 string\nLPS\n\nage 1 2 double\n3 4\n"
+        "POLYDATA\nFIELD FieldData 2\nSPACE 1 2 string\n\nLPS\n\nage 1 2 double\n3 4\n"
         f"{POINTS}METADATA\nINFORMATION 1\nNAME L2_NORM_RANGE LOCATION vtkDataArray\nDATA 2 0 3\n\n"
         "POLYGONS 3 7\nOFFSETS vtktypeint64\n0 4 7\nCONNECTIVITY vtktypeint64\n0 1 2 3 2 1 4\n",
         f"UNSTRUCTURED_GRID\n{POINTS}CELLS 3 11\n4 0 1 2 3\n1 4\n3 2 1 4\nCELL_TYPES 3\n9 1 5\n",

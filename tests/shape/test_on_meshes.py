@@ -72,6 +72,16 @@ def test_patches_on_both_sides_each_keep_their_own():
     assert_allclose(depth(slid), np.tile(np.arange(56) >= 31, (8, 1)), atol=0.1)
 
 
+def test_a_flap_within_the_bone_does_not_pass_for_its_surface():
+    coords, mesh = specimens(), vault()
+    coords[0, 18, 2] -= 0.9 * THICKNESS
+    flap = coords[0, 18] + np.array([[-0.3, -0.3, 0], [0.3, -0.3, 0], [0, 0.3, 0]])
+    faces = len(mesh.vertices) + np.array([[0, 1, 2]])
+    flawed = pk.Mesh(np.vstack([mesh.vertices, flap]), np.vstack([mesh.faces, faces]))
+    aligned = pk.gpa(coords, surfaces=SLIDING, meshes=[flawed] + [mesh] * 7, criterion="procrustes")
+    assert np.abs(depth(aligned.slid_coords)).max() < 0.1
+
+
 def test_a_curve_keeps_to_its_side():
     coords = specimens(np.linspace([-3, 0], [3, 0], 9))
     coords[0, 8:12, 2] -= 0.8 * THICKNESS

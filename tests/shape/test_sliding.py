@@ -214,6 +214,33 @@ def test_spacing_on_a_surface_is_removed(criterion):
     assert (np.diff(meshed.objective) < 0).all()
 
 
+def test_hundreds_of_points_reach_the_minimum_in_a_few_steps():
+    """So many that the factor is sparse: a flat patch, a straight curve and fixed landmarks."""
+    rng = np.random.default_rng(0)
+    patch = np.indices((15, 15, 1)).reshape(3, -1).T
+    line = np.linspace([0, -9, 4], [14, -9, 4], 30)
+    fixed = [[-5, 0, 6], [20, 3, -5], [7, 20, 5], [3, 22, -6]]
+    free = np.repeat([[0, 0, 0], [1, 0, 0], [0, 0, 0], [1, 1, 0]], [1, 28, 5, 225], axis=0)
+    noise = rng.normal(0, 0.05, (4, 259, 3)) * free
+    noise[:, 30:34] = rng.normal(0, 0.1, (4, 4, 3))
+    coords = np.vstack([line, fixed, patch]) + noise
+    reference = pk.gpa(coords).mean
+    energy = spline_inverse(reference)[:259, :259]
+    weights = energy + 0.5 * np.eye(259) / np.trace(np.linalg.pinv(energy, rtol=1e-9))
+
+    def objective(shape):
+        difference = rotated_onto(standardized(shape), reference) - reference
+        return np.sum(difference * (weights @ difference))
+
+    aligned = pk.gpa(coords, chain(range(30)), range(34, 259))
+
+    assert aligned.iterations < 12
+    assert_allclose(aligned.objective[-1], sum(map(objective, aligned.slid_coords)), rtol=1e-6)
+    for shape in aligned.slid_coords:
+        for nudge in rng.normal(0, 1e-5, (5, 259, 3)) * free:
+            assert objective(shape) < min(objective(shape + nudge), objective(shape - nudge))
+
+
 def test_curve_points_are_kept_on_a_mesh():
     coords = ellipsoid(wave(spacings(4, 7), 3) - [1.5, 0, -1])
     aligned = pk.gpa(coords, chain(range(7)), meshes=[ellipsoid_mesh()] * 4)

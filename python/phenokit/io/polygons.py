@@ -29,6 +29,7 @@ _TYPES = {name: scalar for scalar, names in _NAMES.items() for name in names.spl
 _PLY_END = re.compile(rb"(?i)[\r\n][ \t]*end_header[ \t]*(?:\r?\n|\r)")
 _PLY_LAYOUTS = {"ascii": "lines", "binary_little_endian": "little", "binary_big_endian": "big"}
 _LINE = re.compile(rb"\s*+([^\r\n]*+)(?:\r?\n|\r)?")
+_ENDING = re.compile(rb"\r?\n|\r")
 _VTK_HEAD = re.compile(rb"(?is)[^\r\n]*+[\r\n].*?(?<=[\r\n])[ \t]*(ascii|binary)\s+dataset\s+(\w+)")
 _VTK_METADATA_END = re.compile(rb"(?:\r\n|\n|\r(?!\n))[ \t]*[\r\n]|\Z")
 # The numbers of VTK's cells. Those below the first are points and lines.
@@ -203,7 +204,8 @@ class _Vtk:
     def _pass_strings(self, count: int) -> None:
         for _ in range(count):
             if self.layout == "words":
-                self.line()
+                end = _ENDING.search(self.content, self.at)
+                self.at = end.end() if end else self.at
             elif head := self.content[self.at : self.at + 8]:
                 # The first two bits give the width of the length, which fills the rest of it.
                 width = 8 >> (head[0] >> 6)

@@ -21,7 +21,7 @@ use crate::shape::spline::{Bending, too_close};
 /// Affine changes cost no energy, so without it points could circle an outline freely.
 const TIE_BREAK: f64 = 0.5;
 /// With more directions of sliding than this, a sparse factor is quicker than the exact one.
-const DENSE: usize = 200;
+const DENSE: usize = 300;
 
 /// A direction at a landmark.
 pub(super) type Direction = (usize, Point);

@@ -27,6 +27,10 @@ const FAR: f64 = 0.1;
 /// follow a ridge, where both flanks must count.
 const SURFACE_FACING: f64 = 0.0;
 const CURVE_FACING: f64 = -0.5;
+/// The same for a first face, so that the wall of a pit in the other side does not pass for it.
+const START_FACING: f64 = 0.6;
+/// How far a point may go to reach its side, in units of [`FAR`].
+const THICKEST: f64 = 2.5;
 /// The slope of a polyline is averaged over this share of the points' spacing, to either side.
 pub(super) const BLUR: f64 = 0.25;
 
@@ -123,14 +127,20 @@ struct Bone {
 }
 
 impl Bone {
-    /// Fix a slider's side, given its closest point of all, and find its first face.
-    fn settle(&mut self, j: usize, at: Point, closest: Hit, side: Point, cosine: f64) -> usize {
-        let facing = unit(side).map(|side| (side, cosine));
-        let within = closest.distance + far(self.facing.len());
-        let found = self.surface.search(at, Search { facing, within, start: Some(closest.face) });
+    /// Fix a slider's side, given its closest point of all, and find where it starts.
+    fn settle(&mut self, j: usize, at: Point, closest: Hit, side: Point, cosine: f64) -> Hit {
+        let facing = |cosine: f64| unit(side).map(|side| (side, cosine));
+        let (within, start) = (THICKEST * far(self.facing.len()), Some(closest.face));
+        let search =
+            |cosine| self.surface.search(at, Search { facing: facing(cosine), within, start });
+        let found = search(START_FACING).or_else(|| search(cosine));
         // A single sheet has no other side to go to, and may be wound either way.
-        self.facing[j] = found.and(facing);
-        found.unwrap_or(closest).face
+        self.facing[j] = found.and(facing(cosine));
+        let (Some(found), Some(side)) = (found, unit(side)) else { return closest };
+        // Scans have flaps within the bone. A ray from one leaves the bone without having entered.
+        let from = plus(found.point, 1e-3 * within, side);
+        let above = self.surface.cast(from, side, Search { within, ..Search::default() });
+        above.filter(|above| dot(above.normal, side) > START_FACING).unwrap_or(found)
     }
 
     /// The closest point on landmark `j`'s own side. `face` is its last face, and then its new one.
@@ -172,10 +182,11 @@ impl<'a> Specimen<'a> {
         template: &'a Template<'a>,
     ) -> std::result::Result<(Self, State), String> {
         let shape = Standardised::new(raw).map_err(|error| error.to_string())?;
-        let (points, centre, size) = (shape.points.clone(), shape.centre, shape.size);
+        let (mut points, centre, size) = (shape.points.clone(), shape.centre, shape.size);
         template.sliders.check_apart(&points)?;
+        let limit = far(points.len());
         let too_far = |what: &str, landmark: usize, gap: f64| {
-            if gap <= far(points.len()) {
+            if gap <= limit {
                 return Ok(());
             }
             Err(format!(
@@ -234,7 +245,8 @@ impl<'a> Specimen<'a> {
                 too_far("mesh", j, closest.distance)?;
                 let side = turned(template.sides[j], &turn);
                 let cosine = if on_curve { CURVE_FACING } else { SURFACE_FACING };
-                faces[j] = mesh.settle(j, points[j], closest, side, cosine);
+                let foot = mesh.settle(j, points[j], closest, side, cosine);
+                (points[j], faces[j]) = (foot.point, foot.face);
             }
         }
         let specimen = Self { template, centre, size, tracks, patches, mesh, spacings };
