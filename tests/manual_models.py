@@ -1,8 +1,11 @@
 """Simulated studies for the manual's pages on regression, genetics and latent variables."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import phenokit as pk
+from genomes import polygenic, ring, siblings, write_plink
 from scipy.signal import lfilter
 
 
@@ -84,6 +87,16 @@ def _environments(rng, known):
     return {"G": pk.genomic_relationship(rng.binomial(2, 0.4, (80, 200)), ids=lines)}
 
 
+def _scans(rng, known):
+    counts, places = siblings(rng, 300, 2000, 10)
+    coords = ring(20) + 0.02 * polygenic(rng, counts, np.full(40, 0.15)).reshape(300, 20, 2)
+    coords[:, 3:7, 1] += 0.018 * counts[["m450"]].to_numpy()
+    coords[:, 10:13, 0] += 0.018 * counts[["m1520"]].to_numpy()
+    write_plink(Path("mice"), counts, places)
+    aligned = pk.gpa(pk.Landmarks(coords * rng.uniform(1, 2, (300, 1, 1)), counts.index))
+    return {"jaws": aligned.join(pd.DataFrame({"sex": ["F", "M"] * 150}, counts.index))}
+
+
 def _g_matrices(rng, known):
     rng = np.random.default_rng(1)
     angles, line = np.arange(24) * np.pi / 12, np.arange(300) // 5
@@ -153,6 +166,7 @@ STUDIES = {
     "genomics": _genomics,
     "environments": _environments,
     "g-matrices": _g_matrices,
+    "scans": _scans,
     "classification": _classification,
     "factors": _factors,
     "networks": _networks,

@@ -91,7 +91,8 @@ def scan(**given: Any) -> None:
     if given["figure"] is not None:
         _draw_scan(found, given["figure"])
     if given["effects"] is not None:
-        _draw_effects(found, given["effects"])
+        best = found.peaks().index[:MOST_DRAWN].tolist() or None
+        output.save_plot(lambda: found.plot_effect(best), given["effects"])
 
 
 def _draw_scan(found: Any, path: Path) -> None:
@@ -100,13 +101,4 @@ def _draw_scan(found: Any, path: Path) -> None:
     figure.set_size_inches(13, 4)
     found.plot(along)
     found.plot_qq(quantiles)
-    output.save_figure(figure, path)
-
-
-def _draw_effects(found: Any, path: Path) -> None:
-    """Without a peak, that of the best marker."""
-    markers = found.peaks().index[:MOST_DRAWN].tolist() or [None]
-    figure, panels = output.new_figure(len(markers))
-    for marker, ax in zip(markers, panels, strict=True):
-        found.plot_effect(marker, ax)
     output.save_figure(figure, path)

@@ -31,13 +31,13 @@ def plot_changes(
         shapes = [mean + x.reshape(mean.shape) for x in changes.values()]
         if len(shapes) == 1 and not style.get("interactive"):
             ax = plot_difference(mean, shapes[0], ax, **style)
-            ax.set_title(*changes)
+            ax.set_title(*map(literal, changes))
             return ax
         return plot_differences(mean, shapes, list(changes), ax, **style)
     ax, named = axes(ax), len(variables.names) <= MAX_NAMED
     ax.axhline(0, color=MUTED, lw=0.8)
     for (title, change), color in zip(changes.items(), PALETTE, strict=False):
-        ax.plot(change, "o" if named else "-", color=color, label=title)
+        ax.plot(change, "o" if named else "-", color=color, label=literal(title))
     if named:
         ax.set_xticks(range(len(variables.names)), list(map(literal, variables.names)), rotation=90)
     ax.set(xlabel="Trait", ylabel="Change")

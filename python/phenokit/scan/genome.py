@@ -40,7 +40,8 @@ SPELLINGS = {
 def find_markers(names: pd.Index, wanted: Any) -> Indices:
     """The places of one marker or several. Those without names go by their numbers."""
     wanted = [wanted] if np.isscalar(wanted) else list(wanted)
-    places = names.get_indexer(np.fromiter(wanted, object))
+    labels: Any = np.fromiter(wanted, object)
+    places = names.get_indexer(labels)
     if (places < 0).any():
         texts = id_texts(names)
         known = dict(zip(texts, range(len(texts)), strict=True))
@@ -66,7 +67,7 @@ def _map_columns(table: Any) -> dict[str, Any]:
         raise InputError("map must be a table with the columns marker, chromosome and position")
     columns = dict(table) if isinstance(table, Mapping) else columns_of(table)
     spelt = {str(name).strip().casefold(): np.asarray(own) for name, own in columns.items()}
-    found = {
+    found: dict[str, Any] = {
         role: next((spelt[name] for name in names if name in spelt), None)
         for role, names in SPELLINGS.items()
     }
@@ -116,8 +117,9 @@ class Genome:
         chromosomes = as_factor(columns["chromosome"][rows], "the map's chromosomes")
         positions = as_floats(columns["position"][rows], "the map's positions")
         if (lost := np.flatnonzero((chromosomes.codes < 0) | ~np.isfinite(positions))).size:
+            unplaced = listing([names[i] for i in lost.tolist()])
             raise InputError(
-                f"map has no place for {listing([names[i] for i in lost])}; drop those markers, or "
+                f"map has no place for {unplaced}; drop those markers, or "
                 "give them a chromosome of their own, such as 0"
             )
         return cls(_distinct(names), chromosomes, positions, alleles)

@@ -38,7 +38,7 @@ def _along_genome(table: pd.DataFrame, ax: Axes) -> tuple[Floats, Indices]:
         ax.set_xlabel("Marker")
         return np.arange(len(table), dtype=float), np.zeros(len(table), np.int64)
     chromosomes = table["chromosome"].cat.remove_unused_categories()
-    codes, names = chromosomes.cat.codes.to_numpy(), chromosomes.cat.categories
+    codes, names = chromosomes.cat.codes.to_numpy().astype(np.int64), chromosomes.cat.categories
     positions = table["position"].fillna(0)
     if not positions.any():
         positions = positions.groupby(codes).cumcount()

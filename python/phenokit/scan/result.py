@@ -132,7 +132,7 @@ class GenomeScan(Result):
         """
         alpha = number_within("alpha", alpha, 0, 1)
         if self._least is None:
-            return alpha / max(np.count_nonzero(~np.isnan(self._p)), 1)
+            return alpha / max(int(np.sum(~np.isnan(self._p))), 1)
         if not (rank := int(alpha * (len(self._least) + 1) + 1e-9)):
             needed = int(np.ceil(1 / alpha - 1))
             raise InputError(f"alpha={alpha:g} takes at least {needed:,} permutations")
@@ -193,7 +193,7 @@ class GenomeScan(Result):
         row = (
             np.nanargmin(self._p) if marker is None else find_markers(self._table.index, marker)[0]
         )
-        name, status = self._table.index[[row]].tolist()[0], self._table["status"].iloc[row]
+        name, status = self._table.index[[int(row)]].tolist()[0], self._table["status"].iloc[row]
         if status in UNTESTED:
             raise InputError(f"marker {name!r} is {UNTESTED[status]}, so it has no effect to give")
         if self._slots[row] < 0:
@@ -244,7 +244,7 @@ class GenomeScan(Result):
         Parameters
         ----------
         marker : optional
-            As for `effect`.
+            As for `effect`, or several, which are drawn to one scale.
         ax : matplotlib axes, optional
         magnify : float, optional
             By default, a shape changes by a tenth of its size.
@@ -252,15 +252,22 @@ class GenomeScan(Result):
             Passed to `plot_difference`, such as `kind=`, `links=` or `mesh=`.
         """
         from phenokit.genomics import plot_changes
-        from phenokit.plot import literal
+        from phenokit.plot import PALETTE
 
-        name, change = self._change(marker)
-        if magnify is None and self._variables.is_shape and change.any():
+        markers = [marker] if marker is None or np.isscalar(marker) else list(marker)
+        if not 0 < len(markers) <= len(PALETTE):
+            raise InputError(f"name 1 to {len(PALETTE)} markers; got {len(markers)}")
+        effects = dict(map(self._change, markers))
+        longest = max(map(np.linalg.norm, effects.values()))
+        if magnify is None and self._variables.is_shape and longest:
             size = np.linalg.norm(self._mean - self._mean.mean(axis=0))
-            magnify = float(f"{size / 10 / np.linalg.norm(change):.2g}")
+            magnify = float(f"{size / 10 / longest:.2g}")
         factor = 1 if magnify is None else number_within("magnify", magnify, 0)
-        title = literal(name if isinstance(name, str) else f"Marker {name}") + ", one copy"
-        changes = {title + f", ×{factor:g}" * (factor != 1): factor * change}
+        ending = ", one copy" + f", ×{factor:g}" * (factor != 1)
+        changes = {
+            (name if isinstance(name, str) else f"Marker {name}") + ending: factor * change
+            for name, change in effects.items()
+        }
         return plot_changes(
             self._variables, self._mean, changes, ax, {"links": self._links} | style
         )

@@ -84,7 +84,7 @@ fn beyond(x: f64, mean: f64, second: f64, third: f64) -> Option<f64> {
     let (next, last) = (square / mean, (third + 3.0 * mean * second + mean.powi(3)) / square);
     // Below the first limit there is no such distribution; above the second, its density would not
     // fall towards its upper end.
-    let (least, most) = (-0.999 * (1.0 - mean / next), 0.5 * (1.0 - mean / next));
+    let (least, most) = (-0.999 * (1.0 - mean / next), (1.0 - mean / next).sqrt());
     let bend = if last > next { (2.0 * next - mean - last) / (2.0 * (last - next)) } else { most };
     let bend = bend.max(least).min(most);
     let bend = if bend.abs() < 1e-8 { -1e-8 } else { bend };
