@@ -35,7 +35,7 @@ def closest(inputs: Inputs) -> Any:
 
 
 def with_libigl(inputs: Inputs) -> Any:
-    import igl
+    import igl  # type: ignore[import-not-found]
 
     found = igl.point_mesh_squared_distance(inputs["points"], inputs["vertices"], inputs["faces"])
     return np.sqrt(found[0]).mean()

@@ -59,6 +59,29 @@ def test_turning_3d_axes_changes_what_is_hidden():
     assert all(text.get_visible() for text in ax.texts)
 
 
+@pytest.mark.parametrize("view", [None, "top", [(60, 20), "top"]])
+def test_missing_and_wholly_hidden_landmarks_are_left_out(view):
+    coords = np.tile(EGG.vertices[EGG.vertices[:, 2] < -0.95][:5], (3, 1, 1))
+    coords[:, 1] = coords[0, 2] = np.nan
+    for style in ({"color": "red"}, {"values": range(5)}, {"color": [0.1, 0.5, 2.5]}):
+        axes = pk.plot_shapes(coords, mesh=EGG, view=view, labels=True, links=[[0, 3]], **style)
+        ax = np.ravel(axes)[-1]
+        assert reds(ax) == 0
+        assert not any(text.get_visible() and text.get_text() != "Top" for text in ax.texts)
+
+
+@pytest.mark.parametrize("kind", ["vectors", "grid", "wireframe"])
+def test_a_view_needs_no_mesh_and_turns_3d_axes(kind):
+    flat = pk.plot_difference(POLES, 1.2 * POLES, kind=kind, view="right")
+    (dots, *_) = (x for x in flat.collections if len(x.get_offsets()) == 6)
+    assert_allclose(
+        dots.get_offsets(), POLES[:, [0, 2]] * (1.2 if kind == "grid" else 1), atol=1e-9
+    )
+    given = plt.figure().add_subplot(projection="3d")
+    assert pk.plot_difference(POLES, 1.2 * POLES, given, kind=kind, view="left") is given
+    assert (given.elev, given.azim) == (0, 90)
+
+
 def test_the_nearest_surface_gives_each_pixel_its_colour():
     # Two sheets that cross, so that no order of whole faces is right.
     sheet = np.array([[-1, -1, -1], [1, -1, 1], [1, 1, 1], [-1, 1, -1]])

@@ -45,6 +45,12 @@ def test_a_mesh_stays_under_its_markups(tmp_path, kind, binary, frame):
         assert mesh.closest_points(marks).distance.max() < 1e-6
 
 
+def test_an_stl_states_the_outward_normals(tmp_path):
+    pk.write_mesh(EGG, path := tmp_path / "egg.stl")
+    stated = np.frombuffer(path.read_bytes(), "(4,3)<f4,<u2", offset=84)["f0"][:, 0]
+    assert_allclose(stated, trimesh.Trimesh(EGG.vertices, EGG.faces).face_normals, atol=1e-6)
+
+
 def test_a_mesh_that_stated_no_frame_is_not_given_one(save, tmp_path):
     plain = pk.read_mesh(save("v 1 0 0\nv 0 2 0\nv 0 0 3\nf 1 2 3\n"))
     pk.write_mesh(plain, path := tmp_path / "a.ply")

@@ -16,7 +16,7 @@ from phenokit.io.slicer import in_ras
 from phenokit.runtime import atomic_write
 
 # The rows that are held as text or as records at a time.
-BLOCK = 50_000
+BLOCK = 10_000
 _FACET = (
     "facet normal {}\nouter loop\nvertex {}\nvertex {}\nvertex {}\nendloop\nendfacet\n"
 ).format
@@ -95,10 +95,13 @@ def _stl(vertices: Floats, faces: Indices, notes: list[str], binary: bool) -> It
         raise InputError("the coordinates are too large for STL; write a PLY")
     title = "; ".join(notes).encode()
     yield title.ljust(80) + len(faces).to_bytes(4, "little") if binary else b"solid %b\n" % title
+    axes, stored = np.ascontiguousarray(vertices.T), vertices.astype("<f4" if binary else "f8")
     for block in _blocks(faces):
-        corners = vertices[block]
-        normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-        normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), np.finfo(float).tiny)
+        first, second, third = (axes.take(column, axis=1) for column in block.T)
+        (a, b, c), (x, y, z) = second - first, third - first
+        across = np.array([b * z - c * y, c * x - a * z, a * y - b * x])
+        normals = (across / np.sqrt(np.square(across).sum(axis=0)).clip(np.finfo(float).tiny)).T
+        corners = stored.take(block, axis=0)
         if binary:
             facets = np.zeros(len(block), STL_FACET)
             facets["normal"], facets["corners"] = normals, corners

@@ -59,7 +59,7 @@ def _defined(vertices: Floats, faces: Indices, name: str) -> tuple[Floats, Indic
     """The mesh without its undefined vertices, and without the faces that touch them."""
     if np.isfinite(vertices).all():
         return vertices, faces
-    kept = np.isfinite(vertices).all(axis=1)
+    kept = np.isfinite(vertices).min(axis=1)
     faces = as_indices(faces, "faces", 3, len(vertices), "vertex")
     whole = kept[faces].all(axis=1)
     if not whole.any():

@@ -185,7 +185,8 @@ class _Vtk:
             is_whole = lengths.sum() == size and (lengths == np.abs(np.floor(lengths))).all()
         else:
             self.at = start
-            corners, lengths = self.read(count, "int", listed=True)
+            corners, counts = self.read(count, "int", listed=True)
+            lengths = counts.astype(np.float64)
             is_whole = len(corners) + count == size
         if not is_whole:
             raise InputError(f"its {name} do not have the size declared; export the mesh again")

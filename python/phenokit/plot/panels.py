@@ -100,11 +100,11 @@ def draw_panels(
     for number, (row, axes, box) in enumerate(zip(rows, grid, boxes, strict=True)):
         if is_flat:
             box[:, 0] = box[:, 0].mean() + np.array([-half, half])
-        for scene, ax, title in zip(row, axes, titles or [None], strict=True):
+        for scene, ax, title in zip(row, axes, titles or [""], strict=True):
             draw(scene, ax, box)
             if views and not is_flat:
                 ax.view_init(*angles[number])
-            if title is not None and number == 0:
+            if title != "" and number == 0:
                 ax.set_title(literal(title))
         if is_several(view):
             place: dict[str, Any] = {"xycoords": "axes fraction", "ha": "right", "va": "center"}

@@ -75,7 +75,7 @@ class Shaded(Collection):
             depth = (depth - depth[0]) * np.linalg.norm(self._steps()[0])
         zoom = renderer.get_image_magnification()
         pixels = zoom * np.column_stack([self._on_screen(coords), depth])
-        canvas = zoom * self.figure.figure.bbox.size  # type: ignore[union-attr]
+        canvas = zoom * self.figure.figure.bbox.size
         low = np.floor(np.maximum([x.min() for x in pixels.T[:2]], 0))
         size = np.ceil(np.minimum([x.max() for x in pixels.T[:2]], canvas)) - low
         if (size > 0).all():

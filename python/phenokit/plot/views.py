@@ -70,7 +70,7 @@ def unhidden(surface: Surface, layers: list[Layer], towards: Floats) -> list[NDA
     points = np.concatenate([x.reshape(-1, 3) for x in ends])
     seen = _core.visible((surface.coords, surface.faces), points, towards.tolist())
     parts = np.split(seen, np.cumsum([x.size // 3 for x in ends])[:-1])
-    return [part.reshape(x.shape[:2]).all(axis=1) for part, x in zip(parts, ends, strict=True)]
+    return [part.reshape(x.shape[:2]).min(axis=1) for part, x in zip(parts, ends, strict=True)]
 
 
 def _only(layer: Layer, rows: Any) -> Layer:
