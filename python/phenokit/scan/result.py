@@ -96,16 +96,14 @@ class GenomeScan(Result):
     def table(self) -> pd.DataFrame:
         """One row a marker, in the order of the input.
 
-        | Column | Meaning |
-        |---|---|
-        | `chromosome`, `position` | With a map |
-        | `allele` | The one that is counted, for PLINK files |
-        | `frequency`, `calls` | Of that allele, and the individuals that have a call |
-        | `effect`, `se` | For one trait, the change for each copy |
-        | `explained` | The effect's share of the variance that the covariates leave |
-        | `statistic`, `p` | The statistic is nearly χ² on `dimensions` degrees of freedom |
-        | `p_adjusted` | With permutations, the genome-wide P |
-        | `status` | `exact` or `approximate`; without a P, `constant`, `determined` or `filtered` |
+        - `chromosome`, `position`: with a map.
+        - `allele`: the one that is counted, for PLINK files.
+        - `frequency`, `calls`: of that allele, and the individuals that have a call.
+        - `effect`, `se`: for one trait, the change for each copy.
+        - `explained`: the effect's share of the variance that the covariates leave.
+        - `statistic`, `p`: the statistic is nearly χ² on `dimensions` degrees of freedom.
+        - `p_adjusted`: with permutations, the genome-wide P.
+        - `status`: `exact` or `approximate`; without a P, `constant`, `determined` or `filtered`.
         """
         return self._table
 
