@@ -62,7 +62,7 @@ docs: tools
 	$(BIN)/sphinx-build --fail-on-warning --quiet docs site/html
 
 bench: tools
-	$(BIN)/python -m benches $(WORKLOADS)
+	$(BIN)/python -m benches --write $(BENCHMARKS)
 
 wheels: tools
 	$(BIN)/python packaging/check_installs.py

@@ -10,19 +10,27 @@ import time
 import numpy as np
 import phenokit as pk
 
-from benches.harness import Workload, workloads
+from benches.method import Method
+from benches.subjects import methods_by_subject
 
 NAMES = (
-    *("anova-typical", "anova-tall", "anova-100000-permutations", "gpa", "gpa-slide", "pgls"),
-    *("modularity-spatial", "lmm-separate-slopes", "glm-poisson", "gam-species-500", "gam-cubic"),
+    *("anova-typical", "anova-tall", "anova-100000-permutations", "gpa-2000", "gpa-slide"),
+    *(
+        "pgls",
+        "modularity-spatial",
+        "lmm-separate-slopes",
+        "glm-poisson",
+        "gam-species-500",
+        "gam-cubic",
+    ),
     *("multida-fit", "network-bootstrap", "cfa-bayesian-tall", "gblup-2000", "relationship-large"),
 )
 REPEATS = 3
 
 
-def seconds(workload: Workload, counts: list[int]) -> list[float]:
+def seconds(workload: Method, counts: list[int]) -> list[float]:
     """The least of a few times, for each number of threads."""
-    inputs, times = workload.inputs(), []
+    inputs, times = workload.inputs(0), []
     expected = workload.ours(inputs)
     for count in counts:
         with pk.options(threads=count, progress=False):
@@ -38,7 +46,7 @@ def seconds(workload: Workload, counts: list[int]) -> list[float]:
 
 def main(names: list[str]) -> None:
     counts = [2**power for power in range((os.cpu_count() or 1).bit_length())]
-    known = {workload.name: workload for workload in workloads()}
+    known = {x.name: x for methods in methods_by_subject().values() for x in methods}
     print("| Workload | 1 thread |", " | ".join(map(str, counts[1:])), "|")
     for name in names:
         first, *rest = seconds(known[name], counts)

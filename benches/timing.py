@@ -8,7 +8,6 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,12 +17,13 @@ import numpy as np
 Inputs = Mapping[str, Any]
 MAX_REPEATS = 25
 # The first run pays for imports, so it counts only if it took this long.
-LONG_SECONDS = 8
+LONG_SECONDS = 2
 # Compiled code in R ignores an interrupt.
 GRACE_SECONDS = 3
 # The BLAS threads of the contender before spin for a while.
 SETTLING_SECONDS = 0.1
 POLL_SECONDS = 0.02
+RECORDS = Path(__file__).resolve().parents[2] / "shared" / "reference" / "extensions"
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,9 @@ class R:
 class Timing:
     seconds: float
     megabytes: float | None
-    """The process's peak, with its libraries and the input."""
+    """What the first call added to the process at its peak."""
     answer: np.ndarray | None
-    """None if the run was stopped, so that `seconds` is a lower bound."""
+    """None if the time was recorded, or the run was stopped."""
 
     def agrees_with(self, other: "Timing", tolerance: float) -> bool:
         if self.answer is None or other.answer is None:
@@ -57,20 +57,39 @@ class Timing:
         )
 
 
-def _peak_megabytes(process: int) -> float | None:
-    status = Path(f"/proc/{process}/status")
+@dataclass(frozen=True)
+class Recorded:
+    """A peer's processor time on one thread, from the `shared` folder beside the repository."""
+
+    workload: str
+    peer: str
+    call: str = ""
+
+    def timing(self) -> Timing | None:
+        if not RECORDS.exists():
+            return None
+        records = map(json.loads, (RECORDS / "timings.jsonl").read_text("utf-8").splitlines())
+        found = next(x for x in records if all(v in x[k] for k, v in vars(self).items()))
+        return Timing(found["cpu_seconds"], None, None)
+
+
+def _peak_megabytes(reset: bool = False) -> float:
+    """0 except on Linux."""
+    status = Path("/proc/self/status")
     if not status.exists():
-        return None
+        return 0
+    if reset:
+        status.with_name("clear_refs").write_text("5")
     return int(status.read_text("utf-8").split("VmHWM:")[1].split()[0]) / 1000
 
 
 def time_python(function: Callable[[Inputs], Any], inputs: Inputs, repeat_for: float = 1) -> Timing:
     """The median time of calls that are repeated for about `repeat_for` seconds."""
     time.sleep(SETTLING_SECONDS)
-    start = time.perf_counter()
+    before, start = _peak_megabytes(reset=True), time.perf_counter()
     answer = np.ravel(np.asarray(function(inputs), float))
     seconds = [time.perf_counter() - start]
-    megabytes = _peak_megabytes(os.getpid())
+    megabytes = _peak_megabytes() - before
     if seconds[0] < LONG_SECONDS:
         seconds = []
         while len(seconds) < MAX_REPEATS and sum(seconds) < repeat_for:
@@ -128,7 +147,7 @@ class RSession:
             return None
         elif "answer" in report:
             answer = np.ravel(np.array(report["answer"], float))
-            return Timing(report["seconds"] * peer.scale, _peak_megabytes(process.pid), answer)
+            return Timing(report["seconds"] * peer.scale, None, answer)
         return Timing(patience * peer.scale, None, None)
 
 
@@ -146,9 +165,3 @@ def _await_report(process: "subprocess.Popen[str]", folder: Path, patience: floa
             process.send_signal(signal.SIGINT)
             interrupted = True
     return json.loads(report.read_text("utf-8"))
-
-
-def time_r(peer: R, inputs: Inputs) -> Timing | None:
-    """In a fresh R, so that the peak memory is the peer's own."""
-    with closing(RSession()) as session:
-        return session.time(peer, inputs)

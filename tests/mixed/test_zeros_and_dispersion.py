@@ -1,8 +1,6 @@
 """Random effects beside, and within, the models of the zeros and the dispersion."""
 
 import json
-from importlib import import_module
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,6 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 from phenokit.cli import main
 from scipy import optimize, special, stats
+
+from validation import awkward
 
 ZEROS = {"family": "negative_binomial", "zero_inflation": "~ t + (1 | g)"}
 
@@ -22,12 +22,6 @@ def nests():
     y = counts * (rng.logistic(u[1] - 0.7) < 0)
     z = rng.normal(x + 0.7 * u[0], np.exp(0.5 * u[2]))
     return pd.DataFrame({"y": y, "z": z, "x": x, "t": np.array(["a", "b"])[g % 2], "g": g})
-
-
-@pytest.fixture
-def awkward(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2])
-    return import_module("validation.awkward")
 
 
 def test_random_zeros_match_glmmtmb():
@@ -102,13 +96,13 @@ def test_quadrature_integrates_over_both_predictors():
 
 
 @pytest.mark.parametrize("number", [148, 164, 199, 295, 311, 415, 629, 653, 911, 997])
-def test_the_highest_of_several_peaks_is_found(number, awkward):
+def test_the_highest_of_several_peaks_is_found(number):
     fit = awkward.case(number).fit()
     assert fit.loglik > awkward.stored()["loglik"][number] - 1e-3
 
 
 @pytest.mark.parametrize("number", [271])
-def test_quadrature_stands_in_where_the_approximation_has_no_maximum(number, awkward, tmp_path):
+def test_quadrature_stands_in_where_the_approximation_has_no_maximum(number, tmp_path):
     case = awkward.case(number)
     fit = case.fit()
     assert fit.converged

@@ -130,7 +130,7 @@ def test_the_progress_bar_shows_where_someone_watches(
 
 def test_a_long_run_reports_its_progress(monkeypatch):
     def stop_at_first_report(job, done, total):
-        if total:
+        if total > 1000:  # On a busy machine, the steps before the draws report too.
             raise InterruptedError(total)
 
     fit = pk.lm("y ~ a", simulated(5000, 50))
