@@ -14,6 +14,7 @@ from phenokit import _core
 from phenokit.scan import scanner
 from phenokit.scan.outliers import tail_moments
 from scipy import stats
+from scipy.linalg import hadamard
 
 COUNTS, MAP = siblings(np.random.default_rng(0), 180)
 KINSHIP = pk.genomic_relationship(COUNTS)
@@ -219,6 +220,22 @@ def test_the_threshold_of_unlinked_markers_is_sidaks_and_copies_do_not_move_it(s
     for alpha in (0.05, 0.9):
         table = once.table
         assert_array_equal(table["p"] < once.threshold(alpha), table["p_adjusted"] <= alpha)
+
+
+@pytest.mark.parametrize(("size", "patterns"), [(1, 32), (7, 4), (7, 1)])
+def test_each_pattern_of_signs_gives_the_least_p_of_its_own_product(size, patterns):
+    rng, schedule = np.random.default_rng(0), pk.Permutations(7).schedule(75, flips="rows")
+    markers, residuals = (rng.normal(size=x).astype(np.float32) for x in [(75, 600), (size, 75)])
+    precisions = rng.uniform(0.005, 0.01, (size, 600)).astype(np.float32)
+    rest = precisions, np.zeros((5, 600)), (size, 75, None)
+    found = _core.least_marker_p(schedule, markers, residuals, *rest, patterns)
+    for own, signs in zip(found.T, hadamard(patterns)[:, np.arange(75) % patterns], strict=True):
+        flipped = (residuals * signs).astype(np.float32)
+        assert_allclose(own, _core.least_marker_p(schedule, markers, flipped, *rest, 1)[:, 0], 1e-3)
+        greatest = np.sum((flipped @ markers) ** 2 * precisions, axis=0).max()
+        assert own[0] == pytest.approx(
+            stats.beta.sf(greatest / 75, size / 2, 37.5 - size / 2), 1e-3
+        )
 
 
 def test_permutations_resume_from_a_checkpoint_and_run_in_pieces(tmp_path, monkeypatch):

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from phenokit import _core
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError, check_choice, listing, number_from, whole_number
 from phenokit.genomics import Kinship, Markers, as_markers
@@ -23,6 +20,7 @@ from phenokit.scan.result import GenomeScan, adjusted
 from phenokit.scan.sample import Sample
 from phenokit.scan.scanner import STATUSES, Scanner
 from phenokit.scan.spectrum import spectra
+from phenokit.scan.threshold import Rearrangements
 
 STATISTICS = ("robust", "score", "wald")
 LEAST_PERMUTATIONS = 19
@@ -58,25 +56,6 @@ def _dimensions(sample: Sample, components: int | None, statistic: str) -> int:
     return dimensions
 
 
-def _schedules(sample: Sample, draws: Permutations) -> Callable[[bool], _core.Schedule]:
-    """For related individuals or for others."""
-
-    @cache
-    def schedule(is_related: bool) -> _core.Schedule:
-        if is_related and (draws.blocks is not None or draws.like_r):
-            raise InputError(
-                "the permutations of relatives follow their kinship, and take neither blocks= nor "
-                "like_r=; make the blocks a term of the formula"
-            )
-        if is_related:
-            return draws.schedule(sample.contrasts, flips="rows")
-        blocks = draws.block_factor(len(sample.data), sample.data.ids, sample.data)
-        own = replace(draws, blocks=None if blocks is None else blocks[sample.rows])
-        return own.schedule(len(sample.rows))
-
-    return schedule
-
-
 def _table(scanner: Scanner, genome: Genome, tested: Indices) -> Any:
     import pandas as pd
 
@@ -88,8 +67,8 @@ def _table(scanner: Scanner, genome: Genome, tested: Indices) -> Any:
         columns["effect"] = np.append(scanner.effects, np.nan)[slots] * unit
         columns["se"] = errors * abs(unit)
     columns |= numbers
-    if scanner.least is not None:
-        columns["p_adjusted"] = adjusted(numbers["p"], scanner.least)
+    if scanner.rearranged:
+        columns["p_adjusted"] = adjusted(numbers["p"], scanner.rearranged.least)
     columns["status"] = pd.Categorical.from_codes(scanner.status[tested], pd.Index(STATUSES))
     return pd.DataFrame(columns, genome.names[tested])
 
@@ -197,11 +176,9 @@ def genome_scan(
     dimensions = _dimensions(sample, components, statistic)
     leave_out = kinship is None and genome.chromosomes is not None
 
-    schedules = _schedules(sample, draws) if draws.n else None
-    scanner, leads = (
-        Scanner(sample, len(tested), options, statistic, schedules),
-        np.full(len(genome.names), -1),
-    )
+    rearranged = Rearrangements(sample, draws) if draws.n else None
+    scanner = Scanner(sample, len(tested), options, statistic, rearranged)
+    leads = np.full(len(genome.names), -1)
     with closing(Job()) as job:
         for own, spectrum in spectra(sample, genome, tested, leave_out, options):
             null = fit_null(sample, spectrum, dimensions, statistic == "robust")
@@ -222,7 +199,7 @@ def genome_scan(
         _share=float(variances[:dimensions].sum() / variances.sum()),
         _table=_table(scanner, genome, tested),
         _leads=np.where(leads[tested] < 0, -1, np.searchsorted(tested, leads[tested])),
-        _least=scanner.least,
+        _least=rearranged.least if rearranged else None,
         _slots=scanner.slots[tested],
         _effects=scanner.effects,
         _axes=sample.axes,

@@ -10,9 +10,9 @@ import numpy as np
 
 from phenokit import _core, linalg
 from phenokit.data import Floats, Indices
-from phenokit.resample import resampled
 from phenokit.scan.null import FEW, GEMMAS_SHARE, Null, singles
 from phenokit.scan.sample import Sample
+from phenokit.scan.threshold import Rearrangements
 
 STATUSES = ("exact", "approximate", "constant", "determined", "filtered")
 EXACT, APPROXIMATE, CONSTANT, DETERMINED, FILTERED = range(len(STATUSES))
@@ -58,10 +58,10 @@ class Scanner:
         count: int,
         options: tuple[int, float, float],
         test: str,
-        schedule: Any,
+        rearranged: Rearrangements | None,
     ) -> None:
         """`count` markers will be tested. `options` are the ploidy, `min_maf` and `max_missing`."""
-        self.sample, self.options, self.test, self.schedule = sample, options, test, schedule
+        self.sample, self.options, self.test, self.rearranged = sample, options, test, rearranged
         size, rank = len(sample.markers.names), sample.scores.shape[1]
         self.numbers = {
             name: np.full(size, np.nan)
@@ -70,8 +70,6 @@ class Scanner:
         self.status, self.slots = np.zeros(size, np.int8), np.full(size, -1)
         self.effects = np.zeros((0, rank), np.float32)
         """On the components, in the rows `slots`."""
-        self.least: Floats | None = None
-        """The least P so far in each permutation."""
         self._kept_below = max(MOST_EFFECTS / (count * rank), OF_INTEREST)
         self._done = 0
         self._total = float(np.sum(sample.scores**2))
@@ -135,13 +133,6 @@ class Scanner:
                 return null.screening(exact, rest)
         return None
 
-    def _permute(self, null: Null, block: Block) -> None:
-        # Contrasts are normal whatever the individuals are, and so are sums of them.
-        tail = (*null.tail[:2], None) if null.is_related else null.tail
-        given = block.markers, null.exchanged, block.precisions, block.powers, tail
-        least = resampled(_core.least_marker_p, self.schedule(null.is_related), *given)[1:, 0]
-        self.least = least if self.least is None else np.minimum(self.least, least)
-
     def _wald(self, null: Null, block: Block, chosen: Any) -> tuple[Floats, Floats, Floats]:
         """The statistics, P values and effects of some markers, with the variances fitted anew."""
         from scipy.special import chdtrc, fdtrc
@@ -161,7 +152,7 @@ class Scanner:
     def _test(self, null: Null, markers: Indices, is_screen: bool) -> Indices:
         """It gives the markers that need an exact test still."""
         is_wald = self.test == "wald" and not is_screen
-        block = self._block(null, markers, keep=is_wald or self.schedule is not None)
+        block = self._block(null, markers, keep=is_wald or self.rearranged is not None)
         statistics, is_tested = block.statistics.copy(), block.status == EXACT
         p = _core.marker_p_values(statistics, block.powers, null.tail)
         effects, errors = block.effects, null.error / np.sqrt(block.information[0])
@@ -172,8 +163,8 @@ class Scanner:
             statistics[is_tested], p[is_tested], own = self._wald(null, block, is_tested)
             effects[:, is_tested] = own.T
             errors = np.abs(effects[0]) / np.sqrt(statistics.clip(1e-300))
-        if self.schedule is not None:
-            self._permute(null, block)
+        if self.rearranged:
+            self.rearranged.add(null, block.markers, block.precisions, block.powers)
         explained = np.einsum("ij,ij->j", effects, effects) * block.squares / self._total
         errors, explained = (np.where(is_tested, x, np.nan) for x in (errors, explained.clip(0, 1)))
         found = block.frequencies, block.calls, errors, explained, statistics, p
@@ -192,7 +183,7 @@ class Scanner:
         """`report` hears how many markers have been done in all."""
         size = np.clip(BLOCK_ENTRIES // len(self.sample.rows) // 512, 1, 32) * 512
         passes: list[tuple[Null, bool]] = [(null, False)]
-        if not exact and self.schedule is None and null.is_related:
+        if not exact and not self.rearranged and null.is_related:
             screening = self._screening(null, markers)
             if screening is not None or self.test == "wald":
                 passes.insert(0, (screening or null, True))

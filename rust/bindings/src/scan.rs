@@ -91,6 +91,7 @@ fn least_marker_p<'py>(
     precisions: Singles<'py>,
     powers: Doubles<'py>,
     tail: TailOptions,
+    patterns: usize,
 ) -> PyResult<Matrix<'py>> {
     let least = LeastP {
         markers: markers.as_array(),
@@ -98,6 +99,7 @@ fn least_marker_p<'py>(
         precisions: precisions.as_array(),
         powers: powers.as_array(),
         tail: Tail::new(tail.0, tail.1, tail.2),
+        patterns,
     };
     let py = schedule.py();
     schedule
