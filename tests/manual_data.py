@@ -117,6 +117,14 @@ def _skulls(*_):
     return {}
 
 
+def _modular(_, variables):
+    """A face and a braincase, each of which has a factor of its own."""
+    rng, landmarks = np.random.default_rng(3), variables["landmarks"]
+    factors = np.repeat(rng.normal(size=(N, 2)), [5, 7], axis=1)[..., None]
+    coords = outlines(rng, 12, landmarks.ids).coords + factors * rng.normal(0, 0.015, (12, 2))
+    return {"aligned": pk.gpa(pk.Landmarks(coords, landmarks.ids))}
+
+
 def _tables(*_):
     rows = ["007;12,5;25.3.2021", "008;14,25;26.3.2021", "009;NA;26.3.2021", "Total;26,75;"]
     write_text("fish.csv", "\n".join(["Lake survey", "tag;length;caught", *rows]))
@@ -251,6 +259,7 @@ def _both_sides(rng, known):
 
 
 PARTICULARS = {
+    "covariation": _modular,
     "linear-models": _three_species,
     "permutations": _three_species,
     "symmetry": _both_sides,
@@ -271,6 +280,6 @@ PARTICULARS = {
 }
 PAGES = {
     *PARTICULARS,
-    *("cleaning", "covariation", "data", "effects", "glm", "linear-models", "nulls"),
+    *("cleaning", "data", "effects", "glm", "linear-models"),
     *("ordination", "permutations", "saving", "symmetry", "trees", "README"),
 }

@@ -101,6 +101,15 @@ REAL = [
     Scenario("hummingbirds", shapes.unequal, 30, "procrustes"),
     Scenario("scallops", shapes.exponential, 30),
 ] * shapes.REAL.exists()
+_dense = partial(Scenario, n=40, share=0.1)
+DENSE = [
+    _dense("dome of 240", shapes.gaussian),
+    _dense("dome of 240", shapes.faint),
+    _dense("dome of 240", shapes.two_ranges, modules=4),
+    _dense("dome of 240", shapes.unequal_decay),
+    _dense("dome of 240", shapes.exponential, criterion="bending_energy"),
+    _dense("curve of 150", shapes.decay_and_errors, criterion="procrustes"),
+]
 
 SECTION = Section(
     "Modules of landmarks",
@@ -111,9 +120,13 @@ into equal modules along its length. The tests use the spatial null. The ellipse
 landmarks), `hummingbirds` (25) and `scallops` (46, in 3D), whose rows appear only where those data
 are at hand. Power is against a factor with random loadings for each module (modularity), or one for
 the whole shape (integration), with {shapes.EFFECT_SHARE:.0%} of the variance.
+
+The dome (240 landmarks in 3D) and the curve (150 in 2D) are dense enough for the composite
+likelihood and the sparse factor, and their factors have only 10% of the variance. Where they slide,
+all but 12 points of the dome do so, and all but every twentieth of the curve.
 """,
     [
-        *(Study(str(case), partial(spatial, case)) for case in [*PLAIN, *VARIED, *REAL]),
+        *(Study(str(case), partial(spatial, case)) for case in [*PLAIN, *VARIED, *REAL, *DENSE]),
         *(Study(str(case), partial(search, case)) for case in (PLAIN[1], PLAIN[5])),
     ],
     other_nulls,

@@ -70,6 +70,14 @@ def decay_and_errors(rng: np.random.Generator, shape: np.ndarray) -> np.ndarray:
     return np.hstack([gaussian(rng, shape), 0.3 * unequal(rng, shape) @ directed(rng, shape)])
 
 
+def faint(rng: np.random.Generator, shape: np.ndarray) -> np.ndarray:
+    return _decay(lambda d: 0.1 * np.exp(-((d / 0.3) ** 2)) + (d == 0), shape)
+
+
+def two_ranges(rng: np.random.Generator, shape: np.ndarray) -> np.ndarray:
+    return _decay(lambda d: np.exp(-((d / 0.05) ** 2)) + 0.2 * np.exp(-d / 0.4), shape)
+
+
 NOISES: dict[Noise, str] = {
     isotropic: "isotropic",
     unequal: "unequal variances",
@@ -81,11 +89,30 @@ NOISES: dict[Noise, str] = {
     unequal_decay: "decay times unequal directions",
     decay_and_errors: "decay plus unequal directions",
 }
+DENSE_NOISES: dict[Noise, str] = {faint: "faint decay", two_ranges: "decay at two ranges"}
+
+
+def _dense(name: str, count: int, slides: bool) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """A dome in 3D on which all but the last 12 points slide, or an open curve in 2D."""
+    steps = np.arange(count)
+    if name == "dome":
+        radii, angles = np.sqrt((steps + 0.5) / count), steps * np.pi * (3 - np.sqrt(5))
+        u, v = 2 * radii * np.cos(angles), radii * np.sin(angles)
+        points = np.column_stack([u, v, -0.15 * u**2 - 0.4 * v**2])
+        sliding = {"surfaces": steps[:-12]}
+    else:
+        angles = steps * 1.5 * np.pi / count
+        points = np.column_stack([2 * np.cos(angles), np.sin(angles)])
+        sliding = {"curves": steps[:-2][steps[1:-1] % 20 > 0, None] + np.arange(3)}
+    points -= points.mean(axis=0)
+    return points / np.linalg.norm(points), sliding if slides else {}
 
 
 @cache
 def template(name: str, slides: bool) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The mean shape, and its sliders if they are to slide."""
+    if " of " in name:
+        return _dense(name.split()[0], int(name.split()[-1]), slides)
     if name in ("ellipse", "helix"):
         angles = (np.arange(16) + 0.5) * np.pi / 8
         points = np.column_stack([3 * np.cos(angles), np.sin(angles), angles / 3])
@@ -108,12 +135,14 @@ class Scenario:
     criterion: str | None = None
     modules: int = 2
     tree: str | None = None
+    share: float = EFFECT_SHARE
 
     def __str__(self) -> str:
         slid = {None: "", "procrustes": ", slid by distance"}.get(self.criterion, ", slid")
         several = f", {self.modules} modules" if self.modules > 2 else ""
         tree = f", {self.tree} tree" if self.tree else ""
-        return f"{self.shape}, n = {self.n}, {NOISES[self.noise]}{slid}{several}{tree}"
+        noise = (NOISES | DENSE_NOISES)[self.noise]
+        return f"{self.shape}, n = {self.n}, {noise}{slid}{several}{tree}"
 
     @property
     def labels(self) -> np.ndarray:
@@ -131,7 +160,7 @@ class Scenario:
             parts = np.eye(self.modules)[self.labels] if effect == "modular" else np.ones((1, 1))
             loadings = rng.normal(size=(*shape.shape, 1)) * parts[:, None]
             loadings *= np.linalg.norm(root) / np.linalg.norm(loadings)
-            share = np.sqrt(EFFECT_SHARE / (1 - EFFECT_SHARE))
+            share = np.sqrt(self.share / (1 - self.share))
             root = np.hstack([root, share * loadings.reshape(shape.size, -1)])
         # Sliders must not change places.
         spread = DISTANCE_TO_MEAN / (2 if sliding else 1) / np.linalg.norm(root)

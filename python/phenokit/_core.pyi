@@ -722,23 +722,38 @@ def partition_scores(
     data: _Floats, labels: list[int], leading: int, keep_sizes: bool, draws: Schedule
 ) -> _Floats: ...
 def best_partition(data: _Floats, width: int, count: int) -> tuple[list[int], float]: ...
+def between_eigenpairs(data: _Floats, widths: list[int], count: int) -> tuple[_Floats, _Floats]: ...
+def neighbourhoods(shape: _Floats, count: int) -> tuple[list[list[int]], float]: ...
 def fit_spatial(
-    data: _Floats, counts: list[int], directions: _Floats, removed: _Floats, kernels: _Floats
-) -> list[tuple[_Floats, float, bool]]: ...
+    data: _Floats,
+    counts: list[int],
+    directions: _Floats,
+    removed: _Floats,
+    layout: tuple[_Floats, bool],
+    kernels: _Floats,
+) -> tuple[bool, bool, float, _Floats, _Floats, _Floats]: ...
+
+class LandmarkCovariance:
+    def __init__(
+        self,
+        layout: tuple[_Floats, bool],
+        decay: _Floats,
+        blocks: tuple[_Floats, _Floats, _Floats],
+        removal: tuple[_Floats, _Floats],
+    ) -> None: ...
+    def times(self, vectors: _Floats) -> _Floats: ...
 
 class NullModel:
     def __init__(
-        self,
-        data: _Floats,
-        covariance: _Floats,
-        groups: list[int],
-        discarded: _Floats,
+        self, covariance: LandmarkCovariance, data: _Floats, widths: list[int] | None, seed: int
     ) -> None: ...
-    def ratios(self, widths: list[int], pattern: _Floats | None, draws: Schedule) -> _Floats: ...
-    def correlations(
-        self, widths: list[int], pattern: _Floats | None, draws: Schedule
+    def simulate(
+        self,
+        statistic: str | tuple[int, int],
+        modules: list[tuple[_Floats, bool]],
+        pattern: _Floats | None,
+        draws: Schedule,
     ) -> _Floats: ...
-    def best_ratios(self, width: int, modules: int, draws: Schedule) -> _Floats: ...
 
 # mixed
 

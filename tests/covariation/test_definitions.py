@@ -272,3 +272,24 @@ FRAME = pd.DataFrame(X, list("abcdefgh"))
 def test_bad_input_is_explained(call, message):
     with pytest.raises(pk.InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("rates", [np.ones(15), 1 / np.arange(1, 16) ** 1.5])
+def test_a_sample_of_trees_does_not_spread_the_simulated_eigenvalues(rates, monkeypatch):
+    centre, rng, simulated = pk.simulate_tree(40), np.random.default_rng(0), []
+    orders = [np.argsort(np.arange(40) + rng.normal(0, 1, 40)) for _ in range(6)]
+    truth, *trees = (
+        centre.rename(dict(zip(centre.tips, np.array(centre.tips)[x], strict=True))) for x in orders
+    )
+    x, y = (truth.simulate(rate=rates, seed=seed) for seed in (0, 1))
+
+    def record(test, spectra, trees, number):
+        simulated[:] = spectra
+        return np.array(float(number))
+
+    monkeypatch.setattr("phenokit.covariation.uncertain_tree._null_excess", record)
+    pk.pls(x, y, tree=trees, permutations=19)
+
+    concentration = np.mean([np.sum(shares**2) for shares in simulated])
+    # Eigenvalues that are too even make the test conservative, and uneven ones make it liberal.
+    assert 0.5 < concentration / np.sum((rates / rates.sum()) ** 2) < 1.3

@@ -161,14 +161,18 @@ def test_a_tree_is_allowed_for():
     assert abs(np.mean(z)) < 0.5
 
 
+def test_landmarks_may_coincide():
+    aligned = pk.gpa(np.tile(sample("decay", 10), (1, 8, 1)))
+    for test in (pk.modularity, pk.integration):
+        assert np.isfinite(test(aligned, np.tile(ENDS, 8), permutations=9).null).all()
+
+
 def test_misuse_is_explained():
     aligned = pk.gpa(sample("decay"))
     with pytest.raises(pk.InputError, match="other data"):
         pk.modularity(aligned[:20], ENDS, null=pk.spatial_null(aligned))
     with pytest.raises(pk.InputError, match="at least 3"):
         pk.modularity(aligned, np.arange(12) < 2, separate=True)
-    with pytest.raises(pk.InputError, match="at most 4000"):
-        pk.spatial_null(pk.gpa(np.tile(sample("decay", 4), (1, 170, 1))))
     with pytest.warns(pk.DataWarning, match="run gpa"):
         pk.modularity(
             aligned.coords + np.linspace(0, 0.05, 40)[:, None, None], ENDS, permutations=0

@@ -89,10 +89,20 @@ def compare_effects(*results: Any, **named: Any) -> EffectComparison:
     plainly. They may be of `pls` and `integration`, `modularity`, `phylo_signal` or
     `eigenvalue_variance`, and must share their kind of null.
 
-    Two effect sizes differ by `|Z₁ − Z₂|` over its standard error. That of one Z comes from a
-    jackknife for a PLS correlation, and from simulations on the tree for phylogenetic signal. For
-    modularity, and if all were made with `like_r=True`, it is 1 and each Z is weighted by the
-    spread of its transformed null, as in geomorph.
+    Two effect sizes differ by `|Z₁ − Z₂|` over its standard error. The results must come from
+    independent samples. Z grows with the number of specimens, so compare samples of similar size.
+
+    Notes
+    -----
+    The standard error of one Z depends on the analysis.
+
+    - PLS and integration: the larger of 1 and a jackknife over 25 groups of specimens, because Z
+      varies more once there is a real effect. The test is conservative.
+    - Modularity, and any results that were all made with `like_r=True`: 1, with each Z weighted by
+      the spread of its transformed null distribution, as in geomorph.
+    - Vrel: its own.
+    - Phylogenetic signal: the larger of 1 and the spread of Z among 20 data sets simulated on the
+      tree, with the data's λ and principal variances. P is then from Welch's t.
     """
     import pandas as pd
 

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from phenokit import _core, linalg
 from phenokit.covariation.sample import Sample
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError
 
-# The models hold several matrices of this many rows and columns, and factorise them many times.
-MAX_COORDINATES = 4000
 SURFACE_NEIGHBOURS = 12
 # The weight of Procrustes distance beside bending energy B, in units of 1 / tr B⁺: next to none in
 # geomorph's sliding, and that of `gpa`.
 STIFFENINGS = (1e-6, 0.5)
+# Points with less than this share of the variance along their tangents have slid by distance.
+ALONG_TANGENTS = 0.01
 
 
 def orthonormal_rows(rows: Floats) -> Floats:
@@ -39,14 +40,18 @@ def rigid_movements(shape: Floats) -> Floats:
 
 def distances(shape: Floats) -> Floats:
     """Between each two landmarks, as shares of the greatest."""
-    apart = np.linalg.norm(shape[:, np.newaxis] - shape, axis=2)
-    return apart / apart.max()
+    apart = np.zeros((len(shape), len(shape)))
+    for axis in shape.T:
+        apart += np.subtract.outer(axis, axis) ** 2
+    return np.sqrt(apart / apart.max(), out=apart)
 
 
 def scale_free_kernel(shape: Floats) -> Floats:
-    """r² log r: uniform changes apart, the covariance of strain that is alike at all scales."""
+    """r² log r: apart from uniform changes, the covariance of self-similar bending."""
     apart = distances(shape)
-    return apart**2 * np.log(np.where(apart > 0, apart, 1))
+    kernel = np.log(apart, out=np.zeros_like(apart), where=apart > 0)
+    kernel *= np.square(apart, out=apart)
+    return kernel
 
 
 def _completed(tangents: Floats) -> Floats:
@@ -71,7 +76,7 @@ def _frames(sample: Sample) -> tuple[Floats, Indices]:
     frames = np.tile(np.eye(sample.width), (sample.units, 1, 1))
     sliding = np.zeros(sample.units, np.int64)
     if sample.surfaces is not None and len(sample.surfaces):
-        near = shape[np.argsort(distances(shape)[sample.surfaces])[:, :SURFACE_NEIGHBOURS]]
+        near = shape[np.array(_core.neighbourhoods(shape, SURFACE_NEIGHBOURS)[0])[sample.surfaces]]
         frames[sample.surfaces] = _surface_frames(near - near[:, :1])
         sliding[sample.surfaces] = sample.width - 1
     if sample.sliders is not None and len(sample.sliders):
@@ -81,85 +86,144 @@ def _frames(sample: Sample) -> tuple[Floats, Indices]:
     return frames, sliding
 
 
+def by_landmark(blocks: Floats, rows: Floats) -> Floats:
+    """Rows of coordinates, with each landmark multiplied by its own square matrix."""
+    shapes = rows.reshape(len(rows), *blocks.shape[:2])
+    out = np.empty(shapes.shape)
+    np.matmul(shapes.swapaxes(0, 1), blocks.mT, out=out.swapaxes(0, 1))
+    return out.reshape(rows.shape)
+
+
 @dataclass(frozen=True, eq=False)
 class Registration:
-    """Superimposition, to first order: a deviation `x` becomes `projection @ x`.
+    """Superimposition and sliding, to first order.
+
+    A deviation loses its parts along the directions of sliding, and what is left, x, becomes
+    `x − movementsᵀ readings x`.
 
     Attributes
     ----------
     rigid : ndarray
         One row for each movement of the whole that it removes.
-    counts, directions : ndarray
-        How many directions each landmark cannot slide in, and those directions, one a row.
-    basis : ndarray
-        The same rows, as movements of the whole shape.
+    frames, slides : ndarray
+        Orthonormal rows for each landmark, and whether it slides along each.
     """
 
-    projection: Floats
     rigid: Floats
-    counts: Indices
-    directions: Floats
-    basis: Floats
+    frames: Floats
+    slides: NDArray[np.bool_]
+    movements: Floats
+    readings: Floats
 
     @classmethod
     def of(cls, sample: Sample) -> Registration:
         """The registration that the specimens went through, as far as they show it."""
-        shape = sample.space.center
         if not sample.superimposed:
             raise InputError(
                 "this null model needs superimposed landmarks in 2 or 3 dimensions; align them "
                 "with gpa, or for traits use null='permutation'"
             )
-        if shape.size > MAX_COORDINATES:
-            raise InputError(
-                f"this null model takes at most {MAX_COORDINATES} coordinates, and there are "
-                f"{shape.size}; use fewer landmarks"
-            )
         frames, sliding = _frames(sample)
-        slides = (np.arange(sample.width) < sliding[:, np.newaxis]).ravel()
-        whole = np.zeros((sample.units, sample.width, *shape.shape))
-        whole[np.arange(sample.units), :, np.arange(sample.units)] = frames
-        movements = whole.reshape(shape.size, shape.size)
-        rigid, tangents = rigid_movements(shape), movements[slides]
-        removed = np.concatenate([rigid, tangents])
-        if len(removed) >= shape.size:
+        rigid = rigid_movements(sample.space.center)
+        if len(rigid) + sliding.sum() >= rigid.shape[1]:
             raise InputError("superimposition leaves these landmarks no freedom; use more of them")
-        # Removal runs along `removed` until some constraints hold; the data tell which did.
-        candidates = [
-            linalg.pinv(removed @ constraints.T, 1e-12).T @ constraints
-            for constraints in _constraints(sample, rigid, tangents)
-        ]
+        plain = cls(rigid, frames, np.arange(sample.width) < sliding[:, None], rigid, rigid)
+        seen = _core.principal_axes(by_landmark(plain.fixed, rigid))
+        removed = seen[1].T[seen[2] > 1e-12]
+        best = plain = replace(plain, movements=removed, readings=removed)
+        # Removal runs along known movements until some constraints hold; the data tell which did.
         values = sample.values if sample.weighting is None else sample.without(rigid).values
-        amounts = min(candidates, key=lambda c: np.linalg.norm(values @ c.T @ removed))
-        projection = np.eye(shape.size) - removed.T @ amounts
-        if sample.weighting is not None:
-            projection = _core.matmul(sample.weighting.projection(rigid), projection)
-        directions = frames.reshape(-1, sample.width)[~slides]
-        return cls(projection, rigid, sample.width - sliding, directions, movements[~slides])
+        if others := _oblique(sample, plain, values):
+            best = min([plain, *others], key=lambda own: own.share_removed(values))
+        if sample.weighting is None:
+            return best
+        readings = sample.weighting.readings(rigid)
+        readings = readings - linalg.product(readings, best.movements.T, best.readings)
+        return replace(
+            best,
+            movements=np.vstack([best.movements, rigid]),
+            readings=np.vstack([best.readings, readings]),
+        )
 
-    def of_covariance(self, covariance: Floats) -> Floats:
-        """The covariance of all coordinates afterwards, given that along `basis` before."""
-        effect = _core.matmul(self.projection, self.basis.T)
-        return _core.matmul(_core.matmul(effect, covariance), effect.T)
+    @property
+    def fixed(self) -> Floats:
+        """For each landmark, the projection onto the directions in which it cannot slide."""
+        return self.frames.mT @ (self.frames * ~self.slides[..., np.newaxis])
+
+    @property
+    def dimensions(self) -> int:
+        """How many dimensions of shape are left."""
+        removed = np.sum(by_landmark(self.fixed, self.movements) * self.readings)
+        return round(np.sum(~self.slides) - removed)
+
+    def in_fixed_directions(self, rows: Floats) -> Floats:
+        """One column for each direction in which a landmark cannot slide."""
+        if not self.slides.any():
+            return rows
+        return by_landmark(self.frames, rows).compress(~self.slides.ravel(), axis=1)
+
+    def applied(self, rows: Floats) -> Floats:
+        """Rows of deviations, registered."""
+        rows = by_landmark(self.fixed, rows) if self.slides.any() else rows
+        removed = linalg.product(rows, self.readings.T, self.movements)
+        return np.subtract(rows, removed, out=removed)
+
+    def share_removed(self, rows: Floats) -> float:
+        """The share of the sum of squares that registering again would take from these rows."""
+        return float((np.linalg.norm(rows - self.applied(rows)) / np.linalg.norm(rows)) ** 2)
+
+    def total_variance(self, roots: Floats) -> float:
+        """That of independent landmarks afterwards, given a root of each one's covariance."""
+        moved, read = (by_landmark(roots.mT, rows) for rows in (self.movements, self.readings))
+        overlaps = _core.matmul(self.movements, self.movements.T) * _core.matmul(read, read.T)
+        return float(np.sum(roots**2) - 2 * np.sum(moved * read) + np.sum(overlaps))
 
 
-def _constraints(sample: Sample, rigid: Floats, tangents: Floats) -> list[Floats]:
-    """For each way of registering, the rows to which it leaves deviations orthogonal."""
-    candidates = [np.concatenate([rigid, tangents])]
-    spread = np.abs(sample.values).max(axis=0)
-    fixed = np.flatnonzero(spread < 1e-9 * spread.max())
-    if len(fixed) == len(candidates[0]):
-        baseline = np.eye(len(spread))[fixed]
-        if linalg.rank(candidates[0] @ baseline.T) == len(fixed):
-            candidates.append(baseline)
-    if len(tangents) and sample.units > sample.width + 1:
+def _oblique(sample: Sample, plain: Registration, values: Floats) -> list[Registration]:
+    """The other ways in which the sample could have been registered: on a baseline, or by sliding
+    with bending energy."""
+    landmarks, axes = np.nonzero(plain.slides)
+    count = len(plain.rigid) + len(landmarks)
+    spread = np.maximum(sample.values.max(axis=0), -sample.values.min(axis=0))
+    still = np.flatnonzero(spread < 1e-9 * spread.max())
+    bent = (
+        len(landmarks) > 0
+        and sample.units > sample.width + 1
+        and not sample.slid_by_distance
+        and plain.share_removed(values) > ALONG_TANGENTS
+    )
+    if len(still) != count and not bent:
+        return []
+    directions = plain.frames[landmarks, axes]
+    removed = np.zeros((count, sample.units, sample.width))
+    removed[len(plain.rigid) + np.arange(len(landmarks)), landmarks] = directions
+    removed = removed.reshape(count, -1)
+    removed[: len(plain.rigid)] = plain.rigid
+
+    def until(constraints: Floats) -> Registration:
+        """Removal that goes on until deviations are orthogonal to these rows."""
+        moved = constraints.reshape(count, sample.units, sample.width)
+        along = sum(moved[:, landmarks, a] * directions[:, a] for a in range(sample.width))
+        effects = np.hstack([_core.matmul(constraints, plain.rigid.T), along])
+        if len(plain.movements) == len(plain.rigid):
+            readings = linalg.solve(effects, constraints)
+        else:
+            # On a flat patch, some rigid movements are slides.
+            readings = _core.matmul(linalg.pinv(effects, 1e-12), constraints)
+        return replace(plain, movements=removed, readings=readings)
+
+    found = []
+    if len(still) == count and linalg.rank(removed[:, still]) == count:
+        found.append(until(1.0 * (still[:, np.newaxis] == np.arange(len(spread)))))
+    if bent:
         energy = _core.bending_energy_matrix(sample.space.center)
-        bent = (energy @ tangents.reshape(-1, sample.units, sample.width)).reshape(tangents.shape)
-        bent *= np.sum(1 / _core.symmetric_eigen(energy)[0][: -sample.width - 1])
+        energy *= np.sum(1 / _core.symmetric_eigenvalues(energy)[: -sample.width - 1])
         for weight in STIFFENINGS:
-            rows = bent + weight * tangents
-            candidates.append(np.concatenate([rigid, rows / np.linalg.norm(rows, axis=1)[:, None]]))
-    return candidates
+            rows = energy[landmarks, :, np.newaxis] * directions[:, np.newaxis]
+            rows = rows.reshape(len(landmarks), -1) + weight * removed[len(plain.rigid) :]
+            rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+            found.append(until(np.concatenate([plain.rigid, rows])))
+    return found
 
 
 def separate_movements(sample: Sample, codes: Indices) -> Floats:

@@ -17,10 +17,9 @@ from phenokit.covariation.nulls import Simulation, choose_null, is_tied
 from phenokit.covariation.parts import common_alignment
 from phenokit.covariation.result import CovariationTest, ModuleTest
 from phenokit.covariation.sample import Sample, as_modules, of_order_one
-from phenokit.covariation.scores import Scored, unmeasured
+from phenokit.covariation.scores import Scored, shown_axes
 from phenokit.covariation.uncertain_tree import allowing_for_wrong_trees
 from phenokit.data import (
-    Factor,
     Floats,
     Indices,
     canonical_order,
@@ -159,11 +158,10 @@ def _independent(blocks: list[Sample], permutations: Permutations) -> Floats:
     order = canonical_order(first.ids, n)
     tips = first.tree.tip_of(first.ids)[order]
     contrasts = [clade_contrasts(first.tree, tips, reduced(x.values[order])[0]) for x in blocks]
-    # Exchanging a row with its negative flips its sign.
-    matrices = [of_order_one(np.vstack([rows, -rows])) for rows in contrasts]
-    pairs = Factor(np.tile(np.arange(n - 1), 2), tuple(range(n - 1)))
-    schedule = replace(permutations, blocks=pairs).schedule(2 * (n - 1))
-    return resampled(_core.permuted_correlations, matrices, True, schedule)
+    schedule = permutations.schedule(n - 1, flips="rows")
+    return resampled(
+        _core.permuted_correlations, list(map(of_order_one, contrasts)), True, schedule
+    )
 
 
 def _for_wrong_trees(blocks: list[Sample], pooled: Pooled, trees: Sequence[Tree]) -> Pooled:
@@ -208,14 +206,14 @@ def _simulated(
     codes: Indices,
     parts: list[Sample],
     permutations: Permutations,
-    discarded: Floats | None,
     residual: bool,
+    **measured: Any,
 ) -> Floats:
     """The correlation of each pair of modules in draws from a model, that of `parts` first."""
     draws = Simulation.of(
-        model, codes, permutations, whole_modules=True, discarded=discarded, residual=residual
+        model, codes, permutations, whole_modules=True, residual=residual, **measured
     )
-    values = resampled(draws.core.correlations, draws.widths, draws.pattern, draws.schedule)
+    values = draws.measured("correlations")
     if model.model == "geometric":
         return values
     if residual:
@@ -296,6 +294,41 @@ def pls(
     permutations : int or Permutations
     unaligned : {"refuse", "align", "keep"}
         What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
+
+    Returns
+    -------
+    PartialLeastSquares
+        The test, the table of `axes`, the scores, and each block as an ordination in `x` and `y`.
+
+    Notes
+    -----
+    These blocks are recognised as parts of one superimposition, and get the spatial null:
+
+    - selections from one `Alignment`, by `[:, landmarks]` or `drop`, also after `average`. Only
+      these know which landmarks slid;
+    - arrays or frames of any layout that together make up a superimposed shape;
+    - other parts of Procrustes coordinates, as arrays of shape (specimens, landmarks, dimensions)
+      or as frames with columns such as `x3`, `3.X` or `eye_x`;
+    - the `pca` of such a part, or any rows and columns of its `scores`, also renamed or rescaled.
+
+    These are refused, and the error gives the remedy: parts that share a landmark, residuals of
+    parts, scores that were averaged or come from a saved ordination, flat columns without names
+    that leave landmarks out, and bare arrays of all the scores of both parts.
+
+    A frame of scores carries its part's coordinates in `.attrs`, and loses them in a file, an array
+    or a join. A few leading scores can then not be recognised and are shuffled, which is not valid,
+    so check that the heading says `Null: spatial`. Parts of only two landmarks each leave the test
+    almost no power. Shapes that were aligned on their own are shuffled, and so tested for any
+    covariation, including what mere nearness causes.
+
+    On a tree, the test flips the signs of one block's contrasts between sister clades instead of
+    shuffling species. A model of evolution that is slightly wrong makes the same contrasts too
+    large in both blocks, which a shuffle would take for covariation. Species are shuffled under
+    `transform="brownian"`, `like_r=True` or `blocks=`, and when there are fewer than 12.
+
+    No test on one tree can allow for a wrong topology: a misplaced species deviates in both blocks,
+    just as real covariation would make it. Give a sample of trees, and the P is at least that from
+    independent blocks which are simulated on one tree of the sample and tested on the others.
     """
     x, y = (block.scores if isinstance(block, Ordination) else block for block in (x, y))
     x, y = superimposed(x, unaligned), superimposed(y, unaligned, "y")
@@ -327,10 +360,14 @@ def pls(
         null, values = "permutation", _independent([first, second], permutations)
     else:
         codes = (np.arange(sample.units) >= common[1]).astype(np.int64)
-        discarded = unmeasured(scored, sample, codes)
+        shown = shown_axes(scored, sample, codes)
+        widths = np.bincount(codes) * sample.width
+        columns = sum(
+            w if axes is None else len(axes) for w, axes in zip(widths, shown, strict=True)
+        )
         null, model = "spatial", fit_model(sample, "spatial")
-        residual = is_tied(model, 2, discarded)
-        values = _simulated(model, codes, [first, second], permutations, discarded, residual)
+        residual = is_tied(model, 2, columns)
+        values = _simulated(model, codes, [first, second], permutations, residual, shown=shown)
     return PartialLeastSquares(
         **PairedAxes._between(first, second, ("x", "y")),
         _sample=sample,
@@ -375,6 +412,21 @@ def integration(
     permutations : int or Permutations
     unaligned : {"refuse", "align", "keep"}
         What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
+
+    Returns
+    -------
+    Integration
+        The test, each pair of modules in `pairs`, and the `axes` of any pair.
+
+    Notes
+    -----
+    `spatial_null` describes the null models, and `pls` what is done on a tree or a sample of trees.
+
+    Superimposition ties the rigid movements of two modules, so that these correlate perfectly. With
+    more than two specimens for each dimension of shape, that tie can set the first axes of PLS, and
+    real covariation then lowers r by turning the axes away from it. In that case the model's
+    covariance is subtracted from that of the data and of each draw, P and Z come from the r of what
+    is left, and the heading says so. `separate=True` removes the tie, and needs no such step.
     """
     x = superimposed(x, unaligned)
     permutations = as_permutations(permutations)
@@ -391,7 +443,7 @@ def integration(
         values = _independent(parts, permutations)
     else:
         discarded = separate_movements(model._sample, factor.codes) if separate else None
-        values = _simulated(model, factor.codes, parts, permutations, discarded, residual)
+        values = _simulated(model, factor.codes, parts, permutations, residual, discarded=discarded)
     return Integration(
         null=values.mean(axis=1),
         _sample=sample,

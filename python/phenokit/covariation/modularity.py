@@ -63,7 +63,8 @@ class Modularity(ModuleTest):
     ) -> tuple[float, float]:
         """The central quantiles of `bootstrap`.
 
-        They bound the ratio in samples of this size, which noise draws towards 1.
+        They show how the ratio varies among samples of this size. Noise draws it towards 1, so this
+        is not a confidence interval for the population's ratio.
         """
         check_confidence(confidence)
         values = self.bootstrap(permutations)
@@ -124,6 +125,17 @@ def modularity(
     permutations : int or Permutations
     unaligned : {"refuse", "align", "keep"}
         What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
+
+    Returns
+    -------
+    Modularity
+        The test, each pair of modules in `pairs`, and a bootstrap `interval`.
+
+    Notes
+    -----
+    `spatial_null` describes the null models. `null="contiguous"` needs no model: it compares the
+    modules with random convex regions of the same sizes. A simple outline has few such partitions,
+    and the hypothesis is often one of them, so that P cannot be small.
     """
     x = superimposed(x, unaligned)
     permutations = as_permutations(permutations)
@@ -140,9 +152,9 @@ def modularity(
         common = given.turned(angle)
     discarded = separate_movements(common, codes) if separate else None
     sample = common.without(discarded)
-    data = of_order_one(sample.values)
     if null == "permutation":
-        values = resampled(_core.shuffled_ratios, data, labels, permutations.schedule(sample.units))
+        schedule = permutations.schedule(sample.units)
+        values = resampled(_core.shuffled_ratios, of_order_one(sample.values), labels, schedule)
     else:
         tested = given.for_module_tests() if model is None else model._sample
         if tested is not given:
@@ -152,11 +164,12 @@ def modularity(
             values = _contiguous(common.without(discarded), labels, permutations)
         else:
             draws = Simulation.of(model, codes, permutations, angle=angle, discarded=discarded)
-            values = resampled(draws.core.ratios, draws.widths, draws.pattern, draws.schedule)
+            values = draws.measured("ratios")
         if null != "geometric" and values[0].all():
             # Scaled to the ratio of the data as given, which keeps their order.
+            as_given = Permutations(0).schedule(len(sample), bootstrap=True)
             observed = resampled(
-                _core.shuffled_ratios, data, labels, Permutations(0).schedule(sample.units)
+                _core.bootstrap_ratios, of_order_one(sample.values), labels, as_given
             )
             values = values / values[0] * observed
     if not np.isfinite(values).all():

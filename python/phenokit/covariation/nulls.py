@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.covariation.models import NullCovariance, fit_model
 from phenokit.covariation.sample import Sample, turned
 from phenokit.data import Floats, Indices
 from phenokit.errors import InputError, check_choice, warn
-from phenokit.resample import Permutations
+from phenokit.resample import Permutations, resampled
 
 MODELS = ("spatial", "geometric", "self_similar")
-# The share of all variance that may lie in removed directions before a model is doubted.
+# The share of all variance that may lie in position, size and orientation without a warning.
 UNEXPLAINED = 0.25
 # With more specimens than this for each dimension of shape, superimposition outweighs chance.
 SPECIMENS_PER_DIMENSION = 2
@@ -41,17 +41,14 @@ def choose_null(
     return null, fit_model(sample, null) if null in MODELS else None
 
 
-def is_tied(model: NullCovariance, modules: int, discarded: Floats | None = None) -> bool:
+def is_tied(model: NullCovariance, modules: int, columns: int | None = None) -> bool:
     """Whether superimposition, rather than chance, can set the first axes of PLS in the draws.
 
-    It ties the rigid movements of two modules, which then correlate perfectly. Further covariance
-    turns the axes away from those and lowers r, as do the errors of a fitted model: a high r is no
-    evidence. The r of the covariance that the model leaves has neither fault.
-    Scores that leave the directions `discarded` out have so many fewer dimensions.
+    The notes of `integration` say why a high r is then no evidence. Blocks of scores have no more
+    dimensions than their `columns`.
     """
-    dimensions = round(np.trace(model._registration.projection))
-    if discarded is not None:
-        dimensions = min(dimensions, discarded.shape[1] - len(discarded))
+    dimensions = model._registration.dimensions
+    dimensions = min(dimensions, columns or dimensions)
     many = len(model._sample) - 1 > SPECIMENS_PER_DIMENSION * dimensions
     return modules == 2 and many and model.model != "geometric"
 
@@ -74,10 +71,15 @@ class Simulation:
 
     core: _core.NullModel
     data: Floats
-    widths: list[int]
+    # For each module, some orthonormal axes, and whether it is scored on them or loses them.
+    modules: list[tuple[Floats, bool]]
     # What is taken from each covariance before it is measured.
     pattern: Floats | None
     schedule: _core.Schedule
+
+    def measured(self, statistic: str | tuple[int, int]) -> Floats:
+        """The "ratios", the "correlations", or a search for so many modules of units so wide."""
+        return resampled(self.core.simulate, statistic, self.modules, self.pattern, self.schedule)
 
     @classmethod
     def of(
@@ -89,38 +91,61 @@ class Simulation:
         whole_modules: bool = False,
         angle: float = 0,
         discarded: Floats | None = None,
+        shown: Sequence[Floats | None] = (),
         residual: bool = False,
     ) -> Simulation:
         """Each landmark keeps its observed covariance in a draw, or else each of `whole_modules`.
 
-        The shapes are turned by `angle`, and then lose the directions `discarded`. If `residual`,
-        and under the geometric null, the model's covariance is taken from each draw's.
+        The shapes are turned by `angle`. They then lose the directions `discarded`, each of which
+        lies within a module, or a module is scored on the axes that are `shown` for it. If
+        `residual`, and under the geometric null, the model's covariance is taken from each draw's.
         """
-        sample, model = fitted._sample, fitted.model
-        refuse_blocks(permutations, f"the {model} null does not shuffle specimens")
-        order = sample.columns(np.argsort(codes, kind="stable"))
-        rows = sample.contrasts()
-        size = np.abs(rows).max()
-        rows = rows / size
-        modelled = _core.matmul(rows, fitted._registration.projection.T)
-        unaligned = (rows - modelled) @ fitted._registration.rigid.T
-        if not sample.is_selection and np.sum(unaligned**2) > UNEXPLAINED * np.sum(rows**2):
-            warn(
-                "the specimens still differ much in position, size or orientation, which the "
-                f"{model} null does not model; run gpa on just these landmarks"
-            )
-        covariance = fitted._expected / size**2
-        if angle:
-            turn = partial(turned, width=sample.width, angle=angle)
-            modelled, covariance = turn(modelled), turn(turn(covariance).T)
-        covariance = covariance[np.ix_(order, order)]
-        discarded = np.empty((0, len(order))) if discarded is None else discarded[:, order]
-        widths = (np.bincount(codes) * sample.width).tolist()
-        groups = widths if whole_modules else [sample.width] * sample.units
-        data = modelled.take(order, axis=1)
-        core = _core.NullModel(data, covariance, groups, discarded)
-        pattern = None
-        if residual or model == "geometric":
-            kept = np.eye(len(order)) - discarded.T @ discarded
-            pattern = kept @ covariance @ kept
-        return cls(core, data, widths, pattern, permutations.schedule(0))
+        refuse_blocks(permutations, f"the {fitted.model} null does not shuffle specimens")
+        sample, order = fitted._sample, np.argsort(codes, kind="stable")
+        data = _registered(fitted).take(sample.columns(order), axis=1)
+        data = turned(data, sample.width, angle) if angle else data
+        model = fitted._model.arranged(order, angle)
+        modules = []
+        for code in range(codes.max() + 1):
+            columns = sample.columns(np.flatnonzero(codes == code))
+            lost = np.empty((0, len(columns))) if discarded is None else discarded[:, columns]
+            axes = shown[code] if shown else None
+            modules.append((lost[lost.any(axis=1)], False) if axes is None else (axes, True))
+        widths = [axes.shape[1] for axes, _ in modules] if whole_modules else None
+        core = _core.NullModel(model.core, data, widths, permutations.effective_seed % 2**64)
+        subtracted = residual or fitted.model == "geometric"
+        pattern = _measured_covariance(model.core, modules) if subtracted else None
+        return cls(core, data, modules, pattern, permutations.schedule(0))
+
+
+def _registered(fitted: NullCovariance) -> Floats:
+    """The sample's contrasts after the model's superimposition, in the model's units."""
+    rows = fitted._sample.contrasts()
+    rows /= fitted._model.spread
+    modelled, rigid = fitted._registration.applied(rows), fitted._registration.rigid
+    unaligned = _core.matmul(rows, rigid.T) - _core.matmul(modelled, rigid.T)
+    share = np.sum(unaligned**2) / np.einsum("ij,ij->", rows, rows)
+    if not fitted._sample.is_selection and share > UNEXPLAINED:
+        warn(
+            "the specimens still differ much in position, size or orientation, which the "
+            f"{fitted.model} null does not model; run gpa on just these landmarks"
+        )
+    return modelled
+
+
+def _measured_covariance(
+    covariance: _core.LandmarkCovariance, modules: list[tuple[Floats, bool]]
+) -> Floats:
+    """The model's covariance of the columns that are measured."""
+    ends = np.cumsum([axes.shape[1] for axes, _ in modules])
+    bands = []
+    for (axes, scored), end in zip(modules, ends, strict=True):
+        own = axes if scored else np.eye(axes.shape[1]) - _core.matmul(axes.T, axes)
+        rows = covariance.times(np.pad(own, [(0, 0), (end - own.shape[1], ends[-1] - end)]))
+        parts = zip(np.split(rows, ends[:-1], axis=1), modules, strict=True)
+        bands.append(np.hstack([_as_measured(part, *module) for part, module in parts]))
+    return np.vstack(bands)
+
+
+def _as_measured(rows: Floats, axes: Floats, scored: bool) -> Floats:
+    return _core.matmul(rows, axes.T) if scored else rows - linalg.product(rows, axes.T, axes)

@@ -38,7 +38,7 @@ class EigenvalueVariance(Result):
     se : float
         The conventional standard error of `z`, 1/√(n − 3).
     eigenvalues : ndarray
-        Those that are not null.
+        Those that are not zero.
 
     References
     ----------
@@ -202,7 +202,11 @@ def global_integration(
     variances = np.sum(_core.matmul(fields, warps) ** 2, axis=0) / (len(sample) - 1)
     if variances.sum() < 1e-20 * np.sum(fields**2) or np.ptp(energies) < 1e-8 * energies[-1]:
         raise InputError("the shapes do not bend at different scales, so there is no slope")
-    scale_free = np.sum(warps * (scale_free_kernel(sample.space.center) @ warps), axis=0)
+    # In two dimensions, the bending energy is the inverse of the scale-free kernel.
+    scale_free = 1 / energies
+    if sample.width == 3:
+        bent = _core.matmul(scale_free_kernel(sample.space.center), warps)
+        scale_free = np.einsum("ij,ij->j", warps, bent)
     logs = np.log(np.column_stack([variances, scale_free]))
     (slope, self_similar), (intercept, _) = linalg.lstsq(np.vander(np.log(energies), 2), logs)
     index = pd.RangeIndex(1, count + 1, name="warp")

@@ -31,8 +31,8 @@ MAX_MODULES = 20
 class PartitionRank(CovariationTest):
     """A hypothesis among random partitions, by the variance that its modules concentrate.
 
-    `p` is the share of partitions that score as high. It describes, and is no test: modules of
-    neighbouring landmarks rank high even in aligned noise.
+    `p` is the share of partitions that score as high. It is a description and not a test, because
+    modules of neighbouring landmarks rank high even in superimposed noise.
 
     Attributes
     ----------
@@ -129,7 +129,7 @@ def _searched(sample: Sample, count: int, permutations: Permutations) -> BestPar
     draws = Simulation.of(
         fit_model(sample, "spatial"), np.zeros(sample.units, np.int64), permutations
     )
-    null = resampled(draws.core.best_ratios, sample.width, count, draws.schedule)[:, 0]
+    null = draws.measured((count, sample.width))[:, 0]
     labels, _ = _core.best_partition(draws.data, sample.width, count)
     first = np.unique(labels, return_index=True)[1]
     return BestPartition(
@@ -169,6 +169,12 @@ def k_modules(
     permutations : int or Permutations
     unaligned : {"refuse", "align", "keep"}
         What to do with landmarks that are clearly not superimposed. `"align"` calls `gpa`.
+
+    Notes
+    -----
+    The search starts 20 times and moves single landmarks between modules. The least ratio need not
+    lie at the true partition: it can set a few closely covarying landmarks apart. Every draw
+    repeats the search, whose time and memory grow as the square of the number of landmarks.
     """
     x = superimposed(x, unaligned)
     permutations = as_permutations(permutations)

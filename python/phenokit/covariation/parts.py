@@ -189,4 +189,5 @@ def _side_by_side(a: Sample, b: Sample) -> Sample:
     if len(set(origin.landmarks.tolist())) < whole.units:
         return whole
     sliders, surfaces = origin.semilandmarks
+    whole = replace(whole, slid_by_distance=not origin.by_bending_energy)
     return replace(whole, origin=origin, sliders=sliders, surfaces=surfaces)

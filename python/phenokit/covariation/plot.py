@@ -11,10 +11,8 @@ from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from phenokit.covariation.geometry import distances
 from phenokit.data import Factor
 from phenokit.errors import InputError
-from phenokit.ordination import component_count
 from phenokit.plot import (
     ACCENT,
     MAIN,
@@ -75,18 +73,18 @@ def modules(space: Space, factor: Factor) -> Scene:
 
 def decay(null: NullCovariance, ax: Axes | None) -> Axes:
     """The covariance of each two landmarks, averaged over the dimensions."""
-    sample = null._sample
-    pairs = np.triu_indices(sample.units, 1)
-    apart = distances(sample.space.center)[pairs]
+    sample, (shown, observed, expected) = null._sample, null._compared()
+    pairs, shape = np.triu_indices(len(shown), 1), null._model.shape[shown]
+    apart = np.linalg.norm(shape[pairs[0]] - shape[pairs[1]], axis=1)
     ax = axes(ax)
     ax.axhline(0, color=MUTED, lw=0.6)
     size = float(np.clip(2500 / len(apart), 2, 18))
     name = f"{null.model.replace('_', '-').capitalize()} null"
     for matrix, style in (
-        (sample.covariance, {"label": "Observed", "color": MAIN, "marker": "o"}),
-        (null._expected, {"label": name, "color": ACCENT, "marker": "D"}),
+        (observed, {"label": "Observed", "color": MAIN, "marker": "o"}),
+        (expected, {"label": name, "color": ACCENT, "marker": "D"}),
     ):
-        blocks = matrix.reshape(sample.units, sample.width, sample.units, sample.width)
+        blocks = matrix.reshape(len(shown), sample.width, len(shown), sample.width)
         values = np.trace(blocks, axis1=1, axis2=3)[pairs] / sample.width
         marks: dict[str, Any] = style | {"s": size, "alpha": 0.6, "linewidths": 0}
         ax.scatter(apart, values, rasterized=len(apart) > MANY, **marks)
@@ -150,7 +148,7 @@ def heat_map(result: ModuleMap, ax: Axes | None) -> Axes:
 
 
 def spectra(result: ModuleEigenanalysis, ax: Axes | None, components: int) -> Axes:
-    values = result.eigenvalues.head(component_count(components, len(result.eigenvalues)))
+    values = result.leading(components)
     ax = axes(ax)
     ax.axvspan(0.5, result.relevant + 0.5, color="#EEEEEE", lw=0, label="Relevant")
     for (name, own), (color, marker) in zip(values.items(), group_styles(), strict=False):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from phenokit import _core
+from phenokit import _core, linalg
 from phenokit.data import Factor, Floats, Ids, Indices, as_factor, canonical_order, in_order_of
 from phenokit.errors import InputError, listing
 from phenokit.ordination import Space, centered, observe, share_a_frame
@@ -47,6 +49,8 @@ class Sample:
     origin: Origin | None = None
     # Whether the landmarks are known to keep a frame that is not their own.
     is_selection: bool = False
+    # Whether any sliding is known to have minimised Procrustes distance.
+    slid_by_distance: bool = False
     tree: Tree | None = None
     transform: Transform | None = None
     # With a tree, the whitened column of ones.
@@ -85,7 +89,8 @@ class Sample:
             data.ids, space, deviations, deviations, labels, superimposed, sliders, surfaces
         )
         weighting, origin = (getattr(x, kind, None) for kind in ("_weighting", "_origin"))
-        return replace(sample, weighting=weighting, origin=origin)
+        by_distance = origin is not None and not origin.by_bending_energy
+        return replace(sample, weighting=weighting, origin=origin, slid_by_distance=by_distance)
 
     def on_tree(self, tree: Tree | None, transform: Transform | None) -> Sample:
         """A sample that is not whitened yet, as residuals from the root."""
@@ -134,9 +139,8 @@ class Sample:
         sample = Sample(
             self.ids, space, deviations, deviations, self.labels, True, sliders, surfaces
         )
-        return replace(sample, weighting=self.weighting, is_selection=True).on_tree(
-            self.tree, self.transform
-        )
+        sample = replace(sample, weighting=self.weighting, is_selection=True, slid_by_distance=True)
+        return sample.on_tree(self.tree, self.transform)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -160,7 +164,8 @@ class Sample:
 
     @property
     def covariance(self) -> Floats:
-        return self.values.T @ self.values / (len(self) - 1)
+        scaled = self.values / np.sqrt(len(self) - 1)
+        return _core.matmul(scaled.T, scaled)
 
     def describe_rows(self) -> str:
         if self.tree is None:
@@ -179,8 +184,8 @@ class Sample:
         columns = self.columns(units)
         names = tuple(np.array(self.space.columns)[columns].tolist())
         space = Space(self.space.center[units], names)
-        deviations, values = self.deviations[:, columns], self.values[:, columns]
-        part = Sample(self.ids, space, deviations, values)
+        own = self._mapped(lambda rows: rows.take(columns, axis=1))
+        part = Sample(self.ids, space, own.deviations, own.values)
         return replace(part, tree=self.tree, transform=self.transform, intercept=self.intercept)
 
     def rows(self, rows: Indices) -> Sample:
@@ -197,21 +202,21 @@ class Sample:
 
     def turned(self, angle: float) -> Sample:
         """All shapes turned clockwise in their first two dimensions."""
-        deviations, values, center = (
-            turned(rows, self.width, angle)
-            for rows in (self.deviations, self.values, self.space.center)
+        turn = partial(turned, width=self.width, angle=angle)
+        return replace(
+            self._mapped(turn), space=Space(turn(self.space.center), links=self.space.links)
         )
-        space = Space(center, links=self.space.links)
-        return replace(self, space=space, deviations=deviations, values=values)
+
+    def _mapped(self, change: Callable[[Floats], Floats]) -> Sample:
+        deviations = change(self.deviations)
+        values = deviations if self.values is self.deviations else change(self.values)
+        return replace(self, deviations=deviations, values=values)
 
     def without(self, directions: Floats | None) -> Sample:
         """The sample with nothing left along these orthonormal rows."""
         if directions is None:
             return self
-        deviations, values = (
-            rows - rows @ directions.T @ directions for rows in (self.deviations, self.values)
-        )
-        return replace(self, deviations=deviations, values=values)
+        return self._mapped(lambda rows: rows - linalg.product(rows, directions.T, directions))
 
     def contrasts(self) -> Floats:
         """n − 1 independent rows with the same cross-products, each close to one specimen's."""
@@ -233,10 +238,11 @@ def turned(rows: Floats, width: int, angle: float) -> Floats:
 
 
 def _reflected(rows: Floats, direction: Floats) -> Floats:
-    """The rows after Householder's reflection that takes `direction` to the first of them."""
+    """Apply, in place, Householder's reflection that takes `direction` to the first row."""
     mirror = direction / np.linalg.norm(direction)
     mirror[0] += np.copysign(1, mirror[0])
-    return rows - np.outer(mirror, np.einsum("i,ij->j", mirror, rows)) / abs(mirror[0])
+    rows -= np.outer(mirror / abs(mirror[0]), np.einsum("i,ij->j", mirror, rows))
+    return rows
 
 
 def of_order_one(values: Floats) -> Floats:

@@ -60,16 +60,15 @@ def _proportional(a: Floats, b: Floats) -> Any:
     return _core.matmul(a.T, b) ** 2 > (1 - EXACT) * lengths
 
 
-def unmeasured(blocks: list[Scored | None], whole: Sample, codes: Indices) -> Floats | None:
-    """Orthonormal rows for the movements of the landmarks that the blocks' scores do not show."""
-    rows = []
+def shown_axes(blocks: list[Scored | None], whole: Sample, codes: Indices) -> list[Floats | None]:
+    """For each block of scores that show only some of its landmarks' movements, orthonormal rows
+    for those."""
+    found: list[Floats | None] = [None] * len(blocks)
     for place, block in enumerate(blocks):
         if block is None or block.axes is None:
             continue
         columns = whole.columns(np.flatnonzero(codes == place))
         shown, values = orthonormal_rows(block.axes.T), whole.deviations[:, columns]
         if np.sum(_core.matmul(values, shown.T) ** 2) < (1 - EXACT) * np.sum(values**2):
-            hidden = orthonormal_rows(np.eye(len(columns)) - _core.matmul(shown.T, shown))
-            rows.append(np.zeros((len(hidden), whole.space.center.size)))
-            rows[-1][:, columns] = hidden
-    return np.concatenate(rows) if rows else None
+            found[place] = shown
+    return found

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from phenokit import _core
-from phenokit.covariation.geometry import MAX_COORDINATES
 from phenokit.covariation.sample import Sample, as_modules
-from phenokit.data import Factor, Floats
-from phenokit.errors import InputError
+from phenokit.data import Factor, Floats, Indices
+from phenokit.ordination import component_count
 from phenokit.result import Result
 from phenokit.shape import Unaligned, superimposed
 from phenokit.tree import TransformSpec
@@ -25,18 +26,21 @@ if TYPE_CHECKING:
 BINS = 10
 # A dimension is relevant by this margin, relative to the first standard deviation.
 MARGIN = 1e-3
-MATRICES = ("total", "within", "between", "independent")
+PLOTTED = 20
 
 
-def _with_modules(
-    x: Any, modules: Any, tree: Tree | None, transform: TransformSpec
-) -> tuple[Sample, Factor]:
-    sample = Sample.of(x, tree, transform)
-    if sample.space.center.size > MAX_COORDINATES:
-        raise InputError(
-            f"this takes at most {MAX_COORDINATES} variables; got {sample.space.center.size}"
-        )
-    return sample, as_modules(modules, sample)
+def _by_module(sample: Sample, factor: Factor) -> tuple[Indices, list[slice]]:
+    """The order that sorts the columns by module, and where each module then lies."""
+    ends = (np.cumsum(factor.counts) * sample.width).tolist()
+    spans = [slice(*span) for span in pairwise([0, *ends])]
+    return sample.columns(np.argsort(factor.codes, kind="stable")), spans
+
+
+def _rooted(sample: Sample, order: Indices) -> Floats:
+    """These columns, scaled so that their cross-products are covariances."""
+    rows = sample.values.take(order, axis=1)
+    rows /= np.sqrt(len(sample) - 1)
+    return rows
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -101,19 +105,27 @@ def module_map(
     x = superimposed(x, unaligned)
     import pandas as pd
 
-    sample, factor = _with_modules(x, modules, tree, transform)
-    order = sample.columns(np.argsort(factor.codes, kind="stable"))
-    codes = np.repeat(factor.codes, sample.width)[order]
-    sizes = np.abs(sample.covariance)[np.ix_(order, order)]
-    apart = ~np.eye(len(order), dtype=bool)
-    member = np.eye(len(factor.levels))[codes]
-    counts = member.T @ apart @ member
-    means = member.T @ (sizes * apart) @ member / np.where(counts > 0, counts, np.nan)
+    sample = Sample.of(x, tree, transform)
+    factor = as_modules(modules, sample)
+    order, spans = _by_module(sample, factor)
+    codes, rows = np.repeat(factor.codes, sample.width)[order], _rooted(sample, order)
+    sizes = _core.matmul(rows.T, rows)
+    np.abs(sizes, out=sizes)
+    # The variances step aside while the covariances are summarised.
+    variances = sizes.diagonal().copy()
+    np.fill_diagonal(sizes, sizes[0, 1])
+    edges = np.linspace(sizes.min(), sizes.max(), BINS + 1)
+    np.fill_diagonal(sizes, 0)
+    widths = factor.counts * sample.width
+    counts = np.outer(widths, widths) - np.diag(widths)
+    sums = np.array([[sizes[a, b].sum() for b in spans] for a in spans])
+    means = sums / np.where(counts > 0, counts, np.nan)
+    np.fill_diagonal(sizes, variances)
     labels = [np.array(factor.labels)[codes], np.array(sample.space.columns)[order]]
     index = pd.MultiIndex.from_arrays(labels, names=["module", "variable"])
     return ModuleMap(
-        matrix=pd.DataFrame(sizes, index, index),
-        edges=np.linspace(sizes[apart].min(), sizes[apart].max(), BINS + 1),
+        matrix=pd.DataFrame(sizes, index, index, copy=False),
+        edges=edges,
         table=pd.DataFrame(means, list(factor.labels), list(factor.labels)),
         _description=sample.describe(),
         settings=sample.settings,
@@ -136,8 +148,6 @@ class ModuleEigenanalysis(Result):
 
     Attributes
     ----------
-    eigenvalues : DataFrame
-        One column a matrix. Those of `between` can be negative.
     relevant : int
         The leading dimensions in which `total` stands above `independent`.
     cosines : DataFrame
@@ -153,13 +163,44 @@ class ModuleEigenanalysis(Result):
     746–762, doi:10.1093/evolut/qpac070.
     """
 
-    eigenvalues: pd.DataFrame
     relevant: int
     cosines: pd.DataFrame
     table: pd.DataFrame
+    # The eigenvalues of each matrix without its zeros; of `between`, only the leading ones.
+    _values: dict[str, Floats]
+    _rows: Floats
+    _spans: list[slice]
     _description: str
 
-    def plot(self, ax: Axes | None = None, *, components: int = 20) -> Axes:
+    @property
+    def eigenvalues(self) -> pd.DataFrame:
+        """All eigenvalues, with one column for each matrix. Those of `between` can be negative.
+
+        Beyond the relevant dimensions, those of `between` are computed when first asked for, which
+        takes time as the cube of the number of variables. `leading` does not need them.
+        """
+        return self.leading(self._rows.shape[1])
+
+    def leading(self, components: int = PLOTTED) -> pd.DataFrame:
+        """The first rows of `eigenvalues`."""
+        import pandas as pd
+
+        count, values = component_count(components, self._rows.shape[1]), self._values
+        if count > len(values["between"]):
+            values = values | {"between": self._all_between}
+        columns = {name: np.pad(own, (0, count))[:count] for name, own in values.items()}
+        return pd.DataFrame(columns, pd.RangeIndex(1, count + 1, name="dimension"))
+
+    @cached_property
+    def _all_between(self) -> Floats:
+        matrix = _core.matmul(self._rows.T, self._rows)
+        variances = matrix.diagonal().copy()
+        for span in self._spans:
+            matrix[span, span] = 0
+        np.fill_diagonal(matrix, variances)
+        return _core.symmetric_eigenvalues(matrix)
+
+    def plot(self, ax: Axes | None = None, *, components: int = PLOTTED) -> Axes:
         """Draw the leading eigenvalues of the four matrices."""
         from phenokit.covariation.plot import spectra
 
@@ -196,24 +237,46 @@ def module_eigenanalysis(
     x = superimposed(x, unaligned)
     import pandas as pd
 
-    sample, factor = _with_modules(x, modules, tree, transform)
-    total, codes = sample.covariance, np.repeat(factor.codes, sample.width)
-    same, alone = codes[:, np.newaxis] == codes, np.eye(len(codes), dtype=bool)
-    found = [_core.symmetric_eigen(total * kept) for kept in (True, same, ~same | alone, alone)]
-    index = pd.RangeIndex(1, len(codes) + 1, name="dimension")
-    values = pd.DataFrame(np.transpose([own for own, _ in found]), index, list(MATRICES))
-    relevant = relevant_dimensions(found[0][0], total.diagonal())
-    overlaps = np.array([found[0][1][:, :relevant].T @ axes[:, :relevant] for _, axes in found])
-    cosines = np.abs(overlaps.diagonal(axis1=1, axis2=2)).T
+    sample = Sample.of(x, tree, transform)
+    order, spans = _by_module(sample, as_modules(modules, sample))
+    rows = _rooted(sample, order)
+    variances = np.einsum("ij,ij->j", rows, rows)
+    _, axes, total = _core.principal_axes(rows)
+    relevant = relevant_dimensions(total, variances)
+    axes = axes[:, :relevant]
+
+    # Each matrix's eigenvalues, and the overlaps of its leading axes with those of the total.
+    found = {"total": (total, np.eye(relevant))}
+    parts = [_core.principal_axes(rows[:, span], max(relevant, 1))[1:] for span in spans]
+    overlaps = [
+        _core.matmul(own.T, axes[span]) for (own, _), span in zip(parts, spans, strict=True)
+    ]
+    kept = np.concatenate([values[: own.shape[1]] for own, values in parts])
+    found["within"] = (
+        np.sort(np.concatenate([values for _, values in parts]))[::-1],
+        np.vstack(overlaps)[np.argsort(-kept, kind="stable")[:relevant]],
+    )
+    size, count = np.sqrt(variances.max()), min(max(relevant, PLOTTED), len(order))
+    widths = [span.stop - span.start for span in spans]
+    values, between = _core.between_eigenpairs(rows / size, widths, count)
+    found["between"] = (values * size**2, _core.matmul(between[:, :relevant].T, axes))
+    # Equal variances keep the order of the data's columns.
+    largest = np.lexsort([order, -variances])
+    found["independent"] = (variances[largest], axes[largest[:relevant]])
+
+    index = pd.RangeIndex(1, relevant + 1, name="dimension")
     table = {
-        "proportion": values.head(relevant).sum() / np.trace(total),
-        "krzanowski": np.sum(overlaps**2, axis=(1, 2)) / (relevant or np.nan),
+        name: [values[:relevant].sum() / variances.sum(), np.sum(overlap**2) / (relevant or np.nan)]
+        for name, (values, overlap) in found.items()
     }
+    cosines = {name: np.abs(found[name][1].diagonal()) for name in list(found)[1:]}
     return ModuleEigenanalysis(
-        eigenvalues=values,
         relevant=relevant,
-        cosines=pd.DataFrame(cosines[:, 1:], index[:relevant], list(MATRICES[1:])),
-        table=pd.DataFrame(table),
+        cosines=pd.DataFrame(cosines, index),
+        table=pd.DataFrame(table, ["proportion", "krzanowski"]).T,
+        _values={name: values for name, (values, _) in found.items()},
+        _rows=rows,
+        _spans=spans,
         _description=sample.describe(),
         settings=sample.settings,
     )

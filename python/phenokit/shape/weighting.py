@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from phenokit import _core, linalg
+from phenokit import linalg
 from phenokit.data import Floats, as_floats, as_observations, match_ids, split_ids
 from phenokit.errors import InputError, check_choice
 from phenokit.shape.alignment import Alignment
@@ -53,17 +53,15 @@ class Weighting:
     def variances(self) -> Floats:
         return np.einsum("jaa->j", self.blocks) / self.blocks.shape[1]
 
-    def projection(self, rigid: Floats) -> Floats:
-        """The fit to first order, given rows that span the movements that it removes."""
-        amounts = linalg.solve(self.constraints @ rigid.T, self.constraints)
-        return np.eye(rigid.shape[1]) - rigid.T @ amounts
+    def readings(self, rigid: Floats) -> Floats:
+        """To first order, the fit takes x to `x − rigidᵀ readings x`, if `rigid` spans what it
+        removes."""
+        return linalg.solve(self.constraints @ rigid.T, self.constraints)
 
-    def of_noise(self, projection: Floats) -> Floats:
-        """The covariance after `projection` of independent landmarks, whose mean variance is 1."""
-        roots = linalg.cholesky(self.blocks / self.variances.mean())
-        effect = np.einsum("ija,jab->ijb", projection.reshape(-1, *roots.shape[:2]), roots)
-        effect = effect.reshape(projection.shape)
-        return _core.matmul(effect, effect.T)
+    @property
+    def roots(self) -> Floats:
+        """A root of each landmark's covariance, scaled to a mean variance of 1."""
+        return linalg.cholesky(self.blocks / self.variances.mean())
 
 
 def _check_rows(rows: int) -> None:

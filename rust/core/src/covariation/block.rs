@@ -2,9 +2,13 @@
 //!
 //! A general routine would copy the permuted rows, pack them, and read the matrix twice for `AᵀA v`.
 
+use std::marker::PhantomData;
+
 use ndarray::{ArrayView2, ArrayViewMut2, s};
+use pulp::bytemuck::{cast_slice, cast_slice_mut};
 use pulp::{Arch, Simd, WithSimd};
 
+use super::real::Real;
 use crate::linalg::Reflector;
 use crate::linalg::aligned::{Aligned, LINE, padded};
 
@@ -13,29 +17,29 @@ const PASS: usize = 384;
 /// Wider blocks seldom have their cross-product formed, so turning them would not pay.
 const WIDEST_TURNED: usize = 512;
 
-/// A matrix with zeros up to whole lines in both directions. Vectors are padded likewise.
-pub(super) struct Block {
-    values: Aligned,
+/// The length of a row of so many columns, in whole cache lines.
+fn stride<T>(columns: usize) -> usize {
+    columns.next_multiple_of(LINE * size_of::<f64>() / size_of::<T>())
+}
+
+/// A vector of zeros, padded as a row is.
+pub(super) fn blank<T: Real>(length: usize) -> Vec<T> {
+    vec![T::of(0.0); stride::<T>(length)]
+}
+
+/// A matrix with zeros up to whole lines in both directions.
+pub(super) struct Block<T> {
+    storage: Aligned,
     pub rows: usize,
     pub columns: usize,
     /// Whether each row `i` is zero beyond column `i`.
     triangular: bool,
     /// Fewer rows with the same cross-products.
-    condensed: Option<Box<Block>>,
+    condensed: Option<Box<Self>>,
+    entry: PhantomData<T>,
 }
 
-impl Block {
-    pub fn zeros(rows: usize, columns: usize) -> Self {
-        let values = Aligned::zeros(padded(rows) * padded(columns));
-        Self { values, rows, columns, triangular: false, condensed: None }
-    }
-
-    pub fn new(matrix: ArrayView2<'_, f64>) -> Self {
-        let mut block = Self::zeros(matrix.nrows(), matrix.ncols());
-        block.view_mut().assign(&matrix);
-        block
-    }
-
+impl Block<f64> {
     /// The same rows on other axes, on which they have zeros for a cross-product to skip.
     pub fn turned(matrix: ArrayView2<'_, f64>) -> Self {
         let mut block = Self::new(matrix);
@@ -52,80 +56,146 @@ impl Block {
         block
     }
 
+    pub fn rounded(&self) -> Block<f32> {
+        self.mapped(|_, x| f32::of(x))
+    }
+}
+
+impl<T: Real> Block<T> {
+    pub fn zeros(rows: usize, columns: usize) -> Self {
+        let bytes = padded(rows) * stride::<T>(columns) * size_of::<T>();
+        let storage = Aligned::zeros(bytes / size_of::<f64>());
+        Self { storage, rows, columns, triangular: false, condensed: None, entry: PhantomData }
+    }
+
+    pub fn new(matrix: ArrayView2<'_, T>) -> Self {
+        let mut block = Self::zeros(matrix.nrows(), matrix.ncols());
+        block.view_mut().assign(&matrix);
+        block
+    }
+
+    /// A lower triangular matrix.
+    pub fn lower(matrix: ArrayView2<'_, T>) -> Self {
+        Self { triangular: true, ..Self::new(matrix) }
+    }
+
+    /// Each entry changed by a function of it and its row's number, which must keep zeros.
+    fn mapped<U: Real>(&self, change: impl Fn(usize, T) -> U) -> Block<U> {
+        let mut copy =
+            Block { triangular: self.triangular, ..Block::zeros(self.rows, self.columns) };
+        let rows = self.values().chunks_exact(stride::<T>(self.columns));
+        let out = copy.values_mut().chunks_exact_mut(stride::<U>(self.columns));
+        for (i, (out, row)) in out.zip(rows).take(self.rows).enumerate() {
+            out.iter_mut().zip(row).for_each(|(out, &x)| *out = change(i, x));
+        }
+        copy
+    }
+
+    /// A copy with some of its rows negated.
+    pub fn flipped(&self, flipped: &[bool]) -> Self {
+        let signs: Vec<T> = flipped.iter().map(|&x| T::of(if x { -1.0 } else { 1.0 })).collect();
+        self.mapped(|i, x| signs[i] * x)
+    }
+
     /// A block whose scores on any axis are as long as this one's.
     pub fn shortest(&self) -> &Self {
         self.condensed.as_deref().unwrap_or(self)
     }
 
-    pub fn view_mut(&mut self) -> ArrayViewMut2<'_, f64> {
-        self.values.matrix(self.rows, self.columns)
+    fn values(&self) -> &[T] {
+        cast_slice(&self.storage)
+    }
+
+    fn values_mut(&mut self) -> &mut [T] {
+        cast_slice_mut(&mut self.storage)
+    }
+
+    pub fn view_mut(&mut self) -> ArrayViewMut2<'_, T> {
+        let (shape, columns) = ((self.rows, stride::<T>(self.columns)), self.columns);
+        let whole = ArrayViewMut2::from_shape(shape, &mut self.values_mut()[..shape.0 * shape.1]);
+        whole.expect("the slice has the shape's length").slice_move(s![.., ..columns])
     }
 
     /// `self = Σᵢ x[x_rows[i]]ᵀ y[i]`, in whatever shape that takes.
-    pub fn set_cross(&mut self, x: &Block, x_rows: &[u32], y: &Block) {
-        let length = padded(x.columns) * padded(y.columns);
-        match self.values.get_mut(..length) {
-            Some(values) => values.fill(0.0),
-            None => self.values = Aligned::zeros(length),
+    pub fn set_cross(&mut self, x: &Self, x_rows: &[u32], y: &Self) {
+        let (x_stride, y_stride) = (stride::<T>(x.columns), stride::<T>(y.columns));
+        match self.values_mut().get_mut(..padded(x.columns) * y_stride) {
+            Some(values) => values.fill(T::of(0.0)),
+            None => *self = Self::zeros(x.columns, y.columns),
         }
         (self.rows, self.columns) = (x.columns, y.columns);
-        let (stride, step) = (padded(x.columns), padded(y.columns));
-        let starts = |(i, &row): (usize, &u32)| (row as usize * stride, i * step);
+        let starts = |(i, &row): (usize, &u32)| (row as usize * x_stride, i * y_stride);
         let mut pairs: Vec<_> = x_rows.iter().enumerate().map(starts).collect();
         for pairs in pairs.chunks_mut(PASS) {
-            Arch::new().dispatch(Cross { x, y, pairs, out: &mut self.values });
+            Arch::new().dispatch(Cross { x, y, pairs, out: self.values_mut() });
         }
     }
 
     /// `along = self across`
-    pub fn times(&self, across: &[f64], along: &mut [f64]) {
+    pub fn times(&self, across: &[T], along: &mut [T]) {
         Arch::new().dispatch(Sweep { block: self, before: Some(across), along, after: None });
     }
 
     /// `across = selfᵀ along`, after `along = self before` if that is given.
-    pub fn transposed_times(&self, before: Option<&[f64]>, along: &mut [f64], across: &mut [f64]) {
-        across.fill(0.0);
+    pub fn transposed_times(&self, before: Option<&[T]>, along: &mut [T], across: &mut [T]) {
+        across.fill(T::of(0.0));
         Arch::new().dispatch(Sweep { block: self, before, along, after: Some(across) });
     }
 }
 
-struct Sweep<'a> {
-    block: &'a Block,
-    before: Option<&'a [f64]>,
-    along: &'a mut [f64],
-    after: Option<&'a mut [f64]>,
+const fn lanes<T: Real, S: Simd>() -> usize {
+    size_of::<T::Vector<S>>() / size_of::<T>()
 }
 
-impl WithSimd for Sweep<'_> {
+/// The first `count` vectors.
+#[inline(always)]
+fn vectors<T: Real, S: Simd>(values: &[T], count: usize) -> &[T::Vector<S>] {
+    T::vectors::<S>(&values[..count * lanes::<T, S>()])
+}
+
+#[inline(always)]
+fn vectors_mut<T: Real, S: Simd>(values: &mut [T], count: usize) -> &mut [T::Vector<S>] {
+    T::vectors_mut::<S>(&mut values[..count * lanes::<T, S>()])
+}
+
+struct Sweep<'a, T> {
+    block: &'a Block<T>,
+    before: Option<&'a [T]>,
+    along: &'a mut [T],
+    after: Option<&'a mut [T]>,
+}
+
+impl<T: Real> WithSimd for Sweep<'_, T> {
     type Output = ();
 
     #[inline(always)]
     fn with_simd<S: Simd>(mut self, simd: S) {
-        let width = padded(self.block.columns) / S::F64_LANES;
-        let bands = S::as_simd_f64s(&self.block.values).0.chunks_exact(LINE * width);
+        let width = stride::<T>(self.block.columns) / lanes::<T, S>();
+        let bands = vectors::<T, S>(self.block.values(), padded(self.block.rows) * width)
+            .chunks_exact(LINE * width);
         for (band, along) in bands.zip(self.along.as_chunks_mut::<LINE>().0) {
             let mut rows = [&band[..width]; LINE];
             for (i, row) in rows.iter_mut().enumerate() {
                 *row = &band[i * width..][..width];
             }
             if let Some(before) = self.before {
-                let mut sums = [simd.splat_f64s(0.0); LINE];
-                for (j, &factor) in S::as_simd_f64s(before).0[..width].iter().enumerate() {
+                let mut sums = [T::of(0.0).splat(simd); LINE];
+                for (j, &factor) in vectors::<T, S>(before, width).iter().enumerate() {
                     for (sum, row) in sums.iter_mut().zip(rows) {
-                        *sum = simd.mul_add_e_f64s(row[j], factor, *sum);
+                        *sum = T::fused(simd, row[j], factor, *sum);
                     }
                 }
                 for (out, sum) in along.iter_mut().zip(sums) {
-                    *out = simd.reduce_sum_f64s(sum);
+                    *out = T::total(simd, sum);
                 }
             }
             if let Some(after) = self.after.as_mut() {
                 // Copies stay in registers, since no store can alias them.
                 let weights = *along;
-                for (j, out) in S::as_mut_simd_f64s(after).0[..width].iter_mut().enumerate() {
+                for (j, out) in vectors_mut::<T, S>(after, width).iter_mut().enumerate() {
                     let mut sum = *out;
                     for (weight, row) in weights.into_iter().zip(rows) {
-                        sum = simd.mul_add_e_f64s(row[j], simd.splat_f64s(weight), sum);
+                        sum = T::fused(simd, row[j], weight.splat(simd), sum);
                     }
                     *out = sum;
                 }
@@ -134,15 +204,15 @@ impl WithSimd for Sweep<'_> {
     }
 }
 
-struct Cross<'a> {
-    x: &'a Block,
-    y: &'a Block,
+struct Cross<'a, T> {
+    x: &'a Block<T>,
+    y: &'a Block<T>,
     /// Where a row of `x` and one of `y` start, in the order of the latter.
     pairs: &'a mut [(usize, usize)],
-    out: &'a mut [f64],
+    out: &'a mut [T],
 }
 
-impl WithSimd for Cross<'_> {
+impl<T: Real> WithSimd for Cross<'_, T> {
     type Output = ();
 
     #[inline(always)]
@@ -150,17 +220,20 @@ impl WithSimd for Cross<'_> {
         let mut row = 0;
         while row < self.x.columns {
             if self.x.triangular && row > 0 {
-                self.drop_pairs_before(row * padded(self.x.columns));
+                self.drop_pairs_before(row * stride::<T>(self.x.columns));
             }
-            row += match S::REGISTER_COUNT >= 32 && self.x.columns - row > 4 {
-                true => self.band::<S, 8>(simd, row),
-                false => self.band::<S, 4>(simd, row),
+            // A tile's sums, a row of `y` and an entry of `x` must all fit in the registers.
+            row += match (S::REGISTER_COUNT >= 32, self.x.columns - row) {
+                (true, 5..) => self.band::<S, 8, 3>(simd, row),
+                (true, _) => self.band::<S, 4, 3>(simd, row),
+                (false, 6..) => self.band::<S, 6, 2>(simd, row),
+                (false, _) => self.band::<S, 2, 2>(simd, row),
             };
         }
     }
 }
 
-impl Cross<'_> {
+impl<T: Real> Cross<'_, T> {
     #[inline(always)]
     fn drop_pairs_before(&mut self, x_start: usize) {
         let (pairs, mut kept) = (std::mem::take(&mut self.pairs), 0);
@@ -172,13 +245,17 @@ impl Cross<'_> {
     }
 
     #[inline(always)]
-    fn band<S: Simd, const ROWS: usize>(&mut self, simd: S, row: usize) -> usize {
-        let (mut done, width) = (0, padded(self.y.columns) / S::F64_LANES);
+    fn band<S: Simd, const ROWS: usize, const WIDEST: usize>(
+        &mut self,
+        simd: S,
+        row: usize,
+    ) -> usize {
+        let (mut done, width) = (0, stride::<T>(self.y.columns) / lanes::<T, S>());
         while done < width {
             done += match width - done {
                 1 => self.tile::<S, ROWS, 1>(simd, row, done),
                 2 | 4 => self.tile::<S, ROWS, 2>(simd, row, done),
-                _ => self.tile::<S, ROWS, 3>(simd, row, done),
+                _ => self.tile::<S, ROWS, WIDEST>(simd, row, done),
             };
         }
         ROWS
@@ -191,24 +268,25 @@ impl Cross<'_> {
         row: usize,
         first: usize,
     ) -> usize {
-        let (stride, column) = (padded(self.y.columns), first * S::F64_LANES);
-        let (x, y) = (&self.x.values[row..], &self.y.values[column..]);
-        let (x_last, y_last) = (x.len() - ROWS, y.len() - VECTORS * S::F64_LANES);
+        let (stride, column) = (stride::<T>(self.y.columns), first * lanes::<T, S>());
+        let (x, y) = (&self.x.values()[row..], &self.y.values()[column..]);
+        let (x_last, y_last) = (x[ROWS..].len(), y[VECTORS * lanes::<T, S>()..].len());
         let zeros = if self.y.triangular { column * stride } else { 0 };
-        let mut sums = [[simd.splat_f64s(0.0); VECTORS]; ROWS];
+        let mut sums = [[T::of(0.0).splat(simd); VECTORS]; ROWS];
         for &(a, b) in &self.pairs[self.pairs.partition_point(|pair| pair.1 < zeros)..] {
-            assert!(a <= x_last && b <= y_last);
-            let (x, y) = (&x[a..a + ROWS], S::as_simd_f64s(&y[b..b + VECTORS * S::F64_LANES]).0);
+            // These limits never bind, but spare the loop its checks of bounds.
+            let (a, b) = (a.min(x_last), b.min(y_last));
+            let (x, y) = (&x[a..a + ROWS], vectors::<T, S>(&y[b..], VECTORS));
             for (sums, &x) in sums.iter_mut().zip(x) {
                 for (sum, &y) in sums.iter_mut().zip(y) {
-                    *sum = simd.mul_add_e_f64s(simd.splat_f64s(x), y, *sum);
+                    *sum = T::fused(simd, x.splat(simd), y, *sum);
                 }
             }
         }
-        let (out, width) = (S::as_mut_simd_f64s(self.out).0, stride / S::F64_LANES);
+        let (out, width) = (T::vectors_mut::<S>(self.out), stride / lanes::<T, S>());
         for (i, sums) in sums.into_iter().enumerate() {
             for (out, sum) in out[(row + i) * width + first..][..VECTORS].iter_mut().zip(sums) {
-                *out = simd.add_f64s(*out, sum);
+                *out = T::fused(simd, T::of(1.0).splat(simd), sum, *out);
             }
         }
         VECTORS

@@ -7,18 +7,18 @@ use crate::linalg::dot;
 use crate::linalg::small::{add_scaled, normalize};
 use crate::runtime::vectorised;
 
-/// The residual at which to stop, relative to the eigenvalue.
-const TOLERANCE: f64 = 1e-10;
 /// Steps before a restart from the best vector so far.
 const MAX_STEPS: usize = 200;
 const MAX_RESTARTS: usize = 20;
 
 /// A unit eigenvector for the largest eigenvalue. `apply` writes the operator times a vector.
+/// `tolerance` is the residual at which to stop, relative to the eigenvalue.
 ///
 /// Vectors are padded with zeros. The basis is left to lose its orthogonality, which happens only
 /// along eigenvectors that have converged, and does the leading one no harm.
 pub(super) fn leading_eigenvector(
     size: usize,
+    tolerance: f64,
     mut apply: impl FnMut(&[f64], &mut [f64]),
 ) -> Vec<f64> {
     // Irrational steps: no eigenvector of patterned data is orthogonal to this start.
@@ -48,11 +48,11 @@ pub(super) fn leading_eigenvector(
                 },
             );
             tridiagonal.diagonal.push(diagonal);
-            let exhausted = length <= TOLERANCE * tridiagonal.diagonal[0];
+            let exhausted = length <= tolerance * tridiagonal.diagonal[0];
             if exhausted || [next_check, size, MAX_STEPS].contains(&steps) {
                 let (value, weights) = tridiagonal.leading_pair(likely_bound);
                 let residual = length * weights[steps - 1].abs() / value;
-                let converged = exhausted || residual <= TOLERANCE;
+                let converged = exhausted || residual <= tolerance;
                 if converged || steps == MAX_STEPS {
                     best.fill(0.0);
                     let terms = weights.iter().zip(known.chunks(stride));
@@ -64,7 +64,7 @@ pub(super) fn leading_eigenvector(
                 }
                 likely_bound = value * (1.0 + residual);
                 // A step seldom gains a whole digit, and a check costs several steps.
-                next_check = steps + 2 + (1.3 * (residual / TOLERANCE).log10()) as usize;
+                next_check = steps + 2 + (1.3 * (residual / tolerance).log10()) as usize;
             }
             tridiagonal.beside.push(length);
         }

@@ -2,15 +2,28 @@
 //!
 //! Data are centred, with one row a specimen. Pairs of modules run 0-1, 0-2, ..., 1-2, ...
 
+mod between;
 mod block;
+mod composite;
+mod covariance;
+mod decay;
+mod krylov;
 mod lanczos;
+mod neighbours;
 mod nulls;
 mod partitions;
 mod pls;
 mod ratio;
+mod real;
+mod solver;
 mod spatial;
+mod vecchia;
 
-pub use nulls::{Measure, NullModel, simulate};
+pub use between::between_eigenpairs;
+pub use covariance::{Covariance, Parameters};
+pub use decay::Layout;
+pub use neighbours::neighbourhoods;
+pub use nulls::{Measure, Module, NullModel, Statistic, simulate};
 pub use partitions::{best_partition, contiguous_ratios, partition_scores};
 pub use pls::permuted_correlations;
 pub use ratio::{bootstrap_ratios, shuffled_ratios, typical_angle};
@@ -28,7 +41,7 @@ fn spans(widths: &[usize]) -> Vec<Range<usize>> {
     widths.iter().scan(0, after).collect()
 }
 
-fn columns<'a>(mut data: ArrayView2<'a, f64>, span: &Range<usize>) -> ArrayView2<'a, f64> {
+fn columns<'a, T>(mut data: ArrayView2<'a, T>, span: &Range<usize>) -> ArrayView2<'a, T> {
     data.slice_axis_inplace(Axis(1), Slice::from(span.clone()));
     data
 }

@@ -84,6 +84,7 @@ pub fn partition_scores(
 ) -> Result<Array2<f64>> {
     let (count, width) = (module_count(labels), data.ncols() / labels.len());
     let products = (data.ncols() <= count * data.nrows()).then(|| gram(data.t()));
+    let variables = data.t().as_standard_layout().into_owned();
     let evaluate = |draw: &Draw, (): &mut (), out: &mut [f64]| {
         let labels = match keep_sizes || draw.number == 0 {
             true => draw.rows.iter().map(|&unit| labels[unit as usize]).collect(),
@@ -95,7 +96,7 @@ pub fn partition_scores(
             let own: Vec<_> = (0..data.ncols()).filter(|j| labels[j / width] == module).collect();
             let block = match &products {
                 Some(all) => Array2::from_shape_fn([own.len(); 2], |(i, j)| all[[own[i], own[j]]]),
-                None => gram(data.select(Axis(1), &own).view()),
+                None => gram(variables.select(Axis(0), &own).t()),
             };
             values.extend(symmetric_eigenvalues(block.view())?);
         }

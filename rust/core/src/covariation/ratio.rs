@@ -6,11 +6,12 @@ use std::ops::Range;
 use ndarray::parallel::prelude::*;
 use ndarray::{Array2, ArrayView2, ArrayView3, Axis, s};
 
+use super::real::{Real, lower_gram};
 use super::{columns, pairs, spans};
 use crate::Result;
-use crate::linalg::{lower_gram_into, matmul, sum_of_squares};
+use crate::linalg::matmul;
 use crate::resample::{Draw, Schedule, run_each};
-use crate::runtime::Control;
+use crate::runtime::{Control, vectorised};
 
 const ANGLES: usize = 1800;
 const UNITS_AT_ONCE: usize = 32;
@@ -72,58 +73,87 @@ pub(super) fn module_sums(
 }
 
 /// Sums of squared cross-products within and between modules that stand side by side.
-#[derive(Default)]
-pub(super) struct ModuleSquares {
-    products: Vec<Array2<f64>>,
+pub(super) struct ModuleSquares<T> {
+    products: Vec<Array2<T>>,
 }
 
-impl ModuleSquares {
-    fn scratch(&mut self, count: usize, size: usize) -> &mut [Array2<f64>] {
+/// The inner product, summed in double precision.
+#[inline(always)]
+fn wide_dot<T: Real>(a: &[T], b: &[T]) -> f64 {
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    let mut sums = [0.0; 8];
+    for (a, b) in a.iter().zip(b) {
+        (0..8).for_each(|i| sums[i] += (a[i] * b[i]).into());
+    }
+    a_rest.iter().zip(b_rest).map(|(&a, &b)| (a * b).into()).chain(sums).sum()
+}
+
+/// The sum of the squares of the columns' sums of squares.
+fn squared_variances<T: Real>(data: ArrayView2<'_, T>) -> f64 {
+    if data.strides()[0] != 1 {
+        let variances = data.fold_axis(Axis(0), 0.0, |sum, &x| sum + (x * x).into());
+        return variances.dot(&variances);
+    }
+    data.columns().into_iter().map(|column| column.dot(&column).into().powi(2)).sum()
+}
+
+impl<T: Real> ModuleSquares<T> {
+    pub fn new() -> Self {
+        Self { products: Vec::new() }
+    }
+
+    fn scratch(&mut self, count: usize, size: usize) -> &mut [Array2<T>] {
         if self.products.len() != count || self.products[0].nrows() != size {
             self.products = vec![Array2::zeros((size, size)); count];
         }
         &mut self.products
     }
 
-    /// The lower triangle of the sums, variances left out, for `dataᵀ data − expected`.
+    /// The lower triangle of the sums, variances left out, for `dataᵀ data − expected`, where
+    /// `expected` is a scale and a matrix.
     pub fn of(
         &mut self,
-        data: ArrayView2<'_, f64>,
+        data: ArrayView2<'_, T>,
         spans: &[Range<usize>],
-        expected: Option<ArrayView2<'_, f64>>,
+        expected: Option<(f64, ArrayView2<'_, f64>)>,
     ) -> Array2<f64> {
-        // Twice the lower triangle stands for the whole, and the upper one stays zero.
-        let halve = std::f64::consts::FRAC_1_SQRT_2;
         let mut squares = Array2::zeros((spans.len(), spans.len()));
         let lower = || (0..spans.len()).flat_map(|b| (0..=b).map(move |a| (b, a)));
+        // Twice the lower triangle stands for the whole, and the upper one stays zero.
         if expected.is_none() && data.nrows() * 5 < data.ncols() * 4 {
             // ‖AᵀB‖² is also the inner product of AAᵀ and BBᵀ, which are smaller here.
             let grams = self.scratch(spans.len(), data.nrows());
             for (gram, span) in grams.iter_mut().zip(spans) {
-                lower_gram_into(gram.view_mut(), columns(data, span));
-                gram.diag_mut().mapv_inplace(|x| x * halve);
+                lower_gram(gram.view_mut(), columns(data, span));
+                gram.diag_mut().mapv_inplace(|x| x * T::of(std::f64::consts::FRAC_1_SQRT_2));
             }
-            let variances = data.fold_axis(Axis(0), 0.0, |sum, x| sum + x * x);
             for (b, a) in lower() {
-                squares[[b, a]] = 2.0 * grams[a].flatten().dot(&grams[b].flatten());
+                let [x, y] = [a, b].map(|k| grams[k].as_slice().expect("scratch is contiguous"));
+                squares[[b, a]] = 2.0
+                    * vectorised(
+                        #[inline(always)]
+                        || wide_dot(x, y),
+                    );
             }
             for (a, span) in spans.iter().enumerate() {
-                let own = variances.slice(s![span.clone()]);
-                squares[[a, a]] = (squares[[a, a]] - own.dot(&own)).max(0.0);
+                squares[[a, a]] =
+                    (squares[[a, a]] - squared_variances(columns(data, span))).max(0.0);
             }
             return squares;
         }
         let products = &mut self.scratch(1, data.ncols())[0];
-        lower_gram_into(products.view_mut(), data.t());
-        if let Some(expected) = expected {
-            for (i, mut row) in products.outer_iter_mut().enumerate() {
-                row.slice_mut(s![..i]).scaled_add(-1.0, &expected.slice(s![i, ..i]));
-            }
-        }
-        products.diag_mut().fill(0.0);
+        lower_gram(products.view_mut(), data.t());
         for (b, a) in lower() {
-            let block = sum_of_squares(products.slice(s![spans[b].clone(), spans[a].clone()]));
-            squares[[b, a]] = if a == b { 2.0 * block } else { block };
+            for i in spans[b].clone() {
+                let within = spans[a].start..spans[a].end.min(i);
+                let row = &mut products.row_mut(i).into_slice().expect("rows are contiguous")
+                    [within.clone()];
+                if let Some((scale, pattern)) = expected {
+                    let terms = row.iter_mut().zip(pattern.slice(s![i, within]));
+                    terms.for_each(|(x, pattern)| *x -= T::of(scale * pattern));
+                }
+                squares[[b, a]] += if a == b { 2.0 } else { 1.0 } * wide_dot(row, row);
+            }
         }
         squares
     }
@@ -159,7 +189,7 @@ pub(super) fn relabelled_ratios(
     let (count, width) = (module_count(labels), data.ncols() / labels.len());
     let kept = labels.len() <= MAX_UNITS_SQUARED || labels.len() <= data.nrows();
     let units = kept.then(|| unit_squares(data, width, control)).transpose()?;
-    let evaluate = |draw: &Draw, modules: &mut ModuleSquares, out: &mut [f64]| {
+    let evaluate = |draw: &Draw, modules: &mut ModuleSquares<f64>, out: &mut [f64]| {
         let labels = relabel(draw);
         let squares = match &units {
             Some(units) => module_sums(units.view(), &labels, count).1,
@@ -171,7 +201,7 @@ pub(super) fn relabelled_ratios(
         ratios(squares.view(), out);
         Ok(())
     };
-    run_each(schedule, range, pairs(count).count(), ModuleSquares::default, evaluate, control)
+    run_each(schedule, range, pairs(count).count(), ModuleSquares::new, evaluate, control)
 }
 
 /// Each pair's ratio as the schedule shuffles the units' `labels`, which count from 0.
@@ -202,8 +232,8 @@ pub fn bootstrap_ratios(
 ) -> Result<Array2<f64>> {
     let count = module_count(labels);
     let (data, spans) = side_by_side(data, labels, count);
-    let workspace = || (Array2::zeros(data.dim()), ModuleSquares::default());
-    type Workspace = (Array2<f64>, ModuleSquares);
+    let workspace = || (Array2::zeros(data.dim()), ModuleSquares::new());
+    type Workspace = (Array2<f64>, ModuleSquares<f64>);
     let evaluate = |draw: &Draw, (sample, modules): &mut Workspace, out: &mut [f64]| {
         let mut copies = ndarray::Array1::zeros(data.nrows());
         draw.rows.iter().for_each(|&row| copies[row as usize] += 1.0);
@@ -231,7 +261,7 @@ pub fn typical_angle(deviations: ArrayView3<'_, f64>, labels: &[usize]) -> f64 {
     let count = module_count(labels);
     let flat = deviations.to_shape((n, landmarks * dimensions)).expect("the size is the same");
     let (sorted, spans) = side_by_side(flat.view(), labels, count);
-    let unturned = ModuleSquares::default().of(sorted.view(), &spans, None);
+    let unturned = ModuleSquares::new().of(sorted.view(), &spans, None);
     // Turning by θ makes a covariance xy cos 2θ − (xx − yy)/2 sin 2θ, and it counts twice.
     let mut waves = vec![(0.0, 0.0); count];
     for (landmark, &label) in deviations.axis_iter(Axis(1)).zip(labels) {

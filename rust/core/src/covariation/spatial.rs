@@ -7,27 +7,36 @@
 
 use std::ops::Range;
 
-use faer::linalg::solvers::DenseSolveCore;
-use faer::linalg::triangular_solve::{
-    solve_lower_triangular_in_place, solve_upper_triangular_in_place,
-};
-use faer::{Par, Side};
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, ArrayView3, Axis, concatenate, s};
+use ndarray::{Array1, Array2, Array3, ArrayView1, ArrayView2, Axis, s};
+use rayon::prelude::*;
 
+use super::composite::{ColumnSlopes, FLOOR, Group, Terms, memberships};
+use super::decay::Layout;
+use super::neighbours::{Point, inner, points};
 use super::spans;
-use crate::linalg::{add_product, as_faer, as_faer_mut, cholesky, gram, matmul, orthonormalize};
-use crate::linalg::{semidefinite_factor, solve, solve_lower, sum_of_squares};
-use crate::optimize::descent::minimize;
+use crate::linalg::small::{add_scaled, cholesky, inverse_from_factor, log_determinant};
+use crate::linalg::{matmul, orthonormalize, positive_inverse};
+use crate::optimize::descent::{self, Objective, descend};
 use crate::runtime::Control;
 use crate::{Error, Result};
 
-/// The least variance in any direction, as a share of the mean variance.
-const FLOOR: f64 = 1e-8;
 /// The landmarks' scatters are drawn to one another as if by this many further specimens.
 const PRIOR_SPECIMENS: f64 = 0.3;
-/// The fit stops when ten steps gain less log-likelihood than this.
-const TOLERANCE: f64 = 0.05;
+/// The weight of a logarithmic barrier. Without it, a weight that has been near zero cannot return.
+const BARRIER: f64 = 0.002;
+/// The fit stops when ten steps gain less log-likelihood than this for each group of landmarks.
+/// Many groups share the weights, and their thousands of other parameters need less polish.
+const TOLERANCE: f64 = 0.005;
+const COMPOSITE_TOLERANCE: f64 = 0.25;
 const MAX_STEPS: usize = 1000;
+/// Both forms take this many steps. The one that is then behind goes on only while it gains, in ten
+/// steps, this share of the deviance that it lacks beyond a margin.
+const HEAT: usize = 8;
+const PACE: f64 = 0.2;
+const MARGIN: f64 = 30.0;
+/// The curvature is renewed after these steps, from at most so many groups.
+const RENEWALS: [usize; 7] = [2, 5, 14, 24, 40, 80, 160];
+const SAMPLED_GROUPS: usize = 4;
 
 /// What each column of the data measures.
 #[derive(Debug, Clone, Copy)]
@@ -40,228 +49,347 @@ pub struct Coordinates<'a> {
     pub removed: ArrayView2<'a, f64>,
 }
 
+/// Landmark `j` deviates by `spread (fieldⱼ f + noiseⱼ e)`: see [`super::Covariance`].
 #[derive(Debug, Clone)]
 pub struct SpatialFit {
-    /// Among the columns, before superimposition.
-    pub covariance: Array2<f64>,
-    /// Twice the negative log-likelihood, penalised, up to a constant that both forms share.
-    pub deviance: f64,
+    pub scaled: bool,
     pub converged: bool,
+    pub spread: f64,
+    /// The table of `R`.
+    pub decay: Vec<f64>,
+    pub field: Array3<f64>,
+    pub noise: Array3<f64>,
 }
 
-/// Fit both forms by restricted maximum likelihood.
+/// Fit both forms by restricted maximum likelihood, and give the likelier.
 ///
-/// The rows of `data` are independent with mean zero. `kernels` are `(kernels, landmarks, landmarks)`.
+/// The rows of `data` are independent with mean zero. Each row of `kernels` is a table in `layout`.
 ///
 /// # Errors
 /// The data do not vary, or the work is cancelled.
 pub fn fit_spatial(
     data: ArrayView2<'_, f64>,
     coordinates: Coordinates<'_>,
-    kernels: ArrayView3<'_, f64>,
+    (layout, kernels): (&Layout, ArrayView2<'_, f64>),
     control: &Control,
-) -> Result<[SpatialFit; 2]> {
+) -> Result<SpatialFit> {
     let removed = orthonormalize(coordinates.removed, |_| 1e-8).vectors;
-    let mut kept = data.to_owned();
-    add_product(kept.view_mut(), -1.0, matmul(data, removed.t()).view(), removed.view());
-    let variance = sum_of_squares(kept.view()) / kept.len() as f64;
-    if variance <= 1e-20 * sum_of_squares(data) / kept.len() as f64 {
+    let (mut squares, along) = (Array1::zeros(data.ncols()), matmul(data, removed.t()));
+    for (row, along) in data.outer_iter().zip(along.outer_iter()) {
+        squares += &(&row - &along.dot(&removed)).pow2();
+    }
+    if squares.sum() <= 1e-20 * data.fold(0.0, |sum, x| sum + x * x) {
         return Err(Error::Input("the specimens do not differ in shape".into()));
     }
-    kept /= (variance * data.nrows() as f64).sqrt();
-    if kept.nrows() > kept.ncols() {
-        kept = semidefinite_factor(gram(kept.t()).view())?.reversed_axes();
-    }
+    let (mean_square, specimens) = (squares.sum() / data.ncols() as f64, data.nrows() as f64);
     let blocks = spans(coordinates.counts);
-    let owners: Vec<usize> =
-        blocks.iter().enumerate().flat_map(|(j, block)| block.clone().map(move |_| j)).collect();
-    let variances = kept.fold_axis(Axis(0), 0.0, |sum, x| sum + x * x);
-    let spread = |block: &Range<usize>| {
-        (1e-4 + variances.slice(s![block.clone()]).sum() / block.len() as f64).sqrt()
+    let (members, covers) = memberships(&layout.points, data.ncols());
+    let scaled_data = (data, mean_square.sqrt().recip());
+    let group = |own: &Vec<usize>| Group::new(own, (layout, &blocks), scaled_data, removed.view());
+    let sizes = std::iter::once(1 + kernels.nrows()).chain(blocks.iter().map(|x| x.len().pow(2)));
+    let entries = &spans(&sizes.collect::<Vec<_>>())[1..];
+    let alike = |(patch, count): (&Vec<usize>, usize)| {
+        let own = patch.iter().filter(|&&j| coordinates.counts[j] == count);
+        own.map(|&j| (j, entries[j].clone())).collect()
     };
-    // Steps are measured so that the likelihood curves about equally along each parameter.
-    let step = |kernel: ArrayView2<'_, f64>| {
-        let breadth = sum_of_squares(kernel) / kernel.diag().sum().powi(2);
-        (16.0 * breadth / coordinates.directions.ncols() as f64).sqrt()
-    };
-    let own_step = (8.0 / owners.len() as f64).sqrt();
-    let shared = Model {
-        scaled: false,
-        specimens: data.nrows() as f64,
-        spreads: blocks.iter().map(spread).collect(),
-        steps: std::iter::once(own_step).chain(kernels.outer_iter().map(step)).collect(),
-        removed: removed.nrows(),
-        vectors: concatenate![Axis(0), removed, kept].as_standard_layout().into_owned(),
-        directions: coordinates.directions.to_owned(),
-        kernels: kernels
-            .to_shape((kernels.dim().0, blocks.len().pow(2)))
-            .expect("same size")
-            .to_owned(),
+    let compact = members[..members.len() / 2].iter();
+    let model = Model {
+        patches: compact
+            .flat_map(|patch| (1..=3).map(move |count| (patch, count)))
+            .map(alike)
+            .collect(),
+        groups: members.par_iter().map(group).collect::<Result<_>>()?,
+        covers,
+        specimens,
+        directions: points(coordinates.directions),
+        kernels: kernels.as_standard_layout().into_owned(),
         blocks,
-        owners,
     };
-    let scaled = Model { scaled: true, ..shared.clone() };
-    let (first, second) = rayon::join(|| shared.fit(control), || scaled.fit(control));
-    Ok([first?, second?].map(|fit| SpatialFit { covariance: fit.covariance * variance, ..fit }))
+
+    let mut start = vec![(0.5 / kernels.nrows() as f64).sqrt(); model.weights()];
+    start[0] = 0.5f64.sqrt();
+    for block in &model.blocks {
+        let (size, own) = (block.len(), squares.slice(s![block.clone()]).sum() / mean_square);
+        let spread = (1e-4 + own / size as f64).sqrt();
+        start.extend((0..size * size).map(|i| if i % (size + 1) == 0 { spread } else { 0.0 }));
+    }
+    let each = if members.len() == 1 { TOLERANCE } else { COMPOSITE_TOLERANCE };
+    let tolerance = 2.0 * each * model.groups.len() as f64 / covers / specimens;
+    let heat = |scaled| Search::start(&model, scaled, start.clone(), tolerance, control);
+    let (additive, scaled) = rayon::join(|| heat(false), || heat(true));
+    let mut forms = [additive?, scaled?];
+    forms.sort_by(|a, b| a.1.value.total_cmp(&b.1.value));
+    let mut best: Option<(f64, SpatialFit)> = None;
+    for (mut search, mut here, mut values) in forms {
+        search.rival = best.as_ref().map_or(f64::INFINITY, |best| best.0);
+        let converged = descend(&mut search, &mut here, &mut values, MAX_STEPS, control)?;
+        // A nearly saturated model can creep along a ridge, to no effect.
+        let creeps = |earlier: &f64| (earlier - here.value) * specimens < 2.0 * COMPOSITE_TOLERANCE;
+        let converged = converged || values.iter().nth_back(10).is_some_and(creeps);
+        // Both forms have the same parameters. Any bias towards the first makes integration liberal.
+        if here.value < search.rival {
+            let terms = model.terms(search.scaled, &here.state.parameters);
+            let (field, noise) = model.blocks_in_space(&terms, coordinates.directions.ncols());
+            let (scaled, spread) = (search.scaled, (mean_square / specimens).sqrt());
+            let decay = terms.decay;
+            best =
+                Some((here.value, SpatialFit { scaled, converged, spread, decay, field, noise }));
+        }
+    }
+    best.map(|best| best.1).ok_or(Error::NoConvergence("fit"))
 }
 
-#[derive(Clone)]
+/// Its parameters are the square roots of `a₀` and of the weights, and then each `Tⱼ` row by row.
 struct Model {
-    scaled: bool,
+    groups: Vec<Group>,
+    /// How many groups each landmark is in.
+    covers: f64,
+    /// Landmarks that share a compact group and a number of columns, each with its parameters.
+    patches: Vec<Vec<(usize, Range<usize>)>>,
     specimens: f64,
     blocks: Vec<Range<usize>>,
-    /// The landmark of each column.
-    owners: Vec<usize>,
-    directions: Array2<f64>,
-    /// One flattened kernel a row.
+    directions: Vec<Point>,
     kernels: Array2<f64>,
-    /// The `removed` movements, and then rows whose cross-products are the sample covariance.
-    vectors: Array2<f64>,
-    removed: usize,
-    /// The unit of each landmark's entries of `T`.
-    spreads: Vec<f64>,
-    /// The unit of the logarithm of each weight.
-    steps: Array1<f64>,
 }
 
-/// The model at one value of its parameters: the logarithms of the weights, then each `Tⱼ − I`.
-struct Parts {
-    weights: Array1<f64>,
-    roots: Vec<Array2<f64>>,
-    decay: Array2<f64>,
-    /// One row a column: how it responds to the correlated field.
-    responses: Array2<f64>,
-    /// `responses responsesᵀ`
-    overlaps: Array2<f64>,
+struct State {
+    parameters: Vec<f64>,
+    /// The gradient by `a₀` and the weights themselves.
+    by_weight: Array1<f64>,
+    /// Roughly, the second derivative by each entry of each `Tⱼ`.
+    curvatures: Curvatures,
+}
+
+#[derive(Clone, Default)]
+struct Curvatures {
+    of_entries: Vec<f64>,
+    /// For each `Tⱼ`, its size, and its share of the curvature when its whole patch grows in
+    /// proportion. Under a smooth field, the scaled form resists that far less.
+    in_patch: Vec<(f64, f64)>,
 }
 
 impl Model {
-    fn fit(&self, control: &Control) -> Result<SpatialFit> {
-        let entries: usize = self.blocks.iter().map(|block| block.len().pow(2)).sum();
-        let start = Array1::zeros(self.steps.len() + entries);
-        let objective = |at: ArrayView1<'_, f64>| self.deviance(&self.parts(at));
-        let found =
-            minimize(objective, start, 2.0 * TOLERANCE / self.specimens, MAX_STEPS, control)?;
-        let covariance = self.covariance(&self.parts(found.position.view()));
-        let deviance = found.value * self.specimens;
-        Ok(SpatialFit { covariance, deviance, converged: found.converged })
+    fn weights(&self) -> usize {
+        1 + self.kernels.nrows()
     }
 
-    fn parts(&self, parameters: ArrayView1<'_, f64>) -> Parts {
-        let (logs, mut entries) = parameters.split_at(Axis(0), self.steps.len());
-        let mut weights = (&logs * &self.steps).mapv(|x| 0.5 * x.exp());
-        let count = self.kernels.nrows() as f64;
-        weights.slice_mut(s![1..]).mapv_inplace(|weight| weight / count);
-        let mut responses = self.directions.clone();
-        let mut roots = Vec::with_capacity(self.blocks.len());
-        for (block, spread) in self.blocks.iter().zip(&self.spreads) {
-            let (size, own);
-            size = block.len();
-            (own, entries) = entries.split_at(Axis(0), size * size);
-            let entry = |(a, b)| spread * (own[a * size + b] + f64::from(a == b));
-            let root = Array2::from_shape_fn((size, size), entry);
-            if self.scaled {
-                let rows = s![block.clone(), ..];
-                responses.slice_mut(rows).assign(&matmul(root.view(), self.directions.slice(rows)));
+    fn terms(&self, scaled: bool, parameters: &[f64]) -> Terms {
+        let (weights, mut entries) = parameters.split_at(self.weights());
+        let (mut responses, mut roots) = (self.directions.clone(), Vec::new());
+        for block in &self.blocks {
+            for column in block.clone() {
+                let row = entries.split_off(..block.len()).expect("each column has its row");
+                roots.push(std::array::from_fn(|b| row.get(b).copied().unwrap_or(0.0)));
+                if scaled {
+                    let terms = || row.iter().zip(&self.directions[block.clone()]);
+                    responses[column] = [0, 1, 2].map(|k| terms().map(|(x, to)| x * to[k]).sum());
+                }
             }
-            roots.push(root);
         }
-        let decay = weights.slice(s![1..]).dot(&self.kernels);
-        let decay =
-            decay.into_shape_with_order([self.blocks.len(); 2]).expect("kernels are square");
-        let overlaps = matmul(responses.view(), responses.t());
-        Parts { weights, roots, decay, responses, overlaps }
+        let mut decay = Array1::zeros(self.kernels.ncols());
+        for (root, kernel) in weights[1..].iter().zip(self.kernels.outer_iter()) {
+            decay.scaled_add(root * root, &kernel);
+        }
+        Terms { decay: decay.to_vec(), responses, roots, noise: weights[0].powi(2) }
     }
 
-    /// Multiply each entry by the decay between its two landmarks.
-    fn attenuate(&self, matrix: &mut Array2<f64>, decay: &Array2<f64>) {
-        for (block, decay) in self.blocks.iter().zip(decay.outer_iter()) {
-            let decay: Array1<f64> = self.owners.iter().map(|&landmark| decay[landmark]).collect();
-            matrix.slice_mut(s![block.clone(), ..]).zip_mut_with(&decay, |x, decay| *x *= decay);
-        }
-    }
-
-    fn covariance(&self, parts: &Parts) -> Array2<f64> {
-        let mut covariance = parts.overlaps.clone();
-        self.attenuate(&mut covariance, &parts.decay);
-        for (block, root) in self.blocks.iter().zip(&parts.roots) {
-            let mut own = covariance.slice_mut(s![block.clone(), block.clone()]);
-            add_product(own.view_mut(), parts.weights[0], root.view(), root.view());
-            own.diag_mut().mapv_inplace(|variance| variance + FLOOR);
-        }
-        covariance
-    }
-
-    /// The restricted deviance for each specimen, and its gradient with respect to the covariance.
-    fn restricted_deviance(&self, covariance: &Array2<f64>) -> Option<(f64, Array2<f64>)> {
-        let log_determinant = |diagonal: &mut dyn Iterator<Item = &f64>| -> f64 {
-            diagonal.map(|x| 2.0 * x.ln()).sum()
+    /// Each landmark's response to the field, and a root of the covariance of its noise.
+    fn blocks_in_space(&self, terms: &Terms, dimensions: usize) -> (Array3<f64>, Array3<f64>) {
+        let shape = (self.blocks.len(), dimensions, dimensions);
+        let field = |(j, a, b): (usize, usize, usize)| {
+            self.blocks[j].clone().map(|c| self.directions[c][a] * terms.responses[c][b]).sum()
         };
-        let factor = as_faer(covariance.t()).llt(Side::Lower).ok()?;
-        let mut vectors = self.vectors.clone().reversed_axes();
-        solve_lower_triangular_in_place(factor.L(), as_faer_mut(vectors.view_mut()), Par::Seq);
-        let (mut removed, mut data) = vectors.view_mut().split_at(Axis(1), self.removed);
-        let small = cholesky(gram(removed.t()).view()).ok()?;
-        let orthonormal = solve_lower(small.view(), removed.t());
-        removed.assign(&orthonormal.t());
-        let along = matmul(removed.t(), data.view());
-        add_product(data.view_mut(), -1.0, removed.view(), along.view());
-        let deviance = log_determinant(&mut factor.L().diagonal().column_vector().iter())
-            + log_determinant(&mut small.diag().into_iter())
-            + sum_of_squares(data.view());
-        let upper = factor.L().transpose();
-        solve_upper_triangular_in_place(upper, as_faer_mut(vectors.view_mut()), Par::Seq);
-        let (inverse, mut gradient) = (factor.inverse(), gram(vectors.view()));
-        for (mut row, column) in gradient.outer_iter_mut().zip(inverse.col_iter()) {
-            row.iter_mut().zip(column.iter()).for_each(|(x, inverse)| *x = inverse - *x);
-        }
-        Some((deviance, gradient))
+        let noise = |(j, a, b): (usize, usize, usize)| {
+            let block = &self.blocks[j];
+            let entry = |c: usize, k: usize| {
+                let floor = if c == k { FLOOR.sqrt() } else { 0.0 };
+                let root = terms.noise.sqrt() * terms.roots[c][k - block.start] + floor;
+                self.directions[c][a] * root * self.directions[k][b]
+            };
+            block.clone().flat_map(|c| block.clone().map(move |k| entry(c, k))).sum()
+        };
+        (Array3::from_shape_fn(shape, field), Array3::from_shape_fn(shape, noise))
     }
 
-    /// The penalised deviance and its gradient; `None` outside the model.
-    fn deviance(&self, parts: &Parts) -> Option<(f64, Array1<f64>)> {
-        let (mut deviance, mut slopes) = self.restricted_deviance(&self.covariance(parts))?;
-        let own_slopes: Vec<_> =
-            self.blocks.iter().map(|b| slopes.slice(s![b.clone(), b.clone()]).to_owned()).collect();
-
-        let mut by_landmark = Array2::<f64>::zeros(parts.decay.dim());
-        for ((slopes, overlaps), &j) in
-            slopes.outer_iter().zip(parts.overlaps.outer_iter()).zip(&self.owners)
-        {
-            let sums = by_landmark.row_mut(j).into_slice()?;
-            let terms = slopes.as_slice()?.iter().zip(overlaps.as_slice()?);
-            terms.zip(&self.owners).for_each(|((x, y), &l)| sums[l] += x * y);
-        }
-        let mut gradient = vec![0.0];
-        gradient.extend(self.kernels.dot(&by_landmark.flatten()));
-        let by_response = self.scaled.then(|| {
-            self.attenuate(&mut slopes, &parts.decay);
-            matmul(slopes.view(), parts.responses.view())
-        });
-
-        // The penalty is the log of the arithmetic over the geometric mean of the own variances.
-        let (prior, columns) = (PRIOR_SPECIMENS / self.specimens, self.owners.len() as f64);
-        let total: f64 = parts.roots.iter().map(|root| sum_of_squares(root.view())).sum();
-        deviance += prior * columns * (total / columns).ln();
-        for (j, (block, root)) in self.blocks.iter().zip(&parts.roots).enumerate() {
-            let diagonal = cholesky(root.view()).ok()?.into_diag();
-            deviance -= 4.0 * prior * diagonal.product().ln();
-            let mut half = matmul(own_slopes[j].view(), root.view());
-            gradient[0] += (&half * root).sum();
-            half *= parts.weights[0];
-            half.scaled_add(prior * columns / total, root);
-            half.scaled_add(-prior, &solve(root.view(), Array2::eye(block.len()).view()));
-            if let Some(by_response) = &by_response {
-                let rows = s![block.clone(), ..];
-                let directions = self.directions.slice(rows);
-                add_product(half.view_mut(), 1.0, by_response.slice(rows), directions.t());
+    /// The sums over the groups of the deviance, and of its derivatives by the table and the columns.
+    fn slopes(&self, terms: &Terms) -> Option<(f64, Array1<f64>, Vec<ColumnSlopes>)> {
+        let each: Vec<_> =
+            self.groups.par_iter().map(|x| x.slopes(terms)).collect::<Option<_>>()?;
+        let (share, mut deviance) = (self.covers.recip(), 0.0);
+        let unseen = ColumnSlopes { least_inflation: f64::INFINITY, ..ColumnSlopes::default() };
+        let mut by_table = vec![0.0; terms.decay.len()];
+        let mut columns = vec![unseen; self.directions.len()];
+        for (group, slopes) in self.groups.iter().zip(each) {
+            deviance += share * slopes.deviance;
+            for (stencil, slope) in group.stencils.iter().zip(slopes.pairs) {
+                stencil.add(share * slope, &mut by_table);
             }
-            gradient.extend(((&half + &half.t()) * self.spreads[j]).iter());
+            for (&column, own) in group.columns.iter().zip(slopes.columns) {
+                let sums = &mut columns[column];
+                for k in 0..3 {
+                    sums.own[k] += share * own.own[k];
+                    sums.response[k] += share * own.response[k];
+                }
+                sums.precision += share * own.precision;
+                sums.inflation += share * own.inflation;
+                sums.least_inflation = sums.least_inflation.min(own.inflation);
+            }
         }
-        let mut gradient = Array1::from(gradient);
-        let mut by_weight = gradient.slice_mut(s![..self.steps.len()]);
-        by_weight *= &(&parts.weights * &self.steps);
-        deviance.is_finite().then_some((deviance, gradient))
+        Some((deviance, by_table.into(), columns))
+    }
+
+    /// The penalised deviance for each specimen, and its gradient; `None` outside the model.
+    fn evaluate(&self, scaled: bool, parameters: Vec<f64>) -> Option<descent::Point<State>> {
+        let (terms, prior) = (self.terms(scaled, &parameters), PRIOR_SPECIMENS / self.specimens);
+        // The penalty is the log of the arithmetic over the geometric mean of the own variances.
+        let mean = terms.roots.iter().map(|x| inner(x, x)).sum::<f64>() / terms.roots.len() as f64;
+        let mut penalty = terms.roots.len() as f64 * mean.ln();
+        let (mut inverses, mut entries) = (Vec::new(), &parameters[self.weights()..]);
+        for size in self.blocks.iter().map(Range::len) {
+            let (mut lower, mut inverse) = ([0.0; 9], [0.0; 9]);
+            lower[..size * size].copy_from_slice(entries.split_off(..size * size)?);
+            cholesky(&mut lower, size).ok()?;
+            inverse_from_factor(&lower, size, &mut inverse);
+            penalty -= 2.0 * log_determinant(&lower, size);
+            inverses.push(inverse);
+        }
+        let (deviance, by_table, slopes) = self.slopes(&terms)?;
+        let mut by_weight = Array1::zeros(self.weights());
+        by_weight.slice_mut(s![1..]).assign(&self.kernels.dot(&by_table));
+        let (mut gradient, mut curvatures) = (vec![0.0; self.weights()], Curvatures::default());
+        for (block, inverse) in self.blocks.iter().zip(inverses) {
+            let (size, roots) = (block.len(), &terms.roots[block.clone()]);
+            let (slopes, directions) = (&slopes[block.clone()], &self.directions[block.clone()]);
+            let mut half = [[0.0; 3]; 3];
+            for (a, b) in (0..size).flat_map(|a| (0..size).map(move |b| (a, b))) {
+                let by_noise = inner(&slopes[a].own, &roots[b]);
+                by_weight[0] += by_noise * roots[a][b];
+                half[a][b] = terms.noise * by_noise
+                    + prior * (roots[a][b] / mean - inverse[a * size + b])
+                    + if scaled { inner(&slopes[a].response, &directions[b]) } else { 0.0 };
+            }
+            let square = roots.iter().map(|x| inner(x, x)).sum::<f64>() / size as f64;
+            let of_column = |x: &ColumnSlopes| match scaled {
+                true => 2.0 + 2.0 * x.inflation,
+                false => 4.0 * (x.precision * terms.noise * square).powi(2) + 4.0 * prior,
+            };
+            let curvature = slopes.iter().map(of_column).sum::<f64>() / size as f64 / square;
+            gradient.extend(
+                (0..size * size).map(|i| half[i / size][i % size] + half[i % size][i / size]),
+            );
+            curvatures.of_entries.extend(std::iter::repeat_n(curvature, size * size));
+            let least = slopes.iter().map(|x| x.least_inflation).sum::<f64>() / size as f64;
+            curvatures.in_patch.push((square.sqrt(), 3.0 + least));
+        }
+        let (barrier, mut value) = (BARRIER / self.specimens, deviance + prior * penalty);
+        for ((out, root), slope) in gradient.iter_mut().zip(&parameters).zip(&by_weight) {
+            value -= barrier * (root * root).ln();
+            *out = 2.0 * (root * slope - barrier / root);
+        }
+        let state = State { parameters, by_weight, curvatures };
+        value.is_finite().then_some(descent::Point { state, value, gradient })
+    }
+
+    /// The inverse of the curvature along the roots of the weights, from Fisher's information.
+    fn inverse_curvature(&self, scaled: bool, at: &State) -> Option<Array2<f64>> {
+        let (terms, count) = (self.terms(scaled, &at.parameters), self.groups.len());
+        let sampled = SAMPLED_GROUPS.min(count);
+        let group = |k: usize| &self.groups[(2 * k + 1) * count / (2 * sampled)];
+        let information = |k| group(k).information(&terms, self.kernels.view());
+        let each: Vec<_> = (0..sampled).into_par_iter().map(information).collect::<Option<_>>()?;
+        let roots = ArrayView1::from(&at.parameters[..self.weights()]);
+        let mut curvature =
+            each.into_iter().reduce(|a, b| a + b)? * roots * roots.insert_axis(Axis(1));
+        curvature *= 4.0 * count as f64 / sampled as f64 / self.covers;
+        // The true term has the gradient's sign, and is what curves a weight that goes to zero.
+        for ((x, slope), root) in curvature.diag_mut().into_iter().zip(&at.by_weight).zip(roots) {
+            *x = 1.001 * *x + 2.0 * slope.abs() + 2.0 * BARRIER / self.specimens / (root * root);
+        }
+        positive_inverse(curvature.view()).ok()
+    }
+}
+
+/// The descent of one form.
+struct Search<'a> {
+    model: &'a Model,
+    control: &'a Control,
+    scaled: bool,
+    tolerance: f64,
+    /// The other form's value, once that has converged.
+    rival: f64,
+    inverse_curvature: Array2<f64>,
+    curvatures: Curvatures,
+}
+
+impl<'a> Search<'a> {
+    /// The search, its point and the values so far, after the first steps.
+    fn start(
+        model: &'a Model,
+        scaled: bool,
+        start: Vec<f64>,
+        tolerance: f64,
+        control: &'a Control,
+    ) -> Result<(Self, descent::Point<State>, Vec<f64>)> {
+        const FAILED: Error = Error::NoConvergence("fit");
+        let mut here = model.evaluate(scaled, start).ok_or(FAILED)?;
+        let inverse_curvature = model.inverse_curvature(scaled, &here.state).ok_or(FAILED)?;
+        let (curvatures, mut values) = (here.state.curvatures.clone(), vec![here.value]);
+        let rival = f64::INFINITY;
+        let mut search =
+            Self { model, control, scaled, tolerance, rival, inverse_curvature, curvatures };
+        descend(&mut search, &mut here, &mut values, HEAT, control)?;
+        search.renew(RENEWALS[0] + 1, &here.state)?;
+        Ok((search, here, values))
+    }
+}
+
+impl Objective for Search<'_> {
+    type State = State;
+    const MEMORY: usize = 20;
+
+    fn moved(&mut self, from: &State, step: &[f64]) -> Result<Option<descent::Point<State>>> {
+        let parameters = from.parameters.iter().zip(step).map(|(x, step)| x + step).collect();
+        // The number of steps is not known, so the announced end recedes.
+        let (done, total) = self.control.progress();
+        self.control.expect(if done + 10 > total { 50 } else { 0 });
+        self.control.advance(1);
+        Ok(self.model.evaluate(self.scaled, parameters))
+    }
+
+    fn negligible(&self, value: f64) -> f64 {
+        self.tolerance.max(PACE * (value - self.rival - MARGIN / self.model.specimens))
+    }
+
+    fn precondition(&self, gradient: &[f64]) -> Vec<f64> {
+        let (by_weight, by_entry) = gradient.split_at(self.model.weights());
+        let mut solved = self.inverse_curvature.dot(&ArrayView1::from(by_weight)).to_vec();
+        solved.extend(by_entry.iter().zip(&self.curvatures.of_entries).map(|(x, c)| x / c));
+        for patch in self.model.patches.iter().filter(|_| self.scaled) {
+            let (mut sums, mut total) = ([0.0; 9], 0.0);
+            for (j, entries) in patch {
+                let (size, curvature) = self.curvatures.in_patch[*j];
+                add_scaled(&mut sums, size, &gradient[entries.clone()]);
+                total += curvature;
+            }
+            for (j, entries) in patch {
+                add_scaled(
+                    &mut solved[entries.clone()],
+                    self.curvatures.in_patch[*j].0 / total,
+                    &sums,
+                );
+            }
+        }
+        solved
+    }
+
+    fn renew(&mut self, values: usize, at: &State) -> Result<bool> {
+        let due = RENEWALS.contains(&(values - 1));
+        let Some(inverse) = due.then(|| self.model.inverse_curvature(self.scaled, at)).flatten()
+        else {
+            return Ok(false);
+        };
+        (self.inverse_curvature, self.curvatures) = (inverse, at.curvatures.clone());
+        Ok(true)
     }
 }
 
@@ -272,26 +400,29 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_gradient_is_that_of_the_deviance() {
+    fn the_gradient_is_that_of_the_deviance() -> Result<()> {
         let wave = |i: usize| (1.0 + (i * i) as f64).sin();
+        let vectors = Array::from_shape_fn((5, 5), |(i, j)| wave(5 * i + j));
+        let (removed, data) = vectors.view().split_at(Axis(0), 1);
+        let layout = Layout::new(Array2::zeros((3, 2)).view(), false, 12);
+        let blocks = spans(&[2, 1, 2]);
+        let group = |own: &[usize]| Group::new(own, (&layout, &blocks), (data, 1.0), removed);
+        let model = Model {
+            groups: vec![group(&[0, 1, 2])?, group(&[2, 0])?],
+            covers: 2.0,
+            patches: Vec::new(),
+            specimens: 4.0,
+            directions: points(array![[1., 0.], [0., 1.], [0.6, 0.8], [1., 0.], [0., 1.]].view()),
+            kernels: array![[0.0, 1.0, 0.5, 0.2, 0.5, 1.0, 0.4, 0.2, 0.4, 1.0, 0.0, 0.0]],
+            blocks,
+        };
         for scaled in [false, true] {
-            let model = Model {
-                scaled,
-                specimens: 4.0,
-                blocks: spans(&[2, 1, 2]),
-                owners: vec![0, 0, 1, 2, 2],
-                directions: array![[1.0, 0.0], [0.0, 1.0], [0.6, 0.8], [1.0, 0.0], [0.0, 1.0]],
-                kernels: array![[1.0, 0.5, 0.2, 0.5, 1.0, 0.4, 0.2, 0.4, 1.0]],
-                vectors: Array::from_shape_fn((5, 5), |(i, j)| wave(5 * i + j)),
-                removed: 1,
-                spreads: vec![1.0, 2.0, 0.5],
-                steps: array![0.7, 1.3],
-            };
-            let deviance = |at: Array1<f64>| model.deviance(&model.parts(at.view())).unwrap();
-            let at = array![0.1, -0.3, 0.2, 0.1, 0.1, -0.1, 0.3, 0.0, -0.2, -0.2, 0.1];
+            let point = |at: Array1<f64>| model.evaluate(scaled, at.to_vec()).unwrap();
+            let at = array![0.6, -0.7, 1.2, 0.1, 0.1, 0.9, 2.3, 0.5, -0.2, -0.2, 0.6];
             let along = array![1.0, 0.6, -0.4, 0.9, 0.9, 0.2, -0.7, 0.5, 0.3, 0.3, -0.8];
-            let change = deviance(&at + 1e-6 * &along).0 - deviance(&at - 1e-6 * &along).0;
-            assert!((change / 2e-6 - deviance(at).1.dot(&along)).abs() < 1e-6);
+            let change = point(&at + 1e-6 * &along).value - point(&at - 1e-6 * &along).value;
+            assert!((change / 2e-6 - Array1::from(point(at).gradient).dot(&along)).abs() < 1e-6);
         }
+        Ok(())
     }
 }

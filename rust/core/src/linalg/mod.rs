@@ -32,14 +32,14 @@ pub const SERIAL_WORK: usize = 1 << 20;
 pub const SERIAL_EIGEN: usize = 40;
 
 /// The same matrix, as faer sees it.
-pub fn as_faer<'a>(a: ArrayView2<'a, f64>) -> MatRef<'a, f64> {
+pub fn as_faer<'a, T>(a: ArrayView2<'a, T>) -> MatRef<'a, T> {
     let (rows, columns) = a.dim();
     // SAFETY: the pointer, shape and strides describe the elements that `a` borrows for 'a.
     unsafe { MatRef::from_raw_parts(a.as_ptr(), rows, columns, a.strides()[0], a.strides()[1]) }
 }
 
 /// The same matrix, as faer sees it.
-pub fn as_faer_mut<'a>(mut a: ArrayViewMut2<'a, f64>) -> MatMut<'a, f64> {
+pub fn as_faer_mut<'a, T>(mut a: ArrayViewMut2<'a, T>) -> MatMut<'a, T> {
     let (rows, columns) = a.dim();
     let (down, across) = (a.strides()[0], a.strides()[1]);
     // SAFETY: as in `as_faer`; `a` is consumed, so the borrow stays unique.
