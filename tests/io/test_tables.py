@@ -130,6 +130,27 @@ def test_written_text_stays_text(tmp_path, name):
         assert "'=1+1" in (tmp_path / name).read_text("utf-8")
 
 
+@pytest.mark.parametrize("storage", ["python", "pyarrow"])
+def test_a_slice_of_text_is_written_whatever_holds_it(tmp_path, storage):
+    notes = pd.array(["left out", "é, too", None, "'=1", 'a "b"'], f"string[{storage}]")
+    table = pd.DataFrame({"note": notes, "n": range(-2, 3)})
+    pk.write_table(pd.concat([table[1:3], table[3:]], ignore_index=True), tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_text("utf-8") == (
+        'note,n\n"é, too",-1\n,0\n\'\'=1,1\n"a ""b""",2\n'
+    )
+
+
+def test_a_workbook_keeps_each_value_s_type_and_digits(tmp_path):
+    values = [-2, 0.1 + 0.2, 1e300, True, "=1", " <&> ", "a\x01b", 2**62 + 1, -np.inf, None, False]
+    pk.write_table(pd.DataFrame({"x": values}), tmp_path / "a.xlsx")
+    found = [cell.value for cell in openpyxl.load_workbook(tmp_path / "a.xlsx").active["A"]]
+    expected = ["x", *values[:6], "a b", str(2**62 + 1), "-inf", None, False]
+    assert found == expected
+    assert found[4] is True
+    with pytest.raises(pk.InputError, match=r"32,767.*write CSV"):
+        pk.write_table(pd.DataFrame({"sequence": ["A" * 40_000]}), tmp_path / "a.xlsx")
+
+
 def test_units_and_totals_are_not_specimens(save):
     with pytest.warns(pk.DataWarning, match="line 5 holds the totals"):
         table = pk.read_table(save("id,mass\n,(g)\n1.0,2.5\n2.0,3\nTotal,5.5"), "id")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+import math
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -11,14 +11,12 @@ import numpy as np
 from phenokit import _core
 from phenokit.errors import InputError
 from phenokit.io.files import PathLike, as_path
-from phenokit.io.texts import FORMULA
 from phenokit.runtime import atomic_write
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_576, 16_384
-_FORMULA_IN_LINES = re.compile(f"\n{FORMULA.pattern}")
 
 
 def _exact_type(dtype: Any) -> Any:
@@ -54,16 +52,34 @@ def _objects(run: pd.DataFrame) -> Any:
     return values
 
 
-def _cells(values: list[Any]) -> list[str]:
-    """Values as text that is no formula to a spreadsheet."""
-    plain = set(map(type, values)) <= {str}
-    cells = values if plain else ["" if value is None else str(value) for value in values]
-    if not _FORMULA_IN_LINES.search("\n".join(["", *cells])):
-        return cells
-    return [
-        f"'{cell}" if isinstance(value, str) and FORMULA.match(cell) else cell
-        for value, cell in zip(values, cells, strict=True)
-    ]
+def _kind(value: Any) -> str:
+    """The core's letter for text, a boolean, a finite number or anything else."""
+    if isinstance(value, str):
+        return "t"
+    if isinstance(value, bool | np.bool_):
+        return "b"
+    if isinstance(value, float | np.floating):
+        return "n" if math.isfinite(value) else "o"
+    # A duration is a kind of integer to NumPy, and the members of an enumeration print as names.
+    whole = isinstance(value, int | np.integer) and str(value).lstrip("-").isdecimal()
+    return "n" if whole else "o"
+
+
+def _cells(values: list[Any]) -> tuple[list[str], str]:
+    """Values as text, and the kind of each unless all are text."""
+    types = set(map(type, values))
+    cells = values if types <= {str} else ["" if x is None else str(x) for x in values]
+    return cells, "" if types <= {str, type(None)} else "".join(map(_kind, values))
+
+
+def _arrow_buffers(column: pd.Series) -> tuple[Any, Any]:
+    """The offsets and bytes of text that pandas keeps in Arrow, without an object for each cell."""
+    import pyarrow as pa
+
+    text = pa.chunked_array(column).cast(pa.large_string()).fill_null("").combine_chunks()
+    _, offsets, content = text.buffers()
+    ends = np.frombuffer(offsets, np.int64)[text.offset :][: len(text) + 1]
+    return ends - ends[0], np.frombuffer(content or b"", np.uint8)[ends[0] : ends[-1]]
 
 
 def _as_records(runs: list[pd.DataFrame]) -> list[pd.DataFrame]:
@@ -80,15 +96,24 @@ def _as_records(runs: list[pd.DataFrame]) -> list[pd.DataFrame]:
     return [runs[0], marked, *runs[2:]]
 
 
-def _text_parts(table: pd.DataFrame, separator: str) -> list[bytes]:
-    header, runs = _columns(table)
+def _for_core(runs: list[pd.DataFrame]) -> list[Any]:
+    import pandas as pd
+
     columns: list[Any] = []
-    for run in _as_records(runs):
-        if (exact := _exact_type(run.dtypes.iloc[0])) is object:
-            columns += map(_cells, _objects(run).T.tolist())
-        else:
+    for run in runs:
+        dtype = run.dtypes.iloc[0]
+        if (exact := _exact_type(dtype)) is not object:
             columns.append(np.require(run.to_numpy(), exact, "A"))
-    return _core.format_table(_cells(header), columns, separator)
+        elif isinstance(dtype, pd.StringDtype) and dtype.storage == "pyarrow" and len(run):
+            columns += (_arrow_buffers(column) for _, column in run.items())
+        else:
+            columns += map(_cells, _objects(run).T.tolist())
+    return columns
+
+
+def _text_parts(table: pd.DataFrame, separator: str) -> list[Any]:
+    header, runs = _columns(table)
+    return _core.format_table(header, _for_core(_as_records(runs)), separator)
 
 
 def table_text(table: pd.DataFrame, separator: str = ",") -> str:
@@ -96,28 +121,11 @@ def table_text(table: pd.DataFrame, separator: str = ",") -> str:
     return b"".join(_text_parts(table, separator)).decode()
 
 
-def _write_workbook(table: pd.DataFrame, path: PathLike) -> None:
-    from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
-
-    def as_cell(value: Any) -> Any:
-        if value is None or isinstance(value, bool):
-            return value
-        # Given as text, a number keeps the seventeenth digit that openpyxl would round away.
-        cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", str(value)))
-        numeric = isinstance(value, int | float | np.number) and np.isfinite(float(value))
-        cell.data_type = "n" if numeric else "s"
-        return cell
-
+def _workbook_parts(table: pd.DataFrame) -> list[Any]:
     header, runs = _columns(table)
     if len(table) >= _SHEET_ROWS or len(header) > _SHEET_COLUMNS:
         raise InputError(f"a table of shape {table.shape} does not fit on a sheet; write CSV")
-    with atomic_write(path) as temporary, temporary.open("wb") as stream:
-        book = Workbook(write_only=True)
-        sheet = book.create_sheet("Sheet1")
-        for row in [header, *np.hstack([np.empty((len(table), 0)), *map(_objects, runs)]).tolist()]:
-            sheet.append([as_cell(value) for value in row])
-        book.save(stream)
+    return _core.format_table(header, _for_core(runs), None)
 
 
 def write_table(table: pd.DataFrame, path: PathLike) -> None:
@@ -125,7 +133,7 @@ def write_table(table: pd.DataFrame, path: PathLike) -> None:
 
     The index is written unless it merely counts the rows. Text stays text in a spreadsheet: in CSV
     and TSV, an apostrophe goes before a cell that opens with `=`, `+`, `-` or `@`, and `read_table`
-    takes it off again.
+    takes it off again. In XLSX, an integer too long for a spreadsheet's numbers is written as text.
     """
     import pandas as pd
 
@@ -133,11 +141,8 @@ def write_table(table: pd.DataFrame, path: PathLike) -> None:
         raise InputError(f"write_table takes a pandas frame and then a path; got {type(table)}")
     separators = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
     suffix = as_path(path).suffix.lower()
-    if suffix == ".xlsx":
-        _write_workbook(table, path)
-    elif suffix in separators:
-        parts = _text_parts(table, separators[suffix])
-        with atomic_write(path) as temporary, temporary.open("wb") as stream:
-            stream.writelines(parts)
-    else:
+    if suffix not in (".xlsx", *separators):
         raise InputError(f"cannot tell the format of {path}; end it in .csv, .tsv, .txt or .xlsx")
+    parts = _workbook_parts(table) if suffix == ".xlsx" else _text_parts(table, separators[suffix])
+    with atomic_write(path) as temporary, temporary.open("wb") as stream:
+        stream.writelines(parts)

@@ -3,9 +3,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
 use phenokit_core::io::{self, Labels};
 use phenokit_core::runtime::Control;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::{PyBackedBytes, PyBackedStr};
-use pyo3::types::{PyBytes, PyDict, PyString};
+use pyo3::types::{PyDict, PyString};
 
 use crate::linalg::{Matrix, Vector};
 use crate::runtime::{run, translate};
@@ -195,27 +196,56 @@ fn format_blocks(
 enum Columns<'py> {
     Numbers(PyReadonlyArray2<'py, f64>),
     Integers(PyReadonlyArray2<'py, i64>),
-    Text(Vec<PyBackedStr>),
+    /// Text as Arrow keeps it: where each cell starts and the last ends, and the bytes.
+    Arrow(Rows<'py>, PyReadonlyArray1<'py, u8>),
+    /// The cells, and a letter for the kind of each unless all are text.
+    Text(Vec<PyBackedStr>, PyBackedStr),
 }
 
+fn borrowed(cells: &[PyBackedStr]) -> Vec<&str> {
+    cells.iter().map(|cell| &**cell).collect()
+}
+
+impl Columns<'_> {
+    fn to_core(&self) -> PyResult<io::Columns<'_>> {
+        let kind = |letter| match letter {
+            b't' => io::Kind::Text,
+            b'n' => io::Kind::Number,
+            b'b' => io::Kind::Boolean,
+            _ => io::Kind::Other,
+        };
+        Ok(match self {
+            Self::Numbers(values) => io::Columns::Numbers(values.as_array()),
+            Self::Integers(values) => io::Columns::Integers(values.as_array()),
+            Self::Arrow(offsets, bytes) => {
+                let text = str::from_utf8(bytes.as_slice()?).unwrap_or_default();
+                let cell = |ends: &[i64]| text.get(ends[0] as usize..ends[1] as usize);
+                let cells: Option<_> = offsets.as_slice()?.windows(2).map(cell).collect();
+                let damaged = || PyValueError::new_err("a column's text is not in UTF-8");
+                io::Columns::Text(cells.ok_or_else(damaged)?, vec![])
+            }
+            Self::Text(cells, kinds) => {
+                io::Columns::Text(borrowed(cells), kinds.bytes().map(kind).collect())
+            }
+        })
+    }
+}
+
+/// Delimited text, or without a `separator` an XLSX workbook.
 #[pyfunction]
 fn format_table<'py>(
     py: Python<'py>,
     header: Vec<PyBackedStr>,
     columns: Vec<Columns<'py>>,
-    separator: char,
-) -> PyResult<Vec<Bound<'py, PyBytes>>> {
-    fn borrowed(cells: &[PyBackedStr]) -> Vec<&str> {
-        cells.iter().map(|cell| &**cell).collect()
-    }
-    let columns = columns.iter().map(|run| match run {
-        Columns::Numbers(values) => io::Columns::Numbers(values.as_array()),
-        Columns::Integers(values) => io::Columns::Integers(values.as_array()),
-        Columns::Text(cells) => io::Columns::Text(borrowed(cells)),
-    });
-    let (header, columns) = (borrowed(&header), columns.collect::<Vec<_>>());
-    let parts = run(py, |control| io::format_table(&header, &columns, separator, control))?;
-    Ok(parts.into_iter().map(|part| PyBytes::new(py, part.as_bytes())).collect())
+    separator: Option<char>,
+) -> PyResult<Vec<Flat<'py, u8>>> {
+    let header = borrowed(&header);
+    let columns: Vec<_> = columns.iter().map(Columns::to_core).collect::<PyResult<_>>()?;
+    let parts = run(py, |control| match separator {
+        Some(separator) => io::format_table(&header, &columns, separator, control),
+        None => io::format_workbook(&header, &columns, control),
+    })?;
+    Ok(parts.into_iter().map(|part| part.into_pyarray(py)).collect())
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -172,7 +172,9 @@ fn move_missing_calls(
                     let mut totals = [0.0; ROWS];
                     for &marker in &line.missing {
                         let gains = &gains[marker as usize];
-                        (0..ROWS).for_each(|lane| totals[lane] += gains[lane]);
+                        for lane in 0..ROWS {
+                            totals[lane] += gains[lane];
+                        }
                     }
                     // A copy, so that the sums above can stay in registers.
                     let mut totals = std::hint::black_box(totals);

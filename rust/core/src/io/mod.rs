@@ -6,6 +6,7 @@ mod delimited;
 mod mesh_records;
 mod numbers;
 mod obj;
+mod sheet;
 mod texts;
 mod tps;
 mod vertices;
@@ -18,11 +19,12 @@ pub use delimited::PIECE_BYTES;
 pub use mesh_records::{Layout, Property, Records, Scalar, parse_records, parse_stl};
 pub use numbers::{Labels, Stream, parse_fields, parse_stream};
 pub use obj::{Obj, parse_obj};
+pub use sheet::format_workbook;
 pub use texts::{TextColumn, Texts};
 pub use tps::{Tps, parse_tps};
 pub use vertices::merge_vertices;
 pub use workbook::{Position, UNCALCULATED, Workbook};
-pub use writing::{Columns, format_blocks, format_table};
+pub use writing::{Columns, Kind, format_blocks, format_table};
 
 /// The trimmed lines of a text with their numbers, whether they end in LF, CRLF or CR.
 #[derive(Clone)]

@@ -1,7 +1,5 @@
 //! Numbers and tables as text, with the fewest digits that read back as the same numbers.
 
-use std::fmt::Write;
-
 use ndarray::{ArrayView2, s};
 use rayon::prelude::*;
 
@@ -50,12 +48,25 @@ pub fn format_blocks(
     texts.collect()
 }
 
+/// What a cell's text stands for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Text,
+    /// A finite number.
+    Number,
+    /// `True` or `False`.
+    Boolean,
+    /// Any other value, such as a date.
+    Other,
+}
+
 /// Neighbouring columns of a table. NaN is an empty cell.
 #[derive(Debug)]
 pub enum Columns<'a> {
     Numbers(ArrayView2<'a, f64>),
     Integers(ArrayView2<'a, i64>),
-    Text(Vec<&'a str>),
+    /// One column, and each cell's kind unless all are text.
+    Text(Vec<&'a str>, Vec<Kind>),
 }
 
 impl Columns<'_> {
@@ -63,76 +74,112 @@ impl Columns<'_> {
         match self {
             Self::Numbers(values) => values.dim(),
             Self::Integers(values) => values.dim(),
-            Self::Text(cells) => (cells.len(), 1),
+            Self::Text(cells, _) => (cells.len(), 1),
         }
     }
 
-    /// Add a row's cells, each followed by `separator`.
-    fn push_row(&self, text: &mut String, row: usize, separator: char) {
+    /// Give `take` the text of each of a row's cells.
+    #[inline(always)]
+    pub(super) fn for_cells(&self, row: usize, mut take: impl FnMut(&str, Kind)) {
         match self {
-            Self::Numbers(values) => values.row(row).iter().for_each(|&value| {
-                push_number(text, value, "");
-                text.push(separator);
-            }),
-            Self::Integers(values) => values.row(row).iter().for_each(|value| {
-                // Writing to a string cannot fail.
-                let _ = write!(text, "{value}");
-                text.push(separator);
-            }),
-            Self::Text(cells) => {
-                push_text(text, cells[row], separator);
-                text.push(separator);
+            Self::Numbers(values) => {
+                for column in 0..values.ncols() {
+                    match values[[row, column]] {
+                        x if x.is_finite() => {
+                            take(zmij::Buffer::new().format_finite(x), Kind::Number);
+                        }
+                        x if x.is_nan() => take("", Kind::Other),
+                        x => take(if x > 0.0 { "inf" } else { "-inf" }, Kind::Other),
+                    }
+                }
             }
+            Self::Integers(values) => {
+                for column in 0..values.ncols() {
+                    take(itoa::Buffer::new().format(values[[row, column]]), Kind::Number);
+                }
+            }
+            Self::Text(cells, kinds) => take(cells[row], *kinds.get(row).unwrap_or(&Kind::Text)),
         }
     }
 }
 
-fn push_text(text: &mut String, cell: &str, separator: char) {
-    if cell
-        .bytes()
-        .any(|byte| matches!(byte, b'"' | b'\n' | b'\r') || char::from(byte) == separator)
-    {
-        text.extend(["\"", &cell.replace('"', "\"\""), "\""]);
+/// The length of the columns, of which `header` must name each.
+pub(super) fn count_rows(header: &[&str], columns: &[Columns<'_>]) -> Result<usize> {
+    let rows = columns.first().map_or(0, |first| first.dim().0);
+    let width: usize = columns.iter().map(|run| run.dim().1).sum();
+    if columns.iter().any(|run| run.dim().0 != rows) || width != header.len() {
+        return Err(Error::Input("a table needs named columns of one length".into()));
+    }
+    Ok(rows)
+}
+
+/// The header as a table of one row.
+pub(super) fn as_row<'a>(header: &[&'a str]) -> Vec<Columns<'a>> {
+    header.iter().map(|&name| Columns::Text(vec![name], vec![])).collect()
+}
+
+/// Whether a spreadsheet would take a text for a formula, but for any apostrophes before it.
+fn is_formula(cell: &str) -> bool {
+    matches!(
+        cell.bytes().find(|&byte| byte != b'\''),
+        Some(b'=' | b'+' | b'-' | b'@' | b'\t' | b'\r')
+    )
+}
+
+fn push_text(text: &mut String, cell: &str, kind: Kind, separator: u8) {
+    let guard = if kind == Kind::Text && is_formula(cell) { "'" } else { "" };
+    if cell.bytes().any(|byte| matches!(byte, b'"' | b'\n' | b'\r') || byte == separator) {
+        text.extend(["\"", guard, &cell.replace('"', "\"\""), "\""]);
     } else {
+        text.push_str(guard);
         text.push_str(cell);
     }
 }
 
-/// Put the end of a line in place of the last separator. A lone empty cell must stay a row.
-fn end_line(text: &mut String, start: usize) {
+fn push_row(text: &mut String, runs: &[Columns<'_>], row: usize, separator: u8) {
+    let start = text.len();
+    for run in runs {
+        run.for_cells(
+            row,
+            #[inline(always)]
+            |cell, kind| {
+                match kind {
+                    Kind::Number => text.push_str(cell),
+                    _ => push_text(text, cell, kind, separator),
+                }
+                text.push(separator.into());
+            },
+        );
+    }
+    // The line's end takes the last separator's place. A lone empty cell must stay a row.
     text.truncate(text.len().saturating_sub(1).max(start));
     text.push_str(if text.len() == start { "\"\"\n" } else { "\n" });
 }
 
-/// A table as delimited text, in consecutive parts. The `separator` is ASCII.
+/// A table as delimited UTF-8 text, in consecutive parts. An apostrophe goes before text that a
+/// spreadsheet would take for a formula.
 ///
 /// # Errors
-/// The columns differ in length, or the work was cancelled.
+/// The columns do not fit the header or each other, the `separator` is not ASCII, or the work was
+/// cancelled.
 pub fn format_table(
     header: &[&str],
     columns: &[Columns<'_>],
     separator: char,
     control: &Control,
-) -> Result<Vec<String>> {
-    let rows = columns.first().map_or(0, |first| first.dim().0);
-    if columns.iter().any(|run| run.dim().0 != rows) || !separator.is_ascii() {
-        return Err(Error::Input("a table needs columns of one length, and a plain mark".into()));
+) -> Result<Vec<Vec<u8>>> {
+    if !separator.is_ascii() {
+        return Err(Error::Input("a table's separator must be a plain mark".into()));
     }
-    let mut names = String::new();
-    for name in header {
-        push_text(&mut names, name, separator);
-        names.push(separator);
-    }
-    end_line(&mut names, 0);
+    let (rows, mut names) = (count_rows(header, columns)?, String::new());
+    push_row(&mut names, &as_row(header), 0, separator as u8);
     let step = BLOCK.div_ceil(header.len().max(1));
-    let parts = (0..rows).into_par_iter().step_by(step).map(|first| {
-        let mut text = String::new();
+    let parts = (0..rows).into_par_iter().step_by(step).map_init(String::new, |text, first| {
+        text.clear();
         for row in first..rows.min(first + step) {
-            let start = text.len();
-            columns.iter().for_each(|run| run.push_row(&mut text, row, separator));
-            end_line(&mut text, start);
+            push_row(text, columns, row, separator as u8);
         }
-        control.check().map(|()| text)
+        control.check().map(|()| text.as_bytes().to_vec())
     });
-    rayon::iter::once(Ok(names)).chain(parts).collect()
+    rayon::iter::once(Ok(names.into_bytes())).chain(parts).collect()
 }
