@@ -15,8 +15,8 @@ from phenokit.cli.messages import in_options
 from phenokit.errors import InputError
 
 COMMANDS = """
-    anova classify convert factors gam gblup glm gpa lmm modularity network pca place predict report
-    scan
+    anova classify convert factors gam gblup glm gpa lmm modularity network outlines pca place
+    predict report scan
 """.split()  # noqa: SIM905
 """Each is the function of that name in the module of that name."""
 # A model can find that a table needed these.

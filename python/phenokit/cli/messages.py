@@ -15,6 +15,7 @@ _ARGUMENT = re.compile(
 )
 _RESIDUAL = re.compile(r'residual=pk\.(\w+\((?:"(?:[^"\\]|\\.)*"|\("inf"\)|[^()"])*\))')
 _FLAGS = {"scale=False": "--unscaled", "missing=False": "--missing none"}
+_FLAGS |= {"normalize=True": "--normalize auto"}
 _PHRASES = {
     "confint() still gives a one-sided limit, and anova() a test": "--anova 2 still gives a test",
     "confint() still gives one-sided limits, and anova() a test": "--anova 2 still gives a test",

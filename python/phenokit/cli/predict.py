@@ -9,11 +9,12 @@ import click
 import phenokit as pk
 from phenokit.cli import output
 from phenokit.cli.options import FILE, table_result_options, threads_option
+from phenokit.cli.outlines import coefficient_table
 from phenokit.cli.reading import landmark_options, read_landmarks
 from phenokit.cli.regression import beside
 from phenokit.cli.tables import by_id, read_table, table_options
 from phenokit.errors import InputError
-from phenokit.io import files_of
+from phenokit.io import files_of, image_files
 from phenokit.result import Result
 
 
@@ -48,14 +49,16 @@ def predict(saved: Path, new: str, **given: Any) -> None:
     """Apply a FIT that --save or .save() wrote to the specimens or rows in NEW.
 
     An alignment superimposes new landmarks, and principal components and factors score them. A
-    classifier gives each row's class, and a model its expected response.
+    classifier gives each row's class, and a model its expected response. A Fourier analysis traces
+    new masks; give it the same --scale.
 
     \b
     phenokit predict alignment.phenokit fossils.tps --output aligned.csv
     phenokit predict growth.phenokit next_year.csv
     """
-    output.check(given, [saved, *files_of([new])])
     fit = pk.load(saved)
+    files = image_files(new) if isinstance(fit, pk.EllipticFourier) else files_of([new])
+    output.check(given, [saved, *files])
     with pk.options(threads=given["threads"]):
         if isinstance(fit, pk.Alignment):
             if given["format"]:
@@ -78,6 +81,8 @@ def _applied(fit: Any, new: str, given: dict[str, Any]) -> Any:
     if not any(hasattr(fit, name) for name in ("predict", "transform")):
         raise InputError(f"a {type(fit).__name__} predicts nothing; open it with pk.load in Python")
 
+    if isinstance(fit, pk.EllipticFourier):
+        return coefficient_table(fit.transform(pk.read_outlines(new, scale=given["scale"])))
     if isinstance(fit, pk.Ordination) and fit.center.ndim == 2:
         rows = read_landmarks(new, given, prefix="landmark-")
     else:

@@ -2,6 +2,7 @@ from .files import read_text as read_text
 from .files import write_text as write_text
 from .folders import specimen_files as specimen_files
 from .formats import FORMATS as FORMATS
+from .images import image_files as image_files
 from .landmarks import RaggedWarning as RaggedWarning
 from .landmarks import files_of as files_of
 from .table_writing import table_text as table_text

@@ -87,6 +87,11 @@ def _is_one_image(source: Any) -> bool:
     return hasattr(source, "getexif") or not isinstance(source, Iterable)
 
 
+def image_files(source: Any) -> list[Path]:
+    """The images that a file, a folder or a pattern names."""
+    return find_files(source, _EXTENSION.search, "images")[0]
+
+
 def _named(source: Any) -> Iterator[tuple[str, Any]]:
     """Each image's id, with its path or its pixels."""
     if isinstance(source, Mapping):
@@ -94,8 +99,7 @@ def _named(source: Any) -> Iterator[tuple[str, Any]]:
         return
     for row, one in enumerate([source] if _is_path(source) or _is_one_image(source) else source):
         if _is_path(one):
-            paths = find_files(one, _EXTENSION.search, "images")[0]
-            yield from ((_EXTENSION.sub("", path.name), path) for path in paths)
+            yield from ((_EXTENSION.sub("", path.name), path) for path in image_files(one))
         else:
             yield str(row), one
 
