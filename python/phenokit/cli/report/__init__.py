@@ -25,6 +25,8 @@ from phenokit.io import write_text
     help="Compare these groups; a:b crosses two.  [default: each factor of the formula]",
 )
 @click.option("--links", type=FILE, help="Pairs of landmarks to join in the figures.")
+@click.option("--mesh", type=FILE, help="One specimen's surface, on which to show the changes.")
+@click.option("--mesh-of", metavar="ID", help="That specimen.  [default: the mesh file's name]")
 @click.option("--title", help="[default: after the landmark file]")
 @click.option("-o", "--output", "destination", type=FILE, default="report.html", show_default=True)
 def report(destination: Path, **given: Any) -> None:
@@ -35,7 +37,10 @@ def report(destination: Path, **given: Any) -> None:
     """
     from phenokit.cli.report.sections import page
 
-    output.check_outputs([destination, given["checkpoint"]], [*input_files(given), given["links"]])
+    if given["mesh_of"] and not given["mesh"]:
+        raise click.UsageError("--mesh-of names the specimen of a mesh; give its file with --mesh")
+    inputs = [*input_files(given), given["links"], given["mesh"]]
+    output.check_outputs([destination, given["checkpoint"]], inputs)
     with running(given):
         text = page(Study.of(given))
     if str(destination) == "-":

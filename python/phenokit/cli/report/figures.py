@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+import phenokit as pk
 from phenokit.cli.report.study import MAX_GROUPS, Study
+from phenokit.cli.report.surface import Surface
 from phenokit.data import Floats
 from phenokit.shape import drawn_links, plot_differences
 
@@ -14,6 +16,8 @@ MAX_SHAPES = 12
 # Differences are magnified until the largest is at most this Procrustes distance.
 VISIBLE = 0.12
 MAGNIFICATIONS = (1, 2, 3, 5, 10, 20)
+# An alignment lies along its principal axes, so these need not be the anatomical views.
+VIEWS = ["top", "bottom", "left"]
 
 
 def _grid(count: int) -> tuple[int, int]:
@@ -56,6 +60,32 @@ def alignment(study: Study) -> Figure:
     return figure
 
 
+def _view_panels(center: Floats, count: int) -> tuple[Figure, Any]:
+    """Axes by view and shape. A shape's views lie side by side."""
+    across = 1 if count <= MAX_SHAPES // 2 else 2
+    down, width = -(-count // across), 8.5 / (across * len(VIEWS))
+    height = down * _height_for(center[:, :2], width) + 0.3
+    figure = Figure(figsize=(9.5, height), layout="constrained")
+    panels = figure.subplots(down, across * len(VIEWS)).reshape(-1, len(VIEWS))
+    for ax in panels.flat:
+        ax.set_axis_off()
+    return figure, panels[:count].T
+
+
+def _without_view_names(figure: Figure) -> Figure:
+    for text in [text for ax in figure.axes for text in ax.texts]:
+        text.remove()
+    return figure
+
+
+def mean_surface(study: Study, surface: Surface) -> Figure:
+    mean = study["aligned"].mean
+    figure, panels = _view_panels(mean, 1)
+    warped = pk.warp(surface.mesh, surface.landmarks, mean)
+    pk.plot_shapes(mean, panels[:, 0], mesh=warped, view=VIEWS)
+    return _without_view_names(figure)
+
+
 def colouring(study: Study) -> Any:
     """The factor that colours the morphospace, if any is fit to."""
     factors = study["fit"].factors
@@ -86,6 +116,12 @@ def differences(study: Study, shapes: Mapping[str, Floats]) -> tuple[Figure, int
     center = study["pca"].center
     largest = max(np.linalg.norm(shape - center) for shape in shapes.values())
     magnify = max(factor for factor in MAGNIFICATIONS if factor == 1 or factor * largest <= VISIBLE)
+    if (surface := study.surface) is not None:
+        figure, panels = _view_panels(center, len(shapes))
+        on_mesh: dict[str, Any] = {"mesh": surface.mesh, "template": surface.landmarks}
+        on_mesh |= {"magnify": magnify, "signed": True, "view": VIEWS}
+        plot_differences(center, list(shapes.values()), list(shapes), panels, **on_mesh)
+        return _without_view_names(figure), magnify
     down, across = _grid(len(shapes))
     width = min(9.5 / across, 4.2)
     size = (width * across, down * _height_for(center, width))

@@ -33,6 +33,11 @@ def _shapes(study: Study) -> Iterator[str]:
     if aligned.slid is not None:
         yield "Semilandmarks slid so as to minimise bending energy (Bookstein 1997)."
     yield "Variation in shape was summarised by principal components."
+    if study.surface is not None:
+        yield (
+            f"Shapes were drawn by warping the surface of {study.surface.specimen} with a "
+            "thin-plate spline."
+        )
 
 
 def _model(study: Study) -> Iterator[str]:

@@ -93,6 +93,9 @@ def _alignment(study: Study) -> Iterator[Html]:
     else:
         yield tag("p", f"Sizes are not known: {aligned.size_problem}.")
     yield picture(figures.alignment(study), "All specimens (grey), and their mean shape (black).")
+    if (surface := study.surface) is not None:
+        caption = f"The surface of {surface.specimen}, warped to the mean shape, from three sides."
+        yield picture(figures.mean_surface(study, surface), caption)
 
 
 def _morphospace(study: Study) -> Iterator[Html]:
@@ -171,6 +174,12 @@ def _differences(study: Study) -> Iterator[Html]:
     for component in pca.components[:2]:
         ends = zip(("minimum", "maximum"), pca.extremes(component), strict=True)
         drawn[f"The ends of {component}"] = {f"{component} {end}": shape for end, shape in ends}
+    if study.surface is not None:
+        yield tag(
+            "p",
+            "Red is where the surface moves outwards, and blue inwards, before any magnification. "
+            "Between the landmarks it is interpolated, and was not measured.",
+        )
     for subject, shapes in drawn.items():
         figure, magnify = figures.differences(study, shapes)
         scale = "not magnified" if magnify == 1 else f"magnified {magnify} times"

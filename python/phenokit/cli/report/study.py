@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from phenokit.cli.analysis import analyse
+from phenokit.cli.report.surface import Surface
 from phenokit.cli.script import Name, Script
 from phenokit.errors import CheckpointError, DataWarning, InputError
 from phenokit.tree import species_column
@@ -24,6 +25,7 @@ class Study:
     comparisons: dict[str, Any]
     """For each factor its pairwise tests, or the reason why there are none."""
     warnings: list[str]
+    surface: Surface | None
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> Study:
@@ -32,12 +34,13 @@ class Study:
             warnings.simplefilter("always", DataWarning)
             analyse(script, given)
             script.show("anova")
+            surface = given["mesh"] and Surface.of(script, given)
             comparisons = _compare(script, given)
             _describe(script, given)
         for one in caught:
             warnings.warn_explicit(one.message, one.category, one.filename, one.lineno)
         notes = (str(one.message) for one in caught if issubclass(one.category, DataWarning))
-        return cls(given, script, comparisons, list(dict.fromkeys(notes)))
+        return cls(given, script, comparisons, list(dict.fromkeys(notes)), surface)
 
     def __getitem__(self, name: str) -> Any:
         return self.script[name]
