@@ -43,6 +43,16 @@ def test_a_folder_gives_landmarks_tables_and_a_sheet_and_failures_are_named(run,
     assert (tmp_path / "check.pdf").read_bytes().startswith(b"%PDF")
 
 
+def test_markups_on_a_mesh_without_a_frame_need_the_option_that_the_error_names(run, tmp_path):
+    for path in (tmp_path / "template.ply", tmp_path / "scans/b.ply"):
+        path.write_bytes(path.read_bytes().replace(b"comment SPACE=RAS\n", b""))
+    pk.write_landmarks(pk.Landmarks(TEMPLATE.at(POINTS)[None], frame="LPS"), "t.mrk.json")
+    assert "--frame 'LPS'" in run("scans/b.ply -t template.ply t.mrk.json")[2]
+    assert run("scans/b.ply -t template.ply t.mrk.json --frame LPS -o b.mrk.json")[0] == 0
+    placed = pk.read_landmarks("b.mrk.json", frame="LPS")
+    assert_allclose(placed.coords[0], Animal(3).at(POINTS), atol=0.06)
+
+
 def test_templates_are_chosen(run):
     code, chosen, told = run("scans --choose 2")
     assert (code, sorted(chosen.split())) == (0, ["a", "b"])

@@ -108,7 +108,13 @@ def test_several_templates_average_out_their_digitising_errors():
     five = pk.place_landmarks([SCAN], templates, marks[::-1])
     one = pk.place_landmarks([SCAN], templates["t10"], marks["t10"])
     assert errors(five, TRUTH).mean() < 0.65 * errors(one, TRUTH).mean()
-    assert_array_equal(pk.place_landmarks([SCAN], [*templates.values()], noisy).coords, five.coords)
+    listed = pk.place_landmarks([SCAN, templates["t10"]], [*templates.values()], noisy)
+    assert_array_equal(listed.coords[0], five.coords[0])
+    # A template that is also a specimen is placed as the others are.
+    assert (
+        errors(listed[1], animals["t10"].at(POINTS)).mean()
+        < 0.8 * errors(marks["t10"], animals["t10"].at(POINTS)).mean()
+    )
 
 
 def test_templates_are_matched_by_label_and_their_disagreement_is_named():
@@ -214,6 +220,29 @@ def test_a_specimen_far_more_deformed_than_the_rest_is_noted():
         assert pk.place_landmarks(meshes, MESH, MARKS).worst_first[0] == "1"
 
 
+def test_every_input_may_be_a_path_and_sliding_reads_only_its_own_meshes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "scans").mkdir()
+    for name, mesh in {"scans/a": SCAN, "scans/b": MESH, "template": MESH}.items():
+        pk.write_mesh(mesh, f"{name}.ply")
+    pk.write_landmarks(pk.Landmarks(MARKS[None], ["template"]), "template.tps")
+    pk.write_landmarks(pk.Landmarks(TRUTH[None, :5], ["a"]), "known.tps")
+    placed = pk.place_landmarks("scans", "template.ply", "template.tps", "known.tps")
+    assert_array_equal(placed.coords[0, :5], TRUTH[:5])
+    listed = pk.place_landmarks("scans", ["template.ply"], ["template.tps"], "known.tps")
+    assert_array_equal(listed.coords, placed.coords)
+    (tmp_path / "scans/damaged.ply").write_text("ply")
+    assert len(pk.gpa(placed, surfaces=range(30, 40), meshes=pk.read_meshes("scans"))) == 2
+    with pytest.raises(pk.InputError, match=r"pk.read_meshes\('scans'\)"):
+        pk.gpa(placed, surfaces=range(30, 40), meshes="scans")
+
+
+def test_a_specimen_in_other_units_is_noted():
+    meshes = [SCAN, pk.Mesh(SCAN.vertices * 1000, SCAN.faces), SCAN]
+    with pytest.warns(pk.DataWarning, match=r"'1': it is 1e\+03 times the usual size"):
+        pk.place_landmarks(meshes, MESH, MARKS)
+
+
 def test_a_folder_is_held_a_mesh_at_a_time_and_a_bad_file_stops_nothing(tmp_path, monkeypatch):
     for name in ("a.ply", "b.stl", "d.obj"):
         pk.write_mesh(SCAN, tmp_path / name)
@@ -243,7 +272,9 @@ def test_a_folder_is_held_a_mesh_at_a_time_and_a_bad_file_stops_nothing(tmp_path
         (("nowhere", MESH, MARKS), "no folder"),
         (([MARKS], MESH, MARKS), r"meshes\[0\] must be a mesh"),
         (([SCAN], MESH, MARKS[:, :2]), "in 3D"),
-        (([SCAN], MESH, MARKS * 1000), "the template: only 0 of its 40 landmarks"),
+        (([SCAN], MESH, MARKS + 50), "the template: only 0 of its 40 landmarks"),
+        (([SCAN], MESH, MARKS * 1000), "the template: .* 0.001 times their size"),
+        (([SCAN], MESH, MARKS * [-1, -1, 1]), "the template: .* half a turn"),
         (([SCAN], MESH, np.vstack([MARKS, [np.nan] * 3])), "lacks landmark 40"),
         (([SCAN], [MESH, MESH], MARKS), "1 specimens for 2 templates"),
         (([SCAN], [MESH, MESH], [MARKS, MARKS[1:]]), "template 1 has 39"),

@@ -16,7 +16,7 @@ from phenokit.io import files_of, write_table
 from phenokit.runtime import atomic_write
 
 ON_A_PAGE = 12
-_OPTIONS = {"known": "--known", "mirrored": "--mirrored"}
+_OPTIONS = {"known": "--known", "mirrored": "--mirrored", "frame": "--frame"}
 
 
 def _write_sheet(placed: pk.Placement, meshes: Any, path: Path) -> None:
@@ -63,6 +63,11 @@ def _write_sheet(placed: pk.Placement, meshes: Any, path: Path) -> None:
     help="A file, or a folder of Slicer's markups.  [default: print a CSV table]",
 )
 @written_format_option
+@click.option(
+    "--frame",
+    type=click.Choice(["RAS", "LPS"]),
+    help="For files that state their own. Give LPS if the markups do and the meshes do not.",
+)
 @click.option("--quality", type=FILE, help="Write a table with a row for each specimen.")
 @click.option("--doubt", type=FILE, help="Write a table of every point's doubt.")
 @click.option("--sheet", type=FILE, help="Save pictures: of all in a PDF, or of the 12 worst.")
@@ -80,7 +85,8 @@ def place(paths: tuple[str, ...], templates: Any, destination: Path | None, **gi
         raise click.UsageError("give --template MESH LANDMARKS, or --choose N to find templates")
     if given["spread"] is not None and len(templates) != 1:
         raise click.UsageError("--spread takes one --template")
-    meshes: Any = pk.read_meshes(list(paths))
+    frame = {"frame": given["frame"]} if given["frame"] else {}
+    meshes: Any = pk.read_meshes(list(paths), **frame)
     if given["choose"] is not None:
         with pk.options(threads=given["threads"]):
             return click.echo("\n".join(pk.choose_templates(meshes, given["choose"])))
@@ -90,9 +96,9 @@ def place(paths: tuple[str, ...], templates: Any, destination: Path | None, **gi
         [*meshes.sources.values(), *(path for pair in templates for path in pair), *known_files],
     )
     output.check_figure(given["sheet"])
-    surfaces = [pk.read_mesh(mesh) for mesh, _ in templates]
-    landmarks = [pk.read_landmarks(points) for _, points in templates]
-    known = pk.read_landmarks(given["known"]) if given["known"] else None
+    surfaces = [pk.read_mesh(mesh, **frame) for mesh, _ in templates]
+    landmarks = [pk.read_landmarks(points, **frame) for _, points in templates]
+    known = pk.read_landmarks(given["known"], **frame) if given["known"] else None
     with pk.options(threads=given["threads"]), naming_options(_OPTIONS):
         if given["spread"] is not None:
             landmarks = [pk.spread_points(surfaces[0], given["spread"], landmarks[0])]

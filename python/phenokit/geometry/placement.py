@@ -26,10 +26,11 @@ _MISTAKES: list[tuple[list[float], str]] = [
 ]
 
 
-def check_placement(mesh: Mesh, landmarks: Floats, remedy: str) -> None:
+def check_placement(mesh: Mesh, landmarks: Floats, remedy: str | None) -> None:
     """Refuse a mesh unless three quarters of the landmarks are near it, or it is a part of theirs.
 
-    `remedy` is for when no common mistake explains the gap.
+    `remedy` is for when no common mistake explains the gap. Without one, only such mistakes are
+    refused.
     """
     if not len(mesh.faces):
         return
@@ -45,7 +46,7 @@ def check_placement(mesh: Mesh, landmarks: Floats, remedy: str) -> None:
             undone = mesh.closest_points(landmarks * factors).distance / factors[2]
             if np.quantile(undone, 0.75) < min(gap / CLOSER, NEAR * radius):
                 raise InputError(f"the mesh is not where its landmarks are: {mistake}")
-    if gap > NEAR * radius and not _is_part(box, landmarks, distances, ON * radius):
+    if remedy and gap > NEAR * radius and not _is_part(box, landmarks, distances, ON * radius):
         raise InputError(
             f"the mesh is not where its landmarks are: a quarter of them are over {gap:.3g} units "
             f"from it; {remedy}"

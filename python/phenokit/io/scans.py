@@ -9,6 +9,7 @@ from phenokit.data import check_unique, id_text
 from phenokit.errors import InputError, check_choice
 from phenokit.geometry import Mesh
 from phenokit.io.folders import specimen_files
+from phenokit.io.landmarks import read_landmarks
 from phenokit.io.meshes import MESH_SUFFIXES, read_mesh
 from phenokit.runtime import PathLike, as_path
 from phenokit.surface import Placement, place, representatives
@@ -81,6 +82,13 @@ def _opened(meshes: Any) -> Any:
     return MeshFiles(meshes) if isinstance(meshes, dict) else meshes
 
 
+def _points(given: Any) -> Any:
+    """Landmarks, with any paths read."""
+    if isinstance(given, list | tuple) and all(map(_is_path, given)):
+        return [read_landmarks(path) for path in given]
+    return read_landmarks(given) if _is_path(given) else given
+
+
 def place_landmarks(
     meshes: Any,
     template: Any,
@@ -103,18 +111,19 @@ def place_landmarks(
     ----------
     meshes : path, or dict of meshes by id
         A folder is read a few meshes at a time. A list of meshes is numbered from 0.
-    template : Mesh, or list or dict of meshes
-    landmarks : Landmarks or array_like of shape (n_landmarks, 3), or a list of either
+    template : Mesh or path, or a list or dict of them
+    landmarks : Landmarks, path or array_like of shape (n_landmarks, 3), or a list of them
         The points on each template. A dict of templates is matched to them by id. Labels, curves,
         sliders, surfaces, links and pairs pass to the result.
-    known : Landmarks, or dict of points by id, optional
+    known : Landmarks, path, or dict of points by id, optional
         Landmarks that some or all specimens have already, with NaN for any that they lack. They
         stay as they are, and guide the rest. They are matched to the template's by label. Without
         labels, they are its points that are on no curve or surface, or else its first ones.
     mirrored : {"refuse", "keep"}
         What to do with a mesh that only the template's mirror image fits, such as a left bone for
         a right one. Kept points lie on their mesh, ready for `gpa(..., mirrored="flip")`. The
-        mirror image of a nearly symmetric skull is a plausible skull, and is not noticed.
+        mirror image of a nearly symmetric skull is a plausible skull, and is noticed only if
+        some `known` landmarks tell left from right.
 
     Returns
     -------
@@ -129,7 +138,8 @@ def place_landmarks(
         template = read_mesh(template)
     elif isinstance(template, list | tuple):
         template = [read_mesh(source) if _is_path(source) else source for source in template]
-    return place(_opened(meshes), _opened(template), landmarks, known, mirrored)
+    known = read_landmarks(known) if _is_path(known) else known
+    return place(_opened(meshes), _opened(template), _points(landmarks), known, mirrored)
 
 
 def choose_templates(meshes: Any, n: int = 5) -> list[Any]:

@@ -38,7 +38,7 @@ class Job:
             # The text bar also draws in a notebook, and needs no widgets there.
             from tqdm import tqdm
 
-            self._bar = tqdm(total=total, initial=done, leave=False, unit_scale=True)
+            self._bar = tqdm(total=total, initial=done, leave=False, unit_scale=total >= 1000)
         if self._bar is not None:
             self._bar.total = total
             self._bar.update(done - self._bar.n)

@@ -1,5 +1,7 @@
 """What slides, on what, and by which criterion."""
 
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,9 +60,12 @@ def _one_each(x: Any, values: Any, name: str) -> list[Any]:
     if hasattr(values, "items"):
         if x.ids is None:
             raise InputError(f"the specimens have no ids to match {name} by; give a list")
-        values = dict(values.items())
-        entries = list(values.values())
-        return [entries[row] for row in match_ids(x.ids, list(values), ("the specimens", name))]
+        # Of a folder's meshes, only the specimens' own are read.
+        values = values if isinstance(values, Mapping) else dict(values.items())
+        keys = list(values)
+        return [values[keys[row]] for row in match_ids(x.ids, keys, ("the specimens", name))]
+    if name == "meshes" and isinstance(values, str | os.PathLike):
+        raise InputError(f"meshes is a path; give pk.read_meshes({os.fspath(values)!r})")
     entries = list(values) if np.iterable(values) and not isinstance(values, str) else [values]
     if len(entries) != len(x.coords):
         raise InputError(

@@ -9,7 +9,7 @@ import numpy as np
 from phenokit import _core
 from phenokit.data import Floats, Indices, as_floats, check_unique, id_text, match_ids
 from phenokit.errors import InputError
-from phenokit.geometry import Mesh, as_mesh
+from phenokit.geometry import Mesh, as_mesh, check_placement
 from phenokit.shape import Landmarks, in_label_order
 
 
@@ -100,6 +100,8 @@ def prepare(template: Any, landmarks: Any) -> Templates:
             )
         coords = on_mesh(points.coords[0], points.frame, mesh)
         try:
+            # On a rounded specimen, landmarks in the wrong frame may still be near the surface.
+            check_placement(mesh, coords, None)
             prepared.append(_core.SurfaceTemplate((mesh.vertices, mesh.faces), coords))
         except InputError as error:
             raise InputError(f"{name}: {error}") from None

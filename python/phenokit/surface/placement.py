@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 # Among this many sound specimens, one that needs this many times the usual deformation is noted,
 # unless even that is slight.
 ENOUGH_TO_COMPARE, UNUSUAL, SLIGHT = 5, 3, 0.15
+# A specimen this many times larger or smaller than most may be in other units.
+OTHER_UNITS = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -91,7 +93,14 @@ class Placement(Landmarks):
         partial = ids[sound & np.isnan(self.doubt).any(axis=1)].tolist()
         lacks = "it lacks part of the template, so some landmarks are missing"
         differs = f"it differs from the template over {UNUSUAL} times as much as most specimens"
-        return dict.fromkeys(partial, lacks) | dict.fromkeys(unusual, differs)
+        notes = dict.fromkeys(partial, lacks) | dict.fromkeys(unusual, differs)
+        sizes = centroid_sizes(self._attempts[sound])
+        if len(sizes) and sizes.all():
+            ratios = sizes / np.sort(sizes)[len(sizes) // 2]
+            for name, ratio in zip(ids[sound].tolist(), ratios, strict=True):
+                if not 1 / OTHER_UNITS < ratio < OTHER_UNITS:
+                    notes[name] = f"it is {ratio:.3g} times the usual size; check its units"
+        return notes
 
     def _relative_doubt(self) -> Floats:
         """In percent of the specimen's root mean square radius, so that units do not matter."""

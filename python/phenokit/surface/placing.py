@@ -149,7 +149,7 @@ def _warn_of(placed: Placement) -> None:
             f"`.drop_failed()` leaves them out. {_by_reason(failed)}"
         )
     if notes := placed.notes:
-        warn(f"check these specimens with `.plot_sheet(meshes)`. {_by_reason(notes)}")
+        warn(f"check these specimens, as with `.plot_sheet(meshes)`. {_by_reason(notes)}")
 
 
 def place(meshes: Any, template: Any, landmarks: Any, known: Any, mirrored: str) -> Placement:

@@ -10,7 +10,7 @@ import numpy as np
 
 from phenokit.data import Floats, Indices, match_ids, positions
 from phenokit.errors import InputError, whole_number
-from phenokit.geometry import as_mesh, draw_mesh
+from phenokit.geometry import Mesh, as_mesh, draw_mesh
 from phenokit.linalg import determinant_sign, svd
 from phenokit.plot import ACCENT, MAIN, MUTED, axes, literal
 from phenokit.surface.inputs import as_meshes
@@ -21,8 +21,10 @@ if TYPE_CHECKING:
 
     from phenokit.surface.placement import Placement
 
-VIEWS = ("top", "bottom", "front")
+VIEWS = ("top", "bottom", "left")
 ACROSS, MOST_ON_A_SHEET, MOST_LABELS = 2, 60, 60
+# A picture shows what lies within this many times the extent of the points.
+DISTANT = 3
 
 
 def plot_doubt(placed: Placement, ax: Axes | None, style: dict[str, Any]) -> Axes:
@@ -62,11 +64,21 @@ def _frames(placed: Placement, rows: Indices) -> list[Floats | None]:
     return [None if np.isnan(points[row]).any() else rotation(best.T @ points[row]) for row in rows]
 
 
+def _around(mesh: Mesh, points: Floats) -> Mesh:
+    """Without distant loose parts, beside which the specimen would be a speck."""
+    reach = DISTANT * np.ptp(points, axis=0).max()
+    near = (np.abs(mesh.vertices - points.mean(axis=0)) < reach).all(axis=1)
+    if near.all():
+        return mesh
+    faces = mesh.faces[near[mesh.faces].all(axis=1)]
+    return Mesh(mesh.vertices[near], (np.cumsum(near) - 1)[faces]) if len(faces) else mesh
+
+
 def _caption(name: str, row: Any) -> str:
     if row.problem:
         return textwrap.fill(f"{name} FAILED: {row.problem.partition(';')[0]}", 80, max_lines=2)
     missing = f", {row.missing} missing" if row.missing else ""
-    return f"{name}: doubt {row.doubt:.2g}{missing}{', mirrored' * bool(row.mirrored)}"
+    return f"{name}: doubt {row.doubt:.3g}{missing}{', mirrored' * bool(row.mirrored)}"
 
 
 def plot_sheet(placed: Placement, meshes: Any, specimens: Any) -> Figure:
@@ -103,6 +115,7 @@ def plot_sheet(placed: Placement, meshes: Any, specimens: Any) -> Figure:
             continue
         mesh, shown = as_mesh(given, f"meshes[{keys[key]!r}]"), np.isfinite(doubt[row])
         points, colors = placed.coords[row, shown], scale.to_rgba(doubt[row, shown])
+        mesh = _around(mesh, placed._attempts[row]) if shown.sum() > 3 else mesh
         for ax, view in zip(panels, VIEWS, strict=True):
             if len(mesh.faces) and shown.any():
                 draw_mesh(ax, mesh, points, view=view, frame=frame, colors=colors)

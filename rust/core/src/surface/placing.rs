@@ -112,12 +112,17 @@ impl Estimate {
 /// The geometric median of several templates' points, with weights that fall with their doubt, and
 /// the median distance from it.
 fn consensus(all: &[Estimate], size: f64) -> (Estimate, f64) {
-    let present: Vec<_> = all.iter().filter(|it| it.is_present).copied().collect();
-    let is_present = 2 * present.len() >= all.len();
-    let voters = if is_present { &present[..] } else { all };
-    if let [only] = voters {
-        return (*only, 0.0);
+    let is_present = 2 * all.iter().filter(|it| it.is_present).count() >= all.len();
+    let mut voters: Vec<_> =
+        all.iter().filter(|it| it.is_present || !is_present).copied().collect();
+    if let [only] = voters[..] {
+        return (only, 0.0);
     }
+    // A specimen that is itself a template must not keep its own digitising error, which the
+    // other specimens do not have.
+    voters.sort_by(|a, b| a.doubt.total_cmp(&b.doubt));
+    let least = 0.6 * voters[voters.len() / 2].doubt;
+    voters.iter_mut().for_each(|it| it.doubt = it.doubt.max(least));
     let mean = |weight: &dyn Fn(&Estimate) -> f64, of: fn(&Estimate) -> Point| {
         let total: f64 = voters.iter().map(weight).sum();
         voters.iter().fold([0.0; 3], |sum, it| plus(sum, weight(it) / total, of(it)))

@@ -79,7 +79,8 @@ impl Template {
         if 2 * close <= given.len() || !at.as_flattened().iter().all(|x| x.abs() < 100.0) {
             return Err(Error::Input(format!(
                 "only {close} of its {} landmarks lie on its mesh. Check that both are in the same \
-                 units and the same frame; 3D Slicer's RAS and LPS are half a turn apart",
+                 units and the same frame; Slicer's markups lie on a mesh from another program if \
+                 they are read with frame='LPS'",
                 given.len()
             )));
         }
