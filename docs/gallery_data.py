@@ -98,6 +98,12 @@ braincase, flat = pk.Mesh(vertices, faces), vertices[25::50]
 bulge = np.exp(-2 * np.square(flat - [-0.5, 0, 1]).sum(axis=1, keepdims=True))
 domed = flat * (1 + 0.15 * bulge - 0.08 * np.exp(2 * flat[:, :1] - 3))
 
+# A knobbly bone as a template, and two that are bent.
+knobs = np.exp(25 * (ball @ ball[70::151].T - 1)) @ (0.1 + 0.3 * np.sin(np.arange(20) ** 2))
+template = pk.Mesh(ball * (1 + knobs[:, None]) * [1.8, 1.1, 0.8], faces)
+bent = template.vertices + 0.08 * np.sin(1.5 * template.vertices[:, ::-1])
+scans = {"bone_1": pk.Mesh(bent, faces), "bone_2": pk.Mesh(bent * [1, 1.15, 1], faces)}
+
 # A cross of 300 fish with 1,000 linked markers, two of which change their shape.
 crossovers = rng.random((2, 300, 5, 200)) < np.append(0.5, np.full(199, 0.02))
 counts = (crossovers.cumsum(axis=3) % 2).sum(axis=0).reshape(300, 1000)

@@ -175,6 +175,20 @@ def _meshes(rng, known):
     return {"landmarks": pk.read_landmarks("markups")}
 
 
+def _placing(*_):
+    from scans import POINTS, TEMPLATE, Animal
+
+    os.mkdir("scans")
+    animals = {f"bone_{number}": Animal(number) for number in range(1, 5)}
+    for name, animal in animals.items():
+        pk.write_mesh(animal.mesh(800), f"scans/{name}.ply")
+    truth = pk.Landmarks([animal.at(POINTS) for animal in animals.values()], animals)
+    pk.write_landmarks(truth, "digitised", "slicer")
+    pk.write_mesh(TEMPLATE.mesh(800), "template.ply")
+    pk.write_landmarks(pk.Landmarks(TEMPLATE.at(POINTS)[None]), "template.mrk.json")
+    return {}
+
+
 def _cleaning(*_):
     """Jaws of which one is mirrored, one lacks a landmark, and two have a digitising error."""
     ids = [f"jaw_{number}" for number in range(N)]
@@ -271,6 +285,7 @@ PARTICULARS = {
     "landmarks": _landmarks,
     "superimposition": _superimposition,
     "meshes": _meshes,
+    "placing": _placing,
     "cleaning": _cleaning,
     "mixed-models": _with_species,
     "phylogenetics": _phylogenetics,

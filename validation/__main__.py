@@ -1,6 +1,7 @@
 """python -m validation [SUBJECT ...] rewrites those sections of docs/validation.md, or all."""
 
 import importlib
+import os
 import pkgutil
 import re
 import sys
@@ -19,7 +20,12 @@ def main(names: list[str]) -> int:
     sections = {name: m.SECTION for name, m in modules.items() if hasattr(m, "SECTION")}
     if not set(names) <= set(sections):
         sys.exit(f"choose from {', '.join(sections)}")
-    rendered = {name: harness.render(sections[name]) for name in names or sections}
+    rendered = {}
+    for name in names or sections:
+        if (variable := sections[name].needs) and variable not in os.environ:
+            print(f"{name} is left as it is; to run it, set {variable}", file=sys.stderr)
+        else:
+            rendered[name] = harness.render(sections[name])
     old = re.split(r"\n(?=## )", PAGE.read_text("utf-8")) if PAGE.exists() else []
     texts = {text.splitlines()[0].removeprefix("## "): text.strip() for text in old}
     texts |= {sections[name].title: text for name, (text, _) in rendered.items()}

@@ -43,6 +43,8 @@ class Section:
     extra: Callable[[], str] | None = None
     beside_r: bool = False
     """Whether the scenarios are run with `like_r` too, for two more columns."""
+    needs: str | None = None
+    """An environment variable that names outside data. Without it, the section is left as it is."""
 
 
 def _one(function: Callable[[np.random.Generator], Any], key: int, number: int) -> Any:

@@ -1,11 +1,6 @@
-"""python -m validation.mouse_skulls FOLDER measures `place_landmarks` against manual landmarks.
+"""`place_landmarks` against the manual landmarks of real skulls."""
 
-FOLDER is a copy of the repository SlicerMorph/Mouse_Models (Zhang et al. 2022): 62 skulls, one for
-each strain. The method was tuned on the first 31 by name, which also give the templates. The
-figures are for the other 31.
-"""
-
-import sys
+import os
 import time
 import warnings
 from importlib.util import find_spec
@@ -17,7 +12,7 @@ import phenokit as pk
 from scipy.spatial.distance import pdist
 from scipy.stats import spearmanr
 
-from validation.harness import markdown_table
+from validation.harness import Section, markdown_table
 
 TUNING = 31
 HEADER = [
@@ -88,7 +83,8 @@ def rustcpd_seconds(meshes: Any, template: pk.Mesh) -> float:
     return (time.process_time() - start) / len(targets)
 
 
-def main(folder: Path) -> None:
+def held_out_errors() -> str:
+    folder = Path(os.environ["MOUSE_MODELS"])
     warnings.filterwarnings("ignore", ".*vertices", pk.DataWarning)
     meshes, manual = pk.read_meshes(folder / "Models"), pk.read_landmarks(folder / "LMs")
     names = sorted(meshes)
@@ -97,10 +93,21 @@ def main(folder: Path) -> None:
         sets = [pk.choose_templates(tuning, n) for n in (1, 5)]
         rows = [row(held_out, {x: tuning[x] for x in chosen}, manual) for chosen in sets]
     first, *others = zip(HEADER, *rows, strict=True)
-    print(markdown_table(first, others))
-    if find_spec("rustcpd"):
-        print(f"\nrustcpd: {rustcpd_seconds(held_out, tuning[sets[0][0]]):.3f} CPU s a skull")
+    table = markdown_table(first, others)
+    if not find_spec("rustcpd"):
+        return table
+    seconds = rustcpd_seconds(held_out, tuning[sets[0][0]])
+    return f"{table}\n\nrustcpd's quickest non-rigid step alone takes {seconds:.3f} CPU s a skull."
 
 
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+SECTION = Section(
+    "Mouse skulls",
+    "The repository SlicerMorph/Mouse_Models (Zhang et al. 2022) has 62 skulls, one for each "
+    "strain, each about 23 mm long and with 51 manual landmarks. `place_landmarks` was tuned on "
+    "the first 31 by name, among which `choose_templates` also picks the templates. The figures "
+    "are for the other 31. The manual points' variance includes their digitising error, and the "
+    "components are theirs. To repeat this, set `MOUSE_MODELS` to a copy of the repository.",
+    [],
+    held_out_errors,
+    needs="MOUSE_MODELS",
+)
