@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+WHEELS ?= target/wheels
 SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
 DEBUGGED := $(foreach crate,phenokit-core ndarray,$(addprefix --config=profile.release.package.$(crate).,\
 	opt-level=0 debug-assertions=true overflow-checks=true))
 
 .PHONY: build tools demo test test-rust test-python
-.PHONY: lint lint-python lint-rust docs bench validate wheels
+.PHONY: lint lint-python lint-rust docs bench validate wheel check-installs
 
 # In two steps, because installing builds too.
 build: .venv/.installed
@@ -64,7 +65,13 @@ docs: tools
 bench: tools
 	$(BIN)/python -m benches --write $(BENCHMARKS)
 
-wheels: tools
+# Zig links against an old glibc, so that the wheel runs on clusters with older systems.
+wheel: build
+	$(BIN)/pip install --quiet "maturin[zig]"
+	PATH="$(CURDIR)/$(BIN):$$PATH" maturin build --release --out "$(WHEELS)" \
+		$(if $(filter Linux,$(shell uname)),--zig --compatibility manylinux_2_28)
+
+check-installs: build
 	$(BIN)/python packaging/check_installs.py
 
 validate: tools

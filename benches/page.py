@@ -1,8 +1,9 @@
-"""Keeps the latest result of each benchmark, and writes docs/benchmarks.md from them."""
+"""Keeps the latest result of each benchmark, and writes the page and the README's table."""
 
 import json
 import os
 import platform
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -15,6 +16,7 @@ from benches.subjects import methods_by_subject, title
 Result = dict[str, Any]
 RESULTS = Path(__file__).with_name("results.jsonl")
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+README = Path(__file__).parents[1] / "README.md"
 HEADLINES = {
     "anova-typical": "Procrustes ANOVA, 500 specimens × 300 variables",
     "gpa-2000": "Procrustes alignment, 2,000 specimens × 100 landmarks",
@@ -109,10 +111,13 @@ def row(result: Result) -> str:
     return _line([f"`{result['name']}`", _input(result, sizes), times, ratios, memory])
 
 
+def headlines(results: dict[str, Result]) -> str:
+    jobs = [(job, results[name]["at"][0]) for name, job in HEADLINES.items() if name in results]
+    lines = (_line([job, _time(at), _ratios(at)]) for job, at in jobs)
+    return _table(("Job", "phenokit", "Faster by"), lines)
+
+
 def _summary(results: dict[str, Result]) -> list[str]:
-    headlines = [
-        (job, results[name]["at"][0]) for name, job in HEADLINES.items() if name in results
-    ]
     compared = [x for x in results.values() if any(at["ratios"] for at in x["at"])]
     short = [x for x in results.values() if x["faults"]]
     machines = " and ".join(dict.fromkeys(x["machine"] for x in results.values()))
@@ -120,10 +125,7 @@ def _summary(results: dict[str, Result]) -> list[str]:
     waits = [x for x in waits if x["at"][-1]["seconds"] > LONG_WAIT_SECONDS]
     return [
         INTRODUCTION.format(machines=machines),
-        _table(
-            ("Job", "phenokit", "Faster by"),
-            (_line([job, _time(at), _ratios(at)]) for job, at in headlines),
-        ),
+        headlines(results),
         f"Of the {len(results)} benchmarks, {len(compared)} have a peer. {len(short)} "
         f"[fall short](#shortfalls) of a target, and {len(waits)} take "
         "[over a second](#longest-waits) at their largest size.",
@@ -157,3 +159,5 @@ def store(result: Result) -> None:
     lines = (json.dumps(x, ensure_ascii=False) + "\n" for x in results.values())
     RESULTS.write_text("".join(lines), "utf-8")
     PAGE.write_text(text(results), "utf-8")
+    readme = re.sub(r"\| Job \|(.+\n)+", headlines(results) + "\n", README.read_text("utf-8"))
+    README.write_text(readme, "utf-8")

@@ -30,11 +30,11 @@ def requirements(route: str, folder: Path) -> list[str]:
     """What to give pip."""
     if route == "git":
         return [f"git+{ROOT.as_uri()}"]
-    build = ["sdist"] if route == "sdist" else ["build", "--release", "--quiet"]
-    run(sys.executable, "-m", "maturin", *build, "--out", folder / "dist", folder=ROOT)
-    (package,) = (folder / "dist").iterdir()
     if route == "sdist":
-        return [str(package)]
+        run(sys.executable, "-m", "maturin", "sdist", "--out", folder / "dist", folder=ROOT)
+        return [str(next((folder / "dist").iterdir()))]
+    run("make", "wheel", f"WHEELS={folder / 'dist'}", folder=ROOT)
+    (package,) = (folder / "dist").iterdir()
     if "-abi3-" not in package.name:
         sys.exit(f"{package.name} does not use the stable ABI")
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]

@@ -26,6 +26,7 @@ def test_each_benchmark_has_a_name_of_its_own():
 
 def test_the_page_is_what_the_stored_results_give():
     assert page.PAGE.read_text("utf-8") == page.text(page.stored())
+    assert page.headlines(page.stored()) in page.README.read_text("utf-8")
 
 
 @pytest.mark.parametrize(
