@@ -193,6 +193,19 @@ def test_effects_among_and_within_species_are_found():
     assert fit.transform[1] > 0.7
 
 
+def test_the_sampling_error_of_species_means_is_not_counted_twice():
+    tree, rng = pk.simulate_tree(80), np.random.default_rng(0)
+    rows = np.repeat(np.arange(80), rng.integers(1, 5, 80))
+    values = tree.simulate(30, seed=0).to_numpy()
+    y = values[rows] + np.sqrt(tree.height) * rng.normal(size=(len(rows), 30))
+    data = {"y": y, "species": np.array(tree.tips)[rows], "clade": rows < 30}
+    fit = pk.lm("y ~ clade", data, tree=tree, subjects="species")
+    truth = pk.lm("y ~ clade", data, tree=tree, subjects="species", transform="brownian")
+    assert fit.transform[1] < 0.75
+    ours, expected = (x.pairwise("clade", permutations=99).null[1:].mean() for x in (fit, truth))
+    assert_allclose(ours, expected, rtol=0.03)
+
+
 def test_the_command_line_takes_a_tree(tmp_path):
     tree, table = ragged_tree(), species_table(ragged_tree())
     pk.write_tree(tree, tmp_path / "tree.nwk")

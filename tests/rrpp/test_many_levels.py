@@ -223,6 +223,26 @@ def test_small_absorbed_levels_without_an_effect_count_as_error_for_earlier_term
     assert_allclose(*(fit.anova(1, 19).null["time"] for fit in (quick, plain)), rtol=1e-8)
 
 
+@pytest.mark.parametrize("options", [{}, {"statistic": "roy"}, {"penalised": True}])
+def test_such_levels_count_as_error_in_a_manova_too(monkeypatch, options):
+    data = visits(60)
+    noise = np.random.default_rng(1).normal(size=(len(data["y"]), 6))
+    data["y"] = noise * (1 + data["time"][:, None])
+    fits = [*both_ways(monkeypatch, "y ~ time + subject", data), pk.lm("y ~ time", data)]
+    *ours, expected = (fit.manova(1, 39, **options).null["time"].rank() for fit in fits)
+    assert_array_equal(ours, [expected, expected])
+
+
+def test_a_later_effect_on_one_variable_does_not_hide_an_earlier_one(monkeypatch):
+    data, rng = visits(60), np.random.default_rng(1)
+    who = np.unique(data["subject"], return_inverse=True)[1]
+    data["time"] -= (np.bincount(who, data["time"]) / np.bincount(who))[who]
+    data["y"] = rng.normal(size=(len(who), 10))
+    data["y"][:, 0] += 20 * rng.normal(size=60)[who] + data["time"]
+    for fit in both_ways(monkeypatch, "y ~ time + subject", data):
+        assert fit.manova(1, 99).table.loc["time", "p"] == 0.01
+
+
 def test_a_checkpoint_gives_an_absorbed_fit_the_same_bits(tmp_path):
     fit = pk.lm("y ~ group + time", visits(), **SUBJECTS)
     with pk.options(checkpoint=tmp_path / "run.npz"):

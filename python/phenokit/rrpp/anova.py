@@ -117,8 +117,9 @@ class Anova(TermTests):
 
     - Terms that the test is not adjusted for count as error, if they take over 5% of those
       residuals and have under twice their expected sum of squares. If they have more, and crowd the
-      test, the rows' variances come from the model without them. This also holds in `allometry` and
-      `compare_models`.
+      test, the rows' variances come from the model without them. This also holds in `allometry`,
+      `compare_models` and `manova`, where a strong effect of theirs in one direction is left out
+      of the error.
     - If the tested effect itself crowds the test, the variances come from the null model; for one
       degree of freedom they may rise threefold at most. This also holds in `manova`,
       `test_coefficients` and `pairwise` of slopes.

@@ -12,9 +12,13 @@ from phenokit import _core
 from phenokit.data import Floats
 from phenokit.formula import Design
 from phenokit.resample import Permutations
-from phenokit.rrpp.absorbed import columns_of
 from phenokit.rrpp.hypotheses import Hypothesis, TermTest
-from phenokit.rrpp.leverage import beside_later_terms, has_high_leverage, pools_levels
+from phenokit.rrpp.leverage import (
+    before_levels,
+    beside_later_terms,
+    has_high_leverage,
+    pools_levels,
+)
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import Solution
 from phenokit.rrpp.squares import AbsorbedSquares, SolvedSquares, Squares, permuted_squares
@@ -95,16 +99,11 @@ def _with_levels_as_error(
 ) -> Draws | None:
     """The default test of a term before an absorbed factor, if small levels hide the rows' noise
     and have little effect of their own."""
-    fit, terms = problem.absorbed, [*test.reduced, test.term]
-    if fit is None or fit.term in terms or not has_high_leverage(fit):
-        return None
-    matrix = columns_of(design, terms, intercept=True)
-    smaller = Solution.of(matrix, problem.response(), problem.whitening)
-    reduced, added = np.split(np.arange(matrix.shape[1]), [len(design.positions(test.reduced))])
-    hypothesis = Hypothesis.of(smaller.columns, reduced, added)
-    if not pools_levels(fit, smaller, hypothesis):
+    if (fit := problem.absorbed) is None or (smaller := before_levels(fit, design, test)) is None:
         return None
     stratum = Stratum.of_rows(problem, smaller, permutations, None)
+    if not pools_levels(fit, smaller, hypothesis := stratum.hypothesis(*test.positions(design))):
+        return None
     ss, methods = randomised(stratum, [hypothesis], term_squares)
     return Draws(ss, _relative(ss), methods)
 

@@ -106,9 +106,10 @@ class EvolutionModel(Result):
     PGLS (Adams and Collyer 2024), and the transform is estimated from the species' means. Two
     individuals of species s and t have the covariance C[s, t] exp(−δ√n[s] − δ√n[t]), with
     δ = 0.001, but the tests do not rely on δ. A term that is constant within species is tested on
-    their means, whitened by the tree at its REML rate plus each mean's sampling error. The test of
-    the species themselves permutes individuals freely. It asks whether species differ more than
-    the tree predicts, so P is often 1; to ask whether they differ at all, fit without the tree.
+    their means, whitened by the tree at its REML rate plus each mean's sampling error. That error
+    lowers the fit's λ, so these tests estimate the transform again beside it. The test of the
+    species themselves permutes individuals freely. It asks whether species differ more than the
+    tree predicts, so P is often 1; to ask whether they differ at all, fit without the tree.
 
     **Error at the tips** adds its variance to each tip's own. With several variables it has the
     same correlations as their evolution, and its standard error is the root mean square over the

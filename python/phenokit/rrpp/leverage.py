@@ -14,8 +14,9 @@ import numpy as np
 
 from phenokit import _core
 from phenokit.data import Floats
-from phenokit.rrpp.absorbed import Absorbed
-from phenokit.rrpp.hypotheses import Hypothesis
+from phenokit.formula import Design
+from phenokit.rrpp.absorbed import Absorbed, columns_of
+from phenokit.rrpp.hypotheses import Hypothesis, TermTest
 from phenokit.rrpp.solution import Solution
 
 # These limits were chosen by simulation.
@@ -76,6 +77,16 @@ def _take_much(complete: Floats, weights: Floats, taken: Floats) -> bool:
     return bool(np.sum(weights * (taken - LEAST_POOLED * (1 - complete + taken))).round(6) > 0)
 
 
+def before_levels(fit: Absorbed, design: Design, test: TermTest) -> Solution | None:
+    """The model up to a term that precedes an absorbed factor, if that has small levels."""
+    terms = [*test.reduced, test.term]
+    if fit.term in terms or not has_high_leverage(fit):
+        return None
+    smaller = Solution.of(columns_of(design, terms, intercept=True), fit.response, fit.whitening)
+    positions = np.concatenate(test.positions(design))
+    return smaller.among_columns(positions, design.span(design.terms[-1]).stop)
+
+
 def pools_levels(fit: Absorbed, smaller: Solution, test: Hypothesis) -> bool:
     """As in `beside_later_terms`, whether those count as error if the absorbed factor is one.
 
@@ -92,14 +103,8 @@ def pools_levels(fit: Absorbed, smaller: Solution, test: Hypothesis) -> bool:
     return bool(smaller.rss - fit.rss < MOST_POOLED * np.sum(taken * variances))
 
 
-def beside_later_terms(
-    solution: Solution, test: Hypothesis
-) -> tuple[Solution, Hypothesis, Floats | None] | None:
-    """The solution, hypothesis and any variances for a test, if later terms call for others."""
-    complete, weights = solution.leverage, _leverage(solution, test.term)
-    taken = complete - _leverage(solution, test.full)
-    if not _take_much(complete, weights, taken):
-        return None
+def without_later_terms(solution: Solution, test: Hypothesis) -> tuple[Solution, Hypothesis]:
+    """The solution of a test's own model, and the test in that."""
     effects = _core.matmul(test.full, solution.effects)
     later = solution.effects - _core.matmul(test.full.T, effects)
     smaller = replace(
@@ -109,8 +114,21 @@ def beside_later_terms(
         effects=effects,
         residuals=solution.residuals + _core.matmul(solution.basis.T, later),
     )
+    return smaller, replace(test, full=np.eye(smaller.rank))
+
+
+def beside_later_terms(
+    solution: Solution, test: Hypothesis
+) -> tuple[Solution, Hypothesis, Floats | None] | None:
+    """The solution, hypothesis and any variances for a test, if later terms call for others."""
+    complete, weights = solution.leverage, _leverage(solution, test.term)
+    taken = complete - _leverage(solution, test.full)
+    if not _take_much(complete, weights, taken):
+        return None
+    smaller, own = without_later_terms(solution, test)
+    later = solution.effects - _core.matmul(test.full.T, smaller.effects)
     expected = np.sum(taken * row_variances(solution)) if solution.rss > 0 else 0
     if solution.squares(later) < MOST_POOLED * expected:
-        return smaller, replace(test, full=np.eye(smaller.rank)), None
+        return smaller, own, None
     crowded = _is_crowded(complete, weights, taken)
     return (solution, test, row_variances(smaller)) if crowded else None

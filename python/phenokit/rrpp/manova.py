@@ -14,6 +14,7 @@ from phenokit.resample import Permutations, effect_sizes, p_values, resampled
 from phenokit.rrpp.absorbed import FEWEST_CELLS
 from phenokit.rrpp.anova import TermTests, untested_terms, warn_of_untestable
 from phenokit.rrpp.hypotheses import Hypothesis, TermTest, term_tests
+from phenokit.rrpp.later_terms import allowing_for_later_terms, with_levels_as_error
 from phenokit.rrpp.likelihood import components
 from phenokit.rrpp.penalised import Penalty, penalised_draws
 from phenokit.rrpp.problem import Problem
@@ -200,8 +201,9 @@ def multivariate_draws(
     inner = stratum.within_blocks()
     if not (hypothesis := inner.hypothesis(*model)).df:
         return np.append(observed, np.full(stratum.permutations.n, np.nan)), ""
-    white = _whitened(inner, hypothesis)
-    values, methods = randomised(white, [hypothesis], partial(_studentised, statistic))
+    inner, hypothesis, variances = allowing_for_later_terms(inner, hypothesis)
+    white, measure = _whitened(inner, hypothesis), partial(_studentised, statistic)
+    values, methods = randomised(white, [hypothesis], measure, variances=variances)
     return anchored(values, observed)[:, 0], methods[0]
 
 
@@ -248,12 +250,21 @@ def manova(
             draws = Permutations(0)
         elif test is None and not movable:
             draws = Permutations(0)
-        if (
-            stratum is None
-            and projection is not None
-            and (found := absorbed_draws(coded, terms, projection, draws, statistic, classical))
-        ):
-            return *found, projection.shape[1]
+        model = design.positions(terms[0]), design.positions(terms[1], intercept=False)
+        if stratum is None and projection is not None:
+            absorbed = partial(absorbed_draws, coded, terms, projection, statistic=statistic)
+            if (
+                test is not None
+                and not classical
+                and blocks is None
+                and (pooled := with_levels_as_error(problem, design, test, projection, draws))
+                and (found := absorbed(Permutations(0), classical=True))
+            ):
+                values, method = multivariate_draws(pooled, model, statistic, False)
+                values = anchored(values[:, None], found[0])[:, 0]
+                return values, method, found[2], projection.shape[1]
+            if found := absorbed(draws, classical=classical):
+                return *found, projection.shape[1]
         stratum = stratum or among_rows(problem, draws, False, design)
         if penalty:
             solution = penalty.reduced(stratum.solution)
@@ -262,7 +273,6 @@ def manova(
         else:
             solution = stratum.solution.in_variables(projection)
         stratum = replace(stratum, solution=solution)
-        model = design.positions(terms[0]), design.positions(terms[1], intercept=False)
         variables = penalty.variables if penalty else solution.effects.shape[1]
         if not (own_df := stratum.hypothesis(*model).df):
             return np.empty(0), "", 0, variables

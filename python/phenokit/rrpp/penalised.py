@@ -13,6 +13,7 @@ from phenokit.data import Floats, Indices, dimensions
 from phenokit.errors import InputError
 from phenokit.resample import resampled
 from phenokit.rrpp.hypotheses import Hypothesis
+from phenokit.rrpp.later_terms import allowing_for_later_terms
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import Solution
 from phenokit.rrpp.strata import Stratum
@@ -159,6 +160,9 @@ def penalised_draws(
     inner = stratum if classical else stratum.within_blocks()
     if not draws.n or not (test := inner.hypothesis(*model)).df:
         return np.append(observed, np.full(draws.n, np.nan)), ""
+    if not classical:
+        scales = penalty.scales(inner.solution.residuals)
+        inner, test, _ = allowing_for_later_terms(inner, test, scales)
     blocks, held = inner.permutations.blocks, np.zeros(len(inner.rows))
     if blocks is not None and not (classical or inner.holds_blocks):
         held = 1 / blocks.counts[blocks.codes]

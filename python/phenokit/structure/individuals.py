@@ -11,6 +11,7 @@ from phenokit import _core, linalg
 from phenokit.data import Floats, Indices
 from phenokit.structure.process import Process
 from phenokit.structure.tips import TipCovariance
+from phenokit.structure.transforms import Likelihood, maximise
 from phenokit.structure.whitening import (
     LARGEST_SYMMETRIC_ROOT,
     DenseWhitening,
@@ -82,10 +83,11 @@ class Individuals(TipCovariance):
         """
         tips, basis = self.tips[rows], _core.span(design.T)[0].T
         means = means - _core.matmul(basis, _core.matmul(basis.T, means))
+        species = self._apart_from_error(tips, means, own, np.hstack([basis, shared]))
         if len(tips) > LARGEST_SYMMETRIC_ROOT and own.all():
-            return self._of_many_means(tips, means, own, shared, basis)
+            return self._of_many_means(species, tips, means, own, shared, basis)
         sampling = np.diag(own) + _core.matmul(shared, shared.T)
-        among = self.species.matrix()[np.ix_(tips, tips)]
+        among = species.matrix()[np.ix_(tips, tips)]
         if not np.trace(sampling) > 0:
             return DenseWhitening.checked(among, None)
         among *= np.trace(sampling) / np.trace(among)
@@ -107,11 +109,36 @@ class Individuals(TipCovariance):
 
         return DenseWhitening.checked(_best_rate(deviances) * among + sampling, None)
 
+    def _apart_from_error(
+        self, tips: Indices, means: Floats, own: Floats, design: Floats
+    ) -> TipCovariance:
+        """The covariance of the species' true values, with the process estimated beside `own`.
+
+        The fit's λ or α has taken the means' sampling error for a lack of signal. Adding that error
+        to it would count it twice, and make relatives seem too independent.
+        """
+        process, order = self.process, np.argsort(tips)
+        if not process.estimated or not own.any():
+            return self.species
+        # The variables count as they do in a sum of squares, and `design` already has any optima.
+        if (likelihood := Likelihood.of(means[order], design[order], pooled=True)) is None:
+            return self.species
+        by_regime = "rates" if process.rates_differ else None
+        process = replace(process, known_errors=own[order] / means.shape[1], by_regime=by_regime)
+        process = replace(maximise(process, likelihood).process, known_errors=None)
+        return TipCovariance.of_process(process, self.species.tips)
+
+    @staticmethod
     def _of_many_means(
-        self, tips: Indices, means: Floats, own: Floats, shared: Floats, design: Floats
+        tree: TipCovariance,
+        tips: Indices,
+        means: Floats,
+        own: Floats,
+        shared: Floats,
+        design: Floats,
     ) -> Whitening:
         """The same covariance without its matrix: each species' own error lengthens its branch."""
-        tree, count = self.species, shared.shape[1]
+        count = shared.shape[1]
         nodes, scales = tree.nodes[tips], tree.scales[tips]
         depths = _core.tree_depths((tree.parents, tree.lengths))[nodes]
         unit = (own.sum() + np.sum(shared**2)) / np.sum(depths * scales**2)

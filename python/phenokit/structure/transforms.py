@@ -51,6 +51,7 @@ class Likelihood:
         *,
         reml: bool = True,
         penalised: bool = False,
+        pooled: bool = False,
         optima: int = 0,
     ) -> Likelihood | None:
         """None if the design, with so many further `optima`, leaves too little unexplained.
@@ -58,7 +59,8 @@ class Likelihood:
         The variables may covary freely while they span at most half of the residual degrees of
         freedom. Beyond that such a likelihood knows ever less of the tree, and in the end nothing.
         Unless their covariance is `penalised`, they then count as independent with one variance,
-        whose REML equation holds in expectation whatever their true covariance.
+        whose REML equation holds in expectation whatever their true covariance. They always do if
+        `pooled`.
         """
         basis = _core.span(design.T)[0].T
         residuals = response - _core.matmul(basis, _core.matmul(basis.T, response))
@@ -71,7 +73,7 @@ class Likelihood:
         # Rounding has no phylogenetic signal, and as a dimension would count as much as a real one.
         real, count = dimensions(response, residuals), response.shape[1]
         restriction, rank = "design" if reml else "none", len(real)
-        if 0 < rank <= (freedom - optima) / 2 and not penalised:
+        if 0 < rank <= (freedom - optima) / 2 and not (penalised or pooled):
             white = real.scores / np.sqrt(real.squares)
             back = _core.matmul(white.T, residuals)
             metric = _core.matmul(back, back.T) * rank / count
