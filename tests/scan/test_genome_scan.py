@@ -258,3 +258,23 @@ def test_a_family_that_resembles_itself_gives_its_alleles_no_small_p():
     y = rng.normal(size=(180, 200)) + rng.normal(size=(15, 200))[family] * (family % 3 / 2)[:, None]
     found = pk.genome_scan("y ~ 1", {"y": y}, private, pk.genomic_relationship(counts).to_numpy())
     assert found.table["p"].min() > 1e-4
+
+
+@pytest.mark.parametrize("size", [6, 60])
+def test_a_kinship_from_few_markers_leaves_no_inflation_in_families(size):
+    rng, family = np.random.default_rng(size), np.arange(240) // 6
+    counts = siblings(rng, 240, 7000, 7000)[0].to_numpy()
+    kinship, found = pk.genomic_relationship(counts[:, :1000]).to_numpy(), []
+    for _ in range(3):
+        y = rng.normal(size=(240, size)) + 0.6 * rng.normal(size=(40, size))[family]
+        found.append(pk.genome_scan("y ~ 1", {"y": y}, counts[:, 1000:], kinship).inflation)
+    assert np.mean(found) == pytest.approx(1, abs=0.07)
+
+
+@pytest.mark.parametrize("size", [4, 30])
+def test_the_differences_of_twins_are_not_unequal_variances(size):
+    rng = np.random.default_rng(size)
+    common, rare = (rng.binomial(2, x, (80, 8000)).repeat(2, axis=0) for x in (0.3, 0.015))
+    y, kinship = polygenic(rng, common, np.full(size, 0.9)), pk.genomic_relationship(common)
+    found = pk.genome_scan("y ~ 1", {"y": y}, rare, kinship.to_numpy())
+    assert np.mean(found.table["p"] < 0.01) < 0.016

@@ -9,7 +9,8 @@ import numpy as np
 
 from phenokit import _core, linalg
 from phenokit.data import Floats
-from phenokit.scan.outliers import expected_variances, pair_excess, shrunken, tail_moments
+from phenokit.scan.outliers import expected_variances, shrunken, tail_moments
+from phenokit.scan.relatives import Relatives
 from phenokit.scan.sample import Sample
 from phenokit.scan.spectrum import Spectrum
 
@@ -70,7 +71,7 @@ class Matrices:
     """Those of the test, and then those of the traits as they were, for the effects."""
     weights: Any
     """Those of the test; if it is pooled, the squared residuals; those that pick the squares along
-    the leading eigenvectors; and those for the effects."""
+    the leading eigenvectors; with pairs, those that go with `excess`; and those for the effects."""
     pairs: Any = field(default_factory=lambda: np.zeros((0, 2), np.uint32))
     excess: Any = field(default_factory=lambda: np.zeros(0, np.float32))
 
@@ -111,16 +112,25 @@ class Null:
 
 
 def _individuals(
-    residuals: Floats, expected: Floats, groups: Floats, spectrum: Spectrum | None, many: bool
+    residuals: Floats,
+    expected: Floats,
+    groups: Floats,
+    spectrum: Spectrum | None,
+    many: bool,
+    white: Floats | None = None,
 ) -> tuple[Floats, Floats, list[float]]:
     """Each individual's relative spread, its standardised residuals, and their moments.
 
-    `expected` has the mean square of each column of `residuals` under the model.
+    `expected` has the mean square of each column of `residuals` under the model. Unequal variances
+    are looked for in the same residuals made independent, `white`, unless they are so already.
     """
     is_free = expected > 1e-6 * expected.mean()
     standard = residuals.T / np.sqrt(np.where(is_free, expected, np.inf))[:, None]
     standard /= np.sqrt(np.mean(standard[is_free] ** 2, axis=0))
     squares = np.where(is_free, np.mean(standard**2, axis=1), 1)
+    if white is not None:
+        free = 1 - np.sum(groups**2, axis=1)
+        squares = np.where(free > 1e-6, np.mean(white**2, axis=0) / free.clip(1e-6), 1)
     variances = squares.clip(0.01) if many else expected_variances(squares, groups, spectrum)
     spreads = np.sqrt(variances / variances.mean())
     standard /= spreads[:, None]
@@ -187,23 +197,29 @@ def fit_null(sample: Sample, spectrum: Spectrum | None, dimensions: int, robust:
     if not is_canonical:
         for_effects = _weights(shares.mean(), d)
     rows = linalg.product(np.vstack([residuals, own * for_effects]), vectors)
-    spreads, moments = np.ones(len(fixed)), None
+    spreads, moments, discount, paired = np.ones(len(fixed)), None, 0.0, []
+    of_pairs: tuple[Any, ...] = ()
     if robust:
-        each = squares if many else variances
+        each, white = squares, None
+        if not many:
+            each = variances
+            white = linalg.product(residuals[rest] / np.sqrt(smooth), vectors[leading:])
         profile = np.mean(each / each.sum(axis=1, keepdims=True), axis=0)
         expected = np.einsum("k,ki,ki->i", profile, vectors, vectors)
-        spreads, _, moments = _individuals(rows[:dimensions], expected, groups, spectrum, many)
+        found = _individuals(rows[:dimensions], expected, groups, spectrum, many, white)
+        spreads, _, moments = found
+        if relatives := Relatives.of(spectrum, groups):
+            total, shortfall = each.sum(axis=0), relatives.shortfall(residuals, each, many)
+            excess, along = (x * np.sum(total * d) for x in shortfall)
+            if many:
+                more, discount = relatives.excess(rows[:dimensions], squares, spreads)
+                excess += more
+            paired, of_pairs = [total + along], (relatives.pairs.astype(np.uint32), singles(excess))
     pooled = [residuals**2] * (robust and many)
-    stacked = np.vstack([variances, *pooled, np.eye(leading, df), for_effects])
+    stacked = np.vstack([variances, *pooled, np.eye(leading, df), *paired, for_effects])
     given = spreads, vectors, rows, np.pad(stacked, [(0, 0), (0, 1)])
-    matrices, discount = Matrices(singles(fixed.T), leading, *map(singles, given)), 0.0
-    if robust and many:
-        found = rows[:dimensions], squares.sum(axis=0), spreads, groups, spectrum
-        pairs, excess, discount = pair_excess(*found)
-        if discount:
-            matrices = replace(matrices, pairs=pairs.astype(np.uint32), excess=singles(excess))
     return Null(
-        matrices,
+        Matrices(singles(fixed.T), leading, *map(singles, given), *of_pairs),
         dimensions,
         robust and many,
         (dimensions, df, moments),

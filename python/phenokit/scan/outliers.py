@@ -16,8 +16,6 @@ MARGIN = 1.3
 UNEQUAL = 0.01
 """The P below which the individuals' variances are taken to differ."""
 LEAST_VARIANCE = 0.3
-FULL_EXCESS = 0.1
-"""With so much more variance than chance gives, close relatives' products do not count at all."""
 PAIRS_AT_ONCE = 1 << 21
 
 
@@ -108,35 +106,6 @@ def expected_variances(squares: Floats, groups: Floats, spectrum: Spectrum | Non
         if chdtrc(1, max(ratio, 0)) / 2 < UNEQUAL:
             expected += linalg.product(vectors.T, contrasts * share * d / (share * d + 1 - share))
     return expected.clip(LEAST_VARIANCE)
-
-
-def pair_excess(
-    residuals: Floats, profile: Floats, spreads: Floats, groups: Floats, spectrum: Spectrum
-) -> tuple[Indices, Floats, float]:
-    """Close relatives; how far the products of their residuals exceed what the contrasts' summed
-    squares `profile` foretell; and how much of that a marker's statistic should lose.
-
-    In many dimensions, a family that resembles itself a little more than others do would give a
-    small P to each allele that is confined to it. Where such products vary more than chance allows,
-    only the resemblance of carriers from different families counts.
-    """
-    pairs, size = spectrum.close_pairs(groups), len(residuals)
-    rows, vectors = residuals.T.copy(), spectrum.vectors.T
-    if not len(pairs):
-        return pairs, np.zeros(0), 0.0
-
-    def products(x: Floats, weights: Floats, chosen: Indices) -> Floats:
-        parts = np.array_split(chosen, len(chosen) // 256 + 1)
-        return np.concatenate([np.einsum("ij,ij,j->i", *x[own.T], weights) for own in parts])
-
-    scales = np.prod(spreads[pairs], axis=1)
-    excess = products(rows, np.ones(size), pairs) - products(vectors, profile, pairs) * scales
-    # The mean over all markers is right already.
-    related = products(vectors[:, spectrum.leading :], spectrum.values[spectrum.leading :], pairs)
-    excess -= related * np.sum(related * excess) / np.sum(related**2)
-    chance = np.prod(np.sum(rows**2, axis=1)[pairs], axis=1) * (1 / size - 1 / len(profile))
-    ratio = np.mean(excess**2 / chance.clip(1e-12)) - 1
-    return pairs, excess, float(np.clip(ratio / FULL_EXCESS, 0, 1))
 
 
 def _cubed_products(rows: Floats) -> float:

@@ -98,10 +98,12 @@ class Scanner:
         sums = np.einsum("ij,ij,ij->j", scores[:q], scores[:q], precisions)
         leading, first = null.matrices.leading, q * (1 + null.is_pooled)
         information, powers = variances[first + leading :], np.pad(summaries[6:9], [(0, 2), (0, 0)])
-        if null.discount:
-            excess, shared = null.discount * summaries[9:]
-            spread = np.maximum(spread + excess / variances[q : 2 * q].sum(axis=0), spread / 4)
-            # A family now counts as one carrier.
+        if len(null.matrices.pairs):
+            whole, information = summaries[9] + information[0], information[1:]
+            ratios = whole / variances[first - q : first].sum(axis=0).clip(1e-20)
+            spread = np.maximum(spread + ratios - 1, spread / 4)
+            # A family whose products are discounted counts as one carrier.
+            shared = null.discount * summaries[10]
             powers[1:3] *= (1 + shared / powers[1].clip(1e-12)) ** np.array([[1], [2]])
         statistics = np.where(status == EXACT, sums / spread, np.nan)
         if leading:

@@ -18,6 +18,8 @@ from phenokit.scan.sample import Sample
 MOST_LEADING = 10
 CLOSE, MOST_RELATIVES = 0.18, 32
 """The genetic correlation of close relatives, which takes in half siblings."""
+DISTANT, STANDING_OUT = 0.02, 4
+"""A lesser correlation, down to the first, counts if it is so many standard deviations."""
 MOST_KINSHIPS = 40
 """Further scaffolds share a kinship, which leaves them all out."""
 
@@ -54,22 +56,25 @@ class Spectrum:
         return int(np.sum(self.values[:most] > 2 * max(self.values[most], 1)))
 
     def close_pairs(self, groups: Floats) -> Indices:
-        """Each individual's nearest relatives apart from the columns of `groups`, a pair a row."""
+        """Each individual's nearest relatives apart from the columns of `groups`, a pair a row.
+
+        They are close, or else stand out from the chance relationships of strangers.
+        """
         n, along = len(groups), linalg.product(groups.T, self.among)
         spreads = np.sqrt((np.diag(self.among) - np.sum(groups * along.T, axis=1)).clip(1e-300))
+
+        def correlations(rows: Indices) -> Floats:
+            own = self.among[rows] - linalg.product(groups[rows], along)
+            return own / spreads[rows, None] / spreads
+
+        lower, middle = np.quantile(correlations(np.arange(0, n, n // 64 + 1)), [0.16, 0.5])
+        least = np.clip(middle + STANDING_OUT * (middle - lower), DISTANT, CLOSE)
         found, most = [], min(MOST_RELATIVES + 1, n // 4)
         for rows in np.array_split(np.arange(n), n // 256 + 1):
-            own = self.among[rows] - linalg.product(groups[rows], along)
-            others = np.argpartition(-own, most)[:, :most]
-            is_close = (
-                np.take_along_axis(own, others, 1) > CLOSE * spreads[rows, None] * spreads[others]
-            )
-            is_close &= others != rows[:, None]
-            found.append(
-                (np.minimum(rows[:, None], others) * n + np.maximum(rows[:, None], others))[
-                    is_close
-                ]
-            )
+            own = correlations(rows)
+            others, each = np.argpartition(-own, most)[:, :most], rows[:, None]
+            is_close = (np.take_along_axis(own, others, 1) > least) & (others != each)
+            found.append((np.minimum(each, others) * n + np.maximum(each, others))[is_close])
         return np.column_stack(np.divmod(np.unique(np.concatenate(found)), n))
 
 
