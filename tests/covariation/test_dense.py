@@ -45,6 +45,23 @@ def test_the_composite_fit_recovers_the_covariance(kernel):
     assert np.linalg.norm(null.expected - truth) < 0.4 * np.linalg.norm(null.observed - truth)
 
 
+def test_a_short_decay_gains_no_long_reach_from_overfitting():
+    """A wide field lets the landmarks' own scatters fit chance, and `integration` turns liberal."""
+    shape = dome(160)
+    apart = cdist(shape, shape) / 4
+    moves = np.linalg.cholesky(np.exp(-apart / 0.05)) @ np.random.default_rng(0).normal(
+        size=(30, *shape.shape)
+    )
+    aligned = pk.gpa(shape + 0.01 * moves, principal_axes=False)
+    projection = pk.geometric_null(aligned).projection.to_numpy()
+    truth = projection @ np.kron(np.exp(-apart / 0.05), np.eye(3)) @ projection
+
+    expected = pk.spatial_null(aligned).expected.to_numpy()
+
+    truth *= np.trace(expected) / np.trace(truth)
+    assert np.linalg.norm(expected - truth) < 0.3 * np.linalg.norm(truth)
+
+
 def test_the_tests_are_centred_under_the_null():
     z = []
     for seed, kernel in enumerate(list(KERNELS) * 6):

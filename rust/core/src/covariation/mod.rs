@@ -15,6 +15,7 @@ mod partitions;
 mod pls;
 mod ratio;
 mod real;
+mod shrinkage;
 mod solver;
 mod spatial;
 mod vecchia;

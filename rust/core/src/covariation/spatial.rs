@@ -13,15 +13,14 @@ use rayon::prelude::*;
 use super::composite::{ColumnSlopes, FLOOR, Group, Terms, memberships};
 use super::decay::Layout;
 use super::neighbours::{Point, inner, points};
+use super::shrinkage::Shrinkage;
 use super::spans;
 use crate::linalg::small::{add_scaled, cholesky, inverse_from_factor, log_determinant};
-use crate::linalg::{matmul, orthonormalize, positive_inverse};
+use crate::linalg::{add_product, matmul, orthonormalize, positive_inverse};
 use crate::optimize::descent::{self, Objective, descend};
 use crate::runtime::Control;
 use crate::{Error, Result};
 
-/// The landmarks' scatters are drawn to one another as if by this many further specimens.
-const PRIOR_SPECIMENS: f64 = 0.3;
 /// The weight of a logarithmic barrier. Without it, a weight that has been near zero cannot return.
 const BARRIER: f64 = 0.002;
 /// The fit stops when ten steps gain less log-likelihood than this for each group of landmarks.
@@ -74,16 +73,20 @@ pub fn fit_spatial(
     control: &Control,
 ) -> Result<SpatialFit> {
     let removed = orthonormalize(coordinates.removed, |_| 1e-8).vectors;
-    let (mut squares, along) = (Array1::zeros(data.ncols()), matmul(data, removed.t()));
-    for (row, along) in data.outer_iter().zip(along.outer_iter()) {
-        squares += &(&row - &along.dot(&removed)).pow2();
-    }
+    let (mut superimposed, along) = (data.to_owned(), matmul(data, removed.t()));
+    add_product(superimposed.view_mut(), -1.0, along.view(), removed.view());
+    let squares = superimposed.fold_axis(Axis(0), 0.0, |sum, x| sum + x * x);
     if squares.sum() <= 1e-20 * data.fold(0.0, |sum, x| sum + x * x) {
         return Err(Error::Input("the specimens do not differ in shape".into()));
     }
     let (mean_square, specimens) = (squares.sum() / data.ncols() as f64, data.nrows() as f64);
     let blocks = spans(coordinates.counts);
     let (members, covers) = memberships(&layout.points, data.ncols());
+    let shrinkage = match members.len() {
+        1 => Shrinkage::SLIGHT,
+        _ => Shrinkage::estimated(superimposed.view(), &blocks),
+    };
+    drop(superimposed);
     let scaled_data = (data, mean_square.sqrt().recip());
     let group = |own: &Vec<usize>| Group::new(own, (layout, &blocks), scaled_data, removed.view());
     let sizes = std::iter::once(1 + kernels.nrows()).chain(blocks.iter().map(|x| x.len().pow(2)));
@@ -101,6 +104,7 @@ pub fn fit_spatial(
         groups: members.par_iter().map(group).collect::<Result<_>>()?,
         covers,
         specimens,
+        shrinkage,
         directions: points(coordinates.directions),
         kernels: kernels.as_standard_layout().into_owned(),
         blocks,
@@ -147,6 +151,7 @@ struct Model {
     /// Landmarks that share a compact group and a number of columns, each with its parameters.
     patches: Vec<Vec<(usize, Range<usize>)>>,
     specimens: f64,
+    shrinkage: Shrinkage,
     blocks: Vec<Range<usize>>,
     directions: Vec<Point>,
     kernels: Array2<f64>,
@@ -240,7 +245,8 @@ impl Model {
 
     /// The penalised deviance for each specimen, and its gradient; `None` outside the model.
     fn evaluate(&self, scaled: bool, parameters: Vec<f64>) -> Option<descent::Point<State>> {
-        let (terms, prior) = (self.terms(scaled, &parameters), PRIOR_SPECIMENS / self.specimens);
+        let terms = self.terms(scaled, &parameters);
+        let prior = self.shrinkage.specimens / self.specimens;
         // The penalty is the log of the arithmetic over the geometric mean of the own variances.
         let mean = terms.roots.iter().map(|x| inner(x, x)).sum::<f64>() / terms.roots.len() as f64;
         let mut penalty = terms.roots.len() as f64 * mean.ln();
@@ -256,6 +262,15 @@ impl Model {
         let (deviance, by_table, slopes) = self.slopes(&terms)?;
         let mut by_weight = Array1::zeros(self.weights());
         by_weight.slice_mut(s![1..]).assign(&self.kernels.dot(&by_table));
+        // The scaled form's mean variance is `total` times `mean`.
+        let restraint = f64::from(scaled) * self.shrinkage.total_variance / self.specimens;
+        let own = |table: &[f64]| self.groups[0].stencils[0].read(table);
+        let total = terms.noise + own(&terms.decay);
+        by_weight[0] += restraint / total;
+        for (slope, kernel) in by_weight.iter_mut().skip(1).zip(self.kernels.outer_iter()) {
+            *slope += restraint * own(kernel.to_slice()?) / total;
+        }
+        let by_mean = prior + restraint / terms.roots.len() as f64;
         let (mut gradient, mut curvatures) = (vec![0.0; self.weights()], Curvatures::default());
         for (block, inverse) in self.blocks.iter().zip(inverses) {
             let (size, roots) = (block.len(), &terms.roots[block.clone()]);
@@ -264,13 +279,13 @@ impl Model {
             for (a, b) in (0..size).flat_map(|a| (0..size).map(move |b| (a, b))) {
                 let by_noise = inner(&slopes[a].own, &roots[b]);
                 by_weight[0] += by_noise * roots[a][b];
-                half[a][b] = terms.noise * by_noise
-                    + prior * (roots[a][b] / mean - inverse[a * size + b])
+                half[a][b] = terms.noise * by_noise + by_mean * roots[a][b] / mean
+                    - prior * inverse[a * size + b]
                     + if scaled { inner(&slopes[a].response, &directions[b]) } else { 0.0 };
             }
             let square = roots.iter().map(|x| inner(x, x)).sum::<f64>() / size as f64;
             let of_column = |x: &ColumnSlopes| match scaled {
-                true => 2.0 + 2.0 * x.inflation,
+                true => 2.0 + 2.0 * x.inflation + 4.0 * prior,
                 false => 4.0 * (x.precision * terms.noise * square).powi(2) + 4.0 * prior,
             };
             let curvature = slopes.iter().map(of_column).sum::<f64>() / size as f64 / square;
@@ -279,9 +294,10 @@ impl Model {
             );
             curvatures.of_entries.extend(std::iter::repeat_n(curvature, size * size));
             let least = slopes.iter().map(|x| x.least_inflation).sum::<f64>() / size as f64;
-            curvatures.in_patch.push((square.sqrt(), 3.0 + least));
+            curvatures.in_patch.push((square.sqrt(), 3.0 + least + 4.0 * prior));
         }
         let (barrier, mut value) = (BARRIER / self.specimens, deviance + prior * penalty);
+        value += restraint * (total * mean).ln();
         for ((out, root), slope) in gradient.iter_mut().zip(&parameters).zip(&by_weight) {
             value -= barrier * (root * root).ln();
             *out = 2.0 * (root * slope - barrier / root);
@@ -412,6 +428,7 @@ mod tests {
             covers: 2.0,
             patches: Vec::new(),
             specimens: 4.0,
+            shrinkage: Shrinkage { specimens: 2.0, total_variance: 1.5 },
             directions: points(array![[1., 0.], [0., 1.], [0.6, 0.8], [1., 0.], [0., 1.]].view()),
             kernels: array![[0.0, 1.0, 0.5, 0.2, 0.5, 1.0, 0.4, 0.2, 0.4, 1.0, 0.0, 0.0]],
             blocks,
