@@ -93,7 +93,7 @@ def tails() -> str:
     rows, least = [], []
     for design in DESIGNS:
         genome(design)
-        for size, errors in TAILS + [(4, PEDIGREE)] * (design == "families"):
+        for size, errors in TAILS + [(4, PEDIGREE), (40, PEDIGREE)] * (design == "families"):
             name = f"{design} {size} {errors}"
             found = replicate(partial(null_p, design, size, errors), name, TAIL_SETS)
             least += [own[0] for own in found]

@@ -82,6 +82,7 @@ def test_repeated_names_and_many_scaffolds():
         ({"markers": COUNTS.assign(m7=np.inf), "only": ["m2", "m7"]}, "m7.*inf"),
         ({"markers": COUNTS.iloc[:, :0]}, "no markers"),
         ({"kinship": KINSHIP - 0.3 * np.eye(90)}, "indefinite"),
+        ({"map": MAP, "markers": COUNTS.drop("a4").reindex(COUNTS.index)}, "'a4' have no marker"),
         ({"map": MAP[1:]}, "m0"),
         ({"map": MAP.drop(columns="snp")}, "does not name its markers"),
         ({"map": MAP.drop(columns="pos")}, "no column 'position'"),

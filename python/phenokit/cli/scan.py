@@ -48,8 +48,8 @@ MOST_DRAWN = 4
 def scan(**given: Any) -> None:
     """Test each marker for an effect on the shapes in LANDMARKS, or on the traits of a table.
 
-    It prints the peaks. --output gets a row for each marker, and --figure the Manhattan and QQ
-    plots.
+    It prints the peaks, unless --output gets a row for each marker. --figure gets the Manhattan and
+    QQ plots.
 
     \b
     phenokit scan skulls.tps --data mice.csv --markers mice.bed --formula "shape ~ log(size)" \\

@@ -9,7 +9,7 @@ import numpy as np
 
 from phenokit import _core, linalg
 from phenokit.data import Floats, Indices
-from phenokit.errors import InputError
+from phenokit.errors import InputError, listing
 from phenokit.genomics import marker_products
 from phenokit.runtime import check_memory
 from phenokit.scan.genome import Genome
@@ -108,6 +108,11 @@ def spectra(
         return
     counting = (options[0], False, *options[1:])
     total = marker_products(sample.markers, np.arange(len(genome.names)), counting)
+    if total.used and not total.called.all():
+        blank = [
+            (sample.markers.ids or sample.rows.tolist())[i] for i in np.flatnonzero(~total.called)
+        ]
+        raise InputError(f"the lines {listing(blank)} have no marker calls at all; drop them")
     for group in _left_out(genome):
         if not (own := np.intersect1d(group, tested, assume_unique=True)).size:
             continue
