@@ -139,3 +139,21 @@ def test_any_public_name_can_be_the_first_and_loads_no_heavy_library(tmp_path):
     compiling_once = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(tmp_path)}
     command = [sys.executable, "-c", EACH_NAME_FIRST]
     assert subprocess.check_output(command, env=os.environ | compiling_once).split() == []
+
+
+MODULES_OF_A_COMMAND = """
+import atexit, sys
+from phenokit.cli import run
+
+atexit.register(lambda: print(*sys.modules, file=sys.stderr))
+run()
+"""
+
+
+def test_a_command_imports_only_what_it_uses(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n" + "".join(f"{i},{i * i % 7}\n" for i in range(20)))
+    command = [sys.executable, "-c", MODULES_OF_A_COMMAND, "glm", tmp_path / "a.csv", "-f", "y~x"]
+    loaded = set(subprocess.run(command, check=True, capture_output=True).stderr.decode().split())
+    assert "phenokit.regression" in loaded
+    unused = {"phenokit.shape", "phenokit.rrpp", "scipy.optimize", "scipy.stats", "matplotlib"}
+    assert not loaded & {*unused, "sklearn", "numpy.f2py.f2py2e"}

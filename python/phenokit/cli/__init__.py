@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from importlib.util import LazyLoader, find_spec, module_from_spec
 from typing import Any
 
 import click
@@ -86,10 +87,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
     sys.exit(status)
 
 
+def _defer_numpy_tools() -> None:
+    """SciPy takes every name of NumPy's, which would load its Fortran compiler and its tests."""
+    import numpy as np
+
+    for name in ("f2py", "testing"):
+        if name not in vars(np) and (spec := find_spec(f"numpy.{name}")) and spec.loader:
+            spec.loader = LazyLoader(spec.loader)
+            sys.modules[spec.name] = vars(np)[name] = module = module_from_spec(spec)
+            spec.loader.exec_module(module)
+
+
 def run() -> None:
     """`main`, as a process of its own."""
     # Nearly all objects come from imports and never die, so searching them is wasted time.
     gc.set_threshold(500_000)
+    _defer_numpy_tools()
     try:
         main()
     finally:

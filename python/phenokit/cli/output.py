@@ -13,10 +13,19 @@ import phenokit as pk
 from phenokit.cli.messages import in_options
 from phenokit.cli.options import REGRESSION_OPTIONS, TABLE_FORMATS
 from phenokit.errors import InputError
-from phenokit.io import landmarks_text, specimen_files, table_text, write_table, write_text
+from phenokit.io import table_text, write_table, write_text
 from phenokit.runtime import as_path, atomic_write, check_writable, identity, is_stream
 
 FIGURE_FORMATS = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".tif", ".tiff", ".eps")
+
+
+def _files_at(path: Path) -> list[Path]:
+    """The file itself, or the specimens' files that writing to a folder replaces."""
+    if not os.path.isdir(as_path(path)):
+        return [path]
+    from phenokit.io import specimen_files
+
+    return specimen_files(as_path(path), ".mrk.json")
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Any]) -> None:
@@ -26,8 +35,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Any]) -> None
         check_writable(path)
         if is_stream(path):
             continue
-        is_folder = os.path.isdir(as_path(path))
-        for file in specimen_files(as_path(path), ".mrk.json") if is_folder else [path]:
+        for file in _files_at(path):
             if identity(file) in taken:
                 raise InputError(f"{file} would be overwritten while in use; choose another name")
         taken.add(identity(path))
@@ -108,6 +116,8 @@ def write_note(text: str, given: dict[str, Any]) -> None:
 
 
 def write_landmarks(landmarks: Any, format: str | None, destination: Path | None) -> None:
+    from phenokit.io import landmarks_text
+
     if destination is None or str(destination) == "-":
         click.echo(landmarks_text(landmarks, format or "wide"), nl=False)
     else:
