@@ -101,3 +101,15 @@ def test_no_maximum_is_reported(loglik):
 def test_bad_input(start, options, message):
     with pytest.raises(pk.InputError, match=message):
         pk.mle(normal, start, **options)
+
+
+def test_the_search_evaluates_no_point_twice():
+    points = []
+
+    def recorded(mean, sd):
+        points.append((mean, sd))
+        return normal(mean, sd)
+
+    pk.mle(recorded, {"mean": 3000, "sd": 1000})
+    # The first call checks the start, and the last gives the log-likelihood.
+    assert len(set(points)) == len(points[1:-1])

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations
 from typing import NamedTuple
 
@@ -102,6 +103,11 @@ class Search:
         return x
 
     def minimum(self, x: Floats, simplex: bool) -> Minimum:
+        """The minimum, for which no point is evaluated twice."""
+        known = cache(lambda point: self.objective(np.array(point)))
+        return Search(lambda y: known(tuple(y)), self.bounds)._minimum(x, simplex)
+
+    def _minimum(self, x: Floats, simplex: bool) -> Minimum:
         """On a smooth surface, a rough descent leaves only a step or two for Newton's method."""
         if not simplex:
             units = self._units(x)
@@ -114,8 +120,8 @@ class Search:
 
     def _least_nearby(self, x: Floats, axes: Floats) -> float | None:
         """The minimum along axes in which the Hessian is nearly the identity, if it is."""
+        here = self(x)
         for _ in range(ROUNDS):
-            here = self(x)
             up, down = (np.array([self(x + h * a) for a in axes.T]) for h in (0.003, -0.003))
             if not np.isfinite([here, *up, *down]).all():
                 break
@@ -125,6 +131,10 @@ class Search:
             if (gain := slopes**2 @ (0.5 / curvatures)) < 1e-7:
                 return float(here - gain)
             x = x - axes @ (slopes / curvatures)
+            predicted, here = here - gain, self(x)
+            # A short step that gains just what was predicted shows that the surface is quadratic.
+            if gain < 1e-3 and abs(here - predicted) < 1e-7:
+                return here
         return None
 
     def least_holding(self, x: Floats, root: Floats, held: dict[int, float]) -> float:
