@@ -177,5 +177,8 @@ class Evaluated:
             draws[new] += np.transpose(values)
         for number, root in enumerate(self.step_roots()):
             noise = np.random.default_rng([seed, 3, number]).standard_normal((n, root.shape[1]))
-            draws += root @ noise.T
+            # Often only the few rows beyond the data take new steps.
+            own_rows = np.flatnonzero(np.diff(root.indptr))
+            stepping = own_rows if 2 * len(own_rows) < rows else slice(None)
+            draws[stepping] += root[stepping] @ noise.T
         return draws

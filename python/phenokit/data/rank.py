@@ -154,9 +154,11 @@ def _exceed_rounding(
 def real_components(values: Floats, deviations: Floats, scores: Floats, axes: Floats) -> int:
     """How many leading components to keep: all of traits, but of coordinates none of those that
     rounding puts back into the dimensions that superimposition removed."""
-    matrix, squares = values.reshape(len(values), -1), np.einsum("ij,ij->j", scores, scores)
-    is_shape = values.ndim == 3 or _are_centred_coordinates(matrix)
-    if not is_shape or squares.min() > FINE_BESIDE_SPREAD**2 * squares.max():
+    matrix = values.reshape(len(values), -1)
+    if values.ndim != 3 and not _are_centred_coordinates(matrix):
+        return scores.shape[1]
+    squares = np.einsum("ij,ij->j", scores, scores)
+    if squares.min() > FINE_BESIDE_SPREAD**2 * squares.max():
         return len(squares)
     spreads = np.full(len(axes), np.sqrt(np.mean(_column_rms(deviations) ** 2)))
     real = np.flatnonzero(_exceed_rounding(matrix, axes, squares, spreads, 1.0))

@@ -57,6 +57,13 @@ def _present(cells: Iterable[str]) -> set[str]:
     return {text for text in map(as_number, set(cells)) if not is_missing_number(text)}
 
 
+def _as_slice(positions: list[int]) -> slice | list[int]:
+    """Consecutive positions as a slice, which selects without a copy."""
+    start = positions[0] if positions else 0
+    stop = start + len(positions)
+    return slice(start, stop) if positions == list(range(start, stop)) else positions
+
+
 class Columns:
     """The columns of a grid, as numbers where they are numbers."""
 
@@ -187,8 +194,7 @@ class Columns:
         blocks = []
         for whole, own in chosen.items():
             if own:
-                adjacent = own[-1] - own[0] == len(own) - 1
-                values = self._plain[slice(own[0], own[-1] + 1) if adjacent else own]
+                values = self._plain[_as_slice(own)]
                 blocks.append((own, values.astype(np.int64) if whole else values))
         return blocks
 
@@ -230,7 +236,7 @@ class Columns:
         """Columns that must hold finite numbers, or NaN where they are empty, side by side."""
         columns = list(columns)
         if all(self._seen[i] in self._settled or self._is_plain(i) for i in columns):
-            values = np.ascontiguousarray(self._plain[columns].T)
+            values = self._plain[_as_slice(columns)].T.copy()
             if not np.isinf(values).any():
                 return values
         return np.column_stack([self._finite(column) for column in columns])

@@ -78,8 +78,10 @@ def read_long(columns: Columns, axes: list[int], request: Request) -> Landmarks:
         )
     if gaps := [ids[row] for row in np.flatnonzero(~uses.reshape(n, p).all(axis=1))]:
         request.remarks.append(f"specimens {listing(gaps)} lack rows for some landmarks")
-    coords = np.full((n * p, len(axes)), np.nan)
-    coords[cells] = points
+    coords = points
+    if gaps or (cells[1:] < cells[:-1]).any():
+        coords = np.full((n * p, len(axes)), np.nan)
+        coords[cells] = points
     specimens = Factor(rows, tuple(ids))
     constant = [i for i in others if names[i] and specimens.determines(columns.stored(i).firsts)]
     table = {names[i]: columns.values(i)[specimens.first_rows] for i in constant}
