@@ -258,6 +258,7 @@ def test_a_family_that_resembles_itself_gives_its_alleles_no_small_p():
     y = rng.normal(size=(180, 200)) + rng.normal(size=(15, 200))[family] * (family % 3 / 2)[:, None]
     found = pk.genome_scan("y ~ 1", {"y": y}, private, pk.genomic_relationship(counts).to_numpy())
     assert found.table["p"].min() > 1e-4
+    assert np.mean(found.table["p"] < 0.01) < 0.03
 
 
 @pytest.mark.parametrize("size", [6, 60])

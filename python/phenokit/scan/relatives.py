@@ -80,27 +80,33 @@ class Relatives:
         small P to each allele that is confined to it. Where such products vary more than chance
         allows, only the resemblance of carriers from different families counts.
         """
+        rows, vectors = residuals.T.copy(), self.spectrum.vectors.T
+        are_twins, are_close = self.correlations > TWINS, self.correlations > CLOSE
+
+        def unforeseen(weights: Floats, pairs: Indices) -> Floats:
+            expected = _products(vectors, linalg.product(squares.T, weights), pairs)
+            return _products(rows, weights, pairs) - expected * spreads[pairs].prod(axis=1)
+
+        def centred(values: Floats, related: Floats) -> Floats:
+            """The mean over all markers is left to `shortfall`."""
+            return values - related * np.sum(related * values) / np.sum(related**2)
+
+        shares = are_twins.astype(float)
+        if (others := are_close & ~are_twins).any():
+            pairs, chance = self.pairs[others], 1 / len(residuals) - 1 / squares.shape[1]
+            plain = centred(unforeseen(np.ones(len(residuals)), pairs), self.related[others])
+            variances = chance * np.sum(rows**2, axis=1)[pairs].prod(axis=1)
+            ratio = np.mean(plain**2 / variances.clip(1e-12))
+            shares[others] = np.clip((ratio - 1) / FULL_EXCESS, 0, 1)
+        if not shares.any():
+            return shares, 0.0
         # Each dimension counts as it does in the statistic.
         usual = linalg.product(squares, self.spectrum.values)
-        weights, vectors = usual.mean() / usual, self.spectrum.vectors.T
-        rows = np.ascontiguousarray(residuals.T * np.sqrt(weights))
-        profile = linalg.product(squares.T, weights)
-        found, are_close = np.zeros(len(self.pairs)), self.correlations > CLOSE
-        if not are_close.any():
-            return found, 0.0
-        pairs, related = self.pairs[are_close], self.related[are_close]
-        expected = _products(vectors, profile, pairs) * np.prod(spreads[pairs], axis=1)
-        excess = _products(rows, np.ones(len(residuals)), pairs) - expected
-        # The spreads of twins are mostly their differences, which no marker sees. Their product
-        # is a marker's square, so it can put that right.
-        are_twins, lengths = self.correlations[are_close] > TWINS, np.sum(rows**2, axis=1)
-        own = lengths - np.einsum("k,ik,ik->i", profile, vectors, vectors) * spreads**2
-        own /= np.bincount(pairs[are_twins].ravel(), minlength=len(own)).clip(1)
-        excess += are_twins * own[pairs].mean(axis=1)
-        # The mean over all markers is left to `shortfall`.
-        excess -= related * np.sum(related * excess) / np.sum(related**2)
-        chance = np.prod(lengths[pairs], axis=1) * (1 / len(residuals) - 1 / len(profile))
-        share = np.clip((np.mean(excess**2 / chance.clip(1e-12)) - 1) / FULL_EXCESS, 0, 1)
-        shares = np.where(are_twins, 1, share)
-        found[are_close] = excess * shares
-        return found, float(np.sum(shares * related**2) / np.sum(self.related**2))
+        weights, selves = usual.mean() / usual, np.column_stack([np.arange(len(rows))] * 2)
+        # The spreads of twins are mostly their differences, which no marker sees. Their product is
+        # a marker's square, so it can put that right.
+        twins = np.bincount(self.pairs[are_twins].ravel(), minlength=len(rows)).clip(1)
+        own = (unforeseen(weights, selves) / twins)[self.pairs].mean(axis=1)
+        excess = shares * (unforeseen(weights, self.pairs) + are_twins * own)
+        discount = float(np.average(shares, weights=self.related**2))
+        return centred(excess, shares * self.related), discount
