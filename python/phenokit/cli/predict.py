@@ -56,9 +56,11 @@ def predict(saved: Path, new: str, **given: Any) -> None:
     phenokit predict alignment.phenokit fossils.tps --output aligned.csv
     phenokit predict growth.phenokit next_year.csv
     """
+    output.check(given, [saved, new])
     fit = pk.load(saved)
+    # Which files of a folder are read depends on the fit.
     files = image_files(new) if isinstance(fit, pk.EllipticFourier) else files_of([new])
-    output.check(given, [saved, *files])
+    output.check(given, files)
     with pk.options(threads=given["threads"]):
         if isinstance(fit, pk.Alignment):
             if given["format"]:
