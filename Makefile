@@ -6,7 +6,7 @@ DEBUGGED := $(foreach crate,phenokit-core ndarray,$(addprefix --config=profile.r
 	opt-level=0 debug-assertions=true overflow-checks=true))
 
 .PHONY: build tools demo test test-rust test-python
-.PHONY: lint lint-python lint-rust docs bench validate wheel check-installs
+.PHONY: lint lint-python lint-rust docs bench references validate wheel check-installs
 
 # In two steps, because installing builds too.
 build: .venv/.installed
@@ -64,6 +64,9 @@ docs: tools
 
 bench: tools
 	$(BIN)/python -m benches --write $(BENCHMARKS)
+
+references: tools
+	$(BIN)/python -m benches.references $(METHODS)
 
 # Zig links against an old glibc, so that the wheel runs on clusters with older systems.
 wheel: build

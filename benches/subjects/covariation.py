@@ -1,5 +1,6 @@
 """Integration and modularity."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -68,8 +69,8 @@ def parts(inputs: Inputs) -> Any:
 
 
 def interval(inputs: Inputs) -> Any:
-    draws = pk.Permutations(like_r=True)
-    return pk.modularity(inputs["coords"], inputs["modules"], permutations=draws).interval()
+    """From other resamples than geomorph's, so the limits agree to about 1%."""
+    return pk.modularity(inputs["coords"], inputs["modules"], null="permutation").interval()
 
 
 def pca(inputs: Inputs) -> Any:
@@ -155,7 +156,7 @@ METHODS = [
     of_skulls("modularity", partial(among_modules, "modularity", "spatial"), CR),
     of_skulls("modularity.shuffled", SHUFFLED_CR, CR),
     of_skulls("modularity.contiguous", partial(among_modules, "modularity", "contiguous"), CR),
-    of_skulls("modularity.interval", interval, INTERVAL),
+    of_skulls("modularity.interval", interval, INTERVAL, 0.01),
     on_tree("modularity", f"phylo.modularity(A, modules, phy, {QUIET})$CR"),
     Method(
         "compare_effects",
@@ -194,7 +195,9 @@ METHODS += [
         10,
         SHAPES,
     ),
-    workload("modularity-interval", TYPICAL, interval, INTERVAL, 30, SHAPES),
+    replace(
+        workload("modularity-interval", TYPICAL, interval, INTERVAL, 30, SHAPES), tolerance=0.01
+    ),
     workload(
         "modularity-tree",
         MANY_SPECIES,

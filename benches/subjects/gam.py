@@ -107,10 +107,10 @@ def crossed_fit(inputs: Inputs) -> Any:
     return pk.gam(formula, inputs["data"], tree=inputs["tree"]).edf
 
 
-def with_fit(family: str, rows: int, n: int) -> Inputs:
+def with_fit(family: str, rows: int, n: int, like_r: bool = False) -> Inputs:
     """`n` rows, and a fit to the first of them."""
     data = additive(family, n)
-    fit = pk.gam(CUBIC, {name: x[:rows] for name, x in data.items()}, family)
+    fit = pk.gam(CUBIC, {name: x[:rows] for name, x in data.items()}, family, like_r=like_r)
     return {**data, "data": data, "fit": fit}
 
 
@@ -132,7 +132,7 @@ def asking(
         f"gam.{name}",
         f"n {'new ' * new}rows, four `cr`, {family}",
         sizes,
-        partial(with_fit, family, rows),
+        partial(with_fit, family, rows, like_r=code is not None),
         lambda inputs: question(inputs["fit"], inputs["data"]),
         {"mgcv": R(code, setup, ("mgcv",))} if code else {},
         tolerance,

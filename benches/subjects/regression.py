@@ -250,13 +250,13 @@ FAMILIES = [
 ]
 
 
-def _counts(n: int, mixed: bool) -> Inputs:
+def _counts(n: int, mixed: bool, **options: Any) -> Inputs:
     import pandas as pd
 
     inputs = grouped(n, P, n // 20 if mixed else 8)
     # R is given a factor too.
     data = {**inputs, "site": pd.Categorical(inputs["site"])}
-    fit = pk.glmm(RANDOM, data, "poisson") if mixed else pk.glm(FACTOR, data, "poisson")
+    fit = pk.glmm(RANDOM, data, "poisson", **options) if mixed else pk.glm(FACTOR, data, "poisson")
     return {**inputs, "data": data, "fit": fit}
 
 
@@ -267,6 +267,7 @@ def _asking(
     code: str | None = None,
     package: str = "stats",
     tolerance: float | None = 1e-3,
+    **options: Any,
 ) -> Method:
     """A question to a fit, given it and its data, beside the same to `m` in R."""
     mixed = name.startswith("glmm")
@@ -280,7 +281,7 @@ def _asking(
         name,
         about,
         (200, usual),
-        partial(_counts, mixed=mixed),
+        partial(_counts, mixed=mixed, **options),
         lambda inputs: question(inputs["fit"], inputs["data"]),
         {peer: R(code, setup, packages)} if code else {},
         tolerance,
@@ -352,6 +353,7 @@ QUESTIONS = [
         1000,
         lambda fit, _: fit.variance_intervals()[["lower", "upper"]],
         'confint(m, "theta_")',
+        like_r=True,
     ),
     _asking(
         "glmm.drop1",

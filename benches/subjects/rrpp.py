@@ -130,13 +130,16 @@ R_SETUP = (
 
 # On 500 specimens these take R minutes, so it does a fifth of the permutations, unscaled.
 SHORTENED = (slopes, trajectories, manova, compare)
+# These give RRPP's numbers only with `like_r`, under which benches/references compares them.
+OWN_DEFAULTS = (pairwise, manova)
 
 
 def on_many_specimens(ours: Any) -> Method:
     iterations = 199 if ours in SHORTENED else 999
     peer = R(R_CODE[ours], f"{R_SETUP}; iter <- {iterations}", ("RRPP", "geomorph"))
     name, inputs = f"{ours.__name__.replace('_', '-')}-typical", partial(repeated, 500, 300, 10)
-    return large(name, inputs, ours, {"R": peer}, {"R": 200 if ours is pairwise else 30}, 1e-4)
+    targets = {"R": 200 if ours is pairwise else 30}
+    return large(name, inputs, ours, {"R": peer}, targets, None if ours in OWN_DEFAULTS else 1e-4)
 
 
 SIZES = (60, 300)
@@ -150,7 +153,9 @@ def rrpp(code: str) -> dict[str, R]:
 
 def question(name: str, ours: Any, about: str = ABOUT, package: str = "RRPP") -> Method:
     peers = {package: rrpp(R_CODE[ours])["RRPP"]}
-    return Method(name, about, SIZES, SPECIMENS, ours, peers, 1e-4)
+    return Method(
+        name, about, SIZES, SPECIMENS, ours, peers, None if ours in OWN_DEFAULTS else 1e-4
+    )
 
 
 def with_covariance(n: int) -> Inputs:

@@ -44,19 +44,24 @@ class Modularity(ModuleTest):
     def bootstrap(self, permutations: int | Permutations | None = None) -> Floats:
         """The ratio in resamples of the specimens, the observed value first.
 
-        By default, with the number of draws and the seed of the test.
+        By default, with the number of draws and the seed of the test. With `like_r`, each ratio of
+        landmarks is geomorph's mean over 45 orientations.
         """
         own = self.settings
         if permutations is None:
             permutations = Permutations(own["permutations"], seed=own["seed"], like_r=own["like_r"])
         if own["null"] == "geometric":
             raise InputError("the ratio of E has no interval; test with another null to get one")
-        sample = self._measured
-        schedule = as_permutations(permutations).schedule(len(sample), sample.ids, bootstrap=True)
-        codes = self._modules.codes.tolist()
-        return resampled(_core.bootstrap_ratios, of_order_one(sample.values), codes, schedule).mean(
-            axis=1
-        )
+        sample, permutations = self._measured, as_permutations(permutations)
+        schedule = permutations.schedule(len(sample), sample.ids, bootstrap=True)
+        codes, samples = self._modules.codes.tolist(), iter([sample])
+        if permutations.like_r and sample.space.has_landmarks:
+            samples = map(sample.turned, np.radians(np.arange(-44, 45, 2)))
+        ratios = [
+            resampled(_core.bootstrap_ratios, of_order_one(turn.values), codes, schedule).mean(1)
+            for turn in samples
+        ]
+        return np.mean(ratios, axis=0)
 
     def interval(
         self, confidence: float = 0.95, permutations: int | Permutations | None = None
