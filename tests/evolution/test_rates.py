@@ -5,6 +5,7 @@ import pandas as pd
 import phenokit as pk
 import pytest
 from numpy.testing import assert_allclose
+from phenokit import _core
 from phylogenies import (
     gls_residuals,
     inverse_root,
@@ -125,3 +126,11 @@ def test_refusals():
     ]:
         with pytest.raises(pk.InputError, match=message):
             pk.evolutionary_rates(x, tree, **options)
+
+
+def test_a_wide_module_s_simulated_sum_is_that_of_its_variables():
+    factor, labels = np.random.default_rng(0).normal(size=(60, 150)), np.arange(150) // 50
+    schedule = pk.Permutations(9).schedule(1)
+    each = _core.simulated_module_rates(factor, np.arange(150), 119, schedule)
+    together = _core.simulated_module_rates(factor, labels, 119, schedule)
+    assert_allclose(together, each @ np.eye(3)[labels], rtol=1e-10)

@@ -128,6 +128,39 @@ def test_the_progress_bar_shows_where_someone_watches(
     assert ("50%" in capsys.readouterr().err) == shown
 
 
+def test_work_without_a_count_shows_its_time_and_nested_jobs_share_a_line(capsys, monkeypatch):
+    monkeypatch.setattr("phenokit.runtime.progress.QUIET_SECONDS", -1)
+    with pk.options(progress=True):
+        outer = Job()
+        Job().close()
+        assert "working" in capsys.readouterr().err
+        inner = Job()
+        inner.update(1, 4)
+        assert "25%" in capsys.readouterr().err
+        outer.update(3, 5)
+        inner.update(2, 4)
+        inner.close()
+        outer.close()
+    shown = capsys.readouterr().err
+    assert "60%" in shown
+    assert "50%" not in shown
+    assert "\n" not in shown
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda data: pk.glm("y ~ x", data, "poisson"),
+        lambda data: pk.evolvability(np.cov([data["x"], data["y"]]), df=39, draws=99),
+    ],
+)
+def test_a_series_of_short_calls_is_seen_to_run(call, capsys, monkeypatch):
+    monkeypatch.setattr("phenokit.runtime.progress.QUIET_SECONDS", -1)
+    with pk.options(progress=True):
+        call({"x": np.arange(40.0), "y": np.arange(40) % 7})
+    assert "working" in capsys.readouterr().err
+
+
 def test_a_long_run_reports_its_progress(monkeypatch):
     def stop_at_first_report(job, done, total):
         if total > 1000:  # On a busy machine, the steps before the draws report too.

@@ -97,3 +97,13 @@ def test_wrong_pairs_are_noticed():
 def test_impossible_estimates_are_refused(gaps, method, message):
     with pytest.raises(pk.InputError, match=message):
         pk.estimate_missing(pk.Landmarks(without(sample(4), gaps), list("abcd")), method)
+
+
+@pytest.mark.parametrize("k", [2, 3])
+def test_dense_specimens_that_share_one_matrix_each_get_their_own_spline(k):
+    truth, rng = sample(9, 150, k), np.random.default_rng(1)
+    gaps = {i: rng.choice(150, size, replace=False) for i, size in enumerate([1, 7, 30, 70, 100])}
+    broken = without(truth, gaps)
+    filled = pk.estimate_missing(broken)
+    for i in gaps:
+        assert_allclose(filled[i], pk.estimate_missing(broken[[i, 5, 6, 7, 8]])[0], atol=1e-7)

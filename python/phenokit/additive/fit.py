@@ -47,7 +47,7 @@ from phenokit.model import (
 )
 from phenokit.resample import Permutations, as_permutations, describe_permutations
 from phenokit.result import Stored
-from phenokit.runtime import check_memory
+from phenokit.runtime import check_memory, one_job
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -224,6 +224,7 @@ class AdditiveModel(AdditiveSummary):
             draws[points.complete] = known
         return pd.DataFrame(draws, points.index, copy=False)
 
+    @one_job
     def check_basis(self, permutations: int | Permutations = 999) -> Table:
         """Whether each smooth's `k` is large enough.
 

@@ -10,10 +10,12 @@ from phenokit.additive.recipe import field_levels, tip_variable
 from phenokit.errors import InputError, check_choice
 from phenokit.formula import parse_formula
 from phenokit.model import Specification, known_covariances
+from phenokit.runtime import one_job
 from phenokit.structure import Correlation
 from phenokit.tree import TransformSpec, Tree, check_tree
 
 
+@one_job
 def gam(
     formula: str,
     data: Any,

@@ -29,6 +29,7 @@ from phenokit.errors import (
     whole_number,
 )
 from phenokit.result import Stored
+from phenokit.runtime import one_job
 
 # The most entries in all rows' posterior covariances, if each row has its own.
 MAX_ENTRIES = 250_000_000
@@ -172,6 +173,7 @@ class GenDA(TransformerMixin, Classifier):  # type: ignore[misc]
         tags.target_tags.required = False
         return tags
 
+    @one_job
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the model.
 

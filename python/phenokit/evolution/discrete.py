@@ -22,7 +22,7 @@ from phenokit.errors import (
 from phenokit.evolution.characters import rate_pattern, root_prior, square, tip_likelihoods
 from phenokit.resample import check_confidence
 from phenokit.result import Result
-from phenokit.runtime import check_memory
+from phenokit.runtime import check_memory, one_job
 from phenokit.tree import PaintedTree, Tree, check_tree, pools_trees
 
 if TYPE_CHECKING:
@@ -107,6 +107,7 @@ class DiscreteFit(Result):
         """`intervals()` at 95%."""
         return self.intervals()
 
+    @one_job
     def intervals(self, confidence: float = 0.95) -> pd.DataFrame:
         """One row a rate: `estimate lower upper`, by profile likelihood. `upper` is infinite if
         the data allow any greater rate."""

@@ -20,7 +20,7 @@ from phenokit.resample import (
     resampled,
 )
 from phenokit.result import Result
-from phenokit.runtime import check_memory
+from phenokit.runtime import check_memory, one_job
 from phenokit.shape import Unaligned, superimposed
 
 if TYPE_CHECKING:
@@ -80,6 +80,7 @@ class GroupDisparity(Result):
         return self.table
 
 
+@one_job
 def disparity(
     x: Any,
     groups: Any = None,

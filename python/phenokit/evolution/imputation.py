@@ -15,6 +15,7 @@ from phenokit.data import Floats, Ids, as_floats, column_labels, is_frame, posit
 from phenokit.errors import check_choice, check_seed, whole_number
 from phenokit.resample import check_confidence
 from phenokit.result import Result
+from phenokit.runtime import one_job
 from phenokit.structure import GappedFit, Process
 from phenokit.tree import (
     LAMBDA,
@@ -132,6 +133,7 @@ class Imputation(Result):
             place += len(i)
         return slopes
 
+    @one_job
     def parameters(self, confidence: float = 0.95) -> pd.DataFrame:
         """`estimate lower upper` for the transform, the root, and each variance and correlation.
 
@@ -191,6 +193,7 @@ class Imputation(Result):
         return self.means.iloc[:PRINTED_SPECIES, :PRINTED_VARIABLES]
 
 
+@one_job
 def phylo_impute(
     x: Any,
     tree: Tree,

@@ -28,7 +28,7 @@ from phenokit.genomics.similarity import (
 )
 from phenokit.resample import check_confidence
 from phenokit.result import Result
-from phenokit.runtime import check_memory
+from phenokit.runtime import check_memory, one_job
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -229,6 +229,7 @@ def _relative(
     return spans, ratios
 
 
+@one_job
 def compare_covariances(
     *covariances: Any,
     df: Any = None,

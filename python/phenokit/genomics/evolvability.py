@@ -22,6 +22,7 @@ from phenokit.genomics.variables import Variables
 from phenokit.model import as_names, critical_value
 from phenokit.resample import check_confidence
 from phenokit.result import Result
+from phenokit.runtime import one_job
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -281,6 +282,7 @@ def _given(own: Estimate, names: Any) -> Estimate:
     return replace(own, variables=variables, matrix=matrix, draws=draws, moments=moments)
 
 
+@one_job
 def evolvability(
     covariance: Any,
     gradients: Any = None,

@@ -18,6 +18,7 @@ from phenokit.genomics.stacked import Stacked
 from phenokit.genomics.univariate import UnivariateGblup, needs_sparse_solver
 from phenokit.genomics.wide import WideGblup
 from phenokit.resample import check_confidence
+from phenokit.runtime import one_job
 from phenokit.structure import Correlation
 
 
@@ -57,6 +58,7 @@ def fit_records(records: Records, confidence: float, like_r: bool) -> Gblup:
     return UnivariateGblup(*fields, theta, settings=settings)
 
 
+@one_job
 def gblup(
     formula: str,
     data: Any,

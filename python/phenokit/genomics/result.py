@@ -22,6 +22,7 @@ from phenokit.genomics.records import Records
 from phenokit.model import Derives, Random, as_names, critical_value
 from phenokit.network import as_predictions, with_posterior
 from phenokit.result import Result, Saveable, Stored
+from phenokit.runtime import one_job
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -254,6 +255,7 @@ class GenomicModel(Derives, Saveable, Result):
             raise unknown("trait", trait, self.traits)
         return 0 if trait is None else self.traits.index(trait)
 
+    @one_job
     def ranking(self, trait: str | None = None) -> pd.DataFrame:
         """The lines from the highest breeding value down: `estimate se lower upper reliability
         records`.
@@ -349,6 +351,7 @@ class GenomicModel(Derives, Saveable, Result):
         draws = self._genetic_draws() if len(self.traits) > 1 else np.empty((0, 1, 1))
         return with_posterior(independent, draws)
 
+    @one_job
     def cross_validate(self, folds: Any = 5, *, seed: int = 0) -> CrossValidation:
         """How well lines without any record are predicted. Each fold has its own variances.
 

@@ -22,6 +22,7 @@ from phenokit.latent.result import SCORES, Scorer, labelled
 from phenokit.latent.solution import ConfirmatoryFit, solution_of
 from phenokit.latent.traits import Traits, as_correlation, is_regular, read_traits
 from phenokit.resample import check_confidence
+from phenokit.runtime import one_job
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -213,6 +214,7 @@ def _fit_indices(
     return indices | {"aic": 2 * (size - loglik), "bic": size * np.log(n) - 2 * loglik}, residuals
 
 
+@one_job
 def cfa(
     model: Any,
     data: Any,

@@ -22,6 +22,7 @@ from phenokit.latent.columns import MAX_TRAITS
 from phenokit.latent.indices import chi_square_indices, describe_fit
 from phenokit.latent.result import SCORES, FactorFit, Scorer, Solution, check_cutoff, labelled
 from phenokit.latent.traits import Traits, as_correlation, read_traits
+from phenokit.runtime import one_job
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -187,6 +188,7 @@ def _fit_indices(
     return indices | {"srmr": srmr, "bic": chisq - df * np.log(n)}
 
 
+@one_job
 def efa(
     data: Any,
     n_factors: int,

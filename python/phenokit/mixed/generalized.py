@@ -36,6 +36,7 @@ from phenokit.model import (
 from phenokit.regression import GeneralizedLinearModel
 from phenokit.resample import check_confidence
 from phenokit.result import Stored
+from phenokit.runtime import one_job
 from phenokit.structure import Correlation
 from phenokit.tree import TransformSpec, Tree
 
@@ -222,6 +223,7 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
                 rows[f"{name} | {group}"] = [estimate, *points.reported_limits(i, ends), "profile"]
         return rows
 
+    @one_job
     def variance_intervals(self, confidence: float = 0.95) -> pd.DataFrame:
         """`estimate lower upper method` for the SD of each random effect, and for each of
         `correlation_parameters`.
@@ -272,6 +274,7 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
         """
         return r_squared(self.variance_explained)
 
+    @one_job
     def repeatability(self, confidence: float = 0.95) -> pd.DataFrame:
         """Each grouping's share of the variance that the fixed effects leave, on the scale of the
         link (with a kinship, the heritability): `estimate lower upper`."""
@@ -288,6 +291,7 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
         index = variances.index[:-1].rename("group")
         return pd.DataFrame(rows, index, ["estimate", "lower", "upper"])
 
+    @one_job
     def random_tests(self, *, bootstrap: int | None = None, seed: int = 0) -> Table:
         """Likelihood-ratio tests of leaving out each random term: `df loglik statistic p`.
 
@@ -333,6 +337,7 @@ class GeneralizedMixedModel(RandomTerms, GeneralizedLinearModel):
         return "\n".join(lines + self._describe_terms())
 
 
+@one_job
 def glmm(
     formula: str,
     data: Any,

@@ -10,11 +10,13 @@ from phenokit.mixed.problem import Problem, check_estimate
 from phenokit.mixed.single import MixedModel
 from phenokit.model import Specification, known_covariances
 from phenokit.rrpp import design_faults
+from phenokit.runtime import one_job
 from phenokit.shape import Unaligned, with_superimposed
 from phenokit.structure import Correlation
 from phenokit.tree import TransformSpec, Tree
 
 
+@one_job
 def lmm(
     formula: str,
     data: Any,

@@ -33,6 +33,7 @@ from phenokit.model import (
 )
 from phenokit.resample import Permutations, as_permutations
 from phenokit.rrpp import Anova
+from phenokit.runtime import one_job
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -222,6 +223,7 @@ class MultivariateMixedModel(MixedFit):
         values = self.predict(new, random=random).to_numpy(copy=True)
         return values.reshape(-1, *self._problem.frame.response.shape)
 
+    @one_job
     def anova(
         self,
         type: Literal[1, 2, 3] = 1,

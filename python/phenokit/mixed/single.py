@@ -41,6 +41,7 @@ from phenokit.model import (
 from phenokit.resample import Permutations, as_permutations, check_confidence
 from phenokit.result import read_only
 from phenokit.rrpp import Anova
+from phenokit.runtime import one_job
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -169,6 +170,7 @@ class MixedModel(MixedFit, RandomTerms, Fitted):
             *arrays, problem.reml, self._theta.tolist(), quantities, critical
         ).reshape(-1, 2)
 
+    @one_job
     def variance_intervals(self, confidence: float = 0.95) -> pd.DataFrame:
         """`estimate lower upper` for each SD and correlation, and each of
         `correlation_parameters`, by profiling the fit's likelihood."""
@@ -229,6 +231,7 @@ class MixedModel(MixedFit, RandomTerms, Fitted):
         }
         return pd.DataFrame(columns, pd.Index([g.name for g in structure], name="group"))
 
+    @one_job
     def anova(
         self,
         type: Literal[1, 2, 3] = 1,
@@ -281,6 +284,7 @@ class MixedModel(MixedFit, RandomTerms, Fitted):
             settings={"formula": self.formula, "type": number, "statistic": statistic},
         )
 
+    @one_job
     def random_tests(self) -> Table:
         """Likelihood-ratio tests of leaving out each random term: `df loglik statistic p`.
 

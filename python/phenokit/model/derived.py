@@ -15,6 +15,7 @@ from phenokit.errors import InputError
 from phenokit.formula import Expression
 from phenokit.model.variance_profile import Derived, Surface
 from phenokit.resample import check_confidence
+from phenokit.runtime import one_job
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -180,6 +181,7 @@ class Derives:
     def _variance_model(self) -> Variances:
         raise NotImplementedError
 
+    @one_job
     def derive(self, expression: Expressions, confidence: float = 0.95) -> pd.DataFrame:
         """Any function of the variances, covariances and structures' parameters.
 

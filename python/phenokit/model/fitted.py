@@ -30,7 +30,7 @@ from phenokit.model.sizes import new_sizes
 from phenokit.model.specification import Model, Specification
 from phenokit.model.terms import Random
 from phenokit.result import Result, Saveable
-from phenokit.runtime import distribute
+from phenokit.runtime import distribute, one_job
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -280,6 +280,7 @@ class Fitted(Effects, Saveable, Result):
         """The frame whose numeric variables the residuals are checked against."""
         return self._model.frame
 
+    @one_job
     def diagnose(
         self,
         *,
@@ -345,6 +346,7 @@ class Fitted(Effects, Saveable, Result):
             seed=seed,
         )
 
+    @one_job
     def score(
         self,
         new: Any,
@@ -384,6 +386,7 @@ class Fitted(Effects, Saveable, Result):
             scoring(self._predictor, data[rows]), index, groups, self._title("Scores")
         )
 
+    @one_job
     def cross_validate(
         self,
         by: str | None = None,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
@@ -16,6 +17,7 @@ from phenokit.model.estimates import Linear
 from phenokit.model.points import NewData
 from phenokit.model.prediction import FamilyPredictor
 from phenokit.resample import check_confidence
+from phenokit.runtime import with_progress
 
 DRAWS = 2000
 NODES = np.linspace(-8, 8, 129)
@@ -97,8 +99,8 @@ def _strata(linear: Linear, rows: Indices) -> Floats:
     )
 
 
-def _blocks(order: Indices) -> list[Indices]:
-    return [order[start : start + BLOCK] for start in range(0, len(order), BLOCK)]
+def _blocks(order: Indices) -> Iterator[Indices]:
+    return with_progress([order[start : start + BLOCK] for start in range(0, len(order), BLOCK)])
 
 
 def _repeated(given: Rows, rows: Indices, predictors: Floats) -> Rows:

@@ -15,13 +15,36 @@ from phenokit.errors import InputError, check_choice, unknown, warn, whole_numbe
 from phenokit.model.estimates import Estimates, Linear, critical_value
 from phenokit.model.few_groups import FewGroups
 from phenokit.result import Result
+from phenokit.runtime import one_job, with_progress
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-MAX_DOUBLINGS = 14
+MAX_DOUBLINGS, MAX_INTERPOLATIONS = 14, 6
 MAX_POINTS = 1000
+
+
+def _nearly_linear_root(rising: Callable[[float], float], guess: float) -> float | None:
+    """By inverse interpolation from zero and a good guess; None unless that converges at once.
+
+    With many rows it takes two refits, where bracketing the root takes six.
+    """
+    places, values, x = [0.0], [rising(0.0)], guess
+    for _ in range(MAX_INTERPOLATIONS):
+        value = rising(x)
+        if not abs(value) < abs(values[-1]) / 2:
+            return x if abs(value) < 1e-9 else None
+        # Neville's scheme: the root of the polynomial through each run of the latest points.
+        places, values = [*places, x], [*values, value]
+        for i in reversed(range(len(places) - 1)):
+            places[i] = (value * places[i] - values[i] * places[i + 1]) / (value - values[i])
+        x = places[0]
+        if abs(value) < 1e-3 and abs(x - places[1]) < 1e-8 * guess:
+            return x
+        if not guess / 2 < x < 2 * guess:
+            break
+    return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +71,8 @@ class Profiler:
 
     def limits(self, positions: Sequence[int], cutoffs: Iterable[float]) -> Floats:
         each, pairs = self.estimates.each(), zip(positions, cutoffs, strict=True)
-        ends = [self.limit(each, i, side, x**0.5) for i, x in pairs for side in (-1, 1)]
+        wanted = [(i, side, x**0.5) for i, x in pairs for side in (-1, 1)]
+        ends = [self.limit(each, *end) for end in with_progress(wanted)]
         return np.reshape(ends, (-1, 2))
 
     def position(self, name: str) -> int:
@@ -77,6 +101,8 @@ class Profiler:
                 )
             return 10 * critical if not excess < np.inf else max(excess, 0) ** 0.5 - critical
 
+        if (near := _nearly_linear_root(beyond, step / 1.05)) is not None:
+            return centre + side * near
         for doubling in range(MAX_DOUBLINGS):
             if beyond(far := step * 2**doubling) > 0:
                 return centre + side * brentq(
@@ -196,6 +222,7 @@ class Profiles(ABC):
             raise InputError(f"a surface needs two different coefficients; got {first!r} twice")
         return self._profile([first, second], points, confidence)
 
+    @one_job
     def _profile(self, names: list[str], points: int, confidence: float) -> Profile:
         import pandas as pd
 
@@ -204,7 +231,8 @@ class Profiles(ABC):
         cutoff = profiler.cutoff(positions, confidence)
         spans = [profiler.span(name, 1.35 * cutoff**0.5, points) for name in names]
         grid = np.array([axis.ravel() for axis in np.meshgrid(*spans, indexing="ij")]).T
-        excess = np.array([profiler.excess(dict(zip(positions, at, strict=True))) for at in grid])
+        held = [dict(zip(positions, at, strict=True)) for at in grid]
+        excess = np.array([profiler.excess(at) for at in with_progress(held)])
         values = np.column_stack([grid, profiler.loglik - excess / 2, excess])
         table = pd.DataFrame(values, columns=[*names, "loglik", "deviance"])
         estimate = pd.Series(profiler.estimates.each().estimate[positions], names)

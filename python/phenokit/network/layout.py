@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
-from itertools import combinations, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -36,11 +36,8 @@ def _spaced(wanted: Floats, widths: Floats) -> Floats:
 
 
 def _crossings(x: Floats, steps: Sequence[Sequence[Arc]]) -> int:
-    return sum(
-        (x[a] - x[c]) * (x[b] - x[d]) < 0
-        for own in steps
-        for (a, b), (c, d) in combinations(own, 2)
-    )
+    ends = (x[np.array(own)].T for own in steps if own)
+    return sum(np.count_nonzero((a[:, None] < a) & (b[:, None] > b)) for a, b in ends)
 
 
 def layered(widths: Sequence[float], arcs: Sequence[Arc]) -> tuple[Floats, list[Floats]]:
@@ -61,7 +58,8 @@ def layered(widths: Sequence[float], arcs: Sequence[Arc]) -> tuple[Floats, list[
         above[b].append(a)
 
     def settle(x: Floats, layer: np.ndarray, beside: list[list[int]], reorder: bool) -> None:
-        wanted = np.array([x[beside[node] or [node]].mean() for node in layer])
+        near = [beside[node] or [node] for node in layer.tolist()]
+        wanted = np.array([sum(map(x.item, own)) / len(own) for own in near])
         order = np.lexsort((x[layer], wanted)) if reorder else np.argsort(x[layer])
         x[layer[order]] = _spaced(wanted[order], room[layer[order]])
 

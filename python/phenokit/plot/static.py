@@ -139,6 +139,8 @@ def _draw_layer(layer: Layer, ax: Any, spatial: bool) -> None:
     match layer:
         case Points(coords, color, size, alpha, marker):
             edge = 0.4 if size >= 5 and len(coords) < MANY else 0
+            # Shading gives each mark its own colour, which is far slower to draw.
+            unshaded = spatial and (isinstance(color, Scale) or len(coords) > 10 * MANY)
             ax.scatter(
                 *coords.T,
                 s=size**2,
@@ -149,7 +151,7 @@ def _draw_layer(layer: Layer, ax: Any, spatial: bool) -> None:
                 linewidths=edge,
                 rasterized=len(coords) > MANY,
                 **common,
-                **({"depthshade": False} if spatial and isinstance(color, Scale) else {}),
+                **({"depthshade": False} if unshaded else {}),
             )
         case Lines(coords, color, width) if len(coords):
             kind: Any = Line3DCollection if spatial else LineCollection

@@ -29,6 +29,7 @@ from phenokit.model import (
     specify,
 )
 from phenokit.result import Stored
+from phenokit.runtime import one_job
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -165,6 +166,7 @@ class GeneralizedLinearModel(Profiles, FamilySummary):
         """
         return self._anova(as_type(type), None)
 
+    @one_job
     def _anova(self, number: int, bootstrap: Bootstrap | None) -> Table:
         estimation = self._estimation
         if number == 3 and any(len(term) > 1 for term in estimation.model.frame.design.terms):
@@ -178,6 +180,7 @@ class GeneralizedLinearModel(Profiles, FamilySummary):
             settings |= asdict(bootstrap)
         return Table(table, heading, type(self), settings=settings)
 
+    @one_job
     def drop1(self) -> Table:
         """Test each term that no other contains. F is scaled by the residual deviance, as in R."""
         estimation, terms = self._estimation, self._estimation.model.frame.design.terms

@@ -4,8 +4,10 @@ from typing import Any, Literal
 
 from phenokit.model import Specification
 from phenokit.regression.fit import GeneralizedLinearModel
+from phenokit.runtime import one_job
 
 
+@one_job
 def glm(
     formula: str,
     data: Any,

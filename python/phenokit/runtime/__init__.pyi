@@ -19,5 +19,6 @@ from .paths import is_protected as is_protected
 from .paths import is_stream as is_stream
 from .pieces import distribute as distribute
 from .progress import Job as Job
+from .progress import one_job as one_job
 from .progress import with_progress as with_progress
 from .settings import options as options

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from phenokit import linalg
 from phenokit.data import Floats
 
 
@@ -14,8 +15,9 @@ def outline_points(coefficients: Floats, points: int) -> Floats:
     *rows, count, _ = coefficients.shape
     angles = np.outer(np.arange(1, count + 1), np.arange(points) * (2 * np.pi / points))
     waves = np.stack([np.cos(angles), np.sin(angles)], axis=1)
-    by_axis = coefficients.reshape(*rows, count, 2, 2)
-    return np.ascontiguousarray(np.einsum("...haw,hwp->...ap", by_axis, waves).mT)
+    by_axis = coefficients.reshape(-1, count, 2, 2).swapaxes(1, 2).reshape(-1, 2 * count)
+    traced = linalg.product(by_axis, waves.reshape(2 * count, points))
+    return np.ascontiguousarray(traced.reshape(*rows, 2, points).mT)
 
 
 def outline_path(coefficients: Floats) -> Floats:

@@ -13,6 +13,7 @@ from phenokit.data import Floats, Ids, Indices, as_floats, check_finite
 from phenokit.errors import InputError
 from phenokit.geometry import MILLIMETRES, Mesh, as_mesh, check_placement
 from phenokit.result import Result
+from phenokit.runtime import one_job
 from phenokit.shape.alignment import Alignment
 from phenokit.shape.mirrored import Mirrored
 from phenokit.shape.procrustes import gpa
@@ -221,6 +222,7 @@ def _uniform_axes(centred: Floats) -> Floats:
     return (basis * np.sign(triangle.diagonal()))[:, len(similar) :]
 
 
+@one_job
 def partial_warps(x: Any, *, mirrored: Mirrored = "refuse") -> PartialWarps:
     """Split shape variation into a uniform part and increasingly local warps (Bookstein 1989).
 

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from phenokit.errors import InputError, listing
 from phenokit.resample import Pooled, check_confidence, pool
+from phenokit.runtime import one_job
 from phenokit.tree.tree import Tree
 
 _Arguments = ParamSpec("_Arguments")
@@ -74,6 +75,7 @@ def pools_trees(method: Callable[_Arguments, _Found]) -> Callable[_Arguments, _F
     """Let a method's `tree` be a sample, for which it gives a `Pooled` table."""
     signature = inspect.signature(method)
 
+    @one_job
     @wraps(method)
     def pooling(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Any:
         arguments = signature.bind(*args, **kwargs).arguments

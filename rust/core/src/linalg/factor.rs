@@ -7,7 +7,7 @@ use faer::{Accum, Par, Side};
 use ndarray::parallel::prelude::*;
 use ndarray::{Array1, Array2, ArrayView2, ArrayViewMut2, Axis, s};
 
-use super::product::{UNBROKEN_WORK, gram, multiply};
+use super::product::{UNBROKEN_WORK, mirror_lower, multiply};
 use super::{as_faer, as_faer_mut, from_faer, unit_of};
 use crate::runtime::{abandonable, memory, unwind_if_cancelled};
 use crate::{Error, Result};
@@ -117,8 +117,22 @@ pub fn inverse(a: ArrayView2<'_, f64>) -> Array2<f64> {
 /// # Errors
 /// [`Error::NotPositiveDefinite`].
 pub fn positive_inverse(a: ArrayView2<'_, f64>) -> Result<Array2<f64>> {
-    let root = solve_lower(cholesky(a)?.view(), Array2::eye(a.nrows()).view());
-    Ok(gram(root.t()))
+    const BAND: usize = 128;
+    let (lower, n) = (cholesky(a)?, a.nrows());
+    // Each band of columns of the symmetric inverse is needed only from its diagonal down, and
+    // there depends only on the factor's trailing block.
+    let mut inverse = memory::zeros((n, n));
+    inverse.diag_mut().fill(1.0);
+    let bands = inverse.axis_chunks_iter_mut(Axis(1), BAND).into_par_iter().enumerate();
+    bands.for_each(|(band, columns)| {
+        let first = band * BAND;
+        let (lower, mut x) =
+            (lower.slice(s![first.., first..]), columns.slice_move(s![first.., ..]));
+        substitute(lower, x.view_mut());
+        substitute(lower.t().slice(s![..;-1, ..;-1]), x.slice_move(s![..;-1, ..]));
+    });
+    mirror_lower(&mut inverse);
+    Ok(inverse)
 }
 
 /// An `F` with `F Fᵀ = a`, and as many columns as the positive semidefinite `a` has rank.

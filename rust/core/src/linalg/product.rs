@@ -85,13 +85,17 @@ pub fn gram(a: ArrayView2<'_, f64>) -> Array2<f64> {
     let n = a.nrows();
     let mut out = memory::zeros((n, n));
     lower_gram(out.view_mut(), a);
-    for i in 0..n {
+    mirror_lower(&mut out);
+    out
+}
+
+pub(super) fn mirror_lower(square: &mut Array2<f64>) {
+    for i in 0..square.nrows() {
         unwind_if_cancelled();
         for j in 0..i {
-            out[[j, i]] = out[[i, j]];
+            square[[j, i]] = square[[i, j]];
         }
     }
-    out
 }
 
 /// Add `a aᵀ` to the lower triangle of `out`, in parallel, in tiles between which it can stop.

@@ -7,18 +7,20 @@ use ndarray::{Array2, Array3, ArrayView2, ArrayView3, ArrayViewMut2, Axis, NewAx
 
 use super::gpa::{GpaOptions, check_dimensions, gpa};
 use super::rotation::{Similarity, best_reflection, standardize};
-use super::spline::{Spline, check_reference};
+use super::spline::{Spline, bending_energy_matrix, check_reference};
 use crate::geometry::point::{
     Point, as_matrix, centroid, cross_products, dot, minus, plus, point, points, scaled,
     squared_distance,
 };
-use crate::linalg::{matmul, sum_of_squares, svd, symmetric_eigen};
+use crate::linalg::{matmul, solve, svd, symmetric_eigen};
 use crate::ordination::{Components, center, principal_axes};
 use crate::runtime::Control;
 use crate::{Error, Result};
 
 /// Complete specimens below which a regression cannot be cross-validated.
 const LEAST_COMPLETE: usize = 4;
+/// A spline on fewer landmarks than this is so quick that specimens gain nothing by sharing one.
+const DENSE: usize = 100;
 
 /// The landmarks that are present, and those that are missing.
 fn split(shape: ArrayView2<'_, f64>) -> (Vec<usize>, Vec<usize>) {
@@ -33,10 +35,15 @@ fn put(shape: &mut ArrayViewMut2<'_, f64>, landmark: usize, at: Point) {
     shape.row_mut(landmark).iter_mut().zip(at).for_each(|(x, value)| *x = value);
 }
 
+/// Whether points spread in this many directions.
+fn spread_in(points: &[Point], dimensions: usize, directions: usize) -> bool {
+    let spread = || svd(standardize(as_matrix(points, dimensions).view()).0.view());
+    points.len() > directions && spread().is_ok_and(|parts| parts.values[directions - 1] > 1e-3)
+}
+
 /// Whether points fix a plane in three dimensions, or a line in two.
 fn spans(points: &[Point], dimensions: usize) -> bool {
-    let spread = || svd(standardize(as_matrix(points, dimensions).view()).0.view());
-    points.len() >= dimensions && spread().is_ok_and(|parts| parts.values[dimensions - 2] > 1e-3)
+    spread_in(points, dimensions, dimensions - 1)
 }
 
 /// The complete specimens, once all are known to have enough landmarks to be superimposed.
@@ -96,6 +103,24 @@ fn mean_of_fragments(coords: ArrayView3<'_, f64>, control: &Control) -> Result<A
     }
 }
 
+/// Where the spline through the landmarks that are present takes the missing ones: to the places
+/// that bend the whole `mean` least. Only a system of the missing ones is solved.
+fn least_bent(
+    mean: ArrayView2<'_, f64>,
+    energy: &Array2<f64>,
+    shape: ArrayView2<'_, f64>,
+) -> Array2<f64> {
+    let ((present, missing), k) = (split(shape), shape.ncols());
+    // A similarity costs no energy, and without it less is lost to rounding.
+    let fit = Similarity::fit(&pick(mean, &present), &pick(shape, &present), k);
+    let fitted = as_matrix(&points(mean).into_iter().map(|x| fit.apply(x)).collect::<Vec<_>>(), k);
+    let mut departures = &shape - &fitted;
+    missing.iter().for_each(|&j| departures.row_mut(j).fill(0.0));
+    let rows = energy.select(Axis(0), &missing);
+    let forces = matmul(rows.view(), departures.view());
+    fitted.select(Axis(0), &missing) - solve(rows.select(Axis(1), &missing).view(), forces.view())
+}
+
 /// Map the mean of the complete specimens onto each specimen's landmarks by a thin-plate spline.
 ///
 /// Each counts in the mean at its own size. If none is complete, the mean is that of all the fragments.
@@ -113,19 +138,35 @@ pub fn estimate_by_spline(coords: ArrayView3<'_, f64>, control: &Control) -> Res
         }
     };
     check_reference(mean.view())?;
+    let (_, p, k) = coords.dim();
+    let gaps = coords.outer_iter().map(|shape| split(shape).1.len()).filter(|&count| count > 0);
+    let gaps: Vec<usize> = gaps.collect();
+    control.expect(gaps.len());
+    let is_minor = |missing: usize| p >= DENSE && 2 * missing < p;
+    // The matrix costs about two splines. Landmarks that all but coincide have none.
+    let shared = gaps.iter().filter(|&&count| is_minor(count)).count() > 2;
+    let energy = shared.then(|| bending_energy_matrix(mean.view(), control).ok()).flatten();
     let mut filled = coords.to_owned();
     filled.outer_iter_mut().into_par_iter().try_for_each(|mut shape| {
         let (present, missing) = split(shape.view());
-        if !missing.is_empty() {
-            let [from, to] = [mean.view(), shape.view()].map(|x| x.select(Axis(0), &present));
-            let places = mean.select(Axis(0), &missing);
-            let found = Spline::fit(from.view(), to.view())?.apply(places.view(), control)?;
-            missing
-                .iter()
-                .zip(found.outer_iter())
-                .for_each(|(&j, at)| shape.row_mut(j).assign(&at));
+        if missing.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let found = match &energy {
+            Some(energy)
+                if is_minor(missing.len()) && spread_in(&pick(mean.view(), &present), k, k) =>
+            {
+                least_bent(mean.view(), energy, shape.view())
+            }
+            _ => {
+                let [from, to] = [mean.view(), shape.view()].map(|x| x.select(Axis(0), &present));
+                let places = mean.select(Axis(0), &missing);
+                Spline::fit(from.view(), to.view())?.apply(places.view(), control)?
+            }
+        };
+        missing.iter().zip(found.outer_iter()).for_each(|(&j, at)| shape.row_mut(j).assign(&at));
+        control.advance(1);
+        control.check()
     })?;
     Ok(filled)
 }
@@ -139,20 +180,31 @@ fn predict(
 ) -> Result<Array2<f64>> {
     let ((x_mean, x), (y_mean, y)) = (center(x), center(y));
     let Components { scores, axes, squares } = principal_axes(x.view(), control)?;
-    let (along, leverages) = (matmul(scores.t(), y.view()), scores.mapv(|score| score * score));
-    let gains = |penalty: f64| squares.mapv(|square| (square + penalty).recip());
-    let weights = |penalty: f64| &along * &gains(penalty).insert_axis(Axis(1));
-    let error = |penalty: f64| {
-        let residuals = &y - matmul(scores.view(), weights(penalty).view());
-        let room = 1.0 - 1.0 / x.nrows() as f64 - leverages.dot(&gains(penalty));
-        sum_of_squares((residuals / room.slice(s![.., NewAxis])).view())
-    };
+    let along = matmul(scores.t(), y.view());
     let largest = squares.first().copied().unwrap_or(0.0).max(1e-12);
-    let penalties = (-16..=6).map(|i| largest * 10f64.powf(0.5 * f64::from(i)));
-    let best =
-        penalties.map(|penalty| (error(penalty), penalty)).min_by(|a, b| a.0.total_cmp(&b.0));
+    let penalties: Vec<f64> = (-16..=6).map(|i| largest * 10f64.powf(0.5 * f64::from(i))).collect();
+    let (count, width) = (penalties.len(), y.ncols());
+    let gains =
+        Array2::from_shape_fn((squares.len(), count), |(i, j)| 1.0 / (squares[i] + penalties[j]));
+    // One band of columns for each penalty, so that one product gives the fits of all.
+    let weight = |(i, j): (usize, usize)| along[[i, j % width]] * gains[[i, j / width]];
+    let weights = Array2::from_shape_fn((squares.len(), count * width), weight);
+    let (mut errors, y) = (vec![0.0; count], y.as_standard_layout());
+    let blocks = scores.axis_chunks_iter(Axis(0), 256).zip(y.axis_chunks_iter(Axis(0), 256));
+    for (scores, y) in blocks {
+        let fits = matmul(scores, weights.view());
+        let leverages = matmul(scores.mapv(|score| score * score).view(), gains.view());
+        let each = fits.as_slice().unwrap_or_default().chunks(width).zip(&leverages);
+        let rows = y.as_slice().unwrap_or_default().chunks(width);
+        let observed = rows.flat_map(|y| (0..count).map(move |penalty| (penalty, y)));
+        for ((fit, leverage), (penalty, y)) in each.zip(observed) {
+            let squares: f64 = fit.iter().zip(y).map(|(fit, y)| (y - fit).powi(2)).sum();
+            errors[penalty] += squares / (1.0 - 1.0 / x.nrows() as f64 - leverage).powi(2);
+        }
+    }
+    let best = (0..count).min_by(|&a, &b| errors[a].total_cmp(&errors[b])).unwrap_or(0);
     let new_scores = matmul((&new - &x_mean).view(), axes.view());
-    Ok(matmul(new_scores.view(), weights(best.unwrap_or_default().1).view()) + y_mean)
+    Ok(matmul(new_scores.view(), weights.slice(s![.., best * width..(best + 1) * width])) + y_mean)
 }
 
 /// Predict missing landmarks from the others, by regression among the complete specimens.
@@ -179,6 +231,7 @@ pub fn estimate_by_regression(
         patterns.entry(split(shape.view())).or_default().push(shape);
     }
     patterns.retain(|(_, missing), _| !missing.is_empty());
+    control.expect(patterns.len());
     patterns.into_par_iter().try_for_each(|((present, missing), mut shapes)| {
         let target = pick(mean.view(), &present);
         // The landmarks that are present come first, and then the missing ones.
@@ -203,6 +256,7 @@ pub fn estimate_by_regression(
                 put(shape, j, back.apply(point(at)));
             }
         }
+        control.advance(1);
         control.check()
     })?;
     Ok(filled)

@@ -3,11 +3,12 @@
 //! A quadratic penalty pulls the quantity towards a target. Wherever the pull ends is a point of
 //! the profile, so no quantity needs a parameterisation of its own.
 
-use ndarray::{Array1, Array3, ArrayView1, Axis};
+use ndarray::{Array1, Array2, Array3, ArrayView1, Axis};
 use rayon::prelude::*;
 
+use super::profile::Profiled;
 use super::{Gaussian, ResponseSums};
-use crate::optimize::{Search, minimize};
+use crate::optimize::{Objective, Search, hessian, minimize};
 use crate::runtime::Control;
 use crate::{Error, Result};
 
@@ -38,13 +39,54 @@ impl Quantity {
     }
 }
 
-/// A point of the profile: the pull that led there, the quantity, and the root of the deviance's
-/// rise less its critical value.
-#[derive(Clone, Copy)]
-struct Reached {
-    pull: f64,
-    value: f64,
-    excess: f64,
+/// The deviance's rise from the estimates, in `θ` and the log of the residual variance's share.
+struct Rise<'a> {
+    profile: Box<dyn Profiled + 'a>,
+    divisor: f64,
+    /// At the estimates.
+    squares: f64,
+    log_det: f64,
+}
+
+impl Objective for Rise<'_> {
+    fn evaluate(&mut self, x: &[f64], gradient: &mut [f64]) -> Result<f64> {
+        let (last, Self { profile, divisor, squares, log_det }) = (x.len() - 1, self);
+        if !profile.exists_at(&x[..last])? {
+            return Ok(f64::INFINITY);
+        }
+        let misfit = profile.squares() / *squares * (-x[last]).exp();
+        gradient[..last].copy_from_slice(&profile.slopes(*squares / *divisor * x[last].exp())?);
+        gradient[last] = *divisor * (1.0 - misfit);
+        Ok(profile.log_det() - *log_det + *divisor * (x[last] + misfit - 1.0))
+    }
+}
+
+/// The rise, plus the penalty that pulls a quantity towards a target.
+struct Pulled<'a, 'b> {
+    rise: &'a mut Rise<'b>,
+    quantity: &'a Quantity,
+    target: f64,
+    /// The curvature that the search starts from, in place of taking differences.
+    first: Option<Array2<f64>>,
+}
+
+impl Pulled<'_, '_> {
+    fn penalty(&self, value: f64) -> f64 {
+        ((value - self.target) / self.quantity.scale).powi(2)
+    }
+}
+
+impl Objective for Pulled<'_, '_> {
+    fn evaluate(&mut self, x: &[f64], gradient: &mut [f64]) -> Result<f64> {
+        let (rise, (value, slopes)) = (self.rise.evaluate(x, gradient)?, self.quantity.at(x));
+        let force = 2.0 * (value - self.target) / self.quantity.scale.powi(2);
+        gradient.iter_mut().zip(&slopes).for_each(|(sum, slope)| *sum += force * slope);
+        Ok(rise + self.penalty(value))
+    }
+
+    fn curvature(&mut self) -> Option<Array2<f64>> {
+        self.first.take()
+    }
 }
 
 impl Gaussian<'_> {
@@ -83,9 +125,24 @@ impl Gaussian<'_> {
         critical: f64,
         control: &Control,
     ) -> Result<Vec<f64>> {
+        control.expect(2 * quantities.len());
         self.rotated(responses, control, |model, responses| {
+            let rise = || {
+                let mut profile = model.profiled(responses, control)?;
+                if !profile.exists_at(theta)? {
+                    return Err(Error::NoConvergence("mixed model"));
+                }
+                let (squares, log_det) = (profile.squares(), profile.log_det());
+                Ok(Rise { profile, divisor: model.divisor(), squares, log_det })
+            };
+            let start: Vec<f64> = theta.iter().copied().chain([0.0]).collect();
+            let search = Search { bounds: &model.bounds, tolerance: 1e-10, ..Search::default() };
+            let curvature = hessian(&mut rise()?, &start, &search, control)?;
             let limit = |i: usize| {
-                model.limit(responses, theta, &quantities[i / 2], i % 2, critical, control)
+                let (from, wanted) = ((&start[..], &curvature), (&quantities[i / 2], i % 2));
+                let limit = model.limit(rise()?, from, wanted, critical, &search, control);
+                control.advance(1);
+                limit
             };
             (0..2 * quantities.len()).into_par_iter().map(limit).collect()
         })
@@ -93,73 +150,55 @@ impl Gaussian<'_> {
 
     fn limit(
         &self,
-        responses: &ResponseSums,
-        theta: &[f64],
-        quantity: &Quantity,
-        side: usize,
+        mut rise: Rise<'_>,
+        (start, curvature): (&[f64], &Array2<f64>),
+        (quantity, side): (&Quantity, usize),
         critical: f64,
+        search: &Search<'_>,
         control: &Control,
     ) -> Result<f64> {
-        let mut profile = self.profiled(responses, control)?;
-        if !profile.exists_at(theta)? {
-            return Err(Error::NoConvergence("mixed model"));
-        }
-        let (squares, log_det) = (profile.squares(), profile.log_det());
-        let variance = squares / self.divisor();
-        let mut inner: Vec<f64> = theta.iter().copied().chain([0.0]).collect();
-        let (estimate, last, end) = (quantity.at(&inner).0, theta.len(), quantity.range[side]);
+        let (estimate, end) = (quantity.at(start).0, quantity.range[side]);
         let at_end = |value: f64| (value - end).abs() < 1e-7 * quantity.scale;
         if at_end(estimate) {
             return Ok(end);
         }
-        let mut reach = |pull: f64| {
-            let target = estimate + (2.0 * side as f64 - 1.0) * pull * quantity.scale;
-            let penalty = |value: f64| ((value - target) / quantity.scale).powi(2);
-            let mut pulled = |x: &[f64], gradient: &mut [f64]| {
-                if !profile.exists_at(&x[..last])? {
-                    return Ok(f64::INFINITY);
-                }
-                let misfit = profile.squares() / squares * (-x[last]).exp();
-                gradient[..last].copy_from_slice(&profile.slopes(variance * x[last].exp())?);
-                gradient[last] = self.divisor() * (1.0 - misfit);
-                let (value, slopes) = quantity.at(x);
-                let force = 2.0 * (value - target) / quantity.scale.powi(2);
-                gradient.iter_mut().zip(&slopes).for_each(|(sum, slope)| *sum += force * slope);
-                let rise = profile.log_det() - log_det + self.divisor() * (x[last] + misfit - 1.0);
-                Ok(rise + penalty(value))
-            };
-            let search = Search { bounds: &self.bounds, tolerance: 1e-10, ..Search::default() };
-            let minimum = minimize(&mut pulled, &inner, &search, control)?;
-            let value = quantity.at(&minimum.x).0;
-            let excess = (minimum.value - penalty(value)).max(0.0).sqrt() - critical;
-            if excess < 0.0 {
-                inner = minimum.x;
+        // Pulls and distances from the estimate are in this unit.
+        let unit = (2.0 * side as f64 - 1.0) * quantity.scale;
+        let (mut inside, mut outside, mut pull) = (0.0, f64::INFINITY, 2.0 * critical);
+        let (mut x, mut value, mut missed) = (start.to_vec(), estimate, f64::INFINITY);
+        for _ in 0..100 {
+            // Only differences show the negative curvature that leads away from a variance of zero.
+            let regular = !self.effects.is_singular(&x[..x.len() - 1]);
+            let slopes = (quantity.at(&x).1 / quantity.scale).insert_axis(Axis(1));
+            let first = regular.then(|| curvature + 2.0 * &slopes * slopes.t());
+            let target = estimate + pull * unit;
+            let mut pulled = Pulled { rise: &mut rise, quantity, target, first };
+            let minimum = minimize(&mut pulled, &x, search, control)?;
+            value = quantity.at(&minimum.x).0;
+            let root = (minimum.value - pulled.penalty(value)).max(0.0).sqrt();
+            // The force that holds the quantity there is the profile's slope.
+            let (distance, miss) = ((value - estimate) / unit, root - critical);
+            let slope = (pull - distance) / root;
+            let gap = -miss / slope;
+            if miss.abs() < 1e-6 || (miss.abs() < 1e-4 && gap.abs() < 1e-4) {
+                let [low, high] = quantity.range;
+                return Ok(
+                    if gap.abs() < 1e-4 { value + gap * unit } else { value }.clamp(low, high)
+                );
             }
-            Result::Ok(Reached { pull, value, excess })
-        };
-        let mut inside = Reached { pull: 0.0, value: estimate, excess: -critical };
-        let mut outside = reach(2.0 * critical)?;
-        while outside.excess < 0.0 {
-            if at_end(outside.value) || outside.pull > 1e9 {
+            if miss < 0.0 && outside.is_infinite() && (at_end(value) || pull > 1e9) {
                 return Ok(end);
             }
-            (inside, outside) = (outside, reach(2.0 * outside.pull)?);
-        }
-        // False position, which halves the weight of an end that stays put (the Illinois rule).
-        let (mut kept, mut latest) = (inside, outside);
-        for _ in 0..60 {
-            if latest.excess.abs() < 1e-6 {
-                break;
+            (inside, outside) = if miss < 0.0 { (pull, outside) } else { (inside, pull) };
+            if miss < 0.1 {
+                x = minimum.x;
             }
-            let share = latest.excess / (latest.excess - kept.excess);
-            let next = reach(latest.pull + share * (kept.pull - latest.pull))?;
-            if next.excess * latest.excess < 0.0 {
-                kept = latest;
-            } else {
-                kept.excess /= 2.0;
-            }
-            latest = next;
+            // Newton's step while that converges, and else doubling or bisection.
+            let newton = distance + gap + critical * slope;
+            let is_sound = miss.abs() < missed / 2.0 && inside < newton && newton < outside;
+            let next = if is_sound { newton } else { (inside + outside) / 2.0 };
+            (pull, missed) = (next.min(2.0 * pull), miss.abs());
         }
-        Ok(latest.value)
+        Ok(value)
     }
 }
