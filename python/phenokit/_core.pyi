@@ -770,6 +770,9 @@ class RandomEffects:
         start: list[float],
         method: str,
     ) -> GaussianFits: ...
+    def estimate_slopes(
+        self, basis: _Floats, residuals: _Floats, reml: bool, theta: list[float]
+    ) -> _Floats | None: ...
     def sensitivities(
         self, basis: _Floats, residuals: _Floats, reml: bool, thetas: list[list[float]]
     ) -> list[tuple[_Floats, _Floats]]: ...

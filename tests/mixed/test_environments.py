@@ -249,3 +249,31 @@ def test_variances_that_cannot_be_separated_are_named(case):
     for model in (pk.lmm, lambda *given, cov: pk.glmm(*given, "gaussian", cov=cov)):
         with pytest.raises(pk.InputError, match=message.replace("'E", "'envE")):
             model(f"y ~ env + {terms}", data, cov=cov)
+
+
+@pytest.mark.parametrize(
+    "terms", ["fa(0 + env | line, 2) + (1 | block)", "(x | line) + diag(0 + env | line)"]
+)
+def test_the_dense_solver_s_derivatives_are_those_of_differences(terms):
+    data, kinship, _ = trial(related=True, lines=30)
+    fit = pk.lmm(f"y ~ 0 + env + x + {terms}", data, cov={"line": kinship})
+    problem, theta = fit._problem, fit._theta + 0.1
+    arrays = problem.solution.basis, problem.solution.residuals
+
+    def at(theta):
+        found = problem.estimate(start=theta, method="fixed")
+        gradient = problem.core.deviance(*arrays, theta.tolist(), found.variances[0])[1][:-1]
+        return (
+            gradient,
+            found.covariances[0] * found.variances[0],
+            np.append(found.fixed, found.random),
+        )
+
+    steps = 1e-5 * np.eye(len(theta))
+    above, below = (zip(*map(at, theta + side * steps), strict=True) for side in (1, -1))
+    exact = (
+        *problem.core.sensitivities(*arrays, True, [theta.tolist()])[0],
+        problem.core.estimate_slopes(*arrays, True, theta.tolist()),
+    )
+    for found, *ends in zip(exact, above, below, strict=True):
+        assert_allclose(found, np.subtract(*ends) / 2e-5, atol=1e-6 * np.abs(found).max())

@@ -137,7 +137,9 @@ class Gblup(GenomicModel):
     def _line_errors(self) -> Floats:
         errors, problem = super()._line_errors, self._problem
         if np.isnan(errors).all():
-            # The banded solver computes these only when they are first used.
+            # The banded solver, and the engine with several kernels, wait until these are used.
+            if self._solved:
+                return np.sqrt(self._solved.line_variances)
             return np.sqrt(problem.basis.reml(problem).variances[: len(errors)])
         return errors
 

@@ -131,13 +131,25 @@ class Solved:
         return [self._noise_times(vector), *(x / (2 * STEP) for x in changes)]
 
     @cached_property
-    def _information(self) -> tuple[Floats, Floats]:
-        """The average information along those directions, and what they move of the parts."""
+    def _working(self) -> list[tuple[Floats, Floats]]:
+        """The covariance's changes times Py, and P times those: along the directions, and then in
+        each trait's parts. They share one factorisation."""
         stacked, left = self.stacked, self._left
         pairs = zip(stacked.structure, self._directions, strict=True)
-        working = [g.covariance_times(left, x) for g, x in pairs]
-        columns = np.column_stack(working + (self._of_noise(left) if stacked.count == 1 else []))
-        products = linalg.product(columns.T, self._apart(columns))
+        along = [g.covariance_times(left, x) for g, x in pairs]
+        along += self._of_noise(left) if stacked.count == 1 else []
+        parts = [
+            self._times(k, a, left) for a in range(stacked.count) for k in range(len(self._parts))
+        ]
+        columns = np.column_stack(along + parts)
+        halves = (np.split(x, [-len(parts)], axis=1) for x in (columns, self._apart(columns)))
+        return list(zip(*halves, strict=True))
+
+    @cached_property
+    def _information(self) -> tuple[Floats, Floats]:
+        """The average information along those directions, and what they move of the parts."""
+        columns, apart = self._working[0]
+        products = linalg.product(columns.T, apart)
         *steps, others = self._steps(np.eye(len(products)))
         halves = (a * x[:, None] @ b.T for (a, b), x in zip(self._directions, steps, strict=True))
         moved = self.reported([x + x.mT for x in halves], others[:, :1].sum(axis=1))
@@ -217,13 +229,21 @@ class Solved:
         return np.vstack([self.breeding_values, np.transpose(fixed)])
 
     @property
+    def line_variances(self) -> Floats:
+        return self._errors(self.variance)
+
+    @property
     def variances(self) -> Floats:
+        """Those of `means`. With further kernels the lines' are NaN, until they are used."""
         covariance = self.found.covariances[0] * self.variance
         fixed = [
             np.where(estimable, (solver @ covariance[own, own] * solver).sum(axis=1), np.nan)
             for solver, estimable, own in self._by_trait()
         ]
-        return np.vstack([self._errors(self.variance), np.transpose(fixed)])
+        records = self.stacked.model.records
+        waits = records.kernels.of_lines and not records.kinship.pedigree
+        lines = np.full(self.breeding_values.shape, np.nan) if waits else self.line_variances
+        return np.vstack([lines, np.transpose(fixed)])
 
     def random_part(self, data: Dataset, names: Collection[str]) -> Floats:
         """What some groupings add to each trait of some rows."""
@@ -315,8 +335,7 @@ class Solved:
         derivatives in the variances: their degrees of freedom, and each part's weight in them."""
         traits, parts = range(self.stacked.count), range(len(self._parts))
         scales = np.array([scale for *_, scale in self._parts])
-        working = np.column_stack([self._times(k, a, self._left) for a in traits for k in parts])
-        pairs = (np.split(x, len(traits), axis=1) for x in (working, self._apart(working)))
+        pairs = (np.split(x, len(traits), axis=1) for x in self._working[1])
         for a, (columns, apart) in enumerate(zip(*pairs, strict=True)):
             variances = self.covariances[:, a, a] * scales
             # Any mixture of the parts serves, if its share differs among the strata.

@@ -14,6 +14,7 @@ from phenokit import linalg
 from phenokit.data import Floats
 from phenokit.mixed.problem import Problem
 from phenokit.model import Satterthwaite
+from phenokit.runtime import with_progress
 
 LEAST_LEVELS = 3
 STEP = 1e-4
@@ -30,15 +31,24 @@ def added_errors(problem: Problem, theta: Floats, hessian: Floats) -> tuple[Floa
 
     That is their variance along with `theta`, and as much again, which the plug-in errors lack.
     """
-    here, limit = problem.estimate(start=theta, method="fixed"), 1 + np.abs(theta).max()
-    changes = [np.zeros(here.fixed.size + here.random.size)]
-    for direction in (x * np.sqrt(2) for x in Satterthwaite.directions(hessian).T if x.any()):
-        # Cap the step: where the likelihood is nearly flat, a linear approximation fails.
-        step = direction * min(1, limit / np.abs(direction).max())
-        there = problem.estimate(start=theta + STEP * step, method="fixed")
-        changes.append(np.append(there.fixed - here.fixed, there.random - here.random))
-    fixed, random = np.split(np.transpose(changes) * np.sqrt(2) / STEP, [here.fixed.size])
+    steps = np.sqrt(2) * Satterthwaite.directions(hessian).T
+    steps, limit = steps[steps.any(axis=1)], 1 + np.abs(theta).max()
+    # Cap the steps: where the likelihood is nearly flat, a linear approximation fails.
+    steps *= np.minimum(1, limit / np.abs(steps).max(axis=1, keepdims=True))
+    changes = np.pad(np.sqrt(2) * _changes(problem, theta, steps), ((1, 0), (0, 0)))
+    fixed, random = np.split(changes.T, [problem.solution.rank])
     return fixed, random
+
+
+def _changes(problem: Problem, theta: Floats, steps: Floats) -> Floats:
+    """The derivatives of the coordinates and the effects along some steps, one a row."""
+    arrays = problem.solution.basis, problem.solution.residuals
+    if (slopes := problem.core.estimate_slopes(*arrays, problem.reml, theta.tolist())) is not None:
+        return linalg.product(steps, slopes)
+    places = with_progress([theta, *(theta + STEP * steps)])
+    fits = (problem.estimate(start=place, method="fixed") for place in places)
+    values = np.array([np.append(fit.fixed, fit.random) for fit in fits])
+    return np.asarray((values[1:] - values[0]) / STEP)
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,7 +43,8 @@ class _Display(threading.local):
             self.clear()
             style: dict[str, Any] = {"bar_format": "{desc}", "desc": "working"}
             if counting:
-                style = {"total": counting.total, "initial": counting.done, "unit_scale": True}
+                large = counting.total >= 1000
+                style = {"total": counting.total, "initial": counting.done, "unit_scale": large}
             self._bar = tqdm(leave=False, miniters=0, smoothing=0, **style)
             self._counted = counting.started if counting else None
         if counting:

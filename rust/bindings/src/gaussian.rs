@@ -193,6 +193,22 @@ impl RandomEffects {
             .collect())
     }
 
+    fn estimate_slopes<'py>(
+        &self,
+        py: Python<'py>,
+        basis: Floats2<'py>,
+        residuals: Floats2<'py>,
+        reml: bool,
+        theta: Vec<f64>,
+    ) -> PyResult<Option<Matrix<'py>>> {
+        let (basis, residuals) = (basis.as_array(), residuals.as_array());
+        let slopes = run(py, |control| {
+            let responses = ResponseSums::new(&self.0, residuals)?;
+            Gaussian::new(&self.0, basis, reml)?.estimate_slopes(&responses, &theta, control)
+        });
+        Ok(slopes?.map(|slopes| slopes.into_pyarray(py)))
+    }
+
     #[allow(clippy::too_many_arguments)]
     fn limits<'py>(
         &self,

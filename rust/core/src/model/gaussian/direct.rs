@@ -4,8 +4,9 @@
 
 use std::f64::consts::TAU;
 
-use ndarray::{Array1, Array2, ArrayView2, Axis, concatenate, s};
+use ndarray::{Array1, Array2, Array3, ArrayView1, ArrayView2, Axis, concatenate, s};
 
+use super::fit::Sensitivity;
 use super::profile::Profiled;
 use super::{Combinations, GaussianFit, Method};
 use crate::linalg::{add_product, cholesky, matmul, solve_lower};
@@ -198,6 +199,72 @@ impl<'a> Direct<'a> {
         })
     }
 
+    /// The derivative of `V` in each entry of `θ`, times a vector.
+    fn changed(&self, vector: ArrayView1<'_, f64>) -> Array2<f64> {
+        self.state().inverse.working(vector).slice_move(s![.., ..-1])
+    }
+
+    /// `P` times some columns.
+    fn apart(&self, columns: ArrayView2<'_, f64>) -> Array2<f64> {
+        let State { inverse, spread, .. } = self.state();
+        let mut out = inverse.solve(columns);
+        add_product(out.view_mut(), -1.0, spread.view(), matmul(spread.t(), columns).view());
+        out
+    }
+
+    /// Adds what the curvature of `ΛΛᵀ` in `θ` gives to a Hessian.
+    fn add_bend(&self, traces: &[Array2<f64>], hessian: &mut Array2<f64>) {
+        let free = &self.design.0.free;
+        for (k, &(g, a, column)) in free.iter().enumerate() {
+            let shared = free.iter().enumerate().filter(|(_, at)| (at.0, at.2) == (g, column));
+            shared.for_each(|(l, at)| hessian[[k, l]] += 2.0 * traces[g][[a, at.1]]);
+        }
+    }
+
+    /// For one response, without differences, if [`Inverse::paired_traces`] serves.
+    pub fn sensitivity(&mut self, theta: &[f64]) -> Result<Option<Sensitivity>> {
+        if !self.exists_at(theta)? || self.squares() <= 0.0 {
+            return Ok(None);
+        }
+        let State { inverse, root, spread, residuals, .. } = self.state();
+        let Some(traces) = inverse.paired_traces(self.control)? else { return Ok(None) };
+        let (divisor, count, fixed) = (self.divisor(), theta.len(), spread.ncols());
+        let (variance, working) = (self.squares() / divisor, self.changed(residuals.column(0)));
+        // How fast the log of the best residual variance falls.
+        let falls = matmul(working.t(), residuals.view()) / self.squares();
+        let average = matmul(working.t(), self.apart(working.view()).view());
+        let mut hessian = average * (2.0 / variance) - traces - divisor * &falls * falls.t();
+        self.add_bend(&self.traces(variance).0, &mut hessian);
+        let mut slopes = Array3::zeros((count, fixed, fixed));
+        for (column, mut out) in spread.columns().into_iter().zip(slopes.axis_iter_mut(Axis(1))) {
+            self.control.check()?;
+            let moved = self.changed(column);
+            let along = matmul(moved.t(), spread.view());
+            if self.reml {
+                // The restricted traces are of `P`, which is `V⁻¹` less the square of `spread`.
+                add_product(hessian.view_mut(), 2.0, moved.t(), inverse.solve(moved.view()).view());
+                add_product(hessian.view_mut(), -1.0, along.view(), along.t());
+            }
+            out.assign(&along);
+        }
+        for (mut slope, fall) in slopes.outer_iter_mut().zip(&falls) {
+            slope.diag_mut().mapv_inplace(|x| x - fall);
+            let turned = matmul(root.t(), matmul(slope.view(), root.view()).view());
+            slope.assign(&(turned * variance));
+        }
+        Ok(Some(Sensitivity { hessian: (&hessian + &hessian.t()) / 2.0, slopes }))
+    }
+
+    /// The derivatives of one response's `β` and then of its effects, with a row for each of `θ`.
+    pub fn estimate_slopes(&mut self, theta: &[f64]) -> Result<Array2<f64>> {
+        self.at(theta)?;
+        let State { inverse, root, spread, residuals, .. } = self.state();
+        let moved = -self.changed(residuals.column(0));
+        let fixed = matmul(matmul(moved.t(), spread.view()).view(), root.view());
+        let random = inverse.effect_slopes(residuals.column(0), self.apart(moved.view()).view());
+        Ok(concatenate![Axis(1), fixed, random])
+    }
+
     /// `(PY)ᵀ` on the rows.
     pub fn residuals(&mut self, theta: &[f64], y: ArrayView2<'_, f64>) -> Result<Array2<f64>> {
         let (cells, basis) = (self.design.1, self.basis);
@@ -260,10 +327,7 @@ impl Objective for Direct<'_> {
         let fixed = matmul(spread.t(), working.view());
         let mut curvature = matmul(working.t(), inverse.solve(working.view()).view());
         add_product(curvature.view_mut(), -1.0, fixed.t(), fixed.view());
-        for (k, &(g, a, column)) in free.iter().enumerate() {
-            let shared = free.iter().enumerate().filter(|(_, at)| (at.0, at.2) == (g, column));
-            shared.for_each(|(l, at)| curvature[[k, l]] += 2.0 * traces[g][[a, at.1]]);
-        }
+        self.add_bend(traces, &mut curvature);
         curvature[[last, last]] += 2.0 * of_noise;
         Some(curvature)
     }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use ndarray::{Array1, Array2, Array3, Axis};
 use rayon::prelude::*;
 
+use super::direct::Direct;
 use super::profile::{Profile, Profiled, row, row_mut};
 use super::system::System;
 use super::{Gaussian, ResponseSums};
@@ -248,13 +249,44 @@ impl Gaussian<'_> {
         })
     }
 
+    /// The derivatives of one response's `β` and then of its effects, with a row for each of `θ`.
+    /// Only the dense solver has them; for the others, fitting again is cheap.
+    ///
+    /// # Errors
+    /// Cancellation, or a `theta` at which the model does not exist.
+    pub fn estimate_slopes(
+        &self,
+        responses: &ResponseSums,
+        theta: &[f64],
+        control: &Control,
+    ) -> Result<Option<Array2<f64>>> {
+        self.rotated(responses, control, |model, responses| {
+            let direct = model.uncorrelated_direct(responses, control);
+            direct.map(|mut direct| direct.estimate_slopes(theta)).transpose()
+        })
+    }
+
+    fn uncorrelated_direct<'b>(
+        &'b self,
+        responses: &ResponseSums,
+        control: &'b Control,
+    ) -> Option<Direct<'b>> {
+        self.effects.residual.is_none().then(|| self.direct(Some(responses), control)).flatten()
+    }
+
     fn sensitivity(
         &self,
         responses: &ResponseSums,
         theta: &[f64],
         control: &Control,
     ) -> Result<Sensitivity> {
+        if let Some(mut direct) = self.uncorrelated_direct(responses, control)
+            && let Some(exact) = direct.sensitivity(theta)?
+        {
+            return Ok(exact);
+        }
         let (count, fixed) = (theta.len(), self.fixed.nrows());
+        control.expect(count);
         let mut hessian = Array2::zeros((count, count));
         let mut slopes = Array3::zeros((count, fixed, fixed));
         let [low, high] = [(); 2].map(|()| self.profiled(responses, control));
@@ -272,6 +304,7 @@ impl Gaussian<'_> {
             let (below, above) =
                 rayon::join(|| beside(&mut *low, -step), || beside(&mut *high, step));
             let (below, above) = (below?, above?);
+            control.advance(1);
             hessian.row_mut(i).assign(&((above.0 - below.0) / (2.0 * step)));
             slopes.index_axis_mut(Axis(0), i).assign(&((above.1 - below.1) / (2.0 * step)));
         }

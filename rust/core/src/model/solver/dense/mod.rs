@@ -5,6 +5,7 @@
 //! then a sum of products. Neither `K` nor `Λ` need have an inverse.
 
 mod cells;
+mod pairs;
 
 use std::ops::Range;
 
@@ -229,6 +230,26 @@ impl<'a> Inverse<'a> {
         for (g, pulls) in self.pulls(r).iter().enumerate() {
             let own = matmul(pulls.view(), self.covariances[g].view());
             out[self.effects.range(g)].copy_from_slice(own.as_slice().expect("it is new"));
+        }
+        out
+    }
+
+    /// The derivatives of [`Inverse::effects`] in `θ`, one a row, given those of `r` as columns.
+    pub fn effect_slopes(
+        &self,
+        r: ArrayView1<'_, f64>,
+        slopes: ArrayView2<'_, f64>,
+    ) -> Array2<f64> {
+        let (free, pulls) = (&self.effects.free, self.pulls(r));
+        let mut out = memory::zeros((free.len(), self.effects.size()));
+        for ((&(g, i, j), slope), out) in free.iter().zip(slopes.columns()).zip(out.rows_mut()) {
+            let (out, column) = (out.into_slice().expect("it is new"), self.factors[g].column(j));
+            out.copy_from_slice(&self.effects(slope));
+            let levels = out[self.effects.range(g)].chunks_exact_mut(column.len());
+            for (out, pull) in levels.zip(pulls[g].rows()) {
+                out[i] += pull.dot(&column);
+                out.iter_mut().zip(column).for_each(|(out, x)| *out += pull[i] * x);
+            }
         }
         out
     }
