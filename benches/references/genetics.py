@@ -11,6 +11,11 @@ from benches.subjects import genomics, scans, structures
 from benches.timing import Inputs, R
 
 UPPER = np.triu_indices(2)
+REGRESS = """cells <- list(diag(1:0), 1 - diag(2), diag(0:1)); trait <- gl(2, nrow(y)); Y <- c(y)
+V <- c(lapply(cells, kronecker, G), lapply(cells, kronecker, diag(nrow(y))))
+for (k in 1:6) assign(paste0("V", k), V[[k]])
+fit <- function(fixed) regress(fixed, ~ V1 + V2 + V3 + V4 + V5 + V6, identity = FALSE,
+  start = c(1, 0, 1, 1, 0, 1) / 2, tol = 1e-10)"""
 TWO_TRAITS = partial(genomics.trial, traits=2)
 
 
@@ -40,6 +45,25 @@ def wald_scan(x: Inputs) -> Any:
     options = {"statistic": "wald", "exact": True, "min_maf": 0}
     found = pk.genome_scan("y ~ 1", {"y": x["y"]}, x["counts"][:, :20], x["kinship"], **options)
     return [[found.effect(marker).item() for marker in range(20)], found.table["se"]]
+
+
+def with_markers(n: int) -> Inputs:
+    rng = np.random.default_rng(2)
+    inputs, counts = in_families(n), rng.binomial(2, 0.4, (n, 2))
+    site = np.arange(n) % 10
+    plots = inputs["y"][:, 0] + rng.normal(size=10)[site]
+    return {**inputs, "counts": counts, "site": site, "plots": plots}
+
+
+def joint_scan(x: Inputs) -> Any:
+    options = {"statistic": "wald", "exact": True}
+    found = pk.genome_scan("y ~ 1", {"y": x["y"]}, x["counts"], x["G"], **options)
+    return [[*found.effect(marker), found.table["statistic"].iloc[marker]] for marker in (0, 1)]
+
+
+def among_sites(x: Inputs) -> Any:
+    fit = pk.gblup("y ~ 1 + (1 | site)", {"y": x["plots"], "site": x["site"]}, x["G"])
+    return fit.variances[["genetic", "site", "residual"]]
 
 
 def along_gradients(x: Inputs) -> Any:
@@ -103,14 +127,7 @@ CHECKS = [
         TWO_TRAITS,
         120,
         lambda x: covariances(pk.gblup("y ~ 1", {"y": x["y"]}, x["G"])),
-        R(
-            """cells <- list(diag(1:0), 1 - diag(2), diag(0:1)); trait <- gl(2, nrow(y))
-            V <- c(lapply(cells, kronecker, G), lapply(cells, kronecker, diag(nrow(y))))
-            for (k in 1:6) assign(paste0("V", k), V[[k]])
-            Y <- c(y); regress(Y ~ trait, ~ V1 + V2 + V3 + V4 + V5 + V6, identity = FALSE,
-              start = c(1, 0, 1, 1, 0, 1) / 2, tol = 1e-10)$sigma""",
-            packages=("regress",),
-        ),
+        R("fit(Y ~ trait)$sigma", REGRESS, ("regress",)),
         1e-3,
     ),
     check(
@@ -185,6 +202,33 @@ CHECKS = [
               verbose = FALSE))
             c(sapply(m, function(x) x$BLUP_beta[2]),
               sqrt(sapply(m, function(x) x$varbeta[2, 2])))""",
+            packages=("gaston",),
+        ),
+        1e-3,
+    ),
+    check(
+        "genome_scan.two_traits",
+        with_markers,
+        100,
+        joint_scan,
+        R(
+            """sapply(1:2, function(j) {
+              marker <<- rep(counts[, j], 2); m <- fit(Y ~ 0 + trait + trait:marker)
+              b <- m$beta[3:4]; c(b, b %*% solve(m$beta.cov[3:4, 3:4], b))
+            })""",
+            REGRESS,
+            ("regress",),
+        ),
+        1e-3,
+    ),
+    check(
+        "gblup.random",
+        with_markers,
+        100,
+        among_sites,
+        R(
+            """K <- list(G, outer(site, site, "==") + 0)
+            lmm.aireml(plots, K = K, eps = 1e-8, verbose = FALSE)[c("tau", "sigma2")]""",
             packages=("gaston",),
         ),
         1e-3,

@@ -155,6 +155,14 @@ CHECKS = [
         1e-3,
     ),
     check(
+        "gam.check_basis.index",
+        partial(gam.additive, "gaussian"),
+        200,
+        lambda x: pk.gam(gam.CUBIC, x).check_basis(9).table["k_index"],
+        R(f"k.check(gam({gam.CUBIC}, method = 'REML'), n.rep = 9)[, 3]", packages=("mgcv",)),
+        1e-3,
+    ),
+    check(
         "lmm.variance_intervals",
         ROWS,
         200,
