@@ -37,17 +37,12 @@ fn add_markers(
     let (ploidy, standardise, min_frequency, max_missing) = options;
     let options = Markers { ploidy, standardise, min_frequency, max_missing };
     let (sums, work) = (sums.as_array_mut(), work.as_array_mut());
-    macro_rules! add {
-        ($counts:ident) => {{
-            let counts = $counts.as_array();
-            run(py, |control| genomics::add_markers(sums, counts, work, options, control))?
-        }};
-    }
-    let added = match counts {
-        Counts::Bytes(counts) => add!(counts),
-        Counts::Singles(counts) => add!(counts),
-        Counts::Doubles(counts) => add!(counts),
+    let counts = match &counts {
+        Counts::Bytes(counts) => genomics::Counts::Bytes(counts.as_array()),
+        Counts::Singles(counts) => genomics::Counts::Singles(counts.as_array()),
+        Counts::Doubles(counts) => genomics::Counts::Doubles(counts.as_array()),
     };
+    let added = run(py, |control| genomics::add_markers(sums, counts, work, options, control))?;
     Ok((added.used, added.divisor, added.above_one, added.out_of_range))
 }
 

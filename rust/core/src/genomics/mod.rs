@@ -14,5 +14,5 @@ mod unknowns;
 pub use density::{InverseWishart, Prior};
 pub use directions::direction_means;
 pub use pedigree::pedigree_relationship;
-pub use relationship::{Added, Count, Markers, add_markers, mirror, select_lines};
+pub use relationship::{Added, Counts, Markers, add_markers, mirror, select_lines};
 pub use sampler::sample;

@@ -13,9 +13,18 @@ use crate::runtime::{Control, vectorised};
 const MOST_MISSING: f64 = 0.125;
 
 /// A type in which allele counts come.
-pub trait Count: Copy + Into<f64> + Sync {}
+pub(super) trait Count: Copy + Into<f64> + Sync {}
 
 impl<T: Copy + Into<f64> + Sync> Count for T {}
+
+/// A block of allele counts. Code that is generic over their type would be compiled in the caller's
+/// crate, whose optimisation may leave its loops scalar.
+#[derive(Debug, Clone, Copy)]
+pub enum Counts<'a> {
+    Bytes(ArrayView2<'a, i8>),
+    Singles(ArrayView2<'a, f32>),
+    Doubles(ArrayView2<'a, f64>),
+}
 
 /// Which markers count, and how.
 #[derive(Debug, Clone, Copy)]
@@ -85,6 +94,20 @@ impl Tally {
 /// # Errors
 /// Cancellation.
 pub fn add_markers(
+    sums: ArrayViewMut2<'_, f64>,
+    counts: Counts<'_>,
+    work: ArrayViewMut2<'_, f64>,
+    options: Markers,
+    control: &Control,
+) -> Result<Added> {
+    match counts {
+        Counts::Bytes(counts) => add_block(sums, counts, work, options, control),
+        Counts::Singles(counts) => add_block(sums, counts, work, options, control),
+        Counts::Doubles(counts) => add_block(sums, counts, work, options, control),
+    }
+}
+
+fn add_block(
     sums: ArrayViewMut2<'_, f64>,
     counts: ArrayView2<'_, impl Count>,
     mut work: ArrayViewMut2<'_, f64>,
