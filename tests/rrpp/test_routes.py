@@ -55,3 +55,14 @@ def test_a_triangular_tail_gives_the_sums_of_its_narrow_parts():
         return pk.lm(formula, {**data, "y": columns}).anova(1, 5, equal_variance=True).null_ss
 
     assert_allclose(squares(y), sum(map(squares, np.split(y, 4, axis=1))), rtol=1e-9)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x * a + b", "y ~ x"])
+def test_tall_data_in_tiles_give_the_sums_of_their_narrow_parts(formula):
+    data = simulated(2700, 56)
+
+    def squares(columns):
+        return pk.lm(formula, {**data, "y": columns}).anova(2, 20, equal_variance=True).null_ss
+
+    parts = np.split(data["y"], 8, axis=1)
+    assert_allclose(squares(data["y"]), sum(map(squares, parts)), rtol=1e-9)

@@ -24,11 +24,14 @@ use crate::{Error, Result};
 pub(super) const ROUNDING: f64 = 1e-13;
 /// The most values that separate heads may take, if they outgrow the data.
 const MAX_SEPARATE: usize = 8_000_000;
+/// Tiles pay if at least this many draws read each, and the rows fill a panel.
+const FEWEST_SHARING: usize = 4;
 
 /// The leading `width` columns of every term's residuals.
 struct Head<'a> {
     width: usize,
-    /// Either each term's `E + QD` side by side or, where that costs more, `E` and `Q`.
+    /// Either each term's `E + QD` side by side or, where that costs more, `E` and the tested
+    /// part of `Q`.
     panels: Panels<'a>,
     /// In the second case, each term's `[I; D]`.
     recipes: Option<Vec<Array2<f64>>>,
@@ -41,7 +44,7 @@ struct SumsOfSquares<'a> {
     /// Of each term's null residuals.
     totals: Vec<f64>,
     flips: bool,
-    /// What reads the rows, if the tail is triangular.
+    /// What reads the rows, if they are many or the tail is triangular.
     sweep: Option<Sweep>,
 }
 
@@ -99,11 +102,11 @@ impl<'a> SumsOfSquares<'a> {
         views: &[ArrayView2<'_, f64>],
         control: &Control,
     ) -> Result<Self> {
-        let (rank, (n, p)) = (model.basis.nrows(), model.residuals.dim());
+        let (n, p) = model.residuals.dim();
         let stacked = concatenate(Axis(0), views).expect("all are in the fit's coordinates");
         let tested = orthonormalize(stacked.view(), |_| 1e-13).vectors;
         let mut effects = matmul(tested.view(), model.effects);
-        let width = effects.nrows().min(p);
+        let (rank, width) = (tested.nrows(), tested.nrows().min(p));
 
         let mut turned = ndarray::CowArray::from(model.residuals);
         let mut reflector = (width < p).then(|| Reflector::new(effects.view()));
@@ -129,15 +132,19 @@ impl<'a> SumsOfSquares<'a> {
         let tail = Panels::from_rows((n, turned.ncols() - width), tail_rows, control)?;
         let tail = if sweep.is_some() { tail.trimmed() } else { tail };
 
-        let effects = matmul(tested.t(), effects.slice(s![.., ..width]));
-        let recipe = |beyond| {
-            concatenate![Axis(0), Array2::eye(width), Model::left_over(beyond, effects.view())]
+        let recipe = |&beyond| {
+            let (beyond, effects) = (matmul(beyond, tested.t()), effects.slice(s![.., ..width]));
+            concatenate![Axis(0), Array2::eye(width), Model::left_over(beyond.view(), effects)]
         };
-        let recipes: Vec<Array2<f64>> = views.iter().map(|&beyond| recipe(beyond)).collect();
+        let recipes: Vec<Array2<f64>> = views.iter().map(recipe).collect();
         let totals = totals(rss, &recipes);
         let shared = |rows: Range<usize>| {
             let basis = model.basis.t().select(Axis(0), &order[rows.clone()]);
-            concatenate![Axis(1), turn(rows).slice(s![.., ..width]), basis]
+            concatenate![
+                Axis(1),
+                turn(rows).slice(s![.., ..width]),
+                matmul(basis.view(), tested.t())
+            ]
         };
 
         let (sums, separate) = (&plan.cells.sums, recipes.len() * width);
@@ -154,6 +161,15 @@ impl<'a> SumsOfSquares<'a> {
             Head { width, panels, recipes: None }
         };
         Ok(Self { plan, head, tail, totals, flips: false, sweep })
+    }
+
+    fn drawn_by(mut self, schedule: &Schedule) -> Self {
+        self.flips = schedule.flips();
+        let is_wide = self.head.panels.columns() + self.tail.columns() >= PANEL;
+        if !self.flips && self.sweep.is_none() && is_wide && self.batch() >= FEWEST_SHARING {
+            self.sweep = Sweep::if_long(&self.plan.cells.sums, schedule.rows());
+        }
+        self
     }
 
     fn cell_sums(
@@ -223,11 +239,13 @@ impl Statistic for SumsOfSquares<'_> {
         let (plan, cells, head) = (&self.plan, &self.plan.cells, &self.head);
         let inputs = &mut inputs[..draws.len()];
         for (draw, inputs) in draws.iter().zip(inputs.iter_mut()) {
-            if let Some(sweep) = &self.sweep {
-                destinations(draw, places);
-                sweep.rearranged_inputs(draw, places, inputs);
-            } else {
-                cells.sums.rearranged_inputs(draw, inputs);
+            match &self.sweep {
+                Some(sweep) if sweep.deals() => sweep.dealt_inputs(draw, inputs),
+                Some(sweep) => {
+                    destinations(draw, places);
+                    sweep.rearranged_inputs(draw, places, inputs);
+                }
+                None => cells.sums.rearranged_inputs(draw, inputs),
             }
         }
         lines.fill(0.0);
@@ -331,7 +349,7 @@ pub(super) fn squares(
         rayon::join(|| Plan::new(model, hypotheses), || sum_of_squares(model.residuals));
     let beyond: Vec<_> = hypotheses.iter().map(beyond).collect();
     let statistic = SumsOfSquares::new(plan, model, rss, &beyond, control)?;
-    let statistic = SumsOfSquares { flips: schedule.flips(), ..statistic };
+    let statistic = statistic.drawn_by(schedule);
     let values = resample::run(schedule, draws.clone(), &statistic, control)?;
     let shape = (draws.len(), hypotheses.len(), 2);
     let mut values = values.into_shape_with_order(shape).expect("two values a term");

@@ -14,7 +14,7 @@ pub(super) const MAX_OUTPUTS: usize = 6;
 static PRESENT: [[f64; PANEL]; 2] = [[1.0; PANEL], [0.0; PANEL]];
 
 /// A few output rows that are sums over the same input rows.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Block {
     pub inputs: Range<usize>,
     pub outputs: Range<usize>,

@@ -112,7 +112,11 @@ impl Norms {
             }
             rows.extend(norm.subtracted.outer_iter().map(|row| (row, (number, -1.0))));
         }
-        rows.sort_by_cached_key(|(row, _)| support(row.view()).len() == sums);
+        // Vectors that read the same sums become neighbours, the widest first, and share a block.
+        rows.sort_by_cached_key(|(row, _)| {
+            let used = support(row.view());
+            (used.len() == sums, used.first().copied(), std::cmp::Reverse(used.len()))
+        });
         let mut operator = Operator::default();
         operator.extend(Array2::from_shape_fn((rows.len(), sums), |(i, j)| rows[i].0[j]).view());
         operator.aim(rows.iter().map(|&(_, target)| target));

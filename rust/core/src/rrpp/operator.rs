@@ -91,11 +91,17 @@ impl Operator {
     pub fn extend(&mut self, matrix: ArrayView2<'_, f64>) {
         let supports: Vec<Vec<usize>> = matrix.outer_iter().map(support).collect();
         let mut first = 0;
-        for run in supports.chunk_by(|a, b| a == b) {
-            let weights = matrix.slice(s![first..first + run.len(), ..]).select(Axis(1), &run[0]);
-            let inputs: Vec<u32> = run[0].iter().map(|&input| input as u32).collect();
+        while let Some(used) = supports.get(first) {
+            // A few zeros cost less than a block of its own.
+            let joins = |own: &&Vec<usize>| {
+                used.len() <= own.len() + OVERHEAD
+                    && own.iter().all(|input| used.binary_search(input).is_ok())
+            };
+            let end = first + supports[first..].iter().take_while(joins).count();
+            let weights = matrix.slice(s![first..end, ..]).select(Axis(1), used);
+            let inputs: Vec<u32> = used.iter().map(|&input| input as u32).collect();
             self.push(&inputs, weights.view());
-            first += run.len();
+            first = end;
         }
     }
 
