@@ -411,6 +411,7 @@ def explained(
     vectors: _Floats,
     hints: NDArray[np.uint32],
     schedule: Schedule,
+    roots: _Floats | None = None,
 ) -> _Floats: ...
 def explained_roots(
     white: _Floats,
@@ -418,6 +419,7 @@ def explained_roots(
     vectors: _Floats,
     weights: _Floats,
     schedule: Schedule,
+    roots: _Floats | None = None,
 ) -> _Floats: ...
 def quadratic_forms(
     solution: Solution, products: _Floats, coordinates: _Floats, schedule: Schedule
@@ -429,6 +431,7 @@ def row_variances(
     levels: NDArray[np.uint32] | None,
     squares: _Floats,
     floor: float,
+    roots: _Floats | None = None,
 ) -> _Floats: ...
 def effective_sizes(
     solution: Solution, contrasts: Pairs | list[Hypothesis], units: NDArray[np.uint32] | None

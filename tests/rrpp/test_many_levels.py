@@ -10,7 +10,7 @@ import pytest
 from linear_models import simulated
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
-from phenokit.rrpp import absorbed
+from phenokit.rrpp import absorbed, studentised
 from phenokit.structure import individuals
 from phenokit.structure.whitening import DenseWhitening, with_shared_part
 
@@ -31,6 +31,7 @@ def visits(count=45, seed=0):
         "time": time,
         "age": time - birth,
         "side": np.array(list("LR"))[rng.integers(2, size=len(who))],
+        "weight": rng.lognormal(0, 0.7, len(who)),
     }
 
 
@@ -45,6 +46,7 @@ def both_ways(monkeypatch, formula, data, **options):
 
 
 SUBJECTS = {"subjects": "subject"}
+WEIGHTED = SUBJECTS | {"weights": "weight"}
 
 
 @pytest.mark.parametrize("type", [1, 2, 3])
@@ -195,7 +197,6 @@ def test_nested_families_are_absorbed_and_change_no_number(monkeypatch, labels, 
     quick.save(tmp_path / "fit.zip")
     assert_frame_equal(pk.load(tmp_path / "fit.zip").coef, quick.coef)
     assert "solution" not in vars(quick._problem)
-    assert_frame_equal(quick.anova(3, 9).table, plain.anova(3, 9).table)
     lacking = {"time": 1.0, "t": "a", "f": "f1" if labels == "unique" else "f0"}
     for fit in (quick, plain):
         with pytest.raises(pk.InputError, match="do not determine"):
@@ -203,17 +204,77 @@ def test_nested_families_are_absorbed_and_change_no_number(monkeypatch, labels, 
 
 
 @pytest.mark.parametrize(
-    ("formula", "options"), [("y ~ group + time", SUBJECTS), ("y ~ time + subject + side", {})]
+    ("count", "labels", "options"),
+    [(45, "repeated", {}), (47, "repeated", {"weights": "weight"}), (45, "unique", {})],
 )
-def test_the_default_manova_of_many_levels_is_nearly_the_same(monkeypatch, formula, options):
+def test_type_3_of_nested_families_needs_no_columns(monkeypatch, count, labels, options):
+    monkeypatch.setattr(absorbed, "FEWEST_CELLS", 30)
+    data = families(count, labels)
+    data = {name: x[~np.isin(data["subject"], ["t1", "t2"])] for name, x in data.items()}
+    data = {name: x[data["subject"] != "t45"] for name, x in data.items()}
+    quick, plain = both_ways(monkeypatch, "y ~ time + t / f", data, **options)
+
+    def answers(fit):
+        tests = [fit.anova(3, 19, equal_variance=True), fit.anova(3, 19, randomize="raw")]
+        tests += [fit.anova(3, 19, error={"t": "t:f"}, equal_variance=True)]
+        tests += [] if options else [fit.manova(3, 19, equal_variance=True)]
+        return [test.table for test in tests]
+
+    for ours, expected in zip(answers(quick), answers(plain), strict=True):
+        assert_allclose(ours, expected, rtol=1e-5, atol=1e-9)
+    assert "solution" not in vars(quick._problem)
+    assert_allclose(*(fit.anova(3, 99).table.loc["t", "p"] for fit in (quick, plain)), atol=0.06)
+
+
+def test_weighted_subjects_are_absorbed(monkeypatch):
+    monkeypatch.setattr(absorbed, "FEWEST_CELLS", 30)
+    monkeypatch.setattr(studentised, "MOST_BLOCKS", 30)
+    data = twice(90)
+    quick, plain = both_ways(monkeypatch, "y ~ group * side + time", data, **WEIGHTED)
+
+    def answers(fit):
+        exact = [fit.anova(type, 19, equal_variance=True) for type in (1, 2, 3)]
+        exact += [fit.pairwise("group", permutations=19), fit.disparity("side", 19)]
+        near = [fit.anova(2, 99), fit.test_coefficients(permutations=99)]
+        near += [fit.pairwise(x, None, 99) for x in ("side", ["group", "side"])]
+        near += [fit.pairwise("side", None, 99, statistic="angle")]
+        near += [fit.allometry("time", "group", 99)]
+        values = [fit.coef, fit.fitted, fit.leverage, np.array(fit.aic), near[2].estimates]
+        values += [test.table for test in exact] + [test.null.iloc[0] for test in near]
+        return values, np.concatenate([test.table["p"] for test in near])
+
+    (ours, p), (expected, expected_p) = answers(quick), answers(plain)
+    assert "solution" not in vars(quick._problem)
+    assert "solution" not in vars(quick._problem.unabsorbed)
+    for value, other in zip(ours, expected, strict=True):
+        assert_allclose(value, other, rtol=1e-5, atol=1e-9)
+    assert_allclose(p, expected_p, atol=0.06)
+    classical = (x.test_coefficients(permutations=9, equal_variance=True) for x in (quick, plain))
+    assert_allclose(*(test.null for test in classical))
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "test"),
+    [
+        ("y ~ group + time", SUBJECTS, {}),
+        ("y ~ time + subject + side", {}, {}),
+        ("y ~ group + time", WEIGHTED, {}),
+        ("y ~ group + time", SUBJECTS, {"penalised": True}),
+        ("y ~ group + time", WEIGHTED, {"penalised": True, "statistic": "wilks"}),
+    ],
+)
+def test_the_default_manova_of_many_levels_is_nearly_the_same(monkeypatch, formula, options, test):
+    monkeypatch.setattr(absorbed, "FEWEST_CELLS", 30)
     monkeypatch.setattr(importlib.import_module("phenokit.rrpp.manova"), "FEWEST_CELLS", 30)
     data = visits(80)
     data["y"] = np.random.default_rng(1).normal(size=(len(data["y"]), 4))
+    data["y"] /= np.sqrt(data["weight"])[:, None] if "weights" in options else 1
     quick, plain = both_ways(monkeypatch, formula, data, **options)
-    ours, expected = (fit.manova(1, 99).table for fit in (quick, plain))
+    ours, expected = (fit.manova(1, 99, **test).table for fit in (quick, plain))
     assert "solution" not in vars(quick._problem)
     assert_frame_equal(ours.iloc[:, :3], expected.iloc[:, :3])
-    assert_allclose(ours["p"], expected["p"], atol=0.06)
+    # The two penalised tests differ in their draws, and agree only in the long run.
+    assert_allclose(ours["p"], expected["p"], atol=0.2 if test else 0.06)
 
 
 def test_small_absorbed_levels_without_an_effect_count_as_error_for_earlier_terms(monkeypatch):

@@ -373,3 +373,15 @@ def test_a_small_cell_is_permuted_too_only_if_it_is_noisy(sd):
     y = np.random.default_rng(0).normal(size=(44, 20)) * np.where(cell, 1, sd)[:, None]
     heading = repr(pk.lm("y ~ a * b", {"y": y, "a": cell > 1, "b": cell % 2}).anova(3, 99))
     assert ("the larger P" in heading) == (sd > 1)
+
+
+def test_a_penalised_manova_tells_a_small_noisy_group_from_a_shifted_one():
+    rng, small = np.random.default_rng(0), np.arange(33) < 3
+
+    def p(spread, shift):
+        y = rng.normal(size=(33, 60)) * np.where(small, spread, 1)[:, None] + shift * small[:, None]
+        fit = pk.lm("y ~ small", {"y": y, "small": small})
+        return fit.manova(permutations=99, penalised=True).table.loc["small", "p"]
+
+    assert 0.3 < np.mean([p(2, 0) for _ in range(20)]) < 0.7
+    assert p(1, 1.5) <= 0.05

@@ -134,6 +134,7 @@ def nested_tests(
     for name, problem in others:
         order = rows_in(problem, null)
         problem = _with_offset_of(null, problem, null_name).whitened_for(permutations).signed
+        problem = problem.for_test(classical)
         within, first = problem.subject_factor if null.subjects else None, repr(null_name)
         if within is not None and problem.absorbs_subjects and null.subjects == problem.subjects:
             design = columns_of(null.design, null.within_subjects(null.design))[order]

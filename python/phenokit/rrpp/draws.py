@@ -124,7 +124,7 @@ def _among_rows(
         return studentised_draws(stratum, [squares.hypotheses[i] for i in tests])
     if problem.absorbed is not None and isinstance(squares, AbsorbedSquares):
         levels = problem.absorbed.factor
-        if blocks is None and problem.absorbed.term in first.reduced:
+        if blocks is None and problem.absorbed.is_within(first.reduced):
             blocks = levels
         if blocks is not None and blocks.determines(levels):
             inner, within = problem.absorbed.inner_in(design), replace(permutations, blocks=blocks)
@@ -146,7 +146,8 @@ def _among_rows(
 
 def _stay_within(problem: Problem, squares: Squares) -> bool:
     """Whether absorbed subjects have residual means of zero, in every draw within them."""
-    return problem.absorbs_subjects and isinstance(squares, AbsorbedSquares) and not squares.raw
+    plain = problem.for_test(classical=True).absorbs_subjects
+    return plain and isinstance(squares, AbsorbedSquares) and not squares.raw
 
 
 def term_draws(
@@ -158,11 +159,14 @@ def term_draws(
     classical: bool,
 ) -> Draws:
     """Every term's draws. Those that are drawn alike share one run."""
-    absorbed = None if classical or problem.absorbed is None else problem.absorbed.term
+    absorbed = None if classical else problem.absorbed
     runs: dict[object, dict[int, TermTest]] = {}
     for i, test in enumerate(tests):
         if squares.df[i]:
-            alike = (test.within_subjects, absorbed in test.reduced)
+            alike = (
+                test.within_subjects,
+                absorbed is not None and absorbed.is_within(test.reduced),
+            )
             runs.setdefault(i if test.among_units else alike, {})[i] = test
     draws = Draws.untested(permutations, len(tests))
     for run in with_progress([*runs.values()]):

@@ -27,7 +27,12 @@ def within(values: Floats, *factors: Factor) -> Floats:
 
 def varying_within(columns: Floats, factor: Factor, means: Floats | None = None) -> Floats:
     """The columns less their levels' means, with exact zeros where rounding alone is left."""
-    left = columns - (factor.means(columns) if means is None else means)[factor.codes]
+    means = factor.means(columns) if means is None else means
+    return without_rounding(columns - means[factor.codes], columns)
+
+
+def without_rounding(left: Floats, columns: Floats) -> Floats:
+    """What a projection has left of some columns, with exact zeros where that is rounding alone."""
     return left * (np.linalg.norm(left, axis=0) > CONSTANT * np.linalg.norm(columns, axis=0))
 
 

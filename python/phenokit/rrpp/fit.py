@@ -144,7 +144,7 @@ class LinearModel(Saveable, LinearEstimates):
         A penalised test also sees effects on minor axes. It standardises traits first, unless
         `equal_variance=True` or the fit has `penalised=True`, which gives mvMORPH's statistic. For
         P, the penalty is chosen once from the null model's residuals, and the draws rearrange the
-        rows' precision.
+        rows' precision. The default test divides each permutation's root by its expectation.
 
         The default test whitens each draw's residuals afresh. It studentises the statistic both by
         its expected sum of squares and by the draw's own dispersion, and keeps the larger P. With
@@ -186,7 +186,8 @@ class LinearModel(Saveable, LinearEstimates):
         """
         title, draws = self._titled("Coefficient tests", permutations)
         classical = is_classical(equal_variance, draws)
-        return coefficient_tests(self._problem, title, names, value, draws, statistic, classical)
+        problem = self._problem.for_test(classical)
+        return coefficient_tests(problem, title, names, value, draws, statistic, classical)
 
     @overload
     def predict(self, new: Any = None, *, confidence: None = None) -> Any: ...
@@ -269,7 +270,9 @@ class LinearModel(Saveable, LinearEstimates):
                 raise InputError("a test of variances takes no null, slopes or error")
             return disparity(self._problem, title, factor, False, draws, confidence, classical)
         options = (statistic, slopes, error, confidence, classical)
-        return pairwise(self._problem, title, factor, self._null(null), draws, *options)
+        return pairwise(
+            self._problem.for_test(classical), title, factor, self._null(null), draws, *options
+        )
 
     def disparity(
         self,
@@ -324,8 +327,9 @@ class LinearModel(Saveable, LinearEstimates):
             give its number of points; coordinates of shape (rows, points, dimensions) need none.
         """
         title, draws = self._titled("Trajectories", permutations)
-        options = (draws, confidence, is_classical(equal_variance, draws))
-        return trajectories(self._problem, title, groups, points, self._null(null), *options)
+        classical = is_classical(equal_variance, draws)
+        options = (self._null(null), draws, confidence, classical)
+        return trajectories(self._problem.for_test(classical), title, groups, points, *options)
 
     def allometry(
         self,
@@ -351,7 +355,7 @@ class LinearModel(Saveable, LinearEstimates):
         """
         title, draws = self._titled("Allometry", permutations)
         classical = is_classical(equal_variance, draws)
-        return allometry(self._problem, title, size, groups, draws, classical)
+        return allometry(self._problem.for_test(classical), title, size, groups, draws, classical)
 
     def diagnose(self, *, along: Names = None, within: Names = None) -> Diagnosis:
         """Check for correlation in time or space, as `MultivariateMixedModel.diagnose` does."""

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from phenokit import _core
 from phenokit.data import Floats, Indices
 from phenokit.rrpp.absorbed import Absorbed, columns_of
-from phenokit.rrpp.explained import within
 from phenokit.rrpp.solution import OUTSIDE, Solution
 
 
@@ -114,7 +113,7 @@ class Levels:
         inner = self.fit.inner
         columns = self.rows.values[:, np.isin(self.rows.positions, inner.kept)]
         adjusted = np.zeros((len(rows.values), self._count))
-        adjusted[:, inner.kept] = rows @ self.solve(within(columns, self.fit.factor))
+        adjusted[:, inner.kept] = rows @ self.solve(columns - self.fit.means.of(columns))
         return inner.combinations(adjusted)
 
     def spanning(self, rows: Rows) -> tuple[Floats, Floats, NDArray[np.uint32]]:

@@ -96,10 +96,9 @@ def pools_levels(fit: Absorbed, smaller: Solution, test: Hypothesis) -> bool:
     taken = complete - smaller.leverage
     if fit.rss <= 0 or not _take_much(complete, _leverage(smaller, test.term), taken):
         return False
-    levels, squares = fit.factor.codes.astype(np.uint32), inner.row_squares(inner.residuals)
-    variances = _core.row_variances(
-        inner.basis, np.ones(inner.rank), levels, squares, VARIANCE_FLOOR
-    )
+    projection = inner.basis, np.ones(inner.rank), fit.means.codes
+    squares = inner.row_squares(inner.residuals)
+    variances = _core.row_variances(*projection, squares, VARIANCE_FLOOR, **fit.means.weighting)
     return bool(smaller.rss - fit.rss < MOST_POOLED * np.sum(taken * variances))
 
 

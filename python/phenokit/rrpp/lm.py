@@ -356,10 +356,15 @@ def lm(
     A factor with many levels, such as the subjects or the families in `treatment / family`, is
     absorbed: it is fitted by its means, so that time and memory grow only in proportion to the
     rows. That needs an intercept and a factor that is in no further interaction and has four times
-    as many columns as the other terms together. It is not possible with `cov` or `weights`. A few
-    questions still use a column for each level: a penalised `manova`, type 3 sums of squares of
-    nested terms, `test_coefficients` with `like_r`, and `pairwise`, `test_coefficients` or
-    `allometry` where the factor is neither the subjects nor the error term.
+    as many columns as the other terms together. It is not possible with `cov`, and needs over 200
+    levels with `weights`. A few questions still use a column for each level:
+
+    - with `weights`, the intervals of `predict`, and any classical test but `anova`;
+    - a penalised `manova`, if it is classical or has under 20 residual rows a variable;
+    - type 3 sums of squares of an interaction of crossed factors;
+    - `test_coefficients` with `like_r`;
+    - `pairwise`, `test_coefficients` or `allometry` where the factor is neither the subjects nor
+      the error term.
 
     Examples
     --------

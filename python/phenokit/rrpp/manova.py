@@ -11,12 +11,12 @@ from phenokit.data import Floats, Indices
 from phenokit.errors import InputError, check_choice
 from phenokit.formula import TYPE_NAMES, Term, coded_for, term_label
 from phenokit.resample import Permutations, effect_sizes, p_values, resampled
-from phenokit.rrpp.absorbed import FEWEST_CELLS
+from phenokit.rrpp.absorbed import FEWEST_CELLS, Absorbed, Comparison
 from phenokit.rrpp.anova import TermTests, untested_terms, warn_of_untestable
 from phenokit.rrpp.hypotheses import Hypothesis, TermTest, term_tests
 from phenokit.rrpp.later_terms import allowing_for_later_terms, with_levels_as_error
 from phenokit.rrpp.likelihood import components
-from phenokit.rrpp.penalised import Penalty, penalised_draws
+from phenokit.rrpp.penalised import Penalty, beside_levels, penalised_draws
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import OUTSIDE, Solution
 from phenokit.rrpp.squares import squares_of
@@ -150,6 +150,33 @@ def _rescaled(values: Floats, statistic: str, roots: int, scales: Floats) -> Flo
     return roots * from_share(reduce(with_larger_p, scaled))
 
 
+def _is_large(fit: Absorbed, test: Comparison, variables: int, permutations: Permutations) -> bool:
+    """Whether the default test's flips may share their mean scale."""
+    rows = len(fit.factor.levels) >= FEWEST_CELLS and fit.df_residual >= ROWS_A_VARIABLE * variables
+    return rows and test.is_large and permutations.blocks is None
+
+
+def _explained_roots(
+    test: Comparison, white: Floats, weights: Floats, schedule: _core.Schedule, statistic: str
+) -> Floats:
+    parts = test.with_constant()[0]
+    arguments = white, parts.means.codes, parts.vectors, weights, schedule
+    found = resampled(_core.explained_roots, *arguments, **parts.means.weighting)
+    return found[:, list(STATISTICS).index(statistic)]
+
+
+def _flipped(
+    problem: Problem, test: Comparison, white: Floats, permutations: Permutations, statistic: str
+) -> Floats:
+    """The default test's draws, from whitened null residuals."""
+    effect = test.with_constant()[1]
+    schedule = permutations.schedule(problem.n, problem.ids, flips="rows")
+    values = _explained_roots(test, white, np.stack([effect, effect]), schedule, statistic)
+    scales = np.ones((len(values), 1))
+    scales[1:] /= test.scale_ratio(white)
+    return _rescaled(values, statistic, min(test.df, white.shape[1]), scales)[:, 0]
+
+
 def absorbed_draws(
     problem: Problem,
     model: tuple[list[Term], list[Term]],
@@ -165,28 +192,39 @@ def absorbed_draws(
     fit, variables = problem.absorbed, projection.shape[1]
     if fit is None or not (test := fit.comparison(model[1], model[0], False)).df:
         return None
-    large = (
-        len(fit.factor.levels) >= FEWEST_CELLS and fit.df_residual >= ROWS_A_VARIABLE * variables
-    )
-    if not classical and not (large and test.is_large and permutations.blocks is None):
+    if not classical and not _is_large(fit, test, variables, permutations):
         return None
     parts, effect, others = test.with_constant()
     scores = _core.matmul(fit.deviations(), projection)
-    null, weights = np.append(test.null, 0), np.stack([effect, effect + others])
-    schedule = problem.schedule(permutations)
-    if not classical:
-        null, weights = others, np.stack([effect, effect])
-        schedule = permutations.schedule(problem.n, problem.ids, flips="rows")
+    null = np.append(test.null, 0) if classical else others
     white = np.ascontiguousarray(_core.span((scores - parts.fitted(null, scores)).T)[0].T)
     if white.shape[1] < variables:
         return None
-    found = resampled(_core.explained_roots, white, parts.codes, parts.vectors, weights, schedule)
-    values = found[:, list(STATISTICS).index(statistic)]
-    if classical:
-        return values, "", test.df
-    scales = np.ones((len(values), 1))
-    scales[1:] /= test.scale_ratio(white)
-    return _rescaled(values, statistic, min(test.df, variables), scales)[:, 0], FLIPPED, test.df
+    if not classical:
+        return _flipped(problem, test, white, permutations, statistic), FLIPPED, test.df
+    weights, schedule = np.stack([effect, effect + others]), problem.schedule(permutations)
+    return _explained_roots(test, white, weights, schedule, statistic), "", test.df
+
+
+def _absorbed_penalised(
+    problem: Problem,
+    model: tuple[list[Term], list[Term]],
+    penalty: Penalty,
+    permutations: Permutations,
+    statistic: str,
+) -> tuple[Floats, str, int] | None:
+    """The same for the default test of a penalised statistic, if no later term is absorbed."""
+    fit = problem.absorbed
+    if fit is None or fit.term not in (*model[0], *model[1]):
+        return None
+    test = fit.comparison(model[1], model[0], False)
+    if not test.df or not _is_large(fit, test, penalty.variables, permutations):
+        return None
+
+    def draws(white: Floats) -> Floats:
+        return _flipped(problem, test, white, permutations, statistic)
+
+    return beside_levels(penalty, fit, test, statistic, draws), FLIPPED, test.df
 
 
 def multivariate_draws(
@@ -228,8 +266,10 @@ def manova(
     if penalised and count is not None:
         raise InputError("a penalised MANOVA uses all the variables; leave out components=")
     penalty = Penalty.of(problem, classical) if penalised else None
-    problem = problem.whitened_for(permutations)
-    if problem.absorbed is not None and (penalty or not problem.absorbed.serves(type)):
+    problem = problem.whitened_for(permutations).for_test(classical)
+    if problem.absorbed is not None and (
+        (penalty and classical) or not problem.absorbed.serves(type)
+    ):
         problem = problem.unabsorbed
     tests, design = term_tests(problem, type, permutations, error), coded_for(problem.design, type)
     df = squares_of(problem, tests, type).df
@@ -252,6 +292,8 @@ def manova(
             draws = Permutations(0)
         model = design.positions(terms[0]), design.positions(terms[1], intercept=False)
         if stratum is None and projection is not None:
+            if test is not None and not df[tests.index(test)]:
+                return np.empty(0), "", 0, projection.shape[1]
             absorbed = partial(absorbed_draws, coded, terms, projection, statistic=statistic)
             if (
                 test is not None
@@ -265,6 +307,12 @@ def manova(
                 return values, method, found[2], projection.shape[1]
             if found := absorbed(draws, classical=classical):
                 return *found, projection.shape[1]
+        if (
+            stratum is None
+            and penalty
+            and (found := _absorbed_penalised(coded, terms, penalty, draws, statistic))
+        ):
+            return *found, penalty.variables
         stratum = stratum or among_rows(problem, draws, False, design)
         if penalty:
             solution = penalty.reduced(stratum.solution)

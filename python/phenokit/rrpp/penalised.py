@@ -12,6 +12,8 @@ from phenokit import _core, linalg
 from phenokit.data import Floats, Indices, dimensions
 from phenokit.errors import InputError
 from phenokit.resample import resampled
+from phenokit.rrpp.absorbed import Absorbed, Comparison
+from phenokit.rrpp.explained import explained
 from phenokit.rrpp.hypotheses import Hypothesis
 from phenokit.rrpp.later_terms import allowing_for_later_terms
 from phenokit.rrpp.problem import Problem
@@ -41,6 +43,8 @@ class Penalty:
     """Whether each variable is first divided by its SD, so that only correlations shrink."""
     shrinkage: float | None = None
     """γ, if a fit has already chosen it."""
+    absorbed: Floats | None = None
+    """The leverage of the levels that the fit has absorbed."""
 
     @classmethod
     def of(cls, problem: Problem, classical: bool) -> Penalty:
@@ -52,7 +56,16 @@ class Penalty:
         shrinkage, covariance = None, problem.whitening
         if type(covariance) is TipCovariance and covariance.process.penalised:
             shrinkage = covariance.process.shrinkage
-        return cls(*real_variables(problem, classical or shrinkage is not None), shrinkage)
+        absorbed = None if problem.absorbed is None else problem.absorbed.means.leverage
+        return cls(
+            *real_variables(problem, classical or shrinkage is not None), shrinkage, absorbed
+        )
+
+    def held(self, solution: Solution) -> Floats:
+        """The leverage that a solution has no vectors for."""
+        if solution.absorbed and self.absorbed is not None:
+            return self.absorbed
+        return np.zeros(len(solution.residuals))
 
     def select(self, rows: Floats) -> Floats:
         """Rows of the response, in the variables that are used."""
@@ -90,16 +103,49 @@ def real_variables(problem: Problem, one_unit: bool) -> tuple[Any, int, bool]:
     return varying, count, True
 
 
-def _observed_roots(solution: Solution, test: Hypothesis, penalty: Penalty) -> Floats:
-    """The roots of the term's cross-products, relative to the shrunk ones of the residuals."""
-    scales = penalty.scales(solution.residuals)
-    scores, axes, squares = _core.principal_axes(solution.residuals / scales)
-    gamma, ridge = penalty.ridge(scores, solution.leverage, penalty.shrinkage)
-    effects = _core.matmul(test.term, solution.effects) / scales
+def _observed_roots(
+    effects: Floats, residuals: Floats, leverage: Floats, penalty: Penalty
+) -> Floats:
+    """The roots of the effects' cross-products, relative to the shrunk ones of the residuals."""
+    scales = penalty.scales(residuals)
+    scores, axes, squares = _core.principal_axes(residuals / scales)
+    gamma, ridge = penalty.ridge(scores, leverage, penalty.shrinkage)
+    effects = effects / scales
     inside = _core.matmul(effects, axes)
     outside = effects - _core.matmul(inside, axes.T)
     white = np.hstack([inside / np.sqrt(squares + ridge), outside / np.sqrt(ridge)])
+    white = white if len(white) <= white.shape[1] else white.T
     return _core.symmetric_eigen(_core.matmul(white, white.T))[0].clip(0) / (1 - gamma)
+
+
+def _shrunk(rows: Floats, leverage: Floats, penalty: Penalty) -> Floats:
+    """A null model's residuals, whitened by their own shrunk covariance."""
+    scores, _, squares = _core.principal_axes(rows / penalty.scales(rows))
+    return np.asarray(scores / np.sqrt(squares + penalty.ridge(scores, leverage)[1]))
+
+
+def _anchored(typical: Floats, observed: Floats, statistic: str, count: int) -> Floats:
+    """The statistic, from each draw's typical root and the `count` largest observed ones."""
+    part, root_of = PARTS[statistic]
+    typical = anchored(typical, root_of(np.array([np.sum(part(observed[:count])) / count])))
+    return count * part(typical[:, 0])
+
+
+def beside_levels(
+    penalty: Penalty,
+    fit: Absorbed,
+    test: Comparison,
+    statistic: str,
+    draws: Callable[[Floats], Floats],
+) -> Floats:
+    """The statistic of a test in an absorbed fit, given its `draws` from whitened residuals."""
+    count = 1 if statistic == "roy" else min(test.df, penalty.variables)
+    residuals = penalty.select(fit.residuals)
+    effects = test.parts.fitted(test.effect, penalty.select(fit.deviations()))
+    leverage = np.clip(fit.leverage - test.row_weights, 0, 1)
+    values = draws(np.ascontiguousarray(_shrunk(residuals + effects, leverage, penalty)))
+    observed = _observed_roots(effects, residuals, fit.leverage, penalty)
+    return _anchored(PARTS[statistic][1](values[:, None] / count), observed, statistic, count)
 
 
 def _null_draws(
@@ -109,8 +155,9 @@ def _null_draws(
     held: Floats,
     permuted: bool,
     schedule: _core.Schedule,
-) -> Floats:
-    """All four statistics in each draw, with a ridge that the null model's residuals choose.
+) -> tuple[Floats, Floats]:
+    """All four statistics in each draw, with a ridge that the null model's residuals choose; and
+    each row's precision.
 
     With more variables than rows, those residuals lack the null model's directions altogether, and
     a draw that moved such a gap into the term would be far too tame. So the rows' precision is
@@ -121,9 +168,8 @@ def _null_draws(
     others = _core.span(np.vstack([test.term, np.eye(solution.rank)]))[0][test.df :]
     null = _core.matmul(others, solution.basis).T
     rows = solution.residuals + _core.matmul(term.T, _core.matmul(test.term, solution.effects))
-    scores, _, squares = _core.principal_axes(rows / penalty.scales(rows))
     leverage = np.minimum(np.sum(null**2, axis=1) + held, 1)
-    white = scores / np.sqrt(squares + penalty.ridge(scores, leverage)[1])
+    white = _shrunk(rows, leverage, penalty)
 
     free = leverage < 1 - FITTED_EXACTLY
     diagonal = np.empty(n)
@@ -142,7 +188,18 @@ def _null_draws(
     stretch = spread / (n - leverage.sum())
     factors = np.hstack([white, null, filling])
     arguments = (term, factors, len(others), diagonal, stretch, solution.groupings, schedule)
-    return resampled(_core.penalised_manova, *arguments)
+    return resampled(_core.penalised_manova, *arguments), diagonal
+
+
+def _expected_roots(
+    solution: Solution, test: Hypothesis, precisions: Floats, schedule: _core.Schedule
+) -> Floats:
+    """In each permutation, the root that the rows which land in the term would give by chance."""
+    weights = np.sum(_core.matmul(test.term, solution.basis) ** 2, axis=0) / test.df
+    # A group of one has no dispersion of its own.
+    weights[solution.leverage > 1 - FITTED_EXACTLY] = 0
+    moved = np.sqrt(explained(precisions[:, None], [weights[None]], schedule)[0])
+    return np.asarray(1 / (moved + (1 - weights.sum()) * precisions.mean()) - 1).clip(1e-12)
 
 
 def penalised_draws(
@@ -156,14 +213,16 @@ def penalised_draws(
     part, root_of = PARTS[statistic]
     test, draws = stratum.hypothesis(*model), stratum.permutations
     count = 1 if statistic == "roy" else min(test.df, penalty.variables)
-    observed = np.sum(part(_observed_roots(stratum.solution, test, penalty)[:count]))
+    whole = stratum.solution
+    effects, leverage = _core.matmul(test.term, whole.effects), whole.leverage + penalty.held(whole)
+    observed = _observed_roots(effects, whole.residuals, leverage, penalty)
     inner = stratum if classical else stratum.within_blocks()
     if not draws.n or not (test := inner.hypothesis(*model)).df:
-        return np.append(observed, np.full(draws.n, np.nan)), ""
+        return np.append(np.sum(part(observed[:count])), np.full(draws.n, np.nan)), ""
     if not classical:
         scales = penalty.scales(inner.solution.residuals)
         inner, test, _ = allowing_for_later_terms(inner, test, scales)
-    blocks, held = inner.permutations.blocks, np.zeros(len(inner.rows))
+    blocks, held = inner.permutations.blocks, penalty.held(inner.solution)
     if blocks is not None and not (classical or inner.holds_blocks):
         held = 1 / blocks.counts[blocks.codes]
 
@@ -172,11 +231,16 @@ def penalised_draws(
     ) -> Floats:
         # A solution that has grown has the blocks in its own basis.
         own = held * (solution.rank == inner.solution.rank)
-        values = _null_draws(solution, tests[0], penalty, own, schedule is inner.schedule, schedule)
-        return np.asarray(root_of(values[:, [list(PARTS).index(statistic)]] / count))
+        permuted = schedule is inner.schedule
+        values, precisions = _null_draws(solution, tests[0], penalty, own, permuted, schedule)
+        roots = root_of(values[:, [list(PARTS).index(statistic)]] / count)
+        if permuted and not classical:
+            expected = _expected_roots(solution, tests[0], precisions, schedule)
+            roots = roots * expected[0] / expected[:, None]
+        return np.asarray(roots)
 
     if classical:
         roots, methods = typical_root(inner.solution, [test], held, inner.schedule), [""]
     else:
         roots, methods = randomised(inner, [test], typical_root)
-    return count * part(anchored(roots, root_of(np.array([observed / count])))[:, 0]), methods[0]
+    return _anchored(roots, observed, statistic, count), methods[0]

@@ -25,7 +25,7 @@ from phenokit.formula import (
 )
 from phenokit.resample import Permutations
 from phenokit.rrpp.absorbed import Absorbed
-from phenokit.rrpp.explained import WIDE, narrowed, varying_within
+from phenokit.rrpp.explained import WIDE, narrowed
 from phenokit.rrpp.levels import Levels, Rows
 from phenokit.rrpp.solution import OUTSIDE, Solution, check_estimable
 from phenokit.structure import IDENTITY, Whitening
@@ -101,6 +101,12 @@ class Problem:
     def unabsorbed(self) -> Problem:
         """The same, with a column for every level."""
         return replace(self, absorbed=None)
+
+    def for_test(self, classical: bool) -> Problem:
+        """Without weights, permuted residuals keep the absorbed levels' means at zero. With them,
+        a classical test that works within the levels needs their columns."""
+        weighted = self.absorbed is not None and self.absorbed.is_weighted
+        return self.unabsorbed if classical and weighted else self
 
     @property
     def absorbs_subjects(self) -> bool:
@@ -253,7 +259,7 @@ class Problem:
         """
         whitened = self.whitening.apply(matrix)
         if inner and self.absorbed is not None:
-            whitened = varying_within(whitened, self.absorbed.factor)
+            whitened = self.absorbed.means.varying(whitened)
             basis = self.absorbed.inner.basis
         else:
             basis = self.solution.basis

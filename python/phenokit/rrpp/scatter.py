@@ -10,6 +10,7 @@ from phenokit import _core
 from phenokit.data import Factor, Floats, canonical_order, estimates_in
 from phenokit.errors import InputError, listing
 from phenokit.formula import Name
+from phenokit.rrpp.level_means import LevelMeans
 from phenokit.rrpp.problem import Problem
 from phenokit.rrpp.solution import Solution, sum_of_squares
 from phenokit.structure import IDENTITY, Individuals
@@ -32,7 +33,7 @@ class Scatter:
     """By what factor each group's mean of them has a larger SD than that of independent ones."""
     residuals: Floats
     basis: Floats
-    levels: Factor | None
+    levels: LevelMeans | None
     """An absorbed factor, whose means the model has beside `basis`."""
     calibration: Floats | None = None
     """After estimates, one column a group: each complete specimen's part in the error of its log
@@ -50,8 +51,8 @@ class Scatter:
             own = own / (np.abs(own).max() or 1)
             covariance = np.eye(len(rows)) - _core.matmul(basis, basis.T)
             if self.levels is not None:
-                codes = self.levels.codes[rows]
-                covariance -= (codes[:, None] == codes) / self.levels.counts[codes]
+                codes, units = self.levels.codes[rows], np.sqrt(self.levels.leverage[rows])
+                covariance -= (codes[:, None] == codes) * np.outer(units, units)
             scale = np.outer(left := np.diag(covariance), left)
             products = _core.matmul(own, own.T)
             # With ρ² the residuals' squared correlation, the two moments are
@@ -139,7 +140,7 @@ def scatter(problem: Problem, groups: Factor, estimated: NDArray[np.bool_] | Non
     """Correct the squares for leverage, and for the loss of any `estimated` landmarks."""
     absorbed = problem.absorbed if estimated is None else None
     if absorbed is not None:
-        if problem.whitening is not IDENTITY:
+        if not problem.whitening.keeps_cells:
             absorbed = replace(absorbed, response=problem.residuals(), whitening=IDENTITY)
         solution = absorbed.inner
     elif problem.whitening.keeps_cells:
@@ -153,7 +154,7 @@ def scatter(problem: Problem, groups: Factor, estimated: NDArray[np.bool_] | Non
         solution = Solution.of(
             whiten(problem.design.matrix()), whiten(problem.residuals()), intercept=False
         )
-    residuals, calibration, levels = solution.residuals, None, absorbed.factor if absorbed else None
+    residuals, calibration, levels = solution.residuals, None, absorbed.means if absorbed else None
     expected = left = 1 - (absorbed or solution).leverage
     if estimated is not None:
         mean = problem.response().mean(axis=0).reshape(problem.frame.response.shape)
@@ -171,10 +172,10 @@ def scatter(problem: Problem, groups: Factor, estimated: NDArray[np.bool_] | Non
         products = _core.matmul(own, own.T) if len(own) < own.shape[1] else _core.matmul(own.T, own)
         shared[code] = sum_of_squares(products) - np.sum((1 / left[groups.codes == code] - 1) ** 2)
     if levels is not None:
-        cells = levels.cross(groups)
-        sums = cells.means(np.vstack([np.ones(len(left)), solution.basis]).T / left[:, None])
-        sums, sizes = sums * cells.counts[:, None], levels.counts[levels.codes[cells.first_rows]]
-        added = (sums[:, 0] / sizes) ** 2 + 2 * np.sum(sums[:, 1:] ** 2, axis=1) / sizes
+        cells, units = levels.factor.cross(groups), np.sqrt(levels.leverage)
+        sums = cells.means((np.vstack([units, solution.basis]) * units / left).T)
+        sums *= cells.counts[:, None]
+        added = sums[:, 0] ** 2 + 2 * np.sum(sums[:, 1:] ** 2, axis=1)
         shared += np.bincount(groups.codes[cells.first_rows], added)
     squares = problem.fit.row_squares(residuals) / expected * left.mean()
     unsteadiness = np.sqrt(1 + shared / groups.counts)

@@ -134,6 +134,7 @@ fn studentised_manova<'py>(
 }
 
 #[pyfunction]
+#[pyo3(signature = (values, groupings, vectors, hints, schedule, roots=None))]
 fn explained<'py>(
     py: Python<'py>,
     values: PyReadonlyArray2<'py, f64>,
@@ -141,23 +142,28 @@ fn explained<'py>(
     vectors: PyReadonlyArray2<'py, f64>,
     hints: PyReadonlyArray2<'py, u32>,
     schedule: &Schedule,
+    roots: Option<PyReadonlyArray1<'py, f64>>,
 ) -> PyResult<Matrix<'py>> {
     let (values, vectors) = (values.as_array(), vectors.as_array());
-    let (groupings, hints) = (groupings.as_array(), hints.as_array());
+    let (roots, hints) = (roots.as_ref().map(|roots| roots.as_array()), hints.as_array());
+    let groupings = (groupings.as_array(), roots);
     schedule.run(py, |schedule, draws, control| {
         rrpp::explained(values, groupings, vectors, hints, schedule, draws, control)
     })
 }
 
 #[pyfunction]
+#[pyo3(signature = (white, levels, vectors, weights, schedule, roots=None))]
 fn explained_roots<'py>(
     white: PyReadonlyArray2<'py, f64>,
     levels: PyReadonlyArray1<'py, u32>,
     vectors: PyReadonlyArray2<'py, f64>,
     weights: PyReadonlyArray2<'py, f64>,
     schedule: &Schedule,
+    roots: Option<PyReadonlyArray1<'py, f64>>,
 ) -> PyResult<Matrix<'py>> {
-    let (py, white, levels) = (white.py(), white.as_array(), levels.as_array());
+    let (py, white) = (white.py(), white.as_array());
+    let levels = (levels.as_array(), roots.as_ref().map(|roots| roots.as_array()));
     let (vectors, weights) = (vectors.as_array(), weights.as_array());
     schedule.run(py, |schedule, draws, control| {
         rrpp::explained_roots(white, levels, vectors, weights, schedule, draws, control)

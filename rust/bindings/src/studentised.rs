@@ -45,6 +45,7 @@ impl Contrasts<'_> {
 }
 
 #[pyfunction]
+#[pyo3(signature = (vectors, signs, levels, squares, floor, roots=None))]
 fn row_variances<'py>(
     py: Python<'py>,
     vectors: PyReadonlyArray2<'py, f64>,
@@ -52,10 +53,12 @@ fn row_variances<'py>(
     levels: Option<PyReadonlyArray1<'py, u32>>,
     squares: PyReadonlyArray1<'py, f64>,
     floor: f64,
+    roots: Option<PyReadonlyArray1<'py, f64>>,
 ) -> PyResult<Vector<'py>> {
     let (levels, squares) = (levels.as_ref().map(|levels| levels.as_array()), squares.as_array());
     let (vectors, signs) = (vectors.as_array(), signs.as_array());
-    let projection = Projection { vectors, signs, levels };
+    let roots = roots.as_ref().map(|roots| roots.as_array());
+    let projection = Projection { vectors, signs, levels, roots };
     let variances =
         run(py, |control| studentised::row_variances(projection, squares, floor, control));
     Ok(variances?.into_pyarray(py))

@@ -11,7 +11,9 @@ use super::operator::{Inputs, Operator};
 use super::panels::{PANEL, Panels, Rows};
 use super::refit::PermutedProduct;
 use crate::linalg::aligned::{Aligned, LINE};
-use crate::linalg::{add_product, cholesky, gram, solve_lower, symmetric_eigenvalues};
+use crate::linalg::{
+    add_product, cholesky, gram, solve_lower, sum_of_squares, symmetric_eigenvalues,
+};
 use crate::resample::{self, Draw, Schedule, Statistic, run_each};
 use crate::runtime::Control;
 use crate::{Error, Result};
@@ -93,9 +95,23 @@ impl Statistic for Explained<'_> {
     }
 }
 
+/// The rows of each level, and the unit vector along which their mean lies. In a weighted fit, that
+/// follows the `roots` of the weights.
+fn level_vectors(
+    levels: ArrayView1<'_, u32>,
+    roots: Option<ArrayView1<'_, f64>>,
+) -> impl Iterator<Item = (Vec<u32>, Array2<f64>)> {
+    members(levels.len(), |row| levels[row]).into_iter().map(move |group| {
+        let root = |(_, i)| roots.map_or(1.0, |roots| roots[group[i]]);
+        let vector = Array2::from_shape_fn((1, group.len()), root);
+        let length = sum_of_squares(vector.view()).sqrt();
+        (group.iter().map(|&row| row as u32).collect(), vector / length)
+    })
+}
+
 /// In each draw, the sum of squares about zero that each grouping's means explain, and then that
 /// which each unit-length row of `vectors` explains. `hints` may tell in which cells the vectors
-/// are alike, which affects speed alone.
+/// are alike, which affects speed alone. The means are weighted by the squares of any `roots`.
 ///
 /// In a schedule of twice the rows, row `i` changes sign where it changes places with row `n + i`.
 ///
@@ -103,7 +119,7 @@ impl Statistic for Explained<'_> {
 /// The inputs differ in their number of rows, or the work is cancelled.
 pub fn explained(
     values: ArrayView2<'_, f64>,
-    groupings: Groupings<'_>,
+    (groupings, roots): (Groupings<'_>, Option<ArrayView1<'_, f64>>),
     vectors: ArrayView2<'_, f64>,
     hints: Groupings<'_>,
     schedule: &Schedule,
@@ -111,17 +127,16 @@ pub fn explained(
     control: &Control,
 ) -> Result<Array2<f64>> {
     let n = values.nrows();
-    if [groupings.ncols(), vectors.ncols(), hints.ncols()] != [n; 3]
+    if [groupings.ncols(), vectors.ncols(), hints.ncols(), roots.map_or(n, |x| x.len())] != [n; 4]
         || ![n, 2 * n].contains(&schedule.rows())
     {
         return Err(Error::Input("the values and their design differ in their rows".into()));
     }
     let mut sums = Operator::default();
     for (number, codes) in groupings.outer_iter().enumerate() {
-        for group in members(n, |row| codes[row]) {
-            let rows: Vec<u32> = group.iter().map(|&row| row as u32).collect();
-            sums.push(&rows, Array2::ones((1, rows.len())).view());
-            sums.aim([(number, (rows.len() as f64).recip())]);
+        for (rows, vector) in level_vectors(codes, roots) {
+            sums.push(&rows, vector.view());
+            sums.aim([(number, 1.0)]);
         }
     }
     let targets = || (groupings.nrows()..).map(|number| (number, 1.0));
@@ -137,7 +152,7 @@ pub fn explained(
 }
 
 /// The statistics of [`super::manova`] in each draw, for variables whose null residuals are the
-/// orthonormal columns of `white`.
+/// orthonormal columns of `white`. What shorter columns lack of that is a ridge on the error.
 ///
 /// The term and the complete model are the two rows of `weights`: a weight for the projection on
 /// the means of `levels`, and one for that on each unit-length row of `vectors`.
@@ -146,7 +161,7 @@ pub fn explained(
 /// The inputs differ in their sizes, the model fits a variable exactly, or the work is cancelled.
 pub fn explained_roots(
     white: ArrayView2<'_, f64>,
-    levels: ArrayView1<'_, u32>,
+    (levels, roots): (ArrayView1<'_, u32>, Option<ArrayView1<'_, f64>>),
     vectors: ArrayView2<'_, f64>,
     weights: ArrayView2<'_, f64>,
     schedule: &Schedule,
@@ -154,18 +169,15 @@ pub fn explained_roots(
     control: &Control,
 ) -> Result<Array2<f64>> {
     let ((n, variables), count) = (white.dim(), vectors.nrows());
-    if [levels.len(), vectors.ncols(), schedule.rows()] != [n; 3] || weights.dim() != (2, 1 + count)
+    if [levels.len(), vectors.ncols(), schedule.rows(), roots.map_or(n, |x| x.len())] != [n; 4]
+        || weights.dim() != (2, 1 + count)
     {
         return Err(Error::Input("the values and their design differ in their sizes".into()));
     }
     let mut sums = Operator::default();
     sums.push(&(0..n as u32).collect::<Vec<u32>>(), vectors);
     if weights.column(0).iter().any(|&weight| weight != 0.0) {
-        for group in members(n, |row| levels[row]) {
-            let rows: Vec<u32> = group.iter().map(|&row| row as u32).collect();
-            let weight = (rows.len() as f64).sqrt().recip();
-            sums.push(&rows, Array2::from_elem((1, rows.len()), weight).view());
-        }
+        level_vectors(levels, roots).for_each(|(rows, vector)| sums.push(&rows, vector.view()));
     }
     let product = PermutedProduct::of_operator(sums, Panels::of(white, control)?);
     let evaluate = |draw: &Draw, workspace: &mut _, out: &mut [f64]| {

@@ -28,6 +28,8 @@ pub struct Projection<'a> {
     pub signs: ArrayView1<'a, f64>,
     /// Each specimen's level, numbered from 0.
     pub levels: Option<ArrayView1<'a, u32>>,
+    /// In a weighted fit, the roots of the weights.
+    pub roots: Option<ArrayView1<'a, f64>>,
 }
 
 /// `vectors diag(weights) vectorsᵀ`.
@@ -67,12 +69,15 @@ fn level_sums(levels: ArrayView1<'_, u32>, values: ArrayView1<'_, f64>) -> Array
 }
 
 impl Projection<'_> {
-    fn level_sizes(&self) -> Option<Array1<f64>> {
-        self.levels.map(|levels| level_sums(levels, Array1::ones(levels.len()).view()))
+    /// Each row's entry in the unit vector of its level.
+    fn level_units(&self) -> Option<Array1<f64>> {
+        let levels = self.levels?;
+        let roots = self.roots.map_or_else(|| Array1::ones(levels.len()), |x| x.to_owned());
+        Some(&roots / level_sums(levels, roots.pow2().view()).sqrt())
     }
 
-    fn leverage(&self, sizes: Option<&Array1<f64>>) -> Array1<f64> {
-        let mut leverage = sizes.map_or_else(|| Array1::zeros(self.vectors.ncols()), |x| 1.0 / x);
+    fn leverage(&self, units: Option<&Array1<f64>>) -> Array1<f64> {
+        let mut leverage = units.map_or_else(|| Array1::zeros(self.vectors.ncols()), |x| x.pow2());
         for (vector, &sign) in self.vectors.outer_iter().zip(self.signs) {
             leverage.zip_mut_with(&vector, |leverage, x| *leverage += sign * x * x);
         }
@@ -80,15 +85,16 @@ impl Projection<'_> {
     }
 
     /// `(P∘P) values`.
-    fn squared_times(&self, values: &Array1<f64>, sizes: Option<&Array1<f64>>) -> Array1<f64> {
+    fn squared_times(&self, values: &Array1<f64>, units: Option<&Array1<f64>>) -> Array1<f64> {
         let middle = weighted_gram(self.vectors, values) * self.signs;
         let middle = middle * self.signs.slice(s![.., ndarray::NewAxis]);
         let mut product = quadratic_forms(self.vectors, &middle);
-        if let (Some(levels), Some(sizes)) = (self.levels, sizes) {
-            product += &(level_sums(levels, values.view()) / sizes / sizes);
-            for (vector, &sign) in self.vectors.outer_iter().zip(self.signs) {
-                let means = level_sums(levels, (values * &vector).view()) / sizes;
-                product.scaled_add(2.0 * sign, &(means * vector));
+        if let (Some(levels), Some(units)) = (self.levels, units) {
+            for (vector, sign) in
+                (self.vectors.outer_iter().zip(2.0 * &self.signs)).chain([(units.view(), 1.0)])
+            {
+                let both = &vector * units;
+                product.scaled_add(sign, &(level_sums(levels, (values * &both).view()) * both));
             }
         }
         product
@@ -114,11 +120,12 @@ pub fn row_variances(
     };
     if projection.vectors.dim() != (projection.signs.len(), n)
         || !projection.levels.is_none_or(fits)
+        || projection.roots.is_some_and(|roots| roots.len() != n)
     {
         return Err(Error::Input("the residuals and their design differ in their rows".into()));
     }
-    let sizes = projection.level_sizes();
-    let kept = 1.0 - projection.leverage(sizes.as_ref());
+    let units = projection.level_units();
+    let kept = 1.0 - projection.leverage(units.as_ref());
     let pooled = squares.sum() / kept.sum();
     if !pooled.is_normal() {
         return Ok(Array1::ones(n));
@@ -128,7 +135,7 @@ pub fn row_variances(
     let inverse = kept.mapv(|kept| if kept > FITTED_EXACTLY { kept.recip() } else { 0.0 });
     let start = &squares * &inverse + inverse.mapv(|x| f64::from(x == 0.0));
     let expected =
-        |v: &Array1<f64>| projection.squared_times(v, sizes.as_ref()) + (2.0 * &kept - 1.0) * v;
+        |v: &Array1<f64>| projection.squared_times(v, units.as_ref()) + (2.0 * &kept - 1.0) * v;
 
     // Conjugate gradients, preconditioned by the diagonal.
     let (mut variances, preconditioner) = (start.clone(), inverse.pow2());
