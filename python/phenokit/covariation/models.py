@@ -276,7 +276,7 @@ def spatial_null(
     **The fit.** Both forms are fitted by restricted maximum likelihood, and the likelier is kept.
     With more than 144 coordinates that do not slide, the likelihood is a composite one: a sum over
     groups of neighbouring landmarks and over random groups, in which every landmark takes part.
-    The matrices T are then shrunk towards their mean by empirical Bayes, and the scaled form has a
+    The matrices T are then shrunk towards each other by empirical Bayes, and the scaled form has a
     small penalty on its variance. Without those, errors of the fit make `integration` liberal.
     Above 48 landmarks, R is applied through its leading eigenvectors and each landmark's nearest
     neighbours (Vecchia's approximation), so time and memory grow about as the landmarks do.

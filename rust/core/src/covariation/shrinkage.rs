@@ -9,15 +9,15 @@ use ndarray::{ArrayView2, s};
 
 use crate::linalg::small::{cholesky, log_determinant};
 
-/// The limits of the prior, in specimens.
-const WEAKEST: f64 = 0.3;
+/// The limit of the prior, in specimens.
 const STRONGEST: f64 = 20.0;
 /// The deviance, for each landmark, of multiplying the variance before superimposition by `e`.
 const HIDDEN_VARIANCE: f64 = 0.5;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Shrinkage {
-    /// The landmarks' scatters are drawn to one another as if by this many further specimens.
+    /// The weight of an inverse Wishart prior on the landmarks' scatters. A Wishart prior as strong
+    /// would shrink the most variable landmarks far more, and make the test of modularity liberal.
     pub specimens: f64,
     /// The penalty on the log of the variance before superimposition, in the scaled form.
     ///
@@ -27,9 +27,6 @@ pub(super) struct Shrinkage {
 }
 
 impl Shrinkage {
-    /// Enough to keep the fit of a few dozen landmarks definite.
-    pub const SLIGHT: Self = Self { specimens: WEAKEST, total_variance: 0.0 };
-
     /// The empirical Bayes prior for superimposed `data`, whose landmarks are the `blocks`.
     ///
     /// Among Wishart matrices of size `d` on `ν` degrees of freedom, the log of the arithmetic over
@@ -50,7 +47,7 @@ impl Shrinkage {
         }
         let (rows, columns) = (data.nrows() as f64, data.ncols() as f64);
         let inverse = (columns * (trace / columns).ln() - logs) / expected - rows.recip();
-        let specimens = inverse.clamp(STRONGEST.recip(), WEAKEST.recip()).recip();
+        let specimens = inverse.max(STRONGEST.recip()).recip();
         Self { specimens, total_variance: HIDDEN_VARIANCE * blocks.len() as f64 }
     }
 }

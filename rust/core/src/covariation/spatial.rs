@@ -21,6 +21,8 @@ use crate::optimize::descent::{self, Objective, descend};
 use crate::runtime::Control;
 use crate::{Error, Result};
 
+/// The landmarks' scatters are drawn to their mean as if by this many further specimens.
+const PRIOR_SPECIMENS: f64 = 0.3;
 /// The weight of a logarithmic barrier. Without it, a weight that has been near zero cannot return.
 const BARRIER: f64 = 0.002;
 /// The fit stops when ten steps gain less log-likelihood than this for each group of landmarks.
@@ -83,7 +85,7 @@ pub fn fit_spatial(
     let blocks = spans(coordinates.counts);
     let (members, covers) = memberships(&layout.points, data.ncols());
     let shrinkage = match members.len() {
-        1 => Shrinkage::SLIGHT,
+        1 => Shrinkage::default(),
         _ => Shrinkage::estimated(superimposed.view(), &blocks),
     };
     drop(superimposed);
@@ -246,7 +248,8 @@ impl Model {
     /// The penalised deviance for each specimen, and its gradient; `None` outside the model.
     fn evaluate(&self, scaled: bool, parameters: Vec<f64>) -> Option<descent::Point<State>> {
         let terms = self.terms(scaled, &parameters);
-        let prior = self.shrinkage.specimens / self.specimens;
+        let [prior, conjugate] =
+            [PRIOR_SPECIMENS, self.shrinkage.specimens].map(|x| x / self.specimens);
         // The penalty is the log of the arithmetic over the geometric mean of the own variances.
         let mean = terms.roots.iter().map(|x| inner(x, x)).sum::<f64>() / terms.roots.len() as f64;
         let mut penalty = terms.roots.len() as f64 * mean.ln();
@@ -259,6 +262,10 @@ impl Model {
             penalty -= 2.0 * log_determinant(&lower, size);
             inverses.push(inverse);
         }
+        // The inverse Wishart prior's is the log of their geometric over their harmonic mean.
+        let columns = terms.roots.len() as f64;
+        let precision = inverses.iter().flatten().map(|x| x * x).sum::<f64>() / columns;
+        let conjugate_penalty = columns * (mean * precision).ln() - penalty;
         let (deviance, by_table, slopes) = self.slopes(&terms)?;
         let mut by_weight = Array1::zeros(self.weights());
         by_weight.slice_mut(s![1..]).assign(&self.kernels.dot(&by_table));
@@ -270,7 +277,7 @@ impl Model {
         for (slope, kernel) in by_weight.iter_mut().skip(1).zip(self.kernels.outer_iter()) {
             *slope += restraint * own(kernel.to_slice()?) / total;
         }
-        let by_mean = prior + restraint / terms.roots.len() as f64;
+        let by_mean = prior + restraint / columns;
         let (mut gradient, mut curvatures) = (vec![0.0; self.weights()], Curvatures::default());
         for (block, inverse) in self.blocks.iter().zip(inverses) {
             let (size, roots) = (block.len(), &terms.roots[block.clone()]);
@@ -279,14 +286,22 @@ impl Model {
             for (a, b) in (0..size).flat_map(|a| (0..size).map(move |b| (a, b))) {
                 let by_noise = inner(&slopes[a].own, &roots[b]);
                 by_weight[0] += by_noise * roots[a][b];
-                half[a][b] = terms.noise * by_noise + by_mean * roots[a][b] / mean
-                    - prior * inverse[a * size + b]
+                let entry = |i: usize, j: usize| inverse[i * size + j];
+                let path =
+                    |k: usize| entry(a, k / size) * entry(k / size, k % size) * entry(k % size, b);
+                let cubed: f64 = (0..size * size).map(path).sum();
+                half[a][b] = terms.noise * by_noise
+                    + conjugate * (entry(a, b) - cubed / precision)
+                    + by_mean * roots[a][b] / mean
+                    - prior * entry(a, b)
                     + if scaled { inner(&slopes[a].response, &directions[b]) } else { 0.0 };
             }
             let square = roots.iter().map(|x| inner(x, x)).sum::<f64>() / size as f64;
             let of_column = |x: &ColumnSlopes| match scaled {
-                true => 2.0 + 2.0 * x.inflation + 4.0 * prior,
-                false => 4.0 * (x.precision * terms.noise * square).powi(2) + 4.0 * prior,
+                true => 2.0 + 2.0 * x.inflation + 4.0 * conjugate,
+                false => {
+                    4.0 * (x.precision * terms.noise * square).powi(2) + 4.0 * (prior + conjugate)
+                }
             };
             let curvature = slopes.iter().map(of_column).sum::<f64>() / size as f64 / square;
             gradient.extend(
@@ -294,10 +309,10 @@ impl Model {
             );
             curvatures.of_entries.extend(std::iter::repeat_n(curvature, size * size));
             let least = slopes.iter().map(|x| x.least_inflation).sum::<f64>() / size as f64;
-            curvatures.in_patch.push((square.sqrt(), 3.0 + least + 4.0 * prior));
+            curvatures.in_patch.push((square.sqrt(), 3.0 + least + 4.0 * conjugate));
         }
         let (barrier, mut value) = (BARRIER / self.specimens, deviance + prior * penalty);
-        value += restraint * (total * mean).ln();
+        value += conjugate * conjugate_penalty + restraint * (total * mean).ln();
         for ((out, root), slope) in gradient.iter_mut().zip(&parameters).zip(&by_weight) {
             value -= barrier * (root * root).ln();
             *out = 2.0 * (root * slope - barrier / root);
