@@ -397,3 +397,23 @@ def test_a_stray_label_does_not_become_a_level(label, message):
     with pytest.raises(pk.InputError, match=message):
         pk.lmm("y ~ (1 | site)", data)
     assert len(pk.lmm("y ~ (1 | C(site))", data).random_effects.popitem()[1]) == 13
+
+
+@pytest.mark.parametrize("reml", [True, False])
+def test_many_fixed_columns_follow_the_definition(reml):
+    rng = np.random.default_rng(0)
+    herd, sire, dam = np.arange(300) % 27, rng.integers(20, size=300), rng.integers(50, size=300)
+    y = rng.normal(rng.normal(size=20)[sire] + rng.normal(size=50)[dam] + herd / 9)
+    data = {"y": y, "herd": herd, "sire": sire, "dam": dam}
+    fit = pk.lmm("y ~ 0 + C(herd) + (1 | sire) + (1 | dam)", data, reml=reml)
+
+    x, v = np.eye(27)[herd], fit.sigma**2 * np.eye(300)
+    for name, variance in fit.covariances.items():
+        v += variance.to_numpy() * np.equal.outer(data[name], data[name])
+    covariance = np.linalg.inv(x.T @ np.linalg.solve(v, x))
+    left = y - x @ (fixed := covariance @ x.T @ np.linalg.solve(v, y))
+    volume = np.linalg.slogdet(v)[1] - reml * np.linalg.slogdet(covariance)[1]
+    deviance = (300 - 27 * reml) * np.log(2 * np.pi) + volume + left @ np.linalg.solve(v, left)
+    assert_allclose(fit.loglik, -deviance / 2)
+    assert_allclose(fit.coef["estimate"], fixed)
+    assert_allclose(fit.coef["se"], np.sqrt(covariance.diagonal()))

@@ -1,15 +1,20 @@
 //! The mixed-model equations of a Gaussian model at one `θ`.
 
-use ndarray::Array2;
+use ndarray::{Array2, Axis};
+use rayon::prelude::*;
 
 use super::Gaussian;
 use super::profile::{row, row_mut};
-use crate::linalg::dot;
 use crate::linalg::small::add_scaled;
+use crate::linalg::{cholesky, dot, matmul, solve_lower};
+use crate::model::solver::sparse::lanes::LANES;
 use crate::model::solver::sparse::penalised::Penalised;
 use crate::model::term::Lambda;
-use crate::runtime::Control;
+use crate::runtime::{Control, vectorised};
 use crate::{Error, Result};
+
+/// With more fixed columns, as for herds or trials, matrix products beat taking them one by one.
+const FEW_COLUMNS: usize = 16;
 
 /// The factorisations at one `θ`, which do not depend on the response.
 ///
@@ -62,6 +67,9 @@ impl<'a> System<'a> {
         if !self.penalised.factorize(cross, &self.lambda, control)? {
             return Ok(false);
         }
+        if fixed.nrows() > FEW_COLUMNS {
+            return self.turn_together(control);
+        }
         let mut log_det = self.penalised.log_det;
         // Gram-Schmidt on the fixed columns, in the metric of V⁻¹.
         let (mut scaled, mut along) = (Vec::new(), Vec::new());
@@ -88,6 +96,37 @@ impl<'a> System<'a> {
         }
         self.log_det = log_det;
         Ok(true)
+    }
+
+    /// Gram-Schmidt on all the fixed columns at once, through the Cholesky factor of `XᵀV⁻¹X`.
+    fn turn_together(&mut self, control: &Control) -> Result<bool> {
+        let Gaussian { effects, fixed, integrated, .. } = self.model;
+        let (count, mut scaled, penalised) = (fixed.nrows(), fixed.clone(), &self.penalised);
+        (0..count).for_each(|j| effects.scale_transposed(&self.lambda, row_mut(&mut scaled, j)));
+        let panels = self.solved.axis_chunks_iter_mut(Axis(0), LANES).into_par_iter();
+        panels.zip(scaled.axis_chunks_iter(Axis(0), LANES)).try_for_each(|(mut out, given)| {
+            let mut panel = vec![[0.0; LANES]; given.ncols()];
+            for (lane, values) in given.rows().into_iter().enumerate() {
+                panel.iter_mut().zip(values).for_each(|(own, &x)| own[lane] = x);
+            }
+            vectorised(
+                #[inline(always)]
+                || penalised.solve_side_by_side(&mut panel),
+            );
+            for (lane, out) in out.rows_mut().into_iter().enumerate() {
+                out.into_iter().zip(&panel).for_each(|(x, own)| *x = own[lane]);
+            }
+            control.check()
+        })?;
+        let identity = Array2::eye(count);
+        let information = &identity - matmul(self.solved.view(), scaled.t());
+        let Ok(lower) = cholesky(information.view()) else { return Ok(false) };
+        self.root = solve_lower(lower.view(), identity.view());
+        self.sums = matmul(self.root.view(), fixed.view());
+        self.solved = matmul(self.root.view(), self.solved.view());
+        let volume: f64 = lower.diag().iter().take(*integrated).map(|x| x.ln()).sum();
+        self.log_det = self.penalised.log_det + 2.0 * volume;
+        Ok(self.log_det.is_finite())
     }
 
     /// Solve for one response with `Zᵀy = sums`, `X̃ᵀy = fixed`. Then `u` holds its spherical
