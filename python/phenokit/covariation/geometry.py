@@ -195,9 +195,9 @@ def _oblique(sample: Sample, plain: Registration, values: Floats) -> list[Regist
     if len(still) != count and not bent:
         return []
     directions = plain.frames[landmarks, axes]
-    removed = np.zeros((count, sample.units, sample.width))
-    removed[len(plain.rigid) + np.arange(len(landmarks)), landmarks] = directions
-    removed = removed.reshape(count, -1)
+    by_landmark = np.zeros((count, sample.units, sample.width))
+    by_landmark[len(plain.rigid) + np.arange(len(landmarks)), landmarks] = directions
+    removed = by_landmark.reshape(count, -1)
     removed[: len(plain.rigid)] = plain.rigid
 
     def until(constraints: Floats) -> Registration:

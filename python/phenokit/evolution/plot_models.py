@@ -27,8 +27,8 @@ def plot_weights(weights: pd.DataFrame, ax: Axes | None) -> Axes:
     for i, model in enumerate(weights):
         style: dict[str, Any] = {"color": PALETTE[i % len(PALETTE)], "label": model, "linewidth": 0}
         # `ax.stairs` would search each step for the limits, which are known.
-        below = (tops[model] - weights[model]).to_numpy()
-        ax.add_artist(StepPatch(tops[model], edges, baseline=below, fill=True, **style))
+        style["baseline"] = (tops[model] - weights[model]).to_numpy()
+        ax.add_artist(StepPatch(tops[model], edges, fill=True, **style))
     _name_columns(ax, list(weights.index), "Variable")
     ax.set(ylabel="Akaike weight", ylim=(0, 1), xlim=edges[[0, -1]])
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)

@@ -78,15 +78,15 @@ class DistanceResponse(Response):
         vars(self).update(values=values, correction=correction)
 
     @cached_property
-    def distances(self) -> Gower:  # type: ignore[override]
+    def distances(self) -> Gower:
         return gower(self.values, self.correction)
 
     @property
-    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+    def shape(self) -> tuple[int, ...]:
         return self.distances.real.shape[1:]
 
     @cached_property
-    def labels(self) -> tuple[str, ...]:  # type: ignore[override]
+    def labels(self) -> tuple[str, ...]:
         return tuple(f"PCo{axis + 1}" for axis in range(self.shape[0]))
 
 

@@ -37,7 +37,7 @@ def _spaced(wanted: Floats, widths: Floats) -> Floats:
 
 def _crossings(x: Floats, steps: Sequence[Sequence[Arc]]) -> int:
     ends = (x[np.array(own)].T for own in steps if own)
-    return sum(np.count_nonzero((a[:, None] < a) & (b[:, None] > b)) for a, b in ends)
+    return sum(int(np.count_nonzero((a[:, None] < a) & (b[:, None] > b))) for a, b in ends)
 
 
 def layered(widths: Sequence[float], arcs: Sequence[Arc]) -> tuple[Floats, list[Floats]]:
