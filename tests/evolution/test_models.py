@@ -287,3 +287,40 @@ def inner_regime():
 def test_bad_models_are_named(options, message):
     with pytest.raises(pk.InputError, match=message):
         pk.lm("y ~ 1", {"y": TREE.simulate(2)}, **{"tree": TREE} | options)
+
+
+def young_radiation():
+    """Most species arose in the last hundredth of the tree's height."""
+    recent = pk.simulate_tree(80, seed=5)
+    crown = recent.with_lengths(recent.lengths / recent.height).to_newick().rstrip(";\n")
+    return pk.Tree.from_newick(f"({crown}:99,(old:50,older:50):50);")
+
+
+@pytest.mark.parametrize("alpha", [8, 40])
+def test_a_pull_that_only_close_relatives_outlast_is_found(alpha):
+    tree = young_radiation()
+    y = tree.simulate(transform=("ou", alpha), seed=1).iloc[:, 0]
+
+    def deviance(log):
+        covariance = tree.covariance(("ou", np.exp(log))).to_numpy()
+        left = gls_residuals(covariance, y.to_numpy())
+        rate = left @ np.linalg.solve(covariance, left) / len(y)
+        return -2 * slow_loglik(y, np.ones((len(y), 1)), rate * covariance)
+
+    best = optimize.minimize_scalar(deviance, bounds=(0, 6), method="bounded")
+    assert np.exp(best.x) * tree.height > 500
+    fit = pk.lm("y ~ 1", {"y": y}, tree=tree, transform="ou", reml=False)
+    each = pk.trait_models(y, tree, ["ou"], reml=False).table.iloc[0]
+    assert_allclose([fit.loglik, each["loglik"]], -best.fun / 2, atol=1e-5)
+    limits = fit.evolution().table.loc["alpha"]
+    assert_allclose([limits["estimate"], each["estimate"]], np.exp(best.x), rtol=1e-2)
+    assert_allclose(each[["lower", "upper"]], limits[["lower", "upper"]], rtol=1e-2)
+    assert limits["lower"] < alpha < limits["upper"]
+    with_error = pk.lm("y ~ 1", {"y": y}, tree=tree, transform="ou", tip_error=True, reml=False)
+    assert with_error.loglik > fit.loglik - 1e-4
+
+
+def test_a_delta_at_the_end_of_its_range_is_announced():
+    noise = pd.Series(np.random.default_rng(0).normal(size=40), TREE.tips)
+    with pytest.warns(pk.DataWarning, match="estimate of 3 is the end of the range"):
+        pk.lm("y ~ 1", {"y": noise}, tree=TREE, transform="delta")

@@ -35,6 +35,7 @@ def test_kappa_and_delta_are_recovered(truth):
     assert fit.transform[1] == pytest.approx(truth[1], rel=0.1)
 
 
+@pytest.mark.filterwarnings("ignore:the estimate of 3 is the end of the range")
 @pytest.mark.parametrize("model", [None, "ou", "eb", "kappa", "delta"])
 @pytest.mark.parametrize("test", TESTS.values(), ids=TESTS)
 def test_a_statistic_is_the_classical_one_on_the_tree_that_lm_estimates(test, model):

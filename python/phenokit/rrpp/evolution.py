@@ -60,11 +60,12 @@ class EvolutionModel(Result):
     Notes
     -----
     **Estimation.** One parameter serves all variables. On a tree of height T, the search covers 0
-    to 1 for λ and κ, 0 to 250/T for α, −12/T to 0 for an early burst, and 0.01 to 3 for δ. `lm`
-    estimates it from its own residuals, and other methods from the deviations about the root; `pls`
-    first scales its blocks to the same total variance. With fewer than two residual degrees of
-    freedom, the default is Brownian motion. A result's `transform` can be passed on as
-    `transform=`. Time and memory are linear in the number of tips.
+    to 1 for λ and κ, −12/T to 0 for an early burst, and 0.01 to 3 for δ. For α it runs from 0 to a
+    pull that erases the resemblance of the closest relatives, but not beyond 250 over the oldest
+    fossil's age. `lm` estimates it from its own residuals, and other methods from the deviations
+    about the root; `pls` first scales its blocks to the same total variance. With fewer than two
+    residual degrees of freedom, the default is Brownian motion. A result's `transform` can be
+    passed on as `transform=`. Time and memory are linear in the number of tips.
 
     **Many variables.** Variables covary freely while their dimensions number at most half the
     residual degrees of freedom. Beyond that they count as independent with a common variance, which
@@ -171,7 +172,9 @@ class EvolutionModel(Result):
         model = MODELS[process.transform.model]
         estimate, lower, upper = table.iloc[0][LIMITS]
         low, high = _core.process_range(process.core)
-        upper = min(upper, high)
+        if np.isinf(upper):
+            # Show the start of the plateau: all of it would squeeze the peak against the axis.
+            upper = max(3 * estimate, 100 / process.tree.height)
         ends = max(low, 1.7 * lower - 0.7 * estimate), min(high, 1.7 * upper - 0.7 * estimate)
         values = np.unique(np.append(np.linspace(*ends, CURVE_POINTS), estimate))
         rises = _core.process_curve(process.core, self._likelihood, process.parameters, values)

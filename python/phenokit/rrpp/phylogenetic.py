@@ -281,10 +281,19 @@ def process_faults(process: Process) -> list[str]:
         return [
             "α cannot be told from the rate: the data fit as well under any stronger pull, which "
             "leaves no phylogenetic signal. Only the stationary variance, rate / 2α, is estimated"
+            + ". Error in species' values looks like this: try lm with tip_error=True"
+            * (not process.estimates_error and process.known_errors is None)
         ]
     if process.optima_differ and process.estimates_transform and pull * height < 0.01:
         return [
             "α is near 0, where it cannot be told from the optima: they stand for trends, and "
             'only their products with α are estimated. Compare by_regime="rates"'
+        ]
+    # These ranges end by convention, but for the early burst's 0, which is Brownian motion.
+    is_cut = process.estimates_transform and process.model in ("delta", "eb") and pull != 0
+    if is_cut and pull in _core.process_range(process.core):
+        return [
+            f"the estimate of {pull:.4g} is the end of the range that is searched, so its interval "
+            "is cut off there. Another transform= may fit much better"
         ]
     return []

@@ -9,6 +9,7 @@ use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 use rayon::prelude::*;
 
 use super::process::{Parameters, Process};
+use super::range::Range;
 use super::search::least;
 use crate::optimize::{crossing, minimize_scalar};
 use crate::runtime::Control;
@@ -75,14 +76,35 @@ pub fn fit_each_trait(
     if traits.nrows() != process.tips.len() || process.rates() > 1 {
         return Err(Error::Input("each tip of the tree needs exactly one row".into()));
     }
-    let mut fits = Array2::from_elem((traits.ncols(), 6), f64::NAN);
     if process.model.is_none() || fixed.is_some() {
+        let mut fits = Array2::from_elem((traits.ncols(), 6), f64::NAN);
         let value = fixed.unwrap_or(f64::NAN);
         fits.slice_mut(s![.., ..3]).assign(&scores(process, value, traits, reml).t());
         fits.column_mut(3).fill(value);
         return Ok(fits);
     }
-    let range = process.range();
+    // A short range is interpolated better, so only the traits that reach its end get the whole.
+    let (whole, usual) = (process.range(), process.range().usual());
+    let mut fits = fit_within(process, &usual, traits, reml, height, control)?;
+    let beyond: Vec<usize> =
+        (0..fits.nrows()).filter(|&j| fits[[j, 5]] >= usual.ends().1).collect();
+    if whole.ends() != usual.ends() && !beyond.is_empty() {
+        let traits = traits.select(Axis(1), &beyond);
+        let again = fit_within(process, &whole, traits.view(), reml, height, control)?;
+        beyond.iter().zip(again.rows()).for_each(|(&j, fit)| fits.row_mut(j).assign(&fit));
+    }
+    Ok(fits)
+}
+
+fn fit_within(
+    process: &Process,
+    range: &Range,
+    traits: ArrayView2<'_, f64>,
+    reml: bool,
+    height: f64,
+    control: &Control,
+) -> Result<Array2<f64>> {
+    let mut fits = Array2::from_elem((traits.ncols(), 6), f64::NAN);
     let (low, high) = range.bounds();
     // These points avoid the ends, where tips at zero distance can make the covariance singular.
     let angles = (0..POINTS).map(|i| PI * (i as f64 + 0.5) / POINTS as f64);

@@ -4,6 +4,13 @@ use crate::tree::Model;
 
 /// The weakest pull, on a tree of height 1, where optima or an equilibrium need one.
 const LEAST_PULL: f64 = 1e-3;
+/// This pull erases the deeper history of a tree of height 1. Close relatives may outlast it.
+const STRONG_PULL: f64 = 250.0;
+/// The greatest pull of all, and the greatest ratio between starting values beyond the strong one.
+const MOST_PULL: f64 = 1e6;
+const PULL_RATIO: f64 = 4.0;
+/// After this many multiples of 1/α, a lineage has forgotten its past.
+const FORGOTTEN: f64 = 10.0;
 
 #[derive(Debug, Clone)]
 pub(super) struct Range {
@@ -23,13 +30,33 @@ impl Range {
             None => (&[0.0], 1.0),
             Some(Model::Lambda) => (&[0.0, 0.1, 0.3, 0.5, 0.7, 0.85, 0.95, 0.99, 1.0], 1.0),
             Some(Model::OrnsteinUhlenbeck) => {
-                (&[least, 0.25, 1.0, 2.0, 4.0, 8.0, 16.0, 40.0, 100.0, 250.0], height)
+                (&[least, 0.25, 1.0, 2.0, 4.0, 8.0, 16.0, 40.0, 100.0, STRONG_PULL], height)
             }
             Some(Model::EarlyBurst) => (&[-12.0, -8.0, -5.0, -3.0, -2.0, -1.0, -0.4, 0.0], height),
             Some(Model::Kappa) => (&[0.0, 0.2, 0.4, 0.6, 0.8, 1.0], 1.0),
             Some(Model::Delta) => (&[0.01, 0.1, 0.3, 0.6, 1.0, 1.5, 2.0, 3.0], 1.0),
         };
         Self { model, margins, unit, grid: grid.iter().map(|value| value / unit).collect() }
+    }
+
+    /// With pulls up to one that the `shortest` branch to a tip forgets. The scale of the oldest
+    /// tip is exp(α `age`), which must not overflow.
+    pub fn reaching(mut self, shortest: f64, age: f64) -> Self {
+        let strong = self.ends().1;
+        let last = (FORGOTTEN / shortest).min(STRONG_PULL / age).min(MOST_PULL / self.unit);
+        if self.model == Some(Model::OrnsteinUhlenbeck) && last > 1.1 * strong {
+            let steps = (last / strong).log(PULL_RATIO).ceil();
+            let at = |step: u32| strong * (last / strong).powf(f64::from(step) / steps);
+            self.grid.extend((1..=steps as u32).map(at));
+        }
+        self
+    }
+
+    /// Without the pulls that only the closest relatives can tell apart, which few data need.
+    pub fn usual(&self) -> Self {
+        let mut range = self.clone();
+        range.grid.retain(|value| value * self.unit < 1.01 * STRONG_PULL);
+        range
     }
 
     /// The value that is nearest to Brownian motion.

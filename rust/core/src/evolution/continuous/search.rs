@@ -19,6 +19,8 @@ const RATES: usize = 2;
 /// How far the logarithm of a rate may move.
 const LOG_RATE_REACH: f64 = 20.0;
 const DIFFERENCE: f64 = 1e-3;
+/// Stronger pulls are not tried if the last usual one adds this much deviance for each variable.
+const HOPELESS: f64 = 20.0;
 /// Likelihoods of fewer values are not worth a thread.
 const SERIAL_VALUES: usize = 20_000;
 
@@ -220,11 +222,20 @@ impl<'a> Profile<'a> {
     pub fn fit(&self) -> Result<Fit> {
         self.check()?;
         let (range, absolute) = (self.process.range(), self.known_errors());
-        let starts = self.starts(&self.fixed.map_or(range.grid.clone(), |value| vec![value]))?;
-        let deviances = self.deviances(&starts, absolute)?;
+        let (usual, free) = (range.usual().grid, self.free(absolute));
+        let stronger = &range.grid[usual.len()..];
+        let mut starts = self.starts(&self.fixed.map_or(usual, |value| vec![value]))?;
+        let mut deviances = self.deviances(&starts, absolute)?;
+        let rise = deviances[deviances.len() - 1] - deviances[least(&deviances)];
+        let hopeless = free == [VALUE] && rise > HOPELESS * self.criterion.variables as f64;
+        if self.fixed.is_none() && !hopeless && !stronger.is_empty() {
+            let more = self.starts(stronger)?;
+            deviances.extend(self.deviances(&more, absolute)?);
+            starts.extend(more);
+        }
         // There may be several minima, or one at an end.
         let best = least(&deviances);
-        let (mut found, free) = (starts[best].clone(), self.free(absolute));
+        let mut found = starts[best].clone();
         let (mut converged, mut rise_without_signal) = (true, f64::NAN);
         let pulled = self.process.model == Some(Model::OrnsteinUhlenbeck) && self.fixed.is_none();
         if free == [VALUE] {
