@@ -103,3 +103,20 @@ def test_clades_are_painted_inner_over_outer():
     assert tree.paint({"x": ["a", "b"]}, stem=False).times.sum(axis=0).tolist() == [8, 2]
     with pytest.raises(pk.InputError, match="the same clade"):
         tree.paint({"x": ["a", "d"], "y": ["b", "e"]})
+
+
+def test_a_painted_tree_prints():
+    assert "Painted with 2 states and 2 changes" in str(pk.Tree.from_newick(BACKWARDS))
+
+
+def test_ladderizing_moves_clades_with_their_paint_and_lengths():
+    plain = pk.Tree.from_newick("(((a:1,b:2)x:3,c:4)y:5,(d:6,e:7):8,f:9);").root_as_written()
+    expected = pk.Tree.from_newick("(f:9,(d:6,e:7):8,(c:4,(a:1,b:2)x:3)y:5);")
+    assert plain.ladderize().to_newick() == expected.to_newick()
+    assert plain.clade(["a", "c"]) == ("a", "b", "c")
+    tree = pk.Tree.from_newick(BACKWARDS)
+    turned = tree.ladderize()
+    assert turned.tips == ("c", "a", "b")
+    assert turned.tip_states.to_dict() == tree.tip_states.to_dict()
+    moved = [[1, "land", 3], *([node + 1, *rest] for node, *rest in SEGMENTS[:-1])]
+    assert turned.segments.to_numpy().tolist() == moved

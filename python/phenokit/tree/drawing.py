@@ -214,10 +214,12 @@ def _draw_pies(
         Path.wedge(end - 360 * share, end) if share < 0.995 else Path.unit_circle()
         for end, share in zip(ends, shares[rows, columns], strict=True)
     ]
-    radius = np.where(np.isin(nodes[rows], canvas.tree.tip_nodes), 0.4, 0.55) * min(room, 11)
+    # In a crowded tree, ancestors' pies may overlap rather than shrink to dots.
+    room, is_tip = min(room, 11), np.isin(nodes[rows], canvas.tree.tip_nodes)
+    radius = np.where(is_tip, max(0.4 * room, 1.2), max(0.55 * room, 2.5))
     collection = PathCollection(
         wedges,
-        sizes=radius.clip(1.2) ** 2,
+        sizes=radius**2,
         offsets=canvas.at(canvas.places[nodes[rows]]),
         offset_transform=ax.transData,
         transform=IdentityTransform(),

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from phenokit import _core
 from phenokit.data import Floats, Indices, as_factor, as_floats, id_text
 from phenokit.errors import InputError, listing
+from phenokit.tree.ladder import ladder_places
 from phenokit.tree.rooting import rooting_mark
 from phenokit.tree.tree import Tree, check_tree
 
@@ -190,6 +191,13 @@ class PaintedTree(Tree):
         tree = super().root_as_written()
         return self._over(tree, self.states, self.node_states[0], *self._segments)
 
+    def ladderize(self) -> PaintedTree:
+        nodes, codes, lengths = self._segments
+        nodes = ladder_places(self)[nodes]
+        order = np.argsort(nodes, kind="stable")
+        segments = nodes[order], codes[order], lengths[order]
+        return self._over(super().ladderize(), self.states, self.node_states[0], *segments)
+
     def _joining(self, chosen: NDArray[np.bool_]) -> PaintedTree:
         tree = super()._joining(chosen)
         kept = _core.prune_tree(self._branches, self.tip_nodes[chosen])[1]
@@ -201,7 +209,7 @@ class PaintedTree(Tree):
         return self._over(tree, self.states, self.node_states[kept[0]], *segments)
 
     def _heading(self) -> str:
-        count = self.changes.to_numpy().sum()
+        count = int(self.changes.to_numpy().sum())
         return (
             f"{super()._heading()}\n"
             f"Painted with {len(self.states)} states and {count} change{'s' * (count != 1)}"

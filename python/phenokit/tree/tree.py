@@ -27,6 +27,7 @@ from phenokit.data import (
 from phenokit.errors import InputError, listing, whole_number
 from phenokit.result import Result
 from phenokit.tree.covariance import check_invertible, dense
+from phenokit.tree.ladder import ladderized
 from phenokit.tree.matching import match_species, required_ids
 from phenokit.tree.rooting import UNROOTED, rooted, rooting_mark
 from phenokit.tree.traits import brownian
@@ -195,8 +196,9 @@ class Tree(Result):
         """Whether all tips are equally far from the root, to within rounding."""
         return bool(np.ptp(self.depths[self.tip_nodes]) <= ULTRAMETRIC * self.height)
 
-    def clade(self, node: int) -> tuple[str, ...]:
-        """The tips that descend from a node."""
+    def clade(self, node: Any) -> tuple[str, ...]:
+        """The tips that descend from a node, or from the common ancestor of a list of tips."""
+        node = self.common_ancestor(node) if np.iterable(node) else node
         node = whole_number("node", node, 0, len(self.parents) - 1)
         first, last = np.searchsorted(self.tip_nodes, [node, self._clade_ends[node]])
         return self.tips[first:last]
@@ -251,6 +253,10 @@ class Tree(Result):
     def root_as_written(self) -> Tree:
         """The same tree, with node 0 accepted as its true root."""
         return Tree._of(self._branches, self.labels, name=self.name)
+
+    def ladderize(self) -> Tree:
+        """The same tree with smaller clades before their larger sisters, which renumbers nodes."""
+        return self._with(*ladderized(self))
 
     def with_lengths(self, lengths: Any) -> Tree:
         """The same tree with new branch lengths: one for each node, or one number for all."""
