@@ -119,3 +119,12 @@ def test_figures_show_every_branch_and_tip():
     ancestors = pk.ancestral_states(aligned, tree)
     for ax in (ancestors.plot(magnify=2), ancestors.plot(variable="y2")):
         assert tuple(text.get_text() for text in ax.texts) == tree.tips
+
+
+def test_a_named_trait_colours_the_branches():
+    tree = pk.Tree.from_newick("(a:1,b:3);")
+    ancestors = pk.ancestral_states(pd.Series({"a": 0.0, "b": 8.0}, name="mass"), tree)
+    assert list(ancestors.states) == ["mass"]
+    bar = ancestors.plot(layout="fan").figure.axes[-1]
+    assert bar.get_ylabel() == "mass"
+    assert_allclose(bar.get_ylim(), [1, 5])

@@ -154,3 +154,20 @@ def test_expected_histories_match_the_reference():
     assert_allclose(fit.times, case["dense"]["expected_time"], rtol=1e-9)
     changes = np.mean([own.changes.to_numpy().sum() for own in fit.maps(300)])
     assert abs(changes - case["mean_changes"]) < 4 * case["se_changes"]
+
+
+def test_models_of_one_character_are_compared_and_others_refused():
+    tree = pk.simulate_tree(60, seed=2)
+    sides = (tree.simulate(2, seed=3) > 0).map({True: "sea", False: "land"}.get)
+    equal, free = (pk.fit_discrete(sides["trait1"], tree, model) for model in ("er", "ard"))
+    compared = pk.compare_models(equal, free)
+    assert compared.table["aic"].to_dict() == {"er": equal.aic, "ard": free.aic}
+    assert compared.nested.loc["ard", "statistic"] == pytest.approx(
+        2 * (free.loglik - equal.loglik)
+    )
+    turned = pk.fit_discrete(sides["trait1"], tree.ladderize())
+    assert_allclose(pk.compare_models(equal, turned).table["delta_aic"], 0, atol=1e-6)
+    linear = pk.lm("trait1 ~ 1", tree.simulate())
+    for other in (pk.fit_discrete(sides["trait2"], tree), linear):
+        with pytest.raises(pk.InputError, match="same character"):
+            pk.compare_models(equal, other)

@@ -169,3 +169,24 @@ def test_rounding_adds_no_component_to_aligned_shapes(stored):
     shapes = pk.Landmarks(coords, tree.tips)
     for result in (pk.pca(coords.reshape(40, -1)), pk.pca(shapes), pk.pca(shapes, tree, gls=True)):
         assert len(result.components) == 8
+
+
+@pytest.mark.parametrize("scale", [False, True])
+@pytest.mark.parametrize("gls", [False, True])
+def test_correlations_are_those_of_variables_with_scores(scale, gls):
+    tree = pk.simulate_tree(30, seed=1)
+    x = tree.simulate(3, seed=2) * [1, 20, 0.05]
+    result = pk.pca(x, tree, gls=True, scale=scale) if gls else pk.pca(x, scale=scale)
+    weights = tree.precision().to_numpy() if gls else np.eye(30)
+    both = np.column_stack([x, result.scores])
+    both -= weights.sum(axis=0) @ both / weights.sum()
+    products = both.T @ weights @ both
+    spreads = np.sqrt(products.diagonal())
+    assert_allclose(result.correlations, (products / np.outer(spreads, spreads))[:3, 3:], atol=1e-9)
+
+
+def test_correlations_need_every_component_and_some_variation():
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 3))).assign(still=0.1)
+    assert pk.pca(x).correlations.isna().all(axis=1).tolist() == [False, False, False, True]
+    with pytest.raises(pk.InputError, match="without components="):
+        _ = pk.pca(x, components=2).correlations

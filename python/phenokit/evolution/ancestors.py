@@ -76,7 +76,13 @@ class Ancestors(Result):
         return self._species.space.at(self._at_nodes()[self.tree.common_ancestor(tips)])
 
     def plot(
-        self, ax: Axes | None = None, *, variable: Any = None, links: Any = None, magnify: float = 1
+        self,
+        ax: Axes | None = None,
+        *,
+        variable: Any = None,
+        layout: str | None = None,
+        links: Any = None,
+        magnify: float = 1,
     ) -> Axes:
         """Draw the shapes on the tree, or one variable against time with 95% intervals.
 
@@ -85,21 +91,33 @@ class Ancestors(Result):
         variable : str or int, optional
             The variable to draw. By default, shapes if there are at most 40 species, and
             otherwise the first variable.
+        layout : {"rectangle", "fan"}, optional
+            Draw the tree instead, with each branch coloured by the variable at its middle.
         links : array_like of shape (n_links, 2), optional
             The landmarks to join in the shapes.
         magnify : float
             Exaggerates each shape's difference from the root, which is drawn behind it in grey.
         """
+        import pandas as pd
+
         from phenokit.evolution.plot import MAX_SHAPES, phenogram, shapes_on_tree
 
         space = self._species.space
-        if variable is None and space.has_shapes and len(self.tree) <= MAX_SHAPES:
+        if (
+            variable is None
+            and layout is None
+            and space.has_shapes
+            and len(self.tree) <= MAX_SHAPES
+        ):
             root = self._deviations[0]
             shapes = space.at(root + magnify * (self._at_nodes() - root))
             return shapes_on_tree(self.tree, shapes, space.links if links is None else links, ax)
         names = space.columns
         column = int(positions(variable or 0, len(names), names, "variable")[0])
         values = space.center.ravel()[column] + self._at_nodes()[:, column]
+        if layout is not None:
+            middles = pd.Series((values + values[self.tree.parents]) / 2, name=names[column])
+            return self.tree.plot(ax, layout=layout, branches=middles)
         errors = np.sqrt(self._variances[:, column])
         return phenogram(self.tree, values, errors, names[column], ax)
 

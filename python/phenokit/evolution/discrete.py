@@ -70,6 +70,11 @@ class DiscreteFit(Result):
         return 2 * (self.n_parameters - self.loglik)
 
     @property
+    def n_observations(self) -> int:
+        """The number of species."""
+        return len(self.tree)
+
+    @property
     def rates(self) -> pd.DataFrame:
         """Q: the rate of change from each row's state to each column's. Rows sum to zero."""
         return self._square(self._rates - np.diag(self._rates.sum(axis=1)))
@@ -143,6 +148,12 @@ class DiscreteFit(Result):
         pies = pd.DataFrame(self._marginal, columns=list(self.states))
         style = {"pies": pies, "branches": False, "ages": True, **style}
         return self.tree.plot(ax, **style)
+
+    @property
+    def _coding(self) -> dict[str, list[float]]:
+        """The data: each species' likelihood of each state."""
+        table = self._character[1][:, np.argsort(self.states)]
+        return dict(zip(self.tree.tips, table.tolist(), strict=True))
 
     def _named(self, cells: Indices) -> str:
         pairs = [(self.states[a], self.states[b]) for a, b in cells.tolist()]

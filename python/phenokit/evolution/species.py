@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from phenokit.data import Floats, Ids, Indices
+from phenokit.data import Floats, Ids, Indices, is_pandas
 from phenokit.errors import InputError
 from phenokit.ordination import Space, centered, observe
 from phenokit.structure import TipCovariance, fit_transform, one_row_a_tip
@@ -28,6 +28,8 @@ class Species:
     def of(cls, x: Any, tree: Tree, least: int = 3) -> Species:
         x = indexed_by_species(x, check_tree(tree).tips)
         data = observe(x)
+        if is_pandas(x) and x.ndim == 1 and isinstance(x.name, str):
+            data = replace(data, names=(x.name,))
         tips = one_row_a_tip(tree, data.ids)
         if len(tips) < least:
             raise InputError(f"this needs at least {least} species; got {len(tips)}")

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 PRINTED_COMPONENTS = 10
+# Components resolve no variable whose standard deviation is below this share of the greatest.
+UNRESOLVED = 1e-7
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -85,10 +87,33 @@ class Ordination(Saveable, Result):
 
     @property
     def loadings(self) -> pd.DataFrame:
-        """One row a variable: the weights that turn deviations from `center` into scores."""
+        """One row a variable: the weights that turn deviations from `center` into scores.
+
+        They are per unit of each variable, also under `scale=True`. To compare variables that
+        differ in their units, read `correlations`.
+        """
         import pandas as pd
 
         return pd.DataFrame(self._axes, list(self._space.columns), list(self.components), copy=True)
+
+    @property
+    def correlations(self) -> pd.DataFrame:
+        """Each variable's correlation with each principal component, or NaN if it is constant.
+
+        Under `gls=True` they are evolutionary correlations, the loadings of phytools' `phyl.pca`.
+        """
+        import pandas as pd
+
+        if self._prefix != "PC" or self.settings["components"] is not None:
+            raise InputError(
+                "correlations need all principal components of the variables; use pca(x), "
+                "without components= or align="
+            )
+        parts = self._patterns * np.sqrt(self._variance)
+        spreads = np.sqrt(np.square(parts).sum(axis=1, keepdims=True))
+        if not self.settings["scale"]:
+            spreads[spreads <= UNRESOLVED * spreads.max()] = np.nan
+        return pd.DataFrame(parts / spreads, list(self._space.columns), list(self.components))
 
     @property
     def center(self) -> Floats:

@@ -132,7 +132,16 @@ def _named(fits: tuple[Any, ...]) -> dict[str, Any]:
         isinstance(fit, LinearModel) or hasattr(fit, "loglik") for fit in models
     ):
         raise InputError("compare_models needs two or more fits, as arguments, a list or a dict")
-    names = telling_apart(models) if given is None else list(map(str, given))
+    codings = [getattr(fit, "_coding", None) for fit in models]
+    if any(coding != codings[0] for coding in codings):
+        raise InputError(
+            "a fit of fit_discrete can only be compared with others of the same character in the "
+            "same species"
+        )
+    if given is not None:
+        names = list(map(str, given))
+    else:
+        names = [fit.settings["model"] for fit in models] if codings[0] else telling_apart(models)
     numbered = [
         f"{name} ({i + 1})" if names.count(name) > 1 else name for i, name in enumerate(names)
     ]

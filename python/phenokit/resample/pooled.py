@@ -206,7 +206,7 @@ def pooled_from(
     if heading is not None:
         lines.insert(0, heading)
     elif isinstance(found, Result):
-        lines = [f"{lines[0]}, of which the first gave:", found._heading()]
+        lines = [f"{lines[0]}; the table has their means, and the first gave:", found._heading()]
     if isinstance(transform := settings.get("transform"), tuple):
         settings["transform"] = transform[0]
     return Pooled(
