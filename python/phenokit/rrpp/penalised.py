@@ -155,9 +155,9 @@ def _null_draws(
     held: Floats,
     permuted: bool,
     schedule: _core.Schedule,
-) -> tuple[Floats, Floats]:
+) -> tuple[Floats, Floats, Floats]:
     """All four statistics in each draw, with a ridge that the null model's residuals choose; and
-    each row's precision.
+    each row's weight in the term, and its precision.
 
     With more variables than rows, those residuals lack the null model's directions altogether, and
     a draw that moved such a gap into the term would be far too tame. So the rows' precision is
@@ -188,18 +188,17 @@ def _null_draws(
     stretch = spread / (n - leverage.sum())
     factors = np.hstack([white, null, filling])
     arguments = (term, factors, len(others), diagonal, stretch, solution.groupings, schedule)
-    return resampled(_core.penalised_manova, *arguments), diagonal
+    return resampled(_core.penalised_manova, *arguments), np.mean(term**2, axis=0), diagonal
 
 
 def _expected_roots(
-    solution: Solution, test: Hypothesis, precisions: Floats, schedule: _core.Schedule
+    solution: Solution, weights: Floats, precisions: Floats, schedule: _core.Schedule
 ) -> Floats:
     """In each permutation, the root that the rows which land in the term would give by chance."""
-    weights = np.sum(_core.matmul(test.term, solution.basis) ** 2, axis=0) / test.df
     # A group of one has no dispersion of its own.
-    weights[solution.leverage > 1 - FITTED_EXACTLY] = 0
-    moved = np.sqrt(explained(precisions[:, None], [weights[None]], schedule)[0])
-    return np.asarray(1 / (moved + (1 - weights.sum()) * precisions.mean()) - 1).clip(1e-12)
+    own = np.where(solution.leverage > 1 - FITTED_EXACTLY, 0, weights)
+    moved = np.sqrt(explained(precisions[:, None], [own[None]], schedule)[0])
+    return np.asarray(1 / (moved + np.sum(weights - own) * precisions.mean()) - 1).clip(1e-12)
 
 
 def penalised_draws(
@@ -232,10 +231,12 @@ def penalised_draws(
         # A solution that has grown has the blocks in its own basis.
         own = held * (solution.rank == inner.solution.rank)
         permuted = schedule is inner.schedule
-        values, precisions = _null_draws(solution, tests[0], penalty, own, permuted, schedule)
+        values, weights, precisions = _null_draws(
+            solution, tests[0], penalty, own, permuted, schedule
+        )
         roots = root_of(values[:, [list(PARTS).index(statistic)]] / count)
         if permuted and not classical:
-            expected = _expected_roots(solution, tests[0], precisions, schedule)
+            expected = _expected_roots(solution, weights, precisions, schedule)
             roots = roots * expected[0] / expected[:, None]
         return np.asarray(roots)
 
