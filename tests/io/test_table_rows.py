@@ -310,3 +310,10 @@ def test_columns_named_after_their_states_keep_their_header(tmp_path):
     rows = [f"{'abcdefghijkl'[i]},{'xy'[i % 2]},{'uv'[i // 6]},fruit,grass,fish" for i in range(12)]
     (tmp_path / "diets.csv").write_text("\n".join(["tip,clade,age,fruit,grass,fish", *rows]))
     assert pk.read_table(tmp_path / "diets.csv", id="tip").shape == (12, 5)
+
+
+@pytest.mark.parametrize("name", ["SD(LD)05-16118", "SD(M)92-1357", "Max(2)b7", "Total(A)12"])
+def test_an_id_that_goes_on_after_brackets_is_no_summary(tmp_path, name):
+    path = tmp_path / "lines.csv"
+    path.write_text(f"line,flower\nA06-1,P\nA06-2,W\nA06-3,P\nA06-4,W\n{name},P\nU1-4,W\n")
+    assert pk.read_table(path)["line"].tolist()[4] == name

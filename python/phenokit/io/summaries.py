@@ -74,6 +74,7 @@ SUMMARY_WORDS = {*_MEANINGS, "s.d.", "s.e.", "s.e.m.", "c.v.", "grand", "sub", "
 _LETTERS = re.compile(r"[^\W_]+|∑")
 _FILLERS = {"grand", "sub", "standard", "st", "std", "of", "sd", "se", "sem", "overall", "all", "n"}
 _ASIDE = re.compile(r"\s?(\(|±|\+/-).*")
+_CODE = re.compile(r"\)\S*\d")
 _COUNT = re.compile(r"n\s?=\s?\d+", re.IGNORECASE)
 _MOST_COLUMNS, _TRIED, _FOOT = 12, 20, 8
 # The matching digits that rule out chance: beside a word such as `max`, and with no label at all.
@@ -91,6 +92,8 @@ class _Label:
 
 
 def _label(text: str, column: int) -> _Label | None:
+    if _CODE.search(text):  # In `SD(M)92-1357`, the brackets are part of an id and no aside.
+        return None
     words = _LETTERS.findall(re.sub(r"\b(\w)\.", r"\1", _ASIDE.sub("", text).casefold()))
     if _COUNT.fullmatch(text):
         return _Label(text, column, ("count",), True, True)
