@@ -39,8 +39,9 @@ class CrossValidation(Result):
     table : DataFrame
         One row a trait. `predictive_ability` is the folds' mean correlation of predictions with
         records, less their fixed effects, and `se` its standard error among the folds. `accuracy`
-        divides it by the root of the records' genetic share, to estimate the correlation with the
-        true breeding values. `slope`, of records on predictions, is 1 if their spread is right.
+        divides it by the root of the genetic share of these records' variance within the folds, to
+        estimate the correlation with the true breeding values; it is at most 1. `slope`, of records
+        on predictions, is 1 if their spread is right.
     by_fold : DataFrame
         The correlation for each fold and trait.
     predicted, observed : DataFrame
@@ -144,7 +145,7 @@ def cross_validate(
     records, lines = fit._records, len(fit._records.kinship)
     groups = _folds(records, folds, seed)
     observed = records.values - records.design @ fit._means[records.fixed]
-    predicted, products = np.empty_like(observed), []
+    predicted, products, fitted = np.empty_like(observed), [], []
     for code, label in enumerate(groups.labels):
         held = groups.codes == code
         try:
@@ -152,20 +153,21 @@ def cross_validate(
         except InputError as error:
             raise InputError(f"without fold {label}, {error}") from None
         products.append(_products(predicted[held], observed[held]))
+        fitted.append(_products(fit._means[records.lines[held]], observed[held])[2])
     spreads, totals, shared = np.moveaxis(np.array(products), 1, 0)
     traits = pd.Index(records.traits, name="trait")
     with np.errstate(divide="ignore", invalid="ignore"):
         by_fold = pd.DataFrame(
             shared / np.sqrt(spreads * totals), pd.Index(groups.levels, name="fold"), traits
         )
-        # Inbred lines vary by twice the genetic variance, and relatives by less than strangers.
-        genetic, *others = (np.diag(fit._matrix(f"{x}_covariance")) for x in fit._layout.parts)
-        genetic = genetic * (fit._solved or fit._problem.basis).mean_variance
-        share = np.where(genetic > 0, genetic / (genetic + sum(others)), np.nan)
+        # A BLUP's covariance with the records estimates the genetic variance that these lines
+        # have, within the folds. After selection, that can far exceed what the kinship implies.
+        genetic = np.sum(fitted, axis=0) * (np.diag(fit._matrix("genetic_covariance")) > 0)
+        share = np.where(genetic > 0, genetic / totals.sum(axis=0), np.nan)
         table = {
             "predictive_ability": by_fold.mean(),
             "se": by_fold.sem(),
-            "accuracy": by_fold.mean() / np.sqrt(share),
+            "accuracy": (by_fold.mean() / np.sqrt(share)).clip(-1, 1),
             "slope": shared.sum(axis=0) / spreads.sum(axis=0),
         }
     order = np.argsort(records.rows)

@@ -311,15 +311,6 @@ class Solved:
         values, axes = linalg.eigh((self.covariances[0] + draws) / units)
         return np.asarray(axes * np.abs(values)[:, None] @ axes.mT * units)
 
-    @property
-    def mean_variance(self) -> float:
-        """The genetic variance of the records around their mean, as a multiple of Σu."""
-        own = self.stacked.single.structure.groupings[self._parts[0][0] or 0]
-        assert own.known
-        shares = np.bincount(own.codes, minlength=own.nodes)[:, None] / len(own.codes)
-        shared = float((shares * own.known.times(shares)).sum()) * own.scale
-        return self.stacked.model.records.parameters.diagonal - shared
-
     def _times(self, part: int, trait: int, vector: Floats) -> Floats:
         """The cells' covariance, where one part adds 1 to a record's variance, times a vector."""
         (g, run, _), stacked = self._parts[part], self.stacked
