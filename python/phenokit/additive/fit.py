@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 
 from phenokit.additive.checks import basis_table
+from phenokit.additive.concurvity import concurvity_table
 from phenokit.additive.evaluated import Evaluated
 from phenokit.additive.predictor import AdditivePredictor
 from phenokit.additive.recipe import estimate
@@ -245,6 +246,16 @@ class AdditiveModel(AdditiveSummary):
         return Table(
             basis_table(self._estimation, own, draws), heading, type(self), settings=draws.settings
         )
+
+    @one_job
+    def concurvity(self) -> pd.DataFrame:
+        """The share of each smooth's variance that the other terms could reproduce, from 0 to 1.
+
+        `observed` is for the fitted curve, and `worst` for the most affected curve of its basis.
+        Near 1, the data cannot say which term has the effect. Terms such as `(1 | g)` do not count.
+        Unlike mgcv, we leave out the intercept, which would make `worst` 1 for every `re`.
+        """
+        return concurvity_table(self._estimation)
 
     @property
     def _diagnosed(self) -> ModelFrame:

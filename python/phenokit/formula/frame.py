@@ -246,9 +246,11 @@ def model_frame(
     kept, lost = np.flatnonzero(~missing), np.flatnonzero(missing).tolist()
     dropped = tuple(lost if data.ids is None else (data.ids[row] for row in lost))
     if len(kept) < 2:
+        empty = [x for x in formula.columns if x in data and np.all(is_missing(data.array(x)))]
         raise InputError(
             f"{len(kept)} of the {given} rows have all of {listing(formula.columns)}; "
-            "a model needs more complete rows"
+            + f"{listing(empty)} is missing throughout, and " * bool(empty)
+            + "a model needs more complete rows"
         )
     if dropped:
         unusable = missing

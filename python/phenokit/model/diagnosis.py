@@ -31,7 +31,9 @@ MANY_ROWS = 50_000
 MAX_REPEATED_ROWS = 10_000_000
 SMALLEST_TAIL = 1e-15
 
-Kind = Literal["qq", "residuals", "leverage", "variance", "autocorrelation", "variogram"]
+Kind = Literal[
+    "qq", "residuals", "leverage", "variance", "rootogram", "autocorrelation", "variogram"
+]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,9 +123,10 @@ class Diagnosis(Result):
     def plot(self, ax: Axes | None = None, *, kind: Kind | None = None) -> Axes:
         """Draw one check of the residuals.
 
-        `kind` is "qq" (the default), "residuals", "leverage", "variance", "autocorrelation" or
-        "variogram". In the plot of the variance against the mean, a straight line favours the
-        quasi-Poisson and a parabola the negative binomial.
+        `kind` is "qq" (the default), "residuals", "leverage", "variance", "rootogram",
+        "autocorrelation" or "variogram". In the plot of the variance against the mean, a straight
+        line favours the quasi-Poisson and a parabola the negative binomial. A rootogram hangs each
+        count's frequency from the expected one, so its bars end at zero if the family is right.
         """
         from phenokit.model.plot_diagnosis import plot_dependence, plot_diagnosis
 

@@ -7,10 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from phenokit.data import id_text
+import numpy as np
+
+from phenokit.data import as_floats, id_text
 from phenokit.errors import InputError
 from phenokit.model.back_transform import BackTransform, log_response
 from phenokit.model.contrasts import Adjust, Comparisons, ratio_of
+from phenokit.model.inverse import STEPS, inverted
 from phenokit.model.points import Grid
 from phenokit.model.predictor import Predictor, Scale
 from phenokit.result import Result, citation_of
@@ -187,6 +190,50 @@ class Effects(ABC):
             heading, settings["adjust"] = "\n".join([heading, shared, *predictor.caveats]), adjust
         table = pd.DataFrame(columns, grid.index).rename(columns={"fit": "estimate"})
         return Table(table, heading + _held(grid), type(self), settings=settings)
+
+    def inverse_predict(
+        self,
+        mean: float | Sequence[float],
+        x: str,
+        *,
+        at: Mapping[str, Any] | None = None,
+        confidence: float = 0.95,
+    ) -> pd.DataFrame:
+        """The value of a predictor at which the mean reaches some level, such as an LD50 or L50.
+
+        Parameters
+        ----------
+        mean : float or list of float
+            The levels, on the scale of the response: 0.5 for an LD50.
+        x : str
+            A numeric column, which may be transformed or smoothed in the formula.
+        at : mapping, optional
+            One value for any other predictor; the rest are as in `marginal_means`. For `x`, the
+            two ends of the range to search, which is by default that of the data.
+        confidence : float
+
+        Returns
+        -------
+        DataFrame
+            `estimate se lower upper`, one row a level. `se` is by the delta method, as in MASS's
+            `dose.p`. The limits are Fieller's: the outermost places where the confidence band holds
+            the level. A limit beyond the range that was searched is infinite.
+        """
+        import pandas as pd
+
+        held, levels = dict(at or {}), as_floats(np.ravel(mean), "mean")
+        grid = self._grid([x], held)
+        if x in grid.factors or any(np.size(held[name]) > 1 for name in held if name != x):
+            raise InputError("x must be a numeric column, and at= one value for any other")
+        ends = as_floats(held[x] if x in held else self._predictor.frame.data.quantity(x), repr(x))
+        if not np.ptp(ends) > 0:
+            raise InputError(f"give a range to search, as in at={{{x!r}: [lowest, highest]}}")
+        steps = np.linspace(ends.min(), ends.max(), STEPS)
+        means = self.marginal_means(x, at=held | {x: steps}, confidence=confidence).table
+        rows = [inverted(x, steps, means, level) for level in levels.tolist()]
+        return pd.DataFrame(
+            rows, pd.Index(levels, name="mean"), ["estimate", "se", "lower", "upper"]
+        )
 
     def contrasts(
         self,

@@ -29,6 +29,7 @@ from phenokit.model.simulation import simulated_responses
 from phenokit.model.sizes import new_sizes
 from phenokit.model.specification import Model, Specification
 from phenokit.model.terms import Random
+from phenokit.model.wald import inflation_table
 from phenokit.result import Result, Saveable
 from phenokit.runtime import distribute, one_job
 
@@ -149,6 +150,14 @@ class Fitted(Effects, Saveable, Result):
 
         part, own = self._estimation.part(MEAN), slice(self._hidden, None)
         return pd.DataFrame(part.covariance, part.index(), part.index()).iloc[own, own]
+
+    def vif(self) -> pd.DataFrame:
+        """Each fixed term's `df`, and how many times the other terms inflate its variance.
+
+        As in R's car, `vif` is Fox and Monette's generalised factor, from `vcov`. To compare terms
+        of different df, use `se_ratio`, its root of order 2 df. Centre variables that interact.
+        """
+        return inflation_table(self._model.frame.design, self._estimation.part(MEAN).covariance)
 
     @property
     def _hidden(self) -> int:

@@ -8,12 +8,13 @@ from matplotlib.axes import Axes
 from scipy.special import betaincinv, ndtri
 
 from phenokit.data import Floats
-from phenokit.errors import check_choice
+from phenokit.errors import InputError, check_choice
 from phenokit.family import Rows
 from phenokit.model.dependence import Dependence
 from phenokit.plot import ACCENT, MAIN, MUTED, PALETTE, axes, name_most_unusual, scatter
 
 QUARTILES = (0.25, 0.5, 0.75)
+MOST_BARS = 100
 
 
 def _bins(x: np.ndarray, each: int) -> list[np.ndarray]:
@@ -92,6 +93,20 @@ def _variance(rows: Rows, ax: Axes) -> None:
     ax.set(xlabel="Fitted mean", ylabel="Mean squared residual", ylim=(0, None))
 
 
+def _rootogram(rows: Rows, ax: Axes) -> None:
+    y = rows.responses.y
+    counts = np.arange(min(max(y.max(), 2), MOST_BARS) + 1)[int(rows.family.zeros == "truncated") :]
+    expected = np.sqrt([np.exp(rows.with_response(x).log_density()).sum() for x in counts.tolist()])
+    observed = np.sqrt([np.sum(y == x) for x in counts])
+    ax.bar(counts, observed, bottom=expected - observed, color=MAIN, alpha=0.6, label="Observed")
+    ax.plot(counts, expected, "o-", color="black", markersize=3, linewidth=1.3, label="Expected")
+    ax.axhline(0, color=MUTED, linewidth=1)
+    ax.use_sticky_edges = False
+    ax.locator_params(axis="x", integer=True)
+    beyond = int(np.sum(y > counts[-1]))
+    ax.set(xlabel="Count" + f" ({beyond:,} higher)" * bool(beyond), ylabel="√ frequency")
+
+
 def plot_dependence(found: Dependence, ax: Axes | None) -> Axes:
     ax, table, along = axes(ax), found.table, found.along
     where = ", ".join(along.axes) + f", within {':'.join(along.blocks)}" * bool(along.blocks)
@@ -128,10 +143,14 @@ def plot_dependence(found: Dependence, ax: Axes | None) -> Axes:
 
 def plot_diagnosis(residuals: pd.DataFrame, rows: Rows, kind: str, ax: Axes | None) -> Axes:
     plots = {"qq": _qq, "residuals": _against_fit, "leverage": _against_leverage}
-    check_choice("kind", kind, (*plots, "variance", "autocorrelation", "variogram"))
+    check_choice("kind", kind, (*plots, "variance", "rootogram", "autocorrelation", "variogram"))
+    if kind == "rootogram" and rows.family.traits.support != "count":
+        raise InputError('a rootogram is for a family of counts; use kind="qq"')
     ax = axes(ax)
     if kind == "variance":
         _variance(rows, ax)
+    elif kind == "rootogram":
+        _rootogram(rows, ax)
     else:
         plots[kind](residuals, ax)
     if ax.get_legend_handles_labels()[0]:

@@ -1,4 +1,4 @@
-"""Wald tests of the terms of a design, for fits that cannot be refitted without each."""
+"""What the covariance of the estimates says of each term: Wald tests, and variance inflation."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from phenokit import _core, linalg
+from phenokit.data import Floats
 from phenokit.formula import Design, adjusted_for, term_label
 from phenokit.model.estimates import Estimates
 
@@ -47,3 +48,24 @@ def wald_table(design: Design, estimates: Estimates, type: int) -> pd.DataFrame:
             rows[term_label(term)] = (df, total, chdtrc(df, total))
     values = np.array(list(rows.values()), float).reshape(-1, 3)
     return pd.DataFrame(values, pd.Index(list(rows), name="term"), ["df", "statistic", "p"])
+
+
+def inflation_table(design: Design, covariance: Floats) -> pd.DataFrame:
+    """`df vif se_ratio` of each term (Fox and Monette 1992). Coefficients that the data do not
+    determine are left out."""
+    import pandas as pd
+
+    known = np.isfinite(np.diag(covariance)) & (np.diag(covariance) > 0)
+    spans = [[i for i in design.span(term) if known[i]] for term in design.terms]
+    every = [i for own in spans for i in own]
+
+    def volume(columns: list[int]) -> float:
+        own = covariance[np.ix_(columns, columns)]
+        sd = np.sqrt(np.diag(own))
+        return float(linalg.log_determinant(own / np.outer(sd, sd))) if columns else 0.0
+
+    whole, df = volume(every), np.array([len(own) for own in spans], int)
+    logs = [volume(own) + volume([i for i in every if i not in own]) - whole for own in spans]
+    vif = np.where(df > 0, np.exp(logs), np.nan)
+    columns = {"df": df, "vif": vif, "se_ratio": vif ** (0.5 / np.maximum(df, 1))}
+    return pd.DataFrame(columns, pd.Index([*map(term_label, design.terms)], name="term"))

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from phenokit.data import Dimensions, Floats
-from phenokit.errors import InputError
+from phenokit.errors import InputError, check_choice
 from phenokit.latent import check_same_traits, ratio_scales
 from phenokit.model import Fitted, check_comparable, telling_apart
 from phenokit.resample import Permutations, as_permutations, effect_sizes, p_values, two_sample_z
@@ -41,9 +41,9 @@ class ModelComparison(Result):
     table : DataFrame
         `parameters loglik aic delta_aic weight`. Linear models add `cov_trace`, the sum of squared
         residual covariances, and the likelihood ratio `lr` against the mean alone, with its
-        permutation `z` and `p`.
+        permutation `z` and `p`. Another `criterion` takes the place of `aic`.
     best : str
-        The model with the lowest AIC.
+        The model with the lowest criterion.
 
     References
     ----------
@@ -59,7 +59,7 @@ class ModelComparison(Result):
 
     @property
     def best(self) -> str:
-        return str(self.table["aic"].idxmin())
+        return str(self.table[self.settings.get("criterion", "aic")].idxmin())
 
     @cached_property
     def nested(self) -> pd.DataFrame:
@@ -83,11 +83,13 @@ class ModelComparison(Result):
         effects = effect_sizes(self._ratios)
         return two_sample_z(effects.deviation, effects.spread, list(self._fits))
 
-    def plot(self, ax: Axes | None = None, *, by: str = "delta_aic") -> Axes:
-        """Draw one column of the table, such as "delta_aic" or "z", for each model."""
+    def plot(self, ax: Axes | None = None, *, by: str | None = None) -> Axes:
+        """Draw one column of the table, by default "delta_aic" or its like, for each model."""
         from phenokit.rrpp import plot_criterion
 
-        return plot_criterion(self.table, by, ax)
+        return plot_criterion(
+            self.table, by or f"delta_{self.settings.get('criterion', 'aic')}", ax
+        )
 
     def _heading(self) -> str:
         return self._description
@@ -163,6 +165,18 @@ def _reported_criteria(fits: Mapping[str, Any], marginal: bool) -> list[dict[str
     return [{"parameters": k, "loglik": loglik, "aic": 2 * (k - loglik)} for k, loglik in pairs]
 
 
+def _by_criterion(table: pd.DataFrame, criterion: str, n: int) -> pd.DataFrame:
+    """With AICc or BIC in place of AIC. AICc is infinite where too few rows are left."""
+    k = table["parameters"]
+    if criterion == "bic":
+        extra = (np.log(n) - 2) * k
+    else:
+        extra = 2 * k * (k + 1) / (n - k - 1).clip(lower=0)
+        if np.isinf(extra).all():
+            raise InputError(f"AICc needs models with fewer than {n - 1} parameters")
+    return table.assign(aic=table["aic"] + extra).rename(columns={"aic": criterion})
+
+
 def _needs_penalty(fits: Mapping[str, LinearModel], common: Dimensions) -> bool:
     """Whether the ordinary likelihood would misjudge how the rows covary."""
     problems = {name: fit._problem for name, fit in fits.items()}
@@ -181,6 +195,7 @@ def _needs_penalty(fits: Mapping[str, LinearModel], common: Dimensions) -> bool:
 
 def compare_models(
     *fits: Any,
+    criterion: Literal["aic", "aicc", "bic"] = "aic",
     permutations: int | Permutations = 999,
     components: int | None = None,
     penalised: bool | None = None,
@@ -195,6 +210,9 @@ def compare_models(
     ----------
     *fits
         Two or more fits, a list of them, or a dict that names them.
+    criterion : {"aic", "aicc", "bic"}
+        What ranks and weights the models. AICc, for one response, allows for few rows. It and BIC
+        take the number of rows as the sample size, as MuMIn does, even beside random effects.
     permutations : int or Permutations
     components : int, optional
         For linear models, how many principal components of the response the likelihood covers. By
@@ -229,6 +247,7 @@ def compare_models(
     """
     import pandas as pd
 
+    check_choice("criterion", criterion, ("aic", "aicc", "bic"))
     models, draws = _named(fits), as_permutations(permutations)
     description, ratios, settings, dispersion = "Model comparison", None, {}, 1.0
     if all(isinstance(fit, LinearModel) for fit in models.values()):
@@ -270,8 +289,18 @@ def compare_models(
                 else "\nSmooths count by their effective degrees of freedom"
             )
     table = pd.DataFrame(rows, pd.Index(list(models), name="model"))
-    table.insert(3, "delta_aic", table["aic"] - table["aic"].min())
-    support = np.exp(-table["delta_aic"] / (2 * dispersion))
+    if criterion != "aic":
+        single = all(isinstance(fit, Fitted | LinearModel) for fit in models.values())
+        single &= settings.get("components", 1) == 1
+        if settings.get("penalised") or not (single or criterion == "bic"):
+            raise InputError(
+                "AICc is for one response, and neither it nor BIC for a penalised likelihood; use "
+                'criterion="aic"'
+            )
+        table = _by_criterion(table, criterion, next(iter(models.values())).n_observations)
+        settings["criterion"] = criterion
+    table.insert(3, f"delta_{criterion}", table[criterion] - table[criterion].min())
+    support = np.exp(-table[f"delta_{criterion}"] / (2 * dispersion))
     table.insert(4, "weight", support / support.sum())
     if ratios is not None:
         table = table.assign(lr=ratios[0], z=effect_sizes(ratios).z, p=p_values(ratios))

@@ -30,7 +30,8 @@ SCORES = {
     "predicted_line": "Predicted values, first principal component",
     "cac": "Common allometric component",
 }
-CRITERIA = {"delta_aic": "AIC above the best", "z": "Z", "loglik": "Log-likelihood", "aic": "AIC"}
+CRITERIA = {"z": "Z", "loglik": "Log-likelihood", "aic": "AIC", "aicc": "AICc", "bic": "BIC"}
+CRITERIA |= {f"delta_{x}": f"{CRITERIA[x]} above the best" for x in ("aic", "aicc", "bic")}
 
 
 def _legend(ax: Axes, title: str | None = None) -> None:
