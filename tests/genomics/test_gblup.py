@@ -144,6 +144,44 @@ def test_traits_that_no_record_has_together():
     assert abs(estimate - 0.56) < 2.5 * error < 0.8
 
 
+def test_accuracy_allows_for_the_gain_of_selection():
+    # Every allele that became commoner is favourable, so lines vary more than G implies.
+    rng = np.random.default_rng(1)
+    generation = rng.uniform(-1, 1, (400, 1))
+    counts = 2 * rng.binomial(1, 0.5 + 0.15 * generation, (400, 200))
+    truth = counts @ rng.normal(0.05, 0.05, 200)
+    data = {"y": truth + rng.normal(0, 1.5, 400)}
+    found = pk.gblup("y ~ 1", data, pk.genomic_relationship(counts)).cross_validate()
+    assert_allclose(found.accuracy, np.corrcoef(found.predicted["y"], truth)[0, 1], atol=0.025)
+    assert found.accuracy < 1
+
+
+def test_marker_effects_are_those_of_ridge_regression():
+    rng, ids = np.random.default_rng(2), [f"L{i}" for i in range(60)]
+    counts = rng.binomial(2, rng.uniform(0.03, 0.6, 90), (60, 90)).astype(float)
+    values = counts @ rng.normal(0, 0.3, (90, 2)) + rng.normal(size=(60, 2))
+    data = pd.DataFrame(values, ids, ["a", "b"])[:50]
+    counts[rng.random(counts.shape) < 0.02] = np.nan
+    markers = pd.DataFrame(counts, ids).add_prefix("m")
+    kinship = pk.genomic_relationship(markers, min_maf=0.1)
+    fit = pk.gblup("a ~ 1", data, kinship)
+    found, frequency = fit.marker_effects(markers[::-1], min_maf=0.1), markers.mean() / 2
+    kept = np.minimum(frequency, 1 - frequency) >= 0.1
+    centred = (markers - markers.mean()).fillna(0)
+    w = centred.loc[data.index, kept].to_numpy()
+    w = w - w.mean(axis=0)
+    ratio = fit.variances.loc["a", "residual"] / fit.variances.loc["a", "genetic"]
+    ridge = ratio * (2 * frequency * (1 - frequency))[kept].sum() * np.eye(kept.sum())
+    assert_allclose(found[kept], np.linalg.solve(w.T @ w + ridge, w.T @ data["a"]), atol=1e-8)
+    assert (~kept).any()
+    assert (found[~kept] == 0).all()
+    both = pk.gblup("a + b ~ 1", data, kinship)
+    effects = both.marker_effects(markers, min_maf=0.1)
+    assert_allclose(centred @ effects, both.breeding_values, atol=1e-8)
+    with pytest.raises(pk.InputError, match="same min_maf"):
+        fit.marker_effects(markers)
+
+
 def test_cross_validation():
     data, kinship, truth = population(300, 40, seed=5)
     data["fold"] = np.arange(300) % 3

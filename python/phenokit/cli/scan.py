@@ -14,6 +14,7 @@ from phenokit.cli.running import running, running_options
 from phenokit.cli.script import Script
 from phenokit.cli.tables import read_side_table
 from phenokit.errors import InputError
+from phenokit.genomics import is_vcf
 
 PASSED_ON = ("components", "statistic", "exact", "min_maf", "max_missing")
 SPELLING = {x: f"--{x.replace('_', '-')}" for x in (*PASSED_ON, "chromosomes", "given")}
@@ -25,7 +26,7 @@ MOST_DRAWN = 4
 @click.argument("landmarks", required=False)
 @click.option("-d", "--data", type=FILE, help="A text file or a workbook, one row an individual.")
 @click.option("-f", "--formula", help='Such as "shape ~ log(size) + sex".  [default: shape ~ 1]')
-@click.option("--markers", type=FILE, required=True, help="A PLINK .bed file, or a table.")
+@click.option("--markers", type=FILE, required=True, help="A VCF, a PLINK .bed file or a table.")
 @click.option("--map", type=FILE, help="The chromosome and position of each marker of a table.")
 @click.option("--kinship", type=FILE, help="A labelled matrix.  [default: from other chromosomes]")
 @click.option("--unrelated", is_flag=True, help="Use no kinship.")
@@ -36,7 +37,7 @@ MOST_DRAWN = 4
 @click.option("--exact", is_flag=True, help="Approximate no P, not even those above 0.01.")
 @click.option("--min-maf", type=float, default=0.0, help="Leave out markers of rarer alleles.")
 @click.option("--max-missing", type=float, default=1.0, help="And those missing more often.")
-@click.option("--chromosomes", metavar="A,B,...", help="Of the PLINK file.  [default: autosomes]")
+@click.option("--chromosomes", metavar="A,B,...", help="Of a VCF or .bed.  [default: autosomes]")
 @click.option("-n", "--permutations", default=0, help="For the threshold.  [default: Bonferroni's]")
 @seed_option
 @click.option("--blocks", metavar="COLUMN", help="Permute unrelated individuals within these.")
@@ -66,7 +67,9 @@ def scan(**given: Any) -> None:
     output.check_figure(given["effects"])
     script = Script()
     data = script[read_data(script, given | {"like_r": False}).name]
-    is_plink = markers.suffix.lower() == ".bed" or Path(f"{markers}.bed").is_file()
+    has_map = (
+        is_vcf(markers) or markers.suffix.lower() == ".bed" or Path(f"{markers}.bed").is_file()
+    )
     kinship, places = (given[x] and read_side_table(given[x], given) for x in ("kinship", "map"))
     draws = pk.Permutations(given["permutations"], seed=given["seed"], blocks=given["blocks"])
     with running(given), naming_options(SPELLING):
@@ -74,7 +77,7 @@ def scan(**given: Any) -> None:
             found = pk.genome_scan(
                 given["formula"] or "shape ~ 1",
                 data,
-                markers if is_plink else read_side_table(markers, given),
+                markers if has_map else read_side_table(markers, given),
                 False if given["unrelated"] else kinship,
                 map=places,
                 id=given["line"],

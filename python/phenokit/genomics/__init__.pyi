@@ -7,5 +7,6 @@ from .records import read_responses as read_responses
 from .relationship import marker_products as marker_products
 from .stored import restore_gblup as restore_gblup
 from .variables import Variables as Variables
+from .vcf import is_vcf as is_vcf
 from .wide import restore_wide_gblup as restore_wide_gblup
 from .wide_fit import as_aligned as as_aligned

@@ -1,8 +1,9 @@
-"""Allele counts from an array, a table or PLINK files, a block of markers at a time."""
+"""Allele counts from an array, a table, a VCF or PLINK files, a block of markers at a time."""
 
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,9 +24,11 @@ from phenokit.data import (
 )
 from phenokit.errors import InputError, listing
 from phenokit.genomics.letters import allele_counts, copies, is_marker
-from phenokit.genomics.plink import Plink
+from phenokit.genomics.plink import MarkerFile, Plink
+from phenokit.genomics.vcf import Vcf, is_vcf
 
 CORE_TYPES = (np.int8, np.float32, np.float64)
+_VCF_CALL = re.compile(r"(0[/|]1|1[/|][01])(:|$)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +39,7 @@ class Markers:
     ids: Ids | None
     names: Sequence[Any]
     block: Callable[[slice | Indices], Any]
-    plink: tuple[Plink, Indices] | None = None
+    file: tuple[MarkerFile, Indices] | None = None
     """Their files, and the markers' places in those."""
 
     def of_lines(self, rows: Indices) -> Markers:
@@ -91,6 +94,12 @@ def _from_frame(frame: Any, ploidy: int) -> Markers:
             return frame.iloc[:, columns].to_numpy(kind, na_value=np.nan)
         return frame[:, columns].to_numpy()
 
+    if is_text[-1:] == [True]:
+        last = values([len(names) - 1], object)[:100, 0]
+        if any(isinstance(call, str) and _VCF_CALL.match(call) for call in last):
+            raise InputError(
+                "calls such as 0/1 are those of a VCF; pass its path, or recode them as counts"
+            )
     keys = [i for i, name in enumerate(names) if str(name).casefold() == "id"][:1]
     if not keys and is_text[:1] == [True] and (ids is None or frame.index.name is None):
         keys = [] if any(is_text[1:]) and is_marker(values([0], object)[:, 0], ploidy) else [0]
@@ -134,8 +143,8 @@ def _from_array(given: Any, ploidy: int) -> Markers:
     return Markers(len(array), None, names, lambda own: array[:, own])
 
 
-def _from_plink(path: Path, chromosomes: Sequence[Any] | None) -> Markers:
-    files = Plink.open(path)
+def _from_file(path: Path, ploidy: int, chromosomes: Sequence[Any] | None) -> Markers:
+    files = Vcf.open(path, ploidy) if is_vcf(path) else Plink.open(path)
     kept = files.markers_on(chromosomes)
     names = [files.names[marker] for marker in kept.tolist()]
     return Markers(len(files.ids), files.ids, names, lambda x: files.counts(kept[x]), (files, kept))
@@ -145,10 +154,10 @@ def as_markers(
     markers: Any, ids: Sequence[Any] | None, ploidy: int, chromosomes: Sequence[Any] | None
 ) -> Markers:
     if isinstance(markers, str | os.PathLike):
-        found = _from_plink(Path(markers).expanduser(), chromosomes)
+        found = _from_file(Path(markers).expanduser(), ploidy, chromosomes)
     elif chromosomes is not None:
         raise InputError(
-            "only PLINK files have chromosomes; choose the columns of a table yourself"
+            "only VCF and PLINK files have chromosomes; choose the columns of a table yourself"
         )
     else:
         found = _from_frame(markers, ploidy) if is_frame(markers) else _from_array(markers, ploidy)

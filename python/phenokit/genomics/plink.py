@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -52,11 +53,20 @@ def _columns(path: Path, wanted: tuple[int, ...], widths: tuple[int, ...]) -> li
     return columns
 
 
+def chromosome_factor(codes: Sequence[str]) -> Factor:
+    """With `chr01` and `1` as one level."""
+    spelt = as_factor(np.array(codes, object), "chromosomes")
+    return as_factor(np.array([*map(_chromosome, spelt.labels)], object), "chromosomes")[
+        spelt.codes
+    ]
+
+
 @dataclass(frozen=True, eq=False)
-class Plink:
-    bed: Path
+class MarkerFile(ABC):
+    """Genotypes that come with their map."""
+
+    path: Path
     ids: Ids
-    sexes: Any
     names: list[str]
     chromosomes: Factor
     positions: Floats
@@ -64,49 +74,12 @@ class Plink:
     alleles: Factor
     """Those that are counted."""
 
-    @classmethod
-    def open(cls, given: Path) -> Plink:
-        import pandas as pd
-
-        stem = given.with_suffix("") if given.suffix in SUFFIXES else given
-        bed, bim, fam = paths = [Path(f"{stem}{suffix}") for suffix in SUFFIXES]
-        if absent := [str(path) for path in paths if not path.is_file()]:
-            raise InputError(
-                f"PLINK markers need a .bed, a .bim and a .fam, but there is no {listing(absent)}; "
-                "for a table of counts, pass read_table(path)"
-            )
-        families, ids, sexes = _columns(fam, (0, 1, 4), (6,))
-        codes, names, places, letters = _columns(bim, (0, 1, -3, -2), (5, 6))
-        if bed.stat().st_size != 3 + len(names) * -(-len(ids) // 4):
-            raise InputError(
-                f"cannot read {bed}: its size is not that of the {len(ids):,} lines of its .fam "
-                f"and the {len(names):,} markers of its .bim; write the three again with "
-                "plink --make-bed"
-            )
-        if len(set(ids)) < len(ids):
-            ids = [f"{family}_{own}" for family, own in zip(families, ids, strict=True)]
-        spelt = as_factor(np.array(codes, object), "chromosomes")
-        same = as_factor(np.array([*map(_chromosome, spelt.labels)], object), "chromosomes")
-        positions = pd.to_numeric(np.array(places, object), errors="coerce").astype(float)
-        alleles = as_factor(np.array(letters, object), "alleles")
-        return cls(bed, tuple(ids), np.array(sexes), names, same[spelt.codes], positions, alleles)
-
-    @cached_property
-    def _reader(self) -> Any:
-        try:
-            from bed_reader import open_bed
-        except ImportError as error:
-            message = "PLINK files need bed-reader: pip install 'phenokit[plink]'"
-            raise ImportError(message) from error
-        return open_bed(self.bed, len(self.ids), len(self.names), num_threads=1)
-
+    @abstractmethod
     def counts(self, markers: Indices) -> Any:
-        try:
-            return self._reader.read(np.s_[:, markers], dtype="float32", order="C")
-        except (ValueError, OSError) as error:
-            raise InputError(
-                f"cannot read {self.bed}: {error}; write it again with plink --make-bed"
-            ) from None
+        """One row a line, with NaN for a missing call."""
+
+    def _numbered_others(self) -> set[str]:
+        return set()
 
     def markers_on(self, chromosomes: Sequence[Any] | None) -> Indices:
         """The markers of some chromosomes, or else of the autosomes."""
@@ -115,7 +88,7 @@ class Plink:
             chosen = set(present) - NOT_AUTOSOMES - self._numbered_others()
             if present and not chosen:
                 raise InputError(
-                    f"{self.bed} has no autosomal markers; to count those on {listing(present)}, "
+                    f"{self.path} has no autosomal markers; to count those on {listing(present)}, "
                     "give them as chromosomes="
                 )
         else:
@@ -130,6 +103,56 @@ class Plink:
     def _on(self, chosen: set[str]) -> Indices:
         wanted = np.array([label in chosen for label in self.chromosomes.labels], bool)
         return np.flatnonzero(wanted[self.chromosomes.codes] & ~(self.positions < 0))
+
+
+@dataclass(frozen=True, eq=False)
+class Plink(MarkerFile):
+    sexes: Any
+
+    @classmethod
+    def open(cls, given: Path) -> Plink:
+        import pandas as pd
+
+        stem = given.with_suffix("") if given.suffix in SUFFIXES else given
+        bed, bim, fam = paths = [Path(f"{stem}{suffix}") for suffix in SUFFIXES]
+        if absent := [str(path) for path in paths if not path.is_file()]:
+            raise InputError(
+                f"PLINK markers need a .bed, a .bim and a .fam, but there is no {listing(absent)}; "
+                "the name of a VCF must end in .vcf or .vcf.gz, and for a table of counts, pass "
+                "read_table(path)"
+            )
+        families, ids, sexes = _columns(fam, (0, 1, 4), (6,))
+        codes, names, places, letters = _columns(bim, (0, 1, -3, -2), (5, 6))
+        if bed.stat().st_size != 3 + len(names) * -(-len(ids) // 4):
+            raise InputError(
+                f"cannot read {bed}: its size is not that of the {len(ids):,} lines of its .fam "
+                f"and the {len(names):,} markers of its .bim; write the three again with "
+                "plink --make-bed"
+            )
+        if len(set(ids)) < len(ids):
+            ids = [f"{family}_{own}" for family, own in zip(families, ids, strict=True)]
+        positions = pd.to_numeric(np.array(places, object), errors="coerce").astype(float)
+        alleles = as_factor(np.array(letters, object), "alleles")
+        return cls(
+            bed, tuple(ids), names, chromosome_factor(codes), positions, alleles, np.array(sexes)
+        )
+
+    @cached_property
+    def _reader(self) -> Any:
+        try:
+            from bed_reader import open_bed
+        except ImportError as error:
+            message = "PLINK files need bed-reader: pip install 'phenokit[plink]'"
+            raise ImportError(message) from error
+        return open_bed(self.path, len(self.ids), len(self.names), num_threads=1)
+
+    def counts(self, markers: Indices) -> Any:
+        try:
+            return self._reader.read(np.s_[:, markers], dtype="float32", order="C")
+        except (ValueError, OSError) as error:
+            raise InputError(
+                f"cannot read {self.path}: {error}; write it again with plink --make-bed"
+            ) from None
 
     def _heterozygotes(self, chromosomes: set[str]) -> Any:
         """For males and for females, the heterozygous calls and all calls in some markers."""
@@ -169,7 +192,7 @@ class Plink:
         if highest <= HUMAN + 4 and HUMAN not in numbers:
             return HUMAN_OTHERS
         raise InputError(
-            f"{self.bed.with_suffix('.bim')} numbers its chromosomes up to {highest}, and PLINK "
+            f"{self.path.with_suffix('.bim')} numbers its chromosomes up to {highest}, and PLINK "
             "writes X, Y and MT as numbers too. They must stay out of the relationships, so give "
             "the autosomes, as in chromosomes=range(1, 23) for humans or range(1, 30) for cattle"
         )

@@ -25,6 +25,15 @@ Options = tuple[int, bool, float, float]
 """The ploidy, whether each marker is standardised, `min_maf` and `max_missing`."""
 
 
+def marker_options(ploidy: int, standardise: bool, min_maf: float, max_missing: float) -> Options:
+    return (
+        whole_number("ploidy", ploidy, 1, 64),
+        standardise,
+        number_from("min_maf", min_maf, 0, 0.5),
+        number_from("max_missing", max_missing, 0, 1),
+    )
+
+
 def _check_lines(count: int) -> None:
     if not 2 <= count <= MAX_LINES:
         raise InputError(
@@ -132,8 +141,8 @@ def genomic_relationship(
     ----------
     markers : array, frame or path
         Allele counts or dosages from 0 to `ploidy`, one row a line, with NaN for a missing call;
-        calls in letters, such as `AT` or `A/T`; or the path of a PLINK `.bed` file. A missing call
-        counts as the marker's mean.
+        calls in letters, such as `AT` or `A/T`; or the path of a VCF or a PLINK `.bed` file. A
+        missing call counts as the marker's mean.
     method : {1, 2}
         Method 1 is WW′ / Σ2f(1 − f), where W is the counts less twice the allele frequency f.
         Method 2 scales each marker by its own variance, which gives rare alleles more weight.
@@ -149,7 +158,7 @@ def genomic_relationship(
     ids : sequence, optional
         Names for the rows of an array.
     chromosomes : sequence, optional
-        Those of a PLINK file that count. By default all but the sex chromosomes and MT.
+        Those of a file that count. By default all but the sex chromosomes and MT.
 
     Returns
     -------
@@ -165,6 +174,11 @@ def genomic_relationship(
     There may be 40,000 lines. Markers are read in blocks, so memory is little more than G itself.
     Method 1 is fastest for calls of 0, 1 and 2 with at most an eighth missing, which it multiplies
     by counting bits.
+
+    **VCF files** may be gzipped, and are held in memory at a byte a call. The count is of the
+    alleles in `GT` other than the reference, and a half call is missing. `FILTER` is not applied.
+    A marker without an `ID` is named as `3:51000`. Chromosomes called X, Y, MT, Z or W are left
+    out; leave out any that are numbered with `chromosomes=`.
 
     **PLINK files.** A `.bed` needs its `.bim` and `.fam`, and `pip install 'phenokit[plink]'`.
     Lines are named by individual id, or as `family_id` if those repeat. As in PLINK, markers on X,
@@ -194,12 +208,7 @@ def genomic_relationship(
     check_choice("kind", kind, KINDS)
     if kind == "dominance" and ploidy != 2:
         raise InputError("a dominance kinship is for diploids; got ploidy=" + repr(ploidy))
-    options = (
-        whole_number("ploidy", ploidy, 1, 64),
-        METHODS[method],
-        number_from("min_maf", min_maf, 0, 0.5),
-        number_from("max_missing", max_missing, 0, 1),
-    )
+    options = marker_options(ploidy, METHODS[method], min_maf, max_missing)
     source = as_markers(markers, ids, options[0], chromosomes)
     _check_lines(source.lines)
     matrix, used = (_dominance if kind == "dominance" else _additive)(source, options)

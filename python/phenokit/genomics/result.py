@@ -15,10 +15,13 @@ from phenokit.errors import InputError, check_choice, unknown
 from phenokit.formula import describe_dropped
 from phenokit.genomics.accuracy import CrossValidation, cross_validate, without
 from phenokit.genomics.decorrelation import independent_rows
+from phenokit.genomics.marker_effects import marker_effects
+from phenokit.genomics.markers import as_markers
 from phenokit.genomics.parameters import Parameters, below
 from phenokit.genomics.prediction import predict
 from phenokit.genomics.problem import Problem
 from phenokit.genomics.records import Records
+from phenokit.genomics.relationship import marker_options
 from phenokit.model import Derives, Random, as_names, critical_value
 from phenokit.network import as_predictions, with_posterior
 from phenokit.result import Result, Saveable, Stored
@@ -276,6 +279,25 @@ class GenomicModel(Derives, Saveable, Result):
         table = self._by_line(self._means).iloc[:, own].to_frame("estimate")
         table = table.assign(**{k: x[records.kinship.shown, own] for k, x in columns.items()})
         return table.sort_values("estimate", ascending=False, kind="stable")
+
+    @one_job
+    def marker_effects(
+        self, markers: Any, *, min_maf: float = 0.0, max_missing: float = 1.0, ploidy: int = 2
+    ) -> Any:
+        """Each marker's effect for one copy of the counted allele, as ridge regression gives it.
+
+        The arguments must be those from which `genomic_relationship` made the kinship, which is
+        checked. Markers that it left out have no effect. A line's breeding value is the sum of the
+        effects times its counts, less the markers' means. Of calls in letters, the allele counted
+        is the first in ACGT. The effects are shrunk; to test them, use `genome_scan`.
+        """
+        import pandas as pd
+
+        options = marker_options(ploidy, False, min_maf, max_missing)
+        source, kinship = as_markers(markers, None, options[0], None), self._records.kinship
+        effects = marker_effects(kinship, self._means[: len(kinship)], source, options)
+        table = pd.DataFrame(effects, pd.Index(source.names, name="marker"), list(self.traits))
+        return table.iloc[:, 0] if len(self.traits) == 1 else table
 
     @property
     def coef(self) -> pd.DataFrame:

@@ -31,7 +31,20 @@ if TYPE_CHECKING:
 
 # The first of each that a map has is taken.
 SPELLINGS = {
-    "marker": ("marker", "snp", "rs", "rsid", "rs#", "locus", "id", "name"),
+    "marker": (
+        "marker",
+        "markerid",
+        "markername",
+        "snp",
+        "snpid",
+        "snpname",
+        "rs",
+        "rsid",
+        "rs#",
+        "locus",
+        "id",
+        "name",
+    ),
     "chromosome": ("chromosome", "chr", "chrom", "#chrom", "scaffold", "contig", "lg"),
     "position": ("position", "pos", "bp", "ps", "mb", "cm"),
 }
@@ -66,7 +79,10 @@ def _map_columns(table: Any) -> dict[str, Any]:
     if not (is_frame(table) or isinstance(table, Mapping)):
         raise InputError("map must be a table with the columns marker, chromosome and position")
     columns = dict(table) if isinstance(table, Mapping) else columns_of(table)
-    spelt = {str(name).strip().casefold(): np.asarray(own) for name, own in columns.items()}
+    spelt = {
+        re.sub(r"[\s._]", "", str(name).casefold()): np.asarray(own)
+        for name, own in columns.items()
+    }
     found: dict[str, Any] = {
         role: next((spelt[name] for name in names if name in spelt), None)
         for role, names in SPELLINGS.items()
@@ -91,9 +107,9 @@ class Genome:
     def of(cls, source: Markers, table: Any) -> Genome:
         if not len(source.names):
             raise InputError("there are no markers; they are the columns, with one row a line")
-        alleles = source.plink and source.plink[0].alleles[source.plink[1]]
-        if table is None and source.plink:
-            files, kept = source.plink
+        alleles = source.file and source.file[0].alleles[source.file[1]]
+        if table is None and source.file:
+            files, kept = source.file
             return cls(
                 _distinct(source.names), files.chromosomes[kept], files.positions[kept], alleles
             )

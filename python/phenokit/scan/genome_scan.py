@@ -104,13 +104,13 @@ def genome_scan(
         One row an individual. It is matched to the markers and the kinship by id.
     markers : array, frame or path
         As for `genomic_relationship`: counts or dosages with one row an individual, calls in
-        letters, or a PLINK `.bed` file. A missing call counts as the marker's mean.
+        letters, a VCF or a PLINK `.bed` file. A missing call counts as the marker's mean.
     kinship : frame, array, Pedigree or False, optional
         By default, each chromosome is tested with the genomic relationships from all the others.
         Without a map, or with `False`, the individuals are taken as unrelated.
     map : table, optional
-        With the columns `marker`, `chromosome` and `position`, or `snp`, `chr` and `pos`. PLINK
-        files have their own.
+        With the columns `marker`, `chromosome` and `position`, or `snp`, `chr` and `pos`. VCF and
+        PLINK files have their own.
     id : str, optional
         The column of `data` that names the individuals. By default, the index or the column `id`.
     ids : sequence, optional
@@ -138,7 +138,7 @@ def genome_scan(
         greater.
     ploidy : int
     chromosomes : sequence, optional
-        Those of a PLINK file that are used. By default all but the sex chromosomes and MT.
+        Those of a file that are used. By default all but the sex chromosomes and MT.
 
     Returns
     -------

@@ -97,7 +97,7 @@ class GenomeScan(Result):
         """One row a marker, in the order of the input.
 
         - `chromosome`, `position`: with a map.
-        - `allele`: the one that is counted, for PLINK files.
+        - `allele`: the one that is counted, for VCF and PLINK files.
         - `frequency`, `calls`: of that allele, and the individuals that have a call.
         - `effect`, `se`: for one trait, the change for each copy.
         - `explained`: the effect's share of the variance that the covariates leave.
@@ -123,12 +123,17 @@ class GenomeScan(Result):
         p = self._p[~np.isnan(self._p)]
         return float(chdtri(1, np.median(p)) / chdtri(1, 0.5)) if len(p) else np.nan
 
-    def threshold(self, alpha: float = 0.05) -> float:
+    def threshold(self, alpha: float = 0.05, *, fdr: bool = False) -> float:
         """The P that some marker falls below with the chance `alpha`, if none has an effect.
 
-        It is from the permutations if there are any, and else Bonferroni's.
+        It is from the permutations if there are any, and else Bonferroni's. With `fdr`, it is
+        Benjamini and Hochberg's for that false discovery rate among markers, not among loci.
         """
         alpha = number_within("alpha", alpha, 0, 1)
+        if fdr:
+            p = np.sort(self._p[~np.isnan(self._p)])
+            cutoffs = alpha * np.arange(1, len(p) + 1) / len(p)
+            return float(cutoffs[p <= cutoffs].max(initial=alpha / max(len(p), 1)))
         if self._least is None:
             return alpha / max(int(np.sum(~np.isnan(self._p))), 1)
         if not (rank := int(alpha * (len(self._least) + 1) + 1e-9)):
