@@ -279,3 +279,17 @@ def test_the_differences_of_twins_are_not_unequal_variances(size):
     y, kinship = polygenic(rng, common, np.full(size, 0.9)), pk.genomic_relationship(common)
     found = pk.genome_scan("y ~ 1", {"y": y}, rare, kinship.to_numpy())
     assert np.mean(found.table["p"] < 0.01) < 0.016
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_long_haplotypes_in_families_get_no_more_than_their_evidence(seed):
+    rng, family = np.random.default_rng(seed), np.arange(600) // 6
+    parents = rng.binomial(1, 0.5, (2, 100, 1500))[:, family]
+    counts = 2 * np.where(rng.random((600, 1500)) < 0.5, *parents)
+    blocks = np.repeat(counts, 1 + 150 // np.arange(3, 1503) * 3, axis=1)
+    y = rng.normal(size=600) + rng.normal(size=100)[family]
+    y += 0.015 * blocks @ rng.normal(size=blocks.shape[1])
+    kinship = pk.genomic_relationship(blocks).to_numpy()
+    table = pk.genome_scan("y ~ 1", {"y": y}, counts, kinship).table
+    wald = (table["effect"] / table["se"]) ** 2
+    assert (table["statistic"] / wald)[wald > 1].max() < 1.3

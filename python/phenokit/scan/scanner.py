@@ -17,6 +17,9 @@ from phenokit.scan.threshold import Rearrangements
 STATUSES = ("exact", "approximate", "constant", "determined", "filtered")
 EXACT, APPROXIMATE, CONSTANT, DETERMINED, FILTERED = range(len(STATUSES))
 BLOCK_ENTRIES = 1 << 22
+LEAST_SPREAD = 0.9
+"""How far relatives' products may lower a marker's variance. That correction is linear, and
+overshoots for a marker along a large eigenvector of the kinship, as in a long haplotype."""
 LEAST_RESIDUAL = 1e-6
 """A marker of whose variance the covariates leave less is determined by them."""
 MOST_EFFECTS = 1 << 24
@@ -101,7 +104,7 @@ class Scanner:
         if len(null.matrices.pairs):
             whole, information = summaries[9] + information[0], information[1:]
             ratios = whole / variances[first - q : first].sum(axis=0).clip(1e-20)
-            spread = np.maximum(spread + ratios - 1, spread / 4)
+            spread = np.maximum(spread + ratios - 1, LEAST_SPREAD * spread)
             # A family whose products are discounted counts as one carrier.
             shared = null.discount * summaries[10]
             powers[1:3] *= (1 + shared / powers[1].clip(1e-12)) ** np.array([[1], [2]])
