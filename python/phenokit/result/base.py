@@ -14,7 +14,7 @@ import numpy as np
 from phenokit._core import __version__
 from phenokit.result.citation import citation_of
 from phenokit.result.export import plain, public_attributes
-from phenokit.runtime import printable
+from phenokit.runtime import one_job, printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -97,6 +97,7 @@ class Result(ABC):
         """What is pooled over a sample of trees."""
         return getattr(self, "table", None)
 
+    @one_job
     def __repr__(self) -> str:
         table = self._summary()
         if table is None:
@@ -104,6 +105,7 @@ class Result(ABC):
         text = table.to_string(float_format=_format_number, na_rep="", max_rows=MAX_ROWS)
         return printable("\n".join([self._heading(), "", *map(str.rstrip, text.splitlines())]))
 
+    @one_job
     def _repr_html_(self) -> str:
         heading = html.escape(self._heading()).replace("\n", "<br>")
         table = self._summary()

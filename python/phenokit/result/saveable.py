@@ -3,12 +3,13 @@
 from abc import abstractmethod
 
 from phenokit.result.record import Stored
-from phenokit.runtime import PathLike
+from phenokit.runtime import PathLike, one_job
 
 
 class Saveable:
     """A fit that `load` can bring back."""
 
+    @one_job
     def save(self, path: PathLike) -> None:
         """Write the fit to a file, which `phenokit.load` reads in this release and later ones.
 

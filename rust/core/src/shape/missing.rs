@@ -233,6 +233,7 @@ pub fn estimate_by_regression(
     patterns.retain(|(_, missing), _| !missing.is_empty());
     control.expect(patterns.len());
     patterns.into_par_iter().try_for_each(|((present, missing), mut shapes)| {
+        control.check()?;
         let target = pick(mean.view(), &present);
         // The landmarks that are present come first, and then the missing ones.
         let rows = |shapes: Vec<ArrayView2<'_, f64>>| {
@@ -257,7 +258,7 @@ pub fn estimate_by_regression(
             }
         }
         control.advance(1);
-        control.check()
+        Ok::<(), Error>(())
     })?;
     Ok(filled)
 }
