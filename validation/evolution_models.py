@@ -325,6 +325,7 @@ jittered lengths and swapped neighbours, of which the truth is one more draw.
         Study("20 v 20", manova),
         Study("10 v 40, the 10 with SD × 1.5", partial(manova, sizes=(10, 40), spread=1.5)),
         Study("10 v 40, the 10 with SD × 0.6", partial(manova, sizes=(10, 40), spread=0.6)),
+        Study("3 v 30, the 3 with SD × 2", partial(manova, sizes=(3, 30), spread=2)),
         Study(
             "three groups of 15, after 8 covariates", partial(manova, sizes=(15,) * 3, covariates=8)
         ),

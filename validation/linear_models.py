@@ -158,6 +158,15 @@ def nested(
     }
 
 
+def before_levels(rng: np.random.Generator, effect: bool, draws: Any) -> dict[str, float]:
+    """Sixty families of 1 to 4, after a covariate with which the noise grows."""
+    family = np.repeat(np.arange(60), rng.integers(1, 5, 60))
+    x = rng.lognormal(0, 0.5, (len(family), 1))
+    y = x * (rng.standard_t(6, (len(family), 15)) + effect * _shift(rng, 15, 1.5))
+    fit = pk.lm("y ~ x + family", {"y": y, "x": x[:, 0], "family": family.astype(str)})
+    return {"`manova`, Pillai": fit.manova(1, draws).table.loc["x", "p"]}
+
+
 def _skull(pairs: int) -> np.ndarray:
     right = np.random.default_rng(0).uniform([1, -5, -3], [4, 5, 3], (pairs, 3))
     return np.vstack([right, right * [-1, 1, 1], [[0, y, y % 3] for y in range(-6, 7, 3)]])
@@ -303,6 +312,7 @@ SECTION = Section(
     "R's null distributions are not our defaults.",
     [
         *_studies(questions, NAMES[1:]),
+        Study("SD proportional to a covariate, before 60 small families", before_levels),
         *_studies(paths, NAMES[1:5]),
         *_studies(nested, NAMES[1:5]),
         *_studies(repeats, [NAMES[0], *NAMES[3:5]]),
