@@ -2,11 +2,13 @@
 
 import pickle
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import phenokit as pk
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from phenokit.covariation.nulls import Simulation
 from scipy.spatial.distance import cdist
 
 
@@ -70,6 +72,26 @@ def test_the_tests_are_centred_under_the_null():
         z.append([test(aligned, HALVES, **given).z for test in (pk.modularity, pk.integration)])
     assert_allclose(np.mean(z, axis=0), 0, atol=0.75)
     assert np.std(z) < 1.4
+
+
+def test_a_quiet_landmark_gives_the_draws_no_heavy_tails():
+    """Superimposition moves it far beyond its own scatter, which is not a specimen's magnitude.
+
+    Heavy tails inflate chance covariances in the draws, and so make `modularity` liberal.
+    """
+    n, scales = 49, np.append(np.ones(89), 1e-3)[:, np.newaxis]
+    coords = np.random.default_rng(0).normal(SHAPE, 0.001 * scales, (n, *SHAPE.shape))
+    aligned = pk.gpa(coords, principal_axes=False)
+    null, spread = pk.geometric_null(aligned), 0.001 / aligned.size.mean()
+    # A field that reaches no neighbour, and noise, each with half of the variance.
+    decay, half = 1.0 * (np.arange(516) < 8), scales[..., np.newaxis] * np.eye(3) / np.sqrt(2)
+    truth = replace(null._model, decay=decay, spread=spread, field=half, noise=half)
+    null = replace(null, model="spatial", _model=truth)
+
+    draws = Simulation.of(null, np.arange(90) // 3, pk.Permutations(49), shown=[np.eye(1, 9)] * 30)
+
+    squares = draws.measured("correlations")[1:] ** 2
+    assert squares.mean() == pytest.approx(1 / (n - 1), rel=0.06)
 
 
 @pytest.mark.parametrize("sliding", [{}, {"surfaces": np.arange(80)}])

@@ -55,10 +55,21 @@ fn innovations(
     control: &Control,
 ) -> Result<Vec<Vec<Array2<f32>>>> {
     let (solver, removal) = (Solver::new(covariance, data.ncols())?, covariance.fixed_removal());
-    let parts = || data.axis_chunks_iter(Axis(0), LANES).into_par_iter();
-    let fixed = |part| strip_of(covariance.in_fixed_directions(part).view());
-    let blank = || Array2::zeros((data.ncols(), LANES));
-    let lengths: Vec<_> = parts().map(|x| solver.precondition(&fixed(x), &mut blank())).collect();
+    let conditional_mean = |strip| -> Result<Array2<f64>> {
+        let mut mean = covariance.root.blank_innovations();
+        covariance.pull_back(removal, &mut solver.solve(strip, control)?, &mut mean);
+        Ok(mean)
+    };
+    let parts = data.axis_chunks_iter(Axis(0), LANES).into_par_iter();
+    control.expect(2 * parts.len());
+    let of_part = |part| {
+        let strip = strip_of(covariance.in_fixed_directions(part).view());
+        conditional_mean(strip).inspect(|_| control.advance(1))
+    };
+    let known: Vec<_> = parts.map(of_part).collect::<Result<_>>()?;
+    // What is drawn has each specimen's magnitude: its Mahalanobis length after superimposition.
+    // Under the covariance from before, the length would mostly measure the superimposition itself.
+    let lengths: Vec<_> = known.iter().map(squared_lengths).collect();
     let mean = lengths.iter().flatten().sum::<f64>() / data.nrows() as f64;
     // The least error in the landmarks' responses seems to reveal what superimposition removed. So
     // the modes that move a shape rigidly are drawn afresh, which leaves the distribution as it is.
@@ -70,14 +81,9 @@ fn innovations(
         let change = amounts - rigid.dot(&modes);
         modes += &rigid.t().dot(&change);
     };
-    let of_strip = |(number, part): (usize, _)| {
-        let (mut rng, sizes) = (stream(seed, number), lengths[number].mapv(|x| (x / mean).sqrt()));
-        let conditional_mean = |strip| -> Result<Array2<f64>> {
-            let mut mean = covariance.root.blank_innovations();
-            covariance.pull_back(removal, &mut solver.solve(strip, control)?, &mut mean);
-            Ok(mean)
-        };
-        let (mut known, mut sets) = (conditional_mean(fixed(part))?, Vec::new());
+    let of_strip = |(number, mut known): (usize, Array2<f64>)| {
+        let (mut rng, mut sets) = (stream(seed, number), Vec::new());
+        let sizes = lengths[number].map(|x| (x / mean).sqrt());
         let mut normal = |(_, column): (usize, usize)| {
             let normal: f64 = StandardNormal.sample(&mut rng);
             normal * sizes[column % LANES]
@@ -85,7 +91,7 @@ fn innovations(
         redraw(&mut known, Array2::zeros((rigid.nrows(), LANES)));
         for _ in 0..(PAIRED_VALUES / data.len()).clamp(PAIRS.0, PAIRS.1) {
             let mut unknown = Array2::from_shape_fn(known.dim(), &mut normal);
-            let mut seen = blank();
+            let mut seen = Array2::zeros((data.ncols(), LANES));
             covariance.root.apply(&mut unknown.clone(), &mut seen);
             removal.apply(&mut seen);
             unknown -= &conditional_mean(seen)?;
@@ -95,8 +101,14 @@ fn innovations(
         control.advance(1);
         Ok(sets)
     };
-    control.expect(lengths.len());
-    parts().enumerate().map(of_strip).collect()
+    known.into_par_iter().enumerate().map(of_strip).collect()
+}
+
+/// The sum of the squares of each specimen's innovations.
+fn squared_lengths(innovations: &Array2<f64>) -> [f64; LANES] {
+    let add =
+        |sums: [f64; LANES], row: &[f64; LANES]| std::array::from_fn(|i| sums[i] + row[i] * row[i]);
+    rows(innovations).iter().fold([0.0; LANES], add)
 }
 
 /// The differences between the conditional means of the data, given more and more modules.

@@ -49,7 +49,7 @@ impl<'a> Solver<'a> {
 
     /// Write the preconditioned strip to `out`, and give each column's squared Mahalanobis length,
     /// roughly.
-    pub fn precondition(&self, strip: &Array2<f64>, out: &mut Array2<f64>) -> Array1<f64> {
+    fn precondition(&self, strip: &Array2<f64>, out: &mut Array2<f64>) -> Array1<f64> {
         out.assign(strip);
         let (solved, beyond) = rows_mut::<f64, LANES>(out).split_at_mut(self.coordinates);
         beyond.fill([0.0; LANES]);
