@@ -324,3 +324,17 @@ def test_a_delta_at_the_end_of_its_range_is_announced():
     noise = pd.Series(np.random.default_rng(0).normal(size=40), TREE.tips)
     with pytest.warns(pk.DataWarning, match="estimate of 3 is the end of the range"):
         pk.lm("y ~ 1", {"y": noise}, tree=TREE, transform="delta")
+
+
+def test_every_method_finds_that_pull_too():
+    tree = young_radiation()
+    y = tree.simulate(transform=("ou", 20), seed=1).iloc[:, 0]
+    alpha = pk.lm("y ~ 1", {"y": y}, tree=tree, transform="ou").transform[1]
+    assert alpha * tree.height > 1000
+    noise = np.random.default_rng(0).normal(0, 0.01 * y.std(), 2 * len(y))
+    rows = {"y": y.to_numpy().repeat(2) + noise, "species": y.index.repeat(2)}
+    mixed = pk.lmm("y ~ 1 + (1 | species)", rows, tree=tree, transform="ou")
+    assert mixed.transform[1] == pytest.approx(alpha, rel=0.1)
+    assert pk.phylo_impute(y, tree, transform="ou").transform[1] == pytest.approx(alpha, rel=0.01)
+    shifts = pk.optimum_shifts(y, tree, max_shifts=0, tip_error=False)
+    assert shifts.alpha == pytest.approx(alpha, rel=0.1)

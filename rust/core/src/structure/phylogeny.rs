@@ -6,6 +6,9 @@ use super::{FLOOR, Parameter, Precision, Structure};
 use crate::tree::{Model, Tree};
 use crate::{Error, Result};
 
+/// An ancestor with less than this share of the tips' variance bears on none of them.
+const NEGLIGIBLE: f64 = 1e-200;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Evolution {
     Brownian,
@@ -93,7 +96,9 @@ impl Structure for Phylogeny {
         let Evolution::Estimated(model) = self.evolution else { return vec![] };
         let (starts, bounds) = match model {
             Model::Lambda => ([0.95, 0.5], (1e-4, 1.0)),
-            Model::OrnsteinUhlenbeck => ([0.5, 3.0], (0.0, 251f64.ln())),
+            Model::OrnsteinUhlenbeck => {
+                ([0.5, 3.0], (0.0, (self.tree.strongest_pull() * self.tree.height()).ln_1p()))
+            }
             Model::EarlyBurst => ([-0.5, -5.0], (-12.0, 0.0)),
             Model::Kappa => ([0.9, 0.2], (0.0, 1.0)),
             Model::Delta => ([1.0, 0.3], (0.01, 3.0)),
@@ -112,6 +117,13 @@ impl Structure for Phylogeny {
         };
         let (mut entries, mut log_det) = (vec![], 0.0);
         for (i, &(node, parent)) in self.nodes.iter().enumerate() {
+            // A strong pull leaves no trace of old ancestors, whose variances underflow.
+            if i >= tips && depths[node] < NEGLIGIBLE * mean {
+                entries.push((i as u32, i as u32, 1.0));
+                let links = |up| [(up as u32, up as u32, 0.0), (up as u32, i as u32, 0.0)];
+                entries.extend(parent.into_iter().flat_map(links));
+                continue;
+            }
             let weight = (tree.lengths()[node] / unit(i)).max(FLOOR).recip();
             entries.push((i as u32, i as u32, weight));
             log_det += weight.ln();

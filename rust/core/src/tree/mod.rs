@@ -27,7 +27,7 @@ pub use read::{Entry, read};
 pub use rooting::Place;
 pub use simmap::Segment;
 pub use simulate::{balanced, brownian, ladder, pure_birth};
-pub use transform::Model;
+pub use transform::{Model, STRONG_PULL};
 
 use crate::{Error, Result};
 

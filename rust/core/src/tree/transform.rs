@@ -2,6 +2,12 @@
 
 use super::Tree;
 
+/// This pull erases the deeper history of a tree of height 1. Close relatives may outlast it.
+pub const STRONG_PULL: f64 = 250.0;
+const MOST_PULL: f64 = 1e6;
+/// After this many multiples of 1/α, a lineage has forgotten its past.
+const FORGOTTEN: f64 = 10.0;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Model {
     /// Pagel's λ multiplies the covariances between tips.
@@ -54,5 +60,22 @@ impl Model {
         }
         let pull = if self == Self::OrnsteinUhlenbeck { value } else { 0.0 };
         (new, tree.tips().into_iter().map(|tip| (pull * (height - depths[tip])).exp()).collect())
+    }
+}
+
+impl Tree {
+    /// How long before the last tip the first one ends.
+    pub fn oldest_tip_age(&self) -> f64 {
+        let (depths, height) = (self.depths(), self.height());
+        self.tips().iter().map(|&tip| height - depths[tip]).fold(0.0, f64::max)
+    }
+
+    /// The greatest α of Ornstein-Uhlenbeck that is worth a search: one that the shortest branch to
+    /// a tip forgets. The scale of the oldest tip is exp(α age), which must not overflow.
+    pub fn strongest_pull(&self) -> f64 {
+        let (tips, age, height) = (self.tips(), self.oldest_tip_age(), self.height());
+        let stems = tips.iter().map(|&tip| self.lengths[tip]).filter(|&length| length > 0.0);
+        let forgotten = FORGOTTEN / stems.fold(height, f64::min);
+        forgotten.min(STRONG_PULL / age).min(MOST_PULL / height).max(STRONG_PULL / height)
     }
 }

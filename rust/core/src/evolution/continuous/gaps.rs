@@ -21,7 +21,7 @@ use crate::{Error, Result};
 
 const EM_STEPS: usize = 6;
 const DIFFERENCE: f64 = 1e-4;
-/// Under a stronger pull on a tree of height 1, the precisions of early tips would overflow.
+/// Under a stronger pull, the precision of a fossil of age 1 would overflow.
 const STRONGEST_PULL: f64 = 100.0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,7 +55,8 @@ impl<'a> Gaps<'a> {
     fn range(&self) -> Range {
         let mut range = self.process.range();
         if self.process.model == Some(Model::OrnsteinUhlenbeck) {
-            range.grid.retain(|value| value * range.unit < 1.01 * STRONGEST_PULL);
+            let age = self.process.tree.oldest_tip_age();
+            range.grid.retain(|value| value * age < 1.01 * STRONGEST_PULL);
         }
         range
     }

@@ -103,10 +103,8 @@ impl Process {
         let spare = |&tip: &usize| tree.lengths()[tip] / depths[tree.parents()[tip]];
         let above = tips.iter().map(spare).fold(0.1, f64::min).max(1e-6);
         let margins = (1.0 / tips.len() as f64, above);
-        let stems = tips.iter().map(|&tip| tree.lengths()[tip]).filter(|&length| length > 0.0);
-        let age = tips.iter().map(|&tip| height - depths[tip]).fold(0.0, f64::max);
         let range = Range::new(model, height, margins, regimes.optima || stationary)
-            .reaching(stems.fold(height, f64::min), age);
+            .reaching(tree.strongest_pull());
         Ok(Self { tree, tips, height, model, error, regimes, depths, shares, stationary, range })
     }
 

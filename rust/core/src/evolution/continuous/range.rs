@@ -1,16 +1,11 @@
 //! Where a transform's parameter is sought, and on what scale its likelihood is smooth.
 
-use crate::tree::Model;
+use crate::tree::{Model, STRONG_PULL};
 
 /// The weakest pull, on a tree of height 1, where optima or an equilibrium need one.
 const LEAST_PULL: f64 = 1e-3;
-/// This pull erases the deeper history of a tree of height 1. Close relatives may outlast it.
-const STRONG_PULL: f64 = 250.0;
-/// The greatest pull of all, and the greatest ratio between starting values beyond the strong one.
-const MOST_PULL: f64 = 1e6;
+/// The greatest ratio between starting values beyond the strong pull.
 const PULL_RATIO: f64 = 4.0;
-/// After this many multiples of 1/α, a lineage has forgotten its past.
-const FORGOTTEN: f64 = 10.0;
 
 #[derive(Debug, Clone)]
 pub(super) struct Range {
@@ -39,11 +34,9 @@ impl Range {
         Self { model, margins, unit, grid: grid.iter().map(|value| value / unit).collect() }
     }
 
-    /// With pulls up to one that the `shortest` branch to a tip forgets. The scale of the oldest
-    /// tip is exp(α `age`), which must not overflow.
-    pub fn reaching(mut self, shortest: f64, age: f64) -> Self {
+    /// With pulls up to the `last`.
+    pub fn reaching(mut self, last: f64) -> Self {
         let strong = self.ends().1;
-        let last = (FORGOTTEN / shortest).min(STRONG_PULL / age).min(MOST_PULL / self.unit);
         if self.model == Some(Model::OrnsteinUhlenbeck) && last > 1.1 * strong {
             let steps = (last / strong).log(PULL_RATIO).ceil();
             let at = |step: u32| strong * (last / strong).powf(f64::from(step) / steps);

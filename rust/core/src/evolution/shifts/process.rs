@@ -12,8 +12,7 @@ use crate::optimize::{Search, crossing, minimize, minimize_scalar};
 use crate::runtime::Control;
 use crate::tree::{Model, Pruning, Root, Tree};
 
-/// The range of `log α`.
-const PULLS: (f64, f64) = (-5.0, 5.0);
+const LEAST_LOG_PULL: f64 = -5.0;
 /// The error is `ERROR_UNIT (eˣ − 1)` times the variance that evolution gives a living tip.
 const ERROR_UNIT: f64 = 0.01;
 const MOST_ERROR: f64 = 8.0;
@@ -66,7 +65,8 @@ impl<'a> Optima<'a> {
     }
 
     pub(super) fn bounds(&self) -> [(f64, f64); 2] {
-        [PULLS, (0.0, if self.noise.iter().any(|&x| x > 0.0) { MOST_ERROR } else { 0.0 })]
+        let pulls = (LEAST_LOG_PULL, self.tree.strongest_pull().ln());
+        [pulls, (0.0, if self.noise.iter().any(|&x| x > 0.0) { MOST_ERROR } else { 0.0 })]
     }
 
     pub(super) fn process(&self, x: [f64; 2]) -> Process<'a> {
@@ -182,7 +182,8 @@ impl<'a> Optima<'a> {
         control: &Control,
     ) -> Result<f64> {
         // A pull and an error mimic each other, so there may be a peak for each.
-        let errors = (0..=MOST_ERROR as u8).map(|x| f64::from(x).min(self.bounds()[1].1));
+        let most = self.bounds()[1].1;
+        let errors = (0..=MOST_ERROR as u8).map(|x| f64::from(x).min(most));
         let grid = errors.flat_map(|error| [-2.0, 1.0, start[0]].map(|pull| [pull, error]));
         let tried = grid.map(|x| (x, self.deviance(shifts, x)));
         let start = tried.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(start, |best| best.0);
@@ -201,7 +202,8 @@ impl<'a> Optima<'a> {
         rise: f64,
         control: &Control,
     ) -> Result<OptimumFit> {
-        let ((x, deviance), errors) = (self.optimum(shifts, start, control)?, self.bounds()[1]);
+        let ((x, deviance), [pulls, errors]) =
+            (self.optimum(shifts, start, control)?, self.bounds());
         let profile = |pull: f64| {
             control.check()?;
             let at = |error: f64| self.deviance(shifts, [pull, error]);
@@ -215,7 +217,7 @@ impl<'a> Optima<'a> {
         let limit = |end: f64, beyond: f64| {
             crossing(profile, (x[0], end), rise).map(|at| if at == end { beyond } else { at.exp() })
         };
-        let (lower, upper) = (limit(PULLS.0, 0.0)?, limit(PULLS.1, f64::INFINITY)?);
+        let (lower, upper) = (limit(pulls.0, 0.0)?, limit(pulls.1, f64::INFINITY)?);
         let process = self.process(x);
         let whitened = self.whitened(&process, &[&[0], shifts].concat());
         let (products, coefficients, residuals) = Self::regression(&whitened, shifts.len() + 1);
