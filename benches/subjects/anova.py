@@ -88,6 +88,11 @@ def subject_manova(inputs: Inputs) -> Any:
     return pk.lm("y ~ dose", inputs, subjects="unit").manova().table["statistic"]
 
 
+def subject_weights(inputs: Inputs) -> Any:
+    weights = 1 + np.arange(len(inputs["y"])) % 3
+    return pk.lm("y ~ dose", inputs, subjects="unit", weights=weights).anova().table["f"].iloc[:-2]
+
+
 def nested(inputs: Inputs) -> Any:
     fit = pk.lm("y ~ treatment / unit", inputs)
     return fit.anova(error={"treatment": "treatment:unit"}).table["f"].iloc[:-2]
@@ -136,6 +141,7 @@ METHODS = [
     large("anova-2000-families", partial(repeated, 2000, 40), nested),
     large("pairwise-2000-subjects", partial(repeated, 2000, 40), subject_pairs),
     large("coefficients-2000-subjects", partial(repeated, 2000, 40), subject_coefficients),
+    large("anova-2000-weighted-subjects", partial(repeated, 2000, 40), subject_weights),
     large("manova-2000-subjects", partial(repeated, 2000, 40), subject_manova),
     large("pairwise-3000-landmarks", partial(specimens, 300, 9000), wide_pairs),
     large("anova-100000-permutations", partial(specimens, 500, 300, 10, 99_999), ours),

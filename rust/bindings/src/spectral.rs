@@ -135,11 +135,6 @@ impl SpectralBasis {
         records.run(py, Decomposition::new).map(Self)
     }
 
-    #[getter]
-    fn mean_variance(&self) -> f64 {
-        self.0.mean_variance()
-    }
-
     fn is_definite(&self, py: Python<'_>, records: GblupRecords<'_>, added: f64) -> PyResult<bool> {
         records.run(py, |records, _| Ok(self.0.is_definite(records.kinship, added)))
     }

@@ -198,12 +198,6 @@ impl Decomposition {
         })
     }
 
-    /// The genetic variance of the records around the fixed effects, as a multiple of `Σu`. It is
-    /// less than `unit` among relatives.
-    pub fn mean_variance(&self) -> f64 {
-        self.unit * self.values.sum() / (self.roots.dot(&self.roots) - self.constant.len() as f64)
-    }
-
     /// Whether the relationships that a fit uses are positive definite with `added` on their
     /// diagonal. By Schur complements: for the lines with records, and for those with any one other.
     pub fn is_definite(&self, kinship: ArrayView2<'_, f64>, added: f64) -> bool {
