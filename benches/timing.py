@@ -17,7 +17,7 @@ import numpy as np
 Inputs = Mapping[str, Any]
 MAX_REPEATS = 25
 # The first run pays for imports, so it counts only if it took this long.
-LONG_SECONDS = 2
+LONG_SECONDS = 5
 # Compiled code in R ignores an interrupt.
 GRACE_SECONDS = 3
 # The BLAS threads of the contender before spin for a while.
