@@ -1,6 +1,6 @@
 """Times a method beside its peers, and finds what falls short."""
 
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, replace
 
 import phenokit as pk
@@ -55,7 +55,8 @@ def _time_peer(
     if isinstance(peer, Recorded):
         return peer.timing()
     if isinstance(peer, R):
-        return r.time(peer, inputs, repeat_for, patience / peer.scale)
+        with closing(RSession()) if peer.alone else nullcontext(r) as session:
+            return session.time(peer, inputs, repeat_for, patience / peer.scale)
     with suppress(ImportError):
         return time_python(peer, inputs, repeat_for)
     return None

@@ -39,6 +39,8 @@ class R:
     setup: str = ""
     packages: tuple[str, ...] = ("RRPP",)
     scale: float = 1.0
+    alone: bool = False
+    """It loads another version of a package, and so needs an R of its own."""
 
 
 @dataclass(frozen=True)

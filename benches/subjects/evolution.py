@@ -53,7 +53,7 @@ METHODS = [
     beside(
         "penalised-lambda",
         "100 tips × 300 traits",
-        lambda x: pk.lm("y ~ 1", {"y": x["y"]}, tree=x["tree"], penalised=True).loglik,
+        lambda x: pk.lm("y ~ 1", {"y": x["y"]}, tree=x["tree"], penalised=True).transform[1],
         Recorded("B1", "mvMORPH", "H&L"),
         50,
     ),

@@ -290,7 +290,7 @@ METHODS += [
         {"JAGS": JAGS},
         {"JAGS": 500},
         None,
-        about="413 rows × 48 traits, 6 factors, for 1,000 effective draws",
+        about="413 × 48, 6 factors, for 1,000 effective draws; JAGS has not converged",
         effective_draws=partial(effective_draws, JAGS_DRAWS),
     ),
 ]

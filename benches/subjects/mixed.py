@@ -68,7 +68,7 @@ def rrpp(draws: int) -> R:
     d <- rrpp.data.frame(y = y, x = x, subject = factor(subject))"""
     code = f"""anova(lmm.rrpp(y ~ x, subjects = "subject", type = "intercepts", estimation = "REML",
     data = d, iter = {draws - 1}, print.progress = FALSE))$table$Df[1:3]"""
-    return R(code, setup, (), 1000 / draws)
+    return R(code, setup, (), 1000 / draws, alone=True)
 
 
 def _one(name: str, formula: str, size: tuple[int, int, int], target: float) -> Method:

@@ -128,15 +128,12 @@ R_SETUP = (
     "g <- geomorph.data.frame(y = y, size = size, species = species, sex = sex)"
 )
 
-# On 500 specimens these take R minutes, so it does a fifth of the permutations, unscaled.
-SHORTENED = (slopes, trajectories, manova, compare)
 # These give RRPP's numbers only with `like_r`, under which benches/references compares them.
 OWN_DEFAULTS = (pairwise, manova)
 
 
 def on_many_specimens(ours: Any) -> Method:
-    iterations = 199 if ours in SHORTENED else 999
-    peer = R(R_CODE[ours], f"{R_SETUP}; iter <- {iterations}", ("RRPP", "geomorph"))
+    peer = R(R_CODE[ours], f"{R_SETUP}; iter <- 999", ("RRPP", "geomorph"))
     name, inputs = f"{ours.__name__.replace('_', '-')}-typical", partial(repeated, 500, 300, 10)
     targets = {"R": 200 if ours is pairwise else 30}
     return large(name, inputs, ours, {"R": peer}, targets, None if ours in OWN_DEFAULTS else 1e-4)
