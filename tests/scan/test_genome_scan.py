@@ -281,15 +281,23 @@ def test_the_differences_of_twins_are_not_unequal_variances(size):
     assert np.mean(found.table["p"] < 0.01) < 0.016
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_long_haplotypes_in_families_get_no_more_than_their_evidence(seed):
+def scan_of_long_haplotypes(seed, *traits):
     rng, family = np.random.default_rng(seed), np.arange(600) // 6
     parents = rng.binomial(1, 0.5, (2, 100, 1500))[:, family]
     counts = 2 * np.where(rng.random((600, 1500)) < 0.5, *parents)
     blocks = np.repeat(counts, 1 + 150 // np.arange(3, 1503) * 3, axis=1)
-    y = rng.normal(size=600) + rng.normal(size=100)[family]
-    y += 0.015 * blocks @ rng.normal(size=blocks.shape[1])
+    y = rng.normal(size=(600, *traits)) + rng.normal(size=(100, *traits))[family]
+    y += 0.015 * blocks @ rng.normal(size=(blocks.shape[1], *traits))
     kinship = pk.genomic_relationship(blocks).to_numpy()
-    table = pk.genome_scan("y ~ 1", {"y": y}, counts, kinship).table
+    return pk.genome_scan("y ~ 1", {"y": y}, counts, kinship).table
+
+
+def test_long_haplotypes_make_no_peak_in_many_dimensions():
+    assert scan_of_long_haplotypes(3, 400)["p"].min() > 0.05 / 1500
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_long_haplotypes_in_families_get_no_more_than_their_evidence(seed):
+    table = scan_of_long_haplotypes(seed)
     wald = (table["effect"] / table["se"]) ** 2
     assert (table["statistic"] / wald)[wald > 1].max() < 1.3

@@ -93,6 +93,8 @@ class Null:
     """The components' and their eigenvalues, for fitting them again."""
     discount: float = 0
     """How much of what close relatives' products add to a statistic is taken from it."""
+    usual_variance: float = 0.0
+    """That of the scores, for each unit of the sum of squares of a marker like the kinship's."""
 
     @property
     def is_related(self) -> bool:
@@ -199,6 +201,7 @@ def fit_null(sample: Sample, spectrum: Spectrum | None, dimensions: int, robust:
     rows = linalg.product(np.vstack([residuals, own * for_effects]), vectors)
     spreads, moments, discount, paired = np.ones(len(fixed)), None, 0.0, []
     of_pairs: tuple[Any, ...] = ()
+    usual_variance = 0.0
     if robust:
         each, white = squares, None
         if not many:
@@ -210,6 +213,7 @@ def fit_null(sample: Sample, spectrum: Spectrum | None, dimensions: int, robust:
         spreads, _, moments = found
         if relatives := Relatives.of(spectrum, groups):
             total, shortfall = each.sum(axis=0), relatives.shortfall(residuals, each, many)
+            usual_variance = np.sum(total * d) / np.sum(d)
             excess, along = (x * np.sum(total * d) for x in shortfall)
             if many:
                 more, discount = relatives.excess(rows[:dimensions], squares, spreads)
@@ -228,4 +232,5 @@ def fit_null(sample: Sample, spectrum: Spectrum | None, dimensions: int, robust:
         float(np.sqrt(np.mean(own**2 * for_effects))),
         (raw, d),
         discount,
+        usual_variance,
     )

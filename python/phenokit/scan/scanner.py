@@ -17,9 +17,12 @@ from phenokit.scan.threshold import Rearrangements
 STATUSES = ("exact", "approximate", "constant", "determined", "filtered")
 EXACT, APPROXIMATE, CONSTANT, DETERMINED, FILTERED = range(len(STATUSES))
 BLOCK_ENTRIES = 1 << 22
-LEAST_SPREAD = 0.9
-"""How far relatives' products may lower a marker's variance. That correction is linear, and
-overshoots for a marker along a large eigenvector of the kinship, as in a long haplotype."""
+MOST_LOWERED = 0.3
+"""How far relatives' products may lower a marker's variance."""
+SHRUNK, USUAL = 0.8, 1.1
+"""The variance of a marker's scores, relative to the usual for its sum of squares, up to which
+it is not lowered at all, and from which it may be in full. The correction is linear, and overshoots
+for a marker that the kinship shrinks, as it does one in a long haplotype."""
 LEAST_RESIDUAL = 1e-6
 """A marker of whose variance the covariates leave less is determined by them."""
 MOST_EFFECTS = 1 << 24
@@ -103,8 +106,10 @@ class Scanner:
         information, powers = variances[first + leading :], np.pad(summaries[6:9], [(0, 2), (0, 0)])
         if len(null.matrices.pairs):
             whole, information = summaries[9] + information[0], information[1:]
-            ratios = whole / variances[first - q : first].sum(axis=0).clip(1e-20)
-            spread = np.maximum(spread + ratios - 1, LEAST_SPREAD * spread)
+            own = variances[first - q : first].sum(axis=0).clip(1e-20)
+            relative = own / (null.usual_variance * squares).clip(1e-20)
+            most = MOST_LOWERED * np.clip((relative - SHRUNK) / (USUAL - SHRUNK), 0, 1)
+            spread = np.maximum(spread + whole / own - 1, (1 - most) * spread)
             # A family whose products are discounted counts as one carrier.
             shared = null.discount * summaries[10]
             powers[1:3] *= (1 + shared / powers[1].clip(1e-12)) ** np.array([[1], [2]])
